@@ -1,0 +1,265 @@
+//! The loop. It keeps no position of its own: it looks at the state and does what is due.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Agent, Flow, Hook, Journal, NextModel, Ring, RunError, Runtime, Services, Toolbox, Written,
+    reply::{Attempts, ReplyWriter},
+};
+use crate::{
+    model::{ModelRequest, PromptPart},
+    thread::{AgentState, Caller, Entry, Message, Moment, Namespace, Next, PromptSlot, Record, RunInfo, Source},
+};
+
+/// How often a hook or call is done again because another thread changed an item that it wrote.
+/// One writer wins each round, so this is also how many can change one item at once.
+pub(super) const CONFLICT_ROUNDS: usize = 200;
+
+/// One attempt at a run: what all its agents share.
+pub(crate) struct Execution {
+    pub(super) run: RunInfo,
+    pub(super) journal: Arc<dyn Journal>,
+    pub(super) services: Arc<dyn Services>,
+    /// Once cancelled, model calls are dropped and no tool call is started.
+    pub(super) draining: CancellationToken,
+    pub(super) attempts: Attempts,
+    pub(super) file_turn: Arc<tokio::sync::Mutex<()>>,
+    pub(super) serial_turn: tokio::sync::Mutex<()>,
+    /// The reply that the main agent is writing.
+    writing: Mutex<Option<Arc<ReplyWriter>>>,
+}
+
+impl Execution {
+    pub fn new(
+        run: RunInfo,
+        attempt: u32,
+        journal: Arc<dyn Journal>,
+        services: Arc<dyn Services>,
+        draining: CancellationToken,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            run,
+            journal,
+            services,
+            draining,
+            attempts: Attempts::from(attempt),
+            file_turn: Arc::default(),
+            serial_turn: tokio::sync::Mutex::default(),
+            writing: Mutex::default(),
+        })
+    }
+
+    /// Runs the main agent until it has finished or must stop. The future may be dropped at any point.
+    pub async fn run(self: &Arc<Self>, agent: Arc<Agent>) -> Result<(), RunError> {
+        Activation::new(self.clone(), agent, Namespace::ROOT, None).await.run().await
+    }
+
+    /// The text that clients have been sent of a reply that was never finished.
+    pub fn unfinished_reply(&self) -> Option<Message> {
+        self.writing.lock().take()?.cut_short()
+    }
+
+    /// The highest attempt number that clients have been told.
+    pub fn attempt(&self) -> u32 {
+        self.attempts.current()
+    }
+}
+
+/// One agent at work in a run.
+pub(super) struct Activation {
+    pub execution: Arc<Execution>,
+    pub agent: Arc<Agent>,
+    pub tools: Arc<Toolbox>,
+    pub namespace: Namespace,
+    pub caller: Option<Caller>,
+}
+
+impl Activation {
+    pub async fn new(
+        execution: Arc<Execution>,
+        agent: Arc<Agent>,
+        namespace: Namespace,
+        caller: Option<Caller>,
+    ) -> Arc<Self> {
+        let mut tools = agent.tools.clone();
+        for tool in join_all(agent.tool_sources.iter().map(|source| source.tools(&execution.run))).await.concat() {
+            let spec = tool.spec();
+            Arc::make_mut(&mut tools).add(tool, spec);
+        }
+        Arc::new(Self { execution, agent, tools, namespace, caller })
+    }
+
+    pub async fn run(self: &Arc<Self>) -> Result<(), RunError> {
+        let mut jump = Flow::Continue;
+        if self.read(|state| state.unprepared && state.next() == Next::Model) {
+            jump = self.run_hooks(Hook::BeforeAgent).await?;
+            self.append(Entry::Prepared).await;
+        }
+        self.announce(Moment::Entered(self.caller.clone()));
+        if jump != Flow::Continue {
+            self.follow(jump).await?;
+        }
+        loop {
+            match self.read(|state| (state.replied, state.next())) {
+                (true, _) => self.finish_model_step().await?,
+                (_, Next::End) => return Ok(()),
+                (_, next) if self.is_at_breakpoint(next) => return Err(RunError::Paused),
+                _ if self.read(|state| state.steps) >= self.step_limit() => return Err(self.out_of_steps()),
+                (_, Next::Start | Next::Model) => self.start_model_step().await?,
+                (_, Next::Tools) => {
+                    self.run_calls().await?;
+                    self.close_step(Next::Model, true).await;
+                }
+            }
+        }
+    }
+
+    async fn start_model_step(self: &Arc<Self>) -> Result<(), RunError> {
+        if self.read(|state| !state.pauses.is_empty()) {
+            return Err(RunError::Paused);
+        }
+        let jump = self.run_hooks(Hook::BeforeModel).await?;
+        if jump != Flow::Continue {
+            return self.follow(jump).await;
+        }
+        self.announce(Moment::ModelStarted(self.read(AgentState::model_task)));
+        // Tokens go out at once, so whatever clients must see ahead of them has to be committed.
+        self.execution.journal.committed().await;
+
+        let writer = Arc::new(ReplyWriter::new(self));
+        let shown = |writer| self.namespace.is_root().then(|| *self.execution.writing.lock() = writer);
+        shown(Some(writer.clone()));
+        let runtime = Runtime::new(self.clone(), None);
+        let inward = NextModel { rings: &self.agent.stack, runtime: &runtime, writer: Some(&writer) };
+        let reply = self.execution.draining.run_until_cancelled(inward.run(self.request())).await;
+        let reply = writer.complete(reply.ok_or(RunError::Suspended)??)?;
+        runtime.save_whatever_changed().await;
+        self.append(Entry::Reply(reply.into())).await;
+        shown(None);
+        Ok(())
+    }
+
+    async fn finish_model_step(self: &Arc<Self>) -> Result<(), RunError> {
+        let jump = self.run_hooks(Hook::AfterModel).await?;
+        let reply = self.read(|state| state.messages.iter().rfind(|message| message.generation().is_some()).cloned());
+        if let Some(reply) = &reply {
+            self.announce(Moment::Replied(ReplyWriter::tag_of(self, reply)));
+        }
+        self.follow(match jump {
+            Flow::Continue if reply.is_some_and(|reply| !reply.calls().is_empty()) => Flow::Tools,
+            Flow::Continue => Flow::End,
+            jump => jump,
+        })
+        .await
+    }
+
+    /// Closes the model step, so that the next thing due is where the flow leads.
+    async fn follow(self: &Arc<Self>, mut flow: Flow) -> Result<(), RunError> {
+        if flow == Flow::End {
+            flow = self.run_hooks(Hook::AfterAgent).await?;
+        }
+        let next = match flow {
+            Flow::Model => Next::Model,
+            Flow::Tools => Next::Tools,
+            Flow::Continue | Flow::End => Next::End,
+        };
+        self.close_step(next, self.read(|state| state.replied)).await;
+        Ok(())
+    }
+
+    async fn close_step(&self, next: Next, changed: bool) {
+        self.append(Entry::checkpoint(Source::Loop, next)).await;
+        self.announce(Moment::Stepped { changed });
+        // Hooks that only jump never wait, and would otherwise keep a cancel from being seen.
+        tokio::task::consume_budget().await;
+    }
+
+    async fn run_hooks(self: &Arc<Self>, hook: Hook) -> Result<Flow, RunError> {
+        for ring in hook.rings(&self.agent.stack) {
+            let flow = self.run_hook(hook, ring).await?;
+            if flow != Flow::Continue {
+                return Ok(flow);
+            }
+        }
+        Ok(Flow::Continue)
+    }
+
+    async fn run_hook(self: &Arc<Self>, hook: Hook, ring: &Ring) -> Result<Flow, RunError> {
+        for _ in 0..CONFLICT_ROUNDS {
+            let runtime = Runtime::new(self.clone(), None);
+            let flow = hook.call(ring, &runtime).await?;
+            let changed = runtime.visible_changes();
+            if runtime.save().await == Written::Yes {
+                if let Some(changed) = changed {
+                    self.announce(Moment::Hooked { node: ring.node(hook), changed });
+                }
+                return Ok(flow);
+            }
+        }
+        Err(RunError::failed("StoreConflictError", format!("{} kept losing a race for a store item", ring.node(hook))))
+    }
+
+    fn request(&self) -> ModelRequest {
+        self.read(|state| {
+            let varying = self.agent.prompt_slots.iter().filter_map(|slot| {
+                Some(PromptPart { text: state.prompt.get(slot)?.clone(), memory: *slot == PromptSlot::Memory })
+            });
+            let parts = [PromptPart::new(self.agent.prompt.clone())].into_iter().chain(varying);
+            ModelRequest {
+                system: parts.filter(|part| !part.text.is_empty()).collect(),
+                tools: self.tools.offered().cloned().collect(),
+                ..ModelRequest::new(self.agent.model.clone(), state.messages.to_vec())
+            }
+        })
+    }
+
+    /// A run stops only at checkpoints of its own making, so the next run passes the breakpoint.
+    fn is_at_breakpoint(&self, next: Next) -> bool {
+        let RunInfo { id, spec, .. } = &self.execution.run;
+        let done = if next == Next::Tools { Next::Model } else { Next::Tools };
+        self.namespace.is_root()
+            && self.read(|state| {
+                let maker = state.checkpoint.as_ref().and_then(|checkpoint| checkpoint.run.as_ref());
+                maker.is_some_and(|maker| maker.run_id == *id)
+                    && (spec.options.interrupt_before.contains(&next)
+                        || state.steps > 0 && spec.options.interrupt_after.contains(&done))
+            })
+    }
+
+    fn step_limit(&self) -> u32 {
+        self.execution.run.spec.options.recursion_limit.unwrap_or(self.agent.recursion_limit)
+    }
+
+    fn out_of_steps(&self) -> RunError {
+        let (name, limit) = (&self.agent.name, self.step_limit());
+        let message = format!("`{name}` reached its limit of {limit} steps without finishing; see `recursion_limit`");
+        RunError::failed("GraphRecursionError", message)
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&AgentState) -> T) -> T {
+        match self.execution.journal.state().agent(&self.namespace) {
+            Some(state) => look(state),
+            None => look(&AgentState::default()),
+        }
+    }
+
+    pub fn record(&self, entry: Entry) -> Record {
+        if self.agent.debug {
+            let entry = serde_json::to_string(&entry).unwrap_or_default();
+            tracing::info!(agent = self.agent.name, namespace = %self.namespace, %entry, "step");
+        }
+        Record(self.namespace.clone(), entry)
+    }
+
+    pub async fn append(&self, entry: Entry) {
+        self.execution.journal.append(vec![self.record(entry)]).await;
+    }
+
+    pub fn announce(&self, moment: Moment) {
+        self.execution.journal.announce(&self.namespace, moment);
+    }
+}

@@ -1,0 +1,44 @@
+//! The loop, drawn as a graph.
+
+use super::{Agent, Hook};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Graph {
+    pub nodes: Vec<String>,
+    pub edges: Vec<Edge>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Edge {
+    pub source: String,
+    pub target: String,
+    pub conditional: bool,
+}
+
+impl Graph {
+    pub fn of(agent: &Agent) -> Self {
+        let hooks = |hook: Hook| hook.rings(&agent.stack).into_iter().map(move |ring| ring.node(hook));
+        let node = |name: &str| [name.to_owned()].into_iter();
+        // The gate judges the calls that all other hooks have left, so it comes last.
+        let gate = agent.gate.iter().map(|gate| format!("{}.{}", gate.name(), Hook::AfterModel.name()));
+        let opening: Vec<_> = node("__start__").chain(hooks(Hook::BeforeAgent)).collect();
+        let turn: Vec<_> =
+            hooks(Hook::BeforeModel).chain(node("model")).chain(hooks(Hook::AfterModel)).chain(gate).collect();
+        let closing: Vec<_> = hooks(Hook::AfterAgent).chain(node("__end__")).collect();
+
+        let mut graph = Self::default();
+        graph.connect(&[opening.as_slice(), &turn].concat(), false);
+        let (first, last) = (turn[0].clone(), turn[turn.len() - 1].clone());
+        graph.connect(&[last.clone(), "tools".to_owned()], true);
+        graph.connect(&["tools".to_owned(), first], false);
+        graph.connect(&[last, closing[0].clone()], true);
+        graph.connect(&closing, false);
+        graph.nodes = [opening, turn, vec!["tools".to_owned()], closing].concat();
+        graph
+    }
+
+    fn connect(&mut self, path: &[String], conditional: bool) {
+        let edges = path.windows(2).map(|pair| Edge { source: pair[0].clone(), target: pair[1].clone(), conditional });
+        self.edges.extend(edges);
+    }
+}

@@ -1,0 +1,78 @@
+//! What the loop needs from the server around it.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::MappedMutexGuard;
+
+use crate::{
+    files::Unavailable,
+    thread::{
+        EventKind, Item, ItemKey, ItemWrite, Moment, Namespace, NewRun, Owner, Record, RunId, TaskReport, ThreadId,
+        ThreadState,
+    },
+};
+
+/// The one writer of a run.
+///
+/// Appending changes the live state at once. What was appended is committed as soon as the run has
+/// to wait for anything, so entries that come together share a commit without asking to.
+/// If a commit fails for good, the run's future is dropped; no method here reports it.
+#[async_trait]
+pub(crate) trait Journal: Send + Sync {
+    /// The live state. Never hold it across an `await`.
+    fn state(&self) -> MappedMutexGuard<'_, ThreadState>;
+
+    /// The records go into one commit.
+    async fn append(&self, records: Vec<Record>);
+
+    /// Commits a record and some effects in one transaction, or neither.
+    async fn append_with(&self, record: Record, effects: Vec<Effect>) -> Written;
+
+    /// Waits until all that is appended is committed, bar the entries that can wait.
+    async fn committed(&self);
+
+    /// Waits for that too, and until this node is sure that it still holds the run.
+    async fn cleared_to_send(&self);
+
+    /// Sends an event now.
+    fn emit(&self, namespace: &Namespace, event: EventKind);
+
+    /// Sends an event with the present state, once that state is committed.
+    fn announce(&self, namespace: &Namespace, moment: Moment);
+}
+
+/// A change outside the thread that commits with an entry.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Effect {
+    Item(ItemWrite),
+    /// For the same owner as this run.
+    StartRun(Box<NewRun>),
+    /// Cancels all of the same owner's runs on a thread.
+    CancelRuns(ThreadId),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub(crate) enum Written {
+    Yes,
+    /// An item was not as its write expected.
+    Conflict,
+}
+
+/// What a run may read beyond its own thread.
+#[async_trait]
+pub(crate) trait Services: Send + Sync {
+    async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Unavailable>;
+
+    /// The items of exactly this owner and namespace whose keys start with `prefix.key`, by key.
+    async fn items(&self, prefix: &ItemKey) -> Result<Vec<Item>, Unavailable>;
+
+    /// How a run on another thread stands, or `None` if the owner has no such run.
+    async fn report(&self, owner: &Owner, thread: ThreadId, run: RunId) -> Result<Option<TaskReport>, Unavailable>;
+
+    /// A value that [`Self::remember`] stored for this owner, unless it has expired.
+    async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable>;
+
+    async fn remember(&self, owner: &Owner, key: &str, value: Vec<u8>, ttl: Duration) -> Result<(), Unavailable>;
+}

@@ -1,0 +1,186 @@
+//! The onion: the trait that each ring implements, and the way inward from a ring.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{RunError, Runtime, Tool, ToolOutput, calls, reply::ReplyWriter};
+use crate::{
+    model::{ModelRequest, Unwatched},
+    thread::{Message, ToolCall, paired},
+};
+
+/// One ring of the onion. `before_*` hooks run from the first ring to the last and `after_*` hooks
+/// back again. The first ring's wrappers are outermost.
+///
+/// What a hook changes through its [`Runtime`] is journaled when it returns. After a crash, a hook
+/// may run again.
+#[async_trait]
+pub trait Middleware: Send + Sync {
+    /// Which of the four before and after hooks it has. Only those are called.
+    fn hooks(&self) -> &[Hook] {
+        &[]
+    }
+
+    /// Tools that it gives the agent.
+    fn tools(&self) -> Vec<Arc<dyn Tool>> {
+        Vec::new()
+    }
+
+    /// Fixed text that it adds to the system prompt.
+    fn prompt(&self) -> Option<String> {
+        None
+    }
+
+    /// Once after each new input.
+    async fn before_agent(&self, _runtime: &Runtime) -> Result<Flow, RunError> {
+        Ok(Flow::Continue)
+    }
+
+    /// Before each model call.
+    async fn before_model(&self, _runtime: &Runtime) -> Result<Flow, RunError> {
+        Ok(Flow::Continue)
+    }
+
+    /// Around each model call. Changes to the request are not stored.
+    async fn wrap_model_call(&self, request: ModelRequest, next: NextModel<'_>) -> Result<Message, RunError> {
+        next.run(request).await
+    }
+
+    /// After each reply, which is then the last message.
+    async fn after_model(&self, _runtime: &Runtime) -> Result<Flow, RunError> {
+        Ok(Flow::Continue)
+    }
+
+    /// Around each tool call. Arguments, permissions and approval are checked further in.
+    async fn wrap_tool_call(&self, call: ToolCall, next: NextTool<'_>) -> Result<ToolOutput, RunError> {
+        next.run(call).await
+    }
+
+    /// When the agent would stop.
+    async fn after_agent(&self, _runtime: &Runtime) -> Result<Flow, RunError> {
+        Ok(Flow::Continue)
+    }
+}
+
+/// The hooks that are nodes of the graph.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hook {
+    /// [`Middleware::before_agent`]
+    BeforeAgent,
+    /// [`Middleware::before_model`]
+    BeforeModel,
+    /// [`Middleware::after_model`]
+    AfterModel,
+    /// [`Middleware::after_agent`]
+    AfterAgent,
+}
+
+impl Hook {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::BeforeAgent => "before_agent",
+            Self::BeforeModel => "before_model",
+            Self::AfterModel => "after_model",
+            Self::AfterAgent => "after_agent",
+        }
+    }
+
+    /// The rings that have this hook, in the order that it runs.
+    pub(super) fn rings(self, stack: &[Ring]) -> Vec<&Ring> {
+        let mut rings: Vec<_> = stack.iter().filter(|ring| ring.middleware.hooks().contains(&self)).collect();
+        if matches!(self, Self::AfterModel | Self::AfterAgent) {
+            rings.reverse();
+        }
+        rings
+    }
+
+    pub(super) async fn call(self, ring: &Ring, runtime: &Runtime) -> Result<Flow, RunError> {
+        match self {
+            Self::BeforeAgent => ring.middleware.before_agent(runtime).await,
+            Self::BeforeModel => ring.middleware.before_model(runtime).await,
+            Self::AfterModel => ring.middleware.after_model(runtime).await,
+            Self::AfterAgent => ring.middleware.after_agent(runtime).await,
+        }
+    }
+}
+
+/// Where the loop goes after a hook. A jump skips the same hook of the remaining rings.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    /// On, as usual.
+    Continue,
+    /// To the next model call.
+    Model,
+    /// To the calls of the latest reply that have no result.
+    Tools,
+    /// To the end, by way of the `after_agent` hooks.
+    End,
+}
+
+/// A middleware, under the name that it has in one stack.
+#[derive(Clone)]
+pub(crate) struct Ring {
+    pub name: String,
+    pub middleware: Arc<dyn Middleware>,
+}
+
+impl Ring {
+    pub(super) fn node(&self, hook: Hook) -> String {
+        format!("{}.{}", self.name, hook.name())
+    }
+}
+
+/// The rings further in, then the model. It is `Copy`, so that a retry can go inward twice.
+#[derive(Clone, Copy)]
+pub struct NextModel<'a> {
+    pub(super) rings: &'a [Ring],
+    pub(super) runtime: &'a Runtime,
+    pub(super) writer: Option<&'a ReplyWriter>,
+}
+
+impl<'a> NextModel<'a> {
+    /// The run that the call belongs to.
+    pub fn runtime(&self) -> &'a Runtime {
+        self.runtime
+    }
+
+    /// The same, but clients get the reply only once every ring has returned it.
+    pub fn without_streaming(self) -> Self {
+        Self { writer: None, ..self }
+    }
+
+    /// Goes inward.
+    pub async fn run(self, mut request: ModelRequest) -> Result<Message, RunError> {
+        if let Some((ring, rings)) = self.rings.split_first() {
+            return ring.middleware.wrap_model_call(request, Self { rings, ..self }).await;
+        }
+        request.messages = paired(request.messages);
+        Ok(match self.writer {
+            Some(writer) => request.model.complete(&request, &mut writer.stream(request.model.info())).await?,
+            None => request.model.complete(&request, &mut Unwatched).await?,
+        })
+    }
+}
+
+/// The rings further in, then the tool. It is `Copy`, so that a retry can go inward twice.
+#[derive(Clone, Copy)]
+pub struct NextTool<'a> {
+    pub(super) rings: &'a [Ring],
+    pub(super) runtime: &'a Runtime,
+}
+
+impl<'a> NextTool<'a> {
+    /// The run that the call belongs to.
+    pub fn runtime(&self) -> &'a Runtime {
+        self.runtime
+    }
+
+    /// Goes inward.
+    pub async fn run(self, call: ToolCall) -> Result<ToolOutput, RunError> {
+        match self.rings.split_first() {
+            Some((ring, rings)) => ring.middleware.wrap_tool_call(call, Self { rings, ..self }).await,
+            None => calls::innermost(call, self.runtime).await,
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! A frozen agent, and the loop that runs it.
+
+mod activation;
+mod calls;
+mod error;
+mod graph;
+mod journal;
+mod middleware;
+mod reply;
+mod runtime;
+mod schema;
+mod tool;
+
+use std::sync::Arc;
+
+pub(crate) use activation::Execution;
+pub use error::RunError;
+pub(crate) use graph::Graph;
+pub(crate) use journal::{Effect, Journal, Services, Written};
+pub use middleware::*;
+pub use runtime::Runtime;
+pub(crate) use schema::{Schema, StateKey, StateKeys};
+pub use tool::*;
+
+use crate::{
+    model::Model,
+    thread::{PromptSlot, Review, ToolCall},
+};
+
+/// The step limit of an agent that sets none.
+pub(crate) const DEFAULT_RECURSION_LIMIT: u32 = 9_999;
+
+/// A compiled agent. Nothing in it changes once it is built.
+pub(crate) struct Agent {
+    pub name: String,
+    pub model: Arc<dyn Model>,
+    /// The fixed part of the system prompt. It may be empty.
+    pub prompt: Arc<str>,
+    /// The parts that its middleware fills in for each run.
+    pub prompt_slots: Vec<PromptSlot>,
+    pub tools: Arc<Toolbox>,
+    /// Are asked for more tools each time that the agent takes up its work.
+    pub tool_sources: Vec<Arc<dyn ToolSource>>,
+    /// Outermost first.
+    pub stack: Vec<Ring>,
+    pub gate: Option<Arc<dyn Gate>>,
+    pub state_keys: StateKeys,
+    pub context_schema: Option<Schema>,
+    pub recursion_limit: u32,
+    /// The calls of one reply run one after another.
+    pub serial: bool,
+    /// Every journal entry is logged.
+    pub debug: bool,
+    /// A digest of all that shapes its behaviour.
+    pub fingerprint: String,
+}
+
+/// Says which calls need a person's decision. The loop asks it, and enforces the answer.
+pub(crate) trait Gate: Send + Sync {
+    /// The name of the ring that stands for it in the stack.
+    fn name(&self) -> &str;
+
+    /// What to ask about a call whose arguments are valid, or `None` if it may just run.
+    fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review>;
+}

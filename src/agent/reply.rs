@@ -1,0 +1,147 @@
+//! Relays a reply to clients while it is written, and keeps what they were sent true to what is stored.
+
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicU32, Ordering},
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    RunError,
+    activation::{Activation, Execution},
+};
+use crate::{
+    model::{ModelInfo, ReplyStream},
+    thread::{Delta, EventKind, Finish, Generation, Message, MessageId, Namespace, ReplyTag, Role},
+};
+
+/// Counts the times that clients were told to discard unfinished replies.
+pub(super) struct Attempts(AtomicU32);
+
+impl From<u32> for Attempts {
+    fn from(first: u32) -> Self {
+        Self(first.into())
+    }
+}
+
+impl Attempts {
+    pub fn current(&self) -> u32 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    fn next(&self) -> u32 {
+        self.0.fetch_add(1, Ordering::Relaxed) + 1
+    }
+}
+
+pub(super) struct ReplyWriter {
+    /// Weak, because the execution holds the main agent's writer.
+    execution: Weak<Execution>,
+    namespace: Namespace,
+    sent: Mutex<Sent>,
+}
+
+struct Sent {
+    tag: Arc<ReplyTag>,
+    text: String,
+    anything: bool,
+}
+
+impl ReplyWriter {
+    pub fn new(activation: &Activation) -> Self {
+        let tag = Self::tag(activation, MessageId::generate(), activation.agent.model.info()).into();
+        Self {
+            execution: Arc::downgrade(&activation.execution),
+            namespace: activation.namespace.clone(),
+            sent: Mutex::new(Sent { tag, text: String::new(), anything: false }),
+        }
+    }
+
+    fn tag(activation: &Activation, message: MessageId, model: &ModelInfo) -> ReplyTag {
+        activation.read(|state| ReplyTag {
+            message,
+            task: state.model_task(),
+            step: state.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.step + 1),
+            provider: model.provider.clone(),
+            model: model.name.clone(),
+            caller: activation.caller.clone(),
+        })
+    }
+
+    pub fn tag_of(activation: &Activation, reply: &Message) -> Arc<ReplyTag> {
+        Self::tag(activation, reply.id.clone(), activation.agent.model.info()).into()
+    }
+
+    /// For one call of a model. A retry or a fallback makes another, which voids what this one sent.
+    pub fn stream(mut self: &Self, model: &ModelInfo) -> &Self {
+        self.restart();
+        let mut sent = self.sent.lock();
+        let tag = Arc::make_mut(&mut sent.tag);
+        tag.provider.clone_from(&model.provider);
+        tag.model.clone_from(&model.name);
+        self
+    }
+
+    /// Gives the reply the id that it was streamed under. If it is not the one that was streamed,
+    /// because a ring replaced it or held it back, it is sent now.
+    pub fn complete(mut self: &Self, mut reply: Message) -> Result<Message, RunError> {
+        if reply.generation().is_none() {
+            return Err(RunError::failed("MiddlewareError", "a model call must give an AI message"));
+        }
+        let streamed = {
+            let sent = self.sent.lock();
+            sent.anything && sent.text == reply.text()
+        };
+        if !streamed {
+            self.restart();
+            self.push_whole(&reply);
+        }
+        reply.id = self.sent.lock().tag.message.clone();
+        Ok(reply)
+    }
+
+    fn push_whole(mut self: &Self, reply: &Message) {
+        if !reply.text().is_empty() {
+            self.push(Delta::Text(reply.text().into_owned()));
+        }
+        for (index, call) in reply.calls().iter().enumerate() {
+            self.push(Delta::Call { index, id: call.id.clone(), name: call.name.clone() });
+            self.push(Delta::Arguments { index, text: serde_json::to_string(&call.args).unwrap_or_default() });
+        }
+    }
+
+    /// The text sent so far, as a message that says it was cut short.
+    pub fn cut_short(&self) -> Option<Message> {
+        let Sent { tag, text, .. } = &*self.sent.lock();
+        let generation = Generation {
+            finish: Some(Finish::Cancelled),
+            provider: Some(tag.provider.clone()),
+            model: Some(tag.model.clone()),
+            ..Generation::default()
+        };
+        (!text.is_empty()).then(|| Message { id: tag.message.clone(), ..Message::new(Role::Ai(generation), &**text) })
+    }
+}
+
+impl ReplyStream for &ReplyWriter {
+    fn push(&mut self, delta: Delta) {
+        let Some(execution) = self.execution.upgrade() else { return };
+        let mut sent = self.sent.lock();
+        sent.anything = true;
+        if let Delta::Text(text) = &delta {
+            sent.text.push_str(text);
+        }
+        execution.journal.emit(&self.namespace, EventKind::Delta(sent.tag.clone(), delta));
+    }
+
+    fn restart(&mut self) {
+        let mut sent = self.sent.lock();
+        let Some(execution) = self.execution.upgrade().filter(|_| sent.anything) else { return };
+        // A new id, so that even a client that ignores the attempt never joins the two texts.
+        Arc::make_mut(&mut sent.tag).message = MessageId::generate();
+        sent.text.clear();
+        sent.anything = false;
+        execution.journal.emit(&self.namespace, EventKind::Attempt(execution.attempts.next()));
+    }
+}

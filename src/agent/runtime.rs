@@ -1,0 +1,367 @@
+//! What a hook or a tool can see and do.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{MutexGuard, OwnedMutexGuard};
+
+use super::{Agent, Effect, RunError, Services, Toolbox, Written, activation::Activation};
+use crate::{
+    files::{Host, Suspended, Unavailable},
+    thread::*,
+};
+
+/// The run, as one hook or tool call sees it.
+///
+/// Changes are held until the hook returns or the call has its result, and are stored with it.
+pub struct Runtime {
+    activation: Arc<Activation>,
+    call: Option<CallSite>,
+    draft: Mutex<Draft>,
+}
+
+/// Which call of the open reply a runtime is for.
+pub(super) struct CallSite {
+    task: TaskId,
+    id: CallId,
+    key: IdempotencyKey,
+    /// It was sent by an earlier attempt or run, and no result was recorded.
+    in_doubt: bool,
+}
+
+impl CallSite {
+    pub fn new(open: &OpenCalls, index: usize) -> Self {
+        let (key, in_doubt) = match open.progress[index] {
+            Progress::Started(key) => (key, true),
+            _ => (IdempotencyKey::generate(), false),
+        };
+        Self { task: open.task(index), id: open.reply.calls()[index].id.clone(), key, in_doubt }
+    }
+}
+
+#[derive(Default)]
+struct Draft {
+    update: Update,
+    effects: Vec<Effect>,
+    file_turn: Option<OwnedMutexGuard<()>>,
+    /// Something has been done that cannot be done again.
+    sent: bool,
+}
+
+impl Runtime {
+    /// The thread that the run is on.
+    pub fn thread_id(&self) -> ThreadId {
+        self.run().thread_id
+    }
+
+    /// The run.
+    pub fn run_id(&self) -> RunId {
+        self.run().id
+    }
+
+    /// Who the run belongs to: `local` on a server without authentication.
+    pub fn user(&self) -> &str {
+        &self.run().owner
+    }
+
+    /// The run's context.
+    pub fn context(&self) -> &Object {
+        &self.run().spec.context
+    }
+
+    /// In a tool call, a key that is the same each time that this call is sent.
+    pub fn idempotency_key(&self) -> Option<IdempotencyKey> {
+        self.call.as_ref().map(|call| call.key)
+    }
+
+    /// This agent's conversation.
+    pub fn messages(&self) -> Arc<Vec<Arc<Message>>> {
+        self.read(|state| state.messages.clone())
+    }
+
+    /// Appends a message, or replaces the one that has its id.
+    pub fn put_message(&self, message: Message) {
+        self.update(Update::message(message));
+    }
+
+    /// A state key other than `messages` and `files`.
+    pub fn get(&self, key: &str) -> Option<Value> {
+        self.view().key(key).cloned()
+    }
+
+    /// Merges a value into a declared state key, by that key's reducer.
+    ///
+    /// # Errors
+    /// If the agent has no such key, or the value does not fit its schema.
+    pub fn set(&self, key: &str, value: Value) -> Result<(), RunError> {
+        let change =
+            self.agent().state_keys.change(key, value).map_err(|fault| RunError::failed("StateError", fault))?;
+        self.change_key(change);
+        Ok(())
+    }
+
+    /// Sends a `custom` event to the run's readers, at once.
+    pub fn emit(&self, data: Value) {
+        self.activation.execution.journal.emit(&self.activation.namespace, EventKind::Custom(data));
+    }
+}
+
+impl Runtime {
+    pub(super) fn new(activation: Arc<Activation>, call: Option<CallSite>) -> Self {
+        Self { activation, call, draft: Mutex::default() }
+    }
+
+    pub(crate) fn agent(&self) -> &Arc<Agent> {
+        &self.activation.agent
+    }
+
+    /// The agent's tools, with those that its sources gave for this run.
+    pub(crate) fn tools(&self) -> &Toolbox {
+        &self.activation.tools
+    }
+
+    pub(crate) fn services(&self) -> &dyn Services {
+        &*self.activation.execution.services
+    }
+
+    pub(crate) fn namespace(&self) -> &Namespace {
+        &self.activation.namespace
+    }
+
+    /// The model's id for the call, in a tool call.
+    pub(crate) fn call_id(&self) -> Option<&CallId> {
+        self.call.as_ref().map(|call| &call.id)
+    }
+
+    /// Looks at this agent's state. `look` must not use the runtime, which is locked meanwhile.
+    pub(crate) fn read<T>(&self, look: impl FnOnce(&AgentState) -> T) -> T {
+        self.activation.read(look)
+    }
+
+    pub(crate) fn view(&self) -> View {
+        self.activation.execution.journal.state().view(self.namespace())
+    }
+
+    pub(crate) fn update(&self, update: Update) {
+        self.draft.lock().update.extend(update);
+    }
+
+    pub(crate) fn change_key(&self, change: KeyChange) {
+        self.draft.lock().update.keys.push(change);
+    }
+
+    pub(crate) fn add_effect(&self, effect: Effect) {
+        self.draft.lock().effects.push(effect);
+    }
+
+    /// Sets a varying part of the system prompt. Text that has not changed is not stored again.
+    pub(crate) async fn set_prompt(&self, slot: PromptSlot, text: &str) {
+        if self.read(|state| state.prompt.get(&slot).map_or("", |text| text) != text) {
+            self.activation.append(Entry::Prompt { slot, text: text.into() }).await;
+        }
+    }
+
+    pub(crate) async fn set_summary(&self, summary: Summary) {
+        self.activation.append(Entry::Summary(summary)).await;
+    }
+
+    /// Journals the changes so far and gives up the turn to change files. A ring that has changed
+    /// files calls this before it waits for a model, so that other agents are not held up.
+    pub(crate) async fn save(&self) -> Written {
+        let Draft { update, effects, file_turn: _held_until_written, .. } = self.take_draft();
+        if update.is_empty() && effects.is_empty() {
+            return Written::Yes;
+        }
+        self.write(Entry::Change(update), effects).await
+    }
+
+    /// For after a model call, which is too dear to make again over a conflict.
+    pub(super) async fn save_whatever_changed(&self) {
+        self.draft.lock().sent = true;
+        let _never_a_conflict = self.save().await;
+    }
+
+    pub(super) fn visible_changes(&self) -> Option<Changed> {
+        let update = &self.draft.lock().update;
+        update.is_visible().then(|| Changed::by(update))
+    }
+
+    /// Journals a call's result together with its changes.
+    pub(super) async fn finish(&self, task: TaskId, result: Message) -> Written {
+        let Draft { update, effects, file_turn: _held_until_written, .. } = self.take_draft();
+        let mut changed = Changed::by(&update);
+        changed.messages.insert(0, result.id.clone());
+        let written = self.write(Entry::Finished { call: task.1, result: result.into(), update }, effects).await;
+        if written == Written::Yes {
+            self.activation.announce(Moment::ToolFinished { task, caller: self.activation.caller.clone(), changed });
+        }
+        written
+    }
+
+    fn take_draft(&self) -> Draft {
+        let mut draft = self.draft.lock();
+        let sent = draft.sent;
+        let mut taken = std::mem::replace(&mut *draft, Draft { sent, ..Draft::default() });
+        // What cannot be done again cannot be allowed to conflict.
+        for effect in taken.effects.iter_mut().filter(|_| sent) {
+            if let Effect::Item(write) = effect {
+                write.expected = Expected::Anything;
+            }
+        }
+        taken
+    }
+
+    async fn write(&self, entry: Entry, effects: Vec<Effect>) -> Written {
+        if effects.is_empty() {
+            self.activation.append(entry).await;
+            return Written::Yes;
+        }
+        self.activation.execution.journal.append_with(self.activation.record(entry), effects).await
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| call.in_doubt)
+    }
+
+    pub(super) async fn serial_turn(&self) -> MutexGuard<'_, ()> {
+        self.activation.execution.serial_turn.lock().await
+    }
+
+    fn call_index(&self) -> Option<usize> {
+        self.call.as_ref().map(|call| call.task.1)
+    }
+
+    /// The decisions of one kind about this call, oldest first.
+    pub(super) fn rulings(&self, kind: PauseKind) -> Vec<Ruling> {
+        let about_this = |ruling: &&Ruling| ruling.kind == kind && ruling.request.call == self.call_index();
+        self.read(|state| state.rulings.iter().filter(about_this).cloned().collect())
+    }
+
+    pub(super) async fn pause(&self, kind: PauseKind, action: Action, review: Review) -> RunError {
+        self.activation.pause(kind, vec![ActionRequest { call: self.call_index(), action, review }]).await
+    }
+
+    /// A person's decision about an action. Until there is one this pauses the run, and the call or
+    /// hook is entered again once there is.
+    pub(crate) async fn ask(&self, kind: PauseKind, action: Action, review: Review) -> Result<Decision, RunError> {
+        match self.rulings(kind).into_iter().rfind(|ruling| ruling.request.action == action) {
+            Some(ruling) => Ok(ruling.decision),
+            None => Err(self.pause(kind, action, review).await),
+        }
+    }
+
+    /// Runs a subagent for this tool call and gives its last state. One that has begun goes on
+    /// from where it stands, and one that has finished just gives its state again.
+    pub(crate) async fn delegate(&self, agent: Arc<Agent>, spawn: Spawn, input: Update) -> Result<View, RunError> {
+        let call = self.call.as_ref().ok_or_else(|| RunError::failed("MiddlewareError", "only a tool can delegate"))?;
+        let execution = &self.activation.execution;
+        let namespace = self.namespace().child(call.task);
+        let caller = Caller { subagent: spawn.name.clone(), call: call.id.clone() };
+        let subagent = Activation::new(execution.clone(), agent, namespace.clone(), Some(caller.clone())).await;
+        if execution.journal.state().agent(&namespace).is_none() {
+            let opening = [Entry::Spawn(spawn), Entry::Input(input), Entry::checkpoint(Source::Input, Next::Model)];
+            execution.journal.append(opening.map(|entry| subagent.record(entry)).into()).await;
+        }
+        self.draft.lock().sent = true;
+        let ran = Box::pin(subagent.run()).await;
+        let outcome = match &ran {
+            Ok(()) => Outcome::Finished,
+            Err(RunError::Suspended) => return Err(RunError::Suspended),
+            Err(RunError::Paused) => {
+                subagent.announce(Moment::Interrupted);
+                Outcome::Paused
+            }
+            Err(_) => Outcome::Failed,
+        };
+        subagent.announce(Moment::Left(caller, outcome));
+        ran.map(|()| execution.journal.state().view(&namespace))
+    }
+
+    /// The latest staged write of each item that `wanted` picks.
+    fn staged_items(&self, wanted: impl Fn(&ItemKey) -> bool) -> Vec<ItemWrite> {
+        let draft = self.draft.lock();
+        let writes = draft.effects.iter().filter_map(|effect| match effect {
+            Effect::Item(write) if wanted(&write.key) => Some(write.clone()),
+            _ => None,
+        });
+        writes.collect()
+    }
+}
+
+/// An item as it will be once a staged write has committed.
+fn as_written(write: ItemWrite) -> Option<Item> {
+    let now = Timestamp::now();
+    Some(Item { key: write.key, value: write.value?, revision: Revision(0), created_at: now, updated_at: now })
+}
+
+#[async_trait]
+impl Host for Runtime {
+    fn run(&self) -> &RunInfo {
+        &self.activation.execution.run
+    }
+
+    async fn lock_files(&self) {
+        if self.draft.lock().file_turn.is_none() {
+            let turn = self.activation.execution.file_turn.clone().lock_owned().await;
+            self.draft.lock().file_turn = Some(turn);
+        }
+    }
+
+    fn state_files(&self) -> FileTree {
+        let mut files = self.activation.execution.journal.state().files(self.namespace());
+        self.draft.lock().update.files.iter().for_each(|change| files.apply(change));
+        files
+    }
+
+    fn change_state_file(&self, change: FileChange) {
+        self.draft.lock().update.files.push(change);
+    }
+
+    async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Unavailable> {
+        match self.staged_items(|staged| staged == key).pop() {
+            Some(write) => Ok(as_written(write)),
+            None => self.services().item(key).await,
+        }
+    }
+
+    async fn items(&self, prefix: &ItemKey) -> Result<Vec<Item>, Unavailable> {
+        let mut items = self.services().items(prefix).await?;
+        let inside = |key: &ItemKey| {
+            (&key.owner, &key.namespace) == (&prefix.owner, &prefix.namespace) && key.key.starts_with(&prefix.key)
+        };
+        for write in self.staged_items(inside) {
+            items.retain(|item| item.key != write.key);
+            items.extend(as_written(write));
+        }
+        items.sort_by(|a, b| a.key.key.cmp(&b.key.key));
+        Ok(items)
+    }
+
+    fn write_item(&self, write: ItemWrite) {
+        let effects = &mut self.draft.lock().effects;
+        for effect in effects.iter_mut() {
+            // A second write rests on what the first one read.
+            if let Effect::Item(earlier) = effect
+                && earlier.key == write.key
+            {
+                earlier.value = write.value;
+                return;
+            }
+        }
+        effects.push(Effect::Item(write));
+    }
+
+    async fn start_outside_call(&self) -> Result<(), Suspended> {
+        let Some(call) = self.call.as_ref().filter(|_| !self.draft.lock().sent) else { return Ok(()) };
+        let execution = &self.activation.execution;
+        if execution.draining.is_cancelled() {
+            return Err(Suspended);
+        }
+        self.activation.append(Entry::Started { call: call.task.1, key: call.key }).await;
+        execution.journal.cleared_to_send().await;
+        self.draft.lock().sent = true;
+        Ok(())
+    }
+}

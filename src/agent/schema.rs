@@ -1,0 +1,70 @@
+//! JSON Schemas, and the state keys that they describe.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use jsonschema::{PatternOptions, Validator};
+use serde_json::Value;
+
+use crate::thread::{KeyChange, Reducer};
+
+/// A compiled JSON Schema. It follows no outside reference, and its patterns take linear time.
+#[derive(Clone)]
+pub(crate) struct Schema {
+    source: Arc<Value>,
+    validator: Arc<Validator>,
+}
+
+impl Schema {
+    const FAULTS_SHOWN: usize = 5;
+
+    pub fn new(source: Value) -> Result<Self, String> {
+        let options = jsonschema::options().offline().with_pattern_options(PatternOptions::regex());
+        let validator = options.build(&source).map_err(|fault| format!("not a valid JSON Schema: {fault}"))?;
+        Ok(Self { source: source.into(), validator: validator.into() })
+    }
+
+    pub fn source(&self) -> &Arc<Value> {
+        &self.source
+    }
+
+    /// The error names the fields at fault. It repeats no value, which may be long or secret.
+    pub fn check(&self, value: &Value) -> Result<(), String> {
+        if self.validator.is_valid(value) {
+            return Ok(());
+        }
+        let faults = self.validator.iter_errors(value).take(Self::FAULTS_SHOWN).map(|fault| {
+            match fault.instance_path().as_str().strip_prefix('/') {
+                Some(field) => format!("`{field}`: {}", fault.masked()),
+                None => fault.masked().to_string(),
+            }
+        });
+        Err(faults.collect::<Vec<_>>().join("; "))
+    }
+}
+
+/// A state key other than `messages` and `files`.
+#[derive(Clone)]
+pub(crate) struct StateKey {
+    /// What each value written to it must fit.
+    pub schema: Option<Schema>,
+    pub reducer: Reducer,
+    pub private: bool,
+    /// Whether a run's input may set it. A state update always may.
+    pub input: bool,
+}
+
+/// The keys that an agent's state has: the harness's and those that the config declares.
+#[derive(Clone, Default)]
+pub(crate) struct StateKeys(pub IndexMap<String, StateKey>);
+
+impl StateKeys {
+    /// Writing a value to a key. Null clears it.
+    pub fn change(&self, name: &str, value: Value) -> Result<KeyChange, String> {
+        let key = self.0.get(name).ok_or_else(|| format!("the state has no key `{name}`; declare it under `state`"))?;
+        if let Some(schema) = key.schema.as_ref().filter(|_| !value.is_null()) {
+            schema.check(&value).map_err(|fault| format!("the value for `{name}` does not fit its schema: {fault}"))?;
+        }
+        Ok(KeyChange { name: name.to_owned(), value, reducer: key.reducer, private: key.private })
+    }
+}

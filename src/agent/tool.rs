@@ -1,0 +1,153 @@
+//! The `Tool` trait, and the set of tools that an agent has.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, OnceLock},
+};
+
+use async_trait::async_trait;
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::{RunError, Runtime, Schema};
+use crate::{
+    model::ToolSpec,
+    thread::{Content, Object, RunInfo, ToolCall},
+};
+
+/// Something that a model can call.
+#[async_trait]
+pub trait Tool: Send + Sync {
+    /// Its name, description and parameters. Asked once, when an agent is compiled.
+    fn spec(&self) -> ToolSpec;
+
+    /// What a crash in the middle of a call means.
+    fn effect(&self) -> ToolEffect {
+        ToolEffect::Unrepeatable
+    }
+
+    /// Whether its calls must not overlap with those of other such tools in the run.
+    fn is_serial(&self) -> bool {
+        false
+    }
+
+    /// Runs it. The arguments fit its parameters.
+    async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError>;
+}
+
+/// Whether a call that was caught in flight may be sent again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToolEffect {
+    /// It changes nothing but through its [`Runtime`], so its start is not even recorded.
+    Contained,
+    /// It is sent again, under the same idempotency key.
+    Idempotent,
+    /// It is not sent again. The model is told that the outcome is unknown.
+    Unrepeatable,
+    /// A person decides.
+    AskToRepeat,
+}
+
+/// What a call gives the model.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct ToolOutput {
+    /// What the model reads.
+    pub content: Content,
+    /// Whether its status is `error`.
+    pub failed: bool,
+    /// Data for clients, which the model is not sent.
+    pub artifact: Option<Value>,
+    /// The loop answered in the tool's place, so trying the same call again is pointless.
+    pub(crate) refused: bool,
+}
+
+impl ToolOutput {
+    /// A successful result.
+    pub fn success(content: impl Into<Content>) -> Self {
+        Self { content: content.into(), failed: false, artifact: None, refused: false }
+    }
+
+    /// An error result. The run goes on.
+    pub fn error(content: impl Into<Content>) -> Self {
+        Self { failed: true, ..Self::success(content) }
+    }
+
+    pub(crate) fn refusal(reason: impl Into<Content>) -> Self {
+        Self { refused: true, ..Self::error(reason) }
+    }
+}
+
+/// Why a tool has no result.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ToolError {
+    /// The model reads this as an error result, and the run goes on.
+    #[error("{0}")]
+    Failed(String),
+    /// The run stops.
+    #[error(transparent)]
+    Run(#[from] RunError),
+}
+
+/// Tools that are only known once a server has been asked for them.
+#[async_trait]
+pub(crate) trait ToolSource: Send + Sync {
+    /// Answers within a deadline of its own, with no tools if it must.
+    async fn tools(&self, run: &RunInfo) -> Vec<Arc<dyn Tool>>;
+}
+
+/// An agent's tools, in the order that they are offered.
+#[derive(Clone, Default)]
+pub(crate) struct Toolbox {
+    slots: IndexMap<String, Arc<Slot>>,
+    /// Names that nothing may add.
+    pub excluded: HashSet<String>,
+    /// Names that can be called but are offered only when a middleware adds them to a request.
+    pub held_back: HashSet<String>,
+}
+
+struct Slot {
+    tool: Arc<dyn Tool>,
+    spec: Arc<ToolSpec>,
+    /// Built at the first call: most agents never use most of their tools.
+    schema: OnceLock<Result<Schema, String>>,
+}
+
+impl Toolbox {
+    /// Adds a tool, told to the model as `spec`. False if its name is taken.
+    pub fn add(&mut self, tool: Arc<dyn Tool>, spec: ToolSpec) -> bool {
+        let free = !self.slots.contains_key(spec.name());
+        if free && !self.excluded.contains(spec.name()) {
+            self.slots.insert(spec.name().to_owned(), Slot { tool, spec: spec.into(), schema: OnceLock::new() }.into());
+        }
+        free
+    }
+
+    pub fn spec(&self, name: &str) -> Option<&Arc<ToolSpec>> {
+        self.slots.get(name).map(|slot| &slot.spec)
+    }
+
+    pub fn offered(&self) -> impl Iterator<Item = &Arc<ToolSpec>> {
+        self.slots.values().map(|slot| &slot.spec).filter(|spec| !self.held_back.contains(spec.name()))
+    }
+
+    /// The tool that a call is for, or what to tell the model about why it cannot run.
+    pub fn check(&self, call: &ToolCall) -> Result<&Arc<dyn Tool>, String> {
+        let name = &call.name;
+        let Some(slot) = self.slots.get(name) else {
+            let offered: Vec<_> = self.offered().map(|spec| spec.name()).collect();
+            return Err(format!("There is no tool named `{name}`. The tools on offer are: {}.", offered.join(", ")));
+        };
+        if let Some(malformed) = &call.malformed {
+            return Err(format!("`{name}` did not run: {}. Send the whole call again.", malformed.error));
+        }
+        let schema = slot.schema.get_or_init(|| Schema::new(slot.spec.parameters().clone()));
+        let schema = schema.as_ref().map_err(|fault| format!("`{name}` cannot be used: {fault}"))?;
+        schema
+            .check(&call.args.clone().into())
+            .map_err(|fault| format!("`{name}` did not run. Bad arguments: {fault}"))?;
+        Ok(&slot.tool)
+    }
+}

@@ -1,0 +1,1 @@
+//! The commands, and the wiring of a server from its parts.

@@ -1,0 +1,28 @@
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::agent::Agent;
+
+/// The agents that a server has, in the order of the config.
+#[derive(Default)]
+pub(crate) struct Registry {
+    agents: IndexMap<String, Registered>,
+}
+
+pub(crate) struct Registered {
+    pub agent: Arc<Agent>,
+    pub description: Option<String>,
+    /// Why it cannot run, such as a key that is not set. It is listed and described all the same.
+    pub unavailable: Option<String>,
+}
+
+impl Registry {
+    pub fn get(&self, name: &str) -> Option<&Registered> {
+        self.agents.get(name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Registered> {
+        self.agents.values()
+    }
+}

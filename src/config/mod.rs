@@ -1,0 +1,1 @@
+//! The YAML config, as typed data that remembers where it was written.

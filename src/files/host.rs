@@ -1,0 +1,40 @@
+use async_trait::async_trait;
+
+use crate::thread::{FileChange, FileTree, Item, ItemKey, ItemWrite, RunInfo};
+
+/// What a backend needs from the tool call or hook that uses it.
+///
+/// Changes are staged, and commit together with that call's result. Reads see what is staged.
+#[async_trait]
+pub(crate) trait Host: Send + Sync {
+    fn run(&self) -> &RunInfo;
+
+    /// Waits for the turn to change files, which is then held until the changes are in the
+    /// journal. Take it before reading what is to be changed. Taking it again does nothing.
+    async fn lock_files(&self);
+
+    fn state_files(&self) -> FileTree;
+
+    fn change_state_file(&self, change: FileChange);
+
+    async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Unavailable>;
+
+    /// The items of exactly this owner and namespace whose keys start with `prefix.key`, by key.
+    async fn items(&self, prefix: &ItemKey) -> Result<Vec<Item>, Unavailable>;
+
+    /// If the item is not as expected when this commits, the whole call or hook is done again.
+    fn write_item(&self, write: ItemWrite);
+
+    /// Records that the call is about to act outside the database, so that a crash cannot repeat it.
+    async fn start_outside_call(&self) -> Result<(), Suspended>;
+}
+
+/// The run is being handed to another node, and nothing new may be started here.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("the server is shutting down")]
+pub(crate) struct Suspended;
+
+/// The database could not be read.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("the store is unavailable: {0}")]
+pub(crate) struct Unavailable(pub String);

@@ -1,0 +1,30 @@
+//! A durable server for long-running AI agents.
+//!
+//! Most users run the `harnessd` binary with a YAML config. The library is for adding a [`Tool`],
+//! a [`Middleware`] or a [`Model`] written in Rust, and serving it beside the built-in ones.
+
+#![allow(dead_code, unused_imports)]
+
+mod agent;
+mod api;
+mod cli;
+mod compile;
+mod config;
+mod files;
+mod middleware;
+mod model;
+mod runs;
+mod store;
+mod thread;
+mod tools;
+mod wire;
+
+pub use agent::{
+    Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput,
+};
+pub use async_trait::async_trait;
+pub use model::{Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, PromptPart, ReplyStream, ToolSpec};
+pub use thread::{
+    Answer, CallId, Content, Delta, Encoding, FileData, Finish, Generation, IdempotencyKey, Message, MessageId, Object,
+    Role, RunId, ThreadId, Timestamp, ToolCall, Usage,
+};

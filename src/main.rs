@@ -1,0 +1,3 @@
+//! The `harnessd` binary.
+
+fn main() {}

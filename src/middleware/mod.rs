@@ -1,0 +1,1 @@
+//! The rings of the onion, one module each.

@@ -1,0 +1,101 @@
+//! Models: the trait, and one adapter for each provider API.
+
+mod request;
+
+use async_trait::async_trait;
+pub use request::*;
+
+use crate::thread::{Delta, Message};
+
+/// Something that writes replies.
+#[async_trait]
+pub trait Model: Send + Sync {
+    /// What it is and what it can take.
+    fn info(&self) -> &ModelInfo;
+
+    /// Writes one reply, an AI message, and passes each piece to `stream` as it comes.
+    async fn complete(&self, request: &ModelRequest, stream: &mut dyn ReplyStream) -> Result<Message, ModelError>;
+}
+
+/// Takes a reply piece by piece. It never blocks.
+pub trait ReplyStream: Send {
+    /// The next piece.
+    fn push(&mut self, delta: Delta);
+
+    /// The pieces so far are void, and the reply starts again.
+    fn restart(&mut self);
+}
+
+/// For a reply that nobody watches being written, such as a summary.
+pub(crate) struct Unwatched;
+
+impl ReplyStream for Unwatched {
+    fn push(&mut self, _: Delta) {}
+
+    fn restart(&mut self) {}
+}
+
+/// Facts about a model.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct ModelInfo {
+    /// The provider's name in the config.
+    pub provider: String,
+    /// The model's name at that provider.
+    pub name: String,
+    /// How many tokens a request may have, if that is known.
+    pub context_window: Option<u64>,
+    /// The output limit that requests ask for, if any.
+    pub max_output_tokens: Option<u64>,
+    /// For estimating the size of a request.
+    pub chars_per_token: f64,
+    /// Whether it honours [`ModelRequest::response_schema`].
+    pub native_structured_output: bool,
+    /// Whether it honours [`ModelRequest::must_call_tool`].
+    pub forced_tool_choice: bool,
+}
+
+impl ModelInfo {
+    /// A model of which nothing is known but its name.
+    pub fn new(provider: impl Into<String>, name: impl Into<String>) -> Self {
+        Self {
+            provider: provider.into(),
+            name: name.into(),
+            context_window: None,
+            max_output_tokens: None,
+            chars_per_token: 4.0,
+            native_structured_output: false,
+            forced_tool_choice: false,
+        }
+    }
+}
+
+/// A model call that gave no reply. Clients read the message, so it holds no secret.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct ModelError {
+    /// What could be done about it.
+    pub kind: ModelErrorKind,
+    /// What happened.
+    pub message: String,
+}
+
+/// The ways in which a model call fails.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelErrorKind {
+    /// The same request may work later.
+    Transient,
+    /// The request is too long for the model.
+    ContextOverflow,
+    /// The same request will fail again.
+    Refused,
+}
+
+impl ModelError {
+    /// An error of this kind.
+    pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+}

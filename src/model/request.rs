@@ -1,0 +1,107 @@
+//! What a model is asked, before an adapter puts it in a provider's terms.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
+
+use super::Model;
+use crate::thread::Message;
+
+/// One model call. It is cheap to clone, since the large parts are shared.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ModelRequest {
+    /// Who is asked.
+    pub model: Arc<dyn Model>,
+    /// The system prompt in parts, none of them empty. Joined by blank lines, they are its text.
+    pub system: Vec<PromptPart>,
+    /// The conversation.
+    pub messages: Vec<Arc<Message>>,
+    /// The tools on offer.
+    pub tools: Vec<Arc<ToolSpec>>,
+    /// The reply must call one of the tools.
+    pub must_call_tool: bool,
+    /// The reply's text must be JSON that fits this schema.
+    pub response_schema: Option<Arc<Value>>,
+    /// Mark cache breakpoints, on an API that has them.
+    pub(crate) cache: Option<CacheTtl>,
+}
+
+impl ModelRequest {
+    /// A request without a system prompt or tools.
+    pub fn new(model: Arc<dyn Model>, messages: Vec<Arc<Message>>) -> Self {
+        Self {
+            model,
+            system: Vec::new(),
+            messages,
+            tools: Vec::new(),
+            must_call_tool: false,
+            response_schema: None,
+            cache: None,
+        }
+    }
+}
+
+/// A part of a system prompt.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct PromptPart {
+    /// Its text.
+    pub text: Arc<str>,
+    /// It is the agent's memory, which changes most often and so is cached apart from the rest.
+    pub(crate) memory: bool,
+}
+
+impl PromptPart {
+    /// A part with this text.
+    pub fn new(text: impl Into<Arc<str>>) -> Self {
+        Self { text: text.into(), memory: false }
+    }
+}
+
+/// How long a provider keeps a cached prefix.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub(crate) enum CacheTtl {
+    #[default]
+    #[serde(rename = "5m")]
+    FiveMinutes,
+    #[serde(rename = "1h")]
+    OneHour,
+}
+
+/// A tool, as a model is told of it.
+#[derive(Debug, Clone)]
+pub struct ToolSpec {
+    name: String,
+    description: String,
+    parameters: Value,
+    parameters_json: Box<RawValue>,
+}
+
+impl ToolSpec {
+    /// `parameters` is the JSON Schema of the arguments. It is serialized here, once.
+    pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
+        let parameters_json = serde_json::value::to_raw_value(&parameters).unwrap_or_default();
+        Self { name: name.into(), description: description.into(), parameters, parameters_json }
+    }
+
+    /// What the model calls it by.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What it does, and when to use it.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// The JSON Schema of its arguments.
+    pub fn parameters(&self) -> &Value {
+        &self.parameters
+    }
+
+    pub(crate) fn parameters_json(&self) -> &RawValue {
+        &self.parameters_json
+    }
+}

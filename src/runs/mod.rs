@@ -1,0 +1,1 @@
+//! The run queue and its workers.

@@ -1,0 +1,186 @@
+//! Asking a person, and what they answered.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ApprovalId, Object, Owner, RunId, ThreadId, Timestamp, ToolCall, is_default};
+
+/// A question that holds an agent up until a person answers it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pause {
+    pub id: ApprovalId,
+    pub kind: PauseKind,
+    /// The name of the subagent that asks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subagent: Option<String>,
+    pub requests: Vec<ActionRequest>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PauseKind {
+    /// May these calls run?
+    ToolCalls,
+    /// May the parent see this report of a subagent?
+    SubagentReport,
+    /// This call may or may not have had its effect. Should it be sent again?
+    UnknownOutcome,
+}
+
+/// One thing to decide.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ActionRequest {
+    /// The place, in its reply, of the call that waits. `None` when the model call waits.
+    pub call: Option<usize>,
+    pub action: Action,
+    pub review: Review,
+}
+
+/// A tool and its exact arguments: what a decision covers.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+pub(crate) struct Action {
+    pub name: String,
+    pub args: Object,
+}
+
+impl Action {
+    pub fn of(call: &ToolCall) -> Self {
+        Self { name: call.name.clone(), args: call.args.clone() }
+    }
+
+    pub fn is(&self, call: &ToolCall) -> bool {
+        self.name == call.name && self.args == call.args
+    }
+}
+
+/// What the reviewer is told, and may answer.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Review {
+    pub description: String,
+    pub allowed: Vec<DecisionKind>,
+}
+
+impl Review {
+    pub fn new(description: impl Into<String>, allowed: impl Into<Vec<DecisionKind>>) -> Self {
+        Self { description: description.into(), allowed: allowed.into() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum DecisionKind {
+    Approve,
+    Edit,
+    Reject,
+    Respond,
+}
+
+impl DecisionKind {
+    pub const ALL: [Self; 4] = [Self::Approve, Self::Edit, Self::Reject, Self::Respond];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Approve => "approve",
+            Self::Edit => "edit",
+            Self::Reject => "reject",
+            Self::Respond => "respond",
+        }
+    }
+}
+
+/// A person's answer to one request.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Decision {
+    Approve,
+    /// Do this instead.
+    Edit(Action),
+    Reject(Option<String>),
+    /// Do nothing, and give this text as the result.
+    Respond(String),
+}
+
+impl Decision {
+    pub fn kind(&self) -> DecisionKind {
+        match self {
+            Self::Approve => DecisionKind::Approve,
+            Self::Edit(_) => DecisionKind::Edit,
+            Self::Reject(_) => DecisionKind::Reject,
+            Self::Respond(_) => DecisionKind::Respond,
+        }
+    }
+}
+
+/// A request with its answer, kept until the step that it belongs to is over.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ruling {
+    pub kind: PauseKind,
+    pub request: ActionRequest,
+    pub decision: Decision,
+}
+
+/// Why some decisions do not answer a pause.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Misfit {
+    #[error("the approval has {wanted} action request(s) and needs one decision for each, but got {given}")]
+    Count { wanted: usize, given: usize },
+    #[error("`{}` is not an allowed decision for `{action}`; use one of: {allowed}", given.name())]
+    NotAllowed { action: String, given: DecisionKind, allowed: String },
+    #[error("the edited action does not fit: {0}")]
+    Edit(String),
+}
+
+impl Pause {
+    pub fn check(&self, decisions: &[Decision]) -> Result<(), Misfit> {
+        if decisions.len() != self.requests.len() {
+            return Err(Misfit::Count { wanted: self.requests.len(), given: decisions.len() });
+        }
+        for (request, decision) in self.requests.iter().zip(decisions) {
+            let allowed = &request.review.allowed;
+            if !allowed.contains(&decision.kind()) {
+                return Err(Misfit::NotAllowed {
+                    action: request.action.name.clone(),
+                    given: decision.kind(),
+                    allowed: allowed.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", "),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn holds(&self, call: usize) -> bool {
+        self.requests.iter().any(|request| request.call == Some(call))
+    }
+}
+
+/// A pause as approvers see it.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Approval {
+    pub pause: Pause,
+    pub status: ApprovalStatus,
+    pub owner: Owner,
+    pub thread_id: ThreadId,
+    pub run_id: RunId,
+    pub agent: String,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub verdict: Option<Verdict>,
+}
+
+/// Who decided what, and when.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Verdict {
+    pub decisions: Vec<Decision>,
+    /// `None` when the approval expired.
+    pub by: Option<Owner>,
+    pub at: Timestamp,
+    pub resumed_run: RunId,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ApprovalStatus {
+    Pending,
+    Decided,
+    Expired,
+    Abandoned,
+}

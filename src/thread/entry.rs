@@ -1,0 +1,152 @@
+//! What a thread's journal records. These types are the storage format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ApprovalId, AssistantId, Decision, EntryId, Failure, IdempotencyKey, Message, Namespace, Object, Pause, RunId,
+    Summary, ThreadState, Timestamp, Update, is_default,
+};
+
+/// Entries that were written together. Each follows the one before, and the first follows `parent`.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Commit {
+    pub parent: Option<EntryId>,
+    pub first: EntryId,
+    /// Never empty.
+    pub records: Vec<Record>,
+}
+
+impl Commit {
+    pub fn last(&self) -> EntryId {
+        self.first.plus(self.records.len().saturating_sub(1))
+    }
+}
+
+/// An entry, and the agent that it is about.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Record(pub Namespace, pub Entry);
+
+impl Record {
+    pub fn root(entry: Entry) -> Self {
+        Self(Namespace::ROOT, entry)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Entry {
+    /// This run writes what follows.
+    Run(Arc<RunHeader>),
+    /// A subagent begins. Its input follows.
+    Spawn(Spawn),
+    /// New input, which abandons whatever was waiting.
+    Input(Update),
+    /// The `before_agent` hooks have seen the latest input.
+    Prepared,
+    /// A part of the system prompt that varies between runs has this text now.
+    Prompt {
+        slot: PromptSlot,
+        text: Arc<str>,
+    },
+    Summary(Summary),
+    Reply(Arc<Message>),
+    /// This call of the latest reply is about to be sent out.
+    Started {
+        call: usize,
+        key: IdempotencyKey,
+    },
+    Finished {
+        call: usize,
+        result: Arc<Message>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        update: Update,
+    },
+    Change(Update),
+    Pause(Pause),
+    Decision {
+        pause: ApprovalId,
+        decisions: Vec<Decision>,
+    },
+    Failure(Failure),
+    /// Closes a step.
+    Checkpoint {
+        source: Source,
+        next: Next,
+        at: Timestamp,
+    },
+    /// The chain goes on from an earlier point, so calls that are still open are new calls.
+    Renewed,
+    /// The whole state, in place of a checkpoint and all that was pruned before it.
+    Snapshot(Box<ThreadState>),
+}
+
+impl Entry {
+    pub fn checkpoint(source: Source, next: Next) -> Self {
+        Self::Checkpoint { source, next, at: Timestamp::now() }
+    }
+
+    /// Input, between the two checkpoints that clients expect around it.
+    pub fn opening(input: Update) -> [Self; 3] {
+        [Self::checkpoint(Source::Input, Next::Start), Self::Input(input), Self::checkpoint(Source::Loop, Next::Model)]
+    }
+
+    /// Whether no client can see it and it can be made again, so that it needs no commit of its own.
+    pub fn can_wait(&self) -> bool {
+        match self {
+            Self::Prepared | Self::Prompt { .. } | Self::Summary(_) => true,
+            Self::Change(update) => !update.is_visible(),
+            _ => false,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RunHeader {
+    pub run_id: RunId,
+    pub assistant_id: AssistantId,
+    pub agent: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: Object,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Spawn {
+    pub name: String,
+    /// It starts from its parent's conversation, without the reply that called it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fork: bool,
+    /// It has an empty file tree of its own, which goes when it ends.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub own_files: bool,
+}
+
+/// The parts of a system prompt that vary between runs, in the order that they end it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PromptSlot {
+    Skills,
+    Memory,
+}
+
+/// What made a checkpoint.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Source {
+    Input,
+    Loop,
+    Update,
+}
+
+/// The step that is due after a checkpoint.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Next {
+    /// Input is about to be applied.
+    Start,
+    Model,
+    Tools,
+    #[default]
+    End,
+}

@@ -1,0 +1,385 @@
+//! The one function from entries to state. The loop, a reload and history all use it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+/// A thread at one entry of one branch.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ThreadState {
+    /// The last entry folded.
+    pub head: Option<EntryId>,
+    /// The run that wrote last.
+    pub run: Option<Arc<RunHeader>>,
+    /// The branch went on from an old checkpoint, and has none of its own yet.
+    pub forked: bool,
+    main: AgentState,
+    /// Those whose `task` call has no result yet.
+    #[serde(with = "as_pairs")]
+    subagents: BTreeMap<Namespace, AgentState>,
+}
+
+impl ThreadState {
+    pub fn main(&self) -> &AgentState {
+        &self.main
+    }
+
+    pub fn agent(&self, namespace: &Namespace) -> Option<&AgentState> {
+        if namespace.is_root() { Some(&self.main) } else { self.subagents.get(namespace) }
+    }
+
+    fn agent_mut(&mut self, namespace: &Namespace) -> Option<&mut AgentState> {
+        if namespace.is_root() { Some(&mut self.main) } else { self.subagents.get_mut(namespace) }
+    }
+
+    fn agents(&self) -> impl Iterator<Item = (&Namespace, &AgentState)> {
+        static ROOT: Namespace = Namespace::ROOT;
+        [(&ROOT, &self.main)].into_iter().chain(&self.subagents)
+    }
+
+    fn agents_mut(&mut self) -> impl Iterator<Item = &mut AgentState> {
+        [&mut self.main].into_iter().chain(self.subagents.values_mut())
+    }
+
+    /// The open pauses of all agents.
+    pub fn pauses(&self) -> impl Iterator<Item = (&Namespace, &Pause)> {
+        self.agents().flat_map(|(namespace, agent)| agent.pauses.iter().map(move |pause| (namespace, pause)))
+    }
+
+    /// The nearest agent, from this one upward, that has a file tree of its own.
+    fn file_owner(&self, namespace: &Namespace) -> Namespace {
+        std::iter::successors(Some(namespace.clone()), Namespace::parent)
+            .find(|candidate| self.agent(candidate).is_some_and(|agent| agent.own_files.is_some()))
+            .unwrap_or_default()
+    }
+
+    pub fn files(&self, namespace: &Namespace) -> FileTree {
+        self.agent(&self.file_owner(namespace)).and_then(|agent| agent.own_files.clone()).unwrap_or_default()
+    }
+
+    pub fn view(&self, namespace: &Namespace) -> View {
+        let agent = self.agent(namespace).cloned().unwrap_or_default();
+        let waiting_task = |asker: &Namespace, pause: &Pause| {
+            let last_call = pause.requests.last().and_then(|request| request.call);
+            let own = agent.open.as_ref().zip(last_call).map_or(agent.model_task(), |(open, call)| open.task(call));
+            asker.tasks().get(namespace.tasks().len()).copied().unwrap_or(own)
+        };
+        let below = self.pauses().filter(|(asker, _)| namespace.contains(asker));
+        View {
+            pauses: below.map(|(asker, pause)| (waiting_task(asker, pause), pause.clone())).collect(),
+            namespace: namespace.clone(),
+            files: self.files(namespace),
+            inherited: (!namespace.is_root()).then(|| self.main.keys.clone()),
+            results: BTreeMap::new(),
+            agent,
+        }
+    }
+
+    /// The records that make the open calls new ones, and ask each open question under a new id.
+    pub fn renewal(&self) -> Vec<Record> {
+        let again = self.pauses().filter(|(_, pause)| pause.kind != PauseKind::UnknownOutcome).map(|(asker, pause)| {
+            Record(asker.clone(), Entry::Pause(Pause { id: ApprovalId::generate(), ..pause.clone() }))
+        });
+        [Record::root(Entry::Renewed)].into_iter().chain(again).collect()
+    }
+
+    /// Makes the latest checkpoint the first, for when all before it is pruned.
+    pub(super) fn forget_parent(&mut self) {
+        self.main.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.parent = None);
+    }
+
+    pub fn apply_commit(&mut self, commit: &Commit) {
+        for (offset, record) in commit.records.iter().enumerate() {
+            self.apply(commit.first.plus(offset), record);
+        }
+    }
+
+    pub fn apply(&mut self, id: EntryId, Record(namespace, entry): &Record) {
+        match entry {
+            Entry::Snapshot(state) => *self = (**state).clone(),
+            Entry::Run(header) => {
+                self.run = Some(header.clone());
+                self.agents_mut().for_each(|agent| (agent.steps, agent.failure) = (0, None));
+            }
+            Entry::Renewed => self.renew(id),
+            Entry::Spawn(spawn) => self.spawn(namespace, spawn),
+            Entry::Input(update) => {
+                self.abandon(namespace);
+                self.change(namespace, update);
+            }
+            Entry::Change(update) => self.change(namespace, update),
+            Entry::Finished { update, .. } => self.change(namespace, update),
+            Entry::Checkpoint { next: Next::Model | Next::End, .. } => self.abandon(namespace),
+            _ => {}
+        }
+        let run = self.run.clone();
+        if let Some(agent) = self.agent_mut(namespace) {
+            agent.apply(id, entry, run);
+        }
+        self.forked &= !(namespace.is_root() && matches!(entry, Entry::Checkpoint { .. }));
+        self.dismiss_subagents(namespace);
+        self.head = Some(id);
+    }
+
+    fn spawn(&mut self, namespace: &Namespace, spawn: &Spawn) {
+        let mut agent = AgentState {
+            name: Some(spawn.name.clone()),
+            own_files: spawn.own_files.then(FileTree::default),
+            ..AgentState::default()
+        };
+        if let Some(parent) = namespace.parent().and_then(|parent| self.agent(&parent)).filter(|_| spawn.fork) {
+            let caller = parent.open.as_ref().and_then(|open| parent.position(&open.reply.id));
+            agent.messages = parent.messages[..caller.unwrap_or(parent.messages.len())].to_vec().into();
+            agent.summary = parent.summary.clone();
+            agent.prompt = parent.prompt.clone();
+        }
+        self.subagents.insert(namespace.clone(), agent);
+    }
+
+    fn renew(&mut self, id: EntryId) {
+        self.forked = true;
+        if let Some(open) = self.main.open.as_mut().filter(|_| self.subagents.is_empty()) {
+            // Subagents started from here get namespaces that the other branch does not have.
+            open.since = id;
+        }
+        for agent in self.agents_mut() {
+            agent.pauses.clear();
+            agent.rulings.clear();
+            for progress in agent.open.iter_mut().flat_map(|open| &mut open.progress) {
+                if matches!(progress, Progress::Started(_)) {
+                    *progress = Progress::Waiting;
+                }
+            }
+        }
+    }
+
+    /// Ends the open step, and notes how far each call without a result had got.
+    fn abandon(&mut self, namespace: &Namespace) {
+        let Some(open) = self.agent_mut(namespace).and_then(|agent| agent.open.take()) else { return };
+        for (index, call) in open.unanswered() {
+            let delegated = self.subagents.contains_key(&namespace.child(open.task(index)));
+            let Some(agent) = self.agent_mut(namespace) else { return };
+            let fate = if delegated || matches!(open.progress[index], Progress::Started(_)) {
+                Abandoned::UnderWay
+            } else if agent.pauses.iter().any(|pause| pause.holds(index)) {
+                Abandoned::AwaitingApproval
+            } else {
+                Abandoned::NotStarted
+            };
+            agent.abandoned.push((call.id.clone(), fate));
+        }
+    }
+
+    /// Forgets the subagents below an agent that no open call of it waits for.
+    fn dismiss_subagents(&mut self, namespace: &Namespace) {
+        if self.subagents.is_empty() {
+            return;
+        }
+        let open = self.agent(namespace).and_then(|agent| agent.open.as_ref());
+        let awaited: Vec<_> = open.iter().flat_map(|open| open.unanswered().map(|(call, _)| open.task(call))).collect();
+        let depth = namespace.tasks().len();
+        self.subagents.retain(|below, _| {
+            !namespace.contains(below) || below.tasks().get(depth).is_none_or(|task| awaited.contains(task))
+        });
+    }
+
+    fn change(&mut self, namespace: &Namespace, update: &Update) {
+        if !update.files.is_empty()
+            && let Some(owner) = self.agent_mut(&self.file_owner(namespace))
+        {
+            let files = owner.own_files.get_or_insert_default();
+            update.files.iter().for_each(|change| files.apply(change));
+        }
+        for change in &update.keys {
+            let own = change.private || OWN_KEYS.contains(&change.name.as_str());
+            let holder = if own { self.agent_mut(namespace) } else { Some(&mut self.main) };
+            if let Some(holder) = holder {
+                holder.change_key(change);
+            }
+        }
+        if let Some(agent) = self.agent_mut(namespace) {
+            agent.change_messages(&update.messages);
+        }
+    }
+}
+
+impl AgentState {
+    fn apply(&mut self, id: EntryId, entry: &Entry, run: Option<Arc<RunHeader>>) {
+        match entry {
+            Entry::Input(_) => {
+                self.unprepared = true;
+                self.steps = 0;
+                self.drop_questions();
+            }
+            Entry::Prepared => {
+                self.unprepared = false;
+                self.abandoned.clear();
+            }
+            Entry::Prompt { slot, text } => drop(self.prompt.insert(*slot, text.clone())),
+            Entry::Summary(summary) => self.summary = Some(summary.clone()),
+            Entry::Reply(reply) => {
+                Arc::make_mut(&mut self.messages).push(reply.clone());
+                self.replied = true;
+            }
+            Entry::Started { call, key } => {
+                self.advance(*call, Progress::Started(*key));
+                // Leave to send a call again is good for one sending.
+                self.rulings.retain(|r| !(r.kind == PauseKind::UnknownOutcome && r.request.call == Some(*call)));
+            }
+            Entry::Finished { call, result, .. } => self.finish(*call, result),
+            Entry::Pause(pause) => self.pauses.push(pause.clone()),
+            Entry::Decision { pause, decisions } => {
+                for Pause { kind, requests, .. } in self.pauses.extract_if(.., |open| open.id == *pause) {
+                    let answered = requests.into_iter().zip(decisions.iter().cloned());
+                    self.rulings.extend(answered.map(|(request, decision)| Ruling { kind, request, decision }));
+                }
+            }
+            Entry::Failure(failure) => self.failure = Some(failure.clone()),
+            Entry::Checkpoint { source, next, at } => {
+                let before = self.checkpoint.take();
+                self.close_step(id, *source, *next, before.as_ref().map(|checkpoint| checkpoint.next));
+                self.checkpoint = Some(Checkpoint {
+                    id: CheckpointId { entry: id, at: *at },
+                    parent: before.as_ref().map(|checkpoint| checkpoint.id),
+                    step: before.map_or(-1, |checkpoint| checkpoint.step + 1),
+                    source: *source,
+                    next: *next,
+                    run: run.filter(|_| *source != Source::Update),
+                });
+            }
+            Entry::Run(_) | Entry::Spawn(_) | Entry::Change(_) | Entry::Renewed | Entry::Snapshot(_) => {}
+        }
+    }
+
+    fn close_step(&mut self, id: EntryId, source: Source, next: Next, was: Option<Next>) {
+        self.replied = false;
+        self.failure = None;
+        if source == Source::Loop && was != Some(Next::Start) {
+            self.steps += 1;
+        }
+        let stays_put = source == Source::Update && was == Some(next);
+        if next == Next::Tools && self.open.is_none() {
+            self.drop_questions();
+            let reply = self.messages.iter().rfind(|message| message.generation().is_some()).cloned();
+            self.open = reply.map(|reply| OpenCalls { since: id, progress: self.answers_to(&reply), reply });
+        } else if matches!(next, Next::Model | Next::End) && !stays_put {
+            self.drop_questions();
+        }
+    }
+
+    fn drop_questions(&mut self) {
+        self.pauses.clear();
+        self.rulings.clear();
+    }
+
+    /// Which of a reply's calls have a result among the messages after it.
+    fn answers_to(&self, reply: &Message) -> Vec<Progress> {
+        let after = &self.messages[self.position(&reply.id).unwrap_or_default()..];
+        let result = |call: &ToolCall| after.iter().find(|m| m.answer().is_some_and(|answer| answer.call == call.id));
+        reply.calls().iter().map(|call| result(call).cloned().map_or(Progress::Waiting, Progress::Finished)).collect()
+    }
+
+    fn advance(&mut self, call: usize, to: Progress) {
+        if let Some(progress) = self.open.as_mut().and_then(|open| open.progress.get_mut(call)) {
+            *progress = to;
+        }
+    }
+
+    /// Places a result by its call's position, whenever it arrives.
+    fn finish(&mut self, call: usize, result: &Arc<Message>) {
+        let Some(open) = &self.open else { return };
+        let earlier = open.progress.iter().take(call).rev().find_map(|progress| match progress {
+            Progress::Finished(result) => Some(result),
+            _ => None,
+        });
+        let anchor = earlier.unwrap_or(&open.reply).id.clone();
+        self.insert_after(&anchor, result);
+        self.advance(call, Progress::Finished(result.clone()));
+    }
+
+    fn insert_after(&mut self, anchor: &MessageId, message: &Arc<Message>) {
+        let at = self.position(anchor).map_or(self.messages.len(), |anchor| anchor + 1);
+        Arc::make_mut(&mut self.messages).insert(at, message.clone());
+        self.move_summary(|mark| mark + usize::from(at < mark));
+    }
+
+    fn move_summary(&mut self, shift: impl Fn(usize) -> usize) {
+        if let Some(summary) = &mut self.summary {
+            (summary.cutoff, summary.seen) = (shift(summary.cutoff), shift(summary.seen));
+        }
+    }
+
+    fn change_messages(&mut self, changes: &[MessageChange]) {
+        for change in changes {
+            match change {
+                MessageChange::Put(message) => match self.position(&message.id) {
+                    Some(at) => Arc::make_mut(&mut self.messages)[at] = message.clone(),
+                    None => Arc::make_mut(&mut self.messages).push(message.clone()),
+                },
+                MessageChange::InsertAfter(anchor, message) => self.insert_after(anchor, message),
+                MessageChange::Remove(id) => {
+                    if let Some(at) = self.position(id) {
+                        Arc::make_mut(&mut self.messages).remove(at);
+                        self.move_summary(|mark| mark - usize::from(at < mark));
+                    }
+                }
+                MessageChange::RemoveAll => (self.messages, self.summary) = Default::default(),
+            }
+        }
+        if !changes.is_empty() {
+            self.reconcile_calls();
+        }
+    }
+
+    /// Keeps the open calls true to the messages. What was asked or decided about a call that
+    /// changed no longer counts.
+    fn reconcile_calls(&mut self) {
+        let Some(old) = self.open.take() else { return };
+        let reply = self.position(&old.reply.id).map(|at| self.messages[at].clone());
+        let Some(reply) = reply else { return self.drop_questions() };
+        let mut progress = self.answers_to(&reply);
+        let mut unchanged = Vec::new();
+        for (index, (call, now)) in reply.calls().iter().zip(&mut progress).enumerate() {
+            if *now != Progress::Waiting {
+                continue;
+            }
+            // Found wherever it now stands, so that reordering cannot send a call a second time.
+            let Some(before) = old.reply.calls().iter().position(|earlier| earlier == call) else { continue };
+            *now = old.progress[before].clone();
+            unchanged.extend((before == index).then_some(index));
+        }
+        let stands = |request: &ActionRequest| request.call.is_some_and(|call| unchanged.contains(&call));
+        self.pauses.retain(|pause| pause.requests.iter().all(stands));
+        self.rulings.retain(|ruling| stands(&ruling.request));
+        self.open = Some(OpenCalls { since: old.since, reply, progress });
+    }
+
+    fn change_key(&mut self, change: &KeyChange) {
+        let keys = Arc::make_mut(if change.private { &mut self.private } else { &mut self.keys });
+        let old = keys.get_mut(&change.name).map(std::mem::take);
+        match change.reducer.reduce(old, change.value.clone()) {
+            Some(value) => keys.insert(change.name.clone(), value),
+            None => keys.shift_remove(&change.name),
+        };
+    }
+}
+
+/// JSON has only text keys, so a map with other keys is stored as a list of pairs.
+mod as_pairs {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    type Agents = BTreeMap<Namespace, AgentState>;
+
+    pub fn serialize<S: Serializer>(agents: &Agents, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(agents)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Agents, D::Error> {
+        Vec::deserialize(input).map(Agents::from_iter)
+    }
+}

@@ -1,0 +1,285 @@
+use std::{fmt, ops::Deref, str::FromStr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Timestamp;
+
+macro_rules! uuid_id {
+    ($(#[$doc:meta])* $vis:vis $name:ident) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
+        #[serde(transparent)]
+        $vis struct $name(pub(crate) Uuid);
+
+        impl $name {
+            pub(crate) fn generate() -> Self {
+                Self(Uuid::now_v7())
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = uuid::Error;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                text.parse().map(Self)
+            }
+        }
+    };
+}
+
+macro_rules! text_id {
+    ($(#[$doc:meta])* $vis:vis $name:ident) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
+        #[serde(transparent)]
+        $vis struct $name(Arc<str>);
+
+        impl Deref for $name {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl From<String> for $name {
+            fn from(text: String) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+uuid_id!(
+    /// Names a conversation.
+    pub ThreadId
+);
+uuid_id!(
+    /// Names one run of an agent on a thread.
+    pub RunId
+);
+uuid_id!(pub(crate) AssistantId);
+uuid_id!(pub(crate) CronId);
+uuid_id!(
+    /// Names one life of one server process.
+    pub(crate) NodeId
+);
+uuid_id!(
+    /// The same for every sending of one tool call, and for no other call.
+    pub IdempotencyKey
+);
+text_id!(
+    /// Names a message. Clients may choose their own.
+    pub MessageId
+);
+text_id!(
+    /// Pairs a tool call with its result. The model chooses it, so nothing else relies on it.
+    pub CallId
+);
+text_id!(
+    /// Names an approval, and the interrupt that it is to LangGraph's clients: 32 hex digits.
+    pub(crate) ApprovalId
+);
+text_id!(
+    /// The identity that a resource belongs to.
+    pub(crate) Owner
+);
+
+impl AssistantId {
+    /// The id of the assistant that every agent has without being asked.
+    pub(crate) fn built_in(agent: &str) -> Self {
+        const NAMESPACE: Uuid = uuid::uuid!("6ba7b821-9dad-11d1-80b4-00c04fd430c8");
+        Self(Uuid::new_v5(&NAMESPACE, agent.as_bytes()))
+    }
+}
+
+impl MessageId {
+    pub(crate) fn generate() -> Self {
+        Uuid::now_v7().to_string().into()
+    }
+}
+
+impl CallId {
+    /// An id that every provider accepts.
+    pub fn generate() -> Self {
+        format!("call_{}", Uuid::new_v4().simple()).into()
+    }
+}
+
+impl ApprovalId {
+    pub(crate) fn generate() -> Self {
+        Uuid::now_v7().simple().to_string().into()
+    }
+}
+
+impl Owner {
+    /// Everyone, when the server has no authentication.
+    pub(crate) fn local() -> Self {
+        "local".into()
+    }
+
+    /// Holds what all users share. No identity is empty, so no user can be this one.
+    pub(crate) fn shared() -> Self {
+        "".into()
+    }
+}
+
+/// One writer's turn on a thread. Each claim of a run, and each state update, takes the next.
+///
+/// An epoch owns a block of entry ids and event ids. That is why ids grow whatever the clocks say,
+/// survive a rollback unused, and cannot collide after a takeover.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Epoch(pub i64);
+
+impl Epoch {
+    /// Leaves 23 bits for epochs below 2^53, so that JavaScript reads event ids exactly.
+    const BLOCK_BITS: u32 = 30;
+
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    pub fn first_entry(self) -> EntryId {
+        EntryId(self.0 << Self::BLOCK_BITS)
+    }
+
+    pub fn first_event(self) -> EventId {
+        EventId(self.0 << Self::BLOCK_BITS)
+    }
+
+    /// Where the end of a run is numbered, so that every node can work it out from the run's row.
+    pub fn closing_event(self) -> EventId {
+        EventId(self.next().first_event().0 - (1 << 16))
+    }
+}
+
+/// An entry's place in its thread's journal.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct EntryId(pub i64);
+
+impl EntryId {
+    pub fn plus(self, entries: usize) -> Self {
+        Self(self.0 + entries as i64)
+    }
+}
+
+/// An event's place among all the events of its thread.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct EventId(pub i64);
+
+/// A checkpoint as clients name it: a UUID that sorts in order of creation.
+///
+/// The time is part of it so that one thread's checkpoint is never mistaken for another's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Uuid", into = "Uuid")]
+pub(crate) struct CheckpointId {
+    pub entry: EntryId,
+    pub at: Timestamp,
+}
+
+impl From<Uuid> for CheckpointId {
+    fn from(id: Uuid) -> Self {
+        let (entry, at) = id.as_u64_pair();
+        Self { entry: EntryId(entry.cast_signed()), at: Timestamp::from_micros(at.cast_signed()) }
+    }
+}
+
+impl From<CheckpointId> for Uuid {
+    fn from(id: CheckpointId) -> Self {
+        Self::from_u64_pair(id.entry.0.cast_unsigned(), id.at.micros().cast_unsigned())
+    }
+}
+
+impl fmt::Display for CheckpointId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Uuid::from(*self).fmt(f)
+    }
+}
+
+/// One model call or tool call: the entry that made it due, and its place among its siblings.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct TaskId(pub EntryId, pub usize);
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Uuid::from_u64_pair(self.0.0.cast_unsigned(), self.1 as u64).fmt(f)
+    }
+}
+
+impl FromStr for TaskId {
+    type Err = uuid::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (entry, index) = text.parse::<Uuid>()?.as_u64_pair();
+        Ok(Self(EntryId(entry.cast_signed()), index as usize))
+    }
+}
+
+/// Which agent of a run: the `task` calls that lead from the main agent to it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Namespace(Vec<TaskId>);
+
+impl Namespace {
+    pub const ROOT: Self = Self(Vec::new());
+
+    pub fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn tasks(&self) -> &[TaskId] {
+        &self.0
+    }
+
+    pub fn child(&self, task: TaskId) -> Self {
+        Self([self.0.as_slice(), &[task]].concat())
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        self.0.split_last().map(|(_, rest)| Self(rest.to_vec()))
+    }
+
+    /// Whether `other` is this namespace or lies below it.
+    pub fn contains(&self, other: &Self) -> bool {
+        other.0.starts_with(&self.0)
+    }
+}
+
+impl fmt::Display for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (depth, task) in self.0.iter().enumerate() {
+            write!(f, "{}tools:{task}", if depth == 0 { "" } else { "|" })?;
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Namespace {
+    type Err = uuid::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let segments = text.split('|').filter(|segment| !segment.is_empty());
+        segments.map(|segment| segment.trim_start_matches("tools:").parse()).collect::<Result<_, _>>().map(Self)
+    }
+}

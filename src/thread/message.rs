@@ -1,0 +1,308 @@
+//! Messages, as they are stored. `wire` and each provider adapter have their own shapes for them.
+
+use std::{borrow::Cow, ops::AddAssign};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{CallId, MessageId, Object, is_default};
+
+/// One message of a conversation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Message {
+    /// The same in streams, state and history.
+    pub id: MessageId,
+    /// Who speaks, with what only that speaker's messages have.
+    pub role: Role,
+    /// What is said.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub content: Content,
+    /// The speaker's name. For a tool result, the tool's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    /// Whatever else a client attached: `additional_kwargs` on the wire.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub extra: Object,
+}
+
+/// The kinds of message.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// From the user.
+    Human,
+    /// Instructions placed in the conversation by a client.
+    System,
+    /// From the model.
+    Ai(Generation),
+    /// The result of a tool call.
+    Tool(Answer),
+}
+
+/// What a model's reply holds beside its text.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Generation {
+    /// The calls it asks for, in order, malformed ones included.
+    #[serde(skip_serializing_if = "is_default")]
+    pub calls: Vec<ToolCall>,
+    /// What it cost.
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
+    /// Why it ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub finish: Option<Finish>,
+    /// The provider's name in the config.
+    #[serde(skip_serializing_if = "is_default")]
+    pub provider: Option<String>,
+    /// The model's name at that provider.
+    #[serde(skip_serializing_if = "is_default")]
+    pub model: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) reasoning: Option<Reasoning>,
+}
+
+/// State that a provider wants back unchanged, such as signed thinking blocks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Reasoning {
+    /// The API that made it. No other is sent it.
+    pub api: String,
+    /// In whatever form that API's adapter chose.
+    pub data: Value,
+}
+
+/// Why a reply ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Finish {
+    /// The model had no more to say.
+    Stop,
+    /// The model waits for tool results.
+    ToolCalls,
+    /// The output limit was reached.
+    Length,
+    /// The provider refused or filtered it.
+    ContentFilter,
+    /// The run was cancelled while it was being written.
+    Cancelled,
+}
+
+/// Token counts. `input` includes cached tokens, and `output` includes reasoning.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Tokens in the request.
+    pub input: u64,
+    /// Tokens in the reply.
+    pub output: u64,
+    /// Input read from the provider's prompt cache.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_read: u64,
+    /// Input written to that cache.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write: u64,
+    /// Output spent on reasoning.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reasoning: u64,
+}
+
+impl Usage {
+    /// Input and output together.
+    pub fn total(&self) -> u64 {
+        self.input.saturating_add(self.output)
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.input = self.input.saturating_add(more.input);
+        self.output = self.output.saturating_add(more.output);
+        self.cache_read = self.cache_read.saturating_add(more.cache_read);
+        self.cache_write = self.cache_write.saturating_add(more.cache_write);
+        self.reasoning = self.reasoning.saturating_add(more.reasoning);
+    }
+}
+
+/// What a tool result holds beside its content.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The call it answers.
+    pub call: CallId,
+    /// Whether its status is `error`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed: bool,
+    /// Data for clients, which the model is not sent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub artifact: Option<Value>,
+}
+
+/// A model's request to run a tool.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// Pairs the call with its result.
+    pub id: CallId,
+    /// The tool.
+    pub name: String,
+    /// The arguments. Empty for a malformed call.
+    pub args: Object,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) malformed: Option<Malformed>,
+}
+
+/// Arguments that are not a JSON object. Such a call is answered with an error and never runs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Malformed {
+    pub text: String,
+    pub error: String,
+}
+
+impl ToolCall {
+    /// A well-formed call.
+    pub fn new(id: CallId, name: impl Into<String>, args: Object) -> Self {
+        Self { id, name: name.into(), args, malformed: None }
+    }
+
+    /// A call whose arguments are still the text that the model wrote.
+    pub fn parse(id: CallId, name: impl Into<String>, text: &str) -> Self {
+        let mut call = Self::new(id, name, Object::new());
+        let error = match serde_json::from_str(text) {
+            Ok(Value::Object(args)) => return Self { args, ..call },
+            Ok(_) => "the arguments are not a JSON object".to_owned(),
+            Err(_) if text.trim().is_empty() => return call,
+            Err(error) => format!("the arguments are not valid JSON: {error}"),
+        };
+        call.malformed = Some(Malformed { text: text.to_owned(), error });
+        call
+    }
+}
+
+/// The body of a message.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Content {
+    /// Plain text.
+    Text(String),
+    /// Text, images and files, each kept as the client or tool gave it.
+    Blocks(Vec<Value>),
+}
+
+impl Content {
+    /// The text, without any other blocks.
+    pub fn text(&self) -> Cow<'_, str> {
+        match self {
+            Self::Text(text) => text.into(),
+            Self::Blocks(blocks) => blocks.iter().filter_map(Self::text_of).collect::<String>().into(),
+        }
+    }
+
+    /// The text of a text block.
+    pub(crate) fn text_of(block: &Value) -> Option<&str> {
+        block.as_str().or_else(|| block["text"].as_str().filter(|_| block["type"] == "text"))
+    }
+
+    /// The blocks that are not text.
+    pub(crate) fn media(&self) -> impl Iterator<Item = &Value> {
+        let blocks = match self {
+            Self::Text(_) => &[][..],
+            Self::Blocks(blocks) => blocks,
+        };
+        blocks.iter().filter(|block| Self::text_of(block).is_none())
+    }
+
+    /// The same media, after other text.
+    pub(crate) fn with_text(&self, text: String) -> Self {
+        if self.media().next().is_none() {
+            return Self::Text(text);
+        }
+        let text = serde_json::json!({ "type": "text", "text": text });
+        Self::Blocks([text].into_iter().chain(self.media().cloned()).collect())
+    }
+}
+
+impl Default for Content {
+    fn default() -> Self {
+        Self::Text(String::new())
+    }
+}
+
+impl From<String> for Content {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<&str> for Content {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+impl Message {
+    /// A message with a new id.
+    pub fn new(role: Role, content: impl Into<Content>) -> Self {
+        Self { id: MessageId::generate(), role, content: content.into(), name: None, extra: Object::new() }
+    }
+
+    /// A message from the user.
+    pub fn human(content: impl Into<Content>) -> Self {
+        Self::new(Role::Human, content)
+    }
+
+    /// A reply that asks for these calls, if any.
+    pub fn ai(content: impl Into<Content>, calls: Vec<ToolCall>) -> Self {
+        Self::new(Role::Ai(Generation { calls, ..Generation::default() }), content)
+    }
+
+    /// An error result for a call.
+    pub fn failure(call: &ToolCall, content: impl Into<Content>) -> Self {
+        Self::result(call, Answer { call: call.id.clone(), failed: true, artifact: None }, content.into())
+    }
+
+    pub(crate) fn result(call: &ToolCall, answer: Answer, content: Content) -> Self {
+        Self { name: Some(call.name.clone()), ..Self::new(Role::Tool(answer), content) }
+    }
+
+    /// The text of the content.
+    pub fn text(&self) -> Cow<'_, str> {
+        self.content.text()
+    }
+
+    /// The calls of a reply. Other messages have none.
+    pub fn calls(&self) -> &[ToolCall] {
+        self.generation().map_or(&[], |generation| &generation.calls)
+    }
+
+    pub(crate) fn generation(&self) -> Option<&Generation> {
+        match &self.role {
+            Role::Ai(generation) => Some(generation),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn answer(&self) -> Option<&Answer> {
+        match &self.role {
+            Role::Tool(answer) => Some(answer),
+            _ => None,
+        }
+    }
+
+    /// Whether a client that sends `other` is only repeating this message. A repeat lacks what
+    /// clients never see or often drop, such as reasoning and usage, and must not replace it.
+    pub(crate) fn is_repeated_by(&self, other: &Self) -> bool {
+        let same_role = match (&self.role, &other.role) {
+            (Role::Ai(ours), Role::Ai(theirs)) => {
+                ours.calls.len() == theirs.calls.len() && ours.calls.iter().all(|call| theirs.calls.contains(call))
+            }
+            (ours, theirs) => ours == theirs,
+        };
+        same_role
+            && (&self.id, &self.content, &self.name, &self.extra)
+                == (&other.id, &other.content, &other.name, &other.extra)
+    }
+}

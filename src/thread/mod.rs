@@ -1,0 +1,36 @@
+//! The vocabulary of a thread, and the fold that turns its journal into state. No I/O happens here.
+
+mod approval;
+mod entry;
+mod event;
+mod fold;
+mod history;
+mod ids;
+mod item;
+mod message;
+mod pairing;
+mod run;
+mod state;
+mod time;
+mod update;
+
+pub(crate) use approval::*;
+pub(crate) use entry::*;
+pub use event::*;
+pub(crate) use fold::ThreadState;
+pub(crate) use history::{HistoryQuery, Tree};
+pub use ids::*;
+pub(crate) use item::*;
+pub use message::*;
+pub(crate) use pairing::{paired, unanswered_calls};
+pub(crate) use run::*;
+pub use state::*;
+pub use time::Timestamp;
+pub use update::*;
+
+/// A JSON object whose keys keep their order.
+pub type Object = serde_json::Map<String, serde_json::Value>;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

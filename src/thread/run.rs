@@ -1,0 +1,306 @@
+//! A run: what was asked for, and how it stands.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::*;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Run {
+    pub id: RunId,
+    pub thread_id: ThreadId,
+    pub owner: Owner,
+    pub status: RunStatus,
+    pub spec: RunSpec,
+    /// How it ended, once it has.
+    pub ending: Option<Ending>,
+    /// Of the agent that last worked on it.
+    pub fingerprint: Option<String>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+/// What an agent, its tools and its backends may know of the run that they work for.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct RunInfo {
+    pub id: RunId,
+    pub thread_id: ThreadId,
+    pub owner: Owner,
+    pub spec: RunSpec,
+}
+
+impl RunInfo {
+    /// The value of a name that config can put in braces: `user`, `agent`, `assistant_id`,
+    /// `thread_id`, `run_id`, or `context.FIELD` for a text, number or boolean in the context.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        Some(match name {
+            "user" => self.owner.to_string(),
+            "agent" => self.spec.agent.clone(),
+            "assistant_id" => self.spec.assistant_id.to_string(),
+            "thread_id" => self.thread_id.to_string(),
+            "run_id" => self.id.to_string(),
+            _ => match self.spec.context.get(name.strip_prefix("context.")?)? {
+                Value::String(text) => text.clone(),
+                plain @ (Value::Number(_) | Value::Bool(_)) => plain.to_string(),
+                _ => return None,
+            },
+        })
+    }
+
+    pub fn header(&self) -> RunHeader {
+        let RunSpec { assistant_id, agent, metadata, .. } = self.spec.clone();
+        RunHeader { run_id: self.id, assistant_id, agent, metadata }
+    }
+}
+
+/// Everything that a run was asked to do, apart from its [`Task`]. A run that resumes it inherits this.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RunSpec {
+    pub assistant_id: AssistantId,
+    pub agent: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: Object,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub context: Object,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: RunOptions,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RunOptions {
+    /// Replaces the agent's own step limit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recursion_limit: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tags: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub strategy: Strategy,
+    #[serde(skip_serializing_if = "is_default")]
+    pub modes: Vec<StreamMode>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub subgraphs: bool,
+    /// Its events are stored for a while, so that a reader can rejoin without a gap.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resumable: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub interrupt_before: Vec<Next>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub interrupt_after: Vec<Next>,
+    /// Is sent the run when it ends.
+    #[serde(skip_serializing_if = "is_default")]
+    pub webhook: Option<String>,
+}
+
+/// What a run does to its thread before the agent carries on. Once that is in the journal, the
+/// run's row no longer holds it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Task {
+    /// Start a new branch from this checkpoint.
+    pub from: Option<CheckpointId>,
+    pub kind: TaskKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TaskKind {
+    /// Apply the input and call the model.
+    Input(Update),
+    /// Apply the update and any decisions, and do whatever is due.
+    Continue(Update),
+    /// Apply the update, drop whatever is due, and leave the thread idle.
+    Drop(Update),
+}
+
+impl Default for TaskKind {
+    fn default() -> Self {
+        Self::Continue(Update::default())
+    }
+}
+
+/// A request for a run.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct NewRun {
+    pub id: RunId,
+    pub thread_id: ThreadId,
+    pub if_missing: IfMissing,
+    pub spec: RunSpec,
+    pub task: Task,
+    pub delay: Duration,
+    /// A second request with the same key, from the same owner, gets the first one's run.
+    pub idempotency: Option<Idempotency>,
+}
+
+impl NewRun {
+    pub fn new(thread_id: ThreadId, spec: RunSpec, kind: TaskKind) -> Self {
+        Self {
+            id: RunId::generate(),
+            thread_id,
+            if_missing: IfMissing::Reject,
+            spec,
+            task: Task { from: None, kind },
+            delay: Duration::ZERO,
+            idempotency: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Idempotency {
+    pub key: String,
+    /// A digest of the request, to tell a retry from a key that was used again by mistake.
+    pub request: String,
+}
+
+/// What to do when a run's thread does not exist.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfMissing {
+    Reject,
+    /// With the run's metadata.
+    Create,
+    /// The same, and delete it once nothing is pending on it and its events have expired.
+    CreateTemporary,
+}
+
+/// What a new run does about the runs that its thread already has.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Strategy {
+    #[default]
+    Enqueue,
+    Reject,
+    Interrupt,
+    Rollback,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CancelAction {
+    /// Stop, and keep what is finished.
+    #[default]
+    Interrupt,
+    /// Stop, and delete the run and all it wrote.
+    Rollback,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum StreamMode {
+    Values,
+    Updates,
+    MessagesTuple,
+    Messages,
+    Tasks,
+    Checkpoints,
+    Debug,
+    Custom,
+    Events,
+    Tools,
+    Lifecycle,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RunStatus {
+    Pending,
+    Running,
+    /// Also when it stopped for an approval.
+    Success,
+    Error,
+    Timeout,
+    /// Cancelled.
+    Interrupted,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ending {
+    Finished,
+    /// For a person, or at a breakpoint.
+    Paused,
+    Failed(Failure),
+    Cancelled,
+}
+
+impl Ending {
+    pub fn status(&self) -> RunStatus {
+        match self {
+            Self::Finished | Self::Paused => RunStatus::Success,
+            Self::Failed(_) => RunStatus::Error,
+            Self::Cancelled => RunStatus::Interrupted,
+        }
+    }
+}
+
+/// Why a run failed, in words for its client.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+pub(crate) struct Failure {
+    /// A name for the kind of fault, such as `GraphRecursionError`.
+    pub error: String,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(error: &str, message: impl Into<String>) -> Self {
+        Self { error: error.to_owned(), message: message.into() }
+    }
+}
+
+/// A thread's row. Its state is in the journal.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Thread {
+    pub id: ThreadId,
+    pub key: ThreadKey,
+    pub owner: Owner,
+    pub status: ThreadStatus,
+    pub metadata: Object,
+    /// The newest entry of its journal.
+    pub head: Option<EntryId>,
+    /// Why its last run failed.
+    pub failure: Option<Failure>,
+    pub ttl: Option<Ttl>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub state_updated_at: Timestamp,
+}
+
+/// The database's own number for a thread. Unlike a client's id, it is never used twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct ThreadKey(pub i64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ThreadStatus {
+    Idle,
+    Busy,
+    Interrupted,
+    Error,
+}
+
+/// What becomes of a thread that has been left alone for a while.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ttl {
+    pub after: Duration,
+    pub strategy: Pruning,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Pruning {
+    /// The thread goes.
+    #[default]
+    Delete,
+    /// Its old checkpoints go.
+    KeepLatest,
+}
+
+/// How a background run stands, for the agent that started it.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct TaskReport {
+    pub run: Run,
+    /// Its thread's newest state.
+    pub state: View,
+}

@@ -1,0 +1,212 @@
+//! What the journal folds into. Large parts are behind `Arc`, so a copy is cheap.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    CallId, CheckpointId, EntryId, Failure, FileChange, IdempotencyKey, Message, MessageId, Namespace, Next, Object,
+    Pause, PromptSlot, Ruling, RunHeader, Source, Splice, TaskId, Timestamp, ToolCall,
+};
+
+/// The keys that each agent has for itself. Other public keys are shared by all agents of a run.
+pub(crate) const OWN_KEYS: [&str; 4] = ["todos", "structured_response", "pinned_skills", "rubric"];
+
+/// A file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FileData {
+    /// Its text, or its bytes in base64.
+    pub content: String,
+    /// Which of the two `content` is.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub encoding: Encoding,
+    /// When it was first written.
+    pub created_at: Timestamp,
+    /// When it was last written.
+    pub modified_at: Timestamp,
+}
+
+impl FileData {
+    /// A file made just now.
+    pub fn new(content: String, encoding: Encoding) -> Self {
+        let now = Timestamp::now();
+        Self { content, encoding, created_at: now, modified_at: now }
+    }
+}
+
+/// How a file's content is written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub enum Encoding {
+    /// As text.
+    #[default]
+    #[serde(rename = "utf-8")]
+    Utf8,
+    /// As base64 of its bytes.
+    #[serde(rename = "base64")]
+    Base64,
+}
+
+/// The files of the state backend, by absolute path.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct FileTree(Arc<BTreeMap<String, Arc<FileData>>>);
+
+impl FileTree {
+    pub fn apply(&mut self, change: &FileChange) {
+        let files = Arc::make_mut(&mut self.0);
+        match change {
+            FileChange::Put(path, file) => drop(files.insert(path.clone(), file.clone())),
+            FileChange::Remove(path) => drop(files.remove(path)),
+            FileChange::Splice { path, splices, at } => {
+                if let Some(file) = files.get_mut(path)
+                    && let Some(content) = Splice::apply(splices, &file.content)
+                {
+                    *file = Arc::new(FileData { content, modified_at: *at, ..**file });
+                }
+            }
+        }
+    }
+}
+
+impl std::ops::Deref for FileTree {
+    type Target = BTreeMap<String, Arc<FileData>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+/// Everything about one agent of a thread: the main one, or a subagent at work.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct AgentState {
+    /// A subagent's name.
+    pub name: Option<String>,
+    pub messages: Arc<Vec<Arc<Message>>>,
+    /// `None` for a subagent that uses its parent's.
+    pub own_files: Option<FileTree>,
+    pub keys: Arc<Object>,
+    pub private: Arc<Object>,
+    pub prompt: BTreeMap<PromptSlot, Arc<str>>,
+    pub summary: Option<Summary>,
+    pub checkpoint: Option<Checkpoint>,
+    /// Input has come that the `before_agent` hooks have not seen.
+    pub unprepared: bool,
+    /// A reply has come, and its step is not closed.
+    pub replied: bool,
+    /// The calls of the latest reply, until their step is over.
+    pub open: Option<OpenCalls>,
+    /// How far the calls had got that the latest input overtook.
+    pub abandoned: Vec<(CallId, Abandoned)>,
+    pub pauses: Vec<Pause>,
+    pub rulings: Vec<Ruling>,
+    /// Why the step that is due failed when it was last tried.
+    pub failure: Option<Failure>,
+    /// Steps closed in this run.
+    pub steps: u32,
+}
+
+impl AgentState {
+    pub fn next(&self) -> Next {
+        self.checkpoint.as_ref().map_or(Next::End, |checkpoint| checkpoint.next)
+    }
+
+    /// The id of the model call that follows the latest checkpoint.
+    pub fn model_task(&self) -> TaskId {
+        TaskId(self.checkpoint.as_ref().map_or_else(EntryId::default, |checkpoint| checkpoint.id.entry), 0)
+    }
+
+    pub fn position(&self, id: &MessageId) -> Option<usize> {
+        self.messages.iter().rposition(|message| message.id == *id)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub id: CheckpointId,
+    pub parent: Option<CheckpointId>,
+    pub source: Source,
+    /// -1 for the first, and one more for each along a branch.
+    pub step: i64,
+    pub next: Next,
+    pub run: Option<Arc<RunHeader>>,
+}
+
+/// Stands for the messages before `cutoff` in what the model is sent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    /// An index into `messages`. The fold moves it when messages before it come or go.
+    pub cutoff: usize,
+    /// How many messages there were when it was made. Their signed reasoning no longer holds.
+    pub seen: usize,
+    pub message: Arc<Message>,
+    /// Where the dropped messages were saved.
+    pub file: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OpenCalls {
+    /// The entry that made them due.
+    pub since: EntryId,
+    pub reply: Arc<Message>,
+    /// One for each call of the reply.
+    pub progress: Vec<Progress>,
+}
+
+impl OpenCalls {
+    pub fn task(&self, call: usize) -> TaskId {
+        TaskId(self.since, call)
+    }
+
+    pub fn unanswered(&self) -> impl Iterator<Item = (usize, &ToolCall)> {
+        let calls = self.reply.calls().iter().zip(&self.progress).enumerate();
+        calls.filter(|(_, (_, progress))| !matches!(progress, Progress::Finished(_))).map(|(at, (call, _))| (at, call))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Progress {
+    Waiting,
+    Started(IdempotencyKey),
+    Finished(Arc<Message>),
+}
+
+/// How far a call had got when new input overtook it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Abandoned {
+    NotStarted,
+    AwaitingApproval,
+    /// It was sent, or a subagent was at work on it, so it may have had an effect.
+    UnderWay,
+}
+
+/// One agent's state at one moment, with what it shares with the others filled in.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct View {
+    pub namespace: Namespace,
+    pub agent: AgentState,
+    pub files: FileTree,
+    /// The main agent's keys, if this is a subagent.
+    pub inherited: Option<Arc<Object>>,
+    /// The open pauses here and below, each with the task here that waits for it.
+    pub pauses: Vec<(TaskId, Pause)>,
+    /// The results of the tasks that followed the checkpoint, by call. Only history knows them.
+    pub results: BTreeMap<usize, Arc<Message>>,
+}
+
+impl View {
+    /// The public keys other than `messages` and `files`.
+    pub fn keys(&self) -> impl Iterator<Item = (&String, &Value)> {
+        let inherited = self.inherited.iter().flat_map(|keys| keys.iter());
+        self.agent.keys.iter().chain(inherited.filter(|(name, _)| !OWN_KEYS.contains(&name.as_str())))
+    }
+
+    /// A key, public or private.
+    pub fn key(&self, name: &str) -> Option<&Value> {
+        self.agent.private.get(name).or_else(|| self.keys().find(|(key, _)| *key == name).map(|(_, value)| value))
+    }
+}

@@ -1,0 +1,1 @@
+//! Tools that the config declares: HTTP, command and MCP.

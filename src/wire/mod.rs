@@ -1,0 +1,1 @@
+//! The API's JSON shapes, and a client for it.
