@@ -1,9 +1,18 @@
 //! Models: the trait, and one adapter for each provider API.
 
+mod options;
+mod presets;
+mod providers;
 mod request;
+mod scripted;
+mod setting;
 
 use async_trait::async_trait;
+pub(crate) use options::*;
+pub(crate) use providers::{BuiltModel, ModelSpec, Providers, SpecError};
 pub use request::*;
+pub(crate) use scripted::{ScriptedCall, Step};
+pub(crate) use setting::*;
 
 use crate::thread::{Delta, Message};
 

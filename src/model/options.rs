@@ -1,0 +1,140 @@
+//! What the config can say about a provider and about a model.
+
+use std::num::NonZeroU32;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{OptionFault, Seconds, Secret, header_map, scripted::Step};
+use crate::thread::Object;
+
+/// Where a provider is and how to call it. An entry named like a preset changes only what it sets.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ProviderOptions {
+    /// The API that it speaks. Required, unless the entry is named like a preset.
+    pub api: Option<Api>,
+    /// The URL that the API's paths are added to. A query in it is kept. Default: that of the API's maker.
+    #[serde(skip_serializing)]
+    pub base_url: Option<Secret>,
+    /// Default: a preset's key variable, or else no key.
+    pub api_key: Option<Secret>,
+    /// The header that carries the key. Default: the one that the API documents.
+    pub api_key_header: Option<String>,
+    /// Sent with every request.
+    pub headers: IndexMap<String, Secret>,
+    /// Seconds to wait for a connection. Default: 5.
+    pub connect_timeout: Option<Seconds>,
+    /// Seconds of silence after which a reply counts as lost. Default: 300.
+    pub read_timeout: Option<Seconds>,
+    /// How many times a call that may yet work is sent again. Default: 2.
+    pub max_retries: Option<u32>,
+    /// The most calls that this server makes to it at once. Others wait their turn. Default: no limit.
+    pub max_concurrent: Option<NonZeroU32>,
+    /// What `openai-chat` calls the output limit. Default: `max_completion_tokens` for OpenAI and
+    /// Azure, and `max_tokens` elsewhere.
+    pub max_tokens_field: Option<MaxTokensField>,
+}
+
+/// The protocols that providers speak.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Api {
+    /// Anthropic Messages.
+    Anthropic,
+    /// OpenAI Chat Completions, which most other servers speak too.
+    OpenaiChat,
+    /// OpenAI Responses.
+    OpenaiResponses,
+    /// Google's Gemini API.
+    Gemini,
+    /// Not a model: it replays the `steps` in the model's settings.
+    Scripted,
+}
+
+/// The two names of the output limit in Chat Completions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum MaxTokensField {
+    MaxTokens,
+    MaxCompletionTokens,
+}
+
+/// A model's settings. Nothing is sent to the provider for one that is not set.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ModelOptions {
+    /// The model, as `provider:model`.
+    pub name: Option<String>,
+    /// How random the reply is. Many reasoning models refuse it.
+    pub temperature: Option<f64>,
+    /// Samples only from this much of the probability mass.
+    pub top_p: Option<f64>,
+    /// The most tokens in a reply, reasoning included. Default: none, but the Anthropic API needs
+    /// one and gets 32,000 for a known model and 4,096 for another.
+    pub max_tokens: Option<NonZeroU32>,
+    /// The most tokens in a request. Default: the model's, if it is a known one.
+    pub context_window: Option<NonZeroU32>,
+    /// Asks Claude to think, or any model to show its reasoning. `false` turns thinking off where
+    /// the API has a switch. Default: as the model does.
+    pub thinking: Option<bool>,
+    /// The most tokens to think for, on Claude and Gemini models that take a budget.
+    pub thinking_budget: Option<u32>,
+    /// How hard to reason, in the provider's own word, such as `low` or `high`.
+    pub effort: Option<String>,
+    /// The kinds of media that it takes. Others are swapped for a note. Default: all that the API has.
+    pub media: Option<Vec<MediaKind>>,
+    /// Whether the provider can hold a reply to a JSON Schema. Default: true for known models that can.
+    pub structured_output: Option<bool>,
+    /// Whether it can be made to call a tool. Default: true for known models that can.
+    pub forced_tool_choice: Option<bool>,
+    /// Sent with every request, over the provider's.
+    pub headers: IndexMap<String, Secret>,
+    /// More fields for the request's body. They are merged over those that the server writes, and
+    /// `null` removes one.
+    pub extra_body: Object,
+    /// For the `scripted` provider: the replies, in order.
+    pub steps: Option<Vec<Step>>,
+    /// For the `scripted` provider: seconds between words. Default: 0.
+    pub pace: Option<Seconds>,
+}
+
+/// What a message can hold beside text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum MediaKind {
+    Image,
+    Pdf,
+    Audio,
+    Video,
+}
+
+impl ModelOptions {
+    /// These settings with those of `over` on top, key by key.
+    pub fn merge(self, over: &Self) -> Self {
+        let over = over.clone();
+        Self {
+            name: over.name.or(self.name),
+            temperature: over.temperature.or(self.temperature),
+            top_p: over.top_p.or(self.top_p),
+            max_tokens: over.max_tokens.or(self.max_tokens),
+            context_window: over.context_window.or(self.context_window),
+            thinking: over.thinking.or(self.thinking),
+            thinking_budget: over.thinking_budget.or(self.thinking_budget),
+            effort: over.effort.or(self.effort),
+            media: over.media.or(self.media),
+            structured_output: over.structured_output.or(self.structured_output),
+            forced_tool_choice: over.forced_tool_choice.or(self.forced_tool_choice),
+            headers: self.headers.into_iter().chain(over.headers).collect(),
+            extra_body: self.extra_body.into_iter().chain(over.extra_body).collect(),
+            steps: over.steps.or(self.steps),
+            pace: over.pace.or(self.pace),
+        }
+    }
+
+    /// What is wrong with them, whichever model they are for.
+    pub fn faults(&self) -> Vec<OptionFault> {
+        header_map(&self.headers).err().into_iter().collect()
+    }
+}

@@ -1,0 +1,91 @@
+//! What the config can say about an MCP server.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    agent::ToolSource,
+    model::{OptionFault, Seconds, Secret},
+    tools::OnUnknown,
+};
+
+/// An MCP server, in the shape that other MCP clients use: a `command` to start, or a `url`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct McpServerOptions {
+    /// Default: `stdio` with a `command`, and `http` with a `url`.
+    #[serde(rename = "type", alias = "transport")]
+    pub transport: Option<Transport>,
+    /// The program that serves over its standard input and output.
+    pub command: Option<String>,
+    /// The program's arguments.
+    pub args: Vec<Secret>,
+    /// Its environment, beside `HOME`, `LANG`, `LOGNAME`, `PATH`, `SHELL`, `TERM` and `USER`.
+    pub env: IndexMap<String, Secret>,
+    /// Where it runs. Default: the folder of the config file.
+    pub cwd: Option<PathBuf>,
+    /// The address of a streamable HTTP server.
+    pub url: Option<Secret>,
+    /// Sent with every request. `{user}`, `{context.FIELD}` and the run's other variables are filled in.
+    pub headers: IndexMap<String, Secret>,
+    /// It is never started and offers no tools. Default: false.
+    pub disabled: bool,
+    /// Only these tools are offered, by the server's names for them. `*` is a wildcard. Default: all.
+    pub include_tools: Option<Vec<String>>,
+    /// These tools are not offered.
+    pub exclude_tools: Vec<String>,
+    /// Put before each tool's name. Default: the server's name and `_`.
+    pub prefix: Option<String>,
+    /// Who shares one connection, and so whatever state the server keeps. Default: `user`.
+    pub scope: Scope,
+    /// Seconds to connect and list the tools. Default: 30.
+    pub connect_timeout: Option<Seconds>,
+    /// Seconds for one call. Default: 120.
+    pub timeout: Option<Seconds>,
+    /// Seconds until a connection that no run uses is closed. Default: 600.
+    pub idle_timeout: Option<Seconds>,
+    /// Tools whose calls are sent again after a crash, by the server's names. `*` is a wildcard.
+    pub idempotent_tools: Vec<String>,
+    /// What happens to another tool's call that a crash caught in flight. Default: `report`.
+    pub on_unknown: OnUnknown,
+    /// Its calls do not overlap with those of other serial tools in the run. Default: false.
+    pub serial: bool,
+}
+
+/// How an MCP server is reached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Transport {
+    Stdio,
+    Http,
+    /// The same as `http`.
+    #[serde(alias = "streamable_http", alias = "streamableHttp")]
+    StreamableHttp,
+}
+
+/// Who shares a connection.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Scope {
+    /// The runs of one thread.
+    Thread,
+    /// The runs of one user.
+    #[default]
+    User,
+    /// Everyone. Only for a server that keeps no state.
+    Shared,
+}
+
+impl McpServerOptions {
+    /// Starts nothing: the first run that needs the server does. Build it once and share it among
+    /// agents. Relative paths start from `folder`, that of the config file.
+    pub fn build(&self, name: &str, folder: &Path) -> Result<Arc<dyn ToolSource>, Vec<OptionFault>> {
+        Err(vec![OptionFault::new("", "MCP is still being written")])
+    }
+}
