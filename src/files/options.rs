@@ -1,0 +1,111 @@
+//! `backend:` in an agent's config.
+
+use std::{fmt, path::PathBuf};
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Where an agent's files live.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct BackendOptions {
+    /// Default: `state`.
+    #[serde(rename = "type")]
+    pub kind: BackendKind,
+    /// Other backends, by the directory that they appear as. The longest prefix wins.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub routes: IndexMap<String, BackendOptions>,
+    /// The parent of `large_tool_results` and `conversation_history`. Default: `/`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub artifacts_root: Option<String>,
+    /// Refuse every change. Default: false.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub read_only: bool,
+    /// The largest file that the model may write, and that `grep` looks into. Default: 10.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_file_size_mb: Option<f64>,
+    /// `state`: how many files a thread may hold. Default: 10,000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_files: Option<usize>,
+    /// `store`, required: the namespace of the items. A part may hold `{user}`, `{agent}`,
+    /// `{assistant_id}`, `{thread_id}`, `{run_id}` or `{context.FIELD}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Vec<String>>,
+    /// `store`: all users see the same files. Default: false, so each user has their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared: Option<bool>,
+    /// `filesystem` and `local_shell`, required: the directory that is `/`.
+    /// `sandbox`: where the workspaces are kept. Default: `.harnessd/workspaces`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root_dir: Option<PathBuf>,
+    /// `local_shell` and `sandbox`: seconds that a command may take unless the call says. Default: 120.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<f64>,
+    /// `local_shell` and `sandbox`: how much of a command's output is kept. Default: 100,000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_output_bytes: Option<usize>,
+    /// `local_shell` and `sandbox`: environment variables for commands. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "names_only")]
+    #[schemars(with = "Option<IndexMap<String, String>>")]
+    pub env: Option<IndexMap<String, String>>,
+    /// `local_shell`: commands also get the server's environment, secrets included. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inherit_env: Option<bool>,
+    /// `sandbox`: commands share the host's network. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<bool>,
+    /// `sandbox`: the memory that each process may take. Default: 2,048.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_memory_mb: Option<u32>,
+    /// `sandbox`: further host directories that commands may read, at the same paths. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mounts: Option<Vec<PathBuf>>,
+    /// `custom`, required: the name that a Rust program registered its backend under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+/// The values may be secrets, and what is serialized is shown and fingerprinted.
+fn names_only<S: serde::Serializer>(env: &Option<IndexMap<String, String>>, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(env.iter().flatten().map(|(name, _)| (name, "[hidden]")))
+}
+
+/// The kinds of backend.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum BackendKind {
+    /// The `files` of the thread's state.
+    #[default]
+    State,
+    /// Store items, which all of a user's threads share.
+    Store,
+    /// A directory on disk.
+    Filesystem,
+    /// A directory on disk, and a shell on the host with no isolation.
+    LocalShell,
+    /// A workspace for each thread, and a shell confined by bubblewrap.
+    Sandbox,
+    /// A backend written in Rust.
+    Custom,
+}
+
+/// An option that cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("`{}`: {message}", field.join("."))]
+pub(crate) struct OptionFault {
+    /// The keys and list indexes that lead to it, from the options that were passed.
+    pub field: Vec<String>,
+    pub message: String,
+}
+
+impl OptionFault {
+    pub fn new(field: impl fmt::Display, message: impl Into<String>) -> Self {
+        Self { field: vec![field.to_string()], message: message.into() }
+    }
+
+    pub fn under(mut self, parent: impl fmt::Display) -> Self {
+        self.field.insert(0, parent.to_string());
+        self
+    }
+}

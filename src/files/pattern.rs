@@ -1,0 +1,158 @@
+//! Glob patterns, matched one segment at a time. Glob libraries only say whether a whole path
+//! matches; permissions and searches also ask whether anything below a directory could.
+
+use regex::Regex;
+
+use super::FilePath;
+
+const MAX_BYTES: usize = 1024;
+const MAX_ALTERNATIVES: usize = 256;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Pattern {
+    /// One for each way to read the braces.
+    alternatives: Vec<Vec<Segment>>,
+    wildcards_match_dot_names: bool,
+}
+
+#[derive(Debug, Clone)]
+enum Segment {
+    Literal(String),
+    Wildcard { regex: Regex, starts_with_dot: bool },
+    AnyDepth,
+}
+
+impl Pattern {
+    /// For `glob` and `grep`. Without a `/` it matches a name at any depth.
+    pub fn for_search(text: &str) -> Result<Self, String> {
+        let anchored = |text: String| if text.contains('/') { text } else { format!("**/{text}") };
+        let alternatives = expand(text)?.into_iter().map(|text| segments(&anchored(text)));
+        Ok(Self { alternatives: alternatives.collect::<Result<_, _>>()?, wildcards_match_dot_names: false })
+    }
+
+    /// For a permission rule.
+    pub fn for_rule(text: &str) -> Result<Self, String> {
+        if !text.starts_with('/') {
+            return Err("a pattern must start with `/`".to_owned());
+        }
+        let alternatives = expand(text)?.into_iter().map(|text| match text.split('/').any(|segment| segment == "~") {
+            true => Err("a pattern may not have a `~` segment".to_owned()),
+            false => segments(&text),
+        });
+        Ok(Self { alternatives: alternatives.collect::<Result<_, _>>()?, wildcards_match_dot_names: true })
+    }
+
+    pub fn matches(&self, path: &FilePath) -> bool {
+        self.alternatives.iter().any(|segments| self.reached(segments, path)[segments.len()])
+    }
+
+    pub fn could_match_below(&self, directory: &FilePath) -> bool {
+        self.alternatives.iter().any(|segments| self.reached(segments, directory)[..segments.len()].contains(&true))
+    }
+
+    /// Paths that between them contain every match.
+    pub fn literal_prefixes(&self) -> impl Iterator<Item = FilePath> {
+        self.alternatives.iter().map(|segments| {
+            let names = segments.iter().map_while(|segment| match segment {
+                Segment::Literal(name) => Some(name),
+                _ => None,
+            });
+            names.fold(FilePath::root(), |prefix, name| prefix.child(name).unwrap_or(prefix))
+        })
+    }
+
+    /// For each position in the pattern, whether matching `path` can end there.
+    fn reached(&self, segments: &[Segment], path: &FilePath) -> Vec<bool> {
+        let skip_any_depth = |mut reached: Vec<bool>| {
+            for (at, segment) in segments.iter().enumerate() {
+                reached[at + 1] |= reached[at] && matches!(segment, Segment::AnyDepth);
+            }
+            reached
+        };
+        let start = skip_any_depth((0..=segments.len()).map(|at| at == 0).collect());
+        path.segments().fold(start, |reached, name| {
+            let visible = self.wildcards_match_dot_names || !name.starts_with('.');
+            let mut next = vec![false; reached.len()];
+            for (at, segment) in segments.iter().enumerate().filter(|(at, _)| reached[*at]) {
+                match segment {
+                    Segment::AnyDepth => next[at] |= visible,
+                    Segment::Literal(literal) => next[at + 1] |= literal == name,
+                    Segment::Wildcard { regex, starts_with_dot } => {
+                        next[at + 1] |= (visible || *starts_with_dot) && regex.is_match(name);
+                    }
+                }
+            }
+            skip_any_depth(next)
+        })
+    }
+}
+
+/// Every reading of the braces. A brace that is never closed is an ordinary character.
+fn expand(text: &str) -> Result<Vec<String>, String> {
+    if text.len() > MAX_BYTES {
+        return Err(format!("a pattern may have at most {MAX_BYTES} bytes"));
+    }
+    let (mut plain, mut pending) = (Vec::new(), vec![text.replace('\\', "/")]);
+    while let Some(text) = pending.pop() {
+        let group = text.match_indices('}').find_map(|(close, _)| Some((text[..close].rfind('{')?, close)));
+        match group {
+            Some((open, close)) => {
+                let choices = text[open + 1..close].split(',');
+                pending.extend(choices.map(|choice| [&text[..open], choice, &text[close + 1..]].concat()));
+            }
+            None => plain.push(text),
+        }
+        if plain.len() + pending.len() > MAX_ALTERNATIVES {
+            return Err(format!("the braces of a pattern may give at most {MAX_ALTERNATIVES} alternatives"));
+        }
+    }
+    Ok(plain)
+}
+
+/// A final `/` stands for the directory with all it holds.
+fn segments(text: &str) -> Result<Vec<Segment>, String> {
+    let names = text.split('/').filter(|name| !matches!(*name, "" | ".")).chain(text.ends_with('/').then_some("**"));
+    names.map(segment).collect()
+}
+
+fn segment(name: &str) -> Result<Segment, String> {
+    match name {
+        ".." => Err("a pattern may not have a `..` segment".to_owned()),
+        "**" => Ok(Segment::AnyDepth),
+        _ if !name.contains(['*', '?', '[']) => Ok(Segment::Literal(name.to_owned())),
+        _ => {
+            let regex = Regex::new(&as_regex(name)).map_err(|_| format!("`{name}` has a range that is not valid"))?;
+            Ok(Segment::Wildcard { regex, starts_with_dot: name.starts_with('.') })
+        }
+    }
+}
+
+fn as_regex(name: &str) -> String {
+    let literal = |c: char| format!(r"\x{{{:x}}}", u32::from(c));
+    let mut regex = "(?s)^".to_owned();
+    let mut rest = name.chars();
+    while let Some(c) = rest.next() {
+        match (c, class(rest.as_str())) {
+            ('*', _) => regex.push_str(".*"),
+            ('?', _) => regex.push('.'),
+            ('[', Some((negated, members, after))) => {
+                regex.push_str(if negated { "[^" } else { "[" });
+                for (at, member) in members.char_indices() {
+                    let is_range = member == '-' && at > 0 && at + 1 < members.len() && !regex.ends_with('-');
+                    regex.push_str(&if is_range { "-".to_owned() } else { literal(member) });
+                }
+                regex.push(']');
+                rest = after.chars();
+            }
+            _ => regex.push_str(&literal(c)),
+        }
+    }
+    regex + "$"
+}
+
+/// Reads what follows a `[`: whether the class is negated, its members, and the text after it.
+fn class(text: &str) -> Option<(bool, &str, &str)> {
+    let members = text.strip_prefix(['!', '^']).unwrap_or(text);
+    let (end, _) = members.char_indices().skip(1).find(|(_, c)| *c == ']')?;
+    Some((members.len() < text.len(), &members[..end], &members[end + 1..]))
+}
