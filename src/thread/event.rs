@@ -39,7 +39,8 @@ impl EventKind {
     pub fn width(&self) -> i64 {
         let per_item = match self {
             Self::Moment(_, sight) => sight.view.as_ref().map_or(0, |view| {
-                let calls = view.agent.messages.last().map_or(0, |message| message.calls().len());
+                let reply = view.agent.messages.iter().rfind(|message| message.generation().is_some());
+                let calls = reply.map_or(0, |reply| reply.calls().len());
                 2 * calls + view.pauses.len()
             }),
             _ => return 8,

@@ -1,1 +1,21 @@
 //! The API's JSON shapes, and a client for it.
+//!
+//! Replies borrow from the types in [`crate::thread`]. The doc comments here are also the
+//! descriptions in `/openapi.json`.
+
+mod approval;
+mod body;
+mod input;
+mod message;
+mod run;
+mod state;
+pub(crate) mod stream;
+mod threads;
+
+pub(crate) use approval::*;
+pub(crate) use body::*;
+pub(crate) use input::StateInput;
+pub(crate) use message::*;
+pub(crate) use run::*;
+pub(crate) use state::*;
+pub(crate) use threads::*;

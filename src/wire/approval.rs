@@ -1,0 +1,183 @@
+//! Interrupts, approvals and decisions.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Time, read};
+use crate::thread::{
+    self, Action, ApprovalId, ApprovalStatus, DecisionKind, Object, Owner, Pause, PauseKind, RunId, ThreadId,
+};
+
+/// A question that holds a thread up until a person answers it.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Interrupt {
+    /// Also the id of its approval.
+    pub id: ApprovalId,
+    pub value: Question,
+}
+
+impl From<&Pause> for Interrupt {
+    fn from(pause: &Pause) -> Self {
+        Self { id: pause.id.clone(), value: pause.into() }
+    }
+}
+
+/// What there is to decide. The two lists pair up.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Question {
+    pub action_requests: Vec<ActionRequest>,
+    pub review_configs: Vec<ReviewConfig>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ActionRequest {
+    pub name: String,
+    pub args: Object,
+    /// Text for the person who decides.
+    #[serde(default)]
+    pub description: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ReviewConfig {
+    pub action_name: String,
+    pub allowed_decisions: Vec<DecisionKind>,
+}
+
+impl From<&Pause> for Question {
+    fn from(pause: &Pause) -> Self {
+        let pairs = pause.requests.iter().cloned().map(|thread::ActionRequest { action, review, .. }| {
+            let config = ReviewConfig { action_name: action.name.clone(), allowed_decisions: review.allowed };
+            (ActionRequest { name: action.name, args: action.args, description: review.description }, config)
+        });
+        let (action_requests, review_configs) = pairs.unzip();
+        Self { action_requests, review_configs }
+    }
+}
+
+/// An interrupt as approvers see it, whatever thread it is on.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Approval {
+    pub approval_id: ApprovalId,
+    pub status: ApprovalStatus,
+    pub kind: PauseKind,
+    pub thread_id: ThreadId,
+    /// The run that paused.
+    pub run_id: RunId,
+    pub agent: String,
+    /// The name of the subagent that asked.
+    pub subagent: Option<String>,
+    #[serde(flatten)]
+    pub question: Question,
+    pub created_at: Time,
+    pub expires_at: Option<Time>,
+    pub decisions: Option<Vec<Decision>>,
+    pub decided_by: Option<Owner>,
+    pub decided_at: Option<Time>,
+    /// The run that carries the decisions out.
+    pub resumed_run_id: Option<RunId>,
+}
+
+impl From<&thread::Approval> for Approval {
+    fn from(approval: &thread::Approval) -> Self {
+        let (pause, verdict) = (&approval.pause, approval.verdict.as_ref());
+        Self {
+            approval_id: pause.id.clone(),
+            status: approval.status,
+            kind: pause.kind,
+            thread_id: approval.thread_id,
+            run_id: approval.run_id,
+            agent: approval.agent.clone(),
+            subagent: pause.subagent.clone(),
+            question: pause.into(),
+            created_at: Time(approval.created_at),
+            expires_at: approval.expires_at.map(Time),
+            decisions: verdict.map(|verdict| verdict.decisions.iter().cloned().map(Decision).collect()),
+            decided_by: verdict.and_then(|verdict| verdict.by.clone()),
+            decided_at: verdict.map(|verdict| Time(verdict.at)),
+            resumed_run_id: verdict.map(|verdict| verdict.resumed_run),
+        }
+    }
+}
+
+/// A person's answer to one action request.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "DecisionFields", into = "DecisionFields")]
+pub(crate) struct Decision(pub thread::Decision);
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
+struct DecisionFields {
+    r#type: DecisionKind,
+    /// For `edit`: what to run instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    edited_action: Option<Action>,
+    // Not an alias, because the JavaScript SDK sends both spellings at once.
+    #[serde(rename = "editedAction", skip_serializing)]
+    #[schemars(skip)]
+    edited_action_in_camel_case: Option<Action>,
+    /// For `reject`: why, if you wish. For `respond`: the result that the model gets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+}
+
+impl TryFrom<DecisionFields> for Decision {
+    type Error = &'static str;
+
+    fn try_from(given: DecisionFields) -> Result<Self, Self::Error> {
+        let edited = given.edited_action.or(given.edited_action_in_camel_case);
+        Ok(Self(match given.r#type {
+            DecisionKind::Approve => thread::Decision::Approve,
+            DecisionKind::Edit => thread::Decision::Edit(edited.ok_or("`edit` needs `edited_action`")?),
+            DecisionKind::Reject => thread::Decision::Reject(given.message),
+            DecisionKind::Respond => thread::Decision::Respond(given.message.ok_or("`respond` needs `message`")?),
+        }))
+    }
+}
+
+impl From<Decision> for DecisionFields {
+    fn from(Decision(decision): Decision) -> Self {
+        let r#type = decision.kind();
+        let (edited_action, message) = match decision {
+            thread::Decision::Approve => (None, None),
+            thread::Decision::Edit(action) => (Some(action), None),
+            thread::Decision::Reject(reason) => (None, reason),
+            thread::Decision::Respond(text) => (None, Some(text)),
+        };
+        Self { r#type, edited_action, edited_action_in_camel_case: None, message }
+    }
+}
+
+/// The answer to one interrupt.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Decisions {
+    /// One for each action request, in order.
+    pub decisions: Vec<Decision>,
+}
+
+impl From<Decisions> for Vec<thread::Decision> {
+    fn from(answer: Decisions) -> Self {
+        answer.decisions.into_iter().map(|decision| decision.0).collect()
+    }
+}
+
+/// The answer to the only pending interrupt, or answers by the id of their interrupt.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(untagged, try_from = "Value")]
+#[schemars(!try_from)]
+pub(crate) enum Resume {
+    Only(Decisions),
+    ById(IndexMap<ApprovalId, Decisions>),
+}
+
+impl TryFrom<Value> for Resume {
+    type Error = String;
+
+    fn try_from(given: Value) -> Result<Self, String> {
+        let resume =
+            if given.get("decisions").is_some() { read(given).map(Self::Only) } else { read(given).map(Self::ById) };
+        resume.map_err(|fault| format!(r#"{fault}; an answer looks like {{"decisions":[{{"type":"approve"}}]}}"#))
+    }
+}

@@ -1,0 +1,202 @@
+//! Runs, and the requests that start and stop them.
+
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{CheckpointRef, OneOrMany, Resume, Seconds, StateInput, Time, step_name};
+use crate::thread::{
+    self, AssistantId, CheckpointId, Ending, Failure, Next, Object, RunId, RunStatus, Strategy, StreamMode, ThreadId,
+};
+
+/// One run of an agent on a thread.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Run {
+    pub run_id: RunId,
+    pub thread_id: ThreadId,
+    pub assistant_id: AssistantId,
+    pub created_at: Time,
+    pub updated_at: Time,
+    pub status: RunStatus,
+    /// The assistant's, then the thread's, then the request's.
+    #[serde(default)]
+    pub metadata: Object,
+    #[serde(default)]
+    pub multitask_strategy: Strategy,
+    #[serde(skip_deserializing)]
+    kwargs: RunKwargs,
+    /// Why it failed.
+    pub error: Option<Failure>,
+    /// A digest of the compiled agent that last worked on it.
+    pub fingerprint: Option<String>,
+}
+
+/// The options that a run was given. Its input is in the thread, and its context is never repeated.
+#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
+struct RunKwargs {
+    config: Config,
+    stream_mode: Vec<StreamMode>,
+    subgraphs: bool,
+    resumable: bool,
+    interrupt_before: Vec<&'static str>,
+    interrupt_after: Vec<&'static str>,
+}
+
+impl From<&thread::Run> for Run {
+    fn from(run: &thread::Run) -> Self {
+        let options = &run.spec.options;
+        let names = |steps: &[Next]| steps.iter().copied().map(step_name).collect();
+        Self {
+            run_id: run.id,
+            thread_id: run.thread_id,
+            assistant_id: run.spec.assistant_id,
+            created_at: Time(run.created_at),
+            updated_at: Time(run.updated_at),
+            status: run.status,
+            metadata: run.spec.metadata.clone(),
+            multitask_strategy: options.strategy,
+            kwargs: RunKwargs {
+                config: Config {
+                    tags: Some(options.tags.clone()),
+                    recursion_limit: options.recursion_limit.and_then(NonZeroU32::new),
+                    configurable: None,
+                },
+                stream_mode: options.modes.clone(),
+                subgraphs: options.subgraphs,
+                resumable: options.resumable,
+                interrupt_before: names(&options.interrupt_before),
+                interrupt_after: names(&options.interrupt_after),
+            },
+            error: match &run.ending {
+                Some(Ending::Failed(failure)) => Some(failure.clone()),
+                _ => None,
+            },
+            fingerprint: run.fingerprint.clone(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Config {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tags: Option<Vec<String>>,
+    /// The most model and tools steps that a run may take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recursion_limit: Option<NonZeroU32>,
+    /// The older name of `context`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub configurable: Option<Object>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("required" = ["assistant_id"]))]
+pub(crate) struct RunCreate {
+    /// An agent's name, or an assistant's id.
+    #[schemars(!default, with = "String", example = &"demo")]
+    pub assistant_id: Option<String>,
+    /// Is merged into the state before the model is called. If absent, the run does whatever is due.
+    pub input: Option<StateInput>,
+    /// Takes the place of `input`.
+    pub command: Option<Command>,
+    /// Start a new branch from this checkpoint.
+    pub checkpoint: Option<CheckpointRef>,
+    #[schemars(with = "Option<Uuid>")]
+    pub checkpoint_id: Option<CheckpointId>,
+    pub config: Config,
+    /// Values that tools and middleware may read. The model is not sent them.
+    pub context: Object,
+    pub metadata: Object,
+    /// `values`, if absent.
+    pub stream_mode: OneOrMany<StreamMode>,
+    /// Also stream what subagents do.
+    pub stream_subgraphs: bool,
+    /// Keep the events for a while, so that a reader can rejoin without a gap.
+    pub stream_resumable: bool,
+    pub on_disconnect: OnDisconnect,
+    pub multitask_strategy: Strategy,
+    pub if_not_exists: IfNotExists,
+    /// Stop before these steps: `model`, `tools` or `*`.
+    pub interrupt_before: Steps,
+    /// Stop after these steps.
+    pub interrupt_after: Steps,
+    /// Stay pending for this long.
+    pub after_seconds: Seconds,
+    /// For a run without a thread.
+    pub on_completion: OnCompletion,
+    /// A URL that is sent the run when it ends. The server's config must allow it.
+    pub webhook: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+pub(crate) struct Command {
+    pub resume: Option<Resume>,
+    /// Is merged into the state first.
+    pub update: Option<StateInput>,
+    /// `__end__` drops whatever is pending and leaves the thread idle.
+    pub goto: Option<OneOrMany<Goto>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+pub(crate) enum Goto {
+    #[serde(rename = "__end__")]
+    End,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub(crate) struct Steps(OneOrMany<String>);
+
+impl From<Steps> for Vec<Next> {
+    /// Other names are ignored: they are those of another server's middleware.
+    fn from(Steps(OneOrMany(names)): Steps) -> Self {
+        let named = |step: &Next| names.iter().any(|name| name == "*" || name == step_name(*step));
+        [Next::Model, Next::Tools].into_iter().filter(named).collect()
+    }
+}
+
+/// What becomes of a run when the client that waits for it goes away.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OnDisconnect {
+    #[default]
+    Continue,
+    Cancel,
+}
+
+/// What to do when the thread does not exist.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum IfNotExists {
+    #[default]
+    Reject,
+    Create,
+}
+
+/// What becomes of a thread that was made for one run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OnCompletion {
+    #[default]
+    Delete,
+    Keep,
+}
+
+/// Either `thread_id` with `run_ids`, or `status`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct RunsCancel {
+    pub thread_id: Option<ThreadId>,
+    pub run_ids: Option<Vec<RunId>>,
+    pub status: Option<Unfinished>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Unfinished {
+    Pending,
+    Running,
+    All,
+}

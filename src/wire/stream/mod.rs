@@ -1,0 +1,80 @@
+//! Renderings of a run's events as server-sent events.
+//!
+//! A frame's id is its event's id plus a slot that no reader's filter changes. A reader that
+//! rejoins feeds a renderer the run from its start, and the frames that it already has are dropped.
+
+mod chunks;
+mod modes;
+mod partial;
+mod protocol;
+
+use std::io::Write;
+
+pub(crate) use modes::ModeRenderer;
+pub(crate) use protocol::{ProtocolRenderer, Subscription};
+use serde::Serialize;
+
+use crate::thread::{Event, EventId};
+
+/// Turns one run's events, in order, into frames.
+pub(crate) trait Render: Send {
+    fn render(&mut self, event: &Event, out: &mut Frames);
+}
+
+/// Frames that wait to be written to one reader.
+#[derive(Debug, Default)]
+pub(crate) struct Frames {
+    bytes: Vec<u8>,
+    /// The reader has the frames up to this one.
+    after: Option<EventId>,
+}
+
+impl Frames {
+    pub fn after(after: Option<EventId>) -> Self {
+        Self { bytes: Vec::new(), after }
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    pub fn take(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.bytes)
+    }
+
+    /// A frame that is no part of a run's sequence, and so has no id.
+    pub fn notice(&mut self, name: &str, data: &impl Serialize) {
+        self.open(name);
+        write_json(&mut self.bytes, data);
+        self.bytes.extend_from_slice(b"\n\n");
+    }
+
+    /// `data` is not called for a frame that the reader already has.
+    fn push(&mut self, id: EventId, name: &str, data: impl FnOnce(&mut Vec<u8>)) {
+        if Some(id) > self.after {
+            self.open(name);
+            data(&mut self.bytes);
+            // Writing to a vector cannot fail.
+            let _ = write!(self.bytes, "\nid: {}\n\n", id.0);
+        }
+    }
+
+    fn open(&mut self, name: &str) {
+        // Room for a token's frame, which would otherwise grow a new buffer several times.
+        self.bytes.reserve(1024);
+        for part in ["event: ", name, "\ndata: "] {
+            self.bytes.extend_from_slice(part.as_bytes());
+        }
+    }
+}
+
+/// Compact JSON has no line break, so it is always one `data` line.
+fn write_json(out: &mut Vec<u8>, data: &(impl Serialize + ?Sized)) {
+    if let Err(fault) = serde_json::to_writer(out, data) {
+        tracing::error!("an event could not be serialized: {fault}");
+    }
+}

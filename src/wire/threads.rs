@@ -1,0 +1,130 @@
+//! Threads.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Empty, IfExists, Interrupt, Limit, Minutes, SortOrder, StateUpdate, Time, Values};
+use crate::thread::{self, Failure, Object, Pruning, ThreadId, ThreadStatus, View};
+
+/// A conversation.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Thread<'a> {
+    thread_id: ThreadId,
+    created_at: Time,
+    updated_at: Time,
+    state_updated_at: Time,
+    metadata: &'a Object,
+    config: Empty,
+    status: ThreadStatus,
+    /// The newest state, or null before there is one.
+    values: Option<Values<'a>>,
+    /// The pending interrupts, by the id of the task that waits for them.
+    interrupts: BTreeMap<String, Vec<Interrupt>>,
+    /// Why the last run failed.
+    error: Option<&'a Failure>,
+}
+
+impl<'a> Thread<'a> {
+    pub fn new(thread: &'a thread::Thread, view: &'a View) -> Self {
+        let mut interrupts = BTreeMap::<_, Vec<_>>::new();
+        for (task, pause) in &view.pauses {
+            interrupts.entry(task.to_string()).or_default().push(pause.into());
+        }
+        Self {
+            thread_id: thread.id,
+            created_at: Time(thread.created_at),
+            updated_at: Time(thread.updated_at),
+            state_updated_at: Time(thread.state_updated_at),
+            metadata: &thread.metadata,
+            config: Empty {},
+            status: thread.status,
+            values: view.agent.checkpoint.as_ref().map(|_| Values::of(view)),
+            interrupts,
+            error: thread.failure.as_ref(),
+        }
+    }
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct ThreadCreate {
+    /// A new one is made if this is absent.
+    pub thread_id: Option<ThreadId>,
+    pub metadata: Object,
+    pub if_exists: IfExists,
+    pub ttl: Option<Ttl>,
+    /// State updates to start the thread with.
+    pub supersteps: Vec<Superstep>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct Superstep {
+    pub updates: Vec<StateUpdate>,
+}
+
+/// What becomes of a thread that is left alone.
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+pub(crate) struct Ttl {
+    /// After this many minutes.
+    ttl: Minutes,
+    strategy: Option<Pruning>,
+}
+
+impl From<Ttl> for thread::Ttl {
+    fn from(Ttl { ttl, strategy }: Ttl) -> Self {
+        Self { after: ttl.0, strategy: strategy.unwrap_or_default() }
+    }
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct ThreadPatch {
+    /// Each top-level key replaces the one of its name.
+    pub metadata: Object,
+    pub ttl: Option<Ttl>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct ThreadSearch {
+    /// Only threads whose metadata contains this.
+    pub metadata: Object,
+    /// Only threads whose state contains this. The other filters must leave at most 1,000.
+    pub values: Object,
+    pub status: Option<ThreadStatus>,
+    pub ids: Option<Vec<ThreadId>>,
+    pub limit: Limit,
+    pub offset: u32,
+    pub sort_by: ThreadSort,
+    pub sort_order: SortOrder,
+    /// Return only these fields.
+    pub select: Vec<String>,
+    /// Adds `extracted`, with the value at each path, such as `values.messages[-1].content`.
+    pub extract: IndexMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ThreadSort {
+    #[default]
+    UpdatedAt,
+    CreatedAt,
+    StateUpdatedAt,
+    Status,
+    ThreadId,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct ThreadPrune {
+    pub thread_ids: Vec<ThreadId>,
+    #[serde(default)]
+    pub strategy: Pruning,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Pruned {
+    pub pruned_count: usize,
+}
