@@ -105,7 +105,7 @@ fn constructed(mut object: Object) -> Result<Object, String> {
 
 fn message_from(mut fields: Object) -> Result<MessageChange, String> {
     let role = take::<String>(&mut fields, "role")?.or(take(&mut fields, "type")?).ok_or("`role` is missing")?;
-    let id = take_id(&mut fields)?;
+    let id: Option<MessageId> = take_id(&mut fields)?;
     let content = match fields.shift_remove("content") {
         Some(Value::String(text)) => Some(Content::Text(text)),
         Some(Value::Array(blocks)) => Some(Content::Blocks(blocks)),

@@ -5,6 +5,7 @@
 
 mod approval;
 mod body;
+mod client;
 mod input;
 mod message;
 mod run;
@@ -14,6 +15,7 @@ mod threads;
 
 pub(crate) use approval::*;
 pub(crate) use body::*;
+pub(crate) use client::{Client, ClientError, RemoteState, StreamPart};
 pub(crate) use input::StateInput;
 pub(crate) use message::*;
 pub(crate) use run::*;

@@ -95,7 +95,7 @@ pub(crate) struct Config {
 #[schemars(extend("required" = ["assistant_id"]))]
 pub(crate) struct RunCreate {
     /// An agent's name, or an assistant's id.
-    #[schemars(!default, with = "String", example = &"demo")]
+    #[schemars(with = "String", example = &"demo", skip_serializing_if = "Option::is_none")]
     pub assistant_id: Option<String>,
     /// Is merged into the state before the model is called. If absent, the run does whatever is due.
     pub input: Option<StateInput>,

@@ -22,7 +22,7 @@ use crate::{
 pub(crate) struct Subscription {
     /// Some of `values`, `messages`, `tools`, `lifecycle`, `input`, `checkpoints`, `updates`,
     /// `tasks`, `custom` and `custom:NAME`.
-    #[schemars(!default, length(min = 1))]
+    #[schemars(length(min = 1), skip_serializing_if = "Vec::is_empty")]
     pub channels: Vec<String>,
     /// Prefixes, where `[]` is the main agent. All, if absent.
     namespaces: Vec<Vec<String>>,

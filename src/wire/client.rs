@@ -1,0 +1,194 @@
+//! A client for this API, as harnessd or another server of it answers.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures_util::{Stream, StreamExt, TryStreamExt, future::ready};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, header::HeaderMap};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use sse_stream::SseByteStream;
+use url::Url;
+
+use super::{Approval, Decisions, Interrupt, Problem, Run, StateInput, read_from};
+use crate::thread::{ApprovalId, Message, MessageChange, RunId, ThreadId};
+
+/// For a whole request that is not a stream.
+const DEADLINE: Duration = Duration::from_secs(30);
+/// The most that is read of one reply, or of one event of a stream.
+const MAX_BYTES: usize = 64 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Client {
+    http: reqwest::Client,
+    base: Url,
+    headers: HeaderMap,
+}
+
+/// No message holds the URL or a header, either of which may be a secret.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClientError {
+    #[error("the server could not be reached: {0}")]
+    Unreachable(String),
+    #[error("the server answered {status}: {detail}")]
+    Refused { status: StatusCode, detail: String },
+    #[error("the server's answer could not be read: {0}")]
+    Unreadable(String),
+}
+
+impl From<reqwest::Error> for ClientError {
+    fn from(error: reqwest::Error) -> Self {
+        Self::Unreachable(anyhow::Error::from(error.without_url()).root_cause().to_string())
+    }
+}
+
+/// A thread's newest state.
+#[derive(Debug, Deserialize)]
+pub(crate) struct RemoteState {
+    pub values: StateInput,
+    #[serde(default)]
+    pub next: Vec<String>,
+    #[serde(default)]
+    pub interrupts: Vec<Interrupt>,
+}
+
+impl RemoteState {
+    pub fn messages(&self) -> impl DoubleEndedIterator<Item = &Arc<Message>> {
+        self.values.messages.iter().filter_map(|change| match change {
+            MessageChange::Put(message) => Some(message),
+            _ => None,
+        })
+    }
+}
+
+/// One event of a run's stream.
+#[derive(Debug)]
+pub(crate) struct StreamPart {
+    pub event: String,
+    pub data: Value,
+    pub id: Option<String>,
+}
+
+impl Client {
+    /// `headers` go with every request. `http` needs a read timeout, which is all that bounds a stream.
+    pub fn new(http: reqwest::Client, base: Url, headers: HeaderMap) -> Self {
+        Self { http, base, headers }
+    }
+
+    /// Does nothing if the thread exists, so it is safe to repeat.
+    pub async fn create_thread(&self, thread: ThreadId) -> Result<(), ClientError> {
+        let body = json!({ "thread_id": thread, "if_exists": "do_nothing" });
+        send(self.request(Method::POST, "threads").json(&body).timeout(DEADLINE)).await.map(drop)
+    }
+
+    /// With a key, harnessd makes one run however often this is repeated.
+    pub async fn create_run(&self, thread: ThreadId, run: &Value, key: Option<&str>) -> Result<Run, ClientError> {
+        let request = self.request(Method::POST, &format!("threads/{thread}/runs")).json(run);
+        fetch(key.into_iter().fold(request, |request, key| request.header("idempotency-key", key))).await
+    }
+
+    pub async fn run(&self, thread: ThreadId, run: RunId) -> Result<Run, ClientError> {
+        fetch(self.request(Method::GET, &format!("threads/{thread}/runs/{run}"))).await
+    }
+
+    pub async fn state(&self, thread: ThreadId) -> Result<RemoteState, ClientError> {
+        fetch(self.request(Method::GET, &format!("threads/{thread}/state"))).await
+    }
+
+    /// A run that has already ended is refused with 404.
+    pub async fn cancel(&self, thread: ThreadId, run: RunId) -> Result<(), ClientError> {
+        let request = self.request(Method::POST, &format!("threads/{thread}/runs/{run}/cancel"));
+        send(request.timeout(DEADLINE)).await.map(drop)
+    }
+
+    /// Starts a run and follows it.
+    pub async fn stream_run(
+        &self,
+        thread: ThreadId,
+        run: &Value,
+    ) -> Result<impl Stream<Item = Result<StreamPart, ClientError>> + use<>, ClientError> {
+        send(self.request(Method::POST, &format!("threads/{thread}/runs/stream")).json(run)).await.map(parts)
+    }
+
+    /// Follows a resumable run from the event after this one, or from its start.
+    pub async fn join_stream(
+        &self,
+        thread: ThreadId,
+        run: RunId,
+        after: Option<&str>,
+    ) -> Result<impl Stream<Item = Result<StreamPart, ClientError>> + use<>, ClientError> {
+        let request = self.request(Method::GET, &format!("threads/{thread}/runs/{run}/stream"));
+        send(request.header("last-event-id", after.unwrap_or("-1"))).await.map(parts)
+    }
+
+    /// `filters` are the query parameters of `GET /approvals`.
+    pub async fn approvals(&self, filters: &[(&str, &str)]) -> Result<Vec<Approval>, ClientError> {
+        fetch(self.request(Method::GET, "approvals").query(filters)).await
+    }
+
+    pub async fn decide(&self, approval: &ApprovalId, decisions: &Decisions) -> Result<Approval, ClientError> {
+        let id = percent_encoding::utf8_percent_encode(approval, percent_encoding::NON_ALPHANUMERIC);
+        fetch(self.request(Method::POST, &format!("approvals/{id}/resume")).json(decisions)).await
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let mut url = self.base.clone();
+        url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
+        self.http.request(method, url).headers(self.headers.clone())
+    }
+}
+
+async fn send(request: RequestBuilder) -> Result<Response, ClientError> {
+    let response = request.send().await?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let body = body(response).await?;
+    let detail =
+        serde_json::from_slice(&body).map_or(String::from_utf8_lossy(&body), |Problem { detail }| detail.into());
+    Err(ClientError::Refused { status, detail: detail.chars().take(1000).collect() })
+}
+
+async fn body(mut response: Response) -> Result<Vec<u8>, ClientError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_BYTES {
+            return Err(too_large());
+        }
+    }
+    Ok(body)
+}
+
+async fn fetch<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, ClientError> {
+    let body = body(send(request.timeout(DEADLINE)).await?).await?;
+    read_from(&mut serde_json::Deserializer::from_slice(&body)).map_err(ClientError::Unreadable)
+}
+
+fn too_large() -> ClientError {
+    ClientError::Unreadable(format!("it is larger than {} MiB", MAX_BYTES >> 20))
+}
+
+fn parts(response: Response) -> impl Stream<Item = Result<StreamPart, ClientError>> {
+    let unparsed = Arc::new(AtomicUsize::new(0));
+    let counted = unparsed.clone();
+    let bytes = response.bytes_stream().map(move |chunk| {
+        let chunk = chunk?;
+        if counted.fetch_add(chunk.len(), Relaxed) > MAX_BYTES { Err(too_large()) } else { Ok(chunk) }
+    });
+    let events = SseByteStream::new(bytes).map_err(|fault| ClientError::Unreadable(fault.to_string()));
+    events.try_filter_map(move |event| {
+        unparsed.store(0, Relaxed);
+        let part = event.event.zip(event.data).map(|(name, data)| match serde_json::from_str(&data) {
+            Ok(data) => Ok(StreamPart { event: name, data, id: event.id }),
+            Err(fault) => Err(ClientError::Unreadable(fault.to_string())),
+        });
+        ready(part.transpose())
+    })
+}
