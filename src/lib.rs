@@ -23,6 +23,7 @@ pub use agent::{
     Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput,
 };
 pub use async_trait::async_trait;
+pub use compile::Extensions;
 pub use model::{Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, PromptPart, ReplyStream, ToolSpec};
 pub use thread::{
     Answer, CallId, Content, Delta, Encoding, FileData, Finish, Generation, IdempotencyKey, Message, MessageId, Object,

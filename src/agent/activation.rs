@@ -1,9 +1,10 @@
 //! The loop. It keeps no position of its own: it looks at the state and does what is due.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -29,6 +30,8 @@ pub(crate) struct Execution {
     pub(super) attempts: Attempts,
     pub(super) file_turn: Arc<tokio::sync::Mutex<()>>,
     pub(super) serial_turn: tokio::sync::Mutex<()>,
+    /// Turns for subagents, by depth, so that no parent holds a turn that its child waits for.
+    pub(super) delegation_turns: Mutex<HashMap<usize, Arc<Semaphore>>>,
     /// The reply that the main agent is writing.
     writing: Mutex<Option<Arc<ReplyWriter>>>,
 }
@@ -49,6 +52,7 @@ impl Execution {
             attempts: Attempts::from(attempt),
             file_turn: Arc::default(),
             serial_turn: tokio::sync::Mutex::default(),
+            delegation_turns: Mutex::default(),
             writing: Mutex::default(),
         })
     }
@@ -135,7 +139,9 @@ impl Activation {
         shown(Some(writer.clone()));
         let runtime = Runtime::new(self.clone(), None);
         let inward = NextModel { rings: &self.agent.stack, runtime: &runtime, writer: Some(&writer) };
-        let reply = self.execution.draining.run_until_cancelled(inward.run(self.request())).await;
+        let request = self.request();
+        self.log_input("model", request.messages.rsplit(|message| message.generation().is_some()).next());
+        let reply = self.execution.draining.run_until_cancelled(inward.run(request)).await;
         let reply = writer.complete(reply.ok_or(RunError::Suspended)??)?;
         runtime.save_whatever_changed().await;
         self.append(Entry::Reply(reply.into())).await;
@@ -244,6 +250,14 @@ impl Activation {
         match self.execution.journal.state().agent(&self.namespace) {
             Some(state) => look(state),
             None => look(&AgentState::default()),
+        }
+    }
+
+    /// A model step's input is logged without the messages that earlier steps have logged.
+    pub fn log_input(&self, node: &str, input: impl serde::Serialize) {
+        if self.agent.debug {
+            let input = serde_json::to_string(&input).unwrap_or_default();
+            tracing::info!(agent = self.agent.name, namespace = %self.namespace, node, %input, "step input");
         }
     }
 

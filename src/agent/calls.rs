@@ -80,6 +80,7 @@ impl Activation {
             return Err(RunError::Paused);
         }
         let (call, task) = (&open.reply.calls()[index], open.task(index));
+        self.log_input("tools", call);
         self.announce(Moment::ToolStarted(task));
         for round in 0.. {
             let runtime = Runtime::new(self.clone(), Some(CallSite::new(open, index)));

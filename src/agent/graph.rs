@@ -2,13 +2,13 @@
 
 use super::{Agent, Hook};
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize)]
 pub(crate) struct Graph {
     pub nodes: Vec<String>,
     pub edges: Vec<Edge>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize)]
 pub(crate) struct Edge {
     pub source: String,
     pub target: String,
@@ -35,6 +35,16 @@ impl Graph {
         graph.connect(&closing, false);
         graph.nodes = [opening, turn, vec!["tools".to_owned()], closing].concat();
         graph
+    }
+
+    /// As a Mermaid flowchart, with dotted lines for the conditional edges.
+    pub fn mermaid(&self) -> String {
+        let id = |name: &String| self.nodes.iter().position(|node| node == name).unwrap_or_default();
+        let nodes = self.nodes.iter().map(|node| format!("  n{}[\"{}\"]\n", id(node), node.replace('"', "#quot;")));
+        let edges = self.edges.iter().map(|Edge { source, target, conditional }| {
+            format!("  n{} {} n{}\n", id(source), if *conditional { "-.->" } else { "-->" }, id(target))
+        });
+        ["flowchart TD\n".to_owned()].into_iter().chain(nodes).chain(edges).collect()
     }
 
     fn connect(&mut self, path: &[String], conditional: bool) {

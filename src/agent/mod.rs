@@ -63,3 +63,11 @@ pub(crate) trait Gate: Send + Sync {
     /// What to ask about a call whose arguments are valid, or `None` if it may just run.
     fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review>;
 }
+
+/// The SHA-256 of a value's JSON, in hex.
+pub(crate) fn digest(value: &impl serde::Serialize) -> String {
+    use sha2::Digest;
+
+    let json = serde_json::to_vec(value).unwrap_or_default();
+    sha2::Sha256::digest(json).iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::{MutexGuard, OwnedMutexGuard};
+use tokio::sync::{MutexGuard, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 
 use super::{Agent, Effect, RunError, Services, Toolbox, Written, activation::Activation};
 use crate::{
@@ -250,6 +250,18 @@ impl Runtime {
             Some(ruling) => Ok(ruling.decision),
             None => Err(self.pause(kind, action, review).await),
         }
+    }
+
+    /// Waits until fewer than `limit` subagents of the run are at work at the depth below this one.
+    pub(crate) async fn delegation_turn(&self, limit: usize) -> Option<OwnedSemaphorePermit> {
+        let (turns, depth) = (&self.activation.execution.delegation_turns, self.namespace().tasks().len());
+        let turns = turns.lock().entry(depth).or_insert_with(|| Semaphore::new(limit).into()).clone();
+        turns.acquire_owned().await.ok()
+    }
+
+    /// How many calls of the reply being answered `pick` picks.
+    pub(crate) fn count_calls(&self, pick: impl Fn(&ToolCall) -> bool) -> usize {
+        self.read(|state| state.open.iter().flat_map(|open| open.reply.calls()).filter(|call| pick(call)).count())
     }
 
     /// Runs a subagent for this tool call and gives its last state. One that has begun goes on

@@ -1,6 +1,6 @@
 //! JSON Schemas, and the state keys that they describe.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 use jsonschema::{PatternOptions, Validator};
@@ -12,16 +12,29 @@ use crate::thread::{KeyChange, Reducer};
 #[derive(Clone)]
 pub(crate) struct Schema {
     source: Arc<Value>,
-    validator: Arc<Validator>,
+    validator: Arc<OnceLock<Result<Validator, String>>>,
 }
 
 impl Schema {
     const FAULTS_SHOWN: usize = 5;
 
     pub fn new(source: Value) -> Result<Self, String> {
-        let options = jsonschema::options().offline().with_pattern_options(PatternOptions::regex());
-        let validator = options.build(&source).map_err(|fault| format!("not a valid JSON Schema: {fault}"))?;
-        Ok(Self { source: source.into(), validator: validator.into() })
+        let schema = Self::deferred(source);
+        schema.validator()?;
+        Ok(schema)
+    }
+
+    /// For a schema of our own, which is compiled at its first use so that start-up does not pay.
+    pub fn deferred(source: Value) -> Self {
+        Self { source: source.into(), validator: Arc::default() }
+    }
+
+    fn validator(&self) -> Result<&Validator, String> {
+        let compile = || {
+            let options = jsonschema::options().offline().with_pattern_options(PatternOptions::regex());
+            options.build(&self.source).map_err(|fault| format!("not a valid JSON Schema: {fault}"))
+        };
+        self.validator.get_or_init(compile).as_ref().map_err(String::clone)
     }
 
     pub fn source(&self) -> &Arc<Value> {
@@ -30,10 +43,11 @@ impl Schema {
 
     /// The error names the fields at fault. It repeats no value, which may be long or secret.
     pub fn check(&self, value: &Value) -> Result<(), String> {
-        if self.validator.is_valid(value) {
+        let validator = self.validator()?;
+        if validator.is_valid(value) {
             return Ok(());
         }
-        let faults = self.validator.iter_errors(value).take(Self::FAULTS_SHOWN).map(|fault| {
+        let faults = validator.iter_errors(value).take(Self::FAULTS_SHOWN).map(|fault| {
             match fault.instance_path().as_str().strip_prefix('/') {
                 Some(field) => format!("`{field}`: {}", fault.masked()),
                 None => fault.masked().to_string(),

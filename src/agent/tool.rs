@@ -1,7 +1,7 @@
 //! The `Tool` trait, and the set of tools that an agent has.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::{Arc, OnceLock},
 };
 
@@ -104,6 +104,8 @@ pub(crate) struct Toolbox {
     slots: IndexMap<String, Arc<Slot>>,
     /// Names that nothing may add.
     pub excluded: HashSet<String>,
+    /// Descriptions that the model is given in place of the tools' own.
+    pub descriptions: HashMap<String, String>,
     /// Names that can be called but are offered only when a middleware adds them to a request.
     pub held_back: HashSet<String>,
 }
@@ -120,6 +122,10 @@ impl Toolbox {
     pub fn add(&mut self, tool: Arc<dyn Tool>, spec: ToolSpec) -> bool {
         let free = !self.slots.contains_key(spec.name());
         if free && !self.excluded.contains(spec.name()) {
+            let spec = match self.descriptions.get(spec.name()) {
+                Some(description) => ToolSpec::new(spec.name(), description, spec.parameters().clone()),
+                None => spec,
+            };
             self.slots.insert(spec.name().to_owned(), Slot { tool, spec: spec.into(), schema: OnceLock::new() }.into());
         }
         free

@@ -1,5 +1,105 @@
 //! Config in, a registry of frozen agents out.
+//!
+//! Each agent passes five stages: [model], [profile], [subagents], [stack] and [prompt]. A stage
+//! that finds a fault notes it and carries on with what it has, so that one run finds them all.
 
+mod description;
+mod extensions;
+mod model;
+mod plan;
+mod profile;
+mod prompt;
 mod registry;
+mod rings;
+mod stack;
+mod state;
+mod subagents;
+mod toolset;
 
+use std::{path::Path, sync::Arc};
+
+pub(crate) use description::{Description, Design};
+pub use extensions::Extensions;
 pub(crate) use registry::{Registered, Registry};
+
+use self::{plan::Plan, profile::Exclusions, rings::Parts, toolset::Catalog};
+use crate::{
+    agent::{Agent, DEFAULT_RECURSION_LIMIT, Schema},
+    config::{Config, Faults, Located, ToolExecution},
+    model::Providers,
+    thread::Object,
+};
+
+/// Reads and compiles a config. Unlike doing one and then the other, it reports the faults of both.
+pub(crate) fn load(path: Option<&Path>, extensions: &Extensions) -> Result<(Config, Registry), Faults> {
+    match Config::read(path) {
+        (Some(config), faults) => compile_after(faults, &config, extensions).map(|registry| (config, registry)),
+        (None, faults) => Err(faults),
+    }
+}
+
+pub(crate) fn compile(config: &Config, extensions: &Extensions) -> Result<Registry, Faults> {
+    compile_after(Faults::default(), config, extensions)
+}
+
+fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -> Result<Registry, Faults> {
+    let providers = model::providers(config, &mut faults);
+    let catalog = Catalog::new(config, extensions, &mut faults);
+    let mut compiler = Compiler { config, extensions, providers, catalog, exclusions: Exclusions::default(), faults };
+    subagents::check_cycles(config, &mut compiler.faults);
+    let agents = config.agents.iter().map(|(name, declared)| {
+        let plan = Plan::main(&mut compiler, name, declared);
+        compiler.agent(&plan)
+    });
+    let registry = agents.collect();
+    profile::check(&mut compiler);
+    compiler.catalog.check_mentions(&mut compiler.faults);
+    compiler.faults.or(registry)
+}
+
+/// What all the agents of a config share while they are compiled.
+struct Compiler<'a> {
+    config: &'a Config,
+    extensions: &'a Extensions,
+    providers: Providers,
+    catalog: Catalog<'a>,
+    exclusions: Exclusions,
+    faults: Faults,
+}
+
+impl Compiler<'_> {
+    fn agent(&mut self, plan: &Plan) -> Registered {
+        let model = model::resolve(self, plan.own.model.as_ref());
+        let profile = profile::look_up(self.config, &model.spec);
+        let team = subagents::compile(self, plan, &profile);
+        let parts = Parts::new(self, plan, &model, &profile, &team);
+        let stack = stack::assemble(self, &parts);
+        let (tools, tool_sources) = toolset::gather(self, &parts, &stack);
+        let prompt = prompt::assemble(plan, &profile, &stack, &tools);
+
+        let mut agent = Agent {
+            name: plan.name.clone(),
+            model: model.model.clone(),
+            prompt: prompt.into(),
+            prompt_slots: stack.prompt_slots(),
+            tools: tools.into(),
+            tool_sources,
+            stack: stack.rings(),
+            gate: parts.approvals.can_ask().then(|| parts.approvals.clone() as _),
+            state_keys: plan.scope.state_keys.clone(),
+            context_schema: plan.scope.context_schema.clone(),
+            recursion_limit: plan.own.recursion_limit.map_or(DEFAULT_RECURSION_LIMIT, Into::into),
+            serial: plan.own.tool_execution == Some(ToolExecution::Serial),
+            debug: plan.scope.main.debug,
+            fingerprint: String::new(),
+        };
+        let explained = Description::new(self.config, &agent, &parts, &stack);
+        agent.fingerprint.clone_from(&explained.fingerprint);
+        let (description, unavailable) = (plan.own.description.clone(), model.unavailable.clone());
+        Registered { agent: Arc::new(agent), description, unavailable, explained: explained.into() }
+    }
+
+    fn schema(&mut self, source: &Located<Object>) -> Option<Schema> {
+        self.faults.accept(source.position(), Schema::new(source.value.clone().into()))
+    }
+}

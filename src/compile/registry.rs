@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::Description;
 use crate::agent::Agent;
 
 /// The agents that a server has, in the order of the config.
@@ -15,6 +16,8 @@ pub(crate) struct Registered {
     pub description: Option<String>,
     /// Why it cannot run, such as a key that is not set. It is listed and described all the same.
     pub unavailable: Option<String>,
+    /// What was compiled, as `harnessd explain` and `GET /agents` show it.
+    pub explained: Arc<Description>,
 }
 
 impl Registry {
@@ -24,5 +27,11 @@ impl Registry {
 
     pub fn iter(&self) -> impl Iterator<Item = &Registered> {
         self.agents.values()
+    }
+}
+
+impl FromIterator<Registered> for Registry {
+    fn from_iter<I: IntoIterator<Item = Registered>>(agents: I) -> Self {
+        Self { agents: agents.into_iter().map(|registered| (registered.agent.name.clone(), registered)).collect() }
     }
 }

@@ -1,1 +1,82 @@
-//! The YAML config, as typed data that remembers where it was written.
+//! YAML as typed data, with positions. It composes the option structs of the modules below.
+
+mod agent;
+mod fault;
+mod node;
+mod profiles;
+mod reader;
+mod rings;
+mod shapes;
+mod variables;
+mod yaml;
+
+use std::path::Path;
+
+pub(crate) use agent::*;
+pub(crate) use fault::{Faults, FieldFaults, Position, choices};
+pub(crate) use node::Node;
+pub(crate) use profiles::*;
+pub(crate) use rings::{RingEntry, RingOptions, ring_key};
+use schemars::JsonSchema;
+use serde::Deserialize;
+pub(crate) use shapes::{Either, Joined, Located, Named, names_in};
+
+use self::variables::Environment;
+use crate::{
+    model::{ProviderOptions, Secret},
+    tools::{McpServerOptions, ToolOptions},
+};
+
+/// The config of a harnessd server.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    /// The address to serve on. Default: `127.0.0.1:8123`.
+    pub listen: Option<String>,
+    /// A `sqlite:` or `postgres:` URL. Default: a SQLite file.
+    pub database_url: Option<Secret>,
+    /// Where models are served, by the name before the colon in `provider:model`.
+    pub providers: Named<ProviderOptions>,
+    /// How to build models, by `provider` or `provider:model`.
+    pub provider_profiles: Named<ProviderProfile>,
+    /// How agents behave on a model, by `provider` or `provider:model`.
+    pub harness_profiles: Named<HarnessProfile>,
+    /// Tools that call a URL or run a program, by name.
+    pub tools: Named<ToolOptions>,
+    /// MCP servers, by name. An agent gets a server's tools by listing it under `tools`.
+    #[serde(alias = "mcpServers")]
+    pub mcp_servers: Named<McpServerOptions>,
+    /// The agents, by name.
+    pub agents: Named<AgentConfig>,
+}
+
+impl Config {
+    /// Reads a file, or a folder of files. With no path, it is the built-in config.
+    pub fn load(path: Option<&Path>) -> Result<Self, Faults> {
+        let (config, faults) = Self::read(path);
+        faults.or(config.unwrap_or_default())
+    }
+
+    /// As much of a config as is sound, so that the compiler can add its own faults to the list.
+    pub fn read(path: Option<&Path>) -> (Option<Self>, Faults) {
+        let environment = |name: &str| std::env::var(name).ok();
+        match path {
+            Some(path) => Self::from_tree(|faults| yaml::read(path, &environment, faults)),
+            None => Self::parse(include_str!("built_in.yaml"), &environment),
+        }
+    }
+
+    pub fn parse(text: &str, environment: Environment<'_>) -> (Option<Self>, Faults) {
+        Self::from_tree(|faults| yaml::parse(text, Path::new("built-in"), environment, faults))
+    }
+
+    fn from_tree(tree: impl FnOnce(&mut Faults) -> Option<Node>) -> (Option<Self>, Faults) {
+        let mut faults = Faults::default();
+        let Some(root) = tree(&mut faults) else { return (None, faults) };
+        let config = reader::read::<Self>(&root, &mut faults);
+        if faults.is_empty() && config.iter().all(|config| config.agents.names().next().is_none()) {
+            faults.add(root.under("agents").position(), "there are no agents; declare one under `agents`");
+        }
+        (config, faults)
+    }
+}

@@ -1,11 +1,27 @@
 //! The rings of the onion, one module each.
 
+mod approvals;
 mod filesystem;
 mod memory;
+mod patch_tool_calls;
+mod prompt_caching;
+mod response_cache;
 mod skills;
+mod structured_response;
+mod subagents;
 mod summarization;
+mod todos;
+mod tool_exclusion;
 
+pub(crate) use approvals::{Approvals, InterruptOptions};
 pub(crate) use filesystem::{Filesystem, FilesystemOptions};
 pub(crate) use memory::Memory;
+pub(crate) use patch_tool_calls::PatchToolCalls;
+pub(crate) use prompt_caching::PromptCaching;
+pub(crate) use response_cache::ResponseCache;
 pub(crate) use skills::Skills;
+pub(crate) use structured_response::{StructuredResponse, StructuredResponseOptions};
+pub(crate) use subagents::{Delegate, FileAccess, Refusing, Roster, SubagentMode, Subagents};
 pub(crate) use summarization::{Summarization, SummarizationOptions};
+pub(crate) use todos::{TodoList, TodoListOptions};
+pub(crate) use tool_exclusion::ToolExclusion;

@@ -1,0 +1,183 @@
+//! What was compiled, in a form for people. It holds no secret, and the fingerprint is made from it.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+
+use super::{rings::Parts, stack::Stack};
+use crate::{
+    agent::{Agent, Graph, digest},
+    config::{CacheOptions, Config, StateKeyOptions, ToolExecution},
+    files::{BackendOptions, PermissionRule},
+    middleware::{FileAccess, InterruptOptions, SubagentMode},
+    model::ToolSpec,
+    thread::Object,
+};
+
+const FINGERPRINT_DIGITS: usize = 16;
+
+#[derive(Serialize)]
+pub(crate) struct Description {
+    pub name: String,
+    pub description: Option<String>,
+    pub fingerprint: String,
+    pub unavailable: Option<String>,
+    #[serde(flatten)]
+    pub design: Design,
+    pub subagents: Vec<SubagentDesign>,
+    #[serde(serialize_with = "with_mermaid")]
+    pub graph: Graph,
+}
+
+/// All that shapes an agent's behaviour, apart from its subagents.
+#[derive(Serialize)]
+pub(crate) struct Design {
+    pub model: ModelDesign,
+    pub profiles: Profiles,
+    pub stack: Vec<RingDesign>,
+    pub tools: Vec<ToolDesign>,
+    pub mcp_servers: Object,
+    pub backend: BackendOptions,
+    pub permissions: Vec<PermissionRule>,
+    pub interrupt_on: IndexMap<String, Option<InterruptOptions>>,
+    pub skills: Vec<String>,
+    pub memory: Vec<String>,
+    pub state: IndexMap<String, StateKeyOptions>,
+    pub context_schema: Option<Object>,
+    pub response_format: Option<Object>,
+    pub tool_execution: ToolExecution,
+    pub cache: Option<CacheOptions>,
+    pub recursion_limit: u32,
+    pub max_depth: u8,
+    pub max_concurrent: usize,
+    pub prompt: Arc<str>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ModelDesign {
+    /// As `provider:model`.
+    pub name: String,
+    pub context_window: Option<u64>,
+    pub settings: Value,
+    pub provider: Value,
+}
+
+/// The keys of the profiles that applied, the later on top.
+#[derive(Serialize)]
+pub(crate) struct Profiles {
+    pub provider: Vec<String>,
+    pub harness: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct RingDesign {
+    pub name: String,
+    pub hooks: Vec<&'static str>,
+    pub options: Value,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ToolDesign {
+    #[serde(flatten, serialize_with = "as_offered")]
+    pub spec: Arc<ToolSpec>,
+    /// How a tool that the config declares is called.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declared: Option<Value>,
+}
+
+#[derive(Clone, Serialize)]
+pub(crate) struct SubagentDesign {
+    /// The agent that it reuses.
+    pub agent: Option<String>,
+    pub mode: SubagentMode,
+    pub files: FileAccess,
+    pub review: bool,
+    #[serde(flatten)]
+    pub compiled: Arc<Description>,
+}
+
+impl Description {
+    pub(super) fn new(config: &Config, agent: &Agent, parts: &Parts<'_>, stack: &Stack) -> Self {
+        let (design, subagents) = (Design::new(config, agent, parts, stack), parts.team.designs.clone());
+        let below: Vec<_> = subagents.iter().map(|s| (s.mode, s.files, s.review, &s.compiled.fingerprint)).collect();
+        let mut fingerprint = digest(&(&design, below));
+        fingerprint.truncate(FINGERPRINT_DIGITS);
+        Self {
+            name: agent.name.clone(),
+            description: parts.plan.own.description.clone(),
+            fingerprint,
+            unavailable: parts.model.unavailable.clone(),
+            design,
+            subagents,
+            graph: Graph::of(agent),
+        }
+    }
+}
+
+impl Design {
+    fn new(config: &Config, agent: &Agent, parts: &Parts<'_>, stack: &Stack) -> Self {
+        let Parts { plan, model, profile, approvals, .. } = parts;
+        let rings = stack.0.iter().map(|(entry, ring)| RingDesign {
+            name: ring.name.clone(),
+            hooks: ring.middleware.hooks().iter().map(|hook| hook.name()).collect(),
+            options: json!(entry).as_object().and_then(|tagged| tagged.values().next()).map_or(json!({}), Value::clone),
+        });
+        let tools = agent.tools.offered().map(|spec| {
+            let declared =
+                config.tools.get(spec.name()).map(|options| without(&["description", "parameters"], options));
+            ToolDesign { spec: spec.clone(), declared }
+        });
+        let listed = plan.own.tools.iter().flatten();
+        let servers = listed.filter_map(|name| Some((name.value.clone(), without(&[], config.mcp_servers.get(name)?))));
+        Self {
+            model: ModelDesign {
+                name: model.spec.to_string(),
+                context_window: model.model.info().context_window,
+                settings: without(&[], &model.settings),
+                provider: without(&[], config.providers.get(&model.spec.provider)),
+            },
+            profiles: Profiles { provider: model.profiles.clone(), harness: profile.keys.clone() },
+            stack: rings.collect(),
+            tools: tools.collect(),
+            mcp_servers: servers.collect(),
+            backend: plan.backend.value.clone(),
+            permissions: plan.own.permissions.iter().flat_map(|rules| rules.value.clone()).collect(),
+            interrupt_on: approvals.interrupt_on.clone(),
+            skills: plan.skills().to_vec(),
+            memory: plan.memory().to_vec(),
+            state: plan.scope.main.state.iter().map(|(name, key)| (name.value.clone(), key.value.clone())).collect(),
+            context_schema: plan.scope.main.context_schema.as_ref().map(|schema| schema.value.clone()),
+            response_format: plan.own.response_format.as_ref().map(|schema| schema.value.clone()),
+            tool_execution: plan.own.tool_execution.unwrap_or_default(),
+            cache: plan.own.cache,
+            recursion_limit: agent.recursion_limit,
+            max_depth: plan.depth_left,
+            max_concurrent: plan.max_concurrent,
+            prompt: agent.prompt.clone(),
+        }
+    }
+}
+
+/// The options that are set, other than those named.
+fn without(shown_elsewhere: &[&str], options: impl Serialize) -> Value {
+    let Ok(Value::Object(mut options)) = serde_json::to_value(options) else { return json!({}) };
+    options.retain(|key, value| !shown_elsewhere.contains(&key.as_str()) && !value.is_null() && *value != json!({}));
+    options.into()
+}
+
+fn as_offered<S: Serializer>(spec: &ToolSpec, out: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Offered<'a> {
+        name: &'a str,
+        description: &'a str,
+        parameters: &'a Value,
+    }
+
+    Offered { name: spec.name(), description: spec.description(), parameters: spec.parameters() }.serialize(out)
+}
+
+fn with_mermaid<S: Serializer>(graph: &Graph, out: S) -> Result<S::Ok, S::Error> {
+    json!({ "nodes": graph.nodes, "edges": graph.edges, "mermaid": graph.mermaid() }).serialize(out)
+}

@@ -1,0 +1,40 @@
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::{
+    agent::{Middleware, Tool},
+    model::Model,
+};
+
+/// Parts written in Rust, under the names by which a config can use them.
+#[derive(Clone, Default)]
+pub struct Extensions {
+    pub(super) tools: IndexMap<String, Arc<dyn Tool>>,
+    pub(super) middleware: IndexMap<String, Arc<dyn Middleware>>,
+    pub(super) models: IndexMap<String, Arc<dyn Model>>,
+}
+
+impl Extensions {
+    /// Adds a tool, which an agent lists under `tools` by the name in its spec.
+    #[must_use]
+    pub fn tool(mut self, tool: impl Tool + 'static) -> Self {
+        self.tools.insert(tool.spec().name().to_owned(), Arc::new(tool));
+        self
+    }
+
+    /// Adds a middleware, which an agent lists under `middleware`. With the name of a built-in one,
+    /// it takes that one's place in the agents that list it.
+    #[must_use]
+    pub fn middleware(mut self, name: impl Into<String>, middleware: impl Middleware + 'static) -> Self {
+        self.middleware.insert(name.into(), Arc::new(middleware));
+        self
+    }
+
+    /// Adds a model, which an agent names as its `model`.
+    #[must_use]
+    pub fn model(mut self, name: impl Into<String>, model: impl Model + 'static) -> Self {
+        self.models.insert(name.into(), Arc::new(model));
+        self
+    }
+}

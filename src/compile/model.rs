@@ -1,0 +1,77 @@
+//! Stage one: from `provider:model`, through the provider profiles, to a model.
+
+use std::sync::Arc;
+
+use super::Compiler;
+use crate::{
+    config::{Config, Either, Faults, FieldFaults, Located},
+    model::{BuiltModel, Model, ModelOptions, ModelSpec, Providers, SpecError},
+};
+
+pub(super) struct Resolved {
+    pub spec: ModelSpec,
+    pub model: Arc<dyn Model>,
+    pub settings: ModelOptions,
+    /// The keys of the provider profiles that applied.
+    pub profiles: Vec<String>,
+    pub unavailable: Option<String>,
+}
+
+pub(super) fn providers(config: &Config, faults: &mut Faults) -> Providers {
+    let declared = config.providers.iter().map(|(name, options)| {
+        options.faults(name).report(&options.node, faults);
+        (name.value.clone(), options.value.clone())
+    });
+    Providers::new(&declared.collect())
+}
+
+/// The keys under which a registry may hold a profile for a model. The later goes on top.
+pub(super) fn profile_keys(spec: &ModelSpec) -> [String; 2] {
+    [spec.provider.clone(), spec.to_string()]
+}
+
+pub(super) fn resolve(compiler: &mut Compiler<'_>, choice: Option<&Located<Either<String, ModelOptions>>>) -> Resolved {
+    let Some(choice) = choice else { return build(compiler, None, &ModelOptions::default()) };
+    match &choice.value {
+        Either::Short(name) => named(compiler, &choice.with(name.clone())),
+        Either::Mapping(own) => {
+            own.faults().report(&choice.node, &mut compiler.faults);
+            let name = own.name.clone().map(|value| Located { value, node: choice.node.under("name").clone() });
+            build(compiler, name.as_ref(), own)
+        }
+    }
+}
+
+/// A model with no settings but those of its profiles, such as one that a ring uses.
+pub(super) fn named(compiler: &mut Compiler<'_>, name: &Located<String>) -> Resolved {
+    build(compiler, Some(name), &ModelOptions::default())
+}
+
+fn build(compiler: &mut Compiler<'_>, name: Option<&Located<String>>, own: &ModelOptions) -> Resolved {
+    if let Some(model) = name.and_then(|name| compiler.extensions.models.get(&name.value)).cloned() {
+        let spec = ModelSpec { provider: model.info().provider.clone(), model: model.info().name.clone() };
+        return Resolved { spec, model, settings: ModelOptions::default(), profiles: Vec::new(), unavailable: None };
+    }
+    let spec = name.and_then(|name| spec_of(compiler, name)).unwrap_or_else(|| compiler.providers.default_model());
+    let (mut settings, mut profiles) = (ModelOptions::default(), Vec::new());
+    for key in profile_keys(&spec) {
+        for profile in compiler.config.provider_profiles.all(&key) {
+            settings = settings.merge(&profile.init_kwargs);
+            profiles.push(key.clone());
+        }
+    }
+    profiles.dedup();
+    let settings = ModelOptions { name: None, ..settings.merge(own) };
+    let BuiltModel { model, unavailable } = compiler.providers.build(&spec, &settings);
+    Resolved { spec, model, settings, profiles, unavailable }
+}
+
+fn spec_of(compiler: &mut Compiler<'_>, name: &Located<String>) -> Option<ModelSpec> {
+    match compiler.providers.resolve(name) {
+        Err(SpecError::UnknownProvider(provider)) => {
+            compiler.faults.unknown("provider", &name.with(provider), compiler.providers.names());
+            None
+        }
+        resolved => compiler.faults.accept(name.position(), resolved),
+    }
+}

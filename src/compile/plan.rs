@@ -1,0 +1,139 @@
+//! An agent's settings once inheritance is worked out: what the five stages start from.
+
+use std::{rc::Rc, sync::Arc};
+
+use super::{Compiler, state};
+use crate::{
+    agent::{Schema, StateKeys},
+    config::{AgentConfig, Behaviour, Located, MainAgent, Node},
+    files::{BackendOptions, Files},
+    middleware::Roster,
+};
+
+const DEFAULT_MAX_CONCURRENT: usize = 16;
+/// Each level is compiled ahead of time, so the tree must stay small.
+const DEEPEST: u8 = 5;
+
+#[derive(Clone)]
+pub(super) struct Plan {
+    pub name: String,
+    /// Where it is declared.
+    pub node: Node,
+    pub role: Role,
+    pub own: Behaviour,
+    pub scope: Rc<Scope>,
+    pub backend: Located<BackendOptions>,
+    pub files: Arc<Files>,
+    /// How many levels of subagents may still be below it.
+    pub depth_left: u8,
+    pub max_concurrent: usize,
+    /// What a fork has from its parent beyond its settings.
+    pub fork: Option<Fork>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Main,
+    /// A main agent at work as another's subagent.
+    Reused,
+    Subagent,
+    GeneralPurpose,
+}
+
+/// A fork keeps its parent's role, since it must look the same to the model.
+#[derive(Clone)]
+pub(super) struct Fork {
+    pub roster: Roster,
+    pub system_prompt: Option<String>,
+}
+
+/// What a main agent declares for all of its subagents too.
+pub(super) struct Scope {
+    pub main: MainAgent,
+    pub state_keys: StateKeys,
+    pub context_schema: Option<Schema>,
+}
+
+impl Plan {
+    pub fn main(compiler: &mut Compiler<'_>, name: &Located<String>, declared: &Located<AgentConfig>) -> Self {
+        let is_allowed = |c: char| c.is_alphanumeric() || "_-.".contains(c);
+        if !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_allowed) {
+            let message = "an agent's name is part of URLs; use letters and digits, with `_`, `-` or `.` between them";
+            compiler.faults.add(name.position(), message);
+        }
+        let main = &declared.own;
+        if let Some(depth) = main.max_depth.as_ref().filter(|depth| depth.value > DEEPEST) {
+            compiler.faults.add(depth.position(), format!("`max_depth` is too high; use {DEEPEST} or less"));
+        }
+        let scope = Scope {
+            main: main.clone(),
+            state_keys: state::keys(compiler, &main.state),
+            context_schema: main.context_schema.as_ref().and_then(|source| compiler.schema(source)),
+        };
+        Self {
+            name: name.value.clone(),
+            node: declared.node.clone(),
+            role: Role::Main,
+            own: declared.rest.clone(),
+            scope: scope.into(),
+            files: files(compiler, &main.backend),
+            backend: main.backend.clone(),
+            depth_left: main.max_depth.as_ref().map_or(1, |depth| depth.value.min(DEEPEST)),
+            max_concurrent: main.max_concurrent.map_or(DEFAULT_MAX_CONCURRENT, |most| most.get() as usize),
+            fork: None,
+        }
+    }
+
+    /// A subagent of this agent. A setting that it gives replaces the inherited one whole.
+    pub fn child(&self, name: &str, node: &Node, role: Role, given: Behaviour) -> Self {
+        let parent = &self.own;
+        let own = Behaviour {
+            model: given.model.or_else(|| parent.model.clone()),
+            tools: given.tools.or_else(|| parent.tools.clone()),
+            permissions: given.permissions.or_else(|| parent.permissions.clone()),
+            interrupt_on: given.interrupt_on.or_else(|| parent.interrupt_on.clone()),
+            tool_execution: given.tool_execution.or(parent.tool_execution),
+            cache: given.cache.or(parent.cache),
+            recursion_limit: given.recursion_limit.or(parent.recursion_limit),
+            ..given
+        };
+        Self {
+            name: name.to_owned(),
+            node: node.clone(),
+            role,
+            own,
+            scope: self.scope.clone(),
+            backend: self.backend.clone(),
+            files: self.files.clone(),
+            depth_left: self.depth_left.saturating_sub(1),
+            max_concurrent: self.max_concurrent,
+            fork: None,
+        }
+    }
+
+    /// Leaves it a scratch tree in state, and those routes through which nothing can change.
+    pub fn isolate_files(&mut self, compiler: &mut Compiler<'_>) {
+        let mut routes = self.backend.routes.clone();
+        routes.retain(|_, route| route.read_only);
+        self.backend = self.backend.with(BackendOptions { routes, ..BackendOptions::default() });
+        self.files = files(compiler, &self.backend);
+    }
+
+    /// Whether it has the stack and prompt of a main agent.
+    pub fn is_full(&self) -> bool {
+        matches!(self.role, Role::Main | Role::Reused)
+    }
+
+    pub fn memory(&self) -> &[String] {
+        if self.is_full() { &self.scope.main.memory } else { &[] }
+    }
+
+    pub fn skills(&self) -> &[String] {
+        self.own.skills.as_ref().map_or(&[], |skills| skills)
+    }
+}
+
+fn files(compiler: &mut Compiler<'_>, backend: &Located<BackendOptions>) -> Arc<Files> {
+    let files = Files::new(backend, backend.position().folder());
+    compiler.faults.accept_options(&backend.node, files).unwrap_or_default().into()
+}

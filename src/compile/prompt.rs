@@ -1,0 +1,40 @@
+//! Stage five: the fixed part of the system prompt. Skills and memory follow it in each run.
+
+use super::{
+    plan::{Plan, Role},
+    profile::Profile,
+    stack::Stack,
+};
+use crate::agent::{Ring, Toolbox};
+
+const BASE: &str = "\
+You are an agent that gets work done with tools.
+
+- Be direct and brief, with no preamble. If a request is ambiguous, ask before you act. If you are asked how to do \
+something, explain before you do it.
+- Put accuracy before agreement. When the user is mistaken, say so and say why.
+- Understand first, then do the work, then check the result against what was asked. When something fails, find the \
+cause before you try again.
+- On long work, say briefly from time to time what is done and what comes next.";
+
+pub(super) fn assemble(plan: &Plan, profile: &Profile, stack: &Stack, toolbox: &Toolbox) -> String {
+    let (own, base) = (plan.own.system_prompt.as_deref(), profile.base.as_deref());
+    let opening = match plan.role {
+        Role::Main | Role::Reused => [own, base.or(Some(BASE))],
+        Role::Subagent => [base.or(own), None],
+        Role::GeneralPurpose => [own, None],
+    };
+    let rings = stack.0.iter().map(|(_, ring)| ring).filter(|ring| !has_lost_its_tools(ring, toolbox));
+    let from_rings: Vec<_> = rings.filter_map(|ring| ring.middleware.prompt()).collect();
+    let from_fork = plan.fork.as_ref().and_then(|fork| fork.system_prompt.as_deref());
+
+    let parts = opening.into_iter().chain([profile.suffix.as_deref()]).flatten();
+    let parts = parts.chain(from_rings.iter().map(String::as_str)).chain(from_fork);
+    parts.map(str::trim).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// Advice on tools that are all excluded would only mislead the model.
+fn has_lost_its_tools(ring: &Ring, toolbox: &Toolbox) -> bool {
+    let tools = if toolbox.excluded.is_empty() { Vec::new() } else { ring.middleware.tools() };
+    !tools.is_empty() && tools.iter().all(|tool| toolbox.excluded.contains(tool.spec().name()))
+}

@@ -1,0 +1,112 @@
+//! From an entry of a stack to its middleware.
+
+use std::sync::Arc;
+
+use super::{
+    Compiler,
+    model::{self, Resolved},
+    plan::Plan,
+    profile::Profile,
+    subagents::Team,
+};
+use crate::{
+    agent::Middleware,
+    config::{Either, Located, RingEntry, RingOptions, names_in},
+    files::Permissions,
+    middleware::*,
+};
+
+/// What the earlier stages have made, for rings to be built from.
+pub(super) struct Parts<'a> {
+    pub plan: &'a Plan,
+    pub model: &'a Resolved,
+    pub profile: &'a Profile,
+    pub team: &'a Team,
+    pub approvals: Arc<Approvals>,
+}
+
+impl<'a> Parts<'a> {
+    pub fn new(
+        compiler: &mut Compiler<'_>,
+        plan: &'a Plan,
+        model: &'a Resolved,
+        profile: &'a Profile,
+        team: &'a Team,
+    ) -> Self {
+        Self { plan, model, profile, team, approvals: approvals(compiler, plan).into() }
+    }
+}
+
+fn approvals(compiler: &mut Compiler<'_>, plan: &Plan) -> Approvals {
+    let permissions = plan.own.permissions.as_ref().and_then(|rules| {
+        let permissions = compiler.faults.accept_options(&rules.node, Permissions::new(rules))?;
+        compiler.faults.accept_options(&rules.node, permissions.check_enforceable(&plan.files))?;
+        Some(permissions)
+    });
+    let interrupt_on = plan.own.interrupt_on.iter().flat_map(|entries| entries.iter()).map(|(tool, setting)| {
+        compiler.catalog.mention(tool);
+        let options = match &setting.value {
+            Either::Short(asks) => asks.then(InterruptOptions::default),
+            Either::Mapping(options) => {
+                compiler.faults.accept_options(&setting.node, options.check()).map(|()| options.clone())
+            }
+        };
+        (tool.value.clone(), options)
+    });
+    Approvals { interrupt_on: interrupt_on.collect(), permissions: permissions.unwrap_or_default().into() }
+}
+
+/// `None` if the agent has no work for this ring, or its options have a fault.
+pub(super) fn build(compiler: &mut Compiler<'_>, parts: &Parts<'_>, entry: &RingEntry) -> Option<Arc<dyn Middleware>> {
+    let Parts { plan, model, profile, team, approvals } = parts;
+    let is_listed = !entry.node.is(&plan.node);
+    if let Some(registered) = compiler.extensions.middleware.get(&entry.node.head().value).filter(|_| is_listed) {
+        if let Some(options) = entry.node.options() {
+            compiler.faults.add(options.position(), "a middleware written in Rust takes no options; remove them");
+        }
+        return Some(registered.clone());
+    }
+    let at = entry.node.options().filter(|_| is_listed).unwrap_or(&entry.node);
+    let files = plan.files.clone();
+    let for_forks_too = |ring: Arc<dyn Middleware>| if plan.fork.is_some() { Arc::new(Refusing(ring)) } else { ring };
+    Some(match &entry.value {
+        RingOptions::TodoList(options) => Arc::new(TodoList(options.clone())),
+        RingOptions::Skills {} => {
+            let sources = plan.own.skills.as_ref().filter(|sources| !sources.is_empty())?;
+            Arc::new(compiler.faults.accept_options(&sources.node, Skills::new(files, sources))?)
+        }
+        RingOptions::Filesystem(options) => Arc::new(Filesystem::new(files, approvals.permissions.clone(), options)),
+        RingOptions::SubAgent {} if !team.ring.roster.is_empty() => for_forks_too(Arc::new(team.ring.clone())),
+        RingOptions::Summarization(options) => {
+            let writer = options.model.clone().map(|value| Located { value, node: at.under("model").clone() });
+            let writer = writer.map(|name| model::named(compiler, &name).model);
+            let ring = Summarization::new(files, options, model.model.info(), writer);
+            Arc::new(compiler.faults.accept_options(at, ring)?)
+        }
+        RingOptions::PatchToolCalls {} => Arc::new(PatchToolCalls),
+        RingOptions::StructuredResponse(options) => {
+            let schema = compiler.schema(plan.own.response_format.as_ref()?)?;
+            Arc::new(StructuredResponse::new(schema, options, model.model.info()))
+        }
+        RingOptions::ToolExclusion {} if !profile.excluded_tools.is_empty() => Arc::new(ToolExclusion),
+        RingOptions::PromptCaching(ring) => Arc::new(*ring),
+        RingOptions::Memory {} if !plan.memory().is_empty() => {
+            let ring = Memory::new(files, plan.memory());
+            Arc::new(compiler.faults.accept_options(&plan.scope.main.memory.node, ring)?)
+        }
+        RingOptions::ResponseCache {} => Arc::new(ResponseCache { ttl: plan.own.cache?.ttl.0 }),
+        RingOptions::HumanInTheLoop {} if approvals.can_ask() => approvals.clone(),
+        RingOptions::SubAgent {}
+        | RingOptions::AsyncSubAgent {}
+        | RingOptions::ToolExclusion {}
+        | RingOptions::Memory {}
+        | RingOptions::HumanInTheLoop {} => return None,
+        RingOptions::Registered => {
+            let (name, registered) = (entry.node.head(), compiler.extensions.middleware.keys().map(String::as_str));
+            let spelt_alike = |kind: &&str| kind.ends_with("Middleware") == name.ends_with("Middleware");
+            let built_in = names_in::<RingOptions>().iter().copied().filter(|kind| *kind != "registered");
+            compiler.faults.unknown("middleware", &name, built_in.filter(spelt_alike).chain(registered));
+            return None;
+        }
+    })
+}

@@ -1,0 +1,118 @@
+//! What the config can say about an agent and its subagents.
+
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Either, Joined, Located, Named, RingEntry, RingOptions};
+use crate::{
+    files::{BackendOptions, PermissionRule},
+    middleware::{FileAccess, InterruptOptions, SubagentMode},
+    model::{ModelOptions, Seconds},
+    thread::{Object, Reducer},
+};
+
+pub(crate) type AgentConfig = Joined<MainAgent, Behaviour>;
+pub(crate) type SubagentConfig = Joined<Delegation, Behaviour>;
+
+/// What only a main agent has. Its subagents work within it.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct MainAgent {
+    /// Where its files live. Default: in the thread's state.
+    pub backend: Located<BackendOptions>,
+    /// Files whose text ends the system prompt, read again for each run.
+    pub memory: Located<Vec<String>>,
+    /// Further state keys, by name.
+    pub state: Named<StateKeyOptions>,
+    /// The JSON Schema that a run's context must fit.
+    pub context_schema: Option<Located<Object>>,
+    /// How many levels of subagents there may be. Default: 1, so that a subagent has no `task`.
+    pub max_depth: Option<Located<u8>>,
+    /// How many subagents of one run may work at once, at each depth. Default: 16.
+    pub max_concurrent: Option<NonZeroU32>,
+    /// Log each step's input and state change. Default: false.
+    pub debug: bool,
+}
+
+/// What main agents and subagents both have.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Behaviour {
+    /// What it is for. A subagent needs one, since its parent chooses by it.
+    pub description: Option<String>,
+    /// `provider:model`, or a mapping with that as `name` and the model's settings.
+    pub model: Option<Located<Either<String, ModelOptions>>>,
+    /// The start of its system prompt.
+    pub system_prompt: Option<String>,
+    /// Names of tools and of MCP servers. The file tools are always there.
+    pub tools: Option<Vec<Located<String>>>,
+    /// Rules for the file tools. The first that matches decides.
+    pub permissions: Option<Located<Vec<PermissionRule>>>,
+    /// The tools whose calls need a person's decision.
+    pub interrupt_on: Option<Named<Either<bool, InterruptOptions>>>,
+    /// Directories of skills. A later one wins.
+    pub skills: Option<Located<Vec<String>>>,
+    /// More middleware, outermost first, each a name or a name with options. A built-in one's name
+    /// changes that one in place.
+    #[schemars(with = "Vec<Either<String, RingOptions>>")]
+    pub middleware: Vec<RingEntry>,
+    /// Agents that it can hand work to with `task`.
+    pub subagents: Vec<Located<SubagentConfig>>,
+    /// The JSON Schema of its answer, which ends up in `structured_response`.
+    pub response_format: Option<Located<Object>>,
+    /// Whether the calls of one reply run side by side. Default: `concurrent`.
+    pub tool_execution: Option<ToolExecution>,
+    /// Answer a model request that was made before from the database.
+    pub cache: Option<CacheOptions>,
+    /// The most steps that it takes in one run. Default: 9,999.
+    pub recursion_limit: Option<NonZeroU32>,
+}
+
+/// How a subagent stands to its parent.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Delegation {
+    /// What its parent calls it. Default: the name in `agent`.
+    pub name: Option<Located<String>>,
+    /// Another agent of this config, to use as it is declared there.
+    pub agent: Option<Located<String>>,
+    /// Whether it sees its parent's conversation. Default: `isolated`.
+    pub mode: SubagentMode,
+    /// Whether it works on its parent's files. Default: `shared`.
+    pub files: FileAccess,
+    /// A person approves, edits or rejects its report before the parent sees it. Default: false.
+    pub review: bool,
+}
+
+/// A state key beside `messages` and `files`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct StateKeyOptions {
+    /// The JSON Schema that each value written to it must fit. Default: any value does.
+    pub schema: Option<Located<Object>>,
+    /// How a new value joins the old one. Default: `replace`.
+    pub reducer: Reducer,
+    /// Keep it out of output, and from other agents. Default: false.
+    pub private: bool,
+}
+
+/// How the calls of one reply run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ToolExecution {
+    /// Side by side.
+    #[default]
+    Concurrent,
+    /// One after another, in call order.
+    Serial,
+}
+
+/// The cache of model replies. Each user has their own.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CacheOptions {
+    /// Seconds for which a reply is kept.
+    pub ttl: Seconds,
+}

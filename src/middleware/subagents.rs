@@ -1,0 +1,208 @@
+//! The `task` tool, which hands work to a subagent and waits for its report.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::StructuredResponse;
+use crate::{
+    agent::{Agent, Middleware, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    model::ToolSpec,
+    thread::{Action, Decision, DecisionKind, Message, Object, PauseKind, Review, Spawn, Update, View},
+};
+
+const DESCRIPTION: &str = "Hand a task to a subagent, which works on it alone and returns one report. It sees only \
+     `description`, so give all that it needs and say what to return. Start independent tasks in one reply: they run \
+     side by side. The user does not see the report, so pass on what matters. The subagents:\n{available_agents}";
+
+/// What a subagent knows when it starts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SubagentMode {
+    /// Only its task.
+    #[default]
+    Isolated,
+    /// Its parent's conversation too.
+    Fork,
+}
+
+impl SubagentMode {
+    /// The message that gives a subagent its task.
+    pub fn briefing(self, task: &str) -> Message {
+        Message::human(match self {
+            Self::Isolated => task.to_owned(),
+            Self::Fork => format!(
+                "You are now a delegate, working on a copy of the conversation above. Do only the task below, and do \
+                 it yourself. Only your last message goes back, so put the whole answer in it.\n\n{task}"
+            ),
+        })
+    }
+}
+
+/// Which files a subagent works on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum FileAccess {
+    /// Its parent's.
+    #[default]
+    Shared,
+    /// An empty tree of its own, which goes when it ends. Read-only routes stay in reach.
+    Isolated,
+}
+
+/// The subagents as their parent is told of them, a line each.
+#[derive(Clone, Default)]
+pub(crate) struct Roster(Vec<String>);
+
+impl Roster {
+    pub fn add(&mut self, name: &str, description: &str, mode: SubagentMode) {
+        let note = if mode == SubagentMode::Fork { " (also sees this conversation)" } else { "" };
+        self.0.push(format!("- {name}{note}: {}", description.trim()));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A tool's description, with the subagents in place of `{available_agents}`.
+    pub fn fill(&self, description: &str) -> String {
+        description.replace("{available_agents}", &self.0.join("\n"))
+    }
+}
+
+pub(crate) struct Delegate {
+    pub agent: Arc<Agent>,
+    pub mode: SubagentMode,
+    pub files: FileAccess,
+    pub review: bool,
+}
+
+/// The ring, and its one tool.
+#[derive(Clone)]
+pub(crate) struct Subagents {
+    pub roster: Roster,
+    pub delegates: Arc<IndexMap<String, Delegate>>,
+    pub max_concurrent: usize,
+}
+
+impl Subagents {
+    pub const TOOL: &str = "task";
+    /// The action that a person is asked about under `review: true`.
+    pub const REVIEW_ACTION: &str = "subagent_report";
+}
+
+impl Middleware for Subagents {
+    fn tools(&self) -> Vec<Arc<dyn Tool>> {
+        vec![Arc::new(self.clone())]
+    }
+}
+
+#[async_trait]
+impl Tool for Subagents {
+    fn spec(&self) -> ToolSpec {
+        let parameters = json!({
+            "type": "object",
+            "properties": { "description": { "type": "string" }, "subagent_type": { "type": "string" } },
+            "required": ["description", "subagent_type"],
+            "additionalProperties": false,
+        });
+        ToolSpec::new(Self::TOOL, self.roster.fill(DESCRIPTION), parameters)
+    }
+
+    fn effect(&self) -> ToolEffect {
+        ToolEffect::Contained
+    }
+
+    async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
+        let text = |key| args.get(key).and_then(Value::as_str).unwrap_or_default();
+        let (name, task) = (text("subagent_type"), text("description"));
+        let Some(delegate) = self.delegates.get(name) else {
+            let valid = self.delegates.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            return Ok(ToolOutput::refusal(format!("There is no subagent named `{name}`. Use one of: {valid}.")));
+        };
+        if task.trim().is_empty() {
+            return Ok(ToolOutput::refusal("`description` is empty. Say what the subagent is to do."));
+        }
+        let _turn = runtime.delegation_turn(self.max_concurrent).await;
+        let (fork, own_files) = (delegate.mode == SubagentMode::Fork, delegate.files == FileAccess::Isolated);
+        let (spawn, input) = (Spawn { name: name.to_owned(), fork, own_files }, delegate.mode.briefing(task));
+        let report = match runtime.delegate(delegate.agent.clone(), spawn, Update::message(input)).await {
+            Ok(state) => report(&state, runtime),
+            Err(stop) => {
+                let failure = stop.failure().ok_or(stop)?;
+                let text = format!("`{name}` failed, and what it had already done stays done: {}", failure.message);
+                // Marked as a refusal because entering the call again would not start it afresh.
+                return Ok(ToolOutput::refusal(text));
+            }
+        };
+        Ok(if delegate.review { reviewed(name, task, report, runtime).await? } else { ToolOutput::success(report) })
+    }
+}
+
+fn report(state: &View, parent: &Runtime) -> String {
+    if let Some(value) = state.key(StructuredResponse::KEY) {
+        return value.to_string();
+    }
+    let mut replies = state.agent.messages.iter().rev().filter(|message| message.generation().is_some());
+    let last = replies.find(|reply| !reply.text().trim().is_empty());
+    // A fork that said nothing must not hand its parent's own words back.
+    let own = last.filter(|reply| parent.read(|parent| parent.position(&reply.id).is_none()));
+    own.map(|reply| reply.text().trim_end().to_owned()).unwrap_or_default()
+}
+
+async fn reviewed(name: &str, task: &str, report: String, runtime: &Runtime) -> Result<ToolOutput, RunError> {
+    let args = [("subagent", name), ("task", task), ("report", &report)];
+    let args = args.into_iter().map(|(key, text)| (key.to_owned(), text.into())).collect();
+    let review = Review::new(
+        format!("`{name}` has finished. Review its report before the agent that asked for it reads it."),
+        [DecisionKind::Approve, DecisionKind::Edit, DecisionKind::Reject],
+    );
+    let action = Action { name: Subagents::REVIEW_ACTION.to_owned(), args };
+    let withheld = format!("A person reviewed the report of `{name}` and withheld it.");
+    Ok(match runtime.ask(PauseKind::SubagentReport, action, review).await? {
+        Decision::Approve => ToolOutput::success(report),
+        Decision::Edit(edited) => match edited.args.get("report").and_then(Value::as_str) {
+            Some(report) => ToolOutput::success(report),
+            None => ToolOutput::refusal(withheld),
+        },
+        Decision::Reject(Some(reason)) | Decision::Respond(reason) => {
+            ToolOutput::refusal(format!("{withheld} They said: {reason}"))
+        }
+        Decision::Reject(None) => ToolOutput::refusal(format!("{withheld} Do not repeat the task unless they ask.")),
+    })
+}
+
+/// Offers another ring's tools and refuses their calls. A fork has it, so that its requests start
+/// with the same bytes as its parent's and hit the same prompt cache.
+pub(crate) struct Refusing(pub Arc<dyn Middleware>);
+
+impl Middleware for Refusing {
+    fn tools(&self) -> Vec<Arc<dyn Tool>> {
+        self.0.tools().iter().map(|tool| Arc::new(Refused(tool.spec())) as _).collect()
+    }
+
+    fn prompt(&self) -> Option<String> {
+        self.0.prompt()
+    }
+}
+
+struct Refused(ToolSpec);
+
+#[async_trait]
+impl Tool for Refused {
+    fn spec(&self) -> ToolSpec {
+        self.0.clone()
+    }
+
+    fn effect(&self) -> ToolEffect {
+        ToolEffect::Contained
+    }
+
+    async fn call(&self, _: &Object, _: &Runtime) -> Result<ToolOutput, ToolError> {
+        Ok(ToolOutput::refusal("You are a delegate and cannot hand work on. Do the task yourself."))
+    }
+}
