@@ -218,6 +218,7 @@ impl Activation {
             ModelRequest {
                 system: parts.filter(|part| !part.text.is_empty()).collect(),
                 tools: self.tools.offered().cloned().collect(),
+                transcript: state.messages.clone(),
                 ..ModelRequest::new(self.agent.model.clone(), state.messages.to_vec())
             }
         })

@@ -1,13 +1,25 @@
 //! Models: the trait, and one adapter for each provider API.
 
+mod api;
+mod catalog;
+mod client;
+mod conversation;
+mod draft;
+mod failure;
+mod media;
 mod options;
 mod presets;
 mod providers;
+mod remote;
 mod request;
+mod schema;
 mod scripted;
 mod setting;
+mod sse;
 
 use async_trait::async_trait;
+pub(crate) use client::{cause_of, http_client, read_capped};
+pub(crate) use conversation::{digest, portable_name};
 pub(crate) use options::*;
 pub(crate) use providers::{BuiltModel, ModelSpec, Providers, SpecError};
 pub use request::*;

@@ -72,12 +72,12 @@ pub(crate) struct ModelOptions {
     /// Samples only from this much of the probability mass.
     pub top_p: Option<f64>,
     /// The most tokens in a reply, reasoning included. Default: none, but the Anthropic API needs
-    /// one and gets 32,000 for a known model and 4,096 for another.
+    /// one and gets 32,000 for Claude and 4,096 for another model, or a quarter of a smaller window.
     pub max_tokens: Option<NonZeroU32>,
     /// The most tokens in a request. Default: the model's, if it is a known one.
     pub context_window: Option<NonZeroU32>,
-    /// Asks Claude to think, or any model to show its reasoning. `false` turns thinking off where
-    /// the API has a switch. Default: as the model does.
+    /// Asks Claude to think, and OpenAI's and Gemini's models to show their reasoning. `false` turns
+    /// thinking off for Claude and Gemini. Default: as the model does.
     pub thinking: Option<bool>,
     /// The most tokens to think for, on Claude and Gemini models that take a budget.
     pub thinking_budget: Option<u32>,
@@ -131,6 +131,10 @@ impl ModelOptions {
             steps: over.steps.or(self.steps),
             pace: over.pace.or(self.pace),
         }
+    }
+
+    pub(super) fn asks_to_think(&self) -> bool {
+        self.thinking.unwrap_or(self.thinking_budget.is_some())
     }
 
     /// What is wrong with them, whichever model they are for.

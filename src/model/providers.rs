@@ -10,6 +10,7 @@ use url::Url;
 
 use super::{
     presets::{ANTHROPIC_TOKEN, PRESETS, Preset},
+    remote::Remote,
     scripted::Scripted,
     *,
 };
@@ -26,8 +27,8 @@ enum Provider {
 
 /// A provider's server. All of its models share this, and so its limit on calls.
 pub(super) struct Endpoint {
-    pub name: String,
     pub api: Api,
+    pub vendor: Vendor,
     pub base_url: Url,
     /// The key is among them.
     pub headers: HeaderMap,
@@ -38,6 +39,41 @@ pub(super) struct Endpoint {
     pub max_retries: u32,
     pub turns: Option<Semaphore>,
     pub max_tokens_field: MaxTokensField,
+}
+
+/// The providers whose servers need something of their own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Vendor {
+    Openai,
+    DeepSeek,
+    Mistral,
+    OpenRouter,
+    Other,
+}
+
+impl Vendor {
+    fn of(name: &str, url: &Url) -> Self {
+        match (name, url.host_str().unwrap_or_default()) {
+            ("openai" | "azure_openai", _) | (_, "api.openai.com") => Self::Openai,
+            (_, host) if host.ends_with(".openai.azure.com") => Self::Openai,
+            ("deepseek", _) | (_, "api.deepseek.com") => Self::DeepSeek,
+            ("mistral", _) | (_, "api.mistral.ai") => Self::Mistral,
+            ("openrouter", _) | (_, "openrouter.ai") => Self::OpenRouter,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Endpoint {
+    fn model(self: &Arc<Self>, spec: &ModelSpec, options: &ModelOptions) -> Result<Arc<dyn Model>, OptionFault> {
+        Ok(match self.api {
+            Api::Anthropic => Arc::new(Remote::<api::Anthropic>::new(self, spec, options)?),
+            Api::OpenaiChat => Arc::new(Remote::<api::Chat>::new(self, spec, options)?),
+            Api::OpenaiResponses => Arc::new(Remote::<api::Responses>::new(self, spec, options)?),
+            Api::Gemini => Arc::new(Remote::<api::Gemini>::new(self, spec, options)?),
+            Api::Scripted => Arc::new(Scripted::new(spec, options)),
+        })
+    }
 }
 
 /// A model of a provider that exists. It is shown as `provider:model`.
@@ -116,7 +152,7 @@ impl Providers {
     pub fn build(&self, spec: &ModelSpec, options: &ModelOptions) -> BuiltModel {
         let built: Result<Arc<dyn Model>, String> = match self.0.get(&spec.provider) {
             Some(Provider::Scripted) => Ok(Arc::new(Scripted::new(spec, options))),
-            Some(Provider::Remote(_)) => Err("its adapter is still being written".to_owned()),
+            Some(Provider::Remote(endpoint)) => endpoint.model(spec, options).map_err(|fault| fault.to_string()),
             Some(Provider::Unavailable(reason)) => Err(reason.clone()),
             None => Err(SpecError::UnknownProvider(spec.provider.clone()).to_string()),
         };
@@ -196,11 +232,12 @@ impl ProviderOptions {
         }
         headers.extend(header_map(&self.headers)?);
 
-        let is_openai = matches!(name, "openai" | "azure_openai") || base_url.host_str() == Some("api.openai.com");
+        let vendor = Vendor::of(name, &base_url);
+        let is_openai = vendor == Vendor::Openai;
         let usual_field = if is_openai { MaxTokensField::MaxCompletionTokens } else { MaxTokensField::MaxTokens };
         Ok(Provider::Remote(Arc::new(Endpoint {
-            name: name.to_owned(),
             api,
+            vendor,
             base_url,
             headers,
             key,

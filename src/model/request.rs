@@ -26,6 +26,8 @@ pub struct ModelRequest {
     pub response_schema: Option<Arc<Value>>,
     /// Mark cache breakpoints, on an API that has them.
     pub(crate) cache: Option<CacheTtl>,
+    /// The whole conversation, however `messages` has been cut. New call ids must differ from its.
+    pub(crate) transcript: Arc<Vec<Arc<Message>>>,
 }
 
 impl ModelRequest {
@@ -39,6 +41,7 @@ impl ModelRequest {
             must_call_tool: false,
             response_schema: None,
             cache: None,
+            transcript: Arc::default(),
         }
     }
 }

@@ -117,3 +117,22 @@ pub(crate) fn web_url(text: &str) -> Result<url::Url, String> {
         _ => Err("the URL must start with http:// or https://".to_owned()),
     }
 }
+
+/// The values of the headers whose names suggest a credential.
+pub(crate) fn credentials(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let is_secret = |name: &str| ["auth", "key", "token", "secret", "cookie"].iter().any(|word| name.contains(word));
+    let values = headers.iter().filter(move |(name, _)| is_secret(name.as_str()));
+    // Of `Bearer TOKEN`, it is the token that gets repeated.
+    values.filter_map(|(_, value)| value.to_str().ok()?.split_whitespace().last())
+}
+
+/// The text with each of these secrets starred out. Short ones are ordinary words too often.
+pub(crate) fn redact<'a>(mut text: String, secrets: impl IntoIterator<Item = &'a str>) -> String {
+    const SHORTEST: usize = 8;
+    for secret in secrets {
+        if secret.len() >= SHORTEST && text.contains(secret) {
+            text = text.replace(secret, "***");
+        }
+    }
+    text
+}

@@ -62,6 +62,20 @@ pub struct Generation {
     pub model: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) reasoning: Option<Reasoning>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) withheld: Withheld,
+}
+
+/// What had to be left out of a request before the provider would answer it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Withheld {
+    /// The media that came after the reply before.
+    pub new_media: bool,
+    /// All media before that.
+    pub old_media: bool,
+    /// The reasoning of earlier replies.
+    pub reasoning: bool,
 }
 
 /// State that a provider wants back unchanged, such as signed thinking blocks.

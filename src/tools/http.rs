@@ -1,10 +1,31 @@
 //! A tool that makes one HTTP request.
 
+use std::{borrow::Cow, time::Duration};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use indexmap::IndexMap;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use url::Url;
 
-use crate::model::{Seconds, Secret};
+use super::{
+    DEFAULT_OUTPUT_BYTES, DEFAULT_TIMEOUT_SECONDS, Faults,
+    template::{Template, Unfilled, Values, as_text},
+    text_of,
+};
+use crate::{
+    agent::{ToolError, ToolOutput},
+    model::{Seconds, Secret, cause_of, credentials, header, http_client, read_capped, redact, web_url},
+    thread::{Content, IdempotencyKey},
+};
+
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const LONGEST_ERROR_BODY: usize = 16 << 10;
+/// All that has a meaning in a URL.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// The request. In `url`, `query` and `headers`, `{name}` stands for an argument or for one of
 /// `user`, `agent`, `assistant_id`, `thread_id`, `run_id` and `context.FIELD`.
@@ -38,4 +59,133 @@ pub(crate) enum Method {
     Put,
     Patch,
     Delete,
+}
+
+impl From<Method> for reqwest::Method {
+    fn from(method: Method) -> Self {
+        match method {
+            Method::Get => Self::GET,
+            Method::Post => Self::POST,
+            Method::Put => Self::PUT,
+            Method::Patch => Self::PATCH,
+            Method::Delete => Self::DELETE,
+        }
+    }
+}
+
+pub(super) struct Request {
+    method: Method,
+    url: Template,
+    query: Vec<(String, Template)>,
+    headers: Vec<(String, Template)>,
+    timeout: Duration,
+    limit: usize,
+}
+
+impl Request {
+    pub fn new(options: &HttpOptions, parameters: &[&str], faults: &mut Faults) -> Option<Self> {
+        let url = faults.check("http.url", Template::parse(options.url.expose(), parameters).and_then(with_fixed_host));
+        Some(Self {
+            method: options.method,
+            query: faults.templates("http.query", &options.query, parameters),
+            headers: faults.headers("http.headers", &options.headers, parameters),
+            timeout: Seconds::or(options.timeout, DEFAULT_TIMEOUT_SECONDS),
+            limit: options.max_response_bytes.unwrap_or(DEFAULT_OUTPUT_BYTES),
+            url: url?,
+        })
+    }
+
+    pub async fn send(&self, values: Values<'_>, key: Option<IdempotencyKey>) -> Result<ToolOutput, ToolError> {
+        let templates = || [&self.url].into_iter().chain(self.query.iter().chain(&self.headers).map(|pair| &pair.1));
+        let unused = values.args.iter().filter(|(name, _)| !templates().any(|template| template.uses(name)));
+        let mut rest: IndexMap<_, _> = unused.collect();
+        let has_body = !matches!(self.method, Method::Get | Method::Delete);
+        let url = self.url(values, if has_body { IndexMap::new() } else { std::mem::take(&mut rest) })?;
+        let headers = fill_headers(&self.headers, values)?;
+
+        let client = http_client(&url, CONNECT_TIMEOUT).await.map_err(ToolError::Failed)?;
+        let mut request = client.request(self.method.into(), url).timeout(self.timeout);
+        if let Some(key) = key {
+            request = request.header("idempotency-key", key.to_string());
+        }
+        if has_body {
+            request = request.json(&rest);
+        }
+        let response = request.headers(headers.clone()).send().await.map_err(|fault| self.failure(fault))?;
+
+        let status = response.status();
+        let mime = response.headers().get(CONTENT_TYPE).and_then(|mime| mime.to_str().ok()?.split(';').next());
+        let mime = mime.unwrap_or_default().trim().to_owned();
+        let limit = if status.is_success() { self.limit } else { self.limit.min(LONGEST_ERROR_BODY) };
+        let (body, cut) = read_capped(response, limit).await.map_err(|fault| self.failure(fault))?;
+        let text = || redact(text_of(&body, cut), credentials(&headers));
+        let is_media = mime == "application/pdf" || mime.starts_with("image/") && mime != "image/svg+xml";
+        Ok(match status.as_u16() {
+            300..400 => ToolOutput::error(format!("HTTP {status}. A redirect to another host is not followed.")),
+            ..200 | 400.. => ToolOutput::error(format!("HTTP {status}\n{}", text()).trim_end()),
+            _ if is_media && cut => ToolOutput::error(format!("The reply, an {mime}, is over {limit} bytes.")),
+            _ if is_media => {
+                let kind = if mime == "application/pdf" { "file" } else { "image" };
+                let block = json!({ "type": kind, "base64": BASE64_STANDARD.encode(&body), "mime_type": mime });
+                ToolOutput::success(Content::Blocks(vec![block]))
+            }
+            _ if body.is_empty() && !cut => ToolOutput::success(format!("HTTP {status}")),
+            _ => ToolOutput::success(text()),
+        })
+    }
+
+    fn url(&self, values: Values, more: IndexMap<&String, &Value>) -> Result<Url, Unfilled> {
+        let url = self.url.fill_with(values, encode)?;
+        let mut url = Url::parse(&url).map_err(|_| Unfilled::Unfit("url".to_owned(), "is not valid once filled in"))?;
+        for (name, template) in &self.query {
+            for value in template.spread(values)? {
+                url.query_pairs_mut().append_pair(name, &value);
+            }
+        }
+        for (name, value) in more.into_iter().filter(|(_, value)| !value.is_null()) {
+            // Many servers take the last of two pairs, so an argument could replace the config's.
+            if url.query_pairs().any(|(taken, _)| taken == **name) {
+                return Err(Unfilled::Unfit(name.clone(), "is not an argument that can be set"));
+            }
+            for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+                url.query_pairs_mut().append_pair(name, &as_text(item));
+            }
+        }
+        Ok(url)
+    }
+
+    fn failure(&self, fault: reqwest::Error) -> ToolError {
+        const IN_DOUBT: &str = "The request may still have had its effect.";
+        ToolError::Failed(match (fault.is_connect(), fault.is_timeout()) {
+            (true, _) => format!("The tool's server could not be reached, so nothing was sent: {}.", cause_of(fault)),
+            (_, true) => format!("The request timed out after {:?}. {IN_DOUBT}", self.timeout),
+            _ => format!("The tool's server broke off: {}. {IN_DOUBT}", cause_of(fault)),
+        })
+    }
+}
+
+fn with_fixed_host(url: Template) -> Result<Template, String> {
+    let after_scheme = url.prefix().split_once("://").map(|(_, rest)| rest.trim_start_matches('/'));
+    if !url.is_fixed() && !after_scheme.is_some_and(|rest| rest.contains(['/', '?'])) {
+        return Err("braces may stand only in the path and the query, so that no value can change the host".to_owned());
+    }
+    web_url(url.prefix()).map(|_| url)
+}
+
+fn encode<'v>(before: &str, value: &'v str) -> Result<Cow<'v, str>, &'static str> {
+    // No encoding keeps these from naming another route.
+    if matches!(value, "" | "." | "..") && !before.contains('?') {
+        return Err("goes in the URL's path, so it cannot be empty, `.` or `..`");
+    }
+    Ok(utf8_percent_encode(value, RESERVED).into())
+}
+
+pub(super) fn fill_headers(headers: &[(String, Template)], values: Values) -> Result<HeaderMap, Unfilled> {
+    let mut filled = HeaderMap::new();
+    for (name, template) in headers {
+        let unfit =
+            |_| Unfilled::Unfit(name.clone(), "is a header, and cannot hold a line break or a control character");
+        filled.extend(template.fill(values)?.map(|value| header(name, &value).map_err(unfit)).transpose()?);
+    }
+    Ok(filled)
 }

@@ -3,21 +3,32 @@
 mod command;
 mod http;
 mod mcp;
+mod process;
+mod template;
 
 use std::{path::Path, sync::Arc};
 
 use async_trait::async_trait;
+use indexmap::IndexMap;
 pub(crate) use mcp::McpServerOptions;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::{command::CommandOptions, http::HttpOptions};
+use self::{
+    command::{CommandOptions, Program},
+    http::{HttpOptions, Request},
+    template::{Template, Unfilled, Values},
+};
 use crate::{
     agent::{Runtime, Schema, Tool, ToolEffect, ToolError, ToolOutput},
-    model::{OptionFault, ToolSpec},
+    files::Host,
+    model::{OptionFault, Secret, ToolSpec, header, portable_name},
     thread::Object,
 };
+
+const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
+const DEFAULT_OUTPUT_BYTES: usize = 10 << 20;
 
 /// A tool that calls a URL or runs a program.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +77,109 @@ impl OnUnknown {
 impl ToolOptions {
     /// Relative paths start from `folder`, that of the config file. A fault in the name has no field.
     pub fn build(&self, name: &str, folder: &Path) -> Result<Arc<dyn Tool>, Vec<OptionFault>> {
-        Err(vec![OptionFault::new("", "tools are still being written")])
+        let mut faults = Faults::default();
+        if portable_name(name) != name {
+            faults.add("", "a tool's name is up to 64 letters, digits, `_` and `-`, and starts with a letter or `_`");
+        }
+        let parameters = self.parameters.clone().map_or(json!({ "type": "object", "properties": {} }), Value::from);
+        if parameters.get("type").is_some_and(|kind| kind != "object") {
+            faults.add("parameters.type", "a tool's arguments are an object, so this must be `object`");
+        }
+        faults.check("parameters", Schema::new(parameters.clone()));
+        if self.idempotent && self.on_unknown == OnUnknown::Ask {
+            faults.add("on_unknown", "an idempotent tool is sent again without asking; remove one of the two");
+        }
+        let names: Vec<_> =
+            parameters["properties"].as_object().into_iter().flatten().map(|(name, _)| &**name).collect();
+        let action = match (&self.http, &self.command) {
+            (Some(http), None) => Request::new(http, &names, &mut faults).map(Action::Http),
+            (None, Some(command)) => Program::new(command, &names, folder, &mut faults).map(Action::Command),
+            _ => {
+                faults.add("", "a tool needs exactly one of `http` and `command`");
+                None
+            }
+        };
+        let Some(action) = action.filter(|_| faults.0.is_empty()) else { return Err(faults.0) };
+        let spec = ToolSpec::new(name, &self.description, parameters);
+        Ok(Arc::new(Declared { spec, effect: self.on_unknown.effect(self.idempotent), serial: self.serial, action }))
+    }
+}
+
+struct Declared {
+    spec: ToolSpec,
+    effect: ToolEffect,
+    serial: bool,
+    action: Action,
+}
+
+enum Action {
+    Http(Request),
+    Command(Program),
+}
+
+#[async_trait]
+impl Tool for Declared {
+    fn spec(&self) -> ToolSpec {
+        self.spec.clone()
+    }
+
+    fn effect(&self) -> ToolEffect {
+        self.effect
+    }
+
+    fn is_serial(&self) -> bool {
+        self.serial
+    }
+
+    async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
+        let (values, key) = (Values { args, run: runtime.run() }, runtime.idempotency_key());
+        match &self.action {
+            Action::Http(request) => request.send(values, key).await,
+            Action::Command(program) => program.run(values, key).await,
+        }
+    }
+}
+
+impl From<Unfilled> for ToolError {
+    fn from(cause: Unfilled) -> Self {
+        Self::Failed(format!("The tool did not run: {cause}."))
+    }
+}
+
+/// Collects every fault of one entry.
+#[derive(Default)]
+struct Faults(Vec<OptionFault>);
+
+impl Faults {
+    fn add(&mut self, field: &str, message: impl Into<String>) {
+        self.0.push(OptionFault::new(field, message));
+    }
+
+    fn check<T>(&mut self, field: &str, result: Result<T, String>) -> Option<T> {
+        result.map_err(|message| self.add(field, message)).ok()
+    }
+
+    fn templates(&mut self, field: &str, texts: &IndexMap<String, Secret>, names: &[&str]) -> Vec<(String, Template)> {
+        let parsed = texts.iter().filter_map(|(key, text)| {
+            Some((key.clone(), self.check(&format!("{field}.{key}"), Template::parse(text.expose(), names))?))
+        });
+        parsed.collect()
+    }
+
+    fn headers(&mut self, field: &str, headers: &IndexMap<String, Secret>, names: &[&str]) -> Vec<(String, Template)> {
+        for (name, value) in headers {
+            self.check(&format!("{field}.{name}"), header(name, value.expose()).map_err(|fault| fault.message));
+        }
+        self.templates(field, headers, names)
+    }
+}
+
+/// Output as text, with a notice if it was cut.
+fn text_of(bytes: &[u8], cut: bool) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    if cut {
+        format!("{text}\n[Cut after {} bytes. The rest is not available.]", bytes.len())
+    } else {
+        text.into_owned()
     }
 }

@@ -1,0 +1,98 @@
+//! The HTTP clients that models and tools share.
+
+use std::{error::Error, time::Duration};
+
+use parking_lot::Mutex;
+use reqwest::{Client, redirect::Policy};
+use url::{Host, Url};
+
+const MOST_REDIRECTS: usize = 5;
+
+/// What reqwest can only be told when a client is built.
+#[derive(Clone, Copy, PartialEq)]
+struct Kind {
+    tls: bool,
+    loopback: bool,
+    connect_timeout: Duration,
+}
+
+/// A client for this URL, built at its first use. It follows redirects within the URL's origin only,
+/// so that no header or body reaches another host.
+pub(crate) async fn http_client(url: &Url, connect_timeout: Duration) -> Result<Client, String> {
+    static CLIENTS: Mutex<Vec<(Kind, Client)>> = Mutex::new(Vec::new());
+    static BUILDING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+    let kind = Kind { tls: url.scheme() == "https", loopback: is_loopback(url), connect_timeout };
+    let built = || CLIENTS.lock().iter().find(|(known, _)| *known == kind).map(|(_, client)| client.clone());
+    if let Some(client) = built() {
+        return Ok(client);
+    }
+    let _one_at_a_time = BUILDING.lock().await;
+    if let Some(client) = built() {
+        return Ok(client);
+    }
+    let client = match kind.tls {
+        // It reads and parses every root certificate on the system.
+        true => tokio::task::spawn_blocking(move || kind.build()).await.map_err(|fault| fault.to_string())?,
+        false => kind.build(),
+    };
+    let client = client.map_err(cause_of)?;
+    CLIENTS.lock().push((kind, client.clone()));
+    Ok(client)
+}
+
+impl Kind {
+    fn build(self) -> reqwest::Result<Client> {
+        let within_origin = Policy::custom(|attempt| match attempt.previous() {
+            seen @ [first, ..] if seen.len() <= MOST_REDIRECTS && first.origin() == attempt.url().origin() => {
+                attempt.follow()
+            }
+            _ => attempt.stop(),
+        });
+        let mut builder = Client::builder()
+            .user_agent(concat!("harnessd/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(self.connect_timeout)
+            .redirect(within_origin)
+            // Otherwise a dead HTTP/2 connection stays in the pool, and takes every retry with it.
+            .http2_keep_alive_interval(Duration::from_secs(30));
+        if !self.tls {
+            builder = builder.tls_certs_only([]);
+        }
+        if self.loopback {
+            builder = builder.no_proxy();
+        }
+        builder.build()
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+/// The root of a failure, such as `Connection refused`. It leaves out the URL, which may hold a credential.
+pub(crate) fn cause_of(error: reqwest::Error) -> String {
+    if error.is_timeout() {
+        return "timed out".to_owned();
+    }
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+/// The start of a response's body, and whether there was more than `limit` bytes of it.
+pub(crate) async fn read_capped(mut response: reqwest::Response, limit: usize) -> reqwest::Result<(Vec<u8>, bool)> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        let room = limit - body.len();
+        body.extend_from_slice(&chunk[..chunk.len().min(room)]);
+        if chunk.len() > room {
+            return Ok((body, true));
+        }
+    }
+    Ok((body, false))
+}
