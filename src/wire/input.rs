@@ -154,7 +154,7 @@ fn generation(fields: &mut Object, origin: &Object) -> Result<Generation, String
         finish: origin.get("finish_reason").and_then(|reason| Deserialize::deserialize(reason).ok()),
         provider: text("model_provider"),
         model: text("model_name"),
-        reasoning: None,
+        ..Generation::default()
     })
 }
 
