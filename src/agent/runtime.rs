@@ -177,6 +177,13 @@ impl Runtime {
         self.write(Entry::Change(update), effects).await
     }
 
+    /// Waits for the changes to files that earlier calls have begun, so that this one sees them.
+    pub(crate) async fn files_settled(&self) {
+        if self.draft.lock().file_turn.is_none() {
+            drop(self.activation.execution.file_turn.lock().await);
+        }
+    }
+
     /// For after a model call, which is too dear to make again over a conflict.
     pub(super) async fn save_whatever_changed(&self) {
         self.draft.lock().sent = true;

@@ -90,6 +90,23 @@ pub(crate) enum BackendKind {
     Custom,
 }
 
+impl BackendKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::State => "state",
+            Self::Store => "store",
+            Self::Filesystem => "filesystem",
+            Self::LocalShell => "local_shell",
+            Self::Sandbox => "sandbox",
+            Self::Custom => "custom",
+        }
+    }
+
+    pub fn has_shell(self) -> bool {
+        matches!(self, Self::LocalShell | Self::Sandbox)
+    }
+}
+
 /// An option that cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{}`: {message}", field.join("."))]

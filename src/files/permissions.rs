@@ -77,8 +77,7 @@ impl Permissions {
         for (index, rule) in self.0.iter().enumerate() {
             let exposed = |pattern: &Pattern| pattern.literal_prefixes().any(|prefix| files.shell_reaches(&prefix));
             if let Some(at) = rule.patterns.iter().position(exposed) {
-                let message = "`execute` would get past this rule. With a shell, every pattern must lie under a route \
-                               that the shell cannot reach";
+                let message = "`execute` would get past this rule. With a shell, every pattern must lie under a route";
                 return Err(OptionFault::new(at, message).under("paths").under(index));
             }
         }

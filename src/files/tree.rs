@@ -1,17 +1,283 @@
-use std::path::Path;
+//! One tree made of a default backend and its routes.
 
-use super::{BackendOptions, FilePath, OptionFault};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use super::{
+    BackendOptions, CustomBackends, FileError, FilePath, Host, Listed, Listing, OptionFault, Shell, Walk,
+    backend::Root, mount::Mount,
+};
+use crate::thread::{FileData, Splice};
+
+/// How often an edit is worked out again because the file changed on disk meanwhile.
+const EDIT_ROUNDS: usize = 50;
 
 /// All the files that an agent sees. The default is the state backend alone.
-#[derive(Default)]
-pub(crate) struct Files;
+pub(crate) struct Files {
+    default: Mount,
+    /// Longest prefix first.
+    routes: Vec<Mount>,
+    artifacts_root: FilePath,
+    shell: Option<Arc<Shell>>,
+}
+
+impl Default for Files {
+    fn default() -> Self {
+        Self { default: Mount::state(), routes: Vec::new(), artifacts_root: FilePath::root(), shell: None }
+    }
+}
+
+/// Whose change it is. Limits hold the model back, but the harness must not lose text to them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Author {
+    Model,
+    Harness,
+}
 
 impl Files {
-    pub fn new(_options: &BackendOptions, _config_dir: &Path) -> Result<Self, OptionFault> {
-        Ok(Self)
+    pub fn new(options: &BackendOptions, config_dir: &Path, custom: &CustomBackends) -> Result<Self, OptionFault> {
+        let default = Mount::new(FilePath::root(), options, config_dir, custom)?;
+        let shell = default.disk.clone().filter(|_| options.kind.has_shell());
+        let artifacts_root = FilePath::parse(options.artifacts_root.as_deref().unwrap_or_default());
+        let mut files = Self {
+            shell: shell.map(|root| Shell::new(root, options, config_dir).map(Arc::new)).transpose()?,
+            artifacts_root: artifacts_root.map_err(|fault| OptionFault::new("artifacts_root", fault.to_string()))?,
+            routes: Vec::new(),
+            default,
+        };
+        for (prefix, route) in &options.routes {
+            let mount = files.route(prefix, route, config_dir, custom);
+            files.routes.push(mount.map_err(|fault| fault.under(prefix).under("routes"))?);
+        }
+        files.routes.sort_by_key(|mount| std::cmp::Reverse(mount.at.len()));
+        Ok(files)
     }
 
-    pub(super) fn shell_reaches(&self, _path: &FilePath) -> bool {
-        false
+    fn route(
+        &self,
+        prefix: &str,
+        options: &BackendOptions,
+        config_dir: &Path,
+        custom: &CustomBackends,
+    ) -> Result<Mount, OptionFault> {
+        let fault = |message: String| OptionFault { field: Vec::new(), message };
+        let at = FilePath::parse(prefix).map_err(|cause| fault(cause.to_string()))?;
+        if self.mounts().any(|mount| mount.at == at) {
+            Err(fault(format!("another backend is already at `{at}`")))
+        } else if options.kind.has_shell() {
+            Err(OptionFault::new("type", "commands always go to the default backend; use `filesystem` in a route"))
+        } else if !options.routes.is_empty() {
+            Err(OptionFault::new("routes", "routes do not nest; give the longer prefix beside this one"))
+        } else if options.artifacts_root.is_some() {
+            Err(OptionFault::new("artifacts_root", "only the default backend has an `artifacts_root`"))
+        } else {
+            Mount::new(at, options, config_dir, custom)
+        }
+    }
+
+    fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.routes.iter().chain([&self.default])
+    }
+
+    fn mount(&self, path: &FilePath) -> &Mount {
+        self.routes.iter().find(|mount| mount.at.contains(path)).unwrap_or(&self.default)
+    }
+
+    fn is_or_holds_a_mount(&self, path: &FilePath) -> bool {
+        self.mounts().any(|mount| path.contains(&mount.at))
+    }
+
+    pub fn shell(&self) -> Option<&Arc<Shell>> {
+        self.shell.as_ref()
+    }
+
+    pub(super) fn shell_reaches(&self, path: &FilePath) -> bool {
+        self.shell.is_some() && self.mount(path).at.is_root()
+    }
+
+    /// What the model must know to use paths in commands, if it has a shell.
+    pub fn shell_notes(&self) -> Option<String> {
+        let shell = self.shell.as_ref()?;
+        let routes = self.routes.iter().map(|mount| match &mount.disk {
+            Some(Root::Fixed(directory)) if shell.sees(directory) => {
+                format!("\n- `{}` is `{}` in commands.", mount.at.as_prefix(), directory.display())
+            }
+            _ => format!("\n- Commands cannot see `{}`; use the file tools there.", mount.at.as_prefix()),
+        });
+        Some(shell.notes() + &routes.collect::<String>())
+    }
+
+    /// A place for the harness's own files.
+    pub fn artifact(&self, relative: &str) -> Result<FilePath, FileError> {
+        let relative = FilePath::parse(relative).map_err(|fault| FileError::Other(fault.to_string()))?;
+        Ok(self.artifacts_root.join(&relative))
+    }
+
+    pub fn max_file_bytes(&self, path: &FilePath) -> u64 {
+        self.mount(path).max_file_bytes
+    }
+
+    /// Where a path leads once symbolic links are followed.
+    pub async fn resolve(&self, host: &dyn Host, path: &FilePath) -> Result<FilePath, FileError> {
+        let mount = self.mount(path);
+        Ok(mount.base.join(&mount.backend.resolve(host, &mount.inner(path)).await?))
+    }
+
+    pub async fn is_file(&self, host: &dyn Host, path: &FilePath) -> Result<bool, FileError> {
+        let mount = self.mount(path);
+        Ok(!self.is_or_holds_a_mount(path) && mount.backend.is_file(host, &mount.inner(path)).await?)
+    }
+
+    pub async fn read(&self, host: &dyn Host, path: &FilePath) -> Result<Arc<FileData>, FileError> {
+        if self.is_or_holds_a_mount(path) {
+            return Err(FileError::IsDirectory);
+        }
+        let mount = self.mount(path);
+        Ok(mount.backend.read(host, &mount.inner(path)).await?.ok_or(FileError::NotFound)?.data)
+    }
+
+    /// A file from a listing, which may have come with it.
+    pub async fn read_listed(&self, host: &dyn Host, file: &Listed) -> Result<Arc<FileData>, FileError> {
+        match &file.data {
+            Some(data) => Ok(data.clone()),
+            None => self.read(host, &file.path).await,
+        }
+    }
+
+    /// What lies below a directory, in all backends. It may give more than `walk` asks for.
+    /// It is newest first if it all comes from the state or a store, and by path otherwise.
+    pub async fn list(&self, host: &dyn Host, directory: &FilePath, walk: &Walk) -> Result<Listing, FileError> {
+        let own = self.mount(directory);
+        let inner_routes: Vec<_> =
+            self.routes.iter().filter(|mount| mount.at != *directory && directory.contains(&mount.at)).collect();
+        let mut all = match self.list_mount(host, own, directory, walk).await {
+            Err(FileError::NotFound) if !inner_routes.is_empty() => Listing::default(),
+            listing => listing?,
+        };
+        for mount in &inner_routes {
+            all.entries.push(Listed::directory(mount.at.clone()));
+            if (walk.enters)(&mount.at) {
+                let listing = self.list_mount(host, mount, &mount.at, walk).await?;
+                all.entries.extend(listing.entries);
+                all.partial |= listing.partial;
+            }
+        }
+        all.entries.sort_by(|a, b| a.path.cmp(&b.path));
+        if inner_routes.is_empty() {
+            all.entries.sort_by_key(|entry| std::cmp::Reverse(entry.data.as_ref().map(|data| data.modified_at)));
+        }
+        Ok(all)
+    }
+
+    async fn list_mount(
+        &self,
+        host: &dyn Host,
+        mount: &Mount,
+        directory: &FilePath,
+        walk: &Walk,
+    ) -> Result<Listing, FileError> {
+        let (base, enters) = (mount.base.clone(), walk.enters.clone());
+        let walk = Walk { enters: Arc::new(move |inner| enters(&base.join(inner))), deadline: walk.deadline };
+        let mut listing = mount.backend.list(host, &mount.inner(directory), &walk).await?;
+        listing.entries.retain_mut(|entry| {
+            entry.path = mount.base.join(&entry.path);
+            entry.target = entry.target.take().map(|target| mount.base.join(&target));
+            self.mount(&entry.path).at == mount.at
+        });
+        Ok(listing)
+    }
+
+    /// The direct children of a directory, by path, and whether each is a directory. What `visible`
+    /// refuses is dropped first, so it cannot make its directory appear.
+    pub async fn children(
+        &self,
+        host: &dyn Host,
+        directory: &FilePath,
+        visible: impl Fn(&Listed) -> bool,
+    ) -> Result<BTreeMap<FilePath, bool>, FileError> {
+        let listing = self.list(host, directory, &Walk::children()).await?;
+        let children = listing.entries.iter().filter(|entry| visible(entry)).filter_map(|entry| {
+            let child = directory.child(entry.path.strip(directory)?.segments().next()?)?;
+            let is_directory = entry.is_directory || child != entry.path;
+            visible(&Listed::directory(child.clone())).then_some((child, is_directory))
+        });
+        Ok(children.collect())
+    }
+
+    /// Takes the turn to change files, and gives the mount in which `path` may be changed.
+    async fn writable(&self, host: &dyn Host, path: &FilePath) -> Result<&Mount, FileError> {
+        host.lock_files().await;
+        Some(self.mount(path)).filter(|mount| !mount.read_only).ok_or(FileError::ReadOnly)
+    }
+
+    /// Creates or replaces a file.
+    pub async fn write(&self, host: &dyn Host, path: &FilePath, data: FileData, by: Author) -> Result<(), FileError> {
+        let mount = self.writable(host, path).await?;
+        let (backend, inner) = (&mount.backend, mount.inner(path));
+        if self.is_or_holds_a_mount(path) {
+            return Err(FileError::IsDirectory);
+        }
+        if by == Author::Model && data.size() > mount.max_file_bytes {
+            return Err(FileError::TooLarge(mount.max_file_bytes));
+        }
+        if !backend.is_file(host, &inner).await? {
+            if backend.is_directory(host, &inner).await? {
+                return Err(FileError::IsDirectory);
+            }
+            for ancestor in std::iter::successors(path.parent(), FilePath::parent) {
+                if self.is_file(host, &ancestor).await? {
+                    return Err(FileError::BelowFile);
+                }
+            }
+            if let Some(limit) = mount.max_files.filter(|_| by == Author::Model)
+                && host.state_files().len() >= limit
+            {
+                return Err(FileError::TooMany(limit));
+            }
+        }
+        backend.write(host, &inner, data).await
+    }
+
+    /// Changes a text file by the splices that `plan` makes for it, and says how many there were.
+    pub async fn edit(
+        &self,
+        host: &dyn Host,
+        path: &FilePath,
+        by: Author,
+        plan: impl Fn(&str) -> Result<Vec<Splice>, FileError>,
+    ) -> Result<usize, FileError> {
+        let mount = self.writable(host, path).await?;
+        let inner = mount.inner(path);
+        for _ in 0..EDIT_ROUNDS {
+            let old = mount.backend.read(host, &inner).await?.ok_or(FileError::NotFound)?;
+            let splices = plan(old.data.as_text()?)?;
+            let (count, before) = (splices.len(), old.data.content.len());
+            let after = splices.iter().fold(before, |size, cut| size + cut.text.len() - (cut.end - cut.start));
+            if by == Author::Model && after > before && after as u64 > mount.max_file_bytes {
+                return Err(FileError::TooLarge(mount.max_file_bytes));
+            }
+            match mount.backend.edit(host, &inner, &old, splices).await {
+                Err(FileError::Changed) => {}
+                done => return done.map(|()| count),
+            }
+        }
+        Err(FileError::Changed)
+    }
+
+    /// Adds to the end of one of the harness's own files, which need not exist.
+    pub async fn append(&self, host: &dyn Host, path: &FilePath, text: &str) -> Result<(), FileError> {
+        let at_the_end = |old: &str| Ok(vec![Splice { start: old.len(), end: old.len(), text: text.to_owned() }]);
+        match self.edit(host, path, Author::Harness, at_the_end).await {
+            Err(FileError::NotFound) => self.write(host, path, FileData::text(text), Author::Harness).await,
+            done => done.map(drop),
+        }
+    }
+
+    /// Removes a file, or a directory with all it holds.
+    pub async fn delete(&self, host: &dyn Host, path: &FilePath) -> Result<(), FileError> {
+        let mount = self.writable(host, path).await?;
+        if self.is_or_holds_a_mount(path) {
+            return Err(FileError::MountPoint);
+        }
+        mount.backend.remove(host, &mount.inner(path)).await?.then_some(()).ok_or(FileError::NotFound)
     }
 }

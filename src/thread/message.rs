@@ -282,6 +282,12 @@ impl Message {
         Self { name: Some(call.name.clone()), ..Self::new(Role::Tool(answer), content) }
     }
 
+    /// The same message, saying something else.
+    pub(crate) fn with_content(&self, content: Content) -> Self {
+        let Self { id, role, name, extra, .. } = self;
+        Self { id: id.clone(), role: role.clone(), content, name: name.clone(), extra: extra.clone() }
+    }
+
     /// The text of the content.
     pub fn text(&self) -> Cow<'_, str> {
         self.content.text()

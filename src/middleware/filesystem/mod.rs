@@ -1,14 +1,28 @@
 //! The file tools and `execute`, and the eviction of large texts to files.
 
+mod access;
+mod edit;
+pub(super) mod eviction;
+mod execute;
+mod read;
+mod search;
+mod tools;
+
 use std::sync::Arc;
 
+use access::Access;
+use async_trait::async_trait;
+use execute::Execute;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub(super) use read::MEDIA_TYPES;
+pub(super) use tools::FileTool;
 
 use crate::{
-    agent::Middleware,
-    files::{FilePath, Files, Mode, Operation, Permissions},
-    thread::ToolCall,
+    agent::{Middleware, NextModel, NextTool, RunError, Tool, ToolOutput},
+    files::{Files, Permissions},
+    model::{ModelError, ModelErrorKind, ModelRequest},
+    thread::{Message, Role, ToolCall},
 };
 
 /// When a text is moved to a file, and the model gets a preview in its place.
@@ -28,17 +42,77 @@ impl Default for FilesystemOptions {
     }
 }
 
-pub(crate) struct Filesystem;
+pub(crate) struct Filesystem {
+    access: Access,
+    max_result_chars: Option<usize>,
+    max_message_chars: Option<usize>,
+}
 
 impl Filesystem {
-    pub fn new(_files: Arc<Files>, _permissions: Arc<Permissions>, _options: &FilesystemOptions) -> Self {
-        Self
+    pub fn new(files: Arc<Files>, permissions: Arc<Permissions>, options: &FilesystemOptions) -> Self {
+        let chars = |tokens: Option<usize>| tokens.map(|tokens| tokens.saturating_mul(4));
+        Self {
+            access: Access { files, permissions },
+            max_result_chars: chars(options.tool_token_limit_before_evict),
+            max_message_chars: chars(options.human_message_token_limit_before_evict),
+        }
     }
 
     /// Whether a call is to a file tool and falls under an `interrupt` rule.
-    pub fn needs_approval(_permissions: &Permissions, _call: &ToolCall) -> bool {
-        false
+    pub fn needs_approval(permissions: &Permissions, call: &ToolCall) -> bool {
+        FileTool::named(&call.name).is_some_and(|tool| tool.needs_approval(permissions, &call.args))
     }
 }
 
-impl Middleware for Filesystem {}
+fn is_longer(message_text: &str, max_chars: Option<usize>) -> bool {
+    max_chars.is_some_and(|max| message_text.len() > max && message_text.chars().count() > max)
+}
+
+#[async_trait]
+impl Middleware for Filesystem {
+    fn tools(&self) -> Vec<Arc<dyn Tool>> {
+        let file_tools = FileTool::ALL.into_iter().map(|tool| tool.on(self.access.clone()));
+        file_tools.chain(Execute::on(&self.access.files)).collect()
+    }
+
+    fn prompt(&self) -> Option<String> {
+        self.access.files.shell_notes()
+    }
+
+    async fn wrap_model_call(&self, mut request: ModelRequest, next: NextModel<'_>) -> Result<Message, RunError> {
+        let runtime = next.runtime();
+        for message in request.messages.iter_mut().filter(|message| message.role == Role::Human) {
+            if eviction::evicted_to(message).is_none() && is_longer(&message.text(), self.max_message_chars) {
+                eviction::evict_user_message(&self.access.files, runtime, message).await;
+            }
+        }
+        eviction::preview_user_messages(&mut request.messages, request.model.info());
+
+        let Some(without_media) = read::without_fresh_media(&request.messages) else { return next.run(request).await };
+        match next.run(request.clone()).await {
+            Err(RunError::Model(ModelError { kind: ModelErrorKind::Refused, .. })) => {
+                let kept = request.messages.len() - without_media.len();
+                let refused = request.messages.splice(kept.., without_media.iter().cloned()).collect::<Vec<_>>();
+                let reply = next.run(request).await?;
+                // The media was the cause, so the thread must lose it too, or every later request would fail.
+                for (note, _) in without_media.into_iter().zip(refused).filter(|(note, old)| !Arc::ptr_eq(note, old)) {
+                    runtime.put_message(Arc::unwrap_or_clone(note));
+                }
+                Ok(reply)
+            }
+            reply => reply,
+        }
+    }
+
+    async fn wrap_tool_call(&self, call: ToolCall, next: NextTool<'_>) -> Result<ToolOutput, RunError> {
+        let (id, limits_itself) = (call.id.clone(), FileTool::named(&call.name).is_some());
+        let mut output = next.run(call).await?;
+        if !limits_itself
+            && is_longer(&output.content.text(), self.max_result_chars)
+            && let Some(path) = eviction::save_result(&self.access.files, next.runtime(), &id, &output.content).await
+        {
+            output.content = eviction::result_stub(&output.content, Some(&path), eviction::PREVIEW_WIDTH);
+        }
+        Ok(output)
+    }
+}

@@ -1,0 +1,79 @@
+//! Backends written in Rust by the library's users.
+
+use std::{io, sync::Arc};
+
+use async_trait::async_trait;
+
+use super::{Backend, File, Listed, Listing, Walk};
+use crate::{
+    files::{FileError, FilePath, Host},
+    thread::{FileData, Object, ThreadId},
+};
+
+/// A place for an agent's files, such as an object store. Directories exist only as prefixes of
+/// files. The harness adds editing, searching, routes, limits and permissions.
+///
+/// Paths are relative to the route, so they start at `/` wherever the backend is mounted. The model
+/// reads the text of any error.
+#[async_trait]
+pub trait FileBackend: Send + Sync {
+    /// A file's bytes, or `None` if there is no such file.
+    async fn read(&self, scope: FileScope<'_>, path: &FilePath) -> io::Result<Option<Vec<u8>>>;
+
+    /// Every file below a directory, at any depth and in any order.
+    async fn list(&self, scope: FileScope<'_>, directory: &FilePath) -> io::Result<Vec<FilePath>>;
+
+    /// Creates or replaces a file.
+    async fn write(&self, scope: FileScope<'_>, path: &FilePath, bytes: Vec<u8>) -> io::Result<()>;
+
+    /// Removes a file that exists.
+    async fn remove(&self, scope: FileScope<'_>, path: &FilePath) -> io::Result<()>;
+}
+
+/// Whom a [`FileBackend`] is working for. Keeping users apart is up to the backend.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct FileScope<'a> {
+    /// Who the run belongs to: `local` on a server without authentication.
+    pub user: &'a str,
+    /// The thread that the run is on.
+    pub thread_id: ThreadId,
+    /// The run's context.
+    pub context: &'a Object,
+}
+
+fn scope(host: &dyn Host) -> FileScope<'_> {
+    let run = host.run();
+    FileScope { user: &run.owner, thread_id: run.thread_id, context: &run.spec.context }
+}
+
+pub(in crate::files) struct Custom(pub Arc<dyn FileBackend>);
+
+#[async_trait]
+impl Backend for Custom {
+    async fn read(&self, host: &dyn Host, path: &FilePath) -> Result<Option<File>, FileError> {
+        Ok(self.0.read(scope(host), path).await?.map(FileData::from_bytes).map(File::unversioned))
+    }
+
+    async fn list(&self, host: &dyn Host, directory: &FilePath, _: &Walk) -> Result<Listing, FileError> {
+        let paths = self.0.list(scope(host), directory).await?.into_iter();
+        Ok(paths.filter(|path| path != directory && directory.contains(path)).map(|path| Listed::file(path, None)).collect())
+    }
+
+    async fn write(&self, host: &dyn Host, path: &FilePath, data: FileData) -> Result<(), FileError> {
+        let bytes = data.into_bytes()?;
+        host.start_outside_call().await?;
+        Ok(self.0.write(scope(host), path, bytes).await?)
+    }
+
+    async fn remove(&self, host: &dyn Host, path: &FilePath) -> Result<bool, FileError> {
+        let below = self.list(host, path, &Walk::children()).await?.entries;
+        let mut doomed: Vec<_> = below.into_iter().map(|file| file.path).collect();
+        doomed.extend(self.is_file(host, path).await?.then(|| path.clone()));
+        for path in &doomed {
+            host.start_outside_call().await?;
+            self.0.remove(scope(host), path).await?;
+        }
+        Ok(!doomed.is_empty())
+    }
+}

@@ -1,0 +1,167 @@
+//! Where files are kept. A backend knows nothing of routes, limits or permissions.
+
+mod custom;
+mod disk;
+mod state;
+mod store;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use base64::{Engine, prelude::BASE64_STANDARD};
+pub(super) use custom::Custom;
+pub use custom::{FileBackend, FileScope};
+pub(super) use disk::{Disk, Root};
+pub(super) use state::State;
+pub(super) use store::Store;
+
+use super::{FileError, FilePath, Host};
+use crate::thread::{Encoding, Expected, FileData, Splice};
+
+/// The provided methods suit a backend whose directories exist only as prefixes of files.
+#[async_trait]
+pub(super) trait Backend: Send + Sync {
+    async fn read(&self, host: &dyn Host, path: &FilePath) -> Result<Option<File>, FileError>;
+
+    /// What lies below a directory, in any order. It may give more than `walk` asks for.
+    async fn list(&self, host: &dyn Host, directory: &FilePath, walk: &Walk) -> Result<Listing, FileError>;
+
+    /// Creates or replaces a file. The path is no directory, and lies below no file.
+    async fn write(&self, host: &dyn Host, path: &FilePath, data: FileData) -> Result<(), FileError>;
+
+    /// Changes a file that was just read.
+    async fn edit(&self, host: &dyn Host, path: &FilePath, old: &File, splices: Vec<Splice>) -> Result<(), FileError> {
+        self.write(host, path, old.spliced(&splices)?).await
+    }
+
+    /// Removes a file, or a directory with all it holds. False if there was neither.
+    async fn remove(&self, host: &dyn Host, path: &FilePath) -> Result<bool, FileError>;
+
+    async fn is_file(&self, host: &dyn Host, path: &FilePath) -> Result<bool, FileError> {
+        Ok(self.read(host, path).await?.is_some())
+    }
+
+    async fn is_directory(&self, host: &dyn Host, path: &FilePath) -> Result<bool, FileError> {
+        Ok(!self.list(host, path, &Walk::children()).await?.entries.is_empty())
+    }
+
+    /// Where a path leads once symbolic links are followed. It need not exist.
+    async fn resolve(&self, _host: &dyn Host, path: &FilePath) -> Result<FilePath, FileError> {
+        Ok(path.clone())
+    }
+}
+
+/// A file, as it was when it was read.
+pub(super) struct File {
+    pub data: Arc<FileData>,
+    pub version: Expected,
+}
+
+impl File {
+    fn unversioned(data: impl Into<Arc<FileData>>) -> Self {
+        Self { data: data.into(), version: Expected::Anything }
+    }
+
+    fn spliced(&self, splices: &[Splice]) -> Result<FileData, FileError> {
+        let content = Splice::apply(splices, &self.data.content).ok_or(FileError::Changed)?;
+        Ok(FileData { created_at: self.data.created_at, ..FileData::new(content, Encoding::Utf8) })
+    }
+}
+
+/// How far a listing has to go, for a backend that must walk to make one.
+#[derive(Clone)]
+pub(crate) struct Walk {
+    pub(super) enters: Arc<dyn Fn(&FilePath) -> bool + Send + Sync>,
+    pub(super) deadline: Instant,
+}
+
+impl Walk {
+    const TIME: Duration = Duration::from_secs(5);
+
+    /// Into no further directory.
+    pub fn children() -> Self {
+        Self::entering(|_| false)
+    }
+
+    pub fn entering(directories: impl Fn(&FilePath) -> bool + Send + Sync + 'static) -> Self {
+        Self { enters: Arc::new(directories), deadline: Instant::now() + Self::TIME }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Listing {
+    pub entries: Vec<Listed>,
+    /// The walk ran out of time or room.
+    pub partial: bool,
+}
+
+impl FromIterator<Listed> for Listing {
+    fn from_iter<I: IntoIterator<Item = Listed>>(entries: I) -> Self {
+        Self { entries: entries.into_iter().collect(), partial: false }
+    }
+}
+
+/// A file or a directory in a listing.
+pub(crate) struct Listed {
+    pub path: FilePath,
+    pub is_directory: bool,
+    /// Where it really is, if a symbolic link leads to it.
+    pub target: Option<FilePath>,
+    /// The file, if the backend had it at hand.
+    pub data: Option<Arc<FileData>>,
+    /// Its size in bytes, if that is known without reading it.
+    pub size: Option<u64>,
+}
+
+impl Listed {
+    pub fn file(path: FilePath, data: Option<Arc<FileData>>) -> Self {
+        Self { path, is_directory: false, target: None, size: data.as_ref().map(|data| data.size()), data }
+    }
+
+    pub(super) fn directory(path: FilePath) -> Self {
+        Self { is_directory: true, ..Self::file(path, None) }
+    }
+}
+
+impl FileData {
+    pub(crate) fn text(content: impl Into<String>) -> Self {
+        Self::new(content.into(), Encoding::Utf8)
+    }
+
+    /// Text if the bytes are UTF-8 without a NUL.
+    fn from_bytes(bytes: Vec<u8>) -> Self {
+        let binary = |bytes: &[u8]| Self::new(BASE64_STANDARD.encode(bytes), Encoding::Base64);
+        match String::from_utf8(bytes) {
+            Ok(text) if text.contains('\0') => binary(text.as_bytes()),
+            Ok(text) => Self::text(text),
+            Err(error) => binary(error.as_bytes()),
+        }
+    }
+
+    fn into_bytes(self) -> Result<Vec<u8>, FileError> {
+        match self.encoding {
+            Encoding::Utf8 => Ok(self.content.into_bytes()),
+            Encoding::Base64 => {
+                BASE64_STANDARD.decode(self.content).map_err(|_| FileError::Other("it is not valid base64".to_owned()))
+            }
+        }
+    }
+
+    pub(crate) fn as_text(&self) -> Result<&str, FileError> {
+        match self.encoding {
+            Encoding::Utf8 => Ok(&self.content),
+            Encoding::Base64 => Err(FileError::Binary),
+        }
+    }
+
+    /// In bytes, once decoded.
+    pub(crate) fn size(&self) -> u64 {
+        match self.encoding {
+            Encoding::Utf8 => self.content.len() as u64,
+            Encoding::Base64 => self.content.len() as u64 / 4 * 3,
+        }
+    }
+}

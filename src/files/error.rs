@@ -1,0 +1,47 @@
+use std::io;
+
+use super::{Suspended, Unavailable};
+
+/// Why a file could not be read or changed. The message has no path in it, because a backend does
+/// not know the one that the model used.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub(crate) enum FileError {
+    #[error("there is no such file or directory")]
+    NotFound,
+    #[error("it is a directory")]
+    IsDirectory,
+    #[error("a part of the path is a file, not a directory")]
+    BelowFile,
+    #[error("it is the root of a backend, or holds one; delete what is inside it instead")]
+    MountPoint,
+    #[error("it is not a text file")]
+    Binary,
+    #[error("it is read-only")]
+    ReadOnly,
+    #[error("a file may have at most {0} bytes")]
+    TooLarge(u64),
+    #[error("a thread may hold at most {0} files; delete some first")]
+    TooMany(usize),
+    #[error("a symbolic link on the way leads outside the root")]
+    OutsideRoot,
+    #[error("something else kept changing it")]
+    Changed,
+    #[error(transparent)]
+    Suspended(#[from] Suspended),
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<io::Error> for FileError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::NotFound,
+            io::ErrorKind::IsADirectory => Self::IsDirectory,
+            io::ErrorKind::NotADirectory => Self::BelowFile,
+            io::ErrorKind::ReadOnlyFilesystem => Self::ReadOnly,
+            _ => Self::Other(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Turns a backend's options into backends, each at the directory that it appears as.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{
+    BackendKind, BackendOptions, FileBackend, FilePath, OptionFault,
+    backend::{Backend, Custom, Disk, Root, State, Store},
+};
+
+const DEFAULT_MAX_FILE_MB: f64 = 10.0;
+const DEFAULT_MAX_FILES: usize = 10_000;
+const DEFAULT_WORKSPACES: &str = ".harnessd/workspaces";
+
+/// The backends that a Rust program has registered, by name.
+pub(crate) type CustomBackends = HashMap<String, Arc<dyn FileBackend>>;
+
+pub(super) struct Mount {
+    pub at: FilePath,
+    /// What is stripped from a path on the way in. The state keeps whole paths, so that `files`
+    /// shows what the model sees and two routes to it cannot name one file twice.
+    pub base: FilePath,
+    pub backend: Box<dyn Backend>,
+    pub disk: Option<Root>,
+    pub read_only: bool,
+    pub max_file_bytes: u64,
+    /// Set for the state only.
+    pub max_files: Option<usize>,
+}
+
+impl Mount {
+    pub fn state() -> Self {
+        Self {
+            at: FilePath::root(),
+            base: FilePath::root(),
+            backend: Box::new(State),
+            disk: None,
+            read_only: false,
+            max_file_bytes: bytes(DEFAULT_MAX_FILE_MB),
+            max_files: Some(DEFAULT_MAX_FILES),
+        }
+    }
+
+    pub fn new(
+        at: FilePath,
+        options: &BackendOptions,
+        config_dir: &Path,
+        custom: &CustomBackends,
+    ) -> Result<Self, OptionFault> {
+        check_fields(options)?;
+        let megabytes = options.max_file_size_mb.unwrap_or(DEFAULT_MAX_FILE_MB);
+        if bytes(megabytes) == 0 {
+            return Err(OptionFault::new("max_file_size_mb", "it must be more than 0"));
+        }
+        let mut disk = None;
+        let backend: Box<dyn Backend> = match options.kind {
+            BackendKind::State => Box::new(State),
+            BackendKind::Store => {
+                let namespace = options.namespace.as_deref().unwrap_or_default();
+                Box::new(Store::new(namespace, options.shared.unwrap_or(false))?)
+            }
+            BackendKind::Filesystem | BackendKind::LocalShell | BackendKind::Sandbox => {
+                Box::new(Disk(disk.insert(root(options, config_dir)?).clone()))
+            }
+            BackendKind::Custom => Box::new(Custom(registered(options, custom)?)),
+        };
+        let is_state = options.kind == BackendKind::State;
+        Ok(Self {
+            base: if is_state { FilePath::root() } else { at.clone() },
+            at,
+            backend,
+            disk,
+            read_only: options.read_only,
+            max_file_bytes: bytes(megabytes),
+            max_files: is_state.then(|| options.max_files.unwrap_or(DEFAULT_MAX_FILES)),
+        })
+    }
+
+    /// The backend's name for a path that lies in this mount.
+    pub fn inner(&self, path: &FilePath) -> FilePath {
+        path.strip(&self.base).unwrap_or_else(FilePath::root)
+    }
+}
+
+fn bytes(megabytes: f64) -> u64 {
+    (megabytes * f64::from(1 << 20)) as u64
+}
+
+/// An option that would be ignored is a fault: `network: false` on a `local_shell` must not look safe.
+fn check_fields(options: &BackendOptions) -> Result<(), OptionFault> {
+    use BackendKind::*;
+    let fields: [(&str, bool, &[BackendKind]); 13] = [
+        ("read_only", options.read_only, &[State, Store, Filesystem, Sandbox, Custom]),
+        ("max_files", options.max_files.is_some(), &[State]),
+        ("namespace", options.namespace.is_some(), &[Store]),
+        ("shared", options.shared.is_some(), &[Store]),
+        ("root_dir", options.root_dir.is_some(), &[Filesystem, LocalShell, Sandbox]),
+        ("timeout", options.timeout.is_some(), &[LocalShell, Sandbox]),
+        ("max_output_bytes", options.max_output_bytes.is_some(), &[LocalShell, Sandbox]),
+        ("env", options.env.is_some(), &[LocalShell, Sandbox]),
+        ("inherit_env", options.inherit_env.is_some(), &[LocalShell]),
+        ("network", options.network.is_some(), &[Sandbox]),
+        ("max_memory_mb", options.max_memory_mb.is_some(), &[Sandbox]),
+        ("mounts", options.mounts.is_some(), &[Sandbox]),
+        ("name", options.name.is_some(), &[Custom]),
+    ];
+    match fields.into_iter().find(|(_, given, kinds)| *given && !kinds.contains(&options.kind)) {
+        Some((field, _, kinds)) => {
+            let kinds: Vec<_> = kinds.iter().map(|kind| format!("`{}`", kind.name())).collect();
+            let message = format!("a `{}` backend has no `{field}`; it is for {}", options.kind.name(), kinds.join(", "));
+            Err(OptionFault::new(field, message))
+        }
+        None => Ok(()),
+    }
+}
+
+fn root(options: &BackendOptions, config_dir: &Path) -> Result<Root, OptionFault> {
+    let fault = |message: String| OptionFault::new("root_dir", message);
+    match (&options.root_dir, options.kind) {
+        (directory, BackendKind::Sandbox) => {
+            let directory = config_dir.join(directory.as_deref().unwrap_or(Path::new(DEFAULT_WORKSPACES)));
+            std::path::absolute(directory).map(Root::Workspaces).map_err(|cause| fault(cause.to_string()))
+        }
+        (Some(directory), _) => existing_directory(&config_dir.join(directory)).map(Root::Fixed).map_err(fault),
+        (None, kind) => Err(fault(format!("a `{}` backend needs a `root_dir`", kind.name()))),
+    }
+}
+
+/// Links are left as they are, so that a deployment can point one at a new checkout.
+pub(super) fn existing_directory(path: &Path) -> Result<PathBuf, String> {
+    let absolute = std::fs::read_dir(path).and_then(|_| std::path::absolute(path));
+    absolute.map_err(|cause| format!("the directory `{}` cannot be read: {cause}", path.display()))
+}
+
+fn registered(options: &BackendOptions, custom: &CustomBackends) -> Result<Arc<dyn FileBackend>, OptionFault> {
+    let name = options.name.as_ref().ok_or_else(|| OptionFault::new("name", "a `custom` backend needs a `name`"))?;
+    let unknown = || OptionFault::new("name", format!("this program has registered no file backend named `{name}`"));
+    custom.get(name).cloned().ok_or_else(unknown)
+}

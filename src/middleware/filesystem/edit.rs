@@ -1,0 +1,110 @@
+//! `edit_file`: literal replacement that keeps a file's line endings.
+
+use super::{
+    access::Refusal,
+    tools::{flag, text},
+};
+use crate::{
+    agent::Runtime,
+    files::{Author, FileError, FilePath, Files},
+    middleware::text::with_lf,
+    thread::{Object, Splice},
+};
+
+pub(super) async fn edit(files: &Files, runtime: &Runtime, path: &FilePath, args: &Object) -> Result<String, Refusal> {
+    let edit = Edit {
+        old: text(args, "old_string"),
+        new: text(args, "new_string"),
+        all: flag(args, "replace_all"),
+        max_bytes: files.max_file_bytes(path),
+    };
+    Ok(match files.edit(runtime, path, Author::Model, |file| edit.splices(file)).await? {
+        1 => format!("Made 1 replacement in {path}"),
+        count => format!("Made {count} replacements in {path}"),
+    })
+}
+
+struct Edit<'a> {
+    old: &'a str,
+    new: &'a str,
+    all: bool,
+    max_bytes: u64,
+}
+
+impl Edit<'_> {
+    fn splices(&self, file: &str) -> Result<Vec<Splice>, FileError> {
+        // `read_file` shows every line ending as LF, so that is what is searched, unless the model
+        // has spelt out a CR itself.
+        let as_shown = file.contains('\r') && !self.old.contains('\r');
+        let searched = if as_shown { with_lf(file) } else { file.into() };
+        self.check(&searched)?;
+        let dropped_crs: Vec<_> = match as_shown {
+            true => file.match_indices("\r\n").enumerate().map(|(earlier, (at, _))| at - earlier).collect(),
+            false => Vec::new(),
+        };
+        let in_file = |at: usize| at + dropped_crs.partition_point(|dropped| *dropped < at);
+        let usual_ending = line_ending(file).unwrap_or("\n");
+        let splices = searched.match_indices(self.old).map(|(at, _)| {
+            let (start, end) = (in_file(at), in_file(at + self.old.len()));
+            let text = match as_shown {
+                true => with_lf(self.new).replace('\n', line_ending(&file[start..end]).unwrap_or(usual_ending)),
+                false => self.new.to_owned(),
+            };
+            Splice { start, end, text }
+        });
+        Ok(splices.collect())
+    }
+
+    fn check(&self, file: &str) -> Result<(), FileError> {
+        let only_newline_differs = || self.old.strip_suffix('\n').is_some_and(|old| !old.is_empty() && file.ends_with(old));
+        Err(FileError::Other(match file.matches(self.old).count() {
+            _ if self.old.is_empty() => "`old_string` is empty; use `write_file` to replace a whole file".to_owned(),
+            0 if only_newline_differs() => {
+                "`old_string` ends in a newline, but the file ends without one; leave that newline out".to_owned()
+            }
+            0 => "`old_string` is not in the file; read it again and copy the text exactly".to_owned(),
+            count if count > 1 && !self.all => {
+                format!("`old_string` matches {count} times; add the lines around it, or set `replace_all`")
+            }
+            // Found out here, before the replacements take that much memory.
+            count if self.new.len() > self.old.len() && (count as u64) * (self.new.len() as u64) > self.max_bytes => {
+                return Err(FileError::TooLarge(self.max_bytes));
+            }
+            _ => return Ok(()),
+        }))
+    }
+}
+
+/// The first one in a text.
+fn line_ending(text: &str) -> Option<&'static str> {
+    let rest = &text[text.find(['\r', '\n'])?..];
+    ["\r\n", "\r", "\n"].into_iter().find(|ending| rest.starts_with(ending))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edited(file: &str, old: &str, new: &str) -> Result<String, FileError> {
+        let splices = Edit { old, new, all: true, max_bytes: 100 }.splices(file)?;
+        Ok(Splice::apply(&splices, file).unwrap())
+    }
+
+    #[test]
+    fn line_endings_are_kept_wherever_a_match_starts_or_ends() {
+        assert_eq!(edited("a\r\nb\r\nc\r\n", "b", "x\ny").unwrap(), "a\r\nx\r\ny\r\nc\r\n");
+        assert_eq!(edited("a\r\nb\r\nc\r\n", "\nb\n", "-").unwrap(), "a-c\r\n");
+        assert_eq!(edited("é\r\nb\nc\rd", "b\nc", "1\n2").unwrap(), "é\r\n1\n2\rd");
+        assert_eq!(edited("a\r\nb\r\n", "\r\n", "\n").unwrap(), "a\nb\n");
+    }
+
+    #[test]
+    fn a_missing_final_newline_is_pointed_out() {
+        assert!(edited("a\nb", "b\n", "c\n").unwrap_err().to_string().contains("ends without one"));
+    }
+
+    #[test]
+    fn replacements_cannot_multiply_past_the_size_limit() {
+        assert_eq!(edited(&"a".repeat(20), "a", "123456"), Err(FileError::TooLarge(100)));
+    }
+}

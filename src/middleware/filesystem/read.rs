@@ -1,0 +1,152 @@
+//! `read_file`: a page of a text file, or a media file whole.
+
+use std::sync::Arc;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::json;
+
+use super::{
+    access::Refusal,
+    tools::{FileTool, MAX_OUTPUT_CHARS, integer},
+};
+use crate::{
+    agent::Runtime,
+    files::{FileError, FilePath, Files},
+    middleware::text::{split_chars, with_lf},
+    thread::{Content, Encoding, Message, Object},
+};
+
+const DEFAULT_LIMIT: i64 = 100;
+/// Leaves room for the header.
+const MAX_PAGE_CHARS: usize = MAX_OUTPUT_CHARS - 200;
+
+pub(in crate::middleware) const MEDIA_TYPES: [(&str, &str); 25] = [
+    ("png", "image/png"),
+    ("jpg", "image/jpeg"),
+    ("jpeg", "image/jpeg"),
+    ("webp", "image/webp"),
+    ("gif", "image/gif"),
+    ("heic", "image/heic"),
+    ("heif", "image/heif"),
+    ("wav", "audio/wav"),
+    ("mp3", "audio/mpeg"),
+    ("aiff", "audio/aiff"),
+    ("aac", "audio/aac"),
+    ("ogg", "audio/ogg"),
+    ("flac", "audio/flac"),
+    ("mp4", "video/mp4"),
+    ("mpeg", "video/mpeg"),
+    ("mpg", "video/mpeg"),
+    ("mov", "video/quicktime"),
+    ("avi", "video/x-msvideo"),
+    ("flv", "video/x-flv"),
+    ("webm", "video/webm"),
+    ("wmv", "video/x-ms-wmv"),
+    ("3gpp", "video/3gpp"),
+    ("pdf", "application/pdf"),
+    ("ppt", "application/vnd.ms-powerpoint"),
+    ("pptx", "application/vnd.openxmlformats-officedocument.presentationml.presentation"),
+];
+
+pub(super) async fn read(files: &Files, runtime: &Runtime, path: &FilePath, args: &Object) -> Result<Content, Refusal> {
+    let file = files.read(runtime, path).await?;
+    if file.content.trim().is_empty() {
+        return Ok(format!("{path} exists, but is empty or holds only white space.").into());
+    }
+    let extension = path.name().rsplit_once('.').map_or("", |(_, extension)| extension);
+    let known = MEDIA_TYPES.iter().find(|(known, _)| known.eq_ignore_ascii_case(extension));
+    let (mime_type, base64) = match (known.map(|(_, mime_type)| *mime_type), file.encoding) {
+        (None, Encoding::Utf8) => {
+            let number = |name| integer(args, name);
+            let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(DEFAULT_LIMIT));
+            let page = page(&file.content, offset, limit, number("column").unwrap_or(0).max(0) as usize);
+            return page.map(Content::Text).map_err(Refusal::BadArgument);
+        }
+        _ if file.size() > files.max_file_bytes(path) => {
+            return Err(FileError::TooLarge(files.max_file_bytes(path)).into());
+        }
+        (Some(mime_type), Encoding::Utf8) => (mime_type, BASE64_STANDARD.encode(&file.content)),
+        (mime_type, Encoding::Base64) => (mime_type.unwrap_or("application/octet-stream"), file.content.clone()),
+    };
+    let kind = mime_type.split('/').next().filter(|kind| *kind != "application").unwrap_or("file");
+    Ok(Content::Blocks(vec![json!({ "type": kind, "base64": base64, "mime_type": mime_type })]))
+}
+
+fn page(text: &str, offset: i64, limit: i64, column: usize) -> Result<String, String> {
+    let text = with_lf(text);
+    let (total, first) = (text.lines().count(), offset.max(0) as usize);
+    if limit <= 0 {
+        return Ok(format!("Nothing was read, because `limit` is {limit}. The file has {total} lines."));
+    }
+    let mut lines = text.lines().skip(first).take(limit as usize);
+    let line = lines.next().ok_or_else(|| format!("offset {first} is past its end; it has {total} lines"))?;
+    let (_, from_column) = split_chars(line, column);
+    if column > 0 && from_column.is_empty() {
+        return Err(format!("column {column} is past the end of a line of {} characters", line.chars().count()));
+    }
+    let (shown, rest_of_line) = split_chars(from_column, MAX_PAGE_CHARS);
+    let (mut body, mut size, mut end) = (shown.to_owned(), shown.chars().count(), first + 1);
+
+    let mut notes = String::new();
+    if offset < 0 {
+        notes.push_str(" | read from the start, as the offset was negative");
+    }
+    if shown.len() < line.len() {
+        notes += &format!(" | line {end}: characters {}-{} of {}", column + 1, column + size, line.chars().count());
+    }
+    if rest_of_line.is_empty() {
+        for line in lines {
+            size += line.chars().count() + 1;
+            if size > MAX_PAGE_CHARS {
+                notes.push_str(" | cut at the size limit");
+                break;
+            }
+            body.extend(["\n", line]);
+            end += 1;
+        }
+        if end < total {
+            notes += &format!(" | next offset {end}");
+        }
+    } else {
+        notes += &format!(" | for the rest, read with offset {first} and column {}", column + size);
+    }
+    Ok(format!("@@ lines {}-{end} of {total}{notes} @@\n{body}", first + 1))
+}
+
+/// The results that end a conversation, with a note in place of each media file that was just read.
+/// `None` if there is no such file.
+pub(super) fn without_fresh_media(messages: &[Arc<Message>]) -> Option<Vec<Arc<Message>>> {
+    let reply = messages.iter().rposition(|message| message.answer().is_none())?;
+    let (calls, results) = (messages[reply].calls(), &messages[reply + 1..]);
+    let note = |result: &Message| {
+        let block = result.content.media().next()?;
+        let call = calls.iter().find(|call| result.answer().is_some_and(|answer| answer.call == call.id))?;
+        let path = FileTool::named(&call.name)?.path(&call.args).ok()?;
+        let mime_type = block["mime_type"].as_str().unwrap_or("media");
+        let note = format!("[{path} ({mime_type}) cannot be shown, because the model's provider refused it.]");
+        Some(Arc::new(result.with_content(note.into())))
+    };
+    let has_media = results.iter().any(|result| note(result).is_some());
+    has_media.then(|| results.iter().map(|result| note(result).unwrap_or_else(|| result.clone())).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_header_gives_the_range_and_the_next_offset() {
+        assert_eq!(page("a\r\nb\rc\n", 0, 2, 0).unwrap(), "@@ lines 1-2 of 3 | next offset 2 @@\na\nb");
+        assert_eq!(page("a\nb\nc", 2, 100, 0).unwrap(), "@@ lines 3-3 of 3 @@\nc");
+        assert!(page("a\nb\nc\n", 3, 1, 0).unwrap_err().contains("3 lines"));
+        assert!(page("a\nb", -4, 1, 0).unwrap().ends_with("negative | next offset 1 @@\na"));
+        assert!(page("a", 0, 0, 0).unwrap().starts_with("Nothing was read"));
+    }
+
+    #[test]
+    fn a_page_ends_at_a_line_end_and_gives_the_true_next_offset() {
+        let text = format!("{}\n", "é".repeat(30_000)).repeat(4);
+        let page = page(&text, 0, 100, 0).unwrap();
+        assert!(page.starts_with("@@ lines 1-2 of 4 | cut at the size limit | next offset 2 @@\n"));
+    }
+}
