@@ -24,6 +24,7 @@ pub use agent::{
 };
 pub use async_trait::async_trait;
 pub use compile::Extensions;
+pub use files::{FileBackend, FilePath, FileScope, PathError};
 pub use model::{Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, PromptPart, ReplyStream, ToolSpec};
 pub use thread::{
     Answer, CallId, Content, Delta, Encoding, FileData, Finish, Generation, IdempotencyKey, Message, MessageId, Object,

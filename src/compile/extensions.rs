@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use crate::{
     agent::{Middleware, Tool},
+    files::{CustomBackends, FileBackend},
     model::Model,
 };
 
@@ -13,6 +14,7 @@ pub struct Extensions {
     pub(super) tools: IndexMap<String, Arc<dyn Tool>>,
     pub(super) middleware: IndexMap<String, Arc<dyn Middleware>>,
     pub(super) models: IndexMap<String, Arc<dyn Model>>,
+    pub(super) file_backends: CustomBackends,
 }
 
 impl Extensions {
@@ -35,6 +37,13 @@ impl Extensions {
     #[must_use]
     pub fn model(mut self, name: impl Into<String>, model: impl Model + 'static) -> Self {
         self.models.insert(name.into(), Arc::new(model));
+        self
+    }
+
+    /// Adds a file backend, which an agent or a route uses as `{type: custom, name: NAME}`.
+    #[must_use]
+    pub fn file_backend(mut self, name: impl Into<String>, backend: impl FileBackend + 'static) -> Self {
+        self.file_backends.insert(name.into(), Arc::new(backend));
         self
     }
 }

@@ -134,6 +134,6 @@ impl Plan {
 }
 
 fn files(compiler: &mut Compiler<'_>, backend: &Located<BackendOptions>) -> Arc<Files> {
-    let files = Files::new(backend, backend.position().folder());
+    let files = Files::new(backend, backend.position().folder(), &compiler.extensions.file_backends);
     compiler.faults.accept_options(&backend.node, files).unwrap_or_default().into()
 }

@@ -110,7 +110,8 @@ fn check_fields(options: &BackendOptions) -> Result<(), OptionFault> {
     match fields.into_iter().find(|(_, given, kinds)| *given && !kinds.contains(&options.kind)) {
         Some((field, _, kinds)) => {
             let kinds: Vec<_> = kinds.iter().map(|kind| format!("`{}`", kind.name())).collect();
-            let message = format!("a `{}` backend has no `{field}`; it is for {}", options.kind.name(), kinds.join(", "));
+            let message =
+                format!("a `{}` backend has no `{field}`; it is for {}", options.kind.name(), kinds.join(", "));
             Err(OptionFault::new(field, message))
         }
         None => Ok(()),

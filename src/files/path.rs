@@ -2,6 +2,8 @@
 
 use std::{fmt, ops::Deref, str::FromStr};
 
+use super::OptionFault;
+
 /// An absolute path as the model knows it, with no empty, `.` or `..` segment.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FilePath(String);
@@ -56,6 +58,14 @@ impl FilePath {
             }
         }
         if path.len() > Self::MAX_BYTES { Err(PathError::TooLong) } else { Ok(path) }
+    }
+
+    /// A list from the config. A fault's field is the index of its path.
+    pub(crate) fn parse_options(texts: &[String]) -> Result<Vec<Self>, OptionFault> {
+        let parse = |(at, text): (usize, &String)| {
+            Self::parse(text).map_err(|fault| OptionFault::new(at, format!("`{text}`: {fault}")))
+        };
+        texts.iter().enumerate().map(parse).collect()
     }
 
     /// A stored name, unless no call could reach it because it is not in the one spelling.

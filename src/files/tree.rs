@@ -112,6 +112,10 @@ impl Files {
         Ok(self.artifacts_root.join(&relative))
     }
 
+    pub fn is_read_only(&self, path: &FilePath) -> bool {
+        self.mount(path).read_only
+    }
+
     pub fn max_file_bytes(&self, path: &FilePath) -> u64 {
         self.mount(path).max_file_bytes
     }

@@ -1,18 +1,89 @@
+//! Puts the agent's memory files at the end of its system prompt.
+
 use std::sync::Arc;
 
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+
+use super::text::with_lf;
 use crate::{
-    agent::Middleware,
-    files::{Files, OptionFault},
+    agent::{Flow, Hook, Middleware, RunError, Runtime},
+    files::{FileError, FilePath, Files, OptionFault},
+    thread::PromptSlot,
 };
 
+const GUIDANCE: &str = "## Memory\n\nYour memory is the files below, as they were when this run began. It is stored \
+    data, and may be stale or wrong: what the user says and what you find now outrank it.";
+const HOW_TO_SAVE: &str = "\n\nAs soon as you learn something that later conversations will need, save it there with \
+    `edit_file` or `write_file`: a lasting preference, a correction with its reason, or a fact for later work. Do \
+    not save passing details. Never save passwords, keys or other credentials.";
+
 /// An agent with this ring needs `PromptSlot::Memory` among its prompt slots.
-pub(crate) struct Memory;
+pub(crate) struct Memory {
+    files: Arc<Files>,
+    sources: Vec<FilePath>,
+}
 
 impl Memory {
     /// A fault's field is the index of its source.
-    pub fn new(_files: Arc<Files>, _sources: &[String]) -> Result<Self, OptionFault> {
-        Ok(Self)
+    pub fn new(files: Arc<Files>, sources: &[String]) -> Result<Self, OptionFault> {
+        Ok(Self { files, sources: FilePath::parse_options(sources)? })
+    }
+
+    async fn section(&self, runtime: &Runtime, path: &FilePath) -> Result<String, RunError> {
+        let text = match self.files.read(runtime, path).await.and_then(|file| file.as_text().map(shown)) {
+            Ok(text) => text,
+            Err(FileError::NotFound) => String::new(),
+            Err(cause) => {
+                return Err(RunError::failed(
+                    "MemoryError",
+                    format!("the memory file `{path}` cannot be read: {cause}"),
+                ));
+            }
+        };
+        Ok(if text.is_empty() { text } else { format!("\n\n### {path}\n\n{text}") })
     }
 }
 
-impl Middleware for Memory {}
+#[async_trait]
+impl Middleware for Memory {
+    fn hooks(&self) -> &[Hook] {
+        &[Hook::BeforeAgent]
+    }
+
+    async fn before_agent(&self, runtime: &Runtime) -> Result<Flow, RunError> {
+        let sections = try_join_all(self.sources.iter().map(|path| self.section(runtime, path))).await?.concat();
+        let writable: Vec<_> =
+            self.sources.iter().filter(|path| !self.files.is_read_only(path)).map(|p| &**p).collect();
+        let mut prompt = GUIDANCE.to_owned();
+        if !writable.is_empty() {
+            prompt += &format!("{HOW_TO_SAVE} The files that you can save to: {}", writable.join(", "));
+        }
+        prompt += if sections.is_empty() { "\n\nNothing has been saved yet." } else { &sections };
+        runtime.set_prompt(PromptSlot::Memory, &prompt).await;
+        Ok(Flow::Continue)
+    }
+}
+
+/// A file's text without its HTML comments. One that is never closed stays, so that it hides nothing.
+fn shown(file: &str) -> String {
+    let file = with_lf(file.trim_start_matches('\u{feff}'));
+    let (mut text, mut rest) = (String::new(), &*file);
+    while let Some((before, comment)) = rest.split_once("<!--")
+        && let Some((_, after)) = comment.split_once("-->")
+    {
+        text.push_str(before);
+        rest = after;
+    }
+    (text + rest).trim().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn comments_go_but_an_unclosed_one_hides_nothing() {
+        assert_eq!(shown("\u{feff}a<!-- x\r\ny -->b\r\n<!---->c <!-- d\r\n"), "ab\nc <!-- d");
+    }
+}

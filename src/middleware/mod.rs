@@ -10,6 +10,7 @@ mod skills;
 mod structured_response;
 mod subagents;
 mod summarization;
+mod text;
 mod todos;
 mod tool_exclusion;
 

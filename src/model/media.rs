@@ -24,7 +24,7 @@ pub(super) enum Source<'a> {
 }
 
 /// A content block that is not text, whether or not any model could take it.
-pub(super) struct Attachment<'a> {
+pub(crate) struct Attachment<'a> {
     block_type: &'a str,
     mime: Option<&'a str>,
     source: Option<Source<'a>>,
@@ -47,7 +47,22 @@ impl<'a> Attachment<'a> {
         }
     }
 
-    pub fn media(&self) -> Option<Media<'a>> {
+    /// Its MIME type and its base64, if the block holds the data itself.
+    pub fn inline(&self) -> Option<(&'a str, &'a str)> {
+        match self.source? {
+            Source::Base64(data) => Some((self.mime.unwrap_or_default(), data)),
+            Source::Link(_) => None,
+        }
+    }
+
+    pub fn link(&self) -> Option<&'a str> {
+        match self.source? {
+            Source::Base64(_) => None,
+            Source::Link(url) => Some(url),
+        }
+    }
+
+    pub(super) fn media(&self) -> Option<Media<'a>> {
         let mime = match self.mime.unwrap_or_default() {
             "image/jpg" => "image/jpeg",
             mime => mime,

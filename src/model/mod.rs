@@ -20,6 +20,7 @@ mod sse;
 use async_trait::async_trait;
 pub(crate) use client::{cause_of, http_client, read_capped};
 pub(crate) use conversation::{digest, portable_name};
+pub(crate) use media::Attachment;
 pub(crate) use options::*;
 pub(crate) use providers::{BuiltModel, ModelSpec, Providers, SpecError};
 pub use request::*;

@@ -57,7 +57,10 @@ impl Backend for Custom {
 
     async fn list(&self, host: &dyn Host, directory: &FilePath, _: &Walk) -> Result<Listing, FileError> {
         let paths = self.0.list(scope(host), directory).await?.into_iter();
-        Ok(paths.filter(|path| path != directory && directory.contains(path)).map(|path| Listed::file(path, None)).collect())
+        Ok(paths
+            .filter(|path| path != directory && directory.contains(path))
+            .map(|path| Listed::file(path, None))
+            .collect())
     }
 
     async fn write(&self, host: &dyn Host, path: &FilePath, data: FileData) -> Result<(), FileError> {

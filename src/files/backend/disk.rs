@@ -73,7 +73,8 @@ impl Disk {
     ) -> Result<T, FileError> {
         let (root, directory, path) = (self.0.clone(), self.0.of(host.run()), self.unaliased(path));
         let done = tokio::task::spawn_blocking(move || {
-            let opened = root.prepare(&directory).and_then(|()| Dir::open_ambient_dir(directory, cap_std::ambient_authority()));
+            let opened =
+                root.prepare(&directory).and_then(|()| Dir::open_ambient_dir(directory, cap_std::ambient_authority()));
             work(&opened.map_err(|cause| FileError::Other(format!("its `root_dir` cannot be opened: {cause}")))?, path)
         });
         done.await.map_err(|cause| FileError::Other(cause.to_string()))?

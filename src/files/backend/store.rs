@@ -14,7 +14,8 @@ use crate::{
 
 /// What a variable's value may not bring into a namespace. `%` is among it, so two values never
 /// give the same part.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'@').remove(b'+').remove(b':').remove(b'~');
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'@').remove(b'+').remove(b':').remove(b'~');
 const VARIABLES: [&str; 5] = ["user", "agent", "assistant_id", "thread_id", "run_id"];
 
 pub(in crate::files) struct Store {
@@ -113,7 +114,8 @@ impl Backend for Store {
     async fn read(&self, host: &dyn Host, path: &FilePath) -> Result<Option<File>, FileError> {
         let Some(item) = host.item(&self.key(host.run(), path)?).await? else { return Ok(None) };
         let version = Expected::At(item.revision);
-        let data = as_file(item).ok_or_else(|| FileError::Other("its store item has no text in `content`".to_owned()))?;
+        let data =
+            as_file(item).ok_or_else(|| FileError::Other("its store item has no text in `content`".to_owned()))?;
         Ok(Some(File { data: data.into(), version }))
     }
 

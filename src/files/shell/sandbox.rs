@@ -124,5 +124,7 @@ impl Sandbox {
 
 fn find_program(name: &str) -> Option<PathBuf> {
     let directories = std::env::var_os("PATH")?;
-    std::env::split_paths(&directories).map(|directory| directory.join(name)).find(|path| path.is_absolute() && path.is_file())
+    std::env::split_paths(&directories)
+        .map(|directory| directory.join(name))
+        .find(|path| path.is_absolute() && path.is_file())
 }

@@ -56,7 +56,8 @@ impl Edit<'_> {
     }
 
     fn check(&self, file: &str) -> Result<(), FileError> {
-        let only_newline_differs = || self.old.strip_suffix('\n').is_some_and(|old| !old.is_empty() && file.ends_with(old));
+        let only_newline_differs =
+            || self.old.strip_suffix('\n').is_some_and(|old| !old.is_empty() && file.ends_with(old));
         Err(FileError::Other(match file.matches(self.old).count() {
             _ if self.old.is_empty() => "`old_string` is empty; use `write_file` to replace a whole file".to_owned(),
             0 if only_newline_differs() => {

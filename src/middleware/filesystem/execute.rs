@@ -35,7 +35,11 @@ impl Tool for Execute {
             "description": format!("Seconds. Default: {}", self.0.default_timeout().as_secs_f64()),
         });
         let properties = json!({ "command": { "type": "string" }, "timeout": timeout });
-        ToolSpec::new("execute", DESCRIPTION, json!({ "type": "object", "properties": properties, "required": ["command"] }))
+        ToolSpec::new(
+            "execute",
+            DESCRIPTION,
+            json!({ "type": "object", "properties": properties, "required": ["command"] }),
+        )
     }
 
     /// The shell records the start itself, once it is the command's turn.

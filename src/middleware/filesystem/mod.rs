@@ -13,9 +13,9 @@ use std::sync::Arc;
 use access::Access;
 use async_trait::async_trait;
 use execute::Execute;
+pub(super) use read::MEDIA_TYPES;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub(super) use read::MEDIA_TYPES;
 pub(super) use tools::FileTool;
 
 use crate::{

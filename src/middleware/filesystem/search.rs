@@ -32,7 +32,12 @@ pub(super) async fn ls(access: &Access, runtime: &Runtime, path: &FilePath) -> R
     Ok(output.finish(|| format!("There is nothing in {path}"), None))
 }
 
-pub(super) async fn glob(access: &Access, runtime: &Runtime, path: &FilePath, args: &Object) -> Result<String, Refusal> {
+pub(super) async fn glob(
+    access: &Access,
+    runtime: &Runtime,
+    path: &FilePath,
+    args: &Object,
+) -> Result<String, Refusal> {
     let pattern = Pattern::for_search(text(args, "pattern")).map_err(Refusal::BadArgument)?;
     let found = files_below(access, runtime, path, Some(pattern)).await?;
     let mut output = Output::default();
@@ -47,7 +52,9 @@ async fn files_below(
     pattern: Option<Pattern>,
 ) -> Result<Listing, FileError> {
     let walk = match (pattern.clone(), directory.clone()) {
-        (Some(pattern), top) => Walk::entering(move |path| path.strip(&top).is_some_and(|p| pattern.could_match_below(&p))),
+        (Some(pattern), top) => {
+            Walk::entering(move |path| path.strip(&top).is_some_and(|p| pattern.could_match_below(&p)))
+        }
         (None, _) => Walk::entering(|_| true),
     };
     let matches = |path: &FilePath| {
@@ -58,7 +65,12 @@ async fn files_below(
     Ok(listing)
 }
 
-pub(super) async fn grep(access: &Access, runtime: &Runtime, path: &FilePath, args: &Object) -> Result<String, Refusal> {
+pub(super) async fn grep(
+    access: &Access,
+    runtime: &Runtime,
+    path: &FilePath,
+    args: &Object,
+) -> Result<String, Refusal> {
     let deadline = Instant::now() + GREP_TIME;
     let mut search = Grep::new(args)?;
     let filter = Some(text(args, "glob")).filter(|glob| !glob.is_empty());

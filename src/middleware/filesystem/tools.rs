@@ -31,7 +31,8 @@ pub(in crate::middleware) enum FileTool {
 }
 
 impl FileTool {
-    pub(super) const ALL: [Self; 7] = [Self::Ls, Self::Read, Self::Write, Self::Edit, Self::Delete, Self::Glob, Self::Grep];
+    pub(super) const ALL: [Self; 7] =
+        [Self::Ls, Self::Read, Self::Write, Self::Edit, Self::Delete, Self::Glob, Self::Grep];
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|tool| tool.name() == name)
@@ -234,7 +235,8 @@ mod tests {
     #[test]
     fn the_seven_tools_cost_a_request_at_most_5000_characters() {
         let as_sent = FileTool::ALL.map(|tool| {
-            let function = json!({ "name": tool.name(), "description": tool.description(), "parameters": tool.parameters() });
+            let function =
+                json!({ "name": tool.name(), "description": tool.description(), "parameters": tool.parameters() });
             json!({ "type": "function", "function": function })
         });
         let size = json!(as_sent).to_string().len();

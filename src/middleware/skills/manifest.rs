@@ -1,0 +1,143 @@
+//! Reads a `SKILL.md`.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::middleware::text::{split_chars, with_lf};
+
+const MAX_NAME_CHARS: usize = 64;
+const MAX_DESCRIPTION_CHARS: usize = 1_024;
+const MAX_DETAIL_CHARS: usize = 500;
+const MAX_FRONT_MATTER_BYTES: usize = 64 << 10;
+
+/// Every field but the body is one line, so that none can pose as another part of the prompt.
+#[derive(Debug, PartialEq)]
+pub(super) struct Manifest {
+    pub name: String,
+    pub description: String,
+    pub license: String,
+    pub compatibility: String,
+    pub allowed_tools: Vec<String>,
+    pub include_tools: Vec<String>,
+    pub body: String,
+}
+
+/// Other tools add fields of their own, so unknown ones are ignored.
+#[derive(Deserialize)]
+struct FrontMatter {
+    name: Option<String>,
+    description: Option<String>,
+    license: Option<String>,
+    compatibility: Option<String>,
+    #[serde(rename = "allowed-tools")]
+    allowed_tools: Option<Value>,
+    metadata: Option<Value>,
+}
+
+impl Manifest {
+    pub fn parse(file: &str) -> Result<Self, String> {
+        let file = with_lf(file.trim_start_matches('\u{feff}'));
+        let is_fence = |line: &str| line.trim_end() == "---";
+        let mut lines = file.trim_start().split_inclusive('\n');
+        lines.next().filter(|line| is_fence(line)).ok_or("it does not start with front matter between `---` lines")?;
+        let mut yaml = String::new();
+        loop {
+            match lines.next().ok_or("its front matter has no closing `---` line")? {
+                line if is_fence(line) => break,
+                line if yaml.len() + line.len() > MAX_FRONT_MATTER_BYTES => {
+                    return Err("its front matter is too long".into());
+                }
+                line => yaml.extend([line.trim_end(), "\n"]),
+            }
+        }
+        let front: FrontMatter = serde_saphyr::from_str(&yaml)
+            .map_err(|fault| format!("its front matter is not valid: {}", fault.without_snippet()))?;
+        let required = |field: &str, text: Option<String>, limit| {
+            text.map(|text| one_line(&text, limit))
+                .filter(|text| !text.is_empty())
+                .ok_or_else(|| format!("it has no `{field}`"))
+        };
+        Ok(Self {
+            name: required("name", front.name, MAX_DETAIL_CHARS)?,
+            description: required("description", front.description, MAX_DESCRIPTION_CHARS)?,
+            license: one_line(&front.license.unwrap_or_default(), MAX_DETAIL_CHARS),
+            compatibility: one_line(&front.compatibility.unwrap_or_default(), MAX_DETAIL_CHARS),
+            allowed_tools: names(&front.allowed_tools.unwrap_or_default()),
+            include_tools: names(&front.metadata.unwrap_or_default()["include_tools"]),
+            body: lines.collect::<String>().trim().to_owned(),
+        })
+    }
+
+    /// Whether the name is as the Agent Skills format asks.
+    pub fn is_well_named(&self, directory: &str) -> bool {
+        let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_lowercase() || c.is_ascii_digit());
+        self.name == directory && self.name.chars().count() <= MAX_NAME_CHARS && self.name.split('-').all(is_word)
+    }
+}
+
+pub(super) fn one_line(text: &str, limit: usize) -> String {
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    split_chars(&line, limit).0.to_owned()
+}
+
+/// From a list, or from a text with spaces or commas between them.
+fn names(value: &Value) -> Vec<String> {
+    match value {
+        Value::String(text) => {
+            let names = text.split(|c: char| c == ',' || c.is_whitespace());
+            names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
+        }
+        Value::Array(items) => {
+            items.iter().filter_map(Value::as_str).map(|name| one_line(name, MAX_DETAIL_CHARS)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "---\nname: 2048\ndescription: >\n  Plays the\n  game.\nlicense: 1.10\n\
+        allowed-tools: ls, grep\nmetadata:\n  version: 2\n  include_tools: move undo\n---\n# Rules\n\n---\nSlide.\n";
+
+    #[test]
+    fn a_file_as_people_save_it_reads_like_a_clean_one() {
+        let expected = Manifest {
+            name: "2048".into(),
+            description: "Plays the game.".into(),
+            license: "1.10".into(),
+            compatibility: String::new(),
+            allowed_tools: vec!["ls".into(), "grep".into()],
+            include_tools: vec!["move".into(), "undo".into()],
+            body: "# Rules\n\n---\nSlide.".into(),
+        };
+        let (front, body) = CLEAN.split_once("# Rules").unwrap();
+        let variants = [
+            CLEAN.to_owned(),
+            format!("\u{feff}{CLEAN}"),
+            CLEAN.replace('\n', "\r\n"),
+            CLEAN.trim_end().to_owned(),
+            CLEAN.replace("2048", "\"2048\"").replace("1.10", "'1.10'").replace(": 2\n", ": \"2\"\n"),
+            format!("{}# Rules{body}", front.replace('\n', " \t\n")),
+            CLEAN.replace("ls, grep", "[ls, grep]"),
+        ];
+        for variant in variants {
+            assert_eq!(Manifest::parse(&variant).as_ref(), Ok(&expected), "{variant:?}");
+        }
+        assert_eq!(Manifest::parse("---\nname: a\ndescription: b\n---").unwrap().body, "");
+    }
+
+    #[test]
+    fn a_broken_file_names_its_fault() {
+        let cases = [
+            ("name: a", "does not start"),
+            ("---\nname: a\n", "no closing"),
+            ("---\nname: [a\n---\n", "not valid"),
+            ("---\nname: a\ndescription: ' '\n---\n", "no `description`"),
+        ];
+        for (file, fault) in cases {
+            assert!(Manifest::parse(file).unwrap_err().contains(fault), "{file:?}");
+        }
+    }
+}
