@@ -130,3 +130,79 @@ impl Rule {
         Ok(Self { operations: rule.operations.clone(), patterns: patterns.collect::<Result<_, _>>()?, mode: rule.mode })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+
+    use super::*;
+
+    fn rules(rules: &[(&str, Mode)]) -> Result<Permissions, OptionFault> {
+        let rule = |(path, mode): &(&str, Mode)| PermissionRule {
+            operations: vec![Operation::Write],
+            paths: vec![(*path).to_owned()],
+            mode: *mode,
+        };
+        Permissions::new(&rules.iter().map(rule).collect::<Vec<_>>())
+    }
+
+    fn path(text: &str) -> FilePath {
+        FilePath::parse(text).unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(10), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_spelling_of_a_path_gets_past_a_deny_rule(
+            pattern in select(&["/top/sécrets/**", "/top/sécrets/", "//top/./s?crets/**", "/**/{keys,sécrets}/**", "/*/s[éè]*/**"][..]),
+            below in vec("[.a\n*é ~:%]{1,4}", 0..4),
+            separators in vec(select(&["/", "//", "\\", "/./", "\\.\\", "/.//", "/x/../"][..]), 6),
+            start in select(&["", "/", "//", "./", "\\", "/./", "../", "~/", "c:/"][..]),
+            end in select(&["", "/", "/.", "\\", "//"][..]),
+        ) {
+            let names: Vec<_> = ["top", "sécrets"].into_iter().chain(below.iter().map(String::as_str)).collect();
+            let rest = names[1..].iter().zip(&separators).map(|(name, separator)| format!("{separator}{name}"));
+            let spelling = format!("{start}top{}{end}", rest.collect::<String>());
+            let Ok(parsed) = FilePath::parse(&spelling) else {
+                prop_assert!(spelling.contains("..") || matches!(start, "~/" | "c:/"), "{spelling:?} was refused");
+                return Ok(());
+            };
+            let permissions = rules(&[(pattern, Mode::Deny)]).unwrap();
+            prop_assert_eq!(&parsed, &path(&names.join("/")));
+            prop_assert_eq!(permissions.mode(Operation::Write, &parsed), Mode::Deny);
+            for ancestor in std::iter::successors(parsed.parent(), FilePath::parent) {
+                prop_assert!(permissions.may_deny_below(Operation::Write, &ancestor));
+            }
+        }
+
+        #[test]
+        fn any_text_is_a_pattern_or_a_fault(text in r"/[/*?\[\]{},!^\\.é&~-]{0,12}") {
+            if let Ok(pattern) = Pattern::for_rule(&text) {
+                for probe in ["/", "/é", "/-/é", "/.é/&"].map(path).iter().filter(|probe| pattern.matches(probe)) {
+                    prop_assert!(pattern.literal_prefixes().any(|prefix| prefix.contains(probe)));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn rules_match_whole_segments_and_their_own_operation() {
+        let permissions =
+            rules(&[("/a/open/**", Mode::Allow), ("/a/**", Mode::Deny), ("/b/*.key", Mode::Deny)]).unwrap();
+        let denied = |text| permissions.mode(Operation::Write, &path(text)) == Mode::Deny;
+        assert_eq!(["/a", "/a/.x", "/b/.key"].map(denied), [true; 3]);
+        assert_eq!(["/ab", "/a/open", "/b/c/d.key"].map(denied), [false; 3]);
+        assert_eq!(permissions.mode(Operation::Read, &path("/a")), Mode::Allow);
+        let guarded = |text| permissions.may_deny_below(Operation::Write, &path(text));
+        assert_eq!(["/a/open", "/b", "/b/c", "/c"].map(guarded), [true, true, false, false]);
+    }
+
+    #[test]
+    fn a_bad_pattern_is_named_by_its_place() {
+        for bad in ["secrets/**", "/a/../b", "/{a,..}/b", "/~/b", "/[z-a]"] {
+            let fault = rules(&[("/fine", Mode::Deny), (bad, Mode::Deny)]).unwrap_err();
+            assert_eq!(fault.field, ["1", "paths", "0"], "{bad}");
+        }
+    }
+}
