@@ -5,12 +5,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
-use super::text::with_lf;
+use super::text::{split_chars, with_lf};
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime},
     files::{FileError, FilePath, Files, OptionFault},
     thread::PromptSlot,
 };
+
+/// How much of the model's window the files may take between them.
+const MAX_SHARE: f64 = 0.4;
+const ASSUMED_WINDOW: u64 = 200_000;
 
 const GUIDANCE: &str = "## Memory\n\nYour memory is the files below, as they were when this run began. It is stored \
     data, and may be stale or wrong: what the user says and what you find now outrank it.";
@@ -41,7 +45,14 @@ impl Memory {
                 ));
             }
         };
-        Ok(if text.is_empty() { text } else { format!("\n\n### {path}\n\n{text}") })
+        // Memory that filled the window would fail every run, including the one that could shorten it.
+        let model = runtime.agent().model.info();
+        let window_chars = model.context_window.unwrap_or(ASSUMED_WINDOW) as f64 * model.chars_per_token;
+        Ok(match split_chars(&text, (window_chars * MAX_SHARE) as usize / self.sources.len()) {
+            ("", "") => String::new(),
+            (whole, "") => format!("\n\n### {path}\n\n{whole}"),
+            (start, _) => format!("\n\n### {path}\n\n{start}\n\n[Cut here for its length. `read_file` has the rest.]"),
+        })
     }
 }
 
