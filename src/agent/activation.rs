@@ -92,7 +92,10 @@ impl Activation {
         let mut tools = agent.tools.clone();
         for tool in join_all(agent.tool_sources.iter().map(|source| source.tools(&execution.run))).await.concat() {
             let spec = tool.spec();
-            Arc::make_mut(&mut tools).add(tool, spec);
+            let name = spec.name().to_owned();
+            if !Arc::make_mut(&mut tools).add(tool, spec) {
+                tracing::warn!(agent = agent.name, "an MCP tool is left out, because its name `{name}` is taken");
+            }
         }
         Arc::new(Self { execution, agent, tools, namespace, caller })
     }

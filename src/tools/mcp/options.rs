@@ -1,17 +1,13 @@
 //! What the config can say about an MCP server.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{num::NonZeroUsize, path::PathBuf};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    agent::ToolSource,
-    model::{OptionFault, Seconds, Secret},
+    model::{Seconds, Secret},
     tools::OnUnknown,
 };
 
@@ -50,6 +46,8 @@ pub(crate) struct McpServerOptions {
     pub timeout: Option<Seconds>,
     /// Seconds until a connection that no run uses is closed. Default: 600.
     pub idle_timeout: Option<Seconds>,
+    /// The most connections at once. The longest idle one makes room for a new one. Default: 100.
+    pub max_connections: Option<NonZeroUsize>,
     /// Tools whose calls are sent again after a crash, by the server's names. `*` is a wildcard.
     pub idempotent_tools: Vec<String>,
     /// What happens to another tool's call that a crash caught in flight. Default: `report`.
@@ -80,12 +78,4 @@ pub(crate) enum Scope {
     User,
     /// Everyone. Only for a server that keeps no state.
     Shared,
-}
-
-impl McpServerOptions {
-    /// Starts nothing: the first run that needs the server does. Build it once and share it among
-    /// agents. Relative paths start from `folder`, that of the config file.
-    pub fn build(&self, name: &str, folder: &Path) -> Result<Arc<dyn ToolSource>, Vec<OptionFault>> {
-        Err(vec![OptionFault::new("", "MCP is still being written")])
-    }
 }

@@ -1,0 +1,220 @@
+//! One connection to an MCP server. No other file knows the SDK.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use indexmap::IndexMap;
+use reqwest::header::HeaderMap;
+use rmcp::{
+    RoleClient, ServiceError,
+    model::{CallToolRequestParams, CallToolResponse, ClientConfig, Implementation, ProtocolVersion},
+    service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService},
+    transport::{
+        DynamicTransportError, StreamableHttpClientTransport,
+        async_rw::AsyncRwTransport,
+        streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError},
+    },
+};
+use rustix::process::Signal;
+use serde_json::Value;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    process::ChildStderr,
+    time::timeout,
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use url::Url;
+
+use super::{McpServerOptions, Settings, options::Transport};
+use crate::{
+    model::{Secret, cause_of, http_client, redact, web_url},
+    thread::Object,
+    tools::{
+        Faults,
+        http::CONNECT_TIMEOUT,
+        process::{Group, Launcher, Process},
+    },
+};
+
+const LONGEST_MESSAGE: usize = 16 << 20;
+const LONGEST_LOG_LINE: u64 = 2_000;
+const MOST_PAGES: usize = 100;
+/// How long a server gets to end by itself, and again after SIGTERM.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub(super) enum Address {
+    Stdio { launcher: Launcher, args: Vec<Secret>, env: IndexMap<String, Secret> },
+    Http(Url),
+}
+
+pub(super) struct Connection {
+    service: RunningService<RoleClient, ClientConfig>,
+    _stops_the_process: DropGuard,
+}
+
+/// A tool, as the server describes it.
+pub(super) struct Listed {
+    pub name: String,
+    pub description: String,
+    pub parameters: Object,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("it has forgotten the session")]
+    Expired,
+    /// The server said no.
+    #[error("{0}")]
+    Refused(String),
+    /// Nobody can say what the server did.
+    #[error("{0}")]
+    Lost(String),
+}
+
+impl Address {
+    pub fn new(options: &McpServerOptions, folder: &Path, faults: &mut Faults) -> Option<Self> {
+        let McpServerOptions { command, args, env, cwd, url, headers, transport, .. } = options;
+        let mut misplaced = |field: &str, is_set: bool, belongs_with: &str| {
+            if is_set {
+                faults.add(field, format!("this is only for a server with a `{belongs_with}`"));
+            }
+        };
+        match (command, url) {
+            (Some(command), None) => {
+                misplaced("headers", !headers.is_empty(), "url");
+                misplaced("type", transport.is_some_and(|transport| transport != Transport::Stdio), "url");
+                let launcher = Launcher::new(command, cwd.as_deref(), folder);
+                Some(Self::Stdio { launcher, args: args.clone(), env: env.clone() })
+            }
+            (None, Some(url)) => {
+                misplaced("args", !args.is_empty(), "command");
+                misplaced("env", !env.is_empty(), "command");
+                misplaced("cwd", cwd.is_some(), "command");
+                misplaced("type", *transport == Some(Transport::Stdio), "command");
+                faults.check("url", web_url(url.expose())).map(Self::Http)
+            }
+            _ => {
+                faults.add("", "an MCP server needs exactly one of `command` and `url`");
+                None
+            }
+        }
+    }
+}
+
+impl Connection {
+    /// Speaks the current protocol if the server does, and else the older one with a handshake.
+    pub async fn open(settings: &Settings, headers: &HeaderMap) -> Result<Self, Fault> {
+        let mut client = ClientConfig::default();
+        client.client_info = Implementation::new("harnessd", env!("CARGO_PKG_VERSION"));
+        let either = ClientLifecycleMode::Auto {
+            preferred_versions: vec![ProtocolVersion::LATEST],
+            legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+        };
+        let closed = CancellationToken::new();
+        let guard = closed.clone().drop_guard();
+        let service = match &settings.address {
+            Address::Stdio { launcher, args, env } => {
+                let variables = env.iter().map(|(name, value)| (&**name, value.expose()));
+                let process = launcher.start(args.iter().map(Secret::expose), variables).map_err(Fault::Refused)?;
+                let Process { group, stdin, stdout, stderr } = process;
+                tokio::spawn(supervise(group, closed));
+                tokio::spawn(relay_log(settings.name.clone(), stderr, env.values().cloned().collect()));
+                let transport = AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(LONGEST_MESSAGE);
+                client.serve_with_lifecycle(transport, either).await
+            }
+            Address::Http(url) => {
+                let http = http_client(url, CONNECT_TIMEOUT).await.map_err(Fault::Refused)?;
+                let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+                    .custom_headers(headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect())
+                    .max_sse_event_size(LONGEST_MESSAGE);
+                client.serve_with_lifecycle(StreamableHttpClientTransport::with_client(http, config), either).await
+            }
+        };
+        Ok(Self { service: service?, _stops_the_process: guard })
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.service.is_transport_closed()
+    }
+
+    pub async fn list(&self) -> Result<Arc<[Listed]>, Fault> {
+        let tools = self.service.list_all_tools_with_max_pages(MOST_PAGES).await?.items.into_iter();
+        let tools = tools.map(|tool| Listed {
+            name: tool.name.into_owned(),
+            description: tool.description.map(Into::into).or(tool.title).unwrap_or_default(),
+            parameters: Arc::unwrap_or_clone(tool.input_schema),
+        });
+        Ok(tools.collect())
+    }
+
+    /// Dropping the future cancels the call at the server.
+    pub async fn call(&self, tool: &str, args: &Object) -> Result<Value, Fault> {
+        let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(args.clone());
+        match self.service.call_tool_once(request).await? {
+            CallToolResponse::Complete(result) => Ok(serde_json::to_value(result).unwrap_or_default()),
+            _ => Err(Fault::Refused("it wants to ask for more input or answer later, which is not supported".into())),
+        }
+    }
+}
+
+impl Fault {
+    /// The protocol says 404, which the SDK handles. Servers built on the TypeScript examples say this.
+    fn or_expired(self) -> Self {
+        if self.to_string().contains("No valid session ID") { Self::Expired } else { self }
+    }
+}
+
+impl From<ServiceError> for Fault {
+    fn from(error: ServiceError) -> Self {
+        let fault = match error {
+            ServiceError::McpError(error) => Self::Refused(format!("{} (code {})", error.message, error.code.0)),
+            ServiceError::TransportSend(error) => error.into(),
+            ServiceError::TransportClosed => Self::Lost("it closed the connection".into()),
+            ServiceError::ResponseTooLarge { .. } => Self::Lost("it sent a message of more than 16 MiB".into()),
+            other => Self::Lost(other.to_string()),
+        };
+        fault.or_expired()
+    }
+}
+
+impl From<ClientInitializeError> for Fault {
+    fn from(error: ClientInitializeError) -> Self {
+        match error {
+            ClientInitializeError::LegacyFallbackFailed { fallback, .. } => (*fallback).into(),
+            ClientInitializeError::TransportError { error, .. } => error.into(),
+            ClientInitializeError::ConnectionClosed(_) => Self::Lost("it closed the connection".into()),
+            other => Self::Refused(other.to_string()),
+        }
+    }
+}
+
+impl From<DynamicTransportError> for Fault {
+    fn from(error: DynamicTransportError) -> Self {
+        match error.error.downcast::<StreamableHttpError<reqwest::Error>>().map(|error| *error) {
+            Ok(StreamableHttpError::Client(error)) if error.is_connect() => Self::Refused(cause_of(error)),
+            Ok(StreamableHttpError::Client(error)) => Self::Lost(cause_of(error)),
+            Ok(StreamableHttpError::AuthRequired(_) | StreamableHttpError::InsufficientScope(_)) => {
+                Self::Refused("it wants credentials other than those in its `headers`".into())
+            }
+            Ok(other) => Self::Lost(other.to_string()),
+            Err(other) => Self::Lost(other.to_string()),
+        }
+    }
+}
+
+/// Ends a server's processes when its connection closes: by the end of its input if that is enough.
+async fn supervise(mut group: Group, closed: CancellationToken) {
+    if closed.run_until_cancelled(group.wait()).await.is_none() && timeout(GRACE, group.wait()).await.is_err() {
+        group.signal(Signal::TERM);
+        timeout(GRACE, group.wait()).await.ok();
+    }
+}
+
+/// A server whose log is not read blocks.
+async fn relay_log(server: String, stderr: ChildStderr, secrets: Vec<Secret>) {
+    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    while let Ok(1..) = (&mut stderr).take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).await {
+        let text = redact(String::from_utf8_lossy(line.trim_ascii()).into(), secrets.iter().map(Secret::expose));
+        tracing::info!(server, line = text, "an MCP server's log");
+        line.clear();
+    }
+}

@@ -1,0 +1,127 @@
+//! One user's dealings with an MCP server: deadlines, and a new connection when the old one is lost.
+
+use std::{sync::Arc, time::Instant};
+
+use parking_lot::Mutex;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+use tokio::time::{Duration, timeout};
+
+use super::{
+    Settings,
+    connection::{Connection, Fault, Listed},
+};
+use crate::{
+    model::{credentials, redact},
+    thread::Object,
+};
+
+/// A server that failed is left alone for this many times as long as its failure took, so one that
+/// hangs holds up few runs, and one that refuses at once is tried again at once.
+const REST_FACTOR: u32 = 4;
+
+pub(super) struct Session {
+    settings: Arc<Settings>,
+    headers: HeaderMap,
+    /// Held while connecting, so that runs that start together share one connection.
+    link: tokio::sync::Mutex<Link>,
+    last_use: Mutex<Instant>,
+}
+
+#[derive(Default)]
+struct Link {
+    connection: Option<Arc<Connection>>,
+    /// Still offered while the server is down, so that a call gets the cause and prompts stay the same.
+    tools: Arc<[Listed]>,
+    /// Until when the server is left alone, and why.
+    resting: Option<(Instant, String)>,
+}
+
+impl Session {
+    pub fn new(settings: Arc<Settings>, headers: HeaderMap) -> Self {
+        Self { settings, headers, link: Link::default().into(), last_use: Mutex::new(Instant::now()) }
+    }
+
+    pub fn since_last_use(&self) -> Duration {
+        self.last_use.lock().elapsed()
+    }
+
+    /// The server's tools as they are now, or else as they last were.
+    pub async fn list(&self) -> Arc<[Listed]> {
+        let mut link = self.link.lock().await;
+        if let Err(cause) = self.refresh(&mut link).await {
+            tracing::warn!(server = self.settings.name, "an MCP server is unavailable: {cause}");
+        }
+        *self.last_use.lock() = Instant::now();
+        link.tools.clone()
+    }
+
+    /// The result in MCP's own shape, or what to tell the model.
+    pub async fn call(&self, tool: &str, args: &Object) -> Result<Value, String> {
+        const IN_DOUBT: &str = "The call may still have had its effect.";
+        let Settings { name, call_timeout, .. } = &*self.settings;
+        let mut expired = None;
+        loop {
+            let connection = self.connection(expired.as_ref()).await.map_err(|cause| {
+                format!("The MCP server `{name}` is unavailable, so the call was not sent: {cause}")
+            })?;
+            let outcome = timeout(*call_timeout, connection.call(tool, args)).await;
+            *self.last_use.lock() = Instant::now();
+            return Err(self.redacted(match outcome {
+                Ok(Ok(result)) => return Ok(result),
+                // The server did not look at the call, so it is safe to send again.
+                Ok(Err(Fault::Expired)) if expired.is_none() => {
+                    expired = Some(connection);
+                    continue;
+                }
+                Ok(Err(Fault::Lost(cause))) => format!("The MCP server `{name}` was lost: {cause}. {IN_DOUBT}"),
+                Ok(Err(fault)) => format!("The MCP server `{name}` refused the call: {fault}"),
+                Err(_) => format!("The call timed out after {call_timeout:?} and was cancelled. {IN_DOUBT}"),
+            }));
+        }
+    }
+
+    /// An open connection other than `expired`.
+    async fn connection(&self, expired: Option<&Arc<Connection>>) -> Result<Arc<Connection>, String> {
+        let mut link = self.link.lock().await;
+        link.connection.take_if(|held| !held.is_open() || expired.is_some_and(|expired| Arc::ptr_eq(held, expired)));
+        match &link.connection {
+            Some(connection) => Ok(connection.clone()),
+            None => self.refresh(&mut link).await,
+        }
+    }
+
+    /// Lists the tools again, over a new connection if the old one is lost.
+    async fn refresh(&self, link: &mut Link) -> Result<Arc<Connection>, String> {
+        let started = Instant::now();
+        if let Some((_, cause)) = link.resting.as_ref().filter(|(until, _)| started < *until) {
+            return Err(cause.clone());
+        }
+        let limit = self.settings.connect_timeout;
+        let cause = match timeout(limit, self.connect_and_list(link)).await {
+            Ok(Ok(connection)) => return Ok(connection),
+            Ok(Err(fault)) => self.redacted(fault.to_string()),
+            Err(_) => format!("it did not answer within {limit:?}, its `connect_timeout`"),
+        };
+        link.connection = None;
+        link.resting = Some((Instant::now() + started.elapsed() * REST_FACTOR, cause.clone()));
+        Err(cause)
+    }
+
+    async fn connect_and_list(&self, link: &mut Link) -> Result<Arc<Connection>, Fault> {
+        if let Some(connection) = link.connection.clone()
+            && let Ok(tools) = connection.list().await
+        {
+            link.tools = tools;
+            return Ok(connection);
+        }
+        link.connection = None;
+        let connection = Connection::open(&self.settings, &self.headers).await?;
+        link.tools = connection.list().await?;
+        Ok(link.connection.insert(connection.into()).clone())
+    }
+
+    fn redacted(&self, text: String) -> String {
+        redact(text, credentials(&self.headers))
+    }
+}
