@@ -121,3 +121,6 @@ impl ModelError {
         Self { kind, message: message.into() }
     }
 }
+
+#[cfg(test)]
+mod tests;

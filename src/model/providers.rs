@@ -129,9 +129,16 @@ impl Providers {
         self.0.keys().map(String::as_str)
     }
 
+    pub(super) fn endpoint(&self, name: &str) -> Option<&Arc<Endpoint>> {
+        match self.0.get(name)? {
+            Provider::Remote(endpoint) => Some(endpoint),
+            _ => None,
+        }
+    }
+
     /// For an agent that names no model: that of the first well-known provider that has a key.
     pub fn default_model(&self) -> ModelSpec {
-        let usable = |preset: &&Preset| matches!(self.0.get(preset.name), Some(Provider::Remote(_)));
+        let usable = |preset: &&Preset| self.endpoint(preset.name).is_some();
         let preset = PRESETS.iter().filter(|preset| preset.default_model.is_some()).find(usable).unwrap_or(&PRESETS[0]);
         ModelSpec { provider: preset.name.to_owned(), model: preset.default_model.unwrap_or_default().to_owned() }
     }
