@@ -23,6 +23,7 @@ pub use agent::{
     Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput,
 };
 pub use async_trait::async_trait;
+pub use cli::{ServeOptions, Server, run_cli};
 pub use compile::Extensions;
 pub use files::{FileBackend, FilePath, FileScope, PathError};
 pub use model::{Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, PromptPart, ReplyStream, ToolSpec};

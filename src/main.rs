@@ -1,3 +1,8 @@
 //! The `harnessd` binary.
 
-fn main() {}
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    harnessd::run_cli(&harnessd::Extensions::default())
+}

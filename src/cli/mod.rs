@@ -1,1 +1,67 @@
 //! The commands, and the wiring of a server from its parts.
+
+mod logging;
+mod serve;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Args, Parser, Subcommand};
+pub use serve::{ServeOptions, Server};
+
+use crate::compile::Extensions;
+
+/// A durable server for long-running AI agents.
+#[derive(Parser)]
+#[command(name = "harnessd", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the agents of a config.
+    Serve(ServeOptions),
+}
+
+#[derive(Args, Debug, Clone, Default)]
+struct ConfigPath {
+    /// A YAML file, or a folder of them. Without one, there is a general agent and a demo.
+    #[arg(long, short, env = "HARNESSD_CONFIG", value_name = "PATH")]
+    config: Option<PathBuf>,
+}
+
+/// The whole `harnessd` command line, with these extensions for its config to name.
+///
+/// Call it from `main`, outside any async runtime.
+#[must_use]
+pub fn run_cli(extensions: &Extensions) -> ExitCode {
+    let command = Cli::parse().command;
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run(extensions));
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {}", causes(&error));
+        ExitCode::FAILURE
+    })
+}
+
+impl Command {
+    async fn run(self, extensions: &Extensions) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Serve(options) => serve::run(options, extensions).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// An error with its causes, leaving out any that the one before it already quotes.
+fn causes(error: &anyhow::Error) -> String {
+    error
+        .chain()
+        .skip(1)
+        .map(ToString::to_string)
+        .fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
+}

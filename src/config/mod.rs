@@ -6,6 +6,7 @@ mod node;
 mod profiles;
 mod reader;
 mod rings;
+mod server;
 mod shapes;
 mod variables;
 mod yaml;
@@ -19,6 +20,7 @@ pub(crate) use profiles::*;
 pub(crate) use rings::{RingEntry, RingOptions, ring_key};
 use schemars::JsonSchema;
 use serde::Deserialize;
+pub(crate) use server::{DatabaseOptions, RunsOptions, WebhookOptions};
 pub(crate) use shapes::{Either, Joined, Located, Named, names_in};
 
 use self::variables::Environment;
@@ -35,6 +37,12 @@ pub(crate) struct Config {
     pub listen: Option<String>,
     /// A `sqlite:` or `postgres:` URL. Default: a SQLite file.
     pub database_url: Option<Secret>,
+    /// How to use Postgres.
+    pub database: DatabaseOptions,
+    /// How this node works on runs.
+    pub runs: RunsOptions,
+    /// Where webhooks may go.
+    pub webhooks: WebhookOptions,
     /// Where models are served, by the name before the colon in `provider:model`.
     pub providers: Named<ProviderOptions>,
     /// How to build models, by `provider` or `provider:model`.

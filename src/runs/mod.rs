@@ -1,1 +1,163 @@
-//! The run queue and its workers.
+//! This node's part in the cluster: taking runs from the queue, executing them, and their live events.
+
+mod approvals;
+mod feed;
+mod node;
+mod opening;
+mod reader;
+mod relay;
+mod services;
+mod states;
+mod thread_reader;
+mod threads;
+mod timers;
+mod worker;
+mod writer;
+
+use std::{sync::Arc, time::Duration};
+
+pub(crate) use approvals::ApprovalReader;
+use backon::{ExponentialBuilder, Retryable};
+use node::Node;
+pub(crate) use reader::{From as ReadFrom, Reader, Reading};
+pub(crate) use thread_reader::{ThreadFrom, ThreadReader};
+pub(crate) use threads::AsNode;
+
+use crate::{
+    compile::Registry,
+    config::{RunsOptions, WebhookOptions},
+    store::{Decisions, Demand, Offer, Result, RunRecord, Scope, Store, StoreError},
+    thread::{Approval, Ending, Namespace, NewRun, Thread, ThreadState},
+};
+
+/// How often a waiter looks for itself, in case a hint was lost or cannot pass a pooler.
+const POLL: Duration = Duration::from_millis(500);
+
+/// A handle on this node. Cloning is cheap.
+#[derive(Clone)]
+pub(crate) struct Runs(Arc<Node>);
+
+/// A run that has been accepted.
+pub(crate) struct Started {
+    pub record: RunRecord,
+    /// The approvals that were decided with it.
+    pub decided: Vec<Approval>,
+}
+
+impl Runs {
+    /// Joins the cluster, and starts on whatever work is waiting.
+    pub async fn launch(
+        store: Store,
+        registry: Arc<Registry>,
+        options: RunsOptions,
+        webhooks: WebhookOptions,
+    ) -> Result<Self> {
+        Node::launch(store, registry, options, webhooks).await.map(Self)
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub fn registry(&self) -> &Registry {
+        &self.0.registry
+    }
+
+    /// Whether the node has been told to stop, and so takes no more runs.
+    pub fn is_draining(&self) -> bool {
+        self.0.draining.is_cancelled()
+    }
+
+    /// Lets tool calls in flight finish, hands every run back, and then ends all readers.
+    pub async fn shut_down(&self) {
+        self.0.shut_down().await;
+    }
+
+    /// Accepts a run, with any decisions that it carries.
+    pub async fn start(&self, scope: &Scope, run: NewRun, decisions: Option<Decisions>) -> Result<Started> {
+        Ok(self.accept(scope, run, decisions, Demand::Nothing).await?.0)
+    }
+
+    /// The same, with a reader that gets its events from the first, whichever node executes it.
+    pub async fn start_reading(
+        &self,
+        scope: &Scope,
+        run: NewRun,
+        decisions: Option<Decisions>,
+    ) -> Result<(Started, Reader)> {
+        let (started, tap) = self.accept(scope, run, decisions, Demand::Live).await?;
+        let reader = Reader::new(self.0.clone(), started.record.clone(), tap);
+        Ok((started, reader))
+    }
+
+    async fn accept(
+        &self,
+        scope: &Scope,
+        mut run: NewRun,
+        mut decisions: Option<Decisions>,
+        demand: Demand,
+    ) -> Result<(Started, Option<feed::Tap>)> {
+        if let Some(from) = run.task.from {
+            let thread = self.store().thread(scope, run.thread_id).await?;
+            if self.state(&thread).await?.main().checkpoint.as_ref().is_some_and(|newest| newest.id == from) {
+                run.task.from = None;
+            } else if self.store().commits(thread.key, None).await?.owner_of(from) == Some(&Namespace::ROOT) {
+                // The calls at a fork are new ones, which no decision made so far is about.
+                decisions = None;
+            } else {
+                return Err(StoreError::not_found("checkpoint", from));
+            }
+        }
+        let (node, scope) = (self.0.clone(), scope.clone());
+        // In a task of its own, so that a client that hangs up cannot leave a claimed run without a worker.
+        let accepting = tokio::spawn(async move {
+            let room = node.room();
+            let fingerprint = node.registry.get(&run.spec.agent).map(|known| known.agent.fingerprint.clone());
+            let offer = Offer { node: room.as_ref().map(|_| node.id), fingerprint, demand };
+            let accepted = node.store.accept(&scope, &run, decisions.as_ref(), &offer).await?;
+            let tap = accepted.claim.zip(room).map(|(claim, room)| node.work_on(claim, accepted.opening, room));
+            Ok((Started { record: accepted.record, decided: accepted.decided }, tap))
+        });
+        accepting.await.map_err(|panic| StoreError::Broken(panic.to_string()))?
+    }
+
+    /// Waits for a run to end, and gives the state that it left. One that was rolled back or
+    /// deleted counts as cancelled.
+    pub async fn wait(&self, record: &RunRecord) -> Result<(Ending, Arc<ThreadState>)> {
+        let (node, mut hints) = (&self.0, self.store().hints().thread(record.thread));
+        loop {
+            let current = node.reread(record).await?;
+            match &current {
+                Some(RunRecord { run, head, epochs: Some(_), .. }) if let Some(ending) = &run.ending => {
+                    return Ok((ending.clone(), node.state_at(record.thread, *head).await?));
+                }
+                Some(current) if current.run.ending.is_none() => {}
+                _ => {
+                    let thread = node.store.thread(&Scope::system(), record.run.thread_id).await?;
+                    return Ok((Ending::Cancelled, self.state(&thread).await?));
+                }
+            }
+            let here = node.feed_of(record.run.id).is_some();
+            if !here && current.is_some_and(|current| current.demand == Demand::Nothing) {
+                patiently(|| node.store.demand(record.run.id, Demand::End)).await?;
+                continue;
+            }
+            node.pause(&mut hints, if here { 10 * POLL } else { POLL }).await?;
+        }
+    }
+
+    /// A thread's newest state.
+    pub async fn state(&self, thread: &Thread) -> Result<Arc<ThreadState>> {
+        self.0.state_at(thread.key, thread.head).await
+    }
+}
+
+/// Tries again for as long as a database might take to restart or fail over.
+async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl FnMut() -> F) -> Result<T> {
+    let delays =
+        ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_max_delay(Duration::from_secs(1));
+    attempt
+        .retry(delays.with_jitter().without_max_times().with_total_delay(Some(Duration::from_secs(600))))
+        .when(|error| matches!(error, StoreError::Unavailable(_)))
+        .await
+}

@@ -1,1 +1,135 @@
-//! All SQL, for Postgres and SQLite.
+//! All SQL, for Postgres and SQLite. A statement that is the same on both is written once.
+//!
+//! Whatever changes a thread's queue locks the thread's row first, and a run's row second.
+
+mod approvals;
+mod assistants;
+mod codec;
+mod connect;
+mod crons;
+mod db;
+mod deliveries;
+mod events;
+mod hints;
+mod items;
+mod journal;
+mod leases;
+mod migrate;
+mod queue;
+mod retention;
+mod runs;
+mod sql;
+mod threads;
+
+use std::{sync::Arc, time::Duration};
+
+pub(crate) use approvals::{ApprovalQuery, Decisions};
+use db::Db;
+pub(crate) use deliveries::{Delivery, Subject};
+pub(crate) use events::EventBatch;
+pub(crate) use hints::Hints;
+pub(crate) use items::ItemQuery;
+pub(crate) use journal::{Appended, Rest};
+pub(crate) use leases::{Claim, Closed, Closing, Lease, Signal};
+pub(crate) use queue::{Accepted, Offer};
+pub(crate) use runs::{Demand, RunRecord};
+pub(crate) use threads::{NewThread, ThreadOrder, ThreadQuery};
+
+use crate::thread::{ApprovalStatus, Misfit, Owner, ThreadId};
+
+/// How long a node may go without a heartbeat before its runs are taken over.
+pub(crate) const LEASE: Duration = Duration::from_secs(6);
+
+/// The database. Cloning is cheap.
+#[derive(Clone)]
+pub(crate) struct Store {
+    db: Db,
+    /// A connection of its own, so that a busy pool cannot make a live node look dead.
+    heartbeat_db: Db,
+    hints: Arc<Hints>,
+}
+
+/// Whose data a request may touch. Every query applies it, so a route cannot forget to.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Scope {
+    /// Owns what the request creates.
+    pub identity: Owner,
+    /// Whether other owners' threads, runs, approvals, crons and assistants are within reach.
+    pub everyone: bool,
+}
+
+impl Scope {
+    pub fn of(identity: Owner) -> Self {
+        Self { identity, everyone: false }
+    }
+
+    /// For the server's own work.
+    pub fn system() -> Self {
+        Self { identity: Owner::shared(), everyone: true }
+    }
+
+    /// The owner that rows must have, if any.
+    fn only(&self) -> Option<&Owner> {
+        (!self.everyone).then_some(&self.identity)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Page {
+    pub limit: usize,
+    pub offset: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StoreError {
+    /// It does not exist, or belongs to someone else.
+    #[error("{0} not found")]
+    NotFound(String),
+    #[error("{0} already exists")]
+    Exists(String),
+    #[error("thread `{0}` has a run in progress; wait for it or cancel it")]
+    Busy(ThreadId),
+    #[error("the approval is no longer pending: it is {}", sql::name_of(.0))]
+    NotPending(ApprovalStatus),
+    #[error(transparent)]
+    Misfit(#[from] Misfit),
+    /// The caller's mistake.
+    #[error("{0}")]
+    Invalid(String),
+    /// The run has been taken over or deleted.
+    #[error("this node no longer holds the run")]
+    LeaseLost,
+    /// Trying again may work.
+    #[error("the database is unavailable: {0}")]
+    Unavailable(String),
+    #[error("the database failed: {0}")]
+    Broken(String),
+}
+
+impl StoreError {
+    pub fn not_found(kind: &str, id: impl std::fmt::Display) -> Self {
+        Self::NotFound(format!("{kind} `{id}`"))
+    }
+}
+
+pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+impl Store {
+    pub fn hints(&self) -> &Arc<Hints> {
+        &self.hints
+    }
+
+    /// Whether other nodes may be using the same database.
+    pub fn is_shared(&self) -> bool {
+        self.db.is_postgres()
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        self.db.all(sql::sql!("SELECT 1")).await.map(drop)
+    }
+
+    pub async fn close(&self) {
+        self.db.close().await;
+        self.heartbeat_db.close().await;
+    }
+}

@@ -18,6 +18,18 @@ pub(crate) struct Event {
     pub kind: EventKind,
 }
 
+impl Event {
+    /// The last event of a run that ended in this epoch.
+    pub fn end(epoch: Epoch, ending: Ending) -> Self {
+        Self {
+            id: epoch.closing_event(),
+            at: Timestamp::now(),
+            namespace: Namespace::ROOT,
+            kind: EventKind::End(ending),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum EventKind {

@@ -44,6 +44,11 @@ impl ThreadState {
         [&mut self.main].into_iter().chain(self.subagents.values_mut())
     }
 
+    /// Roughly how many bytes of memory it takes.
+    pub fn weight(&self) -> usize {
+        self.agents().map(|(_, agent)| agent.weight()).sum()
+    }
+
     /// The open pauses of all agents.
     pub fn pauses(&self) -> impl Iterator<Item = (&Namespace, &Pause)> {
         self.agents().flat_map(|(namespace, agent)| agent.pauses.iter().map(move |pause| (namespace, pause)))

@@ -63,6 +63,17 @@ impl Tree {
         way.into_iter().rev().for_each(|(id, record)| state.apply(id, record));
     }
 
+    /// A state brought to an entry by these commits alone, if they lead there from where it stands.
+    pub fn continuing(&self, state: &ThreadState, to: Option<EntryId>) -> Option<ThreadState> {
+        let way: Vec<_> = self.ancestry(to).collect();
+        let (first, _) = self.locate(way.last()?.0)?;
+        (first.parent == state.head).then(|| {
+            let mut state = state.clone();
+            way.into_iter().rev().for_each(|(id, record)| state.apply(id, record));
+            state
+        })
+    }
+
     pub fn state_at(&self, id: Option<EntryId>) -> ThreadState {
         let mut state = ThreadState::default();
         self.advance(&mut state, id);

@@ -181,12 +181,22 @@ impl EntryId {
     pub fn plus(self, entries: usize) -> Self {
         Self(self.0 + entries as i64)
     }
+
+    pub fn epoch(self) -> Epoch {
+        Epoch(self.0 >> Epoch::BLOCK_BITS)
+    }
 }
 
 /// An event's place among all the events of its thread.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct EventId(pub i64);
+
+impl EventId {
+    pub fn epoch(self) -> Epoch {
+        Epoch(self.0 >> Epoch::BLOCK_BITS)
+    }
+}
 
 /// A checkpoint as clients name it: a UUID that sorts in order of creation.
 ///

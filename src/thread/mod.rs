@@ -1,6 +1,8 @@
 //! The vocabulary of a thread, and the fold that turns its journal into state. No I/O happens here.
 
 mod approval;
+mod assistant;
+mod cron;
 mod entry;
 mod event;
 mod fold;
@@ -15,6 +17,8 @@ mod time;
 mod update;
 
 pub(crate) use approval::*;
+pub(crate) use assistant::*;
+pub(crate) use cron::*;
 pub(crate) use entry::*;
 pub use event::*;
 pub(crate) use fold::ThreadState;

@@ -111,6 +111,8 @@ pub(crate) enum TaskKind {
     Input(Update),
     /// Apply the update and any decisions, and do whatever is due.
     Continue(Update),
+    /// The same, but only if there is a decision to apply or an update to make.
+    Resume(Update),
     /// Apply the update, drop whatever is due, and leave the thread idle.
     Drop(Update),
 }
@@ -257,6 +259,8 @@ pub(crate) struct Thread {
     pub owner: Owner,
     pub status: ThreadStatus,
     pub metadata: Object,
+    /// The latest that it has given out.
+    pub epoch: Epoch,
     /// The newest entry of its journal.
     pub head: Option<EntryId>,
     /// Why its last run failed.
@@ -295,6 +299,9 @@ pub(crate) enum Pruning {
     Delete,
     /// Its old checkpoints go.
     KeepLatest,
+    /// The thread goes, unless it awaits an approval. Only the server sets this.
+    #[schemars(skip)]
+    Temporary,
 }
 
 /// How a background run stands, for the agent that started it.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    CallId, CheckpointId, EntryId, Failure, FileChange, IdempotencyKey, Message, MessageId, Namespace, Next, Object,
-    Pause, PromptSlot, Ruling, RunHeader, Source, Splice, TaskId, Timestamp, ToolCall,
+    CallId, CheckpointId, Content, EntryId, Failure, FileChange, IdempotencyKey, Message, MessageId, Namespace, Next,
+    Object, Pause, PromptSlot, Ruling, RunHeader, Source, Splice, TaskId, Timestamp, ToolCall,
 };
 
 /// The keys that each agent has for itself. Other public keys are shared by all agents of a run.
@@ -118,6 +118,15 @@ impl AgentState {
         TaskId(self.checkpoint.as_ref().map_or_else(EntryId::default, |checkpoint| checkpoint.id.entry), 0)
     }
 
+    pub(super) fn weight(&self) -> usize {
+        let files = self.own_files.iter().flat_map(|files| files.iter());
+        1024 + object_weight(&self.keys)
+            + object_weight(&self.private)
+            + self.prompt.values().map(|text| text.len()).sum::<usize>()
+            + files.map(|(path, file)| 128 + path.len() + file.content.len()).sum::<usize>()
+            + self.messages.iter().map(|message| message_weight(message)).sum::<usize>()
+    }
+
     pub fn position(&self, id: &MessageId) -> Option<usize> {
         self.messages.iter().rposition(|message| message.id == *id)
     }
@@ -209,4 +218,31 @@ impl View {
     pub fn key(&self, name: &str) -> Option<&Value> {
         self.agent.private.get(name).or_else(|| self.keys().find(|(key, _)| *key == name).map(|(_, value)| value))
     }
+}
+
+fn message_weight(message: &Message) -> usize {
+    let content = match &message.content {
+        Content::Text(text) => text.len(),
+        Content::Blocks(blocks) => blocks.iter().map(value_weight).sum(),
+    };
+    let reasoning = message.generation().and_then(|generation| generation.reasoning.as_ref());
+    let calls = message.calls().iter().map(|call| 256 + object_weight(&call.args));
+    size_of::<Message>()
+        + content
+        + reasoning.map_or(0, |reasoning| value_weight(&reasoning.data))
+        + calls.sum::<usize>()
+}
+
+fn object_weight(object: &Object) -> usize {
+    object.iter().map(|(key, value)| 32 + key.len() + value_weight(value)).sum()
+}
+
+fn value_weight(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(value_weight).sum(),
+            Value::Object(fields) => object_weight(fields),
+            _ => 0,
+        }
 }

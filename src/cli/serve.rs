@@ -1,0 +1,164 @@
+//! `harnessd serve`: from flags to a listening server, and its orderly end.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::Context;
+use axum::serve::ListenerExt;
+use clap::Args;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
+
+use super::{ConfigPath, logging};
+use crate::{
+    compile::{self, Extensions},
+    runs::Runs,
+    store::Store,
+};
+
+const DEFAULT_LISTEN: &str = "127.0.0.1:8123";
+const DEFAULT_DATABASE: &str = "sqlite://harnessd.db";
+
+/// How long open responses get to end, once the runs have been handed back.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+
+/// Where a server gets its config, listens and keeps its data. Each overrides the config's own key.
+#[derive(Args, Clone, Default)]
+pub struct ServeOptions {
+    #[command(flatten)]
+    config: ConfigPath,
+    /// The address to serve on [default: 127.0.0.1:8123].
+    #[arg(long, env = "HARNESSD_LISTEN", value_name = "ADDR")]
+    listen: Option<String>,
+    /// A `postgres://` or `sqlite://` URL [default: sqlite://harnessd.db].
+    #[arg(long, env = "HARNESSD_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    database_url: Option<String>,
+}
+
+impl ServeOptions {
+    /// Reads this YAML file, or folder of them.
+    #[must_use]
+    pub fn config(self, path: impl Into<PathBuf>) -> Self {
+        Self { config: ConfigPath { config: Some(path.into()) }, ..self }
+    }
+
+    /// Listens on this address. Port 0 takes a free port.
+    #[must_use]
+    pub fn listen(self, address: impl Into<String>) -> Self {
+        Self { listen: Some(address.into()), ..self }
+    }
+
+    /// Uses this database.
+    #[must_use]
+    pub fn database_url(self, url: impl Into<String>) -> Self {
+        Self { database_url: Some(url.into()), ..self }
+    }
+}
+
+/// A server that has compiled its config, opened its database and bound its address.
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+    runs: Runs,
+    router: axum::Router,
+}
+
+impl Server {
+    /// Gets a server ready. It starts at once on any runs that are waiting.
+    ///
+    /// # Errors
+    /// If the config has faults, or the address or the database cannot be had.
+    pub async fn start(options: ServeOptions, extensions: &Extensions) -> anyhow::Result<Self> {
+        let (config, registry) = compile::load(options.config.config.as_deref(), extensions)?;
+        let listen = options.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN);
+        let listener = bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+        let address = listener.local_addr()?;
+
+        let configured = config.database_url.as_ref().map(|url| url.expose());
+        let store =
+            Store::open(options.database_url.as_deref().or(configured).unwrap_or(DEFAULT_DATABASE), &config.database)
+                .await?;
+        let runs = Runs::launch(store, registry.into(), config.runs, config.webhooks).await?;
+        Ok(Self { listener, address, router: axum::Router::new(), runs })
+    }
+
+    /// The address that it listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `stop` completes. Then it takes no more runs, lets tool calls in flight finish,
+    /// and hands its runs back for another node or the next start.
+    pub async fn serve_until(self, stop: impl Future<Output = ()>) {
+        let Self { listener, runs, router, .. } = self;
+        let closing = CancellationToken::new();
+        // A token is a small write, which must not wait for the next.
+        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+        let serving = axum::serve(listener, router).with_graceful_shutdown(closing.clone().cancelled_owned());
+        let serving = tokio::spawn(serving.into_future());
+        stop.await;
+        closing.cancel();
+        runs.shut_down().await;
+        tokio::time::timeout(LAST_WORDS, serving).await.ok();
+        tokio::time::timeout(LAST_WORDS, runs.store().close()).await.ok();
+    }
+}
+
+pub(super) async fn run(options: ServeOptions, extensions: &Extensions) -> anyhow::Result<()> {
+    logging::start();
+    raise_file_limit();
+    let stop = stop_signal()?;
+    let server = Server::start(options, extensions).await?;
+    greet(&server);
+    server.serve_until(stop).await;
+    Ok(())
+}
+
+async fn bind(listen: &str) -> anyhow::Result<TcpListener> {
+    let mut addresses = tokio::net::lookup_host(listen).await.context("it must be a host and a port")?;
+    let address = addresses.next().context("the host has no address")?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    // After a restart, every client comes back at once.
+    Ok(socket.listen(4096)?)
+}
+
+/// Each open stream takes two sockets, and the usual soft limit is 1,024.
+fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+}
+
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("shutting down");
+    })
+}
+
+fn greet(server: &Server) {
+    let mut reachable = server.address;
+    if reachable.ip().is_unspecified() {
+        reachable.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+    }
+    let registry = server.runs.registry();
+    let mut lines = vec![format!("harnessd is listening on http://{reachable}")];
+    for known in registry.iter() {
+        let note = known.unavailable.as_ref().map(|reason| format!(" (unavailable: {reason})"));
+        lines.push(format!("  agent {}{}", known.agent.name, note.unwrap_or_default()));
+    }
+    if let Some(known) = registry.iter().find(|known| known.unavailable.is_none()) {
+        let request = serde_json::json!({ "assistant_id": known.agent.name, "input": { "messages": "Hello" }, "stream_mode": "updates" });
+        lines.push(format!(
+            "Try:\n  curl -N http://{reachable}/runs/stream -H 'content-type: application/json' -d '{request}'"
+        ));
+    }
+    // Whoever started the server may have closed its output, which is no reason to stop.
+    std::io::Write::write_all(&mut std::io::stdout(), (lines.join("\n") + "\n").as_bytes()).ok();
+}

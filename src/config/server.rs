@@ -1,0 +1,64 @@
+//! The settings of the parts of a server that sit above the config.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::model::Secret;
+
+/// How to use the database. Only Postgres has settings.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct DatabaseOptions {
+    /// The schema that holds the tables. It is created if need be. Default: the connection's own.
+    pub schema: Option<String>,
+    /// How many connections requests and runs share. A node opens two more. Default: 10.
+    pub pool_size: NonZeroU32,
+    /// A URL that bypasses a pooler, for `LISTEN`. Without one, nodes behind a pooler poll.
+    pub listen_url: Option<Secret>,
+    /// Set to false for a pooler that cannot follow prepared statements. Default: true.
+    pub prepared_statements: bool,
+}
+
+impl Default for DatabaseOptions {
+    fn default() -> Self {
+        Self { schema: None, pool_size: NonZeroU32::MIN.saturating_add(9), listen_url: None, prepared_statements: true }
+    }
+}
+
+/// How a node works on runs.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct RunsOptions {
+    /// How many runs this node executes at once. Others wait in the queue. Default: 10,000.
+    pub max_concurrent: NonZeroUsize,
+    /// Seconds that tool calls in flight get to finish at shutdown. Default: 20.
+    pub shutdown_grace: u32,
+    /// Megabytes of threads' state to keep in memory. Default: 128.
+    pub cache_mb: u32,
+    /// Seconds after a run's end that its events can still be read. Default: 120.
+    pub keep_events: u32,
+}
+
+impl Default for RunsOptions {
+    fn default() -> Self {
+        Self {
+            max_concurrent: NonZeroUsize::MIN.saturating_add(9_999),
+            shutdown_grace: 20,
+            cache_mb: 128,
+            keep_events: 120,
+        }
+    }
+}
+
+/// Where webhooks may go, and how they are signed.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct WebhookOptions {
+    /// A webhook must have the origin of one of these URLs, and a path at or below its path. Default: none.
+    #[schemars(with = "Vec<String>")]
+    pub allow: Vec<url::Url>,
+    /// The key that signs them. Required if any address is allowed.
+    pub secret: Option<Secret>,
+}

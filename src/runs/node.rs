@@ -1,0 +1,288 @@
+//! The node: its heartbeat, the runs that it holds, and its way of taking more.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    feed::{Feed, Tap},
+    patiently,
+    relay::Relay,
+    states::States,
+    timers,
+    worker::{self, Control, Order},
+};
+use crate::{
+    compile::Registry,
+    config::{RunsOptions, WebhookOptions},
+    store::{Claim, LEASE, Result, RunRecord, Scope, Store, StoreError},
+    thread::{Commit, Epoch, NodeId, RunId},
+};
+
+/// A dead node's runs move within a lease and one of these.
+const HEARTBEAT: Duration = Duration::from_millis(1500);
+
+const CLAIM_BATCH: usize = 32;
+
+pub(super) struct Node {
+    pub id: NodeId,
+    pub store: Store,
+    pub registry: Arc<Registry>,
+    pub options: RunsOptions,
+    pub webhooks: WebhookOptions,
+    pub states: States,
+    pub relay: Arc<Relay>,
+    /// Until when no other node can have taken its runs.
+    sure_until: watch::Sender<Instant>,
+    workers: Mutex<HashMap<RunId, Arc<Control>>>,
+    capacity: Arc<Semaphore>,
+    working: TaskTracker,
+    /// No new work is begun.
+    pub draining: CancellationToken,
+    /// All work has been handed back.
+    pub stopped: CancellationToken,
+}
+
+/// Leave to execute one more run.
+pub(super) struct Room {
+    _permit: OwnedSemaphorePermit,
+    /// So that shutting down waits for a run that is still being claimed.
+    _working: tokio_util::task::task_tracker::TaskTrackerToken,
+}
+
+impl Node {
+    pub async fn launch(
+        store: Store,
+        registry: Arc<Registry>,
+        options: RunsOptions,
+        webhooks: WebhookOptions,
+    ) -> Result<Arc<Self>> {
+        let node = Arc::new(Self {
+            id: NodeId::generate(),
+            states: States::new(options.cache_mb),
+            capacity: Semaphore::new(options.max_concurrent.get().min(Semaphore::MAX_PERMITS)).into(),
+            store,
+            registry,
+            options,
+            webhooks,
+            relay: Arc::default(),
+            sure_until: watch::Sender::new(Instant::now() + LEASE),
+            workers: Mutex::default(),
+            working: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+        });
+        if node.store.is_shared() {
+            node.store.heartbeat(node.id).await?;
+        } else {
+            // This process has the file to itself, so whoever held a run is gone.
+            node.store.release_dead_nodes().await?;
+        }
+        node.spawn_until(&node.stopped, |node| async move { node.store.hints().listen().await });
+        node.spawn_until(&node.stopped, |node| async move { node.relay.run(&node.store).await });
+        node.spawn_until(&node.stopped, |node| async move { node.keep_alive().await });
+        node.spawn_until(&node.draining, timers::run);
+        tokio::spawn(node.clone().take_runs());
+        Ok(node)
+    }
+
+    fn spawn_until<F>(self: &Arc<Self>, end: &CancellationToken, task: impl FnOnce(Arc<Self>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        tokio::spawn(end.clone().run_until_cancelled_owned(task(self.clone())));
+    }
+
+    pub async fn shut_down(&self) {
+        self.draining.cancel();
+        self.working.close();
+        if timeout(Duration::from_secs(self.options.shutdown_grace.into()), self.working.wait()).await.is_err() {
+            tracing::warn!("the grace period is over; tool calls still in flight will have unknown outcomes");
+            self.workers.lock().values().for_each(|control| control.order(Order::HandBack));
+            timeout(LEASE, self.working.wait()).await.ok();
+        }
+        self.stopped.cancel();
+        // If this fails, the lease lapses by itself.
+        timeout(HEARTBEAT, self.store.forget_node(self.id)).await.ok();
+    }
+
+    pub fn room(&self) -> Option<Room> {
+        let _working = self.working.token();
+        let permit = self.capacity.clone().try_acquire_owned().ok().filter(|_| !self.draining.is_cancelled());
+        permit.map(|_permit| Room { _permit, _working })
+    }
+
+    /// Starts a worker. The tap is there before the first event.
+    pub fn work_on(self: &Arc<Self>, claim: Claim, opening: Option<Commit>, room: Room) -> Tap {
+        let control = Arc::new(Control::new(&claim, self.relay.clone()));
+        let tap = control.feed.tap();
+        if let Some(stale) = self.workers.lock().insert(claim.lease.run, control.clone()) {
+            stale.order(Order::Abandon);
+        }
+        let shift = Shift { node: self.clone(), control, room: Some(room) };
+        tokio::spawn(async move {
+            worker::work(&shift.node, &shift.control, claim, opening).await;
+            drop(shift)
+        });
+        tap
+    }
+
+    pub fn feed_of(&self, run: RunId) -> Option<Arc<Feed>> {
+        self.workers.lock().get(&run).map(|control| control.feed.clone())
+    }
+
+    /// Waits until the node's lease is known to hold.
+    pub async fn sure_of_lease(&self) {
+        if self.store.is_shared() {
+            self.sure_until.subscribe().wait_for(|until| Instant::now() < *until).await.ok();
+        }
+    }
+
+    /// A run's row as it is now, or `None` if it has been deleted.
+    pub async fn reread(&self, record: &RunRecord) -> Result<Option<RunRecord>> {
+        let scope = Scope::system();
+        match patiently(|| self.store.run(&scope, record.run.thread_id, record.run.id)).await {
+            Err(StoreError::NotFound(_)) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Waits for a hint, or until it is time to look anyway.
+    pub async fn pause(&self, hints: &mut watch::Receiver<()>, at_most: Duration) -> Result<()> {
+        let waited = self.stopped.run_until_cancelled(timeout(at_most, hints.changed())).await;
+        waited.map(drop).ok_or_else(|| StoreError::Unavailable("this node is shutting down".into()))
+    }
+
+    async fn take_runs(self: Arc<Self>) {
+        while !self.draining.is_cancelled() {
+            let wait = self.take_some().await.unwrap_or_else(|error| {
+                tracing::warn!(%error, "cannot read the queue");
+                HEARTBEAT
+            });
+            self.draining.run_until_cancelled(timeout(wait, self.store.hints().queue.notified())).await;
+        }
+    }
+
+    /// Says how long to wait before looking again.
+    async fn take_some(self: &Arc<Self>) -> Result<Duration> {
+        let rooms: Vec<_> = std::iter::from_fn(|| self.room()).take(CLAIM_BATCH).collect();
+        if rooms.is_empty() {
+            return Ok(HEARTBEAT);
+        }
+        let (claims, next_due) = self.store.claim(self.id, rooms.len()).await?;
+        let there_may_be_more = claims.len() == rooms.len();
+        for (claim, room) in claims.into_iter().zip(rooms) {
+            self.work_on(claim, None, room);
+        }
+        Ok(if there_may_be_more { Duration::ZERO } else { next_due.unwrap_or(HEARTBEAT).min(HEARTBEAT) })
+    }
+
+    async fn keep_alive(&self) {
+        let (mut steady_since, mut orphans) = (Instant::now(), HashSet::new());
+        loop {
+            let began = Instant::now();
+            match timeout(LEASE, self.beat(&mut orphans)).await {
+                Ok(Ok(())) => {
+                    // After a gap here, others may have had one too. They get a whole lease to come back.
+                    if self.sure_until.send_replace(began + LEASE) + 2 * HEARTBEAT < Instant::now() + LEASE {
+                        steady_since = Instant::now();
+                    }
+                    if self.store.is_shared() && steady_since.elapsed() >= LEASE {
+                        self.take_over().await;
+                    }
+                }
+                Ok(Err(error)) => tracing::warn!(%error, "the heartbeat failed"),
+                Err(_) => tracing::warn!("the heartbeat got no answer"),
+            }
+            while timeout(HEARTBEAT.saturating_sub(began.elapsed()), self.store.hints().signals.notified())
+                .await
+                .is_ok()
+            {
+                if let Err(error) = self.pass_on_signals().await {
+                    tracing::warn!(%error, "cannot read the runs' flags");
+                }
+                if began.elapsed() >= HEARTBEAT {
+                    break;
+                }
+                // Lets a burst of signals share one query.
+                sleep(Duration::from_millis(5)).await;
+            }
+        }
+    }
+
+    async fn beat(&self, orphans: &mut HashSet<(RunId, i64)>) -> Result<()> {
+        if self.store.is_shared() {
+            self.store.heartbeat(self.id).await?;
+        }
+        // A run that has just been claimed has no worker for a moment, so it must be seen twice.
+        let before = std::mem::take(orphans);
+        for lease in self.pass_on_signals().await? {
+            if before.contains(&(lease.run, lease.epoch.0)) {
+                self.store.release(&lease).await?;
+                self.store.hints().queue.notify_one();
+            } else {
+                orphans.insert((lease.run, lease.epoch.0));
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells each worker what the database says of its run, and gives the runs that have no worker.
+    async fn pass_on_signals(&self) -> Result<Vec<crate::store::Lease>> {
+        // Taken first: a worker that starts during the query may not be in its answer.
+        let mut workers = self.workers.lock().clone();
+        let mut orphans = Vec::new();
+        for (lease, signal) in self.store.held_by(self.id).await? {
+            match workers.remove(&lease.run) {
+                Some(control) if control.lease == lease => control.signal(signal),
+                Some(stale) => stale.order(Order::Abandon),
+                None => orphans.push(lease),
+            }
+        }
+        workers.values().for_each(|control| control.order(Order::Abandon));
+        Ok(orphans)
+    }
+
+    async fn take_over(&self) {
+        match timeout(HEARTBEAT, self.store.release_dead_nodes()).await {
+            Ok(Ok(0)) | Err(_) => {}
+            Ok(Ok(runs)) => {
+                tracing::info!(runs, "a node has gone silent; its runs are back in the queue");
+                self.store.hints().queue.notify_one();
+            }
+            Ok(Err(error)) => tracing::warn!(%error, "cannot look for dead nodes"),
+        }
+    }
+}
+
+/// A worker's time on the node. It is tidied up on drop, so that even a panic leaves the run to be released.
+struct Shift {
+    node: Arc<Node>,
+    control: Arc<Control>,
+    room: Option<Room>,
+}
+
+impl Drop for Shift {
+    fn drop(&mut self) {
+        let mut workers = self.node.workers.lock();
+        if workers.get(&self.control.lease.run).is_some_and(|control| Arc::ptr_eq(control, &self.control)) {
+            workers.remove(&self.control.lease.run);
+        }
+        drop(workers);
+        self.control.feed.close();
+        let was_full = self.node.capacity.available_permits() < CLAIM_BATCH;
+        self.room = None;
+        if was_full {
+            self.node.store.hints().queue.notify_one();
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Putting a run's task into the journal: its fork, input or update, and any decisions.
+
+use super::{node::Node, patiently};
+use crate::{
+    store::{Claim, Result},
+    thread::*,
+};
+
+/// The first commit of a run, and the state after it.
+pub(super) struct Opening {
+    pub state: ThreadState,
+    pub commit: Commit,
+}
+
+impl Opening {
+    pub fn after(state: ThreadState, epoch: Epoch) -> Self {
+        Self { commit: Commit { parent: state.head, first: epoch.first_entry(), records: Vec::new() }, state }
+    }
+
+    pub fn push(&mut self, record: Record) {
+        self.state.apply(self.commit.first.plus(self.commit.records.len()), &record);
+        self.commit.records.push(record);
+    }
+
+    pub fn push_root(&mut self, entry: Entry) {
+        self.push(Record::root(entry));
+    }
+
+    pub fn push_change(&mut self, update: Update) {
+        let update = without_repeats(update, &self.state);
+        if !update.is_empty() {
+            self.push_root(Entry::Change(update));
+        }
+    }
+
+    /// The step that was due, unless a change has since answered or removed all its calls.
+    pub fn still_due(&self) -> Next {
+        let main = self.state.main();
+        match main.next() {
+            Next::Tools if main.open.as_ref().is_none_or(|open| open.unanswered().next().is_none()) => Next::Model,
+            next => next,
+        }
+    }
+
+    /// Makes the open calls new ones, for a thread that goes on from an earlier point or as a copy.
+    pub fn push_renewal(&mut self) {
+        self.state.renewal().into_iter().for_each(|record| self.push(record));
+    }
+}
+
+pub(super) enum Plan {
+    Work(Opening),
+    /// A resume that found nothing to resume.
+    Nothing,
+    Fail(Failure),
+}
+
+pub(super) async fn plan(node: &Node, claim: &Claim, task: Task, newest: &ThreadState) -> Result<Plan> {
+    let state = match task.from {
+        None => newest.clone(),
+        Some(from) => {
+            let tree = patiently(|| node.store.commits(claim.lease.thread, None)).await?;
+            let Some(state) = fork_point(&tree, from, &task.kind) else {
+                return Ok(Plan::Fail(Failure::new("CheckpointNotFoundError", format!("checkpoint `{from}` is gone"))));
+            };
+            state
+        }
+    };
+    let mut opening = Opening::after(state, claim.lease.epoch);
+    opening.push_root(Entry::Run(claim.run.header().into()));
+    if task.from.is_some() {
+        opening.push_root(Entry::Renewed);
+    }
+    let (update, only_if_decided) = match task.kind {
+        TaskKind::Input(input) => {
+            Entry::opening(without_repeats(input, &opening.state))
+                .into_iter()
+                .for_each(|entry| opening.push_root(entry));
+            return Ok(Plan::Work(opening));
+        }
+        TaskKind::Drop(update) => {
+            opening.push_change(update);
+            opening.push_root(Entry::checkpoint(Source::Update, Next::End));
+            return Ok(Plan::Work(opening));
+        }
+        TaskKind::Continue(update) => (update, false),
+        TaskKind::Resume(update) => (update, task.from.is_none()),
+    };
+    let updated = !update.is_empty();
+    if updated {
+        opening.push_change(update);
+        opening.push_root(Entry::checkpoint(Source::Update, opening.still_due()));
+    }
+    let decided = push_decisions(node, &mut opening).await?;
+    Ok(if only_if_decided && !decided && !updated {
+        Plan::Nothing
+    } else if opening.state.main().checkpoint.is_none() {
+        Plan::Fail(Failure::new("EmptyInputError", "the thread is empty, so a run on it needs `input`"))
+    } else {
+        Plan::Work(opening)
+    })
+}
+
+fn fork_point(tree: &Tree, from: CheckpointId, kind: &TaskKind) -> Option<ThreadState> {
+    tree.owner_of(from)?;
+    let mut state = tree.state_at(Some(from.entry));
+    // What is due after the checkpoint ahead of an input is that input, and the checkpoint after it.
+    if state.main().next() == Next::Start && !matches!(kind, TaskKind::Input(_)) {
+        tree.advance(&mut state, Some(from.entry.plus(2)));
+    }
+    Some(state)
+}
+
+/// Journals whatever has been decided about the open pauses, and says whether there was any.
+async fn push_decisions(node: &Node, opening: &mut Opening) -> Result<bool> {
+    let (askers, open): (Vec<_>, Vec<_>) =
+        opening.state.pauses().map(|(asker, pause)| (asker.clone(), pause.id.clone())).unzip();
+    if open.is_empty() {
+        return Ok(false);
+    }
+    let verdicts = patiently(|| node.store.verdicts(&open)).await?;
+    for (asker, id) in askers.into_iter().zip(open) {
+        if let Some((_, verdict)) = verdicts.iter().find(|(decided, _)| *decided == id) {
+            opening.push(Record(asker, Entry::Decision { pause: id, decisions: verdict.decisions.clone() }));
+        }
+    }
+    Ok(!verdicts.is_empty())
+}
+
+/// Clients send whole conversations and file trees again. What the thread already has is left out,
+/// so that it is stored once.
+fn without_repeats(mut update: Update, state: &ThreadState) -> Update {
+    let main = state.main();
+    let mut ids = std::collections::HashSet::new();
+    if update.messages.iter().all(|change| matches!(change, MessageChange::Put(message) if ids.insert(&message.id))) {
+        let known: std::collections::HashMap<_, _> =
+            main.messages.iter().map(|message| (&message.id, message)).collect();
+        update.messages.retain(|change| {
+            !matches!(change, MessageChange::Put(sent) if known.get(&sent.id).is_some_and(|ours| ours.is_repeated_by(sent)))
+        });
+    }
+    let mut files = state.files(&Namespace::ROOT);
+    let changes = std::mem::take(&mut update.files).into_iter().filter_map(|change| {
+        let change = match change {
+            FileChange::Put(path, new) => match files.get(&path) {
+                Some(old) if (&old.content, old.encoding) == (&new.content, new.encoding) => return None,
+                old => FileChange::between(path, old.map(|old| &**old), std::sync::Arc::unwrap_or_clone(new)),
+            },
+            other => other,
+        };
+        files.apply(&change);
+        Some(change)
+    });
+    update.files = changes.collect();
+    update
+}

@@ -1,0 +1,210 @@
+//! Following one run's events: from memory while it runs here, and from the database otherwise.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::{POLL, Runs, feed::Tap, node::Node, patiently};
+use crate::{
+    store::{Demand, EventBatch, Result, RunRecord},
+    thread::*,
+};
+
+const BATCHES_PER_QUERY: usize = 32;
+
+/// Where a reader joins a run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum From {
+    Start,
+    /// The client has every frame up to this id.
+    After(EventId),
+    Now,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Reading {
+    /// After [`From::After`], earlier events come too, so that a renderer can catch up. It is for
+    /// the route to drop the frames that the client has.
+    Event(Arc<Event>),
+    /// From before [`From::Now`]: for the renderer to see, but not to be sent.
+    Past(Arc<Event>),
+    /// Events that the client has not had are no longer kept.
+    Gap,
+}
+
+pub(crate) struct Reader {
+    node: Arc<Node>,
+    record: RunRecord,
+    from: From,
+    tap: Option<Tap>,
+    /// The last event read.
+    cursor: EventId,
+    /// With [`From::Now`], the last event that is past, once that is known.
+    past: Option<EventId>,
+    attempt: u32,
+    hints: Option<watch::Receiver<()>>,
+    replay: Replay,
+    ended: bool,
+}
+
+impl Runs {
+    /// From now on the run's events are stored, so that this reader can rejoin too.
+    pub async fn read(&self, record: RunRecord, from: From) -> Result<Reader> {
+        let feed = self.0.feed_of(record.run.id);
+        let tap = feed.as_ref().filter(|feed| feed.is_first).map(|feed| feed.tap());
+        let past = match (&record.run.ending, &feed) {
+            _ if from != From::Now => Some(EventId::default()),
+            (Some(_), _) => Some(EventId(i64::MAX)),
+            (None, Some(feed)) => Some(feed.newest().unwrap_or_default()),
+            (None, None) => None,
+        };
+        if record.run.ending.is_none() && record.demand < Demand::Events {
+            feed.inspect(|feed| feed.demand(Demand::Events));
+            self.store().demand(record.run.id, Demand::Events).await?;
+        }
+        Ok(Reader { from, past, ..Reader::new(self.0.clone(), record, tap) })
+    }
+}
+
+impl Reader {
+    pub(super) fn new(node: Arc<Node>, record: RunRecord, tap: Option<Tap>) -> Self {
+        let (cursor, replay) = Default::default();
+        Self {
+            node,
+            record,
+            from: From::Start,
+            tap,
+            cursor,
+            past: Some(cursor),
+            attempt: 0,
+            hints: None,
+            replay,
+            ended: false,
+        }
+    }
+
+    pub fn record(&self) -> &RunRecord {
+        &self.record
+    }
+
+    /// Waits for more, and gives all that is ready. The last event is always an `End`, and after it
+    /// comes `None`. An error means that the client should rejoin, here or elsewhere.
+    ///
+    /// Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Result<Option<Vec<Reading>>> {
+        while !self.ended {
+            let batches = self.fetch().await?;
+            let readings = self.admit(batches).await?;
+            if !readings.is_empty() {
+                return Ok(Some(readings));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn fetch(&mut self) -> Result<Vec<EventBatch>> {
+        let (node, run) = (self.node.clone(), self.record.run.id);
+        loop {
+            if let Some(tap) = &self.tap {
+                match tap.read(self.cursor).await {
+                    Some(batch) if batch.follows <= Some(self.cursor) => return Ok(vec![batch]),
+                    Some(batch) => {
+                        return Ok(Some(self.stored().await?).filter(|older| !older.is_empty()).unwrap_or(vec![batch]));
+                    }
+                    None => self.tap = None,
+                }
+            }
+            self.hints.get_or_insert_with(|| node.store.hints().thread(self.record.thread)).mark_unchanged();
+            // The row is read first: if it says that the run has ended, all its events are stored by then.
+            let (current, feed) = (node.reread(&self.record).await?, node.feed_of(run));
+            let stored = self.stored().await?;
+            if !stored.is_empty() {
+                return Ok(stored);
+            }
+            self.past.get_or_insert(self.cursor);
+            match (current, feed) {
+                (_, Some(feed)) => self.tap = Some(feed.tap()),
+                (Some(current), None) if current.run.ending.is_none() => {
+                    if current.demand < Demand::Live {
+                        patiently(|| node.store.demand(run, Demand::Live)).await?;
+                    } else if let Some(hints) = &mut self.hints {
+                        node.pause(hints, POLL).await?;
+                    }
+                }
+                (ended, None) => return Ok(vec![self.ending_of(ended)]),
+            }
+        }
+    }
+
+    async fn stored(&self) -> Result<Vec<EventBatch>> {
+        patiently(|| self.node.store.events(self.record.run.id, self.cursor, BATCHES_PER_QUERY)).await
+    }
+
+    /// The last event of a run whose own is not stored: it never began, was rolled back, or has none kept.
+    fn ending_of(&self, record: Option<RunRecord>) -> EventBatch {
+        let (ending, epochs) = record.map_or((None, None), |record| (record.run.ending, record.epochs));
+        let end = Event::end(epochs.map_or(self.cursor.epoch(), |(_, last)| last), ending.unwrap_or(Ending::Cancelled));
+        EventBatch { run: self.record.run.id, follows: epochs.map(|_| end.id), events: vec![end.into()] }
+    }
+
+    async fn admit(&mut self, mut batches: Vec<EventBatch>) -> Result<Vec<Reading>> {
+        // All waiting is done before anything is marked as read.
+        for event in batches.iter_mut().flat_map(|batch| &mut batch.events).filter(|event| event.id > self.cursor) {
+            self.replay.fill_in(event, &self.node, self.record.thread).await?;
+        }
+        let mut readings = Vec::new();
+        for EventBatch { follows, events, .. } in batches {
+            let client_has = match self.from {
+                From::After(id) => id,
+                From::Now if self.cursor == EventId::default() => EventId(i64::MAX),
+                From::Now | From::Start => self.past.unwrap_or(EventId(i64::MAX)),
+            };
+            if follows > Some(self.cursor.max(client_has)) {
+                readings.push(Reading::Gap);
+            }
+            for mut event in events {
+                if event.id <= self.cursor || self.ended {
+                    continue;
+                }
+                self.cursor = event.id;
+                match event.kind {
+                    // A node that took over cannot know how often its predecessor retried a reply.
+                    EventKind::Attempt(told) => {
+                        self.attempt = told.max(self.attempt + 1);
+                        Arc::make_mut(&mut event).kind = EventKind::Attempt(self.attempt);
+                    }
+                    EventKind::Moment(_, Sight { view: None, .. }) => continue,
+                    EventKind::End(_) => self.ended = true,
+                    _ => {}
+                }
+                let is_past = self.past.is_none_or(|past| event.id <= past);
+                readings.push(if is_past { Reading::Past(event) } else { Reading::Event(event) });
+            }
+        }
+        Ok(readings)
+    }
+}
+
+/// Folds the journal alongside stored events, which hold only the id of the state that they show.
+#[derive(Default)]
+struct Replay {
+    tree: Tree,
+    state: ThreadState,
+}
+
+impl Replay {
+    /// Leaves the view out if the entry has been rolled back or pruned.
+    async fn fill_in(&mut self, event: &mut Arc<Event>, node: &Node, thread: ThreadKey) -> Result<()> {
+        let EventKind::Moment(_, Sight { entry, view: None }) = event.kind else { return Ok(()) };
+        if entry > self.tree.head() {
+            let newer = patiently(|| node.store.commits(thread, self.tree.head())).await?;
+            self.tree.extend(newer);
+        }
+        self.tree.advance(&mut self.state, entry);
+        let view = (self.state.head == entry).then(|| self.state.view(&event.namespace).into());
+        if let EventKind::Moment(_, sight) = &mut Arc::make_mut(event).kind {
+            sight.view = view;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Changes to a thread that has no run: state updates, copies and pruning.
+
+use super::{Runs, opening::Opening};
+use crate::{
+    store::{Rest, Result, Scope, StoreError},
+    thread::*,
+};
+
+/// How often a change is made again because another got to the thread first.
+const RACES: usize = 20;
+
+/// Which step a state update stands in for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum AsNode {
+    /// The model is due next.
+    Start,
+    /// The calls of the last reply are due next, or nothing if it has none.
+    Model,
+    /// The model is due next.
+    Tools,
+    /// Nothing is due.
+    End,
+}
+
+impl Runs {
+    /// Adds a checkpoint with an update, after the newest checkpoint or a named one.
+    pub async fn update_state(
+        &self,
+        scope: &Scope,
+        id: ThreadId,
+        update: Update,
+        as_node: Option<AsNode>,
+        from: Option<CheckpointId>,
+    ) -> Result<CheckpointId> {
+        for _ in 0..RACES {
+            let thread = self.idle_thread(scope, id).await?;
+            let newest = self.state(&thread).await?;
+            let fork = from.filter(|from| newest.main().checkpoint.as_ref().is_none_or(|newest| newest.id != *from));
+            let mut opening = Opening::after((*newest).clone(), thread.epoch.next());
+            if let Some(from) = fork {
+                let tree = self.store().commits(thread.key, None).await?;
+                tree.owner_of(from)
+                    .filter(|owner| owner.is_root())
+                    .ok_or_else(|| StoreError::not_found("checkpoint", from))?;
+                opening = Opening::after(tree.state_at(Some(from.entry)), thread.epoch.next());
+                opening.push_root(Entry::Renewed);
+            }
+            opening.push_change(update.clone());
+            let main = opening.state.main();
+            let next = match as_node {
+                None if main.next() == Next::Start => Next::End,
+                None => opening.still_due(),
+                Some(AsNode::Start | AsNode::Tools) => Next::Model,
+                Some(AsNode::Model) => match main.messages.last().filter(|last| !last.calls().is_empty()) {
+                    // Calls that were open under an earlier reply are closed first.
+                    Some(reply) if main.open.as_ref().is_some_and(|open| open.reply.id != reply.id) => {
+                        opening.push_root(Entry::checkpoint(Source::Update, Next::Model));
+                        Next::Tools
+                    }
+                    Some(_) => Next::Tools,
+                    None => Next::End,
+                },
+                Some(AsNode::End) => Next::End,
+            };
+            opening.push_root(Entry::checkpoint(Source::Update, next));
+            let rest = Rest::of(&opening.state, newest.pauses().next().is_some());
+            if self.store().amend(&thread, &opening.commit, &rest).await?
+                && let Some(checkpoint) = &opening.state.main().checkpoint
+            {
+                return Ok(checkpoint.id);
+            }
+        }
+        Err(StoreError::Busy(id))
+    }
+
+    /// A new thread with the same checkpoints. Its open calls are new calls, with approvals of their own.
+    pub async fn copy_thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
+        let source = self.store().thread(scope, id).await?;
+        let tree = self.store().commits(source.key, None).await?;
+        let epoch = tree.head().map(EntryId::epoch).unwrap_or_default().next();
+        let mut renewal = Opening::after(tree.state_at(tree.head()), epoch);
+        let mut commits = tree.commits().to_vec();
+        if renewal.state.main().open.is_some() || renewal.state.pauses().next().is_some() {
+            renewal.push_renewal();
+            commits.push(renewal.commit);
+        }
+        let copy = self.store().copy_thread(scope, &source, &commits, &Rest::of(&renewal.state, false)).await?;
+        self.store().thread(scope, copy).await
+    }
+
+    /// Drops other branches, and all but the newest checkpoints of the current one.
+    pub async fn prune(&self, scope: &Scope, id: ThreadId, keep: usize) -> Result<()> {
+        for _ in 0..RACES {
+            let thread = self.idle_thread(scope, id).await?;
+            let Some(kept) = self.store().commits(thread.key, None).await?.pruned(keep) else { return Ok(()) };
+            if self.store().replace_commits(&thread, &kept).await? {
+                self.0.states.forget(thread.key);
+                return self.store().free_space().await;
+            }
+        }
+        Err(StoreError::Busy(id))
+    }
+
+    async fn idle_thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
+        let thread = self.store().thread(scope, id).await?;
+        if thread.status == ThreadStatus::Busy { Err(StoreError::Busy(id)) } else { Ok(thread) }
+    }
+}

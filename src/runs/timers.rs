@@ -1,0 +1,42 @@
+//! Work that falls due with time. Each piece is a row, which any node may take.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::sleep;
+
+use super::{Runs, node::Node};
+use crate::store::{Result, Scope, StoreError};
+
+const SWEEP: Duration = Duration::from_secs(10);
+
+const EXPIRY_BATCH: usize = 200;
+
+pub(super) async fn run(node: Arc<Node>) {
+    let runs = Runs(node);
+    loop {
+        sleep(SWEEP.min(Duration::from_secs(runs.0.options.keep_events.max(1).into()))).await;
+        if let Err(error) = sweep(&runs).await {
+            tracing::warn!(%error, "cannot drop what has expired");
+        }
+    }
+}
+
+async fn sweep(runs: &Runs) -> Result<()> {
+    let store = runs.store();
+    // Bounded, in case another node holds the same threads each time.
+    for _ in 0..50 {
+        let expired = store.expired_threads(EXPIRY_BATCH).await?;
+        for key in &expired {
+            if let Some(thread) = store.expire_thread(*key).await? {
+                match runs.prune(&Scope::system(), thread.id, 1).await {
+                    Ok(()) | Err(StoreError::Busy(_) | StoreError::NotFound(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        if expired.len() < EXPIRY_BATCH {
+            break;
+        }
+    }
+    store.sweep(Duration::from_secs(runs.0.options.keep_events.into())).await
+}

@@ -1,0 +1,279 @@
+//! One attempt at one run, from its claim to its end.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tracing::Instrument;
+
+use super::{
+    feed::Feed,
+    node::Node,
+    opening::{self, Opening, Plan},
+    patiently,
+    relay::Relay,
+    writer::{Remainder, Writer},
+};
+use crate::{
+    agent::{Execution, Journal, RunError},
+    store::{Appended, Claim, Closed, Closing, Lease, Rest, Result, Signal, StoreError},
+    thread::*,
+};
+
+/// A run that has brought this many workers down in a row would bring the next one down too.
+const MAX_STALLS: u32 = 5;
+
+/// What a worker is told to do. A later variant overrides an earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Order {
+    Work,
+    HandBack,
+    Interrupt,
+    RollBack,
+    /// The run is no longer this worker's.
+    Abandon,
+}
+
+impl From<CancelAction> for Order {
+    fn from(action: CancelAction) -> Self {
+        match action {
+            CancelAction::Interrupt => Self::Interrupt,
+            CancelAction::Rollback => Self::RollBack,
+        }
+    }
+}
+
+/// The node's hold on a worker.
+pub(super) struct Control {
+    pub lease: Lease,
+    pub feed: Arc<Feed>,
+    order: watch::Sender<Order>,
+}
+
+impl Control {
+    pub fn new(claim: &Claim, relay: Arc<Relay>) -> Self {
+        let feed = Feed::new(claim.lease, claim.first_epoch == claim.lease.epoch, relay);
+        let control = Self { lease: claim.lease, feed, order: watch::Sender::new(Order::Work) };
+        control.signal(claim.signal);
+        control
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.feed.demand(signal.demand);
+        self.order(signal.cancel.map_or(Order::Work, Order::from));
+    }
+
+    pub fn order(&self, order: Order) {
+        self.order.send_if_modified(|standing| order > std::mem::replace(standing, order.max(*standing)));
+    }
+
+    pub fn is_ordered_to_stop(&self) -> bool {
+        *self.order.borrow() != Order::Work
+    }
+
+    async fn ordered_to_stop(&self) -> Order {
+        self.order.subscribe().wait_for(|order| *order != Order::Work).await.map_or(Order::Abandon, |order| *order)
+    }
+}
+
+pub(super) async fn work(node: &Arc<Node>, control: &Arc<Control>, mut claim: Claim, opening: Option<Commit>) {
+    let span = tracing::info_span!("run", thread_id = %claim.run.thread_id, run_id = %claim.run.id);
+    control.feed.publish(Namespace::ROOT, EventKind::Attempt(claim.attempt));
+    let task = claim.task.take();
+    let worker = Worker { node, control, claim };
+    let attempt = async {
+        let outcome =
+            if worker.claim.stalls < MAX_STALLS { worker.run(task, opening).await } else { worker.give_up().await };
+        match outcome {
+            Ok(()) => {}
+            Err(StoreError::LeaseLost) => tracing::info!("the run has been taken over or deleted"),
+            // The heartbeat finds the run without a worker, and puts it back in the queue.
+            Err(error) => tracing::error!(%error, "this attempt at the run has failed"),
+        }
+    };
+    attempt.instrument(span).await;
+}
+
+struct Worker<'a> {
+    node: &'a Arc<Node>,
+    control: &'a Arc<Control>,
+    claim: Claim,
+}
+
+/// Why the agent is no longer running.
+enum Stop {
+    Returned(Result<(), RunError>),
+    Ordered(Order),
+}
+
+impl Worker<'_> {
+    async fn run(&self, task: Option<Task>, opened: Option<Commit>) -> Result<()> {
+        let Self { node, control, claim } = self;
+        let mut state = (*patiently(|| node.state_at(claim.lease.thread, claim.head)).await?).clone();
+        let had_pauses = state.pauses().next().is_some();
+        opened.inspect(|commit| state.apply_commit(commit));
+
+        // What to end with, if there is nothing for the agent to do.
+        let mut foregone = None;
+        if let Some(task) = task {
+            match Box::pin(opening::plan(node, claim, task, &state)).await? {
+                Plan::Work(opening) => state = self.commit_opening(opening, had_pauses).await?,
+                Plan::Nothing if had_pauses => foregone = Some(Err(RunError::Paused)),
+                Plan::Nothing => foregone = Some(Ok(())),
+                Plan::Fail(Failure { error, message }) => foregone = Some(Err(RunError::failed(error, message))),
+            }
+        }
+
+        let next = state.head.map(|head| head.plus(1)).unwrap_or_default().max(claim.lease.epoch.first_entry());
+        let writer = Writer::new((*node).clone(), (*control).clone(), claim.run.owner.clone(), state, next);
+        let execution = Execution::new(
+            claim.run.clone(),
+            claim.attempt,
+            writer.clone(),
+            (*node).clone(),
+            node.draining.child_token(),
+        );
+        let stop = match foregone {
+            Some(outcome) => {
+                writer.announce(&Namespace::ROOT, Moment::Entered(None));
+                Stop::Returned(outcome)
+            }
+            None => self.execute(&execution, &writer).await?,
+        };
+        let ending = match stop {
+            Stop::Returned(Ok(())) => Ending::Finished,
+            Stop::Returned(Err(RunError::Paused)) => Ending::Paused,
+            Stop::Returned(Err(stop)) if let Some(failure) = stop.failure() => Ending::Failed(failure),
+            Stop::Ordered(Order::Interrupt) => Ending::Cancelled,
+            Stop::Ordered(Order::RollBack) => return Box::pin(self.roll_back(writer.next_entry())).await,
+            Stop::Ordered(Order::Abandon) => return Err(StoreError::LeaseLost),
+            Stop::Returned(Err(_)) | Stop::Ordered(Order::HandBack | Order::Work) => {
+                return self.hand_back(&writer, execution.attempt()).await;
+            }
+        };
+        journal_ending(&writer, &execution, &ending).await;
+        Box::pin(self.close(&writer, ending, had_pauses)).await
+    }
+
+    async fn commit_opening(&self, Opening { state, commit }: Opening, had_pauses: bool) -> Result<ThreadState> {
+        let (Claim { lease, run, .. }, rest) = (&self.claim, Rest::of(&state, had_pauses));
+        if let Appended::Yes(Some(action)) =
+            patiently(|| self.node.store.append_opening(lease, run, &commit, &rest)).await?
+        {
+            self.control.order(action.into());
+        }
+        Ok(state)
+    }
+
+    async fn execute(&self, execution: &Arc<Execution>, writer: &Writer) -> Result<Stop> {
+        let name = &self.claim.run.spec.agent;
+        let Some(agent) = self.node.registry.get(name).map(|known| known.agent.clone()) else {
+            let message = format!("the config no longer has an agent named `{name}`");
+            return Ok(Stop::Returned(Err(RunError::failed("AgentNotFoundError", message))));
+        };
+        let mut committing = std::pin::pin!(writer.keep_committing());
+        let stop = tokio::select! {
+            biased;
+            order = self.control.ordered_to_stop() => Stop::Ordered(order),
+            outcome = Box::pin(execution.run(agent)) => Stop::Returned(outcome),
+            failed = &mut committing => return failed.map(|()| Stop::Ordered(Order::Abandon)),
+        };
+        writer.stop();
+        committing.await.map(|()| stop)
+    }
+
+    async fn close(&self, writer: &Writer, ending: Ending, had_pauses: bool) -> Result<()> {
+        let Self { node, control, claim } = self;
+        let next = writer.next_entry();
+        let Remainder { state, commit, events } = writer.remainder();
+        let last = control.feed.last_batch(events, &ending);
+        let closing = Closing {
+            run: &claim.run,
+            ending: &ending,
+            fingerprint: node.registry.get(&claim.run.spec.agent).map(|known| known.agent.fingerprint.as_str()),
+            commit: commit.as_ref(),
+            head: state.head,
+            rest: &Rest::of(&state, had_pauses),
+            events: Some(&last),
+            last_resort: false,
+        };
+        // Before the commit, which wakes those who will ask for it. A thread that waits for a
+        // person may wait for days, and should cost no memory meanwhile.
+        if state.pauses().next().is_none() {
+            node.states.keep(claim.lease.thread, state.into());
+        } else {
+            node.states.forget(claim.lease.thread);
+        }
+        match patiently(|| node.store.close_run(&claim.lease, &closing)).await? {
+            Closed::RollBackInstead => return self.roll_back(next).await,
+            Closed::Yes => control.feed.end(last),
+        }
+        if let Ending::Failed(Failure { error, message }) = &ending {
+            tracing::warn!(error, message, "the run failed");
+        }
+        Ok(())
+    }
+
+    async fn hand_back(&self, writer: &Writer, attempt: u32) -> Result<()> {
+        writer.flush().await?;
+        let events = self.control.feed.unstored(usize::MAX).map(|(batch, _)| batch);
+        patiently(|| self.node.store.hand_back(&self.claim.lease, attempt, events.as_ref())).await
+    }
+
+    async fn roll_back(&self, unused: EntryId) -> Result<()> {
+        let Self { node, control, claim } = self;
+        let tree = patiently(|| node.store.commits(claim.lease.thread, None)).await?;
+        let before = tree.commits().iter().map(Commit::last).rfind(|id| id.epoch() < claim.first_epoch);
+        let mut renewal = Opening::after(tree.state_at(before), claim.lease.epoch);
+        renewal.commit.first = unused;
+        // The run may have acted on a decision, which must not be acted on a second time.
+        if renewal.state.main().open.is_some() || renewal.state.pauses().next().is_some() {
+            renewal.push_renewal();
+        }
+        let (commit, rest) = (Some(&renewal.commit).filter(|c| !c.records.is_empty()), Rest::of(&renewal.state, true));
+        patiently(|| node.store.roll_back(claim, commit, &rest)).await?;
+        control.feed.end(control.feed.last_batch(Vec::new(), &Ending::Cancelled));
+        Ok(())
+    }
+
+    /// Ends the run without reading its journal, which may be what brings workers down.
+    async fn give_up(&self) -> Result<()> {
+        let Self { node, control, claim } = self;
+        let message =
+            format!("{MAX_STALLS} attempts at this run stopped without getting anywhere; the server log has the cause");
+        let failure = Failure::new("RunStalledError", message);
+        let ending = Ending::Failed(failure.clone());
+        let last = control.feed.last_batch(Vec::new(), &ending);
+        let closing = Closing {
+            run: &claim.run,
+            ending: &ending,
+            fingerprint: None,
+            commit: None,
+            head: claim.head,
+            rest: &Rest { status: ThreadStatus::Error, failure: Some(failure), pauses: None },
+            events: Some(&last),
+            last_resort: true,
+        };
+        patiently(|| node.store.close_run(&claim.lease, &closing)).await?;
+        control.feed.end(last);
+        Ok(())
+    }
+}
+
+/// Appends and announces what a run's ending leaves in its thread.
+async fn journal_ending(writer: &Writer, execution: &Execution, ending: &Ending) {
+    let append = async |entries: Vec<Entry>| writer.append(entries.into_iter().map(Record::root).collect()).await;
+    if let Some(reply) = execution.unfinished_reply().filter(|_| *ending == Ending::Cancelled) {
+        append(vec![Entry::Change(Update::message(reply)), Entry::checkpoint(Source::Loop, Next::Model)]).await;
+        writer.announce(&Namespace::ROOT, Moment::Stepped { changed: true });
+    }
+    // Clients take the newest checkpoint for the thread's state, so a new branch needs one of its own.
+    let lacks_checkpoint = Some(writer.state()).filter(|state| state.forked).map(|state| state.main().next());
+    if let Some(next) = lacks_checkpoint {
+        append(vec![Entry::checkpoint(Source::Update, next)]).await;
+    }
+    match ending {
+        Ending::Failed(failure) => append(vec![Entry::Failure(failure.clone())]).await,
+        Ending::Paused => writer.announce(&Namespace::ROOT, Moment::Interrupted),
+        Ending::Finished | Ending::Cancelled => {}
+    }
+}

@@ -1,0 +1,240 @@
+//! A run's journal: its live state, and the entries and events that wait for a commit.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use async_trait::async_trait;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::sync::{Notify, OwnedMutexGuard, oneshot, watch};
+
+use super::{
+    node::Node,
+    patiently,
+    worker::{Control, Order},
+};
+use crate::{
+    agent::{Effect, Journal, Written},
+    store::{Appended, Result},
+    thread::*,
+};
+
+pub(super) struct Writer {
+    node: Arc<Node>,
+    control: Arc<Control>,
+    owner: Owner,
+    live: Mutex<Live>,
+    /// The newest entry that is in the database.
+    committed: watch::Sender<Option<EntryId>>,
+    has_work: Notify,
+    /// Held while a record with effects is written. That record joins the state only if it
+    /// commits, so nothing else may be appended meanwhile.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+struct Live {
+    state: ThreadState,
+    /// What is appended and not yet being written. Unlike a real commit, it may be empty.
+    pending: Commit,
+    /// The newest entry that cannot wait.
+    urgent: Option<EntryId>,
+    /// Events that wait for the commit of the state that they show.
+    held: VecDeque<(Namespace, Moment, Sight)>,
+    with_effects: Option<WithEffects>,
+    stopping: bool,
+}
+
+struct WithEffects {
+    record: Record,
+    effects: Vec<Effect>,
+    outcome: oneshot::Sender<Written>,
+    _turn: OwnedMutexGuard<()>,
+}
+
+/// What is left when a run stops, for the commit that ends it.
+pub(super) struct Remainder {
+    pub state: ThreadState,
+    pub commit: Option<Commit>,
+    pub events: Vec<(Namespace, EventKind)>,
+}
+
+impl Writer {
+    /// `state` is all committed. It is the writer's to go on from, with entries numbered from `next`.
+    pub fn new(node: Arc<Node>, control: Arc<Control>, owner: Owner, state: ThreadState, next: EntryId) -> Arc<Self> {
+        let head = state.head;
+        let pending = Commit { parent: head, first: next, records: Vec::new() };
+        let live = Live { state, pending, urgent: head, held: VecDeque::new(), with_effects: None, stopping: false };
+        let committed = watch::Sender::new(head);
+        Arc::new(Self {
+            node,
+            control,
+            owner,
+            live: live.into(),
+            committed,
+            has_work: Notify::new(),
+            turn: Arc::default(),
+        })
+    }
+
+    /// Commits what is appended, until told to stop. The worker polls this after the agent and in
+    /// the same task, so it gets its turn only when the agent has to wait.
+    pub async fn keep_committing(&self) -> Result<()> {
+        loop {
+            let (commit, with_effects) = {
+                let mut live = self.live.lock();
+                if live.stopping {
+                    return Ok(());
+                }
+                let with_effects = live.with_effects.take();
+                let due = with_effects.is_none() && live.urgent > *self.committed.borrow();
+                (due.then(|| live.take_pending()).flatten(), with_effects)
+            };
+            match (commit, with_effects) {
+                (_, Some(with_effects)) => self.commit_with(with_effects).await?,
+                (Some(commit), None) => self.commit(&commit).await?,
+                (None, None) => self.has_work.notified().await,
+            }
+        }
+    }
+
+    /// Makes [`Self::keep_committing`] return, once any write in flight is over.
+    pub fn stop(&self) {
+        let mut live = self.live.lock();
+        (live.stopping, live.with_effects) = (true, None);
+        self.has_work.notify_one();
+    }
+
+    /// Commits all that is appended. Only for when [`Self::keep_committing`] has returned.
+    pub async fn flush(&self) -> Result<()> {
+        let pending = self.live.lock().take_pending();
+        match pending {
+            Some(commit) => self.commit(&commit).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn commit(&self, commit: &Commit) -> Result<()> {
+        let appended = patiently(|| self.node.store.append(&self.control.lease, commit)).await?;
+        self.acknowledge(commit.last(), appended);
+        Ok(())
+    }
+
+    async fn commit_with(&self, WithEffects { record, effects, outcome, _turn }: WithEffects) -> Result<()> {
+        let mut commit = self.live.lock().pending.clone();
+        commit.records.push(record.clone());
+        let appended =
+            patiently(|| self.node.store.append_with(&self.control.lease, &self.owner, &commit, &effects)).await?;
+        if appended == Appended::Conflict {
+            outcome.send(Written::Conflict).ok();
+            return Ok(());
+        }
+        {
+            let mut live = self.live.lock();
+            live.push(record);
+            live.take_pending();
+        }
+        self.acknowledge(commit.last(), appended);
+        outcome.send(Written::Yes).ok();
+        Ok(())
+    }
+
+    fn acknowledge(&self, committed: EntryId, appended: Appended) {
+        // Before the agent is woken, so that it starts no call for a run that is cancelled.
+        if let Appended::Yes(Some(action)) = appended {
+            self.control.order(Order::from(action));
+        }
+        let mut live = self.live.lock();
+        self.committed.send_replace(Some(committed));
+        self.release_events(&mut live);
+    }
+
+    fn release_events(&self, live: &mut Live) {
+        let committed = *self.committed.borrow();
+        while let Some((namespace, moment, sight)) = live.held.pop_front_if(|(.., sight)| sight.entry <= committed) {
+            self.control.feed.publish(namespace, EventKind::Moment(moment, sight));
+        }
+    }
+
+    /// An id that no entry has had.
+    pub fn next_entry(&self) -> EntryId {
+        let pending = &self.live.lock().pending;
+        pending.first.plus(pending.records.len())
+    }
+
+    pub fn remainder(&self) -> Remainder {
+        let mut live = self.live.lock();
+        let events =
+            live.held.drain(..).map(|(namespace, moment, sight)| (namespace, EventKind::Moment(moment, sight)));
+        Remainder { events: events.collect(), commit: live.take_pending(), state: std::mem::take(&mut live.state) }
+    }
+}
+
+impl Live {
+    fn push(&mut self, record: Record) {
+        let id = self.pending.first.plus(self.pending.records.len());
+        self.state.apply(id, &record);
+        if !record.1.can_wait() {
+            self.urgent = Some(id);
+        }
+        self.pending.records.push(record);
+    }
+
+    fn take_pending(&mut self) -> Option<Commit> {
+        let last = (!self.pending.records.is_empty()).then(|| self.pending.last())?;
+        Some(std::mem::replace(
+            &mut self.pending,
+            Commit { parent: Some(last), first: last.plus(1), records: Vec::new() },
+        ))
+    }
+}
+
+#[async_trait]
+impl Journal for Writer {
+    fn state(&self) -> MappedMutexGuard<'_, ThreadState> {
+        MutexGuard::map(self.live.lock(), |live| &mut live.state)
+    }
+
+    async fn append(&self, records: Vec<Record>) {
+        let _turn = self.turn.lock().await;
+        let mut live = self.live.lock();
+        let before = live.urgent;
+        records.into_iter().for_each(|record| live.push(record));
+        if live.urgent != before {
+            self.has_work.notify_one();
+        }
+    }
+
+    async fn append_with(&self, record: Record, effects: Vec<Effect>) -> Written {
+        let (outcome, written) = oneshot::channel();
+        let _turn = self.turn.clone().lock_owned().await;
+        self.live.lock().with_effects = Some(WithEffects { record, effects, outcome, _turn });
+        self.has_work.notify_one();
+        match written.await {
+            Ok(written) => written,
+            // The write failed for good, and the worker is about to drop this future.
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    async fn committed(&self) {
+        let urgent = self.live.lock().urgent;
+        self.committed.subscribe().wait_for(|committed| *committed >= urgent).await.ok();
+    }
+
+    async fn cleared_to_send(&self) {
+        self.committed().await;
+        self.node.sure_of_lease().await;
+        if self.control.is_ordered_to_stop() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    fn emit(&self, namespace: &Namespace, event: EventKind) {
+        self.control.feed.publish(namespace.clone(), event);
+    }
+
+    fn announce(&self, namespace: &Namespace, moment: Moment) {
+        let mut live = self.live.lock();
+        let sight = Sight { entry: live.urgent, view: Some(live.state.view(namespace).into()) };
+        live.held.push_back((namespace.clone(), moment, sight));
+        self.release_events(&mut live);
+    }
+}

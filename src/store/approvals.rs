@@ -1,0 +1,173 @@
+//! Approvals: one row for each pause, decided at most once.
+
+use std::collections::HashSet;
+
+use super::{
+    Page, Rest, Result, Scope, Store, StoreError, codec,
+    db::Tx,
+    hints::Hint,
+    sql::{Row, Sql, Terms, sql},
+};
+use crate::thread::*;
+
+const SELECT: &str = "SELECT approval_id, thread_id, run_id, owner, agent, status, pause, verdict, created_at, \
+     changed_at, expires_at FROM @approvals";
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ApprovalQuery {
+    pub status: Option<ApprovalStatus>,
+    pub thread_id: Option<ThreadId>,
+    pub agent: Option<String>,
+    /// The name of one of its actions.
+    pub tool: Option<String>,
+}
+
+/// Answers to approvals, which the run that carries them will act on.
+#[derive(Debug, Clone)]
+pub(crate) struct Decisions {
+    pub answers: Vec<(ApprovalId, Vec<Decision>)>,
+    /// `None` when time has decided.
+    pub by: Option<Owner>,
+    /// Whether an approval that is no longer pending is an error, or is passed over.
+    pub strict: bool,
+}
+
+impl Store {
+    pub async fn approval(&self, scope: &Scope, id: &ApprovalId) -> Result<Approval> {
+        let query = sql!(SELECT).push_with(" WHERE approval_id = ?", id).and("owner = ?", scope.only());
+        approval_from(&self.db.one(query).await?.ok_or_else(|| StoreError::not_found("approval", id))?)
+    }
+
+    /// What the run that resumes an approval inherits.
+    pub async fn paused_spec(&self, id: &ApprovalId) -> Result<RunSpec> {
+        let row = self.db.one(sql!("SELECT spec FROM @approvals WHERE approval_id = $1", id)).await?;
+        row.ok_or_else(|| StoreError::not_found("approval", id))?.json("spec")
+    }
+
+    /// Oldest first.
+    pub async fn approvals(&self, scope: &Scope, query: &ApprovalQuery, page: Page) -> Result<Vec<Approval>> {
+        let search = (sql!(SELECT).push(" WHERE true").and("owner = ?", scope.only()))
+            .and("status = ?", query.status)
+            .and("thread = (SELECT key FROM @threads WHERE thread_id = ?)", query.thread_id)
+            .and("agent = ?", query.agent.as_ref())
+            .and_terms(Terms::of_names(query.tool.as_deref()));
+        let rows = self.db.search(search.push(" ORDER BY created_at, approval_id").page(page)).await?;
+        rows.iter().map(approval_from).collect()
+    }
+
+    /// The database's clock, which [`Self::approvals_changed`] goes by.
+    pub async fn now(&self) -> Result<Timestamp> {
+        self.db.one(sql!("SELECT @now AS now")).await?.map_or(Ok(Timestamp::now()), |row| row.get("now"))
+    }
+
+    /// The approvals made or changed after a time, in that order, each with the time.
+    pub async fn approvals_changed(
+        &self,
+        scope: &Scope,
+        after: Timestamp,
+        page: Page,
+    ) -> Result<Vec<(Timestamp, Approval)>> {
+        let query = sql!(SELECT).push_with(" WHERE changed_at > ?", after).and("owner = ?", scope.only());
+        let rows = self.db.all(query.push(" ORDER BY changed_at, approval_id").page(page)).await?;
+        rows.iter().map(|row| Ok((row.get("changed_at")?, approval_from(row)?))).collect()
+    }
+
+    /// The decisions that have been made about some pauses.
+    pub async fn verdicts(&self, pauses: &[ApprovalId]) -> Result<Vec<(ApprovalId, Verdict)>> {
+        let decided = sql!("SELECT approval_id, verdict FROM @approvals WHERE verdict IS NOT NULL");
+        let rows = self.db.all(decided.and_in("approval_id", pauses)).await?;
+        rows.iter().map(|row| Ok((row.get("approval_id")?, row.json("verdict")?))).collect()
+    }
+}
+
+/// Records decisions about the approvals of a locked thread. The lock is what makes each happen once.
+pub(super) async fn decide(tx: &mut Tx, thread: &Thread, decisions: &Decisions, run: RunId) -> Result<Vec<Approval>> {
+    let mut decided = Vec::new();
+    for (id, answers) in &decisions.answers {
+        let query = sql!(SELECT).push_with(" WHERE approval_id = ?", id).push_with(" AND thread = ?", thread.key);
+        let mut approval = match tx.one(query).await?.as_ref().map(approval_from).transpose()? {
+            Some(approval) if approval.status == ApprovalStatus::Pending => approval,
+            Some(approval) if decisions.strict => return Err(StoreError::NotPending(approval.status)),
+            None if decisions.strict => return Err(StoreError::not_found("approval", id)),
+            _ => continue,
+        };
+        approval.pause.check(answers)?;
+        let verdict =
+            Verdict { decisions: answers.clone(), by: decisions.by.clone(), at: Timestamp::now(), resumed_run: run };
+        approval.status = if verdict.by.is_some() { ApprovalStatus::Decided } else { ApprovalStatus::Expired };
+        let record = "UPDATE @approvals SET status = $2, verdict = $3, changed_at = @now WHERE approval_id = $1";
+        tx.run(sql!(record, id, approval.status, codec::to_json(&verdict))).await?;
+        tx.hint_everywhere(Hint::Approvals).await?;
+        decided.push(Approval { verdict: Some(verdict), ..approval });
+    }
+    Ok(decided)
+}
+
+/// Makes a locked thread's approvals agree with its open pauses: a pending one without a pause is
+/// abandoned, and, given who asks, a pause without a row gets one.
+pub(super) async fn settle(tx: &mut Tx, thread: ThreadKey, asker: Option<&RunInfo>, rest: &Rest) -> Result<()> {
+    let Some(pauses) = &rest.pauses else { return Ok(()) };
+    let open: HashSet<_> = pauses.iter().map(|pause| &pause.id).collect();
+    let mut changed = false;
+    for row in
+        tx.all(sql!("SELECT approval_id FROM @approvals WHERE thread = $1 AND status = 'pending'", thread)).await?
+    {
+        let id: ApprovalId = row.get("approval_id")?;
+        if !open.contains(&id) {
+            let abandon = "UPDATE @approvals SET status = 'abandoned', changed_at = @now WHERE approval_id = $1";
+            tx.run(sql!(abandon, id)).await?;
+            changed = true;
+        }
+    }
+    if let Some(asker) = asker {
+        for pause in pauses {
+            changed |= tx.one(insertion(thread, asker, pause)).await?.is_some();
+        }
+    }
+    if changed {
+        tx.hint_everywhere(Hint::Approvals).await?;
+    }
+    Ok(())
+}
+
+/// The run that asked a thread's newest approval.
+pub(super) async fn latest_asker(tx: &mut Tx, thread: ThreadKey) -> Result<Option<RunInfo>> {
+    let newest =
+        "SELECT run_id, thread_id, owner, spec FROM @approvals WHERE thread = $1 ORDER BY created_at DESC LIMIT 1";
+    let Some(row) = tx.one(sql!(newest, thread)).await? else { return Ok(None) };
+    let (id, thread_id) = (row.get("run_id")?, row.get("thread_id")?);
+    Ok(Some(RunInfo { id, thread_id, owner: row.get("owner")?, spec: row.json("spec")? }))
+}
+
+/// Gives no row if the pause already has one.
+fn insertion(thread: ThreadKey, asker: &RunInfo, pause: &Pause) -> Sql {
+    sql!(
+        "INSERT INTO @approvals (approval_id, thread, thread_id, run_id, owner, agent, status, spec, terms, pause, \
+         created_at, changed_at) VALUES ($1, $2, $3, $4, $5, $6, 'pending', $7, $8, $9, $10, @now) \
+         ON CONFLICT DO NOTHING RETURNING approval_id",
+        pause.id,
+        thread,
+        asker.thread_id,
+        asker.id,
+        asker.owner,
+        asker.spec.agent,
+        codec::to_json(&asker.spec),
+        Terms::of_names(pause.requests.iter().map(|request| request.action.name.as_str())),
+        codec::pack(pause),
+        Timestamp::now(),
+    )
+}
+
+fn approval_from(row: &Row) -> Result<Approval> {
+    Ok(Approval {
+        pause: row.unpack("pause")?,
+        status: row.get("status")?,
+        owner: row.get("owner")?,
+        thread_id: row.get("thread_id")?,
+        run_id: row.get("run_id")?,
+        agent: row.get("agent")?,
+        created_at: row.get("created_at")?,
+        expires_at: row.optional("expires_at")?,
+        verdict: row.optional_json("verdict")?,
+    })
+}

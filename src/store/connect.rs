@@ -1,0 +1,118 @@
+//! Opening a database from its URL.
+
+use std::{fs::File, path::Path, str::FromStr, time::Duration};
+
+use anyhow::{Context, bail, ensure};
+use sqlx::{
+    ConnectOptions, Connection, PgPool,
+    postgres::{PgConnectOptions, PgPoolOptions},
+    sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+};
+
+use super::{
+    Hints, Store,
+    db::{Db, Engine},
+    sql::Dialect,
+};
+use crate::config::DatabaseOptions;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Store {
+    /// Opens the database, creating it if it is a file, and brings its tables up to date.
+    pub async fn open(url: &str, options: &DatabaseOptions) -> anyhow::Result<Self> {
+        let store = Self::connect(url, options, Access::Exclusive).await?;
+        store.migrate(options.schema.as_deref()).await?;
+        Ok(store)
+    }
+
+    /// Opens a database that a server may be using, and changes nothing in it.
+    pub async fn inspect(url: &str, options: &DatabaseOptions) -> anyhow::Result<Self> {
+        Self::connect(url, options, Access::ReadOnly).await
+    }
+
+    async fn connect(url: &str, options: &DatabaseOptions, access: Access) -> anyhow::Result<Self> {
+        match url.split_once(':').map(|(scheme, _)| scheme) {
+            Some("postgres" | "postgresql") => postgres(url, options).await,
+            Some("sqlite") => sqlite(url, access).await,
+            _ => bail!("the database URL must start with `postgres://` or `sqlite://`, as in `sqlite://harnessd.db`"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    /// As far as the engine needs it: Postgres is always shared.
+    Exclusive,
+    ReadOnly,
+}
+
+async fn postgres(url: &str, options: &DatabaseOptions) -> anyhow::Result<Store> {
+    let parse = |url: &str| -> anyhow::Result<_> {
+        let target = PgConnectOptions::from_str(url).context("the Postgres URL is not valid")?;
+        // PgBouncer refuses a connection that sets the float digits.
+        Ok(target.extra_float_digits(None).application_name("harnessd").disable_statement_logging())
+    };
+    let target = parse(url)?;
+    let schema = options.schema.as_deref();
+    let plain =
+        |name: &str| (1..=48).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    ensure!(schema.is_none_or(plain), "`database.schema` must be 1 to 48 letters, digits and underscores");
+
+    // A pool keeps trying until its time is up and then hides the cause, so try once without it.
+    let place = format!("cannot connect to Postgres at {}:{}", target.get_host(), target.get_port());
+    let first = tokio::time::timeout(CONNECT_TIMEOUT, target.connect()).await;
+    first.context("no answer").and_then(|connection| Ok(connection?)).context(place)?.close().await.ok();
+
+    let listen = options.listen_url.as_ref().map_or(Ok(target.clone()), |url| parse(url.expose()))?;
+    let hints = Hints::new(schema, Some(pool(listen, 1)));
+    let dialect = Dialect::Postgres(schema.map(|schema| format!("\"{schema}\".")).unwrap_or_default());
+    let db = |size| {
+        let engine = Engine::Postgres { pool: pool(target.clone(), size), prepared: options.prepared_statements };
+        Db::new(engine, dialect.clone(), hints.clone())
+    };
+    Ok(Store { db: db(options.pool_size.get()), heartbeat_db: db(1), hints })
+}
+
+fn pool(target: PgConnectOptions, size: u32) -> PgPool {
+    let options = PgPoolOptions::new().max_connections(size).acquire_timeout(CONNECT_TIMEOUT);
+    options.test_before_acquire(false).connect_lazy_with(target)
+}
+
+async fn sqlite(url: &str, access: Access) -> anyhow::Result<Store> {
+    let target =
+        SqliteConnectOptions::from_str(url).context("the SQLite URL is not valid")?.disable_statement_logging();
+    let path = target.get_filename().to_owned();
+    ensure!(!url.contains(":memory:") && !url.contains("mode=memory"), "the SQLite database must be a file");
+    let (writing, lock) = match access {
+        Access::ReadOnly => (target.clone().read_only(true), None),
+        Access::Exclusive => {
+            let writing = (target.clone().create_if_missing(true))
+                .auto_vacuum(SqliteAutoVacuum::Incremental)
+                .journal_mode(SqliteJournalMode::Wal)
+                .synchronous(SqliteSynchronous::Full);
+            (writing, Some(lock(&path)?))
+        }
+    };
+    let pool = |size| SqlitePoolOptions::new().max_connections(size).test_before_acquire(false);
+    let writer = pool(1).idle_timeout(None).max_lifetime(None).connect_with(writing).await;
+    let writer = writer.with_context(|| format!("cannot open the SQLite database {}", path.display()))?;
+    let readers = pool(4).connect_lazy_with(target.read_only(true));
+    let hints = Hints::new(None, None);
+    let db = Db::new(Engine::Sqlite { writer, readers, _lock: lock }, Dialect::Sqlite, hints.clone());
+    Ok(Store { heartbeat_db: db.clone(), db, hints })
+}
+
+/// Held for the life of the process, which can then resume every unfinished run without waiting.
+fn lock(database: &Path) -> anyhow::Result<File> {
+    let database = database.canonicalize().unwrap_or_else(|_| database.to_owned());
+    let file = File::create(database.with_added_extension("lock"))
+        .with_context(|| format!("cannot open the SQLite database {}", database.display()))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(std::fs::TryLockError::WouldBlock) => {
+            bail!("another harnessd is using {}; stop it, or use Postgres to run several", database.display())
+        }
+        Err(error) => Err(error).with_context(|| format!("cannot lock {}", database.display())),
+    }
+}

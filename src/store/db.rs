@@ -1,0 +1,285 @@
+//! Running statements and transactions on either engine.
+
+use std::{fs::File, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use sqlx::{
+    Arguments, AssertSqlSafe, PgConnection, PgPool, Postgres, Sqlite, SqliteConnection, SqlitePool, Transaction,
+    postgres::PgArguments, sqlite::SqliteArguments,
+};
+
+use super::{
+    Result, StoreError, codec,
+    hints::{Hint, Hints},
+    sql::{Dialect, Row, Sql, Value, sql},
+};
+
+/// No answer by then means that the connection is dead, though its socket may not know.
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A frozen node's locks are gone before its lease is, so they cannot hold a takeover up.
+const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'";
+
+#[derive(Clone)]
+pub(super) struct Db(Arc<Shared>);
+
+struct Shared {
+    engine: Engine,
+    dialect: Dialect,
+    hints: Arc<Hints>,
+}
+
+pub(super) enum Engine {
+    Postgres {
+        pool: PgPool,
+        /// False behind a pooler that cannot follow named statements from one connection to the next.
+        prepared: bool,
+    },
+    Sqlite {
+        writer: SqlitePool,
+        readers: SqlitePool,
+        _lock: Option<File>,
+    },
+}
+
+impl Db {
+    pub fn new(engine: Engine, dialect: Dialect, hints: Arc<Hints>) -> Self {
+        Self(Arc::new(Shared { engine, dialect, hints }))
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        self.0.dialect != Dialect::Sqlite
+    }
+
+    pub fn dialect(&self) -> &Dialect {
+        &self.0.dialect
+    }
+
+    /// Runs one statement, which must be safe to run twice: it is sent again if its connection dies.
+    pub fn all(&self, statement: Sql) -> BoxFuture<'_, Result<Vec<Row>>> {
+        async move {
+            let text = self.0.dialect.spell(&statement.text);
+            match &self.0.engine {
+                Engine::Postgres { prepared: false, .. } => self.alone_in_transaction(statement).await,
+                Engine::Postgres { pool, .. } => {
+                    on_a_live_connection(pool, || async {
+                        let mut connection = pool.acquire().await?;
+                        on_postgres(&mut connection, text.clone(), &statement.values, true).await
+                    })
+                    .await
+                }
+                Engine::Sqlite { writer, readers, .. } => {
+                    let pool = if text.starts_with("SELECT") { readers } else { writer };
+                    on_sqlite(&mut *pool.acquire().await?, text, statement.values).await
+                }
+            }
+        }
+        .boxed()
+    }
+
+    pub async fn one(&self, statement: Sql) -> Result<Option<Row>> {
+        Ok(self.all(statement).await?.pop())
+    }
+
+    /// Runs a query whose best plan depends on its parameters, as a search's does.
+    pub async fn search(&self, statement: Sql) -> Result<Vec<Row>> {
+        if self.is_postgres() { self.alone_in_transaction(statement).await } else { self.all(statement).await }
+    }
+
+    /// An unnamed statement is planned for its values. It takes two round trips, and only a
+    /// transaction keeps a pooler from sending them to different servers.
+    async fn alone_in_transaction(&self, statement: Sql) -> Result<Vec<Row>> {
+        let mut tx = self.begin().await?;
+        tx.prepared = false;
+        let rows = tx.all(statement).await?;
+        tx.commit().await?;
+        Ok(rows)
+    }
+
+    pub fn begin(&self) -> BoxFuture<'_, Result<Tx>> {
+        async move {
+            let (open, prepared) = match &self.0.engine {
+                Engine::Postgres { pool, prepared } => {
+                    (Open::Postgres(on_a_live_connection(pool, || bounded(pool.begin_with(BEGIN))).await?), *prepared)
+                }
+                Engine::Sqlite { writer, .. } => (Open::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?), true),
+            };
+            Ok(Tx { db: self.clone(), open, prepared, hints: Vec::new() })
+        }
+        .boxed()
+    }
+
+    /// How many connections are open, and how many of them are in use.
+    pub fn connections(&self) -> (usize, usize) {
+        let (open, idle) = match &self.0.engine {
+            Engine::Postgres { pool, .. } => (pool.size(), pool.num_idle()),
+            Engine::Sqlite { writer, readers, .. } => {
+                (writer.size() + readers.size(), writer.num_idle() + readers.num_idle())
+            }
+        };
+        (open as usize, (open as usize).saturating_sub(idle))
+    }
+
+    pub async fn close(&self) {
+        match &self.0.engine {
+            Engine::Postgres { pool, .. } => pool.close().await,
+            Engine::Sqlite { writer, readers, .. } => {
+                readers.close().await;
+                writer.close().await;
+            }
+        }
+    }
+}
+
+/// A transaction. Dropping it rolls it back.
+pub(super) struct Tx {
+    db: Db,
+    open: Open,
+    prepared: bool,
+    hints: Vec<Hint>,
+}
+
+enum Open {
+    Postgres(Transaction<'static, Postgres>),
+    Sqlite(Transaction<'static, Sqlite>),
+}
+
+impl Tx {
+    pub fn all(&mut self, statement: Sql) -> BoxFuture<'_, Result<Vec<Row>>> {
+        let text = self.db.dialect().spell(&statement.text);
+        async move {
+            match &mut self.open {
+                Open::Postgres(tx) => on_postgres(tx, text, &statement.values, self.prepared).await,
+                Open::Sqlite(tx) => on_sqlite(tx, text, statement.values).await,
+            }
+        }
+        .boxed()
+    }
+
+    pub async fn one(&mut self, statement: Sql) -> Result<Option<Row>> {
+        Ok(self.all(statement).await?.pop())
+    }
+
+    pub async fn run(&mut self, statement: Sql) -> Result<()> {
+        self.all(statement).await.map(drop)
+    }
+
+    /// Runs statements that have no parameters, for as long as they take.
+    pub async fn script(&mut self, text: &str) -> Result<()> {
+        let script = sqlx::raw_sql(AssertSqlSafe(text));
+        match &mut self.open {
+            Open::Postgres(tx) => drop(script.execute(&mut **tx).await?),
+            Open::Sqlite(tx) => drop(script.execute(&mut **tx).await?),
+        }
+        Ok(())
+    }
+
+    /// Wakes those on this node who wait for something, once the transaction has committed.
+    pub fn hint_here(&mut self, hint: Hint) {
+        self.hints.push(hint);
+    }
+
+    /// The same on every node. `NOTIFY` makes commits queue for one lock, so the usual run sends none.
+    pub async fn hint_everywhere(&mut self, hint: Hint) -> Result<()> {
+        self.hint_here(hint);
+        if self.db.is_postgres() {
+            self.run(sql!("SELECT pg_notify($1, $2)", self.db.0.hints.channel(), codec::to_json(&hint))).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn commit(self) -> Result<()> {
+        match self.open {
+            Open::Postgres(tx) => bounded(tx.commit()).await?,
+            Open::Sqlite(tx) => tx.commit().await?,
+        }
+        self.hints.into_iter().for_each(|hint| self.db.0.hints.deliver(hint));
+        Ok(())
+    }
+}
+
+/// Connections are not tested before use, which would cost a round trip each time. After the
+/// database has closed them, each one fails once, and this tries until it has a fresh one.
+async fn on_a_live_connection<T, F: Future<Output = Result<T>>>(pool: &PgPool, attempt: impl Fn() -> F) -> Result<T> {
+    for _ in 0..pool.num_idle() {
+        let began = tokio::time::Instant::now();
+        match attempt().await {
+            Err(StoreError::Unavailable(_)) if began.elapsed() < Duration::from_secs(1) => {}
+            outcome => return outcome,
+        }
+    }
+    attempt().await
+}
+
+async fn bounded<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    let timed_out = |_| StoreError::Unavailable(format!("no answer in {} s", STATEMENT_TIMEOUT.as_secs()));
+    Ok(tokio::time::timeout(STATEMENT_TIMEOUT, work).await.map_err(timed_out)??)
+}
+
+async fn on_postgres(
+    connection: &mut PgConnection,
+    text: String,
+    values: &[Value],
+    prepared: bool,
+) -> Result<Vec<Row>> {
+    let mut arguments = PgArguments::default();
+    for value in values {
+        match checked(value)? {
+            Value::Int(value) => arguments.add(value),
+            Value::Text(value) => arguments.add(value),
+            Value::Bytes(value) => arguments.add(value),
+            Value::Uuid(value) => arguments.add(value),
+            Value::Terms(terms) => arguments.add(terms),
+        }
+        .map_err(sqlx::Error::Encode)?;
+    }
+    let query = sqlx::query_with(AssertSqlSafe(text), arguments).persistent(prepared);
+    Ok(bounded(query.fetch_all(connection)).await?.into_iter().map(Row::Postgres).collect())
+}
+
+async fn on_sqlite(connection: &mut SqliteConnection, text: String, values: Vec<Value>) -> Result<Vec<Row>> {
+    let mut arguments = SqliteArguments::default();
+    for value in values {
+        checked(&value)?;
+        match value {
+            Value::Int(value) => arguments.add(value),
+            Value::Text(value) => arguments.add(value),
+            Value::Bytes(value) => arguments.add(value),
+            Value::Uuid(value) => arguments.add(value),
+            Value::Terms(terms) => arguments.add(codec::to_json(&terms)),
+        }
+        .map_err(sqlx::Error::Encode)?;
+    }
+    let query = sqlx::query_with(AssertSqlSafe(text), arguments);
+    Ok(bounded(query.fetch_all(connection)).await?.into_iter().map(Row::Sqlite).collect())
+}
+
+/// Postgres refuses NUL in text. SQLite is held to the same rule, so that its data can be moved.
+fn checked(value: &Value) -> Result<&Value> {
+    match value {
+        Value::Text(Some(text)) if text.contains('\0') => {
+            Err(StoreError::Invalid("an id, name or key must not contain the character U+0000".into()))
+        }
+        _ => Ok(value),
+    }
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        use sqlx::Error;
+        let passing = match &error {
+            Error::Io(_) | Error::Tls(_) | Error::Protocol(_) | Error::PoolTimedOut | Error::PoolClosed => true,
+            Error::Database(fault) => fault.code().is_some_and(|code| {
+                // Postgres: connection, rollback, resources, shutdown, idle or read-only. SQLite: busy, full.
+                let postgres = ["08", "40", "53", "57", "25P03", "25006"].iter().any(|class| code.starts_with(class));
+                code.len() == 5 && postgres || ["5", "13"].contains(&&*code)
+            }),
+            _ => false,
+        };
+        match error {
+            Error::PoolTimedOut => Self::Unavailable("no connection could be had in time".into()),
+            error if passing => Self::Unavailable(error.to_string()),
+            error => Self::Broken(error.to_string()),
+        }
+    }
+}

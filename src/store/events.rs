@@ -1,0 +1,55 @@
+//! The short-lived table through which events reach readers on other nodes, and readers who rejoin.
+
+use std::sync::Arc;
+
+use super::{Result, Store, codec, db::Tx, hints::Hint, sql::sql};
+use crate::thread::{Event, EventId, RunId, ThreadKey};
+
+/// Well under either engine's limit on parameters.
+const ROWS_PER_INSERT: usize = 200;
+
+/// Events of one run that follow one another.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct EventBatch {
+    pub run: RunId,
+    /// The event before them, unless an attempt starts with them.
+    pub follows: Option<EventId>,
+    /// Never empty.
+    pub events: Vec<Arc<Event>>,
+}
+
+impl Store {
+    /// Stores the events of many runs in one commit, and wakes the readers of these threads.
+    pub async fn store_events(&self, batches: &[EventBatch], wake: &[ThreadKey]) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        insert(&mut tx, batches).await?;
+        for thread in wake {
+            tx.hint_everywhere(Hint::Thread(thread.0)).await?;
+        }
+        tx.commit().await
+    }
+
+    /// The first few batches that end after an event. They may overlap, and begin before it.
+    pub async fn events(&self, run: RunId, after: EventId, limit: usize) -> Result<Vec<EventBatch>> {
+        let select = "SELECT follows, batch FROM @events WHERE run_id = $1 AND id > $2 ORDER BY id LIMIT $3";
+        let rows = self.db.all(sql!(select, run, after, limit)).await?;
+        rows.iter()
+            .map(|row| Ok(EventBatch { run, follows: row.optional("follows")?, events: row.unpack("batch")? }))
+            .collect()
+    }
+}
+
+pub(super) async fn insert<'a>(tx: &mut Tx, batches: impl IntoIterator<Item = &'a EventBatch>) -> Result<()> {
+    let batches: Vec<_> = batches.into_iter().collect();
+    for chunk in batches.chunks(ROWS_PER_INSERT) {
+        let mut insert = sql!("INSERT INTO @events (run_id, id, follows, batch) VALUES");
+        for (index, batch) in chunk.iter().enumerate() {
+            insert = (insert.push(if index == 0 { "" } else { "," }).push_with(" (?", batch.run))
+                .push_with(", ?", batch.events.last().map(|event| event.id))
+                .push_with(", ?", batch.follows)
+                .push_with(", ?)", codec::pack(&batch.events));
+        }
+        tx.run(insert.push(" ON CONFLICT DO NOTHING")).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! Wake-ups for those who wait on the database. A hint may be lost, so every waiter also polls.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use sqlx::{PgPool, postgres::PgListener};
+use tokio::sync::{Notify, watch};
+
+use crate::thread::ThreadKey;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Hint {
+    /// A run may be waiting for a node.
+    Queue,
+    /// Some run's flags have changed.
+    Signals,
+    /// A cron or a webhook is due sooner than was known.
+    Timers,
+    Approvals,
+    /// One of the thread's runs has begun, ended or stored events.
+    Thread(i64),
+}
+
+pub(crate) struct Hints {
+    channel: String,
+    pub queue: Notify,
+    pub signals: Notify,
+    pub timers: Notify,
+    approvals: watch::Sender<()>,
+    threads: Mutex<HashMap<ThreadKey, watch::Sender<()>>>,
+    /// On Postgres, where to listen.
+    listen: Option<PgPool>,
+}
+
+impl Hints {
+    pub(super) fn new(schema: Option<&str>, listen: Option<PgPool>) -> Arc<Self> {
+        Arc::new(Self {
+            channel: schema.map_or("harnessd".to_owned(), |schema| format!("harnessd_{schema}")),
+            queue: Notify::new(),
+            signals: Notify::new(),
+            timers: Notify::new(),
+            approvals: watch::Sender::new(()),
+            threads: Mutex::default(),
+            listen,
+        })
+    }
+
+    pub(super) fn channel(&self) -> &str {
+        &self.channel
+    }
+
+    /// Subscribe before querying, so that a change between the two is not missed.
+    pub fn approvals(&self) -> watch::Receiver<()> {
+        self.approvals.subscribe()
+    }
+
+    pub fn thread(&self, thread: ThreadKey) -> watch::Receiver<()> {
+        let mut threads = self.threads.lock();
+        if threads.len() == threads.capacity() {
+            threads.retain(|_, watchers| !watchers.is_closed());
+        }
+        threads.entry(thread).or_default().subscribe()
+    }
+
+    pub(super) fn deliver(&self, hint: Hint) {
+        match hint {
+            Hint::Queue => self.queue.notify_one(),
+            Hint::Signals => self.signals.notify_one(),
+            Hint::Timers => self.timers.notify_one(),
+            Hint::Approvals => self.approvals.send_replace(()),
+            Hint::Thread(key) => {
+                self.threads.lock().get(&ThreadKey(key)).map_or((), |watchers| watchers.send_replace(()))
+            }
+        }
+    }
+
+    /// Passes on the hints of other nodes, for ever.
+    pub async fn listen(&self) {
+        let Some(pool) = &self.listen else { return };
+        loop {
+            if let Err(error) = self.relay(pool).await {
+                tracing::debug!(%error, "not listening to other nodes for now; polling goes on");
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn relay(&self, pool: &PgPool) -> sqlx::Result<()> {
+        let mut listener = PgListener::connect_with(pool).await?;
+        listener.listen(&self.channel).await?;
+        loop {
+            if let Ok(hint) = serde_json::from_str(listener.recv().await?.payload()) {
+                self.deliver(hint);
+            }
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Reading and writing the journal.
+
+use super::{
+    Lease, NewThread, Result, Scope, Store, StoreError, approvals, codec,
+    db::Tx,
+    items, queue,
+    sql::{Row, Sql, sql},
+    threads,
+};
+use crate::{agent::Effect, thread::*};
+
+/// What became of a fenced write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Appended {
+    /// With the run's cancel flag as it stood.
+    Yes(Option<CancelAction>),
+    /// An item was not as its write expected, and nothing was written.
+    Conflict,
+}
+
+/// How a thread stands after a write, for its row and its approvals.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Rest {
+    pub status: ThreadStatus,
+    pub failure: Option<Failure>,
+    /// Its open pauses, or `None` if it had none before and has none now.
+    pub pauses: Option<Vec<Pause>>,
+}
+
+impl Rest {
+    pub fn of(state: &ThreadState, had_pauses: bool) -> Self {
+        let (main, pauses) = (state.main(), state.pauses().map(|(_, pause)| pause.clone()).collect::<Vec<_>>());
+        let status = match (&main.failure, main.next()) {
+            (Some(_), _) => ThreadStatus::Error,
+            (None, Next::End) => ThreadStatus::Idle,
+            (None, _) => ThreadStatus::Interrupted,
+        };
+        Self { status, failure: main.failure.clone(), pauses: (had_pauses || !pauses.is_empty()).then_some(pauses) }
+    }
+}
+
+impl Store {
+    /// A thread's commits after an entry, on all branches, in one query.
+    pub async fn commits(&self, thread: ThreadKey, after: Option<EntryId>) -> Result<Tree> {
+        let select = "SELECT id, parent, entries FROM @commits WHERE thread = $1 AND id > $2 ORDER BY id";
+        let rows = self.db.all(sql!(select, thread, after.unwrap_or_default())).await?;
+        Ok(Tree::new(rows.iter().map(commit_from).collect::<Result<_>>()?))
+    }
+
+    /// Writes a run's commit, unless the run has been taken over. Writing it again adds nothing.
+    pub async fn append(&self, lease: &Lease, commit: &Commit) -> Result<Appended> {
+        appended(self.db.one(fenced_insertion(lease, commit)).await?)
+    }
+
+    /// The same, in one transaction with some effects.
+    pub async fn append_with(
+        &self,
+        lease: &Lease,
+        owner: &Owner,
+        commit: &Commit,
+        effects: &[Effect],
+    ) -> Result<Appended> {
+        let mut tx = self.db.begin().await?;
+        let written = sql!("SELECT 1 FROM @commits WHERE thread = $1 AND id = $2", lease.thread, commit.last());
+        // If it is there, this is a retry of a transaction that did commit.
+        let effects = if tx.one(written).await?.is_some() { &[] } else { effects };
+        let scope = Scope::of(owner.clone());
+        for effect in effects {
+            let applied = match effect {
+                Effect::Item(write) => items::write(&mut tx, write, None).await?,
+                Effect::StartRun(run) => or_gone(queue::enqueue(&mut tx, &scope, run).await)?,
+                Effect::CancelRuns(thread) => or_gone(queue::cancel_all(&mut tx, &scope, *thread).await)?,
+            };
+            if !applied {
+                return Ok(Appended::Conflict);
+            }
+        }
+        let outcome = appended(tx.one(fenced_insertion(lease, commit)).await?)?;
+        tx.commit().await?;
+        Ok(outcome)
+    }
+
+    /// Writes the commit that holds a run's task, and abandons the approvals that it has closed.
+    pub async fn append_opening(&self, lease: &Lease, run: &RunInfo, commit: &Commit, rest: &Rest) -> Result<Appended> {
+        let mut tx = self.db.begin().await?;
+        threads::lock(&mut tx, &Scope::system(), run.thread_id).await.map_err(lost_if_gone)?;
+        let outcome = appended(tx.one(fenced_insertion(lease, commit)).await?)?;
+        tx.run(sql!("UPDATE @runs SET task = NULL WHERE run_id = $1", lease.run)).await?;
+        approvals::settle(&mut tx, lease.thread, None, rest).await?;
+        tx.commit().await?;
+        Ok(outcome)
+    }
+
+    /// Writes to a thread that has no run, under the epoch after the one that it was read at.
+    /// False if someone else has written since.
+    pub async fn amend(&self, thread: &Thread, commit: &Commit, rest: &Rest) -> Result<bool> {
+        let mut tx = self.db.begin().await?;
+        let current = threads::lock(&mut tx, &Scope::system(), thread.id).await?.thread;
+        if current.status == ThreadStatus::Busy {
+            return Err(StoreError::Busy(thread.id));
+        }
+        if (current.key, current.epoch) != (thread.key, thread.epoch) {
+            return Ok(false);
+        }
+        tx.run(insertion(thread.key, commit)).await?;
+        tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", thread.key, thread.epoch.next())).await?;
+        come_to_rest(&mut tx, thread.key, rest, 0).await?;
+        approvals::settle(&mut tx, thread.key, None, rest).await?;
+        tx.commit().await.map(|()| true)
+    }
+
+    /// Makes a new thread with the same metadata, these commits and, for its open pauses, new approvals.
+    pub async fn copy_thread(
+        &self,
+        scope: &Scope,
+        source: &Thread,
+        commits: &[Commit],
+        rest: &Rest,
+    ) -> Result<ThreadId> {
+        let new = NewThread { id: ThreadId::generate(), metadata: source.metadata.clone(), ttl: source.ttl };
+        let mut tx = self.db.begin().await?;
+        let row = tx.one(threads::insertion(&scope.identity, &new, Timestamp::now())).await?;
+        let key = row.ok_or_else(|| StoreError::Exists(format!("thread `{}`", new.id)))?.get("key")?;
+        for commit in commits {
+            tx.run(insertion(key, commit)).await?;
+        }
+        let epoch = commits.last().map(|commit| commit.last().epoch()).unwrap_or_default();
+        tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", key, epoch)).await?;
+        come_to_rest(&mut tx, key, rest, 0).await?;
+        let asker = approvals::latest_asker(&mut tx, source.key).await?;
+        let asker = asker.map(|asker| RunInfo { thread_id: new.id, owner: scope.identity.clone(), ..asker });
+        approvals::settle(&mut tx, key, asker.as_ref(), rest).await?;
+        tx.commit().await.map(|()| new.id)
+    }
+
+    /// Replaces a thread's journal with what pruning has kept. False if the thread has changed since it was read.
+    pub async fn replace_commits(&self, thread: &Thread, kept: &[Commit]) -> Result<bool> {
+        let mut tx = self.db.begin().await?;
+        let current = threads::lock(&mut tx, &Scope::system(), thread.id).await?.thread;
+        if (current.key, current.epoch) != (thread.key, thread.epoch) || current.status == ThreadStatus::Busy {
+            return Ok(false);
+        }
+        tx.run(sql!("DELETE FROM @commits WHERE thread = $1", thread.key)).await?;
+        // Stored events point into what is being dropped.
+        tx.run(sql!("DELETE FROM @events WHERE run_id IN (SELECT run_id FROM @runs WHERE thread = $1)", thread.key))
+            .await?;
+        for commit in kept {
+            tx.run(insertion(thread.key, commit)).await?;
+        }
+        tx.commit().await.map(|()| true)
+    }
+}
+
+/// Records how a thread stands, with some runs fewer. The row says whether it has more, or a watcher.
+pub(super) async fn come_to_rest(
+    tx: &mut Tx,
+    thread: ThreadKey,
+    rest: &Rest,
+    runs_ended: usize,
+) -> Result<Option<Row>> {
+    tx.one(sql!(
+        "UPDATE @threads SET resting = $2, failure = $3, active_runs = active_runs - $4, updated_at = $5, \
+         state_updated_at = $5, expires_at = $5 + lifetime WHERE key = $1 RETURNING active_runs",
+        thread,
+        rest.status,
+        rest.failure.as_ref().map(codec::to_json),
+        runs_ended,
+        Timestamp::now(),
+    ))
+    .await
+}
+
+pub(super) fn insertion(thread: ThreadKey, commit: &Commit) -> Sql {
+    let insert = "INSERT INTO @commits (thread, id, parent, entries) VALUES ($1, $2, $3, $4)";
+    sql!(insert, thread, commit.last(), commit.parent, codec::pack(&commit.records))
+}
+
+/// A stalled worker can wake after another node has taken its run. Checking the epoch in the insert
+/// itself turns that late write into an error, and holds no lock between round trips. The share
+/// lock makes a takeover wait for a write in flight, so the successor reads all that was written.
+fn fenced_insertion(lease: &Lease, commit: &Commit) -> Sql {
+    sql!(
+        "INSERT INTO @commits (thread, id, parent, entries) \
+         SELECT thread, $3, $4, $5 FROM @runs WHERE run_id = $1 AND epoch = $2 AND ending IS NULL @share \
+         ON CONFLICT (thread, id) DO UPDATE SET parent = excluded.parent \
+         RETURNING (SELECT cancel FROM @runs WHERE run_id = $1) AS cancel",
+        lease.run,
+        lease.epoch,
+        commit.last(),
+        commit.parent,
+        codec::pack(&commit.records),
+    )
+}
+
+fn appended(row: Option<Row>) -> Result<Appended> {
+    Ok(Appended::Yes(row.ok_or(StoreError::LeaseLost)?.optional("cancel")?))
+}
+
+/// An effect on a thread that has been deleted has nothing to act on, which is no conflict.
+fn or_gone<T>(outcome: Result<T>) -> Result<bool> {
+    match outcome {
+        Ok(_) | Err(StoreError::NotFound(_)) => Ok(true),
+        Err(error) => Err(error),
+    }
+}
+
+fn lost_if_gone(error: StoreError) -> StoreError {
+    if matches!(error, StoreError::NotFound(_)) { StoreError::LeaseLost } else { error }
+}
+
+fn commit_from(row: &Row) -> Result<Commit> {
+    let (last, records): (EntryId, Vec<Record>) = (row.get("id")?, row.unpack("entries")?);
+    Ok(Commit { parent: row.optional("parent")?, first: EntryId(last.0 + 1 - records.len() as i64), records })
+}

@@ -1,0 +1,256 @@
+//! Which node holds which run: claiming, heartbeats, takeover, and ending a run.
+
+use std::time::Duration;
+
+use super::{
+    Demand, EventBatch, LEASE, Rest, Result, Store, StoreError, Subject, approvals, codec,
+    db::Tx,
+    deliveries, events,
+    hints::Hint,
+    journal,
+    sql::{Row, sql},
+    threads::{self, Locked},
+};
+use crate::thread::*;
+
+/// The right to write for a run. It ends when the run is claimed again, which raises the epoch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Lease {
+    pub run: RunId,
+    pub thread: ThreadKey,
+    pub epoch: Epoch,
+}
+
+/// A run that this node has just taken.
+#[derive(Debug, Clone)]
+pub(crate) struct Claim {
+    pub lease: Lease,
+    pub run: RunInfo,
+    /// `None` if it is already in the journal.
+    pub task: Option<Task>,
+    pub head: Option<EntryId>,
+    /// Everything from this epoch on is this run's.
+    pub first_epoch: Epoch,
+    pub attempt: u32,
+    /// How many attempts in a row have died without committing anything.
+    pub stalls: u32,
+    pub signal: Signal,
+}
+
+/// What others have asked of a run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Signal {
+    pub cancel: Option<CancelAction>,
+    pub demand: Demand,
+}
+
+/// All that commits with the end of a run.
+pub(crate) struct Closing<'a> {
+    pub run: &'a RunInfo,
+    pub ending: &'a Ending,
+    pub fingerprint: Option<&'a str>,
+    pub commit: Option<&'a Commit>,
+    /// The thread's head after that commit.
+    pub head: Option<EntryId>,
+    pub rest: &'a Rest,
+    /// Its events that are not stored yet. They are dropped if no reader wants them.
+    pub events: Option<&'a EventBatch>,
+    /// The thread's journal cannot be worked with, so the run ends even if a rollback was asked for.
+    pub last_resort: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Closed {
+    Yes,
+    /// A rollback was asked for first, and nothing was written.
+    RollBackInstead,
+}
+
+impl Store {
+    /// Claims the oldest runs that are first on their threads and have no node. Also says how long
+    /// it is until a delayed one is due.
+    pub async fn claim(&self, node: NodeId, limit: usize) -> Result<(Vec<Claim>, Option<Duration>)> {
+        let waiting = self.db.all(sql!(
+            "SELECT run_id, thread, not_before - @now AS wait FROM @runs AS run WHERE ending IS NULL AND node IS NULL \
+             AND NOT EXISTS (SELECT 1 FROM @runs WHERE thread = run.thread AND ending IS NULL AND seq < run.seq) \
+             ORDER BY not_before LIMIT $1",
+            limit,
+        ));
+        let (mut due, mut next) = (Vec::new(), None);
+        for row in waiting.await? {
+            match row.get::<i64>("wait")? {
+                ..=0 => due.push((row.get("thread")?, row.get("run_id")?)),
+                _ => next = next.or(row.optional("wait")?),
+            }
+        }
+        let mut claims = Vec::new();
+        if !due.is_empty() {
+            let mut tx = self.db.begin().await?;
+            for (thread, run) in due {
+                match threads::try_lock(&mut tx, thread).await? {
+                    Some(locked) => claims.extend(take(&mut tx, node, &locked, run).await?),
+                    // Whoever has the thread may not be claiming it.
+                    None => next = Some(Duration::from_millis(20)),
+                }
+            }
+            tx.commit().await?;
+        }
+        Ok((claims, next))
+    }
+
+    /// Says that this node is alive, by the database's clock.
+    pub async fn heartbeat(&self, node: NodeId) -> Result<()> {
+        let beat = "INSERT INTO @nodes VALUES ($1, @now) ON CONFLICT (node) DO UPDATE SET seen_at = excluded.seen_at";
+        self.heartbeat_db.all(sql!(beat, node)).await.map(drop)
+    }
+
+    /// The runs that the database takes this node to hold.
+    pub async fn held_by(&self, node: NodeId) -> Result<Vec<(Lease, Signal)>> {
+        let held = "SELECT run_id, thread, epoch, cancel, demand FROM @runs WHERE ending IS NULL AND node = $1";
+        let rows = self.heartbeat_db.all(sql!(held, node)).await?;
+        rows.iter().map(|row| Ok((lease_from(row)?, signal_from(row)?))).collect()
+    }
+
+    /// Puts the runs of nodes whose leases have lapsed back in the queue, and says how many.
+    pub async fn release_dead_nodes(&self) -> Result<usize> {
+        let released = self.db.all(sql!(
+            "UPDATE @runs SET node = NULL WHERE run_id IN (SELECT run_id FROM @runs WHERE ending IS NULL \
+             AND node IS NOT NULL AND node NOT IN (SELECT node FROM @nodes WHERE seen_at > @now - $1) @try_lock) \
+             RETURNING run_id",
+            LEASE,
+        ));
+        Ok(released.await?.len())
+    }
+
+    /// Puts back a run that this node holds but has no worker for.
+    pub async fn release(&self, lease: &Lease) -> Result<()> {
+        let release = "UPDATE @runs SET node = NULL WHERE run_id = $1 AND epoch = $2";
+        self.db.all(sql!(release, lease.run, lease.epoch)).await.map(drop)
+    }
+
+    /// Puts a run back in good order, with its last events, for another node to go on with.
+    pub async fn hand_back(&self, lease: &Lease, attempt: u32, events: Option<&EventBatch>) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        // The next claim counts an attempt without a commit as a stall, which this one is not.
+        let release =
+            "UPDATE @runs SET node = NULL, stalls = -1, attempt = $3, demand = $4 WHERE run_id = $1 AND epoch = $2";
+        tx.run(sql!(release, lease.run, lease.epoch, i64::from(attempt), Demand::Live)).await?;
+        events::insert(&mut tx, events).await?;
+        tx.hint_everywhere(Hint::Queue).await?;
+        tx.commit().await
+    }
+
+    pub async fn forget_node(&self, node: NodeId) -> Result<()> {
+        self.db.all(sql!("DELETE FROM @nodes WHERE node = $1", node)).await.map(drop)
+    }
+
+    /// Ends a run. Its last entries, its approvals, its last events and its webhook commit with it.
+    pub async fn close_run(&self, lease: &Lease, closing: &Closing<'_>) -> Result<Closed> {
+        let mut tx = self.db.begin().await?;
+        let thread = journal::come_to_rest(&mut tx, lease.thread, closing.rest, 1).await?;
+        let ended = tx.one(sql!(
+            "UPDATE @runs SET status = $3, ending = $4, head = $5, updated_at = $6, fingerprint = coalesce($7, fingerprint), \
+             node = NULL, task = NULL WHERE run_id = $1 AND epoch = $2 AND ending IS NULL RETURNING cancel, demand",
+            lease.run,
+            lease.epoch,
+            closing.ending.status(),
+            codec::to_json(closing.ending),
+            closing.head,
+            Timestamp::now(),
+            closing.fingerprint,
+        ));
+        let Some(signal) = ended.await?.as_ref().map(signal_from).transpose()? else {
+            // Under this epoch only this worker can have ended it, in a try whose answer was lost.
+            let ours = sql!("SELECT 1 FROM @runs WHERE run_id = $1 AND epoch = $2", lease.run, lease.epoch);
+            return tx.one(ours).await?.map(|_| Closed::Yes).ok_or(StoreError::LeaseLost);
+        };
+        if signal.cancel == Some(CancelAction::Rollback) && !closing.last_resort {
+            return Ok(Closed::RollBackInstead);
+        }
+        if let Some(commit) = closing.commit {
+            tx.run(journal::insertion(lease.thread, commit)).await?;
+        }
+        approvals::settle(&mut tx, lease.thread, Some(closing.run), closing.rest).await?;
+        events::insert(&mut tx, closing.events.filter(|_| signal.demand >= Demand::Events)).await?;
+        if let Some(url) = &closing.run.spec.options.webhook {
+            deliveries::add(&mut tx, lease.thread, url, &Subject::Run(closing.run.thread_id, lease.run)).await?;
+        }
+        announce_end(&mut tx, lease.thread, thread, signal.demand).await?;
+        tx.commit().await.map(|()| Closed::Yes)
+    }
+
+    /// Deletes a run and all that it wrote. `renewal` follows what is left, if that has open calls.
+    pub async fn roll_back(&self, claim: &Claim, renewal: Option<&Commit>, rest: &Rest) -> Result<()> {
+        let Lease { run, thread: key, epoch } = claim.lease;
+        let mut tx = self.db.begin().await?;
+        let thread = journal::come_to_rest(&mut tx, key, rest, 1).await?;
+        let delete = "DELETE FROM @runs WHERE run_id = $1 AND epoch = $2 AND ending IS NULL RETURNING demand";
+        let demand = tx.one(sql!(delete, run, epoch)).await?.ok_or(StoreError::LeaseLost)?.get("demand")?;
+        tx.run(sql!("DELETE FROM @commits WHERE thread = $1 AND id >= $2", key, claim.first_epoch.first_entry()))
+            .await?;
+        if let Some(commit) = renewal {
+            tx.run(journal::insertion(key, commit)).await?;
+        }
+        let asker = approvals::latest_asker(&mut tx, key).await?;
+        approvals::settle(&mut tx, key, asker.as_ref(), rest).await?;
+        announce_end(&mut tx, key, thread, demand).await?;
+        tx.commit().await
+    }
+}
+
+async fn announce_end(tx: &mut Tx, key: ThreadKey, thread: Option<Row>, demand: Demand) -> Result<()> {
+    if thread.map_or(Ok(0), |thread| thread.get::<i64>("active_runs"))? > 0 {
+        tx.hint_everywhere(Hint::Queue).await?;
+    }
+    match demand {
+        Demand::Nothing => tx.hint_here(Hint::Thread(key.0)),
+        _ => tx.hint_everywhere(Hint::Thread(key.0)).await?,
+    }
+    Ok(())
+}
+
+/// `None` if the run was taken or cancelled before its thread was locked.
+async fn take(tx: &mut Tx, node: NodeId, locked: &Locked, run: RunId) -> Result<Option<Claim>> {
+    let (thread, epoch) = (locked.thread.key, locked.thread.epoch.next());
+    let taken = tx.one(sql!(
+        "UPDATE @runs SET node = $2, epoch = $3, first_epoch = CASE WHEN first_epoch = 0 THEN $3 ELSE first_epoch END, \
+         status = 'running', attempt = attempt + 1, updated_at = $4, demand = CASE WHEN demand < $5 THEN $5 ELSE demand END \
+         WHERE run_id = $1 AND node IS NULL AND ending IS NULL RETURNING *",
+        run,
+        node,
+        epoch,
+        Timestamp::now(),
+        Demand::least(locked.watched, false),
+    ));
+    let Some(row) = taken.await? else { return Ok(None) };
+    // Only now is the fence up, so only a later statement sees the last holder's last write.
+    let advance = "UPDATE @threads SET epoch = $2 WHERE key = $1 \
+         RETURNING (SELECT max(id) FROM @commits WHERE thread = $1) AS head";
+    let head = tx.one(sql!(advance, thread, epoch)).await?.map_or(Ok(None), |row| row.optional::<EntryId>("head"))?;
+    let attempt = row.get::<i64>("attempt")?;
+    let mut stalls = 0;
+    if attempt > 1 {
+        let progressed = head.is_some_and(|head| head.epoch() == locked.thread.epoch);
+        stalls = if progressed { 0 } else { row.get::<i64>("stalls")? + 1 };
+        tx.run(sql!("UPDATE @runs SET stalls = $2 WHERE run_id = $1", run, stalls)).await?;
+    }
+    tx.hint_here(Hint::Thread(thread.0));
+    Ok(Some(Claim {
+        lease: lease_from(&row)?,
+        run: RunInfo { id: run, thread_id: locked.thread.id, owner: row.get("owner")?, spec: row.json("spec")? },
+        task: row.optional::<Vec<u8>>("task")?.map(|task| codec::unpack(&task)).transpose()?,
+        head,
+        first_epoch: row.get("first_epoch")?,
+        attempt: attempt.try_into().unwrap_or(u32::MAX),
+        stalls: stalls.try_into().unwrap_or(u32::MAX),
+        signal: signal_from(&row)?,
+    }))
+}
+
+fn lease_from(row: &Row) -> Result<Lease> {
+    Ok(Lease { run: row.get("run_id")?, thread: row.get("thread")?, epoch: row.get("epoch")? })
+}
+
+fn signal_from(row: &Row) -> Result<Signal> {
+    Ok(Signal { cancel: row.optional("cancel")?, demand: row.get("demand")? })
+}

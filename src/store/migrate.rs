@@ -1,0 +1,57 @@
+//! Bringing the tables up to date. Any number of nodes may do it at once.
+
+use anyhow::{Context, ensure};
+
+use super::{Result, Store, db::Tx, sql::sql};
+
+struct Migration {
+    postgres: &'static str,
+    sqlite: &'static str,
+}
+
+/// The schema's version is how many of these have been applied. A released one is never edited.
+const MIGRATIONS: &[Migration] = &[Migration {
+    postgres: include_str!("../../migrations/postgres/0001_initial.sql"),
+    sqlite: include_str!("../../migrations/sqlite/0001_initial.sql"),
+}];
+
+/// "harnessd" in ASCII.
+const LOCK: i64 = 0x6861_726e_6573_7364;
+
+impl Store {
+    pub(super) async fn migrate(&self, schema: Option<&str>) -> anyhow::Result<()> {
+        let mut tx = self.db.begin().await?;
+        if self.db.is_postgres() {
+            // The lock and the setting end with the transaction, so a pooler can be in between.
+            tx.run(sql!("SELECT pg_advisory_xact_lock($1)", LOCK)).await?;
+            if let Some(schema) = schema {
+                enter_schema(&mut tx, schema).await.with_context(|| format!("cannot use the schema `{schema}`"))?;
+            }
+        }
+        let table = "CREATE TABLE IF NOT EXISTS harnessd_migrations (version bigint PRIMARY KEY)";
+        tx.script(table).await.context("cannot create tables")?;
+        let applied = tx.all(sql!("SELECT version FROM @harnessd_migrations")).await?.len();
+        ensure!(
+            applied <= MIGRATIONS.len(),
+            "the database is from a newer release of harnessd (its schema is at version {applied}, and this release \
+             knows {}); run that release, or restore a backup from before the upgrade",
+            MIGRATIONS.len()
+        );
+        for (version, migration) in (1usize..).zip(MIGRATIONS).skip(applied) {
+            let script = if self.db.is_postgres() { migration.postgres } else { migration.sqlite };
+            tx.script(script).await.with_context(|| {
+                format!("migration {version} failed; if other tables are in the way, set `database.schema`")
+            })?;
+            tx.run(sql!("INSERT INTO @harnessd_migrations VALUES ($1)", version)).await?;
+        }
+        Ok(tx.commit().await?)
+    }
+}
+
+async fn enter_schema(tx: &mut Tx, schema: &str) -> Result<()> {
+    // `IF NOT EXISTS` would need the right to create schemas even when it is there.
+    if tx.one(sql!("SELECT 1 FROM pg_namespace WHERE nspname = $1", schema)).await?.is_none() {
+        tx.script(&format!("CREATE SCHEMA \"{schema}\"")).await?;
+    }
+    tx.script(&format!("SET LOCAL search_path = \"{schema}\"")).await
+}

@@ -1,0 +1,65 @@
+//! Dropping what has expired. Any node may do it, and several at once.
+
+use std::time::Duration;
+
+use super::{Result, Store, sql::sql, threads};
+use crate::thread::{Pruning, Thread, ThreadKey, ThreadStatus, Timestamp};
+
+impl Store {
+    /// Deletes expired items and replies, long-dead nodes, and the events of runs that ended a while ago.
+    pub async fn sweep(&self, keep_events: Duration) -> Result<()> {
+        let statements = [
+            sql!(
+                "DELETE FROM @events WHERE NOT EXISTS (SELECT 1 FROM @runs WHERE run_id = events.run_id \
+                 AND (ending IS NULL OR updated_at > $1 - $2))",
+                Timestamp::now(),
+                keep_events,
+            ),
+            sql!("DELETE FROM @items WHERE expires_at <= @now"),
+            sql!("DELETE FROM @cached_replies WHERE expires_at <= @now"),
+            sql!("DELETE FROM @nodes WHERE seen_at < @now - $1", Duration::from_secs(3600)),
+        ];
+        for statement in statements {
+            self.db.all(statement).await?;
+        }
+        self.free_space().await
+    }
+
+    /// Gives the pages of deleted rows back to the file system. Postgres sees to this itself.
+    pub async fn free_space(&self) -> Result<()> {
+        if !self.db.is_postgres() {
+            self.db.all(sql!("PRAGMA incremental_vacuum(10000)")).await?;
+        }
+        Ok(())
+    }
+
+    /// Some threads whose time is up and that have no run.
+    pub async fn expired_threads(&self, limit: usize) -> Result<Vec<ThreadKey>> {
+        let select = "SELECT key FROM @threads WHERE expires_at <= $1 AND active_runs = 0 ORDER BY expires_at LIMIT $2";
+        self.db.all(sql!(select, Timestamp::now(), limit)).await?.iter().map(|row| row.get("key")).collect()
+    }
+
+    /// Deletes a thread whose time is up, unless something is owed on it. If it is only to be
+    /// pruned, it is returned, and does not expire again until it has been used.
+    pub async fn expire_thread(&self, key: ThreadKey) -> Result<Option<Thread>> {
+        let mut tx = self.db.begin().await?;
+        let Some(thread) = threads::try_lock(&mut tx, key).await?.map(|locked| locked.thread) else { return Ok(None) };
+        let now = Timestamp::now();
+        let due =
+            |ttl: &crate::thread::Ttl| thread.status != ThreadStatus::Busy && thread.updated_at + ttl.after <= now;
+        let Some(ttl) = thread.ttl.filter(due) else { return Ok(None) };
+        let delivering = tx.one(sql!("SELECT 1 FROM @deliveries WHERE thread = $1", key)).await?.is_some();
+        let asking =
+            tx.one(sql!("SELECT 1 FROM @approvals WHERE thread = $1 AND status = 'pending'", key)).await?.is_some();
+        let expire_at = |time: Option<Timestamp>| sql!("UPDATE @threads SET expires_at = $2 WHERE key = $1", key, time);
+        match ttl.strategy {
+            Pruning::KeepLatest => tx.run(expire_at(None)).await?,
+            // Whatever answers or abandons the approval sets the time again.
+            Pruning::Temporary if asking => tx.run(expire_at(None)).await?,
+            _ if delivering => tx.run(expire_at(Some(now + Duration::from_secs(60)))).await?,
+            Pruning::Delete | Pruning::Temporary => threads::delete(&mut tx, &thread).await?,
+        }
+        tx.commit().await?;
+        Ok((ttl.strategy == Pruning::KeepLatest).then_some(thread))
+    }
+}

@@ -1,0 +1,154 @@
+//! Reading runs, and asking to hear of them.
+
+use super::{
+    Page, Result, Scope, Store, StoreError,
+    hints::Hint,
+    sql::{Column, Param, Row, Sql, Value, sql},
+};
+use crate::thread::*;
+
+pub(super) const SELECT: &str = "SELECT run_id, seq, thread, thread_id, owner, status, spec, ending, fingerprint, epoch, \
+     first_epoch, head, demand, request_digest, created_at, updated_at FROM @runs";
+
+/// A run, with what a reader needs to follow it.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct RunRecord {
+    pub run: Run,
+    pub thread: ThreadKey,
+    /// Its place in the queue.
+    pub seq: i64,
+    /// Its first epoch and its latest, once it has been claimed.
+    pub epochs: Option<(Epoch, Epoch)>,
+    /// The thread's head when it ended.
+    pub head: Option<EntryId>,
+    pub demand: Demand,
+}
+
+/// What readers want of a run that they cannot get from its worker's memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
+pub(crate) enum Demand {
+    #[default]
+    Nothing,
+    /// To be woken when it ends.
+    End,
+    /// Its events, stored.
+    Events,
+    /// To be woken each time that some are stored.
+    Live,
+}
+
+impl Demand {
+    pub(super) fn least(thread_is_watched: bool, resumable: bool) -> Self {
+        match (thread_is_watched, resumable) {
+            (true, _) => Self::Live,
+            (false, true) => Self::Events,
+            (false, false) => Self::Nothing,
+        }
+    }
+}
+
+impl Param for Demand {
+    const NULL: Value = i64::NULL;
+
+    fn value(&self) -> Value {
+        (*self as i64).value()
+    }
+}
+
+impl Column for Demand {
+    fn read(row: &Row, name: &str) -> Result<Option<Self>> {
+        Ok(row.optional::<i64>(name)?.map(|level| match level {
+            0 => Self::Nothing,
+            1 => Self::End,
+            2 => Self::Events,
+            _ => Self::Live,
+        }))
+    }
+}
+
+impl Store {
+    pub async fn run(&self, scope: &Scope, thread: ThreadId, id: RunId) -> Result<RunRecord> {
+        let query = sql!(SELECT).push_with(" WHERE run_id = ?", id).push_with(" AND thread_id = ?", thread);
+        self.first(query.and("owner = ?", scope.only())).await?.ok_or_else(|| StoreError::not_found("run", id))
+    }
+
+    /// Newest first.
+    pub async fn runs(&self, thread: &Thread, status: Option<RunStatus>, page: Page) -> Result<Vec<Run>> {
+        let query = sql!(SELECT).push_with(" WHERE thread = ?", thread.key).and("status = ?", status);
+        let rows = self.db.all(query.push(" ORDER BY seq DESC").page(page)).await?;
+        rows.iter().map(|row| Ok(record_from(row)?.run)).collect()
+    }
+
+    /// The runs that have not ended, on all threads, oldest first.
+    pub async fn active_runs(&self, scope: &Scope, status: Option<RunStatus>, page: Page) -> Result<Vec<Run>> {
+        let query = sql!(SELECT).push(" WHERE ending IS NULL").and("owner = ?", scope.only()).and("status = ?", status);
+        self.db.all(query.push(" ORDER BY seq").page(page)).await?.iter().map(|row| Ok(record_from(row)?.run)).collect()
+    }
+
+    /// The oldest run that has not ended.
+    pub async fn current_run(&self, thread: ThreadKey) -> Result<Option<RunRecord>> {
+        self.first(sql!(SELECT).push_with(" WHERE thread = ? AND ending IS NULL ORDER BY seq LIMIT 1", thread)).await
+    }
+
+    /// The newest run, but for any that were cancelled before they began.
+    pub async fn latest_run(&self, thread: ThreadKey) -> Result<Option<RunRecord>> {
+        let begun = " WHERE thread = ? AND (epoch > 0 OR ending IS NULL) ORDER BY seq DESC LIMIT 1";
+        self.first(sql!(SELECT).push_with(begun, thread)).await
+    }
+
+    /// The run that follows a place in the queue, but for any that were cancelled before they began.
+    pub async fn run_after(&self, thread: ThreadKey, seq: i64) -> Result<Option<RunRecord>> {
+        let query = sql!(SELECT).push_with(" WHERE thread = ? AND (epoch > 0 OR ending IS NULL)", thread);
+        self.first(query.push_with(" AND seq > ? ORDER BY seq LIMIT 1", seq)).await
+    }
+
+    /// The run that an event belongs to, or else the last one before it.
+    pub async fn run_at(&self, thread: ThreadKey, event: EventId) -> Result<Option<RunRecord>> {
+        let query = sql!(SELECT).push_with(" WHERE thread = ? AND epoch > 0", thread);
+        self.first(query.push_with(" AND first_epoch <= ? ORDER BY seq DESC LIMIT 1", event.epoch())).await
+    }
+
+    async fn first(&self, query: Sql) -> Result<Option<RunRecord>> {
+        self.db.one(query).await?.as_ref().map(record_from).transpose()
+    }
+
+    /// Deletes a run that has ended. Its checkpoints stay.
+    pub async fn delete_run(&self, scope: &Scope, thread: ThreadId, id: RunId) -> Result<()> {
+        if self.run(scope, thread, id).await?.run.ending.is_none() {
+            return Err(StoreError::Busy(thread));
+        }
+        self.db.all(sql!("DELETE FROM @runs WHERE run_id = $1", id)).await.map(drop)
+    }
+
+    /// Tells whichever node has the run, now or later, what a reader wants.
+    pub async fn demand(&self, run: RunId, demand: Demand) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        let raise = "UPDATE @runs SET demand = $2 WHERE run_id = $1 AND demand < $2 AND ending IS NULL RETURNING epoch";
+        if tx.one(sql!(raise, run, demand)).await?.is_some() && demand >= Demand::Events {
+            tx.hint_everywhere(Hint::Signals).await?;
+        }
+        tx.commit().await
+    }
+}
+
+pub(super) fn record_from(row: &Row) -> Result<RunRecord> {
+    let epochs = (row.get("first_epoch")?, row.get("epoch")?);
+    Ok(RunRecord {
+        run: Run {
+            id: row.get("run_id")?,
+            thread_id: row.get("thread_id")?,
+            owner: row.get("owner")?,
+            status: row.get("status")?,
+            spec: row.json("spec")?,
+            ending: row.optional_json("ending")?,
+            fingerprint: row.optional("fingerprint")?,
+            created_at: row.get("created_at")?,
+            updated_at: row.get("updated_at")?,
+        },
+        thread: row.get("thread")?,
+        seq: row.get("seq")?,
+        epochs: Some(epochs).filter(|(_, latest)| *latest != Epoch::default()),
+        head: row.optional("head")?,
+        demand: row.get("demand")?,
+    })
+}

@@ -1,0 +1,208 @@
+//! Threads' rows.
+
+use super::{
+    Page, Result, Scope, Store, StoreError, codec,
+    db::Tx,
+    hints::Hint,
+    sql::{Row, Sql, Terms, sql},
+};
+use crate::thread::*;
+
+const SELECT: &str = "SELECT key, thread_id, owner, epoch, active_runs, resting, failure, metadata, lifetime, on_expiry, \
+     created_at, updated_at, state_updated_at, watched_until, \
+     (SELECT max(id) FROM @commits WHERE thread = threads.key) AS head FROM @threads";
+
+#[derive(Debug, Clone)]
+pub(crate) struct NewThread {
+    pub id: ThreadId,
+    pub metadata: Object,
+    pub ttl: Option<Ttl>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ThreadQuery {
+    /// What the metadata must contain.
+    pub metadata: Object,
+    pub status: Option<ThreadStatus>,
+    pub ids: Option<Vec<ThreadId>>,
+    pub order: ThreadOrder,
+    pub ascending: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ThreadOrder {
+    #[default]
+    UpdatedAt,
+    CreatedAt,
+    StateUpdatedAt,
+    Status,
+    ThreadId,
+}
+
+impl ThreadQuery {
+    fn filter(&self, select: &'static str, scope: &Scope) -> Sql {
+        let query =
+            sql!(select).push(" WHERE true").and("owner = ?", scope.only()).and_terms(Terms::of(&self.metadata));
+        let query = match self.status {
+            Some(ThreadStatus::Busy) => query.push(" AND active_runs > 0"),
+            resting => query.and("active_runs = 0 AND resting = ?", resting),
+        };
+        match &self.ids {
+            Some(ids) => query.and_in("thread_id", ids),
+            None => query,
+        }
+    }
+}
+
+impl Store {
+    pub async fn create_thread(&self, scope: &Scope, new: &NewThread) -> Result<Thread> {
+        let now = Timestamp::now();
+        if let Some(row) = self.db.one(insertion(&scope.identity, new, now)).await? {
+            return thread_from(&row);
+        }
+        // The insert may have been sent twice, and then the thread in its way is its own.
+        match self.thread(scope, new.id).await {
+            Ok(thread) if thread.created_at == now => Ok(thread),
+            Ok(_) | Err(StoreError::NotFound(_)) => Err(StoreError::Exists(format!("thread `{}`", new.id))),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
+        let row = self.db.one(selection(scope, id)).await?;
+        thread_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
+    }
+
+    pub async fn search_threads(&self, scope: &Scope, query: &ThreadQuery, page: Page) -> Result<Vec<Thread>> {
+        let column = match query.order {
+            ThreadOrder::UpdatedAt => "updated_at",
+            ThreadOrder::CreatedAt => "created_at",
+            ThreadOrder::StateUpdatedAt => "state_updated_at",
+            ThreadOrder::Status => "CASE WHEN active_runs > 0 THEN 'busy' ELSE resting END",
+            ThreadOrder::ThreadId => "thread_id",
+        };
+        let direction = if query.ascending { "ASC" } else { "DESC" };
+        let order = format!(" ORDER BY {column} {direction}, key {direction}");
+        self.db.search(query.filter(SELECT, scope).push(&order).page(page)).await?.iter().map(thread_from).collect()
+    }
+
+    pub async fn count_threads(&self, scope: &Scope, query: &ThreadQuery) -> Result<i64> {
+        let rows = self.db.search(query.filter("SELECT count(*) AS count FROM @threads", scope)).await?;
+        rows.first().map_or(Ok(0), |row| row.get("count"))
+    }
+
+    /// Merges the top-level keys of `metadata`, and sets the TTL if one is given.
+    pub async fn patch_thread(
+        &self,
+        scope: &Scope,
+        id: ThreadId,
+        metadata: Object,
+        ttl: Option<Ttl>,
+    ) -> Result<Thread> {
+        let mut tx = self.db.begin().await?;
+        let mut thread = lock(&mut tx, scope, id).await?.thread;
+        thread.metadata.extend(metadata);
+        (thread.ttl, thread.updated_at) = (ttl.or(thread.ttl), Timestamp::now());
+        tx.run(sql!(
+            "UPDATE @threads SET metadata = $2, terms = $3, updated_at = $4, lifetime = $5, expires_at = $4 + $5, \
+             on_expiry = $6 WHERE key = $1",
+            thread.key,
+            codec::to_json(&thread.metadata),
+            Terms::of(&thread.metadata),
+            thread.updated_at,
+            thread.ttl.map(|ttl| ttl.after),
+            thread.ttl.map(|ttl| ttl.strategy),
+        ))
+        .await?;
+        tx.commit().await?;
+        Ok(thread)
+    }
+
+    /// A run in progress loses its lease, and stops.
+    pub async fn delete_thread(&self, scope: &Scope, id: ThreadId) -> Result<()> {
+        let mut tx = self.db.begin().await?;
+        let thread = lock(&mut tx, scope, id).await?.thread;
+        delete(&mut tx, &thread).await?;
+        tx.commit().await
+    }
+
+    /// Until then, every run that starts on the thread stores its events, for a reader of all of them.
+    pub async fn watch_thread(&self, thread: ThreadKey, until: Timestamp) -> Result<()> {
+        let extend = "UPDATE @threads SET watched_until = $2 WHERE key = $1 AND watched_until < $2";
+        self.db.all(sql!(extend, thread, until)).await.map(drop)
+    }
+}
+
+/// A thread whose row this transaction holds.
+pub(super) struct Locked {
+    /// Its `head` may be from before the lock was granted.
+    pub thread: Thread,
+    pub watched: bool,
+}
+
+pub(super) async fn lock(tx: &mut Tx, scope: &Scope, id: ThreadId) -> Result<Locked> {
+    let row = tx.one(selection(scope, id).push(" @lock")).await?;
+    locked_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
+}
+
+/// `None` if it is gone, or another transaction has it.
+pub(super) async fn try_lock(tx: &mut Tx, key: ThreadKey) -> Result<Option<Locked>> {
+    tx.one(sql!(SELECT).push_with(" WHERE key = ? @try_lock", key)).await?.as_ref().map(locked_from).transpose()
+}
+
+pub(super) async fn delete(tx: &mut Tx, thread: &Thread) -> Result<()> {
+    // Runs go first. That waits for a write in flight, and refuses any later one.
+    for table in ["runs", "commits", "approvals", "deliveries"] {
+        tx.run(sql!(format!("DELETE FROM @{table} WHERE thread = $1"), thread.key)).await?;
+    }
+    tx.run(sql!("DELETE FROM @crons WHERE thread_id = $1", thread.id)).await?;
+    tx.run(sql!("DELETE FROM @threads WHERE key = $1", thread.key)).await?;
+    if thread.status == ThreadStatus::Busy {
+        tx.hint_everywhere(Hint::Signals).await?;
+    }
+    tx.hint_here(Hint::Thread(thread.key.0));
+    Ok(())
+}
+
+fn selection(scope: &Scope, id: ThreadId) -> Sql {
+    sql!(SELECT).push_with(" WHERE thread_id = ?", id).and("owner = ?", scope.only())
+}
+
+/// Gives no row if the id is taken.
+pub(super) fn insertion(owner: &Owner, new: &NewThread, now: Timestamp) -> Sql {
+    sql!(
+        "INSERT INTO @threads (thread_id, owner, metadata, terms, created_at, updated_at, state_updated_at, lifetime, \
+         expires_at, on_expiry) VALUES ($1, $2, $3, $4, $5, $5, $5, $6, $5 + $6, $7) ON CONFLICT DO NOTHING \
+         RETURNING *, cast(NULL AS bigint) AS head",
+        new.id,
+        owner,
+        codec::to_json(&new.metadata),
+        Terms::of(&new.metadata),
+        now,
+        new.ttl.map(|ttl| ttl.after),
+        new.ttl.map(|ttl| ttl.strategy),
+    )
+}
+
+fn locked_from(row: &Row) -> Result<Locked> {
+    Ok(Locked { thread: thread_from(row)?, watched: row.get::<Timestamp>("watched_until")? > Timestamp::now() })
+}
+
+pub(super) fn thread_from(row: &Row) -> Result<Thread> {
+    let ttl = row.optional("lifetime")?.zip(row.optional("on_expiry")?);
+    Ok(Thread {
+        id: row.get("thread_id")?,
+        key: row.get("key")?,
+        owner: row.get("owner")?,
+        status: if row.get::<i64>("active_runs")? > 0 { ThreadStatus::Busy } else { row.get("resting")? },
+        metadata: row.json("metadata")?,
+        epoch: row.get("epoch")?,
+        head: row.optional("head")?,
+        failure: row.optional_json("failure")?,
+        ttl: ttl.map(|(after, strategy)| Ttl { after, strategy }),
+        created_at: row.get("created_at")?,
+        updated_at: row.get("updated_at")?,
+        state_updated_at: row.get("state_updated_at")?,
+    })
+}

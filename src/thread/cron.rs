@@ -1,0 +1,45 @@
+//! Runs on a schedule.
+
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use super::{AssistantId, CronId, Object, Owner, ThreadId, Timestamp};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cron {
+    pub id: CronId,
+    pub owner: Owner,
+    pub assistant_id: AssistantId,
+    /// Without one, each firing has a new thread.
+    pub thread_id: Option<ThreadId>,
+    pub schedule: String,
+    /// An IANA name. UTC if there is none.
+    pub timezone: Option<String>,
+    pub end_time: Option<Timestamp>,
+    pub enabled: bool,
+    /// Whether a firing's new thread outlives its run.
+    pub keep_threads: bool,
+    pub metadata: Object,
+    /// The run request, as the client gave it. It is read again at each firing.
+    pub payload: Object,
+    /// `None` once it will never fire again.
+    pub next_run: Option<Timestamp>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+impl Cron {
+    /// The first firing after a time, or what is wrong with the schedule or the time zone.
+    pub fn next_after(&self, time: Timestamp) -> Result<Option<Timestamp>, String> {
+        let zone = match &self.timezone {
+            Some(name) => TimeZone::get(name).map_err(|_| format!("`{name}` is not an IANA time zone"))?,
+            None => TimeZone::UTC,
+        };
+        let schedule: croner::Cron =
+            self.schedule.parse().map_err(|fault| format!("`{}` is not a cron schedule: {fault}", self.schedule))?;
+        let whole_second = Timestamp::from_micros(time.micros() - time.micros().rem_euclid(1_000_000));
+        let next =
+            schedule.find_next_occurrence(&jiff::Timestamp::from(whole_second).to_zoned_datetime(zone), false).ok();
+        Ok(next.map(|next| next.timestamp().into()).filter(|next| self.end_time.is_none_or(|end| *next <= end)))
+    }
+}
