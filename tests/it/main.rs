@@ -1,0 +1,8 @@
+//! The server as its users meet it: a real process, over HTTP, on real databases.
+
+#![allow(clippy::unwrap_used)]
+
+#[macro_use]
+mod support;
+
+mod spine;

@@ -1,0 +1,189 @@
+//! Server processes, and all that a test sets up around them.
+
+use std::{
+    fs::{self, File},
+    ops::Deref,
+    path::{Path, PathBuf},
+    process::{ExitStatus, Stdio},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+};
+
+use super::{Api, Database, Engine, Mock, patiently, unique};
+
+/// Two agents for tests that need nothing special: `guarded` asks before `record`.
+pub const AGENTS: &str = "
+agents:
+  basic: {model: 'mock:plain', tools: [record, blob, fail]}
+  claude: {model: 'mock-anthropic:claude-sonnet-4-6', tools: [record, blob, fail]}
+  guarded: {model: 'mock:plain', tools: [record, blob, fail], interrupt_on: {record: true}}
+";
+
+/// A mock model, a database and a config folder, from which any number of nodes can be started.
+pub struct Site {
+    pub mock: Mock,
+    pub database: Database,
+    /// Each node's working directory. The config is in `config/` below it.
+    pub folder: TempDir,
+    /// Nodes get no variables but these and `PATH`.
+    pub env: Vec<(String, String)>,
+}
+
+impl Site {
+    /// The config is `yaml` together with `shared.yaml`.
+    pub async fn new(engine: Engine, yaml: &str) -> Self {
+        let (mock, folder) = (Mock::start().await, tempfile::tempdir().unwrap());
+        let site = Self {
+            env: vec![("MOCK_URL".into(), mock.url.clone())],
+            database: Database::new(engine).await,
+            mock,
+            folder,
+        };
+        site.write("config/shared.yaml", &include_str!("shared.yaml").replace("${MOCK_URL}", &site.mock.url));
+        site.configure(yaml);
+        site
+    }
+
+    /// Replaces the test's own config, for nodes started from now on.
+    pub fn configure(&self, yaml: &str) {
+        self.write("config/test.yaml", &yaml.replace("${MOCK_URL}", &self.mock.url));
+    }
+
+    pub fn write(&self, path: &str, text: &str) -> PathBuf {
+        let path = self.folder.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    /// `harnessd`, with this site's config and database in its environment.
+    pub fn command(&self) -> Command {
+        let mut command = harnessd(self.folder.path());
+        command
+            .env("HARNESSD_CONFIG", "config")
+            .env("HARNESSD_DATABASE_URL", &self.database.url)
+            .envs(self.env.clone());
+        command
+    }
+
+    pub async fn node(&self) -> Node {
+        Node::start(self.command().args(["serve", "--listen", "127.0.0.1:0"])).await
+    }
+
+    /// A server inside the test's own process, which is the only way to give it Rust extensions.
+    pub async fn embedded(&self, extensions: &harnessd::Extensions) -> Api {
+        let options = harnessd::ServeOptions::default().listen("127.0.0.1:0").database_url(&self.database.url);
+        let server =
+            harnessd::Server::start(options.config(self.folder.path().join("config")), extensions).await.unwrap();
+        let api = Api::new(format!("http://{}", server.address()));
+        tokio::spawn(server.serve_until(std::future::pending()));
+        api
+    }
+}
+
+/// The binary, in a folder, with an environment that has no keys and no settings.
+pub fn harnessd(folder: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_harnessd"));
+    command.current_dir(folder).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command.stdin(Stdio::null()).kill_on_drop(true);
+    command
+}
+
+/// A server process. It is killed when dropped, and its log is printed if the test has failed.
+pub struct Node {
+    pub api: Api,
+    process: Child,
+    log: PathBuf,
+}
+
+impl Node {
+    /// Starts a `serve` command and waits until it says where it listens.
+    pub async fn start(command: &mut Command) -> Self {
+        let log = command.as_std().get_current_dir().unwrap().join(unique()).with_extension("log");
+        let mut process = command.stdout(Stdio::piped()).stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+        let greeting = patiently("the server to start", lines.next_line()).await.unwrap();
+        let greeting =
+            greeting.unwrap_or_else(|| panic!("the server did not start:\n{}", fs::read_to_string(&log).unwrap()));
+        Self { api: Api::new(greeting.split(' ').next_back().unwrap().into()), process, log }
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id().unwrap()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.pid().cast_signed()).unwrap(), signal).unwrap();
+    }
+
+    /// Like `kill -9`.
+    pub async fn kill(&mut self) {
+        self.process.kill().await.unwrap();
+    }
+
+    /// Sends SIGTERM, and waits for the exit.
+    pub async fn terminate(&mut self) -> ExitStatus {
+        self.signal(Signal::TERM);
+        self.exited().await
+    }
+
+    pub async fn exited(&mut self) -> ExitStatus {
+        patiently("the server to exit", self.process.wait()).await.unwrap()
+    }
+}
+
+impl Deref for Node {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- the log of the server at {} ---\n{}", self.api.url, self.log());
+        }
+    }
+}
+
+/// A site with one node. It derefs to that node's [`Api`].
+pub struct Rig {
+    pub node: Node,
+    pub mock: Mock,
+    pub site: Site,
+}
+
+impl Rig {
+    pub async fn start(engine: Engine, yaml: &str) -> Self {
+        Self::on(Site::new(engine, yaml).await).await
+    }
+
+    pub async fn on(site: Site) -> Self {
+        Self { node: site.node().await, mock: site.mock.clone(), site }
+    }
+
+    /// Kills the server, and starts another on the same database.
+    pub async fn restart(&mut self) {
+        self.node.kill().await;
+        self.node = self.site.node().await;
+    }
+}
+
+impl Deref for Rig {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.node.api
+    }
+}
