@@ -53,7 +53,7 @@ impl Dialect for Gemini {
         let schema = request.response_schema.as_deref();
         Body {
             system_instruction: (conversation.system(request))
-                .map(|text| Entry { role: None, parts: vec![Data::Text(text).into()] }),
+                .map(|text| Entry { role: None, parts: vec![Payload::Text(text).into()] }),
             contents: contents(&conversation.turns),
             tools: (!request.tools.is_empty()).then(|| [Tools { function_declarations: declarations.collect() }]),
             tool_config: ask.forces_a_call().then(|| json!({ "functionCallingConfig": { "mode": "ANY" } })),
@@ -145,10 +145,10 @@ fn contents<'a>(turns: &'a [Turn]) -> Vec<Entry<'a>> {
 
 fn user_part<'a>(part: &'a Part) -> SentPart<'a> {
     SentPart::from(match part {
-        Part::Text(text) => Data::Text(text.as_ref().into()),
-        Part::Media(Media { mime, source: Source::Base64(data), .. }) => Data::InlineData { mime_type: mime, data },
+        Part::Text(text) => Payload::Text(text.as_ref().into()),
+        Part::Media(Media { mime, source: Source::Base64(data), .. }) => Payload::InlineData { mime_type: mime, data },
         Part::Media(Media { mime, source: Source::Link(file_uri), .. }) => {
-            Data::FileData { mime_type: Some(*mime).filter(|mime| !mime.is_empty()), file_uri }
+            Payload::FileData { mime_type: Some(*mime).filter(|mime| !mime.is_empty()), file_uri }
         }
     })
 }
@@ -157,15 +157,20 @@ fn model_parts<'a>(reply: &'a Reply, ids: &mut Vec<Option<&'a str>>) -> Vec<Sent
     let tag = |tags: Option<&'a Object>, name| tags?.get(name)?.as_str();
     ids.clear();
     let parts = reply.pieces().into_iter().map(|piece| match piece {
-        Piece::Text(text, tags) => SentPart { data: Data::Text(text.into()), thought_signature: tag(tags, SIGNATURE) },
+        Piece::Text(text, tags) => {
+            SentPart { data: Payload::Text(text.into()), thought_signature: tag(tags, SIGNATURE) }
+        }
         Piece::Call(call, tags) => {
             // Of parallel calls, only the first is signed.
             let thought_signature = tag(tags, SIGNATURE).or(ids.is_empty().then_some(UNSIGNED));
             let id = tag(tags, "id");
             ids.push(id);
-            SentPart { data: Data::FunctionCall { id, name: &call.name, args: &call.stored.args }, thought_signature }
+            SentPart {
+                data: Payload::FunctionCall { id, name: &call.name, args: &call.stored.args },
+                thought_signature,
+            }
         }
-        Piece::Own(part) => Data::Own(part).into(),
+        Piece::Own(part) => Payload::Own(part).into(),
     });
     parts.collect()
 }
@@ -173,7 +178,7 @@ fn model_parts<'a>(reply: &'a Reply, ids: &mut Vec<Option<&'a str>>) -> Vec<Sent
 fn response<'a>(result: &'a CallResult, id: Option<&'a str>) -> SentPart<'a> {
     let text = text_of(&result.parts).unwrap_or("The result is attached to the next message.".into());
     let response = if result.failed { Response::Error(text) } else { Response::Output(text) };
-    Data::FunctionResponse { id, name: &result.call.name, response }.into()
+    Payload::FunctionResponse { id, name: &result.call.name, response }.into()
 }
 
 #[derive(Serialize)]
@@ -242,20 +247,20 @@ struct Entry<'a> {
 #[serde(rename_all = "camelCase")]
 struct SentPart<'a> {
     #[serde(flatten)]
-    data: Data<'a>,
+    data: Payload<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     thought_signature: Option<&'a str>,
 }
 
-impl<'a> From<Data<'a>> for SentPart<'a> {
-    fn from(data: Data<'a>) -> Self {
+impl<'a> From<Payload<'a>> for SentPart<'a> {
+    fn from(data: Payload<'a>) -> Self {
         Self { data, thought_signature: None }
     }
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-enum Data<'a> {
+enum Payload<'a> {
     Text(Cow<'a, str>),
     InlineData {
         mime_type: &'a str,
