@@ -55,6 +55,7 @@ CREATE TABLE runs (
     not_before bigint NOT NULL,
     -- The thread's head when the run ended.
     head bigint,
+    started_at bigint,
     created_at bigint NOT NULL,
     updated_at bigint NOT NULL,
     owner text NOT NULL,

@@ -43,6 +43,7 @@ CREATE TABLE runs (
     demand INTEGER NOT NULL,
     not_before INTEGER NOT NULL,
     head INTEGER,
+    started_at INTEGER,
     created_at INTEGER NOT NULL,
     updated_at INTEGER NOT NULL,
     owner TEXT NOT NULL,

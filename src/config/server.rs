@@ -4,6 +4,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use url::Url;
 
 use crate::model::Secret;
 
@@ -58,7 +59,24 @@ impl Default for RunsOptions {
 pub(crate) struct WebhookOptions {
     /// A webhook must have the origin of one of these URLs, and a path at or below its path. Default: none.
     #[schemars(with = "Vec<String>")]
-    pub allow: Vec<url::Url>,
+    pub allow: Vec<Url>,
     /// The key that signs them. Required if any address is allowed.
     pub secret: Option<Secret>,
+}
+
+impl WebhookOptions {
+    /// The address, parsed, and the key to sign with. Or else why nothing may be sent there.
+    pub fn admit(&self, address: &str) -> Result<(Url, &str), String> {
+        let url = Url::parse(address).map_err(|fault| format!("the webhook is not a URL: {fault}"))?;
+        let covers = |allowed: &Url| {
+            let below = url.path().strip_prefix(allowed.path().trim_end_matches('/'));
+            allowed.origin() == url.origin() && below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        if !self.allow.iter().any(covers) {
+            return Err("the server's config does not allow a webhook to that address; see `webhooks.allow`".into());
+        }
+        let secret =
+            self.secret.as_ref().ok_or("the server's config has no `webhooks.secret` to sign webhooks with")?;
+        Ok((url, secret.expose()))
+    }
 }

@@ -1,16 +1,18 @@
 //! This node's part in the cluster: taking runs from the queue, executing them, and their live events.
 
 mod approvals;
+mod crons;
 mod feed;
 mod node;
 mod opening;
 mod reader;
 mod relay;
+mod retention;
 mod services;
 mod states;
 mod thread_reader;
 mod threads;
-mod timers;
+mod webhooks;
 mod worker;
 mod writer;
 

@@ -17,8 +17,9 @@ use super::{
     feed::{Feed, Tap},
     patiently,
     relay::Relay,
+    retention,
     states::States,
-    timers,
+    webhooks,
     worker::{self, Control, Order},
 };
 use crate::{
@@ -90,7 +91,8 @@ impl Node {
         node.spawn_until(&node.stopped, |node| async move { node.store.hints().listen().await });
         node.spawn_until(&node.stopped, |node| async move { node.relay.run(&node.store).await });
         node.spawn_until(&node.stopped, |node| async move { node.keep_alive().await });
-        node.spawn_until(&node.draining, timers::run);
+        node.spawn_until(&node.draining, retention::sweep_for_ever);
+        node.spawn_until(&node.draining, |node| async move { webhooks::deliver_for_ever(&node).await });
         tokio::spawn(node.clone().take_runs());
         Ok(node)
     }

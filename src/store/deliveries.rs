@@ -58,6 +58,6 @@ impl Store {
 
 pub(super) async fn add(tx: &mut Tx, thread: ThreadKey, url: &str, subject: &Subject) -> Result<()> {
     let insert = "INSERT INTO @deliveries (delivery_id, thread, due_at, url, subject) VALUES ($1, $2, @now, $3, $4)";
-    tx.hint_here(Hint::Timers);
+    tx.hint_here(Hint::Deliveries);
     tx.run(sql!(insert, Uuid::now_v7(), thread, url, codec::to_json(subject))).await
 }

@@ -16,8 +16,8 @@ pub(super) enum Hint {
     Queue,
     /// Some run's flags have changed.
     Signals,
-    /// A cron or a webhook is due sooner than was known.
-    Timers,
+    Crons,
+    Deliveries,
     Approvals,
     /// One of the thread's runs has begun, ended or stored events.
     Thread(i64),
@@ -27,7 +27,8 @@ pub(crate) struct Hints {
     channel: String,
     pub queue: Notify,
     pub signals: Notify,
-    pub timers: Notify,
+    pub crons: Notify,
+    pub deliveries: Notify,
     approvals: watch::Sender<()>,
     threads: Mutex<HashMap<ThreadKey, watch::Sender<()>>>,
     /// On Postgres, where to listen.
@@ -40,7 +41,8 @@ impl Hints {
             channel: schema.map_or("harnessd".to_owned(), |schema| format!("harnessd_{schema}")),
             queue: Notify::new(),
             signals: Notify::new(),
-            timers: Notify::new(),
+            crons: Notify::new(),
+            deliveries: Notify::new(),
             approvals: watch::Sender::new(()),
             threads: Mutex::default(),
             listen,
@@ -68,7 +70,8 @@ impl Hints {
         match hint {
             Hint::Queue => self.queue.notify_one(),
             Hint::Signals => self.signals.notify_one(),
-            Hint::Timers => self.timers.notify_one(),
+            Hint::Crons => self.crons.notify_one(),
+            Hint::Deliveries => self.deliveries.notify_one(),
             Hint::Approvals => self.approvals.send_replace(()),
             Hint::Thread(key) => {
                 self.threads.lock().get(&ThreadKey(key)).map_or((), |watchers| watchers.send_replace(()))

@@ -158,10 +158,11 @@ async fn insert(tx: &mut Tx, scope: &Scope, locked: Locked, new: &NewRun, offer:
     let demand =
         Demand::least(watched, info.spec.options.resumable).max(node.map_or(offer.demand, |_| Demand::Nothing));
     let status = if node.is_some() { RunStatus::Running } else { RunStatus::Pending };
+    let started_at = node.map(|_| now);
     let row = tx.one(sql!(
         "INSERT INTO @runs (run_id, thread, thread_id, owner, status, node, epoch, first_epoch, attempt, demand, \
-         not_before, created_at, updated_at, fingerprint, idempotency_key, request_digest, spec, task) \
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9, @now + $10, $11, $11, $12, $13, $14, $15, $16) \
+         not_before, created_at, updated_at, fingerprint, idempotency_key, request_digest, spec, task, started_at) \
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9, @now + $10, $11, $11, $12, $13, $14, $15, $16, $17) \
          ON CONFLICT DO NOTHING RETURNING seq, (SELECT max(id) FROM @commits WHERE thread = $2) AS head",
         info.id,
         thread.key,
@@ -179,6 +180,7 @@ async fn insert(tx: &mut Tx, scope: &Scope, locked: Locked, new: &NewRun, offer:
         new.idempotency.as_ref().map(|idempotency| &idempotency.request),
         codec::to_json(&info.spec),
         task.map(codec::pack),
+        started_at,
     ));
     let row = row.await?.ok_or_else(|| StoreError::Exists(format!("run `{}`", new.id)))?;
     let head = row.optional("head")?;
@@ -205,7 +207,7 @@ async fn insert(tx: &mut Tx, scope: &Scope, locked: Locked, new: &NewRun, offer:
         updated_at: now,
     };
     let epochs = epoch.zip(epoch);
-    let record = RunRecord { run, thread: thread.key, seq: row.get("seq")?, epochs, head: None, demand };
+    let record = RunRecord { run, thread: thread.key, seq: row.get("seq")?, epochs, head: None, demand, started_at };
     let claim = epoch.map(|epoch| Claim {
         lease: Lease { run: info.id, thread: thread.key, epoch },
         run: info,

@@ -8,7 +8,7 @@ use super::{
 use crate::thread::*;
 
 pub(super) const SELECT: &str = "SELECT run_id, seq, thread, thread_id, owner, status, spec, ending, fingerprint, epoch, \
-     first_epoch, head, demand, request_digest, created_at, updated_at FROM @runs";
+     first_epoch, head, demand, request_digest, started_at, created_at, updated_at FROM @runs";
 
 /// A run, with what a reader needs to follow it.
 #[derive(Debug, Clone, PartialEq)]
@@ -22,6 +22,7 @@ pub(crate) struct RunRecord {
     /// The thread's head when it ended.
     pub head: Option<EntryId>,
     pub demand: Demand,
+    pub started_at: Option<Timestamp>,
 }
 
 /// What readers want of a run that they cannot get from its worker's memory.
@@ -150,5 +151,6 @@ pub(super) fn record_from(row: &Row) -> Result<RunRecord> {
         epochs: Some(epochs).filter(|(_, latest)| *latest != Epoch::default()),
         head: row.optional("head")?,
         demand: row.get("demand")?,
+        started_at: row.optional("started_at")?,
     })
 }

@@ -1,4 +1,4 @@
-//! Work that falls due with time. Each piece is a row, which any node may take.
+//! Dropping what has expired: threads, events, items and cached replies.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ const SWEEP: Duration = Duration::from_secs(10);
 
 const EXPIRY_BATCH: usize = 200;
 
-pub(super) async fn run(node: Arc<Node>) {
+pub(super) async fn sweep_for_ever(node: Arc<Node>) {
     let runs = Runs(node);
     loop {
         sleep(SWEEP.min(Duration::from_secs(runs.0.options.keep_events.max(1).into()))).await;

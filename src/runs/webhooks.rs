@@ -1,0 +1,124 @@
+//! Delivering webhooks: at least once, signed, and only where the config allows.
+
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use serde::Serialize;
+use tokio::time::timeout;
+use url::Url;
+
+use super::{Runs, node::Node};
+use crate::{
+    model::{cause_of, http_client},
+    store::{Delivery, Scope, StoreError, Subject},
+    thread::{Namespace, RunId, ThreadId, Timestamp},
+    wire::{self, Time, Values},
+};
+
+const AT_ONCE: usize = 32;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// If this node dies in mid-delivery, another tries after this long.
+const HOLD: Duration = Duration::from_secs(30);
+
+/// The waits double from a second to an hour, so the last attempt is about a day after the first.
+const MAX_ATTEMPTS: u32 = 36;
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+const POLL: Duration = Duration::from_secs(5);
+
+impl Runs {
+    /// Why the config does not allow a webhook to this address, if it does not.
+    pub fn check_webhook(&self, url: &str) -> Result<(), String> {
+        self.0.webhooks.admit(url).map(drop)
+    }
+}
+
+pub(super) async fn deliver_for_ever(node: &Node) {
+    let (mut in_flight, mut wait) = (FuturesUnordered::new(), Duration::ZERO);
+    let hint = || node.store.hints().deliveries.notified();
+    loop {
+        tokio::select! {
+            Some(retry_in) = in_flight.next() => wait = Option::unwrap_or(retry_in, wait).min(wait),
+            _ = timeout(wait, hint()) => wait = POLL,
+        }
+        match node.store.take_deliveries(AT_ONCE - in_flight.len(), HOLD).await {
+            Ok(due) => in_flight.extend(due.into_iter().map(|delivery| attempt(node, delivery))),
+            Err(error) => tracing::warn!(%error, "cannot read the webhooks that are due"),
+        }
+    }
+}
+
+/// Says when the next attempt is due, if there is to be one.
+async fn attempt(node: &Node, delivery: Delivery) -> Option<Duration> {
+    let Delivery { id, attempts, .. } = delivery;
+    let retry_in = match send(node, &delivery).await {
+        Ok(()) => None,
+        Err(cause) if attempts >= MAX_ATTEMPTS => {
+            tracing::error!(%id, attempts, cause, "giving up on a webhook");
+            None
+        }
+        Err(cause) => {
+            tracing::warn!(%id, attempts, cause, "a webhook failed, and will be sent again");
+            Some(Duration::from_secs(1 << attempts.saturating_sub(1).min(12)).min(LONGEST_WAIT))
+        }
+    };
+    let noted = match retry_in {
+        Some(wait) => node.store.retry_delivery(id, wait).await,
+        None => node.store.drop_delivery(id).await,
+    };
+    noted.inspect_err(|error| tracing::warn!(%id, %error, "a webhook may be sent again")).ok().and(retry_in)
+}
+
+async fn send(node: &Node, delivery: &Delivery) -> Result<(), String> {
+    // The config may have changed since it was accepted.
+    let (url, secret) = node.webhooks.admit(&delivery.url)?;
+    let body = match delivery.subject {
+        Subject::Run(thread, run) => run_body(node, thread, run).await,
+    };
+    let body = match body {
+        Err(StoreError::NotFound(_)) => return Ok(()),
+        body => body.map_err(|error| error.to_string())?,
+    };
+    let answer = signed(&url, secret, &delivery.id.to_string(), body).await?.send().await.map_err(cause_of)?;
+    if answer.status().is_success() { Ok(()) } else { Err(format!("status {}", answer.status())) }
+}
+
+/// A request with the three headers of Standard Webhooks.
+async fn signed(url: &Url, secret: &str, id: &str, body: String) -> Result<reqwest::RequestBuilder, String> {
+    let key = secret.strip_prefix("whsec_").and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+    let key = hmac::Key::new(hmac::HMAC_SHA256, key.as_deref().unwrap_or(secret.as_bytes()));
+    let seconds = Timestamp::now().micros() / 1_000_000;
+    let signature = BASE64_STANDARD.encode(hmac::sign(&key, format!("{id}.{seconds}.{body}").as_bytes()));
+    Ok((http_client(url, ANSWER_TIMEOUT).await?.post(url.clone()).timeout(ANSWER_TIMEOUT))
+        .header("content-type", "application/json")
+        .header("webhook-id", id)
+        .header("webhook-timestamp", seconds)
+        .header("webhook-signature", format!("v1,{signature}"))
+        .body(body))
+}
+
+async fn run_body(node: &Node, thread: ThreadId, run: RunId) -> Result<String, StoreError> {
+    #[derive(Serialize)]
+    struct Body<'a> {
+        #[serde(flatten)]
+        run: wire::Run,
+        values: Values<'a>,
+        run_started_at: Option<Time>,
+        run_ended_at: Time,
+        webhook_sent_at: Time,
+    }
+
+    let record = node.store.run(&Scope::system(), thread, run).await?;
+    let view = node.state_at(record.thread, record.head).await?.view(&Namespace::ROOT);
+    let body = Body {
+        run: (&record.run).into(),
+        values: Values::with_interrupts(&view),
+        run_started_at: record.started_at.map(Time),
+        run_ended_at: Time(record.run.updated_at),
+        webhook_sent_at: Time(Timestamp::now()),
+    };
+    serde_json::to_string(&body).map_err(|error| StoreError::Broken(error.to_string()))
+}
