@@ -1,1 +1,70 @@
-//! The HTTP routes.
+//! The HTTP routes. [`routes`] lists them all.
+
+mod approvals;
+mod assistants;
+mod commands;
+mod crons;
+mod error;
+mod extract;
+mod guard;
+mod items;
+mod openapi;
+mod reply;
+mod route;
+mod routes;
+mod runs;
+mod service;
+mod sse;
+mod state;
+mod streams;
+mod threads;
+
+use axum::{
+    Router,
+    extract::DefaultBodyLimit,
+    http::Uri,
+    middleware::from_fn_with_state,
+    response::IntoResponse,
+};
+use error::{ApiError, ApiResult};
+use extract::Caller;
+pub(crate) use guard::Hosts;
+use tower_http::catch_panic::CatchPanicLayer;
+
+use crate::{runs::Runs, store::Store};
+
+/// Room for a conversation with some images in it.
+const MAX_BODY_BYTES: usize = 32 << 20;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Options {
+    pub hosts: Hosts,
+}
+
+/// What every handler has.
+#[derive(Clone)]
+struct Api {
+    runs: Runs,
+}
+
+impl Api {
+    fn store(&self) -> &Store {
+        self.runs.store()
+    }
+}
+
+pub(crate) fn router(runs: Runs, options: Options) -> Router {
+    let routes = routes::table().into_iter().fold(Router::new(), |router, row| router.route(row.path, row.handler));
+    let routes = routes
+        .fallback(async |uri: Uri| ApiError::NotFound(format!("there is no route `{}`; see /docs", uri.path())))
+        .method_not_allowed_fallback(async || ApiError::MethodNotAllowed)
+        .with_state(Api { runs });
+    // Around the whole router, since `Router::layer` would build every layer once for each route.
+    let guarded = tower::ServiceBuilder::new()
+        .layer(from_fn_with_state(options.hosts, guard::admit))
+        .layer(guard::cors())
+        .layer(CatchPanicLayer::custom(|_| ApiError::Internal("a handler panicked".to_owned()).into_response()))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .service(routes);
+    Router::new().fallback_service(guarded)
+}

@@ -1,6 +1,6 @@
 //! How a request body is read, and the small types that many bodies share.
 
-use std::{borrow::Cow, time::Duration};
+use std::{borrow::Cow, cmp::Ordering, time::Duration};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
@@ -150,6 +150,12 @@ pub(crate) enum SortOrder {
     Asc,
     #[default]
     Desc,
+}
+
+impl SortOrder {
+    pub fn apply(self, ascending: Ordering) -> Ordering {
+        if self == Self::Asc { ascending } else { ascending.reverse() }
+    }
 }
 
 /// What to do when the id is taken.

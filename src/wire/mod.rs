@@ -4,9 +4,13 @@
 //! descriptions in `/openapi.json`.
 
 mod approval;
+mod assistant;
 mod body;
+mod command;
+mod cron;
 mod client;
 mod input;
+mod item;
 mod message;
 mod run;
 mod state;
@@ -14,9 +18,13 @@ pub(crate) mod stream;
 mod threads;
 
 pub(crate) use approval::*;
+pub(crate) use assistant::*;
 pub(crate) use body::*;
+pub(crate) use command::*;
+pub(crate) use cron::*;
 pub(crate) use client::{Client, ClientError, RemoteState, StreamPart};
 pub(crate) use input::StateInput;
+pub(crate) use item::*;
 pub(crate) use message::*;
 pub(crate) use run::*;
 pub(crate) use state::*;

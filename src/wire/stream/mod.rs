@@ -7,14 +7,17 @@ mod chunks;
 mod modes;
 mod partial;
 mod protocol;
+mod relay;
 
 use std::io::Write;
 
 pub(crate) use modes::ModeRenderer;
 pub(crate) use protocol::{ProtocolRenderer, Subscription};
+pub(crate) use relay::{RelayRenderer, ThreadMode};
 use serde::Serialize;
+use serde_json::json;
 
-use crate::thread::{Event, EventId};
+use crate::thread::{Event, EventId, EventKind};
 
 /// Turns one run's events, in order, into frames.
 pub(crate) trait Render: Send {
@@ -51,6 +54,24 @@ impl Frames {
         self.open(name);
         write_json(&mut self.bytes, data);
         self.bytes.extend_from_slice(b"\n\n");
+    }
+
+    pub fn comment(&mut self, text: &str) {
+        for part in [": ", text, "\n\n"] {
+            self.bytes.extend_from_slice(part.as_bytes());
+        }
+    }
+
+    /// Says that the reader has missed events, and should read the state again.
+    pub fn gap(&mut self, reason: &str) {
+        self.notice("gap", &json!({ "reason": reason }));
+    }
+
+    /// The same, with an id that stands for all that was missed, so that a reader who rejoins
+    /// from it is not told again. No frame of a run's last event takes that event's first slot.
+    pub fn gap_before(&mut self, next: &Event) {
+        let id = if matches!(next.kind, EventKind::End(_)) { next.id } else { EventId(next.id.0 - 1) };
+        self.push(id, "gap", |bytes| write_json(bytes, &json!({ "reason": "expired" })));
     }
 
     /// `data` is not called for a frame that the reader already has.

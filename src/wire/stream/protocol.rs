@@ -33,10 +33,15 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    pub fn unknown_channel(&self) -> Option<&String> {
+    pub fn check(&self) -> Result<(), String> {
         const KNOWN: [&str; 9] =
             ["values", "messages", "tools", "lifecycle", "input", "checkpoints", "updates", "tasks", "custom"];
-        self.channels.iter().find(|name| !KNOWN.contains(&name.as_str()) && !name.starts_with("custom:"))
+        let known = KNOWN.join(", ");
+        match self.channels.iter().find(|name| !KNOWN.contains(&name.as_str()) && !name.starts_with("custom:")) {
+            Some(name) => Err(format!("`channels`: there is no channel `{name}`; use some of: {known}")),
+            None if self.channels.is_empty() => Err(format!("`channels` needs at least one of: {known}")),
+            None => Ok(()),
+        }
     }
 
     fn has(&self, channel: &str) -> bool {
@@ -187,7 +192,7 @@ impl Render for ProtocolRenderer {
                     out.write("custom", || json!({ "name": name, "payload": data }));
                 }
             }
-            EventKind::End(ending) => out.send("lifecycle", || match ending {
+            EventKind::End(ending) => out.skip_one().send("lifecycle", || match ending {
                 Ending::Finished => json!({ "event": "completed", "graph_name": agent }),
                 Ending::Paused | Ending::Cancelled => json!({ "event": "interrupted", "graph_name": agent }),
                 Ending::Failed(failure) => json!({ "event": "failed", "graph_name": agent, "error": failure.message }),
@@ -284,6 +289,11 @@ impl Out<'_> {
             self.write(method, data);
         }
         self.next.0 += 1;
+    }
+
+    fn skip_one(&mut self) -> &mut Self {
+        self.next.0 += 1;
+        self
     }
 
     fn write<T: Serialize>(&mut self, method: &str, data: impl FnOnce() -> T) {

@@ -1,0 +1,89 @@
+//! The inbox of questions that agents have for people.
+
+use axum::extract::State;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Api, ApiResult, Caller,
+    extract::{Body, Path, Query},
+    reply::{Paging, json},
+    sse::{self, Source},
+};
+use crate::{
+    runs::ApprovalReader,
+    store::{ApprovalQuery, StoreError},
+    thread::{ApprovalId, ApprovalStatus, ThreadId},
+    wire::{self, Limit, stream::Frames},
+};
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct ApprovalsQuery {
+    status: StatusFilter,
+    thread_id: Option<ThreadId>,
+    agent: Option<String>,
+    /// The name of one of its action requests.
+    tool: Option<String>,
+    limit: Limit<100>,
+    offset: u32,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum StatusFilter {
+    #[default]
+    Pending,
+    Decided,
+    Expired,
+    Abandoned,
+    All,
+}
+
+pub(super) async fn list_approvals(State(api): State<Api>, caller: Caller, Query(query): Query<ApprovalsQuery>) -> ApiResult {
+    let status = match query.status {
+        StatusFilter::Pending => Some(ApprovalStatus::Pending),
+        StatusFilter::Decided => Some(ApprovalStatus::Decided),
+        StatusFilter::Expired => Some(ApprovalStatus::Expired),
+        StatusFilter::Abandoned => Some(ApprovalStatus::Abandoned),
+        StatusFilter::All => None,
+    };
+    let paging = Paging::new(query.limit, query.offset);
+    let query = ApprovalQuery { status, thread_id: query.thread_id, agent: query.agent, tool: query.tool };
+    paging.found(api.store().approvals(&caller.scope, &query, paging.probe()).await?).select(&[], wire::Approval::from)
+}
+
+pub(super) async fn get_approval(State(api): State<Api>, caller: Caller, Path(id): Path<ApprovalId>) -> ApiResult {
+    json(wire::Approval::from(&api.store().approval(&caller.scope, &id).await?))
+}
+
+pub(super) async fn decide_approval(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(id): Path<ApprovalId>,
+    Body(answer): Body<wire::Decisions>,
+) -> ApiResult {
+    let (approval, decisions) = (api.store().approval(&caller.scope, &id).await?, Vec::from(answer));
+    if approval.status != ApprovalStatus::Pending {
+        return Err(StoreError::NotPending(approval.status).into());
+    }
+    api.runs.check_decisions(&approval, &decisions)?;
+    json(wire::Approval::from(&api.runs.decide(&approval, decisions, Some(caller.identity().clone())).await?))
+}
+
+pub(super) async fn stream_approvals(State(api): State<Api>, caller: Caller) -> ApiResult {
+    let reader = api.runs.read_approvals(caller.scope).await?;
+    // Some browsers and proxies hold the headers back until there is a first byte.
+    let mut frames = Frames::default();
+    frames.comment("listening");
+    Ok(sse::events(reader, frames))
+}
+
+impl Source for ApprovalReader {
+    async fn fill(&mut self, frames: &mut Frames) -> Result<bool, StoreError> {
+        for approval in self.next().await? {
+            frames.notice("approval", &wire::Approval::from(&approval));
+        }
+        Ok(true)
+    }
+}

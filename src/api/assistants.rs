@@ -1,0 +1,212 @@
+//! Assistants, and what their agents are like.
+
+use axum::extract::State;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Api, ApiError, ApiResult, Caller,
+    extract::{Body, Path, Query},
+    reply::{Paging, json, no_content},
+};
+use crate::{
+    agent::{Agent, Graph, StateKey},
+    store::{Page, StoreError, ThreadQuery},
+    thread::{Assistant, AssistantId, AssistantSettings, Object, Owner},
+    wire::{self, AssistantSearch, AssistantSort, AssistantWrite, IfExists},
+};
+
+pub(super) async fn create_assistant(State(api): State<Api>, caller: Caller, Body(new): Body<AssistantWrite>) -> ApiResult {
+    if new.graph_id.is_none() {
+        return Err(ApiError::Invalid("`graph_id` is missing; give the name of an agent".to_owned()));
+    }
+    let (id, if_exists) = (new.assistant_id.unwrap_or_else(AssistantId::generate), new.if_exists);
+    let mut settings = AssistantSettings { name: "Untitled".to_owned(), ..AssistantSettings::default() };
+    revision(&api, new)?(&mut settings);
+    let created = if api.runs.registry().iter().any(|known| AssistantId::built_in(&known.agent.name) == id) {
+        Err(StoreError::Exists(format!("assistant `{id}`")))
+    } else {
+        api.store().create_assistant(&caller.scope, id, settings).await
+    };
+    let assistant = match created {
+        Err(taken @ StoreError::Exists(_)) if if_exists == IfExists::DoNothing => {
+            match api.runs.assistant(&caller.scope, &id.to_string()).await {
+                Err(StoreError::NotFound(_)) => Err(taken),
+                found => found,
+            }
+        }
+        created => created,
+    };
+    json(wire::Assistant::from(&assistant?))
+}
+
+/// Checks some changes, and gives the function that makes them.
+fn revision(api: &Api, write: AssistantWrite) -> ApiResult<impl FnOnce(&mut AssistantSettings) + use<>> {
+    let AssistantWrite { graph_id, name, description, mut config, context, metadata, .. } = write;
+    graph_id.as_deref().map(|name| agent(api, name)).transpose()?;
+    let context = match (context, config.as_mut().and_then(|config| config.configurable.take())) {
+        (Some(new), Some(old)) if !new.is_empty() && !old.is_empty() && new != old => {
+            return Err(ApiError::BadRequest("give `context` or `config.configurable`, not both".to_owned()));
+        }
+        (Some(new), Some(old)) if new.is_empty() => Some(old),
+        (new, old) => new.or(old),
+    };
+    let config: Option<Object> = serde_json::from_value(serde_json::to_value(config)?)?;
+    Ok(move |settings: &mut AssistantSettings| {
+        let old = std::mem::take(settings);
+        *settings = AssistantSettings {
+            agent: graph_id.unwrap_or(old.agent),
+            name: name.unwrap_or(old.name),
+            description: description.or(old.description),
+            config: config.unwrap_or(old.config),
+            context: context.unwrap_or(old.context),
+            metadata: old.metadata.into_iter().chain(metadata).collect(),
+        };
+    })
+}
+
+pub(super) async fn get_assistant(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {
+    json(wire::Assistant::from(&api.runs.assistant(&caller.scope, &name).await?))
+}
+
+pub(super) async fn patch_assistant(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(name): Path<String>,
+    Body(patch): Body<AssistantWrite>,
+) -> ApiResult {
+    let id = changeable(&api, &caller, &name).await?;
+    json(wire::Assistant::from(&api.store().revise_assistant(&caller.scope, id, revision(&api, patch)?).await?))
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct DeleteQuery {
+    /// Also delete the threads that it was the last to run on.
+    delete_threads: bool,
+}
+
+pub(super) async fn delete_assistant(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(name): Path<String>,
+    Query(query): Query<DeleteQuery>,
+) -> ApiResult {
+    let (store, scope, id) = (api.store(), &caller.scope, changeable(&api, &caller, &name).await?);
+    if query.delete_threads {
+        let its = ThreadQuery { metadata: Object::from_iter([("assistant_id".into(), json!(id))]), ..Default::default() };
+        for thread in store.search_threads(scope, &its, Page::ALL).await? {
+            match store.delete_thread(scope, thread.id).await {
+                Ok(()) | Err(StoreError::NotFound(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+    store.delete_assistant(scope, id).await?;
+    no_content()
+}
+
+async fn changeable(api: &Api, caller: &Caller, name: &str) -> ApiResult<AssistantId> {
+    let assistant = api.runs.assistant(&caller.scope, name).await?;
+    if assistant.owner == Owner::shared() {
+        return Err(ApiError::Conflict(format!(
+            "the built-in assistant of `{}` comes from the config; change that, or create an assistant of your own",
+            assistant.settings.agent
+        )));
+    }
+    Ok(assistant.id)
+}
+
+pub(super) async fn search_assistants(State(api): State<Api>, caller: Caller, Body(search): Body<AssistantSearch>) -> ApiResult {
+    let mut found = matching(&api, &caller, &search).await?;
+    found.sort_by(|a, b| {
+        search.sort_order.apply(match search.sort_by {
+            AssistantSort::CreatedAt => a.created_at.cmp(&b.created_at),
+            AssistantSort::UpdatedAt => a.updated_at.cmp(&b.updated_at),
+            AssistantSort::Name => a.settings.name.cmp(&b.settings.name),
+            AssistantSort::GraphId => a.settings.agent.cmp(&b.settings.agent),
+            AssistantSort::AssistantId => a.id.cmp(&b.id),
+        })
+    });
+    Paging::new(search.limit, search.offset).cut(found).select(&search.select, wire::Assistant::from)
+}
+
+pub(super) async fn count_assistants(State(api): State<Api>, caller: Caller, Body(search): Body<AssistantSearch>) -> ApiResult {
+    json(matching(&api, &caller, &search).await?.len())
+}
+
+async fn matching(api: &Api, caller: &Caller, search: &AssistantSearch) -> ApiResult<Vec<Assistant>> {
+    search.graph_id.as_deref().map(|name| agent(api, name)).transpose()?;
+    let (mut assistants, part) = (api.runs.assistants(&caller.scope).await?, search.name.to_lowercase());
+    assistants.retain(|Assistant { settings, .. }| {
+        search.graph_id.as_ref().is_none_or(|agent| *agent == settings.agent)
+            && settings.name.to_lowercase().contains(&part)
+            && wire::contains(&settings.metadata, &search.metadata)
+    });
+    Ok(assistants)
+}
+
+pub(super) async fn list_versions(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(name): Path<String>,
+    Body(search): Body<wire::VersionSearch>,
+) -> ApiResult {
+    let mut versions = match api.runs.assistant(&caller.scope, &name).await? {
+        built_in if built_in.owner == Owner::shared() => vec![built_in],
+        created => api.store().assistant_versions(&caller.scope, created.id, Page::ALL).await?,
+    };
+    versions.retain(|version| wire::contains(&version.settings.metadata, &search.metadata));
+    Paging::new(search.limit, search.offset).cut(versions).select(&[], wire::Assistant::version)
+}
+
+pub(super) async fn choose_version(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(name): Path<String>,
+    Body(choice): Body<wire::VersionChoice>,
+) -> ApiResult {
+    let id = changeable(&api, &caller, &name).await?;
+    json(wire::Assistant::from(&api.store().set_assistant_version(&caller.scope, id, choice.version.into()).await?))
+}
+
+pub(super) async fn get_schemas(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {
+    let agent = agent_of(&api, &caller, &name).await?;
+    let (state, context) = (state_schema(agent, |_| true), agent.context_schema.as_ref().map(|it| &**it.source()));
+    json(wire::Schemas {
+        graph_id: &agent.name,
+        input_schema: state_schema(agent, |key| key.input),
+        output_schema: &state,
+        state_schema: &state,
+        config_schema: context,
+        context_schema: context,
+    })
+}
+
+fn state_schema(agent: &Agent, wanted: impl Fn(&StateKey) -> bool) -> Value {
+    let mut properties = json!({ "messages": { "type": "array" }, "files": { "type": "object" } });
+    for (name, key) in agent.state_keys.0.iter().filter(|(_, key)| !key.private && wanted(key)) {
+        properties[name] = key.schema.as_ref().map_or_else(|| json!({}), |schema| Value::clone(schema.source()));
+    }
+    json!({ "type": "object", "properties": properties })
+}
+
+pub(super) async fn get_graph(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {
+    let Graph { nodes, edges } = Graph::of(agent_of(&api, &caller, &name).await?);
+    let edges = edges.iter().map(|it| wire::Edge { source: &it.source, target: &it.target, conditional: it.conditional });
+    json(wire::Graph { nodes: nodes.iter().map(|id| wire::Node { id }).collect(), edges: edges.collect() })
+}
+
+pub(super) async fn get_subgraphs(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {
+    agent_of(&api, &caller, &name).await?;
+    json(wire::Empty {})
+}
+
+async fn agent_of<'a>(api: &'a Api, caller: &Caller, assistant: &str) -> ApiResult<&'a Agent> {
+    agent(api, &api.runs.assistant(&caller.scope, assistant).await?.settings.agent)
+}
+
+fn agent<'a>(api: &'a Api, name: &str) -> ApiResult<&'a Agent> {
+    api.runs.registry().get(name).map(|known| &*known.agent).ok_or_else(|| ApiError::not_found("agent", name))
+}

@@ -1,0 +1,128 @@
+//! Runs on a schedule.
+
+use axum::extract::State;
+
+use super::{
+    Api, ApiError, ApiResult, Caller,
+    extract::{Body, Path},
+    reply::{Paging, json, no_content},
+};
+use crate::{
+    thread::{AssistantId, Cron, CronId, Object, ThreadId, Timestamp},
+    wire::{self, CronSearch, CronSort, CronWrite, OnCompletion, RunCreate},
+};
+
+pub(super) async fn create_cron(State(api): State<Api>, caller: Caller, Body(new): Body<CronWrite>) -> ApiResult {
+    create(&api, &caller, None, new).await
+}
+
+pub(super) async fn create_thread_cron(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(thread): Path<ThreadId>,
+    Body(new): Body<CronWrite>,
+) -> ApiResult {
+    create(&api, &caller, Some(thread), new).await
+}
+
+async fn create(api: &Api, caller: &Caller, thread_id: Option<ThreadId>, new: CronWrite) -> ApiResult {
+    let now = Timestamp::now();
+    let mut cron = Cron {
+        id: CronId::generate(),
+        owner: caller.identity().clone(),
+        assistant_id: check_payload(api, caller, new.payload.clone()).await?,
+        thread_id,
+        schedule: new.schedule.clone().ok_or_else(|| ApiError::Invalid("`schedule` is missing".to_owned()))?,
+        timezone: None,
+        end_time: None,
+        enabled: true,
+        keep_threads: false,
+        metadata: Object::new(),
+        payload: Object::new(),
+        next_run: None,
+        created_at: now,
+        updated_at: now,
+    };
+    apply(new, &mut cron).map_err(ApiError::Invalid)?;
+    api.store().create_cron(&caller.scope, &cron).await?;
+    json(wire::Cron::from(&cron))
+}
+
+/// Refuses now what every firing would fail on. Gives the assistant that is to run.
+async fn check_payload(api: &Api, caller: &Caller, payload: Object) -> ApiResult<AssistantId> {
+    let request: RunCreate = wire::read(payload.into()).map_err(ApiError::Invalid)?;
+    if request.command.as_ref().is_some_and(|command| command.resume.is_some()) {
+        return Err(ApiError::Invalid("a cron cannot answer an interrupt".to_owned()));
+    }
+    Ok(api.runs.plan(&caller.scope, None, request).await?.run.spec.assistant_id)
+}
+
+fn apply(write: CronWrite, cron: &mut Cron) -> Result<(), String> {
+    if let Some(schedule) = write.schedule {
+        cron.schedule = schedule;
+    }
+    cron.timezone = write.timezone.or(cron.timezone.take());
+    cron.end_time = write.end_time.map(|time| time.0).or(cron.end_time);
+    cron.enabled = write.enabled.unwrap_or(cron.enabled);
+    cron.keep_threads = write.on_run_completed.map_or(cron.keep_threads, |fate| fate == OnCompletion::Keep);
+    cron.metadata.extend(write.metadata);
+    cron.payload.extend(write.payload);
+    cron.next_run = cron.next_after(Timestamp::now())?;
+    Ok(())
+}
+
+pub(super) async fn get_cron(State(api): State<Api>, caller: Caller, Path(id): Path<CronId>) -> ApiResult {
+    json(wire::Cron::from(&api.store().cron(&caller.scope, id).await?))
+}
+
+pub(super) async fn patch_cron(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(id): Path<CronId>,
+    Body(mut patch): Body<CronWrite>,
+) -> ApiResult {
+    patch.payload.shift_remove("assistant_id");
+    // A cron whose agent has gone can still be paused.
+    if !patch.payload.is_empty() {
+        let old = api.store().cron(&caller.scope, id).await?.payload;
+        check_payload(&api, &caller, old.into_iter().chain(patch.payload.clone()).collect()).await?;
+    }
+    json(wire::Cron::from(&api.store().change_cron(&caller.scope, id, |cron| apply(patch, cron)).await?))
+}
+
+pub(super) async fn delete_cron(State(api): State<Api>, caller: Caller, Path(id): Path<CronId>) -> ApiResult {
+    api.store().delete_cron(&caller.scope, id).await?;
+    no_content()
+}
+
+pub(super) async fn search_crons(State(api): State<Api>, caller: Caller, Body(search): Body<CronSearch>) -> ApiResult {
+    let mut found = matching(&api, &caller, &search).await?;
+    found.sort_by(|a, b| {
+        search.sort_order.apply(match search.sort_by {
+            CronSort::CreatedAt => a.created_at.cmp(&b.created_at),
+            CronSort::UpdatedAt => a.updated_at.cmp(&b.updated_at),
+            CronSort::NextRunDate => a.next_run.cmp(&b.next_run),
+            CronSort::EndTime => a.end_time.cmp(&b.end_time),
+            CronSort::CronId => a.id.cmp(&b.id),
+            CronSort::AssistantId => a.assistant_id.cmp(&b.assistant_id),
+            CronSort::ThreadId => a.thread_id.cmp(&b.thread_id),
+        })
+    });
+    Paging::new(search.limit, search.offset).cut(found).select(&search.select, wire::Cron::from)
+}
+
+pub(super) async fn count_crons(State(api): State<Api>, caller: Caller, Body(search): Body<CronSearch>) -> ApiResult {
+    json(matching(&api, &caller, &search).await?.len())
+}
+
+async fn matching(api: &Api, caller: &Caller, search: &CronSearch) -> ApiResult<Vec<Cron>> {
+    let assistant = search.assistant_id.as_ref().map(|name| name.parse().unwrap_or_else(|_| AssistantId::built_in(name)));
+    let mut crons = api.store().crons(&caller.scope).await?;
+    crons.retain(|cron| {
+        assistant.is_none_or(|assistant| assistant == cron.assistant_id)
+            && search.thread_id.is_none_or(|thread| Some(thread) == cron.thread_id)
+            && search.enabled.is_none_or(|enabled| enabled == cron.enabled)
+            && wire::contains(&cron.metadata, &search.metadata)
+    });
+    Ok(crons)
+}

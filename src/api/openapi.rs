@@ -1,0 +1,113 @@
+//! `/openapi.json`, made from the route table, and the page that shows it.
+
+use std::sync::{Arc, LazyLock};
+
+use axum::{
+    http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE},
+    response::{IntoResponse, Redirect, Response},
+};
+use schemars::{SchemaGenerator, generate::SchemaSettings};
+use serde_json::{Value, json};
+
+use super::{
+    ApiError, ApiResult,
+    extract::Path,
+    route::{Reply, Route},
+    routes,
+};
+use crate::{thread::Object, wire};
+
+pub(super) async fn get_openapi() -> Response {
+    static DOCUMENT: LazyLock<String> = LazyLock::new(|| document(&routes::table()).to_string());
+    ([(CONTENT_TYPE, "application/json")], DOCUMENT.as_str()).into_response()
+}
+
+/// The page names its files by relative paths, so it must be read from inside the folder.
+pub(super) async fn open_docs() -> Redirect {
+    Redirect::to("docs/index.html")
+}
+
+pub(super) async fn get_docs_file(Path(name): Path<String>) -> ApiResult {
+    const POLICY: &str = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; \
+                          object-src 'none'; base-uri 'none'; frame-ancestors 'none'";
+    let config = utoipa_swagger_ui::Config::from("../openapi.json").validator_url("none").use_base_layout();
+    let file = utoipa_swagger_ui::serve(&name, Arc::new(config)).ok().flatten();
+    let file = file.ok_or_else(|| ApiError::NotFound(format!("the docs have no file `{name}`")))?;
+    let headers = [(CONTENT_TYPE, file.content_type.as_str()), (CONTENT_SECURITY_POLICY, POLICY)];
+    Ok((headers, file.bytes).into_response())
+}
+
+fn document(table: &[Route]) -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
+    let mut requests = settings.clone().for_deserialize().into_generator();
+    let mut replies = settings.for_serialize().into_generator();
+    let mut paths = json!({});
+    for route in table {
+        paths[route.path][route.method.as_str().to_lowercase()] = operation(route, &mut requests, &mut replies);
+    }
+    // A type that goes both ways is described as it is read, which allows all that is written.
+    let mut schemas = replies.take_definitions(true);
+    schemas.extend(requests.take_definitions(true));
+    schemas.sort_keys();
+    json!({
+        "openapi": "3.1.0",
+        "info": {
+            "title": "harnessd",
+            "version": env!("CARGO_PKG_VERSION"),
+            "description": "In a request, null or an empty query value means absent, and unknown fields are ignored.",
+        },
+        "paths": paths,
+        "components": { "schemas": schemas },
+    })
+}
+
+fn operation(route: &Route, requests: &mut SchemaGenerator, replies: &mut SchemaGenerator) -> Value {
+    let json_of = |schema| json!({ "application/json": { "schema": schema } });
+    let mut responses = Object::new();
+    for (status, reply) in &route.replies {
+        let mut response = json!({ "description": status.canonical_reason() });
+        match reply {
+            Reply::Json(describe) => response["content"] = json_of(describe(replies)),
+            Reply::Events => response["content"] = json!({ "text/event-stream": {} }),
+            Reply::Text(media_type) => response["content"] = json!({ *media_type: {} }),
+            Reply::Nothing => {}
+        }
+        responses.insert(status.as_str().to_owned(), response);
+    }
+    for (status, meaning) in [("4XX", "The request was refused"), ("5XX", "The server or its database failed")] {
+        let content = json_of(replies.subschema_for::<wire::Problem>());
+        responses.insert(status.to_owned(), json!({ "description": meaning, "content": content }));
+    }
+    let mut operation = json!({
+        "operationId": route.name,
+        "tags": [route.group],
+        "summary": route.summary,
+        "parameters": parameters(route, requests),
+        "responses": responses,
+    });
+    if let Some(describe) = route.body {
+        operation["requestBody"] = json!({ "required": true, "content": json_of(describe(requests)) });
+    }
+    operation
+}
+
+fn parameters(route: &Route, requests: &mut SchemaGenerator) -> Vec<Value> {
+    let in_path = route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')).map(|name| {
+        let schema = match name {
+            "assistant_id" => json!({ "type": "string", "description": "Or an agent's name.", "examples": ["demo"] }),
+            "approval_id" | "file" => json!({ "type": "string" }),
+            _ => json!({ "type": "string", "format": "uuid" }),
+        };
+        json!({ "name": name, "in": "path", "required": true, "schema": schema })
+    });
+    let query = route.query.map(|describe| describe(requests).to_value()).unwrap_or_default();
+    let in_query = query["properties"].as_object().into_iter().flatten().map(|(name, schema)| {
+        let required = query["required"].as_array().is_some_and(|required| required.iter().any(|it| it == name));
+        let description = schema["description"].as_str().unwrap_or_default();
+        json!({ "name": name, "in": "query", "required": required, "description": description, "schema": schema })
+    });
+    let in_headers = (route.headers.iter()).map(|(name, meaning)| {
+        json!({ "name": name, "in": "header", "description": meaning, "schema": { "type": "string" } })
+    });
+    in_path.chain(in_query).chain(in_headers).collect()
+}

@@ -1,0 +1,106 @@
+//! A row of the route table: what serves it, and what `/openapi.json` says about it.
+
+use axum::{
+    handler::Handler,
+    http::{Method, StatusCode},
+    routing::{MethodFilter, MethodRouter, on},
+};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
+use super::Api;
+
+/// Schemas are made only when the document is first asked for.
+pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+pub(super) struct Route {
+    pub method: Method,
+    pub path: &'static str,
+    pub summary: &'static str,
+    /// The handler's module.
+    pub group: &'static str,
+    /// The handler's name, unless another route has the same handler.
+    pub name: &'static str,
+    pub handler: MethodRouter<Api>,
+    pub query: Option<Describe>,
+    /// Each with its meaning.
+    pub headers: Vec<(&'static str, &'static str)>,
+    pub body: Option<Describe>,
+    pub replies: Vec<(StatusCode, Reply)>,
+}
+
+pub(super) enum Reply {
+    Json(Describe),
+    Events,
+    /// Of this media type.
+    Text(&'static str),
+    Nothing,
+}
+
+macro_rules! methods {
+    ($($name:ident => $method:ident),*) => {$(
+        pub(super) fn $name<H: Handler<T, Api>, T: 'static>(path: &'static str, handler: H, summary: &'static str) -> Route {
+            Route::new(Method::$method, path, on(MethodFilter::$method, handler), std::any::type_name::<H>(), summary)
+        }
+    )*};
+}
+
+methods!(get => GET, post => POST, put => PUT, patch => PATCH, delete => DELETE);
+
+impl Route {
+    fn new(
+        method: Method,
+        path: &'static str,
+        handler: MethodRouter<Api>,
+        handler_name: &'static str,
+        summary: &'static str,
+    ) -> Self {
+        let mut segments = handler_name.rsplit("::");
+        let [name, group] = [(); 2].map(|()| segments.next().unwrap_or_default());
+        let (headers, replies) = Default::default();
+        Self { method, path, summary, group, name, handler, query: None, headers, body: None, replies }
+    }
+
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
+    pub fn query<T: JsonSchema>(self) -> Self {
+        Self { query: Some(T::json_schema), ..self }
+    }
+
+    pub fn header(mut self, header: (&'static str, &'static str)) -> Self {
+        self.headers.push(header);
+        self
+    }
+
+    pub fn body<T: JsonSchema>(self) -> Self {
+        Self { body: Some(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    pub fn json<T: JsonSchema>(self) -> Self {
+        self.reply(StatusCode::OK, Reply::Json(SchemaGenerator::subschema_for::<T>))
+    }
+
+    /// A list whose items have only the fields that `select` names.
+    pub fn selection<T: JsonSchema>(self) -> Self {
+        let describe: Describe = |generator| {
+            let mut item = T::json_schema(generator);
+            item.remove("required");
+            json_schema!({ "type": "array", "items": item })
+        };
+        self.reply(StatusCode::OK, Reply::Json(describe))
+    }
+
+    pub fn events(self) -> Self {
+        self.reply(StatusCode::OK, Reply::Events)
+    }
+
+    pub fn no_content(self) -> Self {
+        self.reply(StatusCode::NO_CONTENT, Reply::Nothing)
+    }
+
+    pub fn reply(mut self, status: StatusCode, reply: Reply) -> Self {
+        self.replies.push((status, reply));
+        self
+    }
+}

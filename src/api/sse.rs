@@ -1,0 +1,105 @@
+//! Replies that stay open: server-sent events, and a result that is waited for.
+
+use std::{collections::VecDeque, convert::Infallible, time::Duration};
+
+use axum::{
+    body::{Body, Bytes},
+    http::{
+        HeaderName,
+        header::{CACHE_CONTROL, CONTENT_TYPE},
+    },
+    response::{IntoResponse, Response},
+};
+use futures_util::stream::unfold;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+
+use super::ApiResult;
+use crate::{
+    runs::Reading,
+    store::StoreError,
+    thread::EventId,
+    wire::stream::{Frames, Render},
+};
+
+/// The JavaScript SDK learns this interval, and reconnects after three beats are missed.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+/// Rendering stops here until the client has read, since each `values` frame repeats the state.
+const WRITE_BYTES: usize = 64 << 10;
+
+const UNBUFFERED: [(HeaderName, &str); 2] =
+    [(CACHE_CONTROL, "no-store"), (HeaderName::from_static("x-accel-buffering"), "no")];
+
+/// Where a stream's frames come from.
+pub(super) trait Source: Send + 'static {
+    /// Waits for something to happen and adds its frames, if it has any. False once nothing more
+    /// will. Dropping the future must lose nothing.
+    fn fill(&mut self, frames: &mut Frames) -> impl Future<Output = Result<bool, StoreError>> + Send;
+}
+
+/// Sends `frames`, then what the source adds. If the source fails the stream just closes, which
+/// tells a client to rejoin.
+pub(super) fn events(source: impl Source, frames: Frames) -> Response {
+    let writes = unfold((source, frames, heartbeat()), |(mut source, mut frames, mut beat)| async move {
+        while frames.is_empty() {
+            tokio::select! {
+                biased;
+                _ = beat.tick() => frames.comment("heartbeat"),
+                more = source.fill(&mut frames) => {
+                    if !more.inspect_err(|error| tracing::debug!(%error, "a stream ends early")).unwrap_or(false) {
+                        return None;
+                    }
+                }
+            }
+        }
+        Some((Ok::<_, Infallible>(frames.take()), (source, frames, beat)))
+    });
+    (UNBUFFERED, [(CONTENT_TYPE, "text/event-stream")], Body::from_stream(writes)).into_response()
+}
+
+/// Sends the headers now and the JSON when it is ready, with newlines meanwhile so that no proxy
+/// gives up. A failure breaks the connection, which tells a client to ask again at `Location`.
+pub(super) fn eventually(json: impl Future<Output = ApiResult<Vec<u8>>> + Send + 'static) -> Response {
+    let writes = unfold(Some((Box::pin(json), heartbeat())), |waiting| async move {
+        let (mut json, mut beat) = waiting?;
+        tokio::select! {
+            json = &mut json => Some((json.map(Bytes::from), None)),
+            _ = beat.tick() => Some((Ok(Bytes::from_static(b"\n")), Some((json, beat)))),
+        }
+    });
+    (UNBUFFERED, [(CONTENT_TYPE, "application/json")], Body::from_stream(writes)).into_response()
+}
+
+fn heartbeat() -> Interval {
+    let mut beat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
+    beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    beat
+}
+
+/// What has been read of one run, and not yet rendered.
+pub(super) struct Backlog<R> {
+    renderer: R,
+    pub readings: VecDeque<Reading>,
+}
+
+impl<R: Render> Backlog<R> {
+    pub fn new(renderer: R) -> Self {
+        Self { renderer, readings: VecDeque::new() }
+    }
+
+    /// Renders about as much as makes one write.
+    pub fn render(&mut self, frames: &mut Frames) {
+        while frames.len() < WRITE_BYTES
+            && let Some(reading) = self.readings.pop_front()
+        {
+            match reading {
+                Reading::Event(event) => self.renderer.render(&event, frames),
+                Reading::Past(event) => self.renderer.render(&event, &mut Frames::after(Some(EventId(i64::MAX)))),
+                Reading::Gap => match self.readings.front() {
+                    Some(Reading::Event(next)) => frames.gap_before(next),
+                    _ => frames.gap("expired"),
+                },
+            }
+        }
+    }
+}

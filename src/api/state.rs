@@ -1,0 +1,156 @@
+//! A thread's state, its history and its messages.
+
+use axum::extract::State;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use uuid::Uuid;
+
+use super::{
+    Api, ApiError, ApiResult, Caller,
+    extract::{Body, Path, Query},
+    reply::json,
+    threads::newest,
+};
+use crate::{
+    runs::AsNode,
+    thread::{CheckpointId, HistoryQuery, MessageId, Namespace, ThreadId, View},
+    wire::{self, CheckpointRef, HistoryRequest, Limit},
+};
+
+pub(super) async fn get_state(State(api): State<Api>, caller: Caller, Path(id): Path<ThreadId>) -> ApiResult {
+    state_at(&api, &caller, id, CheckpointRef::default()).await
+}
+
+pub(super) async fn get_old_state(
+    State(api): State<Api>,
+    caller: Caller,
+    Path((id, checkpoint)): Path<(ThreadId, CheckpointId)>,
+) -> ApiResult {
+    state_at(&api, &caller, id, CheckpointRef { id: Some(checkpoint), ..CheckpointRef::default() }).await
+}
+
+pub(super) async fn find_state(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(id): Path<ThreadId>,
+    Body(request): Body<wire::StateRequest>,
+) -> ApiResult {
+    state_at(&api, &caller, id, request.checkpoint).await
+}
+
+async fn state_at(api: &Api, caller: &Caller, id: ThreadId, which: CheckpointRef) -> ApiResult {
+    let thread = api.store().thread(&caller.scope, id).await?;
+    if which == CheckpointRef::default() {
+        return json(wire::State::new(id, &newest(api, &thread).await?));
+    }
+    let tree = api.store().commits(thread.key, None).await?;
+    let checkpoint = which.id.or_else(|| tree.checkpoints(&which.namespace).next());
+    let checkpoint = checkpoint.ok_or_else(|| ApiError::not_found("namespace", &which.namespace))?;
+    json(wire::State::new(id, &tree.view(checkpoint).ok_or_else(|| ApiError::not_found("checkpoint", checkpoint))?))
+}
+
+pub(super) async fn update_state(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(id): Path<ThreadId>,
+    Body(update): Body<wire::StateUpdate>,
+) -> ApiResult {
+    let checkpoint = apply(&api, &caller, id, update).await?;
+    json(wire::StateUpdated::from(wire::Checkpoint::new(id, &Namespace::ROOT, checkpoint)))
+}
+
+pub(super) async fn apply(api: &Api, caller: &Caller, id: ThreadId, update: wire::StateUpdate) -> ApiResult<CheckpointId> {
+    let as_node = update.as_node.map(|name| match name.as_str() {
+        "__start__" | "__input__" => Ok(AsNode::Start),
+        "model" => Ok(AsNode::Model),
+        "tools" => Ok(AsNode::Tools),
+        "__end__" => Ok(AsNode::End),
+        _ => Err(ApiError::BadRequest(format!("`as_node`: there is no step `{name}`; use model, tools or __end__"))),
+    });
+    let from = update.checkpoint.unwrap_or_default();
+    if !from.namespace.is_root() {
+        return Err(ApiError::BadRequest("a subagent's state cannot be updated".to_owned()));
+    }
+    let thread = api.store().thread(&caller.scope, id).await?;
+    let values = api.runs.plan_update(&thread, update.values.unwrap_or_default())?;
+    Ok(api.runs.update_state(&caller.scope, id, values, as_node.transpose()?, from.id.or(update.checkpoint_id)).await?)
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct HistoryParameters {
+    limit: Limit,
+    /// Only checkpoints older than this one.
+    #[schemars(with = "Option<Uuid>")]
+    before: Option<CheckpointId>,
+}
+
+pub(super) async fn list_history(
+    api: State<Api>,
+    caller: Caller,
+    id: Path<ThreadId>,
+    Query(HistoryParameters { limit, before }): Query<HistoryParameters>,
+) -> ApiResult {
+    let before = CheckpointRef { id: before, ..CheckpointRef::default() };
+    search_history(api, caller, id, Body(HistoryRequest { limit, before, ..HistoryRequest::default() })).await
+}
+
+pub(super) async fn search_history(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(id): Path<ThreadId>,
+    Body(request): Body<HistoryRequest>,
+) -> ApiResult {
+    let HistoryRequest { limit, before, metadata, checkpoint } = request;
+    let thread = api.store().thread(&caller.scope, id).await?;
+    let tree = api.store().commits(thread.key, None).await?;
+    if let Some(unknown) = checkpoint.id.into_iter().chain(before.id).find(|named| tree.owner_of(*named).is_none()) {
+        return Err(ApiError::not_found("checkpoint", unknown));
+    }
+    let wanted = |view: &View| {
+        let own = view.agent.checkpoint.as_ref();
+        metadata.is_empty() || own.is_some_and(|own| wire::contains(&wire::checkpoint_metadata(id, own), &metadata))
+    };
+    let query = HistoryQuery { namespace: checkpoint.namespace, before: before.id, limit: limit.0 as usize };
+    let views = match checkpoint.id {
+        Some(only) => tree.view(only).into_iter().filter(wanted).collect(),
+        None => tree.history(&query, wanted),
+    };
+    json(views.iter().map(|view| wire::State::new(id, view)).collect::<Vec<_>>())
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct MessagesQuery {
+    limit: Limit<50>,
+    /// The messages just before this one. With no cursor, the newest.
+    before: Option<String>,
+    /// The messages just after this one.
+    after: Option<String>,
+}
+
+pub(super) async fn list_messages(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(id): Path<ThreadId>,
+    Query(query): Query<MessagesQuery>,
+) -> ApiResult {
+    let state = api.runs.state(&api.store().thread(&caller.scope, id).await?).await?;
+    let (all, limit) = (&state.main().messages, query.limit.0 as usize);
+    let position = |cursor: &str| state.main().position(&MessageId::from(cursor)).ok_or_else(|| ApiError::not_found("message", cursor));
+    let (page, next) = match (query.before, query.after) {
+        (Some(_), Some(_)) => return Err(ApiError::Invalid("give `before` or `after`, not both".to_owned())),
+        (None, Some(after)) => {
+            let later = &all[position(&after)? + 1..];
+            let page = &later[..limit.min(later.len())];
+            (page, page.last().filter(|_| later.len() > limit))
+        }
+        (before, None) => {
+            let earlier = &all[..before.map_or(Ok(all.len()), |before| position(&before))?];
+            let page = &earlier[earlier.len().saturating_sub(limit)..];
+            (page, page.first().filter(|_| earlier.len() > limit))
+        }
+    };
+    let messages = page.iter().map(|message| wire::Message::from(&**message)).collect();
+    json(wire::MessagePage { messages, next: next.map(|message| &*message.id), total: all.len() })
+}

@@ -1,0 +1,251 @@
+//! From what a client asks for to what is queued. Routes and crons both come through here.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Runs;
+use crate::{
+    agent::{Agent, StateKey},
+    compile::Registered,
+    files::FilePath,
+    store::{ApprovalQuery, Decisions, Page, Result, Scope, StoreError},
+    thread::*,
+    wire::{self, IfNotExists, OnCompletion, Resume, RunCreate, StateInput},
+};
+
+/// A request that has passed every check that can be made before it is accepted.
+pub(crate) struct Planned {
+    pub run: NewRun,
+    pub decisions: Option<Decisions>,
+}
+
+impl Runs {
+    /// An assistant by its id, or an agent's built-in one by the agent's name.
+    pub async fn assistant(&self, scope: &Scope, name: &str) -> Result<Assistant> {
+        if let Some(known) = self.registry().get(name) {
+            return Ok(built_in(known));
+        }
+        let id = name.parse().map_err(|_| StoreError::not_found("assistant or agent", name))?;
+        match self.registry().iter().find(|known| AssistantId::built_in(&known.agent.name) == id) {
+            Some(known) => Ok(built_in(known)),
+            None => self.store().assistant(scope, id).await,
+        }
+    }
+
+    /// The built-in assistants, then those that are within reach.
+    pub async fn assistants(&self, scope: &Scope) -> Result<Vec<Assistant>> {
+        let created = self.store().assistants(scope).await?;
+        Ok(self.registry().iter().map(built_in).chain(created).collect())
+    }
+
+    /// Checks a request for a run. Without a thread, the run gets a new one.
+    pub async fn plan(&self, scope: &Scope, thread: Option<ThreadId>, mut request: RunCreate) -> Result<Planned> {
+        let command = request.command.take().filter(|command| *command != wire::Command::default());
+        let resume = command.as_ref().and_then(|command| command.resume.clone());
+        let answers = match thread.zip(resume) {
+            Some((thread, resume)) => self.answers(scope, thread, resume).await?,
+            None => Vec::new(),
+        };
+        let mut spec = self.spec_of_assistant(scope, thread, request.assistant_id.as_deref()).await?;
+        if let Some((approval, _)) = answers.first() {
+            // Whichever agent is named, the one that asked goes on, with all that its run was given.
+            spec = self.store().paused_spec(approval).await?;
+        }
+        let named_in_config = apply(&request, &mut spec);
+        let agent = self.runnable(&spec.agent)?;
+        self.check(agent, &spec)?;
+
+        let kind = match (command, request.input) {
+            (Some(wire::Command { resume, update, goto }), _) => {
+                let update = checked_update(update.unwrap_or_default(), |name| settable(agent, name))?;
+                match (goto.is_some_and(|goto| !goto.0.is_empty()), resume) {
+                    (true, None) => TaskKind::Drop(update),
+                    (true, Some(_)) => return Err(invalid("a command cannot both `resume` and `goto` the end")),
+                    (false, Some(_)) => TaskKind::Resume(update),
+                    (false, None) => TaskKind::Continue(update),
+                }
+            }
+            (None, Some(input)) => {
+                TaskKind::Input(checked_update(input, |name| settable(agent, name).filter(|(_, key)| key.input))?)
+            }
+            (None, None) => TaskKind::default(),
+        };
+        let named_in_config = Option::deserialize(named_in_config)
+            .map_err(|_| invalid("`config.configurable.checkpoint_id` is not a checkpoint id"))?;
+        let run = NewRun {
+            id: RunId::generate(),
+            thread_id: thread.unwrap_or_else(ThreadId::generate),
+            if_missing: match (thread, request.if_not_exists, request.on_completion) {
+                (Some(_), IfNotExists::Reject, _) => IfMissing::Reject,
+                (Some(_), IfNotExists::Create, _) | (None, _, OnCompletion::Keep) => IfMissing::Create,
+                (None, _, OnCompletion::Delete) => IfMissing::CreateTemporary,
+            },
+            spec,
+            task: Task { from: request.checkpoint.and_then(|it| it.id).or(request.checkpoint_id).or(named_in_config), kind },
+            delay: request.after_seconds.0,
+            idempotency: None,
+        };
+        let by = Some(scope.identity.clone());
+        Ok(Planned { run, decisions: (!answers.is_empty()).then_some(Decisions { answers, by, strict: false }) })
+    }
+
+    /// Checks a state update against the agent that last ran on the thread, or else against any.
+    pub fn plan_update(&self, thread: &Thread, values: StateInput) -> Result<Update> {
+        let own = thread.metadata.get("graph_id").and_then(|name| self.registry().get(name.as_str()?));
+        checked_update(values, |name| match own {
+            Some(known) => settable(&known.agent, name),
+            None => self.registry().iter().find_map(|known| settable(&known.agent, name)),
+        })
+    }
+
+    /// Refuses decisions that do not answer an approval, or that its agent could not act on.
+    pub fn check_decisions(&self, approval: &Approval, decisions: &[Decision]) -> Result<()> {
+        approval.pause.check(decisions)?;
+        let tools = &self.runnable(&approval.agent)?.tools;
+        for decision in decisions.iter().filter(|_| approval.pause.kind == PauseKind::ToolCalls) {
+            // A tool that only a subagent or an MCP server has is checked when it is called.
+            if let Decision::Edit(Action { name, args }) = decision
+                && tools.spec(name).is_some()
+            {
+                tools.check(&ToolCall::new(CallId::generate(), name, args.clone())).map_err(Misfit::Edit)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Pairs answers with the thread's pending approvals. An answer to any other is passed over.
+    async fn answers(&self, scope: &Scope, thread: ThreadId, resume: Resume) -> Result<Vec<(ApprovalId, Vec<Decision>)>> {
+        let pending = self.pending_approvals(scope, thread).await?;
+        let mut by_id = match (resume, pending.as_slice()) {
+            (Resume::ById(by_id), _) => by_id,
+            (Resume::Only(_), []) => Default::default(),
+            (Resume::Only(answer), [only]) => [(only.pause.id.clone(), answer)].into(),
+            (Resume::Only(_), several) => {
+                let ids: Vec<_> = several.iter().map(|approval| &*approval.pause.id).collect();
+                return Err(invalid(format!("several interrupts are pending; answer each by its id: {}", ids.join(", "))));
+            }
+        };
+        let answered = pending.iter().filter_map(|approval| {
+            let decisions: Vec<_> = by_id.swap_remove(&approval.pause.id)?.into();
+            Some(self.check_decisions(approval, &decisions).map(|()| (approval.pause.id.clone(), decisions)))
+        });
+        answered.collect()
+    }
+
+    pub async fn pending_approvals(&self, scope: &Scope, thread: ThreadId) -> Result<Vec<Approval>> {
+        let query = ApprovalQuery { status: Some(ApprovalStatus::Pending), thread_id: Some(thread), ..Default::default() };
+        self.store().approvals(scope, &query, Page { limit: 10_000, offset: 0 }).await
+    }
+
+    async fn spec_of_assistant(&self, scope: &Scope, thread: Option<ThreadId>, name: Option<&str>) -> Result<RunSpec> {
+        let name = name.ok_or_else(|| invalid("`assistant_id` is missing; give an agent's name or an assistant's id"))?;
+        if self.registry().get(name).is_none() && name.parse::<AssistantId>().is_err() {
+            return Err(self.unknown_agent(name));
+        }
+        let Assistant { id, owner, settings, .. } = self.assistant(scope, name).await?;
+        let mut metadata = if owner == Owner::shared() { Object::new() } else { settings.metadata };
+        if let Some(thread) = thread.filter(|_| !metadata.is_empty()) {
+            // The store puts the thread's metadata beneath the run's, but it belongs above the assistant's.
+            match self.store().thread(scope, thread).await {
+                Ok(thread) => metadata.retain(|key, _| !thread.metadata.contains_key(key)),
+                Err(StoreError::NotFound(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let config: wire::Config = wire::read(settings.config.into()).map_err(invalid)?;
+        let options = RunOptions {
+            recursion_limit: config.recursion_limit.map(Into::into),
+            tags: config.tags.unwrap_or_default(),
+            ..RunOptions::default()
+        };
+        Ok(RunSpec { assistant_id: id, agent: settings.agent, metadata, context: settings.context, options })
+    }
+
+    fn runnable(&self, name: &str) -> Result<&Agent> {
+        let known = self.registry().get(name).ok_or_else(|| self.unknown_agent(name))?;
+        match &known.unavailable {
+            Some(reason) => Err(invalid(format!("the agent `{name}` is unavailable: {reason}"))),
+            None => Ok(&known.agent),
+        }
+    }
+
+    fn unknown_agent(&self, name: &str) -> StoreError {
+        let names: Vec<_> = self.registry().iter().map(|known| known.agent.name.as_str()).collect();
+        invalid(format!("there is no agent named `{name}`; this server has: {}", names.join(", ")))
+    }
+
+    fn check(&self, agent: &Agent, spec: &RunSpec) -> Result<()> {
+        if let Some(schema) = &agent.context_schema {
+            let misfit = |fault| invalid(format!("`context` does not fit the schema of `{}`: {fault}", agent.name));
+            schema.check(&spec.context.clone().into()).map_err(misfit)?;
+        }
+        spec.options.webhook.as_deref().map_or(Ok(()), |url| self.check_webhook(url))
+    }
+}
+
+/// Lays a request over what its assistant or the paused run gave. Gives back the checkpoint id that
+/// it has in `configurable`, or null.
+fn apply(request: &RunCreate, spec: &mut RunSpec) -> Value {
+    let mut configurable = request.config.configurable.clone().unwrap_or_default();
+    // These say where the run goes, and are no part of its context.
+    let [checkpoint, ..] = ["checkpoint_id", "checkpoint_ns", "thread_id"].map(|key| configurable.shift_remove(key));
+    spec.context.extend(configurable.into_iter().chain(request.context.clone()));
+    spec.metadata.extend(request.metadata.clone());
+    let (inherited, modes) = (std::mem::take(&mut spec.options), &request.stream_mode.0);
+    spec.options = RunOptions {
+        recursion_limit: request.config.recursion_limit.map(Into::into).or(inherited.recursion_limit),
+        tags: request.config.tags.clone().unwrap_or(inherited.tags),
+        strategy: request.multitask_strategy,
+        modes: if modes.is_empty() { vec![StreamMode::Values] } else { modes.clone() },
+        subgraphs: request.stream_subgraphs,
+        resumable: request.stream_resumable,
+        interrupt_before: request.interrupt_before.clone().into(),
+        interrupt_after: request.interrupt_after.clone().into(),
+        webhook: request.webhook.clone(),
+    };
+    checkpoint.unwrap_or_default()
+}
+
+/// It is the same on every node and after every restart, so it has no time of creation.
+fn built_in(known: &Registered) -> Assistant {
+    let name = &known.agent.name;
+    let mut metadata = Object::from_iter([("created_by".to_owned(), "system".into())]);
+    metadata.extend(known.unavailable.clone().map(|reason| ("unavailable".to_owned(), reason.into())));
+    Assistant {
+        id: AssistantId::built_in(name),
+        owner: Owner::shared(),
+        version: 1,
+        settings: AssistantSettings {
+            agent: name.clone(),
+            name: name.clone(),
+            description: known.description.clone(),
+            metadata,
+            ..AssistantSettings::default()
+        },
+        created_at: Timestamp::default(),
+        updated_at: Timestamp::default(),
+    }
+}
+
+fn settable<'a>(agent: &'a Agent, name: &str) -> Option<(&'a Agent, &'a StateKey)> {
+    agent.state_keys.0.get(name).filter(|key| !key.private).map(|key| (agent, key))
+}
+
+/// Keys that `find` does not know are dropped, because chat UIs send some of their own.
+fn checked_update<'a>(input: StateInput, find: impl Fn(&str) -> Option<(&'a Agent, &'a StateKey)>) -> Result<Update> {
+    let files = input.files.into_iter().map(|(given, file)| {
+        let path = FilePath::parse(&given).map_err(|fault| invalid(format!("the file `{given}`: {fault}")))?;
+        match file {
+            Some(_) if path.is_root() => Err(invalid(format!("the file `{given}`: a file needs a name"))),
+            Some(file) => Ok(FileChange::Put(path.to_string(), file.into())),
+            None => Ok(FileChange::Remove(path.to_string())),
+        }
+    });
+    let keys = (input.keys.into_iter())
+        .filter_map(|(name, value)| Some(find(&name)?.0.state_keys.change(&name, value).map_err(invalid)));
+    Ok(Update { messages: input.messages, files: files.collect::<Result<_>>()?, keys: keys.collect::<Result<_>>()? })
+}
+
+fn invalid(message: impl Into<String>) -> StoreError {
+    StoreError::Invalid(message.into())
+}

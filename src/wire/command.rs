@@ -1,0 +1,112 @@
+//! The commands of the thread-centric protocol.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Command, Config, Decisions, Goto, IfNotExists, OneOrMany, Resume, RunCreate, StateInput};
+use crate::thread::{ApprovalId, Object, RunId, Strategy};
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct ThreadCommand {
+    /// Is repeated in the answer.
+    pub id: i64,
+    /// `run.start` or `input.respond`.
+    #[schemars(example = &"run.start")]
+    pub method: String,
+    #[serde(default)]
+    pub params: Object,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum CommandOutcome {
+    Success { id: i64, result: CommandResult, meta: CommandMeta },
+    Error { id: Option<i64>, error: CommandFault, message: String },
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct CommandResult {
+    pub run_id: RunId,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct CommandMeta {
+    /// No event from before the command has a higher `seq`, and none that it causes has so low a one.
+    pub applied_through_seq: i64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CommandFault {
+    InvalidArgument,
+    UnknownCommand,
+    NoSuchInterrupt,
+    UnknownError,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct RunStart {
+    assistant_id: Option<String>,
+    input: Option<StateInput>,
+    config: Config,
+    context: Object,
+    metadata: Object,
+    #[serde(rename = "multitaskStrategy")]
+    strategy: Option<Strategy>,
+    multitask_strategy: Strategy,
+}
+
+impl From<RunStart> for RunCreate {
+    fn from(start: RunStart) -> Self {
+        Self {
+            assistant_id: start.assistant_id,
+            input: start.input,
+            context: start.context,
+            multitask_strategy: start.strategy.unwrap_or(start.multitask_strategy),
+            if_not_exists: IfNotExists::Create,
+            ..watched(start.config, start.metadata)
+        }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct InputRespond {
+    interrupt_id: Option<ApprovalId>,
+    response: Option<Decisions>,
+    responses: Vec<Response>,
+    update: Option<StateInput>,
+    goto: Option<OneOrMany<Goto>>,
+    config: Config,
+    metadata: Object,
+}
+
+#[derive(Debug, Deserialize)]
+struct Response {
+    interrupt_id: ApprovalId,
+    response: Decisions,
+}
+
+impl InputRespond {
+    pub fn interrupts(&self) -> impl Iterator<Item = &ApprovalId> {
+        self.interrupt_id.iter().chain(self.responses.iter().map(|answer| &answer.interrupt_id))
+    }
+
+    /// The run that acts on it. `agent` is the one that asked.
+    pub fn into_run(self, agent: String) -> Result<RunCreate, &'static str> {
+        let ends = self.goto.as_ref().is_some_and(|goto| !goto.0.is_empty());
+        if self.interrupt_id.is_some() && self.response.is_none() && !ends {
+            return Err("`response` is missing");
+        }
+        let listed = self.responses.into_iter().map(|answer| (answer.interrupt_id, answer.response));
+        let resume = Resume::ById(self.interrupt_id.zip(self.response).into_iter().chain(listed).collect());
+        let command = Command { resume: (!ends).then_some(resume), update: self.update, goto: self.goto };
+        Ok(RunCreate { assistant_id: Some(agent), command: Some(command), ..watched(self.config, self.metadata) })
+    }
+}
+
+/// A run whose client opens its streams only after the run has begun.
+fn watched(config: Config, metadata: Object) -> RunCreate {
+    RunCreate { config, metadata, stream_resumable: true, stream_subgraphs: true, ..RunCreate::default() }
+}

@@ -1,0 +1,177 @@
+//! The key-value store.
+
+use std::cmp::Ordering;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Limit, Minutes, Time};
+use crate::thread::{self, Object};
+
+/// A JSON object that all of a user's threads share.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Item<'a> {
+    namespace: &'a [String],
+    key: &'a str,
+    value: &'a Object,
+    created_at: Time,
+    updated_at: Time,
+    /// There is no semantic search, so always null.
+    score: (),
+}
+
+impl<'a> From<&'a thread::Item> for Item<'a> {
+    fn from(item: &'a thread::Item) -> Self {
+        Self {
+            namespace: &item.key.namespace,
+            key: &item.key.key,
+            value: &item.value,
+            created_at: Time(item.created_at),
+            updated_at: Time(item.updated_at),
+            score: (),
+        }
+    }
+}
+
+/// One part of a namespace: not empty, and without a dot.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(inline, extend("pattern" = "^[^.\\x00]+$"))]
+pub(crate) struct Label(pub String);
+
+impl TryFrom<String> for Label {
+    type Error = String;
+
+    fn try_from(label: String) -> Result<Self, String> {
+        if label.is_empty() || label.contains(['.', '\0']) {
+            return Err(format!("a namespace label may not be empty or hold a dot or a NUL, as {label:?} does"));
+        }
+        Ok(Self(label))
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct ItemPut {
+    pub namespace: Vec<Label>,
+    pub key: String,
+    /// Replaces the old value.
+    pub value: Object,
+    /// Delete it after this many minutes.
+    pub ttl: Option<Minutes>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct ItemDelete {
+    pub namespace: Vec<Label>,
+    pub key: String,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct ItemSearch {
+    /// Whole labels that the namespace starts with.
+    pub namespace_prefix: Vec<Label>,
+    pub filter: Filter,
+    pub limit: Limit,
+    pub offset: u32,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Items<'a> {
+    pub items: Vec<Item<'a>>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct NamespaceSearch {
+    /// The label `*` matches any.
+    pub prefix: Vec<Label>,
+    pub suffix: Vec<Label>,
+    /// Cuts namespaces to this many labels.
+    pub max_depth: Option<u32>,
+    pub limit: Limit<100>,
+    pub offset: u32,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Namespaces<'a> {
+    pub namespaces: &'a [Vec<String>],
+}
+
+/// For each field of the value, what it must equal, or comparisons such as `{"$gt": 1}`. The
+/// operators are `$eq`, `$ne`, `$gt`, `$gte`, `$lt` and `$lte`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(try_from = "Object")]
+pub(crate) struct Filter(Vec<Condition>);
+
+#[derive(Debug)]
+struct Condition {
+    path: Vec<String>,
+    accepts: fn(Option<Ordering>) -> bool,
+    operand: Value,
+}
+
+impl TryFrom<Object> for Filter {
+    type Error = String;
+
+    fn try_from(fields: Object) -> Result<Self, String> {
+        let mut filter = Self::default();
+        filter.add(&[], fields).map(|()| filter)
+    }
+}
+
+impl Filter {
+    fn add(&mut self, path: &[String], fields: Object) -> Result<(), String> {
+        const EQUAL: fn(Option<Ordering>) -> bool = |order| order == Some(Ordering::Equal);
+        for (name, operand) in fields {
+            if path.is_empty() || !name.starts_with('$') {
+                let path = [path, &[name]].concat();
+                match operand {
+                    Value::Object(nested) if !nested.is_empty() => self.add(&path, nested)?,
+                    operand => self.0.push(Condition { path, accepts: EQUAL, operand }),
+                }
+                continue;
+            }
+            let accepts = match name.as_str() {
+                "$eq" => EQUAL,
+                "$ne" => |order| !EQUAL(order),
+                "$gt" => |order| order.is_some_and(Ordering::is_gt),
+                "$gte" => |order| order.is_some_and(Ordering::is_ge),
+                "$lt" => |order| order.is_some_and(Ordering::is_lt),
+                "$lte" => |order| order.is_some_and(Ordering::is_le),
+                _ => return Err(format!("unknown operator `{name}`; use $eq, $ne, $gt, $gte, $lt or $lte")),
+            };
+            self.0.push(Condition { path: path.to_vec(), accepts, operand });
+        }
+        Ok(())
+    }
+
+    pub fn matches(&self, value: &Object) -> bool {
+        self.0.iter().all(|Condition { path, accepts, operand }| {
+            let top = path.first().and_then(|name| value.get(name)).unwrap_or(&Value::Null);
+            accepts(compare(path.iter().skip(1).fold(top, |field, name| &field[name]), operand))
+        })
+    }
+}
+
+/// Only numbers and strings have an order. Other values are equal or not.
+fn compare(left: &Value, right: &Value) -> Option<Ordering> {
+    match (left, right) {
+        (Value::Number(left), Value::Number(right)) => match left.as_i128().zip(right.as_i128()) {
+            Some((left, right)) => Some(left.cmp(&right)),
+            None => left.as_f64().partial_cmp(&right.as_f64()),
+        },
+        (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
+        _ => (left == right).then_some(Ordering::Equal),
+    }
+}
+
+/// Whether an object has every key of a filter with the same value, where a nested object need
+/// only contain the filter's. It is what `metadata` and `values` mean in a search.
+pub(crate) fn contains(object: &Object, filter: &Object) -> bool {
+    filter.iter().all(|(key, wanted)| match (object.get(key), wanted) {
+        (Some(Value::Object(nested)), Value::Object(wanted)) => contains(nested, wanted),
+        (found, _) => found.is_some_and(|found| compare(found, wanted) == Some(Ordering::Equal)),
+    })
+}
