@@ -40,7 +40,11 @@ enum StatusFilter {
     All,
 }
 
-pub(super) async fn list_approvals(State(api): State<Api>, caller: Caller, Query(query): Query<ApprovalsQuery>) -> ApiResult {
+pub(super) async fn list_approvals(
+    State(api): State<Api>,
+    caller: Caller,
+    Query(query): Query<ApprovalsQuery>,
+) -> ApiResult {
     let status = match query.status {
         StatusFilter::Pending => Some(ApprovalStatus::Pending),
         StatusFilter::Decided => Some(ApprovalStatus::Decided),

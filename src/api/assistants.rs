@@ -17,7 +17,11 @@ use crate::{
     wire::{self, AssistantSearch, AssistantSort, AssistantWrite, IfExists},
 };
 
-pub(super) async fn create_assistant(State(api): State<Api>, caller: Caller, Body(new): Body<AssistantWrite>) -> ApiResult {
+pub(super) async fn create_assistant(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(new): Body<AssistantWrite>,
+) -> ApiResult {
     if new.graph_id.is_none() {
         return Err(ApiError::Invalid("`graph_id` is missing; give the name of an agent".to_owned()));
     }
@@ -95,7 +99,8 @@ pub(super) async fn delete_assistant(
 ) -> ApiResult {
     let (store, scope, id) = (api.store(), &caller.scope, changeable(&api, &caller, &name).await?);
     if query.delete_threads {
-        let its = ThreadQuery { metadata: Object::from_iter([("assistant_id".into(), json!(id))]), ..Default::default() };
+        let its =
+            ThreadQuery { metadata: Object::from_iter([("assistant_id".into(), json!(id))]), ..Default::default() };
         for thread in store.search_threads(scope, &its, Page::ALL).await? {
             match store.delete_thread(scope, thread.id).await {
                 Ok(()) | Err(StoreError::NotFound(_)) => {}
@@ -118,7 +123,11 @@ async fn changeable(api: &Api, caller: &Caller, name: &str) -> ApiResult<Assista
     Ok(assistant.id)
 }
 
-pub(super) async fn search_assistants(State(api): State<Api>, caller: Caller, Body(search): Body<AssistantSearch>) -> ApiResult {
+pub(super) async fn search_assistants(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(search): Body<AssistantSearch>,
+) -> ApiResult {
     let mut found = matching(&api, &caller, &search).await?;
     found.sort_by(|a, b| {
         search.sort_order.apply(match search.sort_by {
@@ -132,7 +141,11 @@ pub(super) async fn search_assistants(State(api): State<Api>, caller: Caller, Bo
     Paging::new(search.limit, search.offset).cut(found).select(&search.select, wire::Assistant::from)
 }
 
-pub(super) async fn count_assistants(State(api): State<Api>, caller: Caller, Body(search): Body<AssistantSearch>) -> ApiResult {
+pub(super) async fn count_assistants(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(search): Body<AssistantSearch>,
+) -> ApiResult {
     json(matching(&api, &caller, &search).await?.len())
 }
 
@@ -194,7 +207,8 @@ fn state_schema(agent: &Agent, wanted: impl Fn(&StateKey) -> bool) -> Value {
 
 pub(super) async fn get_graph(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {
     let Graph { nodes, edges } = Graph::of(agent_of(&api, &caller, &name).await?);
-    let edges = edges.iter().map(|it| wire::Edge { source: &it.source, target: &it.target, conditional: it.conditional });
+    let edges =
+        edges.iter().map(|it| wire::Edge { source: &it.source, target: &it.target, conditional: it.conditional });
     json(wire::Graph { nodes: nodes.iter().map(|id| wire::Node { id }).collect(), edges: edges.collect() })
 }
 

@@ -12,7 +12,8 @@ use crate::{
     store::{Decisions, StoreError},
     thread::{Epoch, ThreadId},
     wire::{
-        self, CommandFault, CommandMeta, CommandOutcome, CommandResult, InputRespond, RunCreate, RunStart, ThreadCommand,
+        self, CommandFault, CommandMeta, CommandOutcome, CommandResult, InputRespond, RunCreate, RunStart,
+        ThreadCommand,
     },
 };
 
@@ -50,7 +51,12 @@ pub(super) async fn send_command(
     }
 }
 
-async fn execute(api: &Api, caller: &Caller, thread: ThreadId, command: ThreadCommand) -> Result<CommandOutcome, Refusal> {
+async fn execute(
+    api: &Api,
+    caller: &Caller,
+    thread: ThreadId,
+    command: ThreadCommand,
+) -> Result<CommandOutcome, Refusal> {
     let ThreadCommand { id, method, params } = command;
     let request = match method.as_str() {
         "run.start" => wire::read::<RunStart>(params.into()).map_err(invalid)?.into(),
@@ -74,7 +80,8 @@ async fn answering(api: &Api, caller: &Caller, thread: ThreadId, answer: InputRe
     let mut agent = Err(invalid("give `interrupt_id` and `response`, or `responses`"));
     for id in answer.interrupts() {
         let asked = pending.iter().find(|approval| approval.pause.id == *id);
-        let asked = asked.ok_or_else(|| Refusal(CommandFault::NoSuchInterrupt, format!("interrupt `{id}` is not pending")))?;
+        let asked =
+            asked.ok_or_else(|| Refusal(CommandFault::NoSuchInterrupt, format!("interrupt `{id}` is not pending")))?;
         agent = Ok(asked.agent.clone());
     }
     answer.into_run(agent?).map_err(invalid)

@@ -116,7 +116,8 @@ pub(super) async fn count_crons(State(api): State<Api>, caller: Caller, Body(sea
 }
 
 async fn matching(api: &Api, caller: &Caller, search: &CronSearch) -> ApiResult<Vec<Cron>> {
-    let assistant = search.assistant_id.as_ref().map(|name| name.parse().unwrap_or_else(|_| AssistantId::built_in(name)));
+    let assistant =
+        search.assistant_id.as_ref().map(|name| name.parse().unwrap_or_else(|_| AssistantId::built_in(name)));
     let mut crons = api.store().crons(&caller.scope).await?;
     crons.retain(|cron| {
         assistant.is_none_or(|assistant| assistant == cron.assistant_id)

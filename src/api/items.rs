@@ -38,13 +38,21 @@ pub(super) async fn get_item(State(api): State<Api>, caller: Caller, Query(query
     json(item.as_ref().map(wire::Item::from))
 }
 
-pub(super) async fn delete_item(State(api): State<Api>, caller: Caller, Body(item): Body<wire::ItemDelete>) -> ApiResult {
+pub(super) async fn delete_item(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(item): Body<wire::ItemDelete>,
+) -> ApiResult {
     let key = address(&caller, item.namespace, item.key)?;
     api.store().write_item(&ItemWrite { key, value: None, expected: Expected::Anything }, None).await?;
     no_content()
 }
 
-pub(super) async fn search_items(State(api): State<Api>, caller: Caller, Body(search): Body<wire::ItemSearch>) -> ApiResult {
+pub(super) async fn search_items(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(search): Body<wire::ItemSearch>,
+) -> ApiResult {
     let (paging, prefix) = (Paging::new(search.limit, search.offset), labels(search.namespace_prefix));
     let query = ItemQuery { owner: caller.identity(), prefix: &prefix, filter: &|value| search.filter.matches(value) };
     let found = paging.found(api.store().search_items(&query, paging.probe()).await?);

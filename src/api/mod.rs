@@ -19,13 +19,7 @@ mod state;
 mod streams;
 mod threads;
 
-use axum::{
-    Router,
-    extract::DefaultBodyLimit,
-    http::Uri,
-    middleware::from_fn_with_state,
-    response::IntoResponse,
-};
+use axum::{Router, extract::DefaultBodyLimit, http::Uri, middleware::from_fn_with_state, response::IntoResponse};
 use error::{ApiError, ApiResult};
 use extract::Caller;
 pub(crate) use guard::Hosts;

@@ -92,14 +92,17 @@ fn operation(route: &Route, requests: &mut SchemaGenerator, replies: &mut Schema
 }
 
 fn parameters(route: &Route, requests: &mut SchemaGenerator) -> Vec<Value> {
-    let in_path = route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')).map(|name| {
-        let schema = match name {
-            "assistant_id" => json!({ "type": "string", "description": "Or an agent's name.", "examples": ["demo"] }),
-            "approval_id" | "file" => json!({ "type": "string" }),
-            _ => json!({ "type": "string", "format": "uuid" }),
-        };
-        json!({ "name": name, "in": "path", "required": true, "schema": schema })
-    });
+    let in_path =
+        route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')).map(|name| {
+            let schema = match name {
+                "assistant_id" => {
+                    json!({ "type": "string", "description": "Or an agent's name.", "examples": ["demo"] })
+                }
+                "approval_id" | "file" => json!({ "type": "string" }),
+                _ => json!({ "type": "string", "format": "uuid" }),
+            };
+            json!({ "name": name, "in": "path", "required": true, "schema": schema })
+        });
     let query = route.query.map(|describe| describe(requests).to_value()).unwrap_or_default();
     let in_query = query["properties"].as_object().into_iter().flatten().map(|(name, schema)| {
         let required = query["required"].as_array().is_some_and(|required| required.iter().any(|it| it == name));

@@ -10,8 +10,10 @@ use super::{
 };
 use crate::{thread::Object, wire::*};
 
-const IDEMPOTENCY_KEY: (&str, &str) = ("Idempotency-Key", "A repeat of a request with this key gets the first one's run.");
-const LAST_EVENT_ID: (&str, &str) = ("Last-Event-ID", "Send the events after this one. -1 sends all, and none only new ones.");
+const IDEMPOTENCY_KEY: (&str, &str) =
+    ("Idempotency-Key", "A repeat of a request with this key gets the first one's run.");
+const LAST_EVENT_ID: (&str, &str) =
+    ("Last-Event-ID", "Send the events after this one. -1 sends all, and none only new ones.");
 const PREFER: (&str, &str) = ("Prefer", "`return=minimal` answers 204.");
 
 #[rustfmt::skip]

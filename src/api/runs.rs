@@ -98,7 +98,9 @@ impl Attendance {
 
 impl Drop for Attendance {
     fn drop(&mut self) {
-        if let Some(((store, scope, thread, run), runtime)) = self.0.take().zip(tokio::runtime::Handle::try_current().ok()) {
+        if let Some(((store, scope, thread, run), runtime)) =
+            self.0.take().zip(tokio::runtime::Handle::try_current().ok())
+        {
             runtime.spawn(async move {
                 if let Err(error) = cancel_if_active(&store, &scope, thread, run, CancelAction::Interrupt).await {
                     tracing::warn!(%run, %error, "cannot cancel a run whose client has gone");
@@ -210,7 +212,11 @@ pub(super) async fn list_runs(
     paging.found(api.store().runs(&thread, query.status, paging.probe()).await?).select(&query.select, wire::Run::from)
 }
 
-pub(super) async fn get_run(State(api): State<Api>, caller: Caller, Path((thread, run)): Path<(ThreadId, RunId)>) -> ApiResult {
+pub(super) async fn get_run(
+    State(api): State<Api>,
+    caller: Caller,
+    Path((thread, run)): Path<(ThreadId, RunId)>,
+) -> ApiResult {
     json(wire::Run::from(&api.store().run(&caller.scope, thread, run).await?.run))
 }
 
@@ -275,7 +281,13 @@ pub(super) async fn cancel_runs(
     no_content()
 }
 
-async fn cancel_if_active(store: &Store, scope: &Scope, thread: ThreadId, run: RunId, action: CancelAction) -> ApiResult<()> {
+async fn cancel_if_active(
+    store: &Store,
+    scope: &Scope,
+    thread: ThreadId,
+    run: RunId,
+    action: CancelAction,
+) -> ApiResult<()> {
     match store.cancel(scope, thread, run, action).await {
         Ok(()) | Err(StoreError::NotFound(_)) => Ok(()),
         Err(error) => Err(error.into()),

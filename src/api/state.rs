@@ -59,7 +59,12 @@ pub(super) async fn update_state(
     json(wire::StateUpdated::from(wire::Checkpoint::new(id, &Namespace::ROOT, checkpoint)))
 }
 
-pub(super) async fn apply(api: &Api, caller: &Caller, id: ThreadId, update: wire::StateUpdate) -> ApiResult<CheckpointId> {
+pub(super) async fn apply(
+    api: &Api,
+    caller: &Caller,
+    id: ThreadId,
+    update: wire::StateUpdate,
+) -> ApiResult<CheckpointId> {
     let as_node = update.as_node.map(|name| match name.as_str() {
         "__start__" | "__input__" => Ok(AsNode::Start),
         "model" => Ok(AsNode::Model),
@@ -137,7 +142,9 @@ pub(super) async fn list_messages(
 ) -> ApiResult {
     let state = api.runs.state(&api.store().thread(&caller.scope, id).await?).await?;
     let (all, limit) = (&state.main().messages, query.limit.0 as usize);
-    let position = |cursor: &str| state.main().position(&MessageId::from(cursor)).ok_or_else(|| ApiError::not_found("message", cursor));
+    let position = |cursor: &str| {
+        state.main().position(&MessageId::from(cursor)).ok_or_else(|| ApiError::not_found("message", cursor))
+    };
     let (page, next) = match (query.before, query.after) {
         (Some(_), Some(_)) => return Err(ApiError::Invalid("give `before` or `after`, not both".to_owned())),
         (None, Some(after)) => {

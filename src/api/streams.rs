@@ -89,7 +89,10 @@ pub(super) async fn stream_thread(
     let reader = api.runs.read_thread(thread, cursor.map_or(ThreadFrom::Now, ThreadFrom::After)).await?;
     let modes = [query.stream_modes, query.stream_mode].concat();
     let renderer = move |run: &Run| RelayRenderer::new(run, &modes);
-    Ok(sse::events(ThreadSource { thread: Followed::Open(reader.into()), renderer, run: None, tells_gaps: true }, frames))
+    Ok(sse::events(
+        ThreadSource { thread: Followed::Open(reader.into()), renderer, run: None, tells_gaps: true },
+        frames,
+    ))
 }
 
 pub(super) async fn stream_thread_events(
@@ -180,7 +183,9 @@ impl Followed {
             };
             match runs.store().thread(scope, id).await {
                 Ok(thread) => *self = Self::Open(runs.read_thread(thread, ThreadFrom::CurrentRun).await?.into()),
-                Err(StoreError::NotFound(_)) if !runs.is_draining() => tokio::time::sleep(Duration::from_millis(250)).await,
+                Err(StoreError::NotFound(_)) if !runs.is_draining() => {
+                    tokio::time::sleep(Duration::from_millis(250)).await
+                }
                 Err(error) => return Err(error),
             }
         }

@@ -18,25 +18,33 @@ use crate::{
 /// Each candidate's state has to be folded, so a `values` filter is for short lists.
 const MAX_CANDIDATES: usize = 1000;
 
-pub(super) async fn create_thread(State(api): State<Api>, caller: Caller, Body(new): Body<wire::ThreadCreate>) -> ApiResult {
+pub(super) async fn create_thread(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(new): Body<wire::ThreadCreate>,
+) -> ApiResult {
     let (store, scope, id) = (api.store(), &caller.scope, new.thread_id.unwrap_or_else(ThreadId::generate));
-    let thread = match store.create_thread(scope, &NewThread { id, metadata: new.metadata, ttl: new.ttl.map(Into::into) }).await {
-        Ok(thread) if new.supersteps.is_empty() => thread,
-        Ok(_) => {
-            for update in new.supersteps.into_iter().flat_map(|step| step.updates) {
-                if let Err(refusal) = state::apply(&api, &caller, id, update).await {
-                    store.delete_thread(scope, id).await?;
-                    return Err(refusal);
+    let thread =
+        match store.create_thread(scope, &NewThread { id, metadata: new.metadata, ttl: new.ttl.map(Into::into) }).await
+        {
+            Ok(thread) if new.supersteps.is_empty() => thread,
+            Ok(_) => {
+                for update in new.supersteps.into_iter().flat_map(|step| step.updates) {
+                    if let Err(refusal) = state::apply(&api, &caller, id, update).await {
+                        store.delete_thread(scope, id).await?;
+                        return Err(refusal);
+                    }
                 }
+                store.thread(scope, id).await?
             }
-            store.thread(scope, id).await?
-        }
-        Err(taken @ StoreError::Exists(_)) if new.if_exists == IfExists::DoNothing => match store.thread(scope, id).await {
-            Err(StoreError::NotFound(_)) => Err(taken),
-            found => found,
-        }?,
-        Err(error) => return Err(error.into()),
-    };
+            Err(taken @ StoreError::Exists(_)) if new.if_exists == IfExists::DoNothing => {
+                match store.thread(scope, id).await {
+                    Err(StoreError::NotFound(_)) => Err(taken),
+                    found => found,
+                }?
+            }
+            Err(error) => return Err(error.into()),
+        };
     show(&api, &thread).await
 }
 
@@ -65,7 +73,11 @@ pub(super) async fn copy_thread(State(api): State<Api>, caller: Caller, Path(id)
     show(&api, &api.runs.copy_thread(&caller.scope, id).await?).await
 }
 
-pub(super) async fn prune_threads(State(api): State<Api>, caller: Caller, Body(prune): Body<wire::ThreadPrune>) -> ApiResult {
+pub(super) async fn prune_threads(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(prune): Body<wire::ThreadPrune>,
+) -> ApiResult {
     let mut pruned_count = 0;
     for id in prune.thread_ids {
         let pruned = match prune.strategy {
@@ -81,7 +93,11 @@ pub(super) async fn prune_threads(State(api): State<Api>, caller: Caller, Body(p
     json(wire::Pruned { pruned_count })
 }
 
-pub(super) async fn search_threads(State(api): State<Api>, caller: Caller, Body(search): Body<ThreadSearch>) -> ApiResult {
+pub(super) async fn search_threads(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(search): Body<ThreadSearch>,
+) -> ApiResult {
     let paging = Paging::new(search.limit, search.offset);
     let found = if search.values.is_empty() {
         paging.found(api.store().search_threads(&caller.scope, &query(&search), paging.probe()).await?)
@@ -100,7 +116,8 @@ pub(super) async fn search_threads(State(api): State<Api>, caller: Caller, Body(
     }
     let mut page = threads.map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
     for thread in &mut page {
-        let extracted: Object = search.extract.iter().map(|(name, path)| (name.clone(), extract(thread, path))).collect();
+        let extracted: Object =
+            search.extract.iter().map(|(name, path)| (name.clone(), extract(thread, path))).collect();
         if let Value::Object(fields) = thread {
             fields.retain(|field, _| selected(field));
             fields.extend((!extracted.is_empty()).then(|| ("extracted".to_owned(), extracted.into())));
@@ -109,7 +126,11 @@ pub(super) async fn search_threads(State(api): State<Api>, caller: Caller, Body(
     found.reply(page)
 }
 
-pub(super) async fn count_threads(State(api): State<Api>, caller: Caller, Body(search): Body<ThreadSearch>) -> ApiResult {
+pub(super) async fn count_threads(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(search): Body<ThreadSearch>,
+) -> ApiResult {
     if search.values.is_empty() {
         json(api.store().count_threads(&caller.scope, &query(&search)).await?)
     } else {

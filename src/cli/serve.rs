@@ -10,7 +10,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{ConfigPath, logging};
 use crate::{
+    api::{self, Hosts},
     compile::{self, Extensions},
+    config::Auth,
     runs::Runs,
     store::Store,
 };
@@ -32,6 +34,9 @@ pub struct ServeOptions {
     /// A `postgres://` or `sqlite://` URL [default: sqlite://harnessd.db].
     #[arg(long, env = "HARNESSD_DATABASE_URL", value_name = "URL", hide_env_values = true)]
     database_url: Option<String>,
+    /// `none` serves anyone who can reach the address [default: this machine only].
+    #[arg(long, env = "HARNESSD_AUTH")]
+    auth: Option<Auth>,
 }
 
 impl ServeOptions {
@@ -72,13 +77,21 @@ impl Server {
         let listen = options.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN);
         let listener = bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
+        let hosts = match options.auth.or(config.auth) {
+            Some(Auth::None) => Hosts::Any,
+            None if address.ip().to_canonical().is_loopback() => Hosts::Loopback,
+            None => anyhow::bail!(
+                "without `auth`, anyone who can reach {listen} could run the agents; listen on 127.0.0.1, \
+                 or set `auth: none` (HARNESSD_AUTH=none) if the network is trusted"
+            ),
+        };
 
         let configured = config.database_url.as_ref().map(|url| url.expose());
         let store =
             Store::open(options.database_url.as_deref().or(configured).unwrap_or(DEFAULT_DATABASE), &config.database)
                 .await?;
         let runs = Runs::launch(store, registry.into(), config.runs, config.webhooks).await?;
-        Ok(Self { listener, address, router: axum::Router::new(), runs })
+        Ok(Self { listener, address, router: api::router(runs.clone(), api::Options { hosts }), runs })
     }
 
     /// The address that it listens on.

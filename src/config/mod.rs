@@ -20,7 +20,7 @@ pub(crate) use profiles::*;
 pub(crate) use rings::{RingEntry, RingOptions, ring_key};
 use schemars::JsonSchema;
 use serde::Deserialize;
-pub(crate) use server::{DatabaseOptions, RunsOptions, WebhookOptions};
+pub(crate) use server::{Auth, DatabaseOptions, RunsOptions, WebhookOptions};
 pub(crate) use shapes::{Either, Joined, Located, Named, names_in};
 
 use self::variables::Environment;
@@ -37,6 +37,8 @@ pub(crate) struct Config {
     pub listen: Option<String>,
     /// A `sqlite:` or `postgres:` URL. Default: a SQLite file.
     pub database_url: Option<Secret>,
+    /// Who may use the server. Without it, the server is for this machine only.
+    pub auth: Option<Auth>,
     /// How to use Postgres.
     pub database: DatabaseOptions,
     /// How this node works on runs.

@@ -7,6 +7,7 @@ mod node;
 mod opening;
 mod reader;
 mod relay;
+mod requests;
 mod retention;
 mod services;
 mod states;
@@ -22,6 +23,7 @@ pub(crate) use approvals::ApprovalReader;
 use backon::{ExponentialBuilder, Retryable};
 use node::Node;
 pub(crate) use reader::{From as ReadFrom, Reader, Reading};
+pub(crate) use requests::Planned;
 pub(crate) use thread_reader::{ThreadFrom, ThreadReader};
 pub(crate) use threads::AsNode;
 

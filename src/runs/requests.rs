@@ -81,7 +81,10 @@ impl Runs {
                 (None, _, OnCompletion::Delete) => IfMissing::CreateTemporary,
             },
             spec,
-            task: Task { from: request.checkpoint.and_then(|it| it.id).or(request.checkpoint_id).or(named_in_config), kind },
+            task: Task {
+                from: request.checkpoint.and_then(|it| it.id).or(request.checkpoint_id).or(named_in_config),
+                kind,
+            },
             delay: request.after_seconds.0,
             idempotency: None,
         };
@@ -114,7 +117,12 @@ impl Runs {
     }
 
     /// Pairs answers with the thread's pending approvals. An answer to any other is passed over.
-    async fn answers(&self, scope: &Scope, thread: ThreadId, resume: Resume) -> Result<Vec<(ApprovalId, Vec<Decision>)>> {
+    async fn answers(
+        &self,
+        scope: &Scope,
+        thread: ThreadId,
+        resume: Resume,
+    ) -> Result<Vec<(ApprovalId, Vec<Decision>)>> {
         let pending = self.pending_approvals(scope, thread).await?;
         let mut by_id = match (resume, pending.as_slice()) {
             (Resume::ById(by_id), _) => by_id,
@@ -122,7 +130,10 @@ impl Runs {
             (Resume::Only(answer), [only]) => [(only.pause.id.clone(), answer)].into(),
             (Resume::Only(_), several) => {
                 let ids: Vec<_> = several.iter().map(|approval| &*approval.pause.id).collect();
-                return Err(invalid(format!("several interrupts are pending; answer each by its id: {}", ids.join(", "))));
+                return Err(invalid(format!(
+                    "several interrupts are pending; answer each by its id: {}",
+                    ids.join(", ")
+                )));
             }
         };
         let answered = pending.iter().filter_map(|approval| {
@@ -133,12 +144,14 @@ impl Runs {
     }
 
     pub async fn pending_approvals(&self, scope: &Scope, thread: ThreadId) -> Result<Vec<Approval>> {
-        let query = ApprovalQuery { status: Some(ApprovalStatus::Pending), thread_id: Some(thread), ..Default::default() };
-        self.store().approvals(scope, &query, Page { limit: 10_000, offset: 0 }).await
+        let query =
+            ApprovalQuery { status: Some(ApprovalStatus::Pending), thread_id: Some(thread), ..Default::default() };
+        self.store().approvals(scope, &query, Page::ALL).await
     }
 
     async fn spec_of_assistant(&self, scope: &Scope, thread: Option<ThreadId>, name: Option<&str>) -> Result<RunSpec> {
-        let name = name.ok_or_else(|| invalid("`assistant_id` is missing; give an agent's name or an assistant's id"))?;
+        let name =
+            name.ok_or_else(|| invalid("`assistant_id` is missing; give an agent's name or an assistant's id"))?;
         if self.registry().get(name).is_none() && name.parse::<AssistantId>().is_err() {
             return Err(self.unknown_agent(name));
         }
@@ -179,7 +192,7 @@ impl Runs {
             let misfit = |fault| invalid(format!("`context` does not fit the schema of `{}`: {fault}", agent.name));
             schema.check(&spec.context.clone().into()).map_err(misfit)?;
         }
-        spec.options.webhook.as_deref().map_or(Ok(()), |url| self.check_webhook(url))
+        spec.options.webhook.as_deref().map_or(Ok(()), |url| self.check_webhook(url).map_err(invalid))
     }
 }
 

@@ -80,6 +80,10 @@ pub(crate) struct Page {
     pub offset: usize,
 }
 
+impl Page {
+    pub const ALL: Self = Self { limit: usize::MAX, offset: 0 };
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StoreError {
     /// It does not exist, or belongs to someone else.

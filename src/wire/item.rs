@@ -103,12 +103,14 @@ pub(crate) struct Namespaces<'a> {
 /// operators are `$eq`, `$ne`, `$gt`, `$gte`, `$lt` and `$lte`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(try_from = "Object")]
-pub(crate) struct Filter(Vec<Condition>);
+pub(crate) struct Filter(#[schemars(with = "Object")] Vec<Condition>);
+
+type Test = fn(Option<Ordering>) -> bool;
 
 #[derive(Debug)]
 struct Condition {
     path: Vec<String>,
-    accepts: fn(Option<Ordering>) -> bool,
+    accepts: Test,
     operand: Value,
 }
 
@@ -123,7 +125,7 @@ impl TryFrom<Object> for Filter {
 
 impl Filter {
     fn add(&mut self, path: &[String], fields: Object) -> Result<(), String> {
-        const EQUAL: fn(Option<Ordering>) -> bool = |order| order == Some(Ordering::Equal);
+        const EQUAL: Test = |order| order == Some(Ordering::Equal);
         for (name, operand) in fields {
             if path.is_empty() || !name.starts_with('$') {
                 let path = [path, &[name]].concat();
@@ -133,7 +135,7 @@ impl Filter {
                 }
                 continue;
             }
-            let accepts = match name.as_str() {
+            let accepts: Test = match name.as_str() {
                 "$eq" => EQUAL,
                 "$ne" => |order| !EQUAL(order),
                 "$gt" => |order| order.is_some_and(Ordering::is_gt),

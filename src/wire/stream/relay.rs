@@ -41,7 +41,8 @@ impl RelayRenderer {
 
 impl Render for RelayRenderer {
     fn render(&mut self, event: &Event, frames: &mut Frames) {
-        if let EventKind::Moment(Moment::Entered(_) | Moment::Stepped { .. }, Sight { view: Some(view), .. }) = &event.kind
+        if let EventKind::Moment(Moment::Entered(_) | Moment::Stepped { .. }, Sight { view: Some(view), .. }) =
+            &event.kind
             && self.states
             && event.namespace.is_root()
         {
