@@ -6,8 +6,9 @@ use tokio::time::timeout;
 
 use super::Runs;
 use crate::{
-    store::{Result, StoreError},
+    store::{Result, Scope, StoreError},
     thread::{Cron, NewRun, Timestamp},
+    wire::{self, OnCompletion, RunCreate},
 };
 
 const BATCH: usize = 50;
@@ -16,37 +17,30 @@ const BATCH: usize = 50;
 const POLL: Duration = Duration::from_secs(5);
 
 impl Runs {
-    /// Fires crons until the node shuts down. `plan` reads a cron's payload as the run request that it is.
-    pub async fn fire_crons<F>(&self, plan: impl Fn(Cron) -> F)
-    where
-        F: Future<Output = Result<NewRun, String>>,
-    {
-        let firing = async {
-            loop {
-                let wait = self.fire_due(&plan).await.unwrap_or_else(|error| {
-                    tracing::warn!(%error, "cannot fire crons");
-                    POLL
-                });
-                timeout(wait, self.store().hints().crons.notified()).await.ok();
-            }
-        };
-        self.0.draining.run_until_cancelled(firing).await;
+    pub(super) async fn fire_crons_for_ever(self) {
+        loop {
+            let wait = self.fire_due().await.unwrap_or_else(|error| {
+                tracing::warn!(%error, "cannot fire crons");
+                POLL
+            });
+            timeout(wait, self.store().hints().crons.notified()).await.ok();
+        }
     }
 
     /// Says how long it is until the next is due.
-    async fn fire_due<F>(&self, plan: &impl Fn(Cron) -> F) -> Result<Duration>
-    where
-        F: Future<Output = Result<NewRun, String>>,
-    {
+    async fn fire_due(&self) -> Result<Duration> {
         let mut wait = POLL;
         for cron in self.store().next_crons(BATCH).await? {
             let now = Timestamp::now();
             if let Some(due) = cron.next_run.filter(|due| *due > now) {
                 return Ok(wait.min(due.since(now)));
             }
-            let planned = plan(cron.clone()).await;
-            let run =
-                planned.inspect_err(|cause| tracing::warn!(cron_id = %cron.id, cause, "a cron's run is skipped")).ok();
+            let run = match self.plan_firing(&cron).await {
+                Err(outage @ StoreError::Unavailable(_)) => return Err(outage),
+                planned => planned
+                    .inspect_err(|error| tracing::warn!(cron_id = %cron.id, %error, "a cron's run is skipped"))
+                    .ok(),
+            };
             // Counted from now, so that the times missed while no node was up make one run, not many.
             match self.store().fire_cron(&cron, cron.next_after(now).ok().flatten(), run.as_ref()).await {
                 Ok(()) | Err(StoreError::NotFound(_)) => wait = Duration::ZERO,
@@ -54,5 +48,14 @@ impl Runs {
             }
         }
         Ok(wait)
+    }
+
+    /// The payload is read anew each time, so that each firing's messages get ids of their own.
+    async fn plan_firing(&self, cron: &Cron) -> Result<NewRun> {
+        let mut request: RunCreate = wire::read(cron.payload.clone().into()).map_err(StoreError::Invalid)?;
+        request.metadata = cron.metadata.clone();
+        request.metadata.insert("cron_id".to_owned(), cron.id.to_string().into());
+        request.on_completion = if cron.keep_threads { OnCompletion::Keep } else { OnCompletion::Delete };
+        Ok(self.plan(&Scope::of(cron.owner.clone()), cron.thread_id, request).await?.run)
     }
 }

@@ -92,6 +92,7 @@ impl Node {
         node.spawn_until(&node.stopped, |node| async move { node.relay.run(&node.store).await });
         node.spawn_until(&node.stopped, |node| async move { node.keep_alive().await });
         node.spawn_until(&node.draining, retention::sweep_for_ever);
+        node.spawn_until(&node.draining, |node| super::Runs(node).fire_crons_for_ever());
         node.spawn_until(&node.draining, |node| async move { webhooks::deliver_for_ever(&node).await });
         tokio::spawn(node.clone().take_runs());
         Ok(node)
