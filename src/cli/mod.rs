@@ -1,5 +1,6 @@
 //! The commands, and the wiring of a server from its parts.
 
+mod db;
 mod logging;
 mod serve;
 
@@ -22,6 +23,9 @@ struct Cli {
 enum Command {
     /// Serve the agents of a config.
     Serve(ServeOptions),
+    /// Look after the database.
+    #[command(subcommand)]
+    Db(db::Command),
 }
 
 #[derive(Args, Debug, Clone, Default)]
@@ -52,6 +56,7 @@ impl Command {
     async fn run(self, extensions: &Extensions) -> anyhow::Result<ExitCode> {
         match self {
             Self::Serve(options) => serve::run(options, extensions).await?,
+            Self::Db(command) => db::run(command).await?,
         }
         Ok(ExitCode::SUCCESS)
     }

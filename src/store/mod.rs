@@ -6,6 +6,7 @@ mod approvals;
 mod assistants;
 mod codec;
 mod connect;
+mod copy;
 mod crons;
 mod db;
 mod deliveries;
@@ -19,6 +20,8 @@ mod queue;
 mod retention;
 mod runs;
 mod sql;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use std::{sync::Arc, time::Duration};

@@ -13,6 +13,8 @@ mod message;
 mod pairing;
 mod run;
 mod state;
+#[cfg(test)]
+mod tests;
 mod time;
 mod update;
 

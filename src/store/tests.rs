@@ -1,0 +1,278 @@
+//! One suite, run on both engines.
+
+use std::{io::Write, time::Duration};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{sql::sql, *};
+use crate::{agent::Effect, config::DatabaseOptions, thread::*};
+
+macro_rules! on_both_engines {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[tokio::test]
+            async fn sqlite() {
+                let (store, _folder) = super::sqlite().await;
+                super::$name(&store).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                if let Some((store, schema)) = super::postgres().await {
+                    super::$name(&store).await;
+                    store.db.all(super::sql!(format!("DROP SCHEMA {schema} CASCADE"))).await.unwrap();
+                }
+            }
+        }
+    )*};
+}
+
+on_both_engines!(
+    a_thread_is_only_its_owners,
+    metadata_is_searched_by_containment,
+    a_write_after_a_takeover_is_refused,
+    a_write_that_is_sent_twice_is_stored_once,
+    runs_of_a_thread_are_claimed_one_at_a_time_in_order,
+    racing_nodes_claim_each_run_once,
+    racing_decisions_are_taken_once,
+    an_item_write_that_lost_a_race_takes_its_entry_with_it,
+    item_prefixes_match_whole_labels,
+    attempts_that_commit_nothing_are_counted,
+);
+
+async fn sqlite() -> (Store, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let url = format!("sqlite://{}/test.db", folder.path().display());
+    (Store::open(&url, &DatabaseOptions::default()).await.unwrap(), folder)
+}
+
+async fn postgres() -> Option<(Store, String)> {
+    let Ok(url) = std::env::var("TEST_DATABASE_URL") else {
+        assert!(std::env::var_os("CI").is_none(), "the Postgres tests must run in CI: set TEST_DATABASE_URL");
+        static SAID: std::sync::Once = std::sync::Once::new();
+        SAID.call_once(|| {
+            writeln!(std::io::stderr(), "note: the Postgres tests were left out: set TEST_DATABASE_URL").unwrap()
+        });
+        return None;
+    };
+    let schema = format!("test_{}", uuid::Uuid::new_v4().simple());
+    let options = DatabaseOptions { schema: Some(schema.clone()), ..DatabaseOptions::default() };
+    Some((Store::open(&url, &options).await.unwrap(), schema))
+}
+
+const ALL: Page = Page { limit: 100, offset: 0 };
+
+fn ann() -> Scope {
+    Scope::of("ann".into())
+}
+
+fn object(value: Value) -> Object {
+    serde_json::from_value(value).unwrap()
+}
+
+async fn thread_with(store: &Store, metadata: Value) -> Thread {
+    let new = NewThread { id: ThreadId::generate(), metadata: object(metadata), ttl: None };
+    store.create_thread(&ann(), &new).await.unwrap()
+}
+
+fn run_on(thread: &Thread) -> NewRun {
+    let spec = serde_json::from_value(json!({ "assistant_id": AssistantId::built_in("a"), "agent": "a" })).unwrap();
+    NewRun::new(thread.id, spec, TaskKind::Continue(Update::default()))
+}
+
+async fn queued(store: &Store, thread: &Thread) -> RunId {
+    store.accept(&ann(), &run_on(thread), None, &Offer::default()).await.unwrap().record.run.id
+}
+
+async fn claims(store: &Store) -> Vec<Claim> {
+    store.claim(NodeId::generate(), 100).await.unwrap().0
+}
+
+/// A claimed run on a new thread.
+async fn running(store: &Store) -> (Thread, Claim) {
+    let thread = thread_with(store, json!({})).await;
+    queued(store, &thread).await;
+    (thread, claims(store).await.pop().unwrap())
+}
+
+fn saying(claim: &Claim, text: &str) -> Commit {
+    let records = vec![Record::root(Entry::Change(Update::message(Message::human(text))))];
+    Commit { parent: claim.head, first: claim.lease.epoch.first_entry(), records }
+}
+
+async fn close(store: &Store, claim: &Claim, pauses: Option<Vec<Pause>>) -> Result<Closed> {
+    let closing = Closing {
+        run: &claim.run,
+        ending: &Ending::Finished,
+        fingerprint: None,
+        commit: None,
+        head: claim.head,
+        rest: &Rest { status: ThreadStatus::Idle, failure: None, pauses },
+        events: None,
+        last_resort: false,
+    };
+    store.close_run(&claim.lease, &closing).await
+}
+
+async fn a_thread_is_only_its_owners(store: &Store) {
+    let (thread, claim) = running(store).await;
+    let bob = Scope::of("bob".into());
+    assert!(matches!(store.thread(&bob, thread.id).await, Err(StoreError::NotFound(_))));
+    assert!(matches!(store.run(&bob, thread.id, claim.run.id).await, Err(StoreError::NotFound(_))));
+    assert!(matches!(store.delete_thread(&bob, thread.id).await, Err(StoreError::NotFound(_))));
+    let planted = NewRun { if_missing: IfMissing::Create, ..run_on(&thread) };
+    assert!(matches!(store.accept(&bob, &planted, None, &Offer::default()).await, Err(StoreError::NotFound(_))));
+    assert_eq!(store.count_threads(&bob, &ThreadQuery::default()).await.unwrap(), 0);
+    assert_eq!(store.count_threads(&Scope::system(), &ThreadQuery::default()).await.unwrap(), 1);
+}
+
+async fn metadata_is_searched_by_containment(store: &Store) {
+    let metadata = json!({ "z": "a\0b", "n": 1, "deep": { "x": true, "y": null }, "list": [1, 2] });
+    let thread = thread_with(store, metadata.clone()).await;
+    let stored = store.thread(&ann(), thread.id).await.unwrap().metadata;
+    assert_eq!(Value::from(stored).to_string(), metadata.to_string(), "NUL and key order survive");
+    let hits = [
+        json!({}),
+        json!({ "z": "a\0b", "n": 1.0 }),
+        json!({ "deep": { "y": null } }),
+        json!({ "deep": {} }),
+        metadata,
+    ];
+    let misses = [
+        json!({ "n": "1" }),
+        json!({ "x": true }),
+        json!({ "n": {} }),
+        json!({ "list": [2, 1] }),
+        json!({ "n": 1, "m": 1 }),
+    ];
+    for (filters, expected) in [(hits, 1), (misses, 0)] {
+        for filter in filters {
+            let query = ThreadQuery { metadata: object(filter.clone()), ..ThreadQuery::default() };
+            assert_eq!(store.search_threads(&ann(), &query, ALL).await.unwrap().len(), expected, "{filter}");
+        }
+    }
+}
+
+async fn a_write_after_a_takeover_is_refused(store: &Store) {
+    let (thread, frozen) = running(store).await;
+    assert_eq!(store.release_dead_nodes().await.unwrap(), 1);
+    let successor = claims(store).await.pop().unwrap();
+
+    assert!(matches!(store.append(&frozen.lease, &saying(&frozen, "late")).await, Err(StoreError::LeaseLost)));
+    assert!(matches!(close(store, &frozen, None).await, Err(StoreError::LeaseLost)));
+    let commit = saying(&successor, "mine");
+    store.append(&successor.lease, &commit).await.unwrap();
+    assert_eq!(store.commits(thread.key, None).await.unwrap().commits(), [commit]);
+    assert_eq!(store.thread(&ann(), thread.id).await.unwrap().status, ThreadStatus::Busy);
+}
+
+async fn a_write_that_is_sent_twice_is_stored_once(store: &Store) {
+    let (thread, claim) = running(store).await;
+    let (commit, child) = (saying(&claim, "once"), thread_with(store, json!({})).await);
+    let effects = [Effect::StartRun(run_on(&child).into())];
+    for _ in 0..2 {
+        store.append_with(&claim.lease, &ann().identity, &commit, &effects).await.unwrap();
+        store.append(&claim.lease, &commit).await.unwrap();
+    }
+    for _ in 0..2 {
+        assert_eq!(close(store, &claim, None).await.unwrap(), Closed::Yes);
+    }
+    assert_eq!(store.commits(thread.key, None).await.unwrap().commits(), [commit]);
+    assert_eq!(store.runs(&child, None, ALL).await.unwrap().len(), 1);
+    queued(store, &thread).await;
+    assert_eq!(store.thread(&ann(), thread.id).await.unwrap().status, ThreadStatus::Busy, "its end was counted once");
+}
+
+async fn runs_of_a_thread_are_claimed_one_at_a_time_in_order(store: &Store) {
+    let thread = thread_with(store, json!({})).await;
+    for run in [queued(store, &thread).await, queued(store, &thread).await, queued(store, &thread).await] {
+        let claimed = claims(store).await;
+        assert_eq!(claimed.iter().map(|claim| claim.run.id).collect::<Vec<_>>(), [run]);
+        assert!(claims(store).await.is_empty());
+        close(store, &claimed[0], None).await.unwrap();
+    }
+    assert_eq!(store.thread(&ann(), thread.id).await.unwrap().status, ThreadStatus::Idle);
+}
+
+async fn racing_nodes_claim_each_run_once(store: &Store) {
+    let mut runs = Vec::new();
+    for _ in 0..20 {
+        runs.push(queued(store, &thread_with(store, json!({})).await).await);
+    }
+    let raced = futures_util::future::join_all((0..4).map(|_| claims(store))).await.concat();
+    let mut claimed: Vec<_> = raced.into_iter().chain(claims(store).await).map(|claim| claim.run.id).collect();
+    claimed.sort();
+    assert_eq!(claimed, runs);
+}
+
+async fn racing_decisions_are_taken_once(store: &Store) {
+    let (thread, claim) = running(store).await;
+    let action = Action { name: "pay".into(), args: Object::new() };
+    let request = ActionRequest { call: Some(0), action, review: Review::new("", DecisionKind::ALL) };
+    let pause: Pause =
+        serde_json::from_value(json!({ "id": ApprovalId::generate(), "kind": "tool_calls", "requests": [request] }))
+            .unwrap();
+    close(store, &claim, Some(vec![pause.clone()])).await.unwrap();
+
+    let decisions =
+        Decisions { answers: vec![(pause.id, vec![Decision::Approve])], by: Some("ann".into()), strict: true };
+    let decide = |_| async { store.accept(&ann(), &run_on(&thread), Some(&decisions), &Offer::default()).await };
+    let outcomes = futures_util::future::join_all((0..8).map(decide)).await;
+    assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 1);
+    assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Err(StoreError::NotPending(_)))).count(), 7);
+    assert_eq!(store.runs(&thread, None, ALL).await.unwrap().len(), 2);
+}
+
+fn put(namespace: &[&str], value: i64, expected: Expected) -> ItemWrite {
+    let key = ItemKey {
+        owner: ann().identity,
+        namespace: namespace.iter().map(|&label| label.into()).collect(),
+        key: "k".into(),
+    };
+    ItemWrite { key, value: Some(object(json!({ "n": value }))), expected }
+}
+
+async fn an_item_write_that_lost_a_race_takes_its_entry_with_it(store: &Store) {
+    let (thread, claim) = running(store).await;
+    let first = put(&["a"], 1, Expected::Absent);
+    assert!(store.write_item(&first, None).await.unwrap());
+    let read = store.item(&first.key).await.unwrap().unwrap();
+    assert!(store.write_item(&put(&["a"], 2, Expected::At(read.revision)), None).await.unwrap());
+
+    for stale in [Expected::Absent, Expected::At(read.revision)] {
+        let effects = [Effect::Item(put(&["a"], 3, stale))];
+        let appended = store.append_with(&claim.lease, &ann().identity, &saying(&claim, "edited"), &effects).await;
+        assert_eq!(appended.unwrap(), Appended::Conflict);
+    }
+    let item = store.item(&first.key).await.unwrap().unwrap();
+    assert_eq!((&item.value["n"], item.created_at), (&json!(2), read.created_at));
+    assert!(store.commits(thread.key, None).await.unwrap().commits().is_empty());
+}
+
+async fn item_prefixes_match_whole_labels(store: &Store) {
+    for namespace in [&["a-b"][..], &["a_b"], &["a_bc"], &["a_b", "%"]] {
+        store.write_item(&put(namespace, 0, Expected::Anything), None).await.unwrap();
+    }
+    store.write_item(&put(&["a_b", "expired"], 0, Expected::Anything), Some(Duration::ZERO)).await.unwrap();
+    let (owner, prefix) = (&ann().identity, &["a_b".to_owned()]);
+    let found = store.search_items(&ItemQuery { owner, prefix, filter: &|_| true }, ALL).await.unwrap();
+    assert_eq!(found.iter().map(|item| item.key.namespace.join("/")).collect::<Vec<_>>(), ["a_b", "a_b/%"]);
+    assert!(store.namespaces(&"bob".into(), prefix).await.unwrap().is_empty());
+}
+
+async fn attempts_that_commit_nothing_are_counted(store: &Store) {
+    let (_, mut claim) = running(store).await;
+    let mut stalls = Vec::new();
+    for attempt in 0..4 {
+        match attempt {
+            2 => drop(store.append(&claim.lease, &saying(&claim, "progress")).await.unwrap()),
+            3 => store.hand_back(&claim.lease, claim.attempt, None).await.unwrap(),
+            _ => {}
+        }
+        store.release(&claim.lease).await.unwrap();
+        claim = claims(store).await.pop().unwrap();
+        stalls.push(claim.stalls);
+    }
+    assert_eq!((stalls, claim.attempt), (vec![1, 2, 0, 0], 5));
+}
