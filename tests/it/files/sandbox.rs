@@ -1,0 +1,223 @@
+//! `execute`, in a sandbox and in a local shell.
+
+use std::{fs, path::Path};
+
+use tokio::{io::AsyncReadExt, net::unix::pipe};
+
+use super::*;
+
+const SANDBOXES: &str = "
+agents:
+  boxed:
+    model: mock:plain
+    backend:
+      type: sandbox
+      root_dir: ../work
+      max_memory_mb: 64
+      max_output_bytes: 1000
+      env: {GREETING: hello}
+      mounts: [../mounted]
+  careful:
+    model: mock:plain
+    backend: {type: sandbox, root_dir: ../work, routes: {/memories/: {type: store, namespace: [m]}}}
+    interrupt_on: {execute: true}
+  online:
+    model: mock:plain
+    backend: {type: sandbox, root_dir: ../work, network: true}
+";
+
+const LOCAL: &str = "
+agents:
+  local:
+    model: mock:plain
+    backend: {type: local_shell, root_dir: ../mounted}
+  inheriting:
+    model: mock:plain
+    backend: {type: local_shell, root_dir: ../mounted, inherit_env: true}
+";
+
+async fn site(config: &str) -> Site {
+    let mut site = Site::new(Engine::Sqlite, config).await;
+    site.write("mounted/data", "shared data");
+    site.env.push(("SERVER_SECRET".into(), "hunter2".into()));
+    site
+}
+
+async fn sandboxes() -> Option<Rig> {
+    needs("bwrap")?;
+    Some(Rig::on(site(SANDBOXES).await).await)
+}
+
+fn execute(command: &str) -> Step {
+    call("execute", json!({ "command": command }))
+}
+
+#[tokio::test]
+async fn an_agent_writes_a_script_and_runs_it_after_an_approval() {
+    let Some(mut rig) = sandboxes().await else { return };
+    let thread = rig.thread().await;
+    let source = "echo $((6 * 7)) | tee answer; echo careful >&2; exit 3";
+    let script =
+        rig.mock.script([write("/sum.sh", source), execute("sh sum.sh"), read("/answer"), read("/workspace/answer")]);
+    rig.ask(&thread, "careful", &script).await;
+    let workspace = rig.site.folder.path().join("work/local").join(&thread);
+    assert!(workspace.join("sum.sh").exists() && !workspace.join("answer").exists());
+
+    rig.restart().await;
+    let values = rig.approve(&rig.approval(&thread).await).await;
+
+    let [ran, by_tool_path, by_shell_path] = outcomes(&values);
+    assert_eq!(ran.ok(), "42\n[stderr] careful\n[exit code 3]");
+    assert_eq!(values["messages"][4]["artifact"], json!({ "exit_code": 3, "truncated": false }));
+    assert_eq!([by_tool_path.ok(), by_shell_path.ok()], ["@@ lines 1-1 of 1 @@\n42"; 2]);
+    assert!(rig.mock.requests(&script)[0].to_string().contains("Commands cannot see `/memories/`"));
+    let [elsewhere] = attempt(&rig, "boxed", json!({}), [execute("ls -A")]).await;
+    assert_eq!(elsewhere.ok(), "[no output]\n[exit code 0]", "each thread has its own workspace");
+}
+
+#[tokio::test]
+async fn a_command_has_none_of_the_servers_secrets_files_or_privileges() {
+    let Some(rig) = sandboxes().await else { return };
+    let folder = rig.site.folder.path().display();
+    let places = format!("/ /usr /etc /dev /proc/sys/kernel/core_pattern {folder}/mounted /tmp /workspace");
+    let [environment, visible, writable, capabilities, _, linked] = attempt(
+        &rig,
+        "boxed",
+        json!({}),
+        [
+            execute("cat /proc/[0-9]*/environ | tr '\\0' '\\n' | sort -u"),
+            execute(&format!("ls {folder}; cat {folder}/mounted/data")),
+            execute(&format!("for place in {places}; do test -w $place && echo $place; done")),
+            execute("grep ^Cap /proc/self/status | cut -f2 | sort -u"),
+            execute(&format!("ln -s {folder}/config/test.yaml config")),
+            read("/config"),
+        ],
+    )
+    .await;
+
+    environment.says("GREETING=hello");
+    assert!(!environment.text.contains("hunter2") && !environment.text.contains("HARNESSD"), "{environment:?}");
+    assert_eq!(visible.ok(), "mounted\nshared data\n[exit code 0]");
+    assert_eq!(writable.ok(), "/tmp\n/workspace\n[exit code 0]");
+    assert_eq!(capabilities.ok(), "0000000000000000\n[exit code 0]");
+    linked.refused("outside the root");
+}
+
+#[tokio::test]
+async fn the_network_is_there_only_if_it_is_allowed() {
+    let (Some(rig), Some(_)) = (sandboxes().await, needs("bash")) else { return };
+    let mock = rig.mock.url.trim_start_matches("http://").replace(':', "/");
+    let connect = || [execute(&format!("bash -c ': </dev/tcp/{mock}'"))];
+
+    attempt(&rig, "online", json!({}), connect()).await[0].says("[exit code 0]");
+    attempt(&rig, "boxed", json!({}), connect()).await[0].says("[exit code 1]");
+}
+
+#[tokio::test]
+async fn memory_output_and_time_are_limited() {
+    let Some(rig) = sandboxes().await else { return };
+    let allocate = |megabytes: u32| execute(&format!("dd if=/dev/zero of=/dev/null count=1 bs={megabytes}M"));
+    let [modest, greedy, temporary, loud, slow, patient] = attempt(
+        &rig,
+        "boxed",
+        json!({}),
+        [
+            allocate(8),
+            allocate(100),
+            execute("head -c 70M /dev/zero > /tmp/fill"),
+            execute("seq 100000; echo last >&2"),
+            call("execute", json!({ "command": "sleep 600", "timeout": 1 })),
+            call("execute", json!({ "command": "true", "timeout": 3_601 })),
+        ],
+    )
+    .await;
+
+    modest.says("[exit code 0]");
+    greedy.says("[exit code 1]");
+    temporary.says("No space left");
+    assert!(loud.ok().starts_with("1\n2\n") && loud.text.len() < 1_100, "{loud:?}");
+    loud.says("100000\n[stderr] last");
+    slow.says("[exit code 124]");
+    patient.refused("timeout");
+}
+
+/// A named pipe that a command and its children hold open. It reads to its end once all are gone.
+struct Lifeline(pipe::Receiver);
+
+impl Lifeline {
+    fn new(directory: &Path) -> Self {
+        let path = directory.join("lifeline");
+        fs::create_dir_all(directory).unwrap();
+        fs::remove_file(&path).ok();
+        assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
+        Self(pipe::OpenOptions::new().open_receiver(path).unwrap())
+    }
+
+    async fn held(&mut self) {
+        patiently("the command to start", self.0.read_u8()).await.unwrap();
+    }
+
+    async fn released(mut self) {
+        patiently("every process to end", self.0.read_to_end(&mut Vec::new())).await.unwrap();
+    }
+}
+
+/// Ends a command by its own exit, a timeout and a cancel. `detach` is what starts its child.
+async fn no_process_outlives_its_command(rig: &Rig, agent: &str, thread: &str, directory: &Path, detach: &str) {
+    for (rest, timeout, cancels) in [("true", 600, false), ("sleep 600", 3, false), ("sleep 600", 600, true)] {
+        let mut lifeline = Lifeline::new(directory);
+        let command = format!("exec 3>lifeline; ({detach} sleep 600 &); echo >&3; {rest}");
+        let script = rig.mock.script([call("execute", json!({ "command": command, "timeout": timeout }))]);
+        let run = rig.begin(thread, agent, &script).await;
+        lifeline.held().await;
+        if cancels {
+            rig.cancel(thread, &run, "interrupt").await;
+        }
+        lifeline.released().await;
+        rig.join(thread, &run).await;
+    }
+}
+
+#[tokio::test]
+async fn the_whole_process_tree_of_a_sandbox_ends() {
+    let Some(rig) = sandboxes().await else { return };
+    let thread = rig.thread().await;
+    let workspace = rig.site.folder.path().join("work/local").join(&thread);
+    no_process_outlives_its_command(&rig, "boxed", &thread, &workspace, "setsid").await;
+}
+
+#[tokio::test]
+async fn a_command_dies_with_the_server_and_is_not_run_again() {
+    let Some(mut rig) = sandboxes().await else { return };
+    let thread = rig.thread().await;
+    let mut lifeline = Lifeline::new(&rig.site.folder.path().join("work/local").join(&thread));
+    let script = rig.mock.script([execute("echo ran >> log; exec 3>lifeline; echo >&3; sleep 600"), read("/log")]);
+    let run = rig.begin(&thread, "boxed", &script).await;
+    lifeline.held().await;
+
+    rig.restart().await;
+    lifeline.released().await;
+
+    let [command, log] = outcomes(&rig.join(&thread, &run).await);
+    command.refused("outcome of this call is unknown");
+    assert_eq!(log.ok(), "@@ lines 1-1 of 1 @@\nran");
+}
+
+#[tokio::test]
+async fn without_bubblewrap_the_server_says_so_and_does_not_start() {
+    let mut site = site(SANDBOXES).await;
+    site.env.push(("PATH".into(), site.folder.path().display().to_string()));
+    assert!(start_up_fault(&site).await.contains("`bwrap` is not on the PATH"));
+}
+
+#[tokio::test]
+async fn a_local_shell_runs_in_its_directory_and_gets_the_environment_only_on_request() {
+    let rig = Rig::on(site(LOCAL).await).await;
+    let reply = || write("/show.sh", "cat data - ; echo \" $SERVER_SECRET.\"").and(execute("sh show.sh"));
+    for (agent, expected) in [("local", "shared data ."), ("inheriting", "shared data hunter2.")] {
+        let [shown] = outcomes(&rig.ask(&rig.thread().await, agent, &rig.mock.script([reply()])).await);
+        shown.says(expected);
+    }
+    let directory = rig.site.folder.path().join("mounted");
+    no_process_outlives_its_command(&rig, "local", &rig.thread().await, &directory, "").await;
+}
