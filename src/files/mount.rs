@@ -130,9 +130,15 @@ fn root(options: &BackendOptions, config_dir: &Path) -> Result<Root, OptionFault
     }
 }
 
-/// Links are left as they are, so that a deployment can point one at a new checkout.
+/// An absolute path without `..`. If the directory itself is a link it stays one, so that a
+/// deployment can point it at a new checkout.
 pub(super) fn existing_directory(path: &Path) -> Result<PathBuf, String> {
-    let absolute = std::fs::read_dir(path).and_then(|_| std::path::absolute(path));
+    let absolute = std::fs::read_dir(path).and_then(|_| std::path::absolute(path)).and_then(|path| {
+        match path.parent().zip(path.file_name()) {
+            Some((parent, name)) => Ok(parent.canonicalize()?.join(name)),
+            None => path.canonicalize(),
+        }
+    });
     absolute.map_err(|cause| format!("the directory `{}` cannot be read: {cause}", path.display()))
 }
 

@@ -6,7 +6,8 @@ use regex::Regex;
 use super::FilePath;
 
 const MAX_BYTES: usize = 1024;
-const MAX_ALTERNATIVES: usize = 256;
+/// With its braces written out. This bounds the time that a pattern takes to compile.
+const MAX_EXPANDED_BYTES: usize = 8 << 10;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Pattern {
@@ -102,8 +103,8 @@ fn expand(text: &str) -> Result<Vec<String>, String> {
             }
             None => plain.push(text),
         }
-        if plain.len() + pending.len() > MAX_ALTERNATIVES {
-            return Err(format!("the braces of a pattern may give at most {MAX_ALTERNATIVES} alternatives"));
+        if plain.iter().chain(&pending).map(|text| text.len() + 1).sum::<usize>() > MAX_EXPANDED_BYTES {
+            return Err("the braces of the pattern give too many alternatives".to_owned());
         }
     }
     Ok(plain)
@@ -155,4 +156,35 @@ fn class(text: &str) -> Option<(bool, &str, &str)> {
     let members = text.strip_prefix(['!', '^']).unwrap_or(text);
     let (end, _) = members.char_indices().skip(1).find(|(_, c)| *c == ']')?;
     Some((members.len() < text.len(), &members[..end], &members[end + 1..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_pattern_follows_the_glob_rules() {
+        let cases = [
+            ("*.{py,{rs,go}}", "/a/b.go", true),
+            ("{*.py,src/*.rs}", "/lib/src/a.rs", false),
+            ("?.md", "/é.md", true),
+            ("[!a-c]x", "/bx", false),
+            ("[]-]x", "/-x", true),
+            ("[[]id].tsx", "/[id].tsx", true),
+            ("a{b[", "/a{b[", true),
+            ("*.yml", "/.github/ci.yml", false),
+            (".github/**", "/.github/ci.yml", true),
+            ("src/", "/src/a/b", true),
+            ("./*.rs", "/src/a.rs", false),
+        ];
+        for (pattern, path, expected) in cases {
+            let matches = Pattern::for_search(pattern).unwrap().matches(&FilePath::parse(path).unwrap());
+            assert_eq!(matches, expected, "{pattern} on {path}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_that_would_take_long_to_compile_is_refused() {
+        assert!(Pattern::for_search(&"{a,b}".repeat(100)).unwrap_err().contains("too many"));
+    }
 }

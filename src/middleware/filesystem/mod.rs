@@ -21,7 +21,7 @@ pub(super) use tools::FileTool;
 use crate::{
     agent::{Middleware, NextModel, NextTool, RunError, Tool, ToolOutput},
     files::{Files, Permissions},
-    model::{ModelError, ModelErrorKind, ModelRequest},
+    model::ModelRequest,
     thread::{Message, Role, ToolCall},
 };
 
@@ -87,21 +87,7 @@ impl Middleware for Filesystem {
             }
         }
         eviction::preview_user_messages(&mut request.messages, request.model.info());
-
-        let Some(without_media) = read::without_fresh_media(&request.messages) else { return next.run(request).await };
-        match next.run(request.clone()).await {
-            Err(RunError::Model(ModelError { kind: ModelErrorKind::Refused, .. })) => {
-                let kept = request.messages.len() - without_media.len();
-                let refused = request.messages.splice(kept.., without_media.iter().cloned()).collect::<Vec<_>>();
-                let reply = next.run(request).await?;
-                // The media was the cause, so the thread must lose it too, or every later request would fail.
-                for (note, _) in without_media.into_iter().zip(refused).filter(|(note, old)| !Arc::ptr_eq(note, old)) {
-                    runtime.put_message(Arc::unwrap_or_clone(note));
-                }
-                Ok(reply)
-            }
-            reply => reply,
-        }
+        next.run(request).await
     }
 
     async fn wrap_tool_call(&self, call: ToolCall, next: NextTool<'_>) -> Result<ToolOutput, RunError> {

@@ -1,19 +1,17 @@
 //! `read_file`: a page of a text file, or a media file whole.
 
-use std::sync::Arc;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 
 use super::{
     access::Refusal,
-    tools::{FileTool, MAX_OUTPUT_CHARS, integer},
+    tools::{MAX_OUTPUT_CHARS, integer},
 };
 use crate::{
     agent::Runtime,
     files::{FileError, FilePath, Files},
     middleware::text::{split_chars, with_lf},
-    thread::{Content, Encoding, Message, Object},
+    thread::{Content, Encoding, Object},
 };
 
 const DEFAULT_LIMIT: i64 = 100;
@@ -111,23 +109,6 @@ fn page(text: &str, offset: i64, limit: i64, column: usize) -> Result<String, St
         notes += &format!(" | for the rest, read with offset {first} and column {}", column + size);
     }
     Ok(format!("@@ lines {}-{end} of {total}{notes} @@\n{body}", first + 1))
-}
-
-/// The results that end a conversation, with a note in place of each media file that was just read.
-/// `None` if there is no such file.
-pub(super) fn without_fresh_media(messages: &[Arc<Message>]) -> Option<Vec<Arc<Message>>> {
-    let reply = messages.iter().rposition(|message| message.answer().is_none())?;
-    let (calls, results) = (messages[reply].calls(), &messages[reply + 1..]);
-    let note = |result: &Message| {
-        let block = result.content.media().next()?;
-        let call = calls.iter().find(|call| result.answer().is_some_and(|answer| answer.call == call.id))?;
-        let path = FileTool::named(&call.name)?.path(&call.args).ok()?;
-        let mime_type = block["mime_type"].as_str().unwrap_or("media");
-        let note = format!("[{path} ({mime_type}) cannot be shown, because the model's provider refused it.]");
-        Some(Arc::new(result.with_content(note.into())))
-    };
-    let has_media = results.iter().any(|result| note(result).is_some());
-    has_media.then(|| results.iter().map(|result| note(result).unwrap_or_else(|| result.clone())).collect())
 }
 
 #[cfg(test)]

@@ -144,5 +144,9 @@ async fn an_image_is_shown_whole_and_one_that_the_provider_refuses_becomes_a_not
     let sent: Vec<_> = rig.mock.requests(&script).iter().map(|request| request.to_string().contains(data)).collect();
     assert_eq!(sent, [false, true, false]);
     assert_eq!(answer(&values), "seen");
-    outcomes::<1>(&rig.values(&thread).await)[0].says("/a.PNG (image/png) cannot be shown");
+    assert_eq!(
+        values["messages"][2]["content"],
+        json!([{ "type": "image", "base64": data, "mime_type": "image/png" }])
+    );
+    assert!(rig.mock.requests(&script)[2].to_string().contains("/a.PNG (image/png)"));
 }
