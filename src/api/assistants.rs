@@ -102,7 +102,7 @@ pub(super) async fn delete_assistant(
         let its =
             ThreadQuery { metadata: Object::from_iter([("assistant_id".into(), json!(id))]), ..Default::default() };
         for thread in store.search_threads(scope, &its, Page::ALL).await? {
-            match store.delete_thread(scope, thread.id).await {
+            match api.runs.delete_thread(scope, thread.id).await {
                 Ok(()) | Err(StoreError::NotFound(_)) => {}
                 Err(error) => return Err(error.into()),
             }

@@ -65,7 +65,7 @@ pub(super) async fn patch_thread(
 }
 
 pub(super) async fn delete_thread(State(api): State<Api>, caller: Caller, Path(id): Path<ThreadId>) -> ApiResult {
-    api.store().delete_thread(&caller.scope, id).await?;
+    api.runs.delete_thread(&caller.scope, id).await?;
     no_content()
 }
 
@@ -82,7 +82,7 @@ pub(super) async fn prune_threads(
     for id in prune.thread_ids {
         let pruned = match prune.strategy {
             Pruning::KeepLatest => api.runs.prune(&caller.scope, id, 1).await,
-            Pruning::Delete | Pruning::Temporary => api.store().delete_thread(&caller.scope, id).await,
+            Pruning::Delete | Pruning::Temporary => api.runs.delete_thread(&caller.scope, id).await,
         };
         match pruned {
             Ok(()) => pruned_count += 1,

@@ -96,7 +96,13 @@ impl Compiler<'_> {
         let explained = Description::new(self.config, &agent, &parts, &stack);
         agent.fingerprint.clone_from(&explained.fingerprint);
         let (description, unavailable) = (plan.own.description.clone(), model.unavailable.clone());
-        Registered { agent: Arc::new(agent), description, unavailable, explained: explained.into() }
+        Registered {
+            agent: Arc::new(agent),
+            files: plan.files.clone(),
+            description,
+            unavailable,
+            explained: explained.into(),
+        }
     }
 
     fn schema(&mut self, source: &Located<Object>) -> Option<Schema> {

@@ -6,7 +6,7 @@ use super::{
     BackendOptions, CustomBackends, FileError, FilePath, Host, Listed, Listing, OptionFault, Shell, Walk,
     backend::Root, mount::Mount,
 };
-use crate::thread::{FileData, Splice};
+use crate::thread::{FileData, Owner, Splice, ThreadId};
 
 /// How often an edit is worked out again because the file changed on disk meanwhile.
 const EDIT_ROUNDS: usize = 50;
@@ -104,6 +104,15 @@ impl Files {
             _ => format!("\n- Commands cannot see `{}`; use the file tools there.", mount.at.as_prefix()),
         });
         Some(shell.notes() + &routes.collect::<String>())
+    }
+
+    /// Removes what was kept on disk for a thread that has been deleted.
+    pub async fn forget_thread(&self, owner: &Owner, thread: ThreadId) {
+        if let Some(root) = &self.default.disk
+            && let Err(cause) = root.discard(owner, thread).await
+        {
+            tracing::warn!(%thread, %cause, "the workspace of a deleted thread could not be removed");
+        }
     }
 
     /// A place for the harness's own files.

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::sleep;
 
 use super::{Runs, node::Node};
-use crate::store::{Result, Scope, StoreError};
+use crate::store::{Expired, Result, Scope, StoreError};
 
 const SWEEP: Duration = Duration::from_secs(10);
 
@@ -27,11 +27,13 @@ async fn sweep(runs: &Runs) -> Result<()> {
     for _ in 0..50 {
         let expired = store.expired_threads(EXPIRY_BATCH).await?;
         for key in &expired {
-            if let Some(thread) = store.expire_thread(*key).await? {
-                match runs.prune(&Scope::system(), thread.id, 1).await {
+            match store.expire_thread(*key).await? {
+                Some(Expired::Deleted(thread)) => runs.forget_files(&thread).await,
+                Some(Expired::ToPrune(thread)) => match runs.prune(&Scope::system(), thread.id, 1).await {
                     Ok(()) | Err(StoreError::Busy(_) | StoreError::NotFound(_)) => {}
                     Err(error) => return Err(error),
-                }
+                },
+                None => {}
             }
         }
         if expired.len() < EXPIRY_BATCH {

@@ -1,4 +1,4 @@
-//! Changes to a thread that has no run: state updates, copies and pruning.
+//! Changes to a thread that has no run: state updates, copies, pruning and deletion.
 
 use super::{Runs, opening::Opening};
 use crate::{
@@ -23,6 +23,19 @@ pub(crate) enum AsNode {
 }
 
 impl Runs {
+    /// Deletes a thread, and its sandbox workspace.
+    pub async fn delete_thread(&self, scope: &Scope, id: ThreadId) -> Result<()> {
+        self.forget_files(&self.store().delete_thread(scope, id).await?).await;
+        Ok(())
+    }
+
+    /// Any of the agents may have run on the thread.
+    pub(super) async fn forget_files(&self, deleted: &Thread) {
+        for registered in self.registry().iter() {
+            registered.files.forget_thread(&deleted.owner, deleted.id).await;
+        }
+    }
+
     /// Adds a checkpoint with an update, after the newest checkpoint or a named one.
     pub async fn update_state(
         &self,

@@ -35,6 +35,7 @@ pub(crate) use items::ItemQuery;
 pub(crate) use journal::{Appended, Rest};
 pub(crate) use leases::{Claim, Closed, Closing, Lease, Signal};
 pub(crate) use queue::{Accepted, Offer};
+pub(crate) use retention::Expired;
 pub(crate) use runs::{Demand, RunRecord};
 pub(crate) use threads::{NewThread, ThreadOrder, ThreadQuery};
 

@@ -5,6 +5,13 @@ use std::time::Duration;
 use super::{Result, Store, sql::sql, threads};
 use crate::thread::{Pruning, Thread, ThreadKey, ThreadStatus, Timestamp};
 
+/// What became of a thread whose time was up.
+pub(crate) enum Expired {
+    Deleted(Thread),
+    /// It is for the caller to prune, and does not expire again until it has been used.
+    ToPrune(Thread),
+}
+
 impl Store {
     /// Deletes expired items and replies, long-dead nodes, and the events of runs that ended a while ago.
     pub async fn sweep(&self, keep_events: Duration) -> Result<()> {
@@ -39,9 +46,8 @@ impl Store {
         self.db.all(sql!(select, Timestamp::now(), limit)).await?.iter().map(|row| row.get("key")).collect()
     }
 
-    /// Deletes a thread whose time is up, unless something is owed on it. If it is only to be
-    /// pruned, it is returned, and does not expire again until it has been used.
-    pub async fn expire_thread(&self, key: ThreadKey) -> Result<Option<Thread>> {
+    /// Deletes a thread whose time is up, unless something is owed on it.
+    pub async fn expire_thread(&self, key: ThreadKey) -> Result<Option<Expired>> {
         let mut tx = self.db.begin().await?;
         let Some(thread) = threads::try_lock(&mut tx, key).await?.map(|locked| locked.thread) else { return Ok(None) };
         let now = Timestamp::now();
@@ -52,14 +58,16 @@ impl Store {
         let asking =
             tx.one(sql!("SELECT 1 FROM @approvals WHERE thread = $1 AND status = 'pending'", key)).await?.is_some();
         let expire_at = |time: Option<Timestamp>| sql!("UPDATE @threads SET expires_at = $2 WHERE key = $1", key, time);
-        match ttl.strategy {
-            Pruning::KeepLatest => tx.run(expire_at(None)).await?,
+        let expired = match ttl.strategy {
+            Pruning::KeepLatest => tx.run(expire_at(None)).await.map(|()| Some(Expired::ToPrune(thread)))?,
             // Whatever answers or abandons the approval sets the time again.
-            Pruning::Temporary if asking => tx.run(expire_at(None)).await?,
-            _ if delivering => tx.run(expire_at(Some(now + Duration::from_secs(60)))).await?,
-            Pruning::Delete | Pruning::Temporary => threads::delete(&mut tx, &thread).await?,
-        }
+            Pruning::Temporary if asking => tx.run(expire_at(None)).await.map(|()| None)?,
+            _ if delivering => tx.run(expire_at(Some(now + Duration::from_secs(60)))).await.map(|()| None)?,
+            Pruning::Delete | Pruning::Temporary => {
+                threads::delete(&mut tx, &thread).await.map(|()| Some(Expired::Deleted(thread)))?
+            }
+        };
         tx.commit().await?;
-        Ok((ttl.strategy == Pruning::KeepLatest).then_some(thread))
+        Ok(expired)
     }
 }

@@ -120,11 +120,12 @@ impl Store {
     }
 
     /// A run in progress loses its lease, and stops.
-    pub async fn delete_thread(&self, scope: &Scope, id: ThreadId) -> Result<()> {
+    pub async fn delete_thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
         let mut tx = self.db.begin().await?;
         let thread = lock(&mut tx, scope, id).await?.thread;
         delete(&mut tx, &thread).await?;
-        tx.commit().await
+        tx.commit().await?;
+        Ok(thread)
     }
 
     /// Until then, every run that starts on the thread stores its events, for a reader of all of them.

@@ -19,13 +19,14 @@ use uuid::Uuid;
 use super::{Backend, File, Listed, Listing, Walk};
 use crate::{
     files::{FileError, FilePath, Host},
-    thread::{Expected, FileData, Revision, RunInfo, Splice},
+    thread::{Expected, FileData, Owner, Revision, Splice, ThreadId},
 };
 
 /// A file is read whole, so this bounds the memory that one read takes.
 const MAX_READ_BYTES: u64 = 100 << 20;
 const MAX_LISTED: usize = 200_000;
 const MAX_LINKS: usize = 40;
+const MAX_DEPTH: usize = 256;
 
 /// Makes "is it unchanged?" and the replacement one step among this process's writers.
 static REPLACING: Mutex<()> = Mutex::new(());
@@ -43,14 +44,25 @@ impl Root {
     pub const WORKSPACE: &str = "/workspace";
 
     /// Clients choose thread ids, so the owner is part of a workspace's path.
-    pub fn of(&self, run: &RunInfo) -> PathBuf {
+    pub fn of(&self, owner: &Owner, thread: ThreadId) -> PathBuf {
         match self {
             Self::Fixed(directory) => directory.clone(),
             Self::Workspaces(parent) => {
-                let owner = utf8_percent_encode(&run.owner, NON_ALPHANUMERIC).to_string();
-                parent.join(owner).join(run.thread_id.to_string())
+                let owner = utf8_percent_encode(owner, NON_ALPHANUMERIC).to_string();
+                parent.join(owner).join(thread.to_string())
             }
         }
+    }
+
+    /// Removes a thread's workspace, if it has one.
+    pub async fn discard(&self, owner: &Owner, thread: ThreadId) -> io::Result<()> {
+        let Self::Workspaces(parent) = self else { return Ok(()) };
+        let (parent, workspace) = (parent.clone(), self.of(owner, thread));
+        let remove = move || {
+            let dir = Dir::open_ambient_dir(&parent, cap_std::ambient_authority())?;
+            remove_tree(&dir, workspace.strip_prefix(parent).map_err(io::Error::other)?, MAX_DEPTH)
+        };
+        if_present(tokio::task::spawn_blocking(remove).await?).map(drop)
     }
 
     /// Blocks.
@@ -71,7 +83,8 @@ impl Disk {
         path: &FilePath,
         work: impl FnOnce(&Dir, FilePath) -> Result<T, FileError> + Send + 'static,
     ) -> Result<T, FileError> {
-        let (root, directory, path) = (self.0.clone(), self.0.of(host.run()), self.unaliased(path));
+        let (root, directory, path) =
+            (self.0.clone(), self.0.of(&host.run().owner, host.run().thread_id), self.unaliased(path));
         let done = tokio::task::spawn_blocking(move || {
             let opened =
                 root.prepare(&directory).and_then(|()| Dir::open_ambient_dir(directory, cap_std::ambient_authority()));
@@ -122,12 +135,8 @@ impl Backend for Disk {
         let remove = |dir: &Dir, path: FilePath| {
             let parent = resolve(dir, &path.parent().ok_or(FileError::MountPoint)?)?;
             let entry = relative(&parent).join(path.name());
-            match if_present(dir.symlink_metadata(&entry))? {
-                Some(found) if found.is_dir() => dir.remove_dir_all(entry)?,
-                Some(_) => dir.remove_file(entry)?,
-                None => return Ok(false),
-            }
-            Ok(true)
+            let exists = if_present(dir.symlink_metadata(&entry))?.is_some();
+            Ok(exists && remove_tree(dir, &entry, MAX_DEPTH).map(|()| true)?)
         };
         self.with(host, path, remove).await
     }
@@ -229,6 +238,21 @@ fn replace(dir: &Dir, path: &FilePath, bytes: &[u8], expected: Expected) -> Resu
         Ok(dir.rename(&draft, dir, relative(path))?)
     };
     write_and_rename().inspect_err(|_| drop(dir.remove_file(&draft)))
+}
+
+/// `remove_dir_all` recurses without a bound, and a command can nest directories until that
+/// overflows the stack.
+fn remove_tree(parent: &Dir, name: &Path, depth_left: usize) -> io::Result<()> {
+    if !parent.symlink_metadata(name)?.is_dir() {
+        return parent.remove_file(name);
+    }
+    let depth_left =
+        depth_left.checked_sub(1).ok_or_else(|| io::Error::other("its directories are nested too deeply"))?;
+    let dir = parent.open_dir(name)?;
+    for entry in dir.entries()? {
+        if_present(remove_tree(&dir, entry?.file_name().as_ref(), depth_left))?;
+    }
+    parent.remove_dir(name)
 }
 
 /// Lists `real` under the name `shown`. Links to directories are listed but not entered.

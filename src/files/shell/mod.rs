@@ -88,7 +88,7 @@ impl Shell {
     /// Nothing that the command started outlives this call, even if its future is dropped.
     pub async fn execute(&self, host: &dyn Host, script: &str, timeout: Duration) -> Result<Executed, FileError> {
         let not_started = |cause: std::io::Error| FileError::Other(format!("the command did not start: {cause}"));
-        let (root, directory) = (self.root.clone(), self.root.of(host.run()));
+        let (root, directory) = (self.root.clone(), self.root.of(&host.run().owner, host.run().thread_id));
         let command = self.command(&directory, script);
         let prepared = tokio::task::spawn_blocking(move || root.prepare(&directory)).await;
         prepared.unwrap_or_else(|panic| Err(panic.into())).map_err(not_started)?;

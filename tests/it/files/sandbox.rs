@@ -141,6 +141,34 @@ async fn memory_output_and_time_are_limited() {
     patient.refused("timeout");
 }
 
+#[tokio::test]
+async fn a_workspace_goes_when_its_thread_is_deleted_or_expires() {
+    let Some(_) = needs("bwrap") else { return };
+    let rig = Rig::on(site(&format!("runs: {{keep_events: 1}}{SANDBOXES}")).await).await;
+    let (workspaces, thread) = (rig.site.folder.path().join("work/local"), rig.thread().await);
+    let script =
+        rig.mock.script([execute(&format!("mkdir a; ln -s {}/mounted a/link", rig.site.folder.path().display()))]);
+    rig.ask(&thread, "boxed", &script).await;
+    assert!(workspaces.join(&thread).join("a/link/data").exists());
+
+    rig.delete(&format!("/threads/{thread}")).await.ok();
+    assert!(!workspaces.join(&thread).exists() && rig.site.folder.path().join("mounted/data").exists());
+
+    let temporary = rig.post("/runs/wait", json!({ "assistant_id": "boxed", "input": user(&script) })).await.ok();
+    outcomes::<1>(&temporary)[0].says("[exit code 0]");
+    eventually("no workspace is left", async || fs::read_dir(&workspaces).unwrap().next().is_none().then_some(()))
+        .await;
+}
+
+#[tokio::test]
+async fn directories_nested_without_end_give_an_error_and_not_a_crash() {
+    let Some(rig) = sandboxes().await else { return };
+    let calls = [execute(&format!("mkdir -p {}", "d/".repeat(300))), delete("/d"), glob("*")];
+    let [_, deleted, searched] = attempt(&rig, "boxed", json!({}), calls).await;
+    deleted.refused("nested too deeply");
+    searched.says("No files");
+}
+
 /// A named pipe that a command and its children hold open. It reads to its end once all are gone.
 struct Lifeline(pipe::Receiver);
 
