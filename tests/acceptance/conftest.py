@@ -130,7 +130,7 @@ def pick_port(offset: int) -> int:
 
 
 @contextlib.contextmanager
-def running(command: list[str], ready_url: str, env: dict[str, str] | None = None) -> Iterator[None]:
+def running(command: list[str], ready_url: str, env: dict[str, str] | None = None) -> Iterator[subprocess.Popen]:
     """Runs a server in a temporary working directory until the block ends."""
     with tempfile.TemporaryDirectory(prefix="acceptance-") as folder:
         log = Path(folder, "output.log")
@@ -147,7 +147,7 @@ def running(command: list[str], ready_url: str, env: dict[str, str] | None = Non
                 if process.poll() is not None or time.monotonic() > deadline:
                     pytest.exit(f"{command[0]} did not come up:\n{log.read_text(errors='replace')[-4000:]}", 1)
                 time.sleep(0.1)
-            yield
+            yield process
         finally:
             process.terminate()
             try:

@@ -6,4 +6,7 @@
 mod support;
 
 mod files;
+mod readme;
+mod scale;
 mod spine;
+mod startup;
