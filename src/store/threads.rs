@@ -12,6 +12,9 @@ const SELECT: &str = "SELECT key, thread_id, owner, epoch, active_runs, resting,
      created_at, updated_at, state_updated_at, watched_until, \
      (SELECT max(id) FROM @commits WHERE thread = threads.key) AS head FROM @threads";
 
+/// How many threads a search by metadata looks through by age, for each that it is to give or skip.
+const WALKED_PER_RESULT: usize = 20;
+
 #[derive(Debug, Clone)]
 pub(crate) struct NewThread {
     pub id: ThreadId,
@@ -83,8 +86,29 @@ impl Store {
             ThreadOrder::ThreadId => "thread_id",
         };
         let direction = if query.ascending { "ASC" } else { "DESC" };
-        let order = format!(" ORDER BY {column} {direction}, key {direction}");
-        self.db.search(query.filter(SELECT, scope).push(&order).page(page)).await?.iter().map(thread_from).collect()
+        let by = |filter: Sql, column: &str| {
+            filter.push(&format!(" ORDER BY {column} {direction}, key {direction}")).page(page)
+        };
+        let search = async |query| self.db.search(query).await?.iter().map(thread_from).collect::<Result<Vec<_>>>();
+        if query.metadata.is_empty() || query.order != ThreadOrder::UpdatedAt {
+            return search(by(query.filter(SELECT, scope), column)).await;
+        }
+        // The planner takes any metadata for common, and walks all threads by age to find a rare one.
+        // So only the first few are walked. If they do not fill the page, the matches are few, and
+        // `+ 0` leaves the planner no index but the one on terms.
+        let near =
+            (query.filter(SELECT, scope).push(if query.ascending { " AND updated_at <" } else { " AND updated_at >" }))
+                .push(" (SELECT updated_at FROM @threads WHERE true")
+                .and("owner = ?", scope.only())
+                .push(&format!(" ORDER BY updated_at {direction}"))
+                .push_with(
+                    " LIMIT 1 OFFSET ?)",
+                    page.offset.saturating_add(page.limit).saturating_mul(WALKED_PER_RESULT),
+                );
+        match search(by(near, column)).await? {
+            found if found.len() == page.limit => Ok(found),
+            _ => search(by(query.filter(SELECT, scope), "updated_at + 0")).await,
+        }
     }
 
     pub async fn count_threads(&self, scope: &Scope, query: &ThreadQuery) -> Result<i64> {

@@ -43,7 +43,7 @@ async fn pages_read_few_rows_among_a_hundred_thousand_threads() {
     node.terminate().await;
 
     let read = rows_read(database).await - before;
-    assert!((20..500).contains(&read), "the four pages read {read} rows");
+    assert!((20..1500).contains(&read), "the four pages read {read} rows");
 }
 
 /// A connection reports its counts as it closes, so this waits until there is no other.
