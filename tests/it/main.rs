@@ -10,3 +10,7 @@ mod readme;
 mod scale;
 mod spine;
 mod startup;
+mod mcp_client;
+mod providers;
+mod spine;
+mod tools;

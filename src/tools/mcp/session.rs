@@ -33,6 +33,7 @@ struct Link {
     connection: Option<Arc<Connection>>,
     /// Still offered while the server is down, so that a call gets the cause and prompts stay the same.
     tools: Arc<[Listed]>,
+    listed_at: Option<Instant>,
     /// Until when the server is left alone, and why.
     resting: Option<(Instant, String)>,
 }
@@ -48,8 +49,15 @@ impl Session {
 
     /// The server's tools as they are now, or else as they last were.
     pub async fn list(&self) -> Arc<[Listed]> {
+        let asked = Instant::now();
         let mut link = self.link.lock().await;
-        if let Err(cause) = self.refresh(&mut link).await {
+        // A server that does one thing at a time would not answer during a call, and would pass for dead.
+        let is_busy = link.connection.as_ref().is_some_and(|connection| Arc::strong_count(connection) > 1);
+        let was_just_listed = link.listed_at > Some(asked);
+        if !is_busy
+            && !was_just_listed
+            && let Err(cause) = self.refresh(&mut link).await
+        {
             tracing::warn!(server = self.settings.name, "an MCP server is unavailable: {cause}");
         }
         *self.last_use.lock() = Instant::now();
@@ -99,7 +107,10 @@ impl Session {
         }
         let limit = self.settings.connect_timeout;
         let cause = match timeout(limit, self.connect_and_list(link)).await {
-            Ok(Ok(connection)) => return Ok(connection),
+            Ok(Ok(connection)) => {
+                link.listed_at = Some(Instant::now());
+                return Ok(connection);
+            }
             Ok(Err(fault)) => self.redacted(fault.to_string()),
             Err(_) => format!("it did not answer within {limit:?}, its `connect_timeout`"),
         };

@@ -1,0 +1,188 @@
+//! HTTP and command tools.
+
+use std::{fs::File, io::Read, path::Path};
+
+use axum::{
+    Json, Router,
+    extract::OriginalUri,
+    http::{HeaderMap, Method},
+    response::Redirect,
+    routing::any,
+};
+
+use crate::support::*;
+
+/// The status and content of the result that agent `a` gets for one call.
+async fn result_of(rig: &Rig, tool: &str, args: Value) -> (String, Value) {
+    let input = user(rig.mock.script([call(tool, args), say("done")]));
+    let request = json!({ "assistant_id": "a", "input": input, "context": { "team": "red/blue" } });
+    let mut values = rig.wait(&rig.thread().await, request).await;
+    assert_eq!(answer(&values), "done");
+    (text(&values["messages"][2]["status"]), values["messages"][2]["content"].take())
+}
+
+async fn success(rig: &Rig, tool: &str, args: Value) -> String {
+    let (status, content) = result_of(rig, tool, args).await;
+    assert_eq!(status, "success", "{content}");
+    text(&content)
+}
+
+async fn error(rig: &Rig, tool: &str, args: Value) -> String {
+    let (status, content) = result_of(rig, tool, args).await;
+    assert_eq!(status, "error", "{content}");
+    text(&content)
+}
+
+/// A config whose agent `a` has these tools, each with the optional parameters `id`, `tags` and `note`.
+fn config(tools: &[(&str, &str)]) -> String {
+    let parameters = "{type: object, properties: {id: {}, tags: {}, note: {}}}";
+    let entry =
+        |(name, action): &(&str, &str)| format!("  {name}: {{description: d, parameters: {parameters}, {action}}}\n");
+    let names: Vec<_> = tools.iter().map(|(name, _)| *name).collect();
+    let entries: String = tools.iter().map(entry).collect();
+    format!("tools:\n{entries}agents:\n  a: {{model: 'mock:plain', tools: [{}]}}\n", names.join(", "))
+}
+
+/// Answers with the request that it got.
+async fn mirror(method: Method, OriginalUri(uri): OriginalUri, headers: HeaderMap, body: String) -> Json<Value> {
+    let header = |name| headers.get(name).map(|value| value.to_str().unwrap());
+    let headers = ["x-who", "x-note", "authorization"].map(header);
+    Json(json!({ "request": format!("{method} {uri}"), "headers": headers, "body": body }))
+}
+
+#[tokio::test]
+async fn an_http_tool_posts_its_arguments_under_a_key_of_their_own() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let script = rig.mock.script([record("k").and(record("k")).and(call("fail", json!({}))), echo()]);
+    let values = rig.ask(&rig.thread().await, "basic", &script).await;
+    assert_eq!(answer(&values), "recorded k\nrecorded k\nHTTP 500 Internal Server Error\nscripted tool failure");
+    let [first, second] = &rig.mock.ledger("k")[..] else { panic!("not two executions") };
+    assert_eq!(first.args, json!({ "key": "k" }));
+    assert_ne!(first.headers["idempotency-key"], second.headers["idempotency-key"]);
+}
+
+#[tokio::test]
+async fn values_in_a_request_stay_values() {
+    let url = serve(Router::new().fallback(mirror)).await;
+    let headers = "{x-who: '{user} {agent}', x-note: '{note}', authorization: Bearer not-for-models}";
+    let put = format!("http: {{method: PUT, url: '{url}/{{context.team}}/{{id}}', headers: {headers}}}");
+    let get = format!("http: {{method: GET, url: '{url}/find?fixed=1', query: {{tag: '{{tags}}', n: '{{note}}'}}}}");
+    let needy = format!("http: {{url: '{url}/', headers: {{x-who: '{{context.absent}}'}}}}");
+    let rig = Rig::start(Engine::Sqlite, &config(&[("put", &put), ("get", &get), ("needy", &needy)])).await;
+    let sent = async |tool, args| serde_json::from_str::<Value>(&success(&rig, tool, args).await).unwrap();
+
+    let expected = json!({
+        "request": "PUT /red%2Fblue/..%2Fa%3Fb%23c%40%7Buser%7D",
+        "headers": ["local a", null, "Bearer ***"],
+        "body": r#"{"tags":[1]}"#,
+    });
+    assert_eq!(sent("put", json!({ "id": "../a?b#c@{user}", "tags": [1] })).await, expected);
+    let found = sent("get", json!({ "tags": ["a&b=c", 2], "id": "é" })).await;
+    assert_eq!([&found["request"], &found["body"]], ["GET /find?fixed=1&tag=a%26b%3Dc&tag=2&id=%C3%A9", ""]);
+
+    assert!(error(&rig, "put", json!({ "id": ".." })).await.contains("`id` goes in the URL's path"));
+    assert!(error(&rig, "put", json!({})).await.contains("the argument `id` is needed"));
+    assert!(error(&rig, "put", json!({ "id": 1, "note": "a\r\nx-who: b" })).await.contains("line break"));
+    assert!(error(&rig, "get", json!({ "fixed": 2 })).await.contains("`fixed` is not an argument"));
+    assert!(error(&rig, "needy", json!({})).await.contains("the run has no `context.absent`"));
+}
+
+#[tokio::test]
+async fn an_http_tool_is_bounded_in_time_size_and_reach() {
+    let site = Site::new(Engine::Sqlite, "").await;
+    let elsewhere = format!("{}/tools/record", site.mock.url);
+    let routes = Router::new()
+        .route("/away", any(async move || Redirect::temporary(&elsewhere)))
+        .route("/near", any(async || Redirect::temporary("/long")))
+        .route("/long", any(async || "0123456789abc"))
+        .route("/picture", any(async || ([("content-type", "image/png")], "PNG")))
+        .route("/stuck", any(std::future::pending::<()>));
+    let url = serve(routes).await;
+    let fetch = format!("http: {{url: '{url}/{{id}}', max_response_bytes: 10}}");
+    site.configure(&config(&[("fetch", &fetch), ("stuck", &format!("http: {{url: '{url}/stuck', timeout: 0.1}}"))]));
+    let rig = Rig::on(site).await;
+
+    assert!(success(&rig, "fetch", json!({ "id": "near" })).await.starts_with("0123456789\n[Cut after 10 bytes."));
+    assert!(error(&rig, "fetch", json!({ "id": "away", "key": "k" })).await.starts_with("HTTP 307"));
+    assert!(rig.mock.ledger("k").is_empty());
+    assert!(error(&rig, "stuck", json!({})).await.contains("timed out after 100ms"));
+    let (_, picture) = result_of(&rig, "fetch", json!({ "id": "picture" })).await;
+    assert_eq!(picture, json!([{ "type": "image", "base64": "UE5H", "mime_type": "image/png" }]));
+}
+
+#[tokio::test]
+async fn a_command_gets_its_arguments_as_they_are_and_none_of_the_servers_secrets() {
+    let tools = [
+        ("show", r"command: {argv: [printf, '[%s]', '{id}', '--note={note}', '--', '{tags}']}"),
+        ("input", "command: {argv: [cat]}"),
+        ("environment", "command: {argv: [env], env: {WHO: '{user}'}}"),
+        ("broken", "command: {argv: [sh, -c, 'echo out; echo err >&2; exit 3']}"),
+        ("loud", "command: {argv: [head, -c, '1000000', /dev/zero], max_output_bytes: 2}"),
+        ("absent", "command: {argv: [./no-such-program]}"),
+    ];
+    let mut site = Site::new(Engine::Sqlite, &config(&tools)).await;
+    site.env.push(("OPENAI_API_KEY".into(), "secret".into()));
+    let rig = Rig::on(site).await;
+
+    let args = json!({ "id": "$(echo a); b *", "tags": ["-c", 4] });
+    assert_eq!(success(&rig, "show", args.clone()).await, "[$(echo a); b *][--][-c][4]");
+    assert!(error(&rig, "show", json!({ "id": "--help" })).await.contains("would take it for an option"));
+    assert_eq!(success(&rig, "input", args.clone()).await, args.to_string());
+    let environment = success(&rig, "environment", json!({})).await;
+    let mut names: Vec<_> = environment.lines().map(|line| line.split('=').next().unwrap()).collect();
+    names.sort_unstable();
+    assert_eq!(names, ["HARNESSD_IDEMPOTENCY_KEY", "PATH", "WHO"]);
+    assert_eq!(error(&rig, "broken", json!({})).await, "The command failed, with exit status: 3.\nout\nerr");
+    assert!(success(&rig, "loud", json!({})).await.starts_with("\0\0\n[Cut after 2 bytes."));
+    assert!(error(&rig, "absent", json!({})).await.contains("no-such-program` could not be started"));
+}
+
+/// Waits until a process opens the pipe, and gives a future that ends when no process holds it.
+async fn held_open(pipe: &Path) -> impl Future {
+    let pipe = pipe.to_owned();
+    let opening = tokio::task::spawn_blocking(|| File::open(pipe).unwrap());
+    let mut file = patiently("the command to start", opening).await.unwrap();
+    patiently("its processes to end", tokio::task::spawn_blocking(move || file.read_to_end(&mut Vec::new())))
+}
+
+#[tokio::test]
+async fn all_that_a_command_started_ends_with_it() {
+    let tools = [
+        ("waits", "command: {argv: [sh, -c, 'exec 3>pipe; sleep 120 & wait']}"),
+        ("slow", "command: {argv: [sh, -c, 'exec 3>pipe; sleep 120 & wait'], timeout: 2}"),
+        ("leaves", "command: {argv: [sh, -c, 'exec 3>pipe; sleep 120 & echo left']}"),
+    ];
+    let rig = Rig::start(Engine::Sqlite, &config(&tools)).await;
+    let pipe = rig.site.folder.path().join("config/pipe");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+
+    for (tool, result) in [("waits", None), ("slow", Some("timed out after 2s")), ("leaves", Some("left"))] {
+        let thread = rig.thread().await;
+        let run = rig.begin(&thread, "a", &rig.mock.script([call(tool, json!({})), echo()])).await;
+        let ended = held_open(&pipe).await;
+        match result {
+            None => rig.cancel(&thread, &run, "interrupt").await,
+            Some(result) => assert!(answer(&rig.join(&thread, &run).await).contains(result)),
+        }
+        ended.await;
+    }
+}
+
+#[tokio::test]
+async fn faults_in_a_tool_are_found_before_the_server_starts() {
+    let tools = [
+        ("host", "http: {url: 'http://{id}.example.com/'}"),
+        ("port", "http: {url: 'http://example.com{id}'}"),
+        ("typo", "http: {url: 'http://example.com/{di}'}"),
+        ("program", "command: {argv: ['{id}']}"),
+        ("neither", "serial: true"),
+    ];
+    let site = Site::new(Engine::Sqlite, &config(&tools)).await;
+    let output = site.command().arg("check").output().await.unwrap();
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(!output.status.success());
+    assert_eq!(said.matches("no value can change the host").count(), 2, "{said}");
+    for fault in ["`{di}` is none of: id, tags, note", "must name the program", "exactly one of `http` and `command`"] {
+        assert!(said.contains(fault), "{said}");
+    }
+}
