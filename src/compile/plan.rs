@@ -7,7 +7,7 @@ use crate::{
     agent::{Schema, StateKeys},
     config::{AgentConfig, Behaviour, Located, MainAgent, Node},
     files::{BackendOptions, Files},
-    middleware::Roster,
+    middleware::{AsyncSubagentOptions, Roster},
 };
 
 const DEFAULT_MAX_CONCURRENT: usize = 16;
@@ -126,6 +126,11 @@ impl Plan {
 
     pub fn memory(&self) -> &[String] {
         if self.is_full() { &self.scope.main.memory } else { &[] }
+    }
+
+    /// A subagent has none: it is gone before a background task could report to it.
+    pub fn async_subagents(&self) -> &[Located<AsyncSubagentOptions>] {
+        if self.role == Role::Main { &self.scope.main.async_subagents } else { &[] }
     }
 
     pub fn skills(&self) -> &[String] {

@@ -7,7 +7,7 @@ use super::{
     model::{self, Resolved},
     plan::Plan,
     profile::Profile,
-    subagents::Team,
+    subagents::{self, Team},
 };
 use crate::{
     agent::Middleware,
@@ -84,6 +84,9 @@ pub(super) fn build(compiler: &mut Compiler<'_>, parts: &Parts<'_>, entry: &Ring
             Arc::new(compiler.faults.accept_options(at, ring)?)
         }
         RingOptions::PatchToolCalls {} => Arc::new(PatchToolCalls),
+        RingOptions::AsyncSubAgent {} if !plan.async_subagents().is_empty() => {
+            for_forks_too(Arc::new(subagents::in_background(compiler, plan)))
+        }
         RingOptions::StructuredResponse(options) => {
             let schema = compiler.schema(plan.own.response_format.as_ref()?)?;
             Arc::new(StructuredResponse::new(schema, options, model.model.info()))

@@ -6,7 +6,7 @@ use super::Compiler;
 use crate::{
     agent::{Schema, StateKey, StateKeys},
     config::{Named, StateKeyOptions},
-    middleware::{StructuredResponse, TodoList},
+    middleware::{AsyncSubagents, StructuredResponse, TodoList},
     thread::Reducer,
 };
 
@@ -17,7 +17,7 @@ fn built_in() -> [(&'static str, StateKey); 5] {
     [
         (TodoList::KEY, input(TodoList::schema())),
         (StructuredResponse::KEY, output(Reducer::Replace)),
-        ("async_tasks", output(Reducer::Merge)),
+        (AsyncSubagents::KEY, output(Reducer::Merge)),
         ("pinned_skills", input(json!({ "type": "array", "items": { "type": "string" } }))),
         ("rubric", input(json!({ "type": "string" }))),
     ]

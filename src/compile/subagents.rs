@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{
     config::{Behaviour, Config, Delegation, Faults, Located, SubagentConfig, names_in},
-    middleware::{Delegate, FileAccess, Roster, SubagentMode, Subagents},
+    middleware::{AsyncSubagent, AsyncSubagents, Delegate, FileAccess, Roster, SubagentMode, Subagents},
+    thread::AssistantId,
 };
 
 const GENERAL_PURPOSE: &str = "general-purpose";
@@ -156,6 +157,21 @@ fn refuse_keys(compiler: &mut Compiler<'_>, declared: &Located<SubagentConfig>, 
     for (key, node) in keys.iter().filter_map(|key| Some((key, declared.node.get(key)?))) {
         compiler.faults.add(node.position(), format!("`{key}`: {reason}"));
     }
+}
+
+pub(super) fn in_background(compiler: &mut Compiler<'_>, parent: &Plan) -> AsyncSubagents {
+    let (declared, agents, faults) = (parent.async_subagents(), &compiler.config.agents, &mut compiler.faults);
+    let subagents = declared.iter().enumerate().filter_map(|(index, options)| {
+        if declared[..index].iter().any(|earlier| earlier.name == options.name) {
+            faults.add(options.position(), format!("two async subagents are named `{}`; rename one", options.name));
+        }
+        let graph = Located { value: options.graph_id.clone(), node: options.node.under("graph_id").clone() };
+        if options.url.is_none() && agents.get(&graph).is_none() && graph.parse::<AssistantId>().is_err() {
+            faults.unknown("agent", &graph, agents.names());
+        }
+        faults.accept_options(&options.node, AsyncSubagent::new(options))
+    });
+    AsyncSubagents::new(subagents.collect(), parent.max_concurrent)
 }
 
 /// Finds agents that reach themselves through `agent`. Depth would end such a tree, but by accident.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Either, Joined, Located, Named, RingEntry, RingOptions};
 use crate::{
     files::{BackendOptions, PermissionRule},
-    middleware::{FileAccess, InterruptOptions, SubagentMode},
+    middleware::{AsyncSubagentOptions, FileAccess, InterruptOptions, SubagentMode},
     model::{ModelOptions, Seconds},
     thread::{Object, Reducer},
 };
@@ -24,13 +24,16 @@ pub(crate) struct MainAgent {
     pub backend: Located<BackendOptions>,
     /// Files whose text ends the system prompt, read again for each run.
     pub memory: Located<Vec<String>>,
+    /// Agents, on this server or another, that it can start tasks on in the background.
+    pub async_subagents: Vec<Located<AsyncSubagentOptions>>,
     /// Further state keys, by name.
     pub state: Named<StateKeyOptions>,
     /// The JSON Schema that a run's context must fit.
     pub context_schema: Option<Located<Object>>,
     /// How many levels of subagents there may be. Default: 1, so that a subagent has no `task`.
     pub max_depth: Option<Located<u8>>,
-    /// How many subagents of one run may work at once, at each depth. Default: 16.
+    /// How many subagents of one run may work at once, at each depth, and how many background tasks
+    /// of one thread. Default: 16.
     pub max_concurrent: Option<NonZeroU32>,
     /// Log each step's input and state change. Default: false.
     pub debug: bool,

@@ -1,6 +1,7 @@
 //! The rings of the onion, one module each.
 
 mod approvals;
+mod async_subagents;
 mod filesystem;
 mod memory;
 mod patch_tool_calls;
@@ -15,6 +16,7 @@ mod todos;
 mod tool_exclusion;
 
 pub(crate) use approvals::{Approvals, InterruptOptions};
+pub(crate) use async_subagents::{AsyncSubagent, AsyncSubagentOptions, AsyncSubagents, Parent, is_news};
 pub(crate) use filesystem::{Filesystem, FilesystemOptions};
 pub(crate) use memory::Memory;
 pub(crate) use patch_tool_calls::PatchToolCalls;

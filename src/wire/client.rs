@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use sse_stream::SseByteStream;
 use url::Url;
 
-use super::{Approval, Decisions, Interrupt, Problem, Run, StateInput, read_from};
-use crate::thread::{ApprovalId, Message, MessageChange, RunId, ThreadId};
+use super::{Approval, Decisions, Problem, Run, StateInput, read_from};
+use crate::thread::{ApprovalId, Message, MessageChange, Object, RunId, ThreadId};
 
 /// For a whole request that is not a stream.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -54,7 +54,8 @@ pub(crate) struct RemoteState {
     #[serde(default)]
     pub next: Vec<String>,
     #[serde(default)]
-    pub interrupts: Vec<Interrupt>,
+    /// Each is `{id, value}`. On another kind of server the value may be anything.
+    pub interrupts: Vec<Value>,
 }
 
 impl RemoteState {
@@ -82,7 +83,11 @@ impl Client {
 
     /// Does nothing if the thread exists, so it is safe to repeat.
     pub async fn create_thread(&self, thread: ThreadId) -> Result<(), ClientError> {
-        let body = json!({ "thread_id": thread, "if_exists": "do_nothing" });
+        self.create_thread_with(thread, &Object::new()).await
+    }
+
+    pub async fn create_thread_with(&self, thread: ThreadId, metadata: &Object) -> Result<(), ClientError> {
+        let body = json!({ "thread_id": thread, "metadata": metadata, "if_exists": "do_nothing" });
         send(self.request(Method::POST, "threads").json(&body).timeout(DEADLINE)).await.map(drop)
     }
 
@@ -94,6 +99,11 @@ impl Client {
 
     pub async fn run(&self, thread: ThreadId, run: RunId) -> Result<Run, ClientError> {
         fetch(self.request(Method::GET, &format!("threads/{thread}/runs/{run}"))).await
+    }
+
+    /// Newest first.
+    pub async fn runs(&self, thread: ThreadId, limit: usize) -> Result<Vec<Run>, ClientError> {
+        fetch(self.request(Method::GET, &format!("threads/{thread}/runs")).query(&[("limit", limit)])).await
     }
 
     pub async fn state(&self, thread: ThreadId) -> Result<RemoteState, ClientError> {

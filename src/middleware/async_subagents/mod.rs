@@ -1,0 +1,162 @@
+//! Subagents that work in the background, each task on a thread of its own.
+
+mod server;
+mod task;
+mod tools;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+pub(crate) use task::{Parent, is_news};
+
+use self::{
+    server::Server,
+    task::{News, Standing, Task},
+    tools::Verb,
+};
+use super::{Roster, SubagentMode};
+use crate::{
+    agent::{Flow, Hook, Middleware, RunError, Runtime, Tool},
+    model::{OptionFault, Secret},
+    thread::Strategy,
+};
+
+/// An agent that takes tasks in the background.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct AsyncSubagentOptions {
+    /// What its parent calls it.
+    pub name: String,
+    /// What it is for. Its parent chooses by this.
+    pub description: String,
+    /// The name of an agent, or the id of an assistant.
+    pub graph_id: String,
+    /// The server that has it. Default: this one.
+    pub url: Option<Secret>,
+    /// Sent with every request to `url`.
+    #[serde(default)]
+    pub headers: IndexMap<String, Secret>,
+    /// A URL that is sent each of its runs when it ends.
+    pub webhook: Option<Secret>,
+    /// What `update_async_task` does to work in progress. Default: `interrupt`.
+    #[serde(default)]
+    pub update_strategy: UpdateStrategy,
+    /// Tell the parent when a task ends or waits for a person. Default: true.
+    #[serde(default = "notifies")]
+    pub notify_parent: bool,
+    /// Whether a task starts with its parent's conversation. Default: `isolated`.
+    #[serde(default)]
+    pub mode: SubagentMode,
+}
+
+fn notifies() -> bool {
+    true
+}
+
+/// What a follow-up does to work in progress.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum UpdateStrategy {
+    /// Stops it.
+    #[default]
+    Interrupt,
+    /// Waits for it.
+    Enqueue,
+}
+
+impl From<UpdateStrategy> for Strategy {
+    fn from(strategy: UpdateStrategy) -> Self {
+        match strategy {
+            UpdateStrategy::Interrupt => Self::Interrupt,
+            UpdateStrategy::Enqueue => Self::Enqueue,
+        }
+    }
+}
+
+pub(crate) struct AsyncSubagent {
+    options: AsyncSubagentOptions,
+    server: Server,
+}
+
+impl AsyncSubagent {
+    pub fn new(options: &AsyncSubagentOptions) -> Result<Self, OptionFault> {
+        Ok(Self { options: options.clone(), server: Server::new(options)? })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct AsyncSubagents {
+    subagents: Arc<[AsyncSubagent]>,
+    /// How many unfinished tasks a thread may have.
+    max_concurrent: usize,
+}
+
+impl AsyncSubagents {
+    pub const KEY: &str = "async_tasks";
+
+    pub fn new(subagents: Vec<AsyncSubagent>, max_concurrent: usize) -> Self {
+        Self { subagents: subagents.into(), max_concurrent }
+    }
+
+    fn subagent(&self, name: &str) -> Result<&AsyncSubagent, String> {
+        self.subagents.iter().find(|subagent| subagent.options.name == name).ok_or_else(|| {
+            let valid: Vec<_> = self.subagents.iter().map(|subagent| subagent.options.name.as_str()).collect();
+            format!("There is no async subagent named `{name}`. Use one of: {}.", valid.join(", "))
+        })
+    }
+
+    fn roster(&self) -> Roster {
+        let mut roster = Roster::default();
+        for AsyncSubagent { options, .. } in self.subagents.iter() {
+            roster.add(&options.name, &options.description, options.mode);
+        }
+        roster
+    }
+
+    async fn standing(&self, task: &Task, runtime: &Runtime) -> Result<Standing, String> {
+        self.subagent(&task.record.agent_name)?.server.standing(task, runtime).await
+    }
+
+    /// Gives the agent a message for each thing that has become of its tasks, and says if there was any.
+    async fn deliver_news(&self, runtime: &Runtime) -> bool {
+        let watched: Vec<_> = Task::all(runtime).into_iter().filter(Task::is_watched).collect();
+        let standings = join_all(watched.iter().map(|task| self.standing(task, runtime))).await;
+        let mut news: Vec<News> = Vec::new();
+        for (before, standing) in watched.into_iter().zip(standings) {
+            let mut task = before.clone();
+            match standing {
+                Ok(standing) => news.extend(task.take_news(standing)),
+                Err(cause) => tracing::warn!(task = %task.record.task_id, cause, "could not poll a background task"),
+            }
+            if task != before {
+                task.save(runtime);
+            }
+        }
+        news.iter().for_each(|news| runtime.put_message(news.notice()));
+        !news.is_empty()
+    }
+}
+
+#[async_trait]
+impl Middleware for AsyncSubagents {
+    fn hooks(&self) -> &[Hook] {
+        &[Hook::BeforeModel, Hook::AfterAgent]
+    }
+
+    fn tools(&self) -> Vec<Arc<dyn Tool>> {
+        Verb::ALL.into_iter().map(|verb| verb.tool(self.clone())).collect()
+    }
+
+    async fn before_model(&self, runtime: &Runtime) -> Result<Flow, RunError> {
+        self.deliver_news(runtime).await;
+        Ok(Flow::Continue)
+    }
+
+    async fn after_agent(&self, runtime: &Runtime) -> Result<Flow, RunError> {
+        Ok(if self.deliver_news(runtime).await { Flow::Model } else { Flow::Continue })
+    }
+}
