@@ -118,6 +118,13 @@ impl Description {
 }
 
 impl Design {
+    /// What the fixed prompt and the tools add to every request, at four characters a token.
+    pub fn fixed_tokens(&self) -> usize {
+        let tools = self.tools.iter().map(|tool| &tool.spec);
+        let texts = tools.flat_map(|spec| [spec.name(), spec.description(), spec.parameters_json().get()]);
+        texts.chain([&*self.prompt]).map(|text| text.chars().count()).sum::<usize>().div_ceil(4)
+    }
+
     fn new(config: &Config, agent: &Agent, parts: &Parts<'_>, stack: &Stack) -> Self {
         let Parts { plan, model, profile, approvals, .. } = parts;
         let rings = stack.0.iter().map(|(entry, ring)| RingDesign {

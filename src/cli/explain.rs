@@ -1,0 +1,128 @@
+//! `harnessd explain`
+
+use std::{
+    fmt::{self, Display, Formatter},
+    io::{Write, stdout},
+    path::Path,
+};
+
+use anyhow::anyhow;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{
+    compile::{self, Description, Extensions},
+    config::choices,
+};
+
+/// Prints what was compiled for an agent, or for a subagent as in `lead/researcher`.
+pub(super) fn explain(config: Option<&Path>, path: &str, json: bool, extensions: &Extensions) -> anyhow::Result<()> {
+    let (_, registry) = compile::load(config, extensions)?;
+    let mut names = path.split('/');
+    let mut agent = pick(names.next().unwrap_or(path), registry.iter().map(|agent| &*agent.explained).collect())?;
+    for name in names {
+        agent = pick(name, agent.subagents.iter().map(|subagent| &*subagent.compiled).collect())?;
+    }
+    if json { writeln!(stdout(), "{:#}", json!(agent)) } else { write!(stdout(), "{}", AsText(agent)) }?;
+    Ok(())
+}
+
+fn pick<'a>(name: &str, agents: Vec<&'a Description>) -> anyhow::Result<&'a Description> {
+    let remedy = || choices(name, agents.iter().map(|agent| agent.name.as_str()));
+    let found = agents.iter().find(|agent| agent.name == name);
+    found.copied().ok_or_else(|| anyhow!("there is no agent named `{name}`; {}", remedy()))
+}
+
+struct AsText<'a>(&'a Description);
+
+impl Display for AsText<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Description { name, description, fingerprint, unavailable, design, subagents, graph } = self.0;
+        let facts = [
+            ("agent", json!(name)),
+            ("description", json!(description)),
+            ("fingerprint", json!(fingerprint)),
+            ("unavailable", json!(unavailable)),
+            ("model", json!(design.model.name)),
+            ("model settings", json!(design.model.settings)),
+            ("context window", json!(design.model.context_window)),
+            ("provider profiles", json!(design.profiles.provider)),
+            ("harness profiles", json!(design.profiles.harness)),
+            ("backend", json!(design.backend)),
+            ("skills", json!(design.skills)),
+            ("memory", json!(design.memory)),
+            ("state", json!(design.state)),
+            ("context schema", json!(design.context_schema)),
+            ("response format", json!(design.response_format)),
+            ("tool execution", json!(design.tool_execution)),
+            ("cache", json!(design.cache)),
+            ("recursion limit", json!(design.recursion_limit)),
+            ("fixed tokens", json!(format!("about {} a call", design.fixed_tokens()))),
+        ];
+        for (label, value) in facts.map(|(label, value)| (label, brief(value))) {
+            if !value.is_empty() {
+                writeln!(f, "{label:18} {value}")?;
+            }
+        }
+
+        let rings = design.stack.iter().map(|ring| (&*ring.name, [brief(&ring.hooks), brief(&ring.options)].join(" ")));
+        section(f, "Stack, outermost first", rings)?;
+        section(f, "Tools", design.tools.iter().map(|tool| (tool.spec.name(), opening(tool.spec.description()))))?;
+        section(f, "MCP servers", design.mcp_servers.keys().map(|name| (&**name, String::new())))?;
+        let subagents = subagents.iter().map(|subagent| {
+            let (agent, review) = (&subagent.compiled, if subagent.review { ", reviewed" } else { "" });
+            let (mode, files) = (brief(subagent.mode), brief(subagent.files));
+            (&*agent.name, format!("{}, {mode} conversation, {files} files{review}", agent.design.model.name))
+        });
+        section(f, "Subagents", subagents)?;
+        let in_background = design.async_subagents.iter().map(|subagent| {
+            let place = if subagent.get("url").is_some() { "another server" } else { "this server" };
+            (subagent["name"].as_str().unwrap_or_default(), format!("{} on {place}", brief(&subagent["graph_id"])))
+        });
+        section(f, "Async subagents", in_background)?;
+        let rules = design.permissions.iter();
+        let rules = rules.map(|rule| (brief(rule.mode), format!("{}: {}", brief(&rule.operations), brief(&rule.paths))));
+        section(f, "Permissions, the first match decides", rules)?;
+        let approvals = design.interrupt_on.iter().map(|(tool, options)| {
+            (&**tool, options.as_ref().map_or("never asks".to_owned(), |options| brief(&options.allowed_decisions)))
+        });
+        section(f, "Approvals", approvals)?;
+        section(f, "Prompt", design.prompt.lines().map(|line| ("", line.to_owned())))?;
+        write!(f, "\nGraph\n```mermaid\n{}```\n", graph.mermaid())
+    }
+}
+
+/// Two columns under a title, or nothing if there are no rows.
+fn section(f: &mut Formatter<'_>, title: &str, rows: impl Iterator<Item = (impl AsRef<str>, String)>) -> fmt::Result {
+    let rows: Vec<_> = rows.collect();
+    let Some(width) = rows.iter().map(|(name, _)| name.as_ref().len()).max() else { return Ok(()) };
+    writeln!(f, "\n{title}")?;
+    let width = if width == 0 { 0 } else { width + 2 };
+    rows.iter().try_for_each(|(name, text)| {
+        writeln!(f, "{}", format!("  {:width$}{}", name.as_ref(), if width == 0 { text } else { text.trim() }).trim_end())
+    })
+}
+
+/// A value on one line, without what is not set.
+fn brief(value: impl Serialize) -> String {
+    match json!(value) {
+        Value::Null => String::new(),
+        Value::String(text) => text.trim().replace('\n', " "),
+        Value::Array(items) => items.iter().map(brief).collect::<Vec<_>>().join(", "),
+        Value::Object(fields) => {
+            let set = fields.iter().filter_map(|(key, value)| match brief(value) {
+                text if text.is_empty() => None,
+                text if value.is_object() => Some(format!("{key}: {{{text}}}")),
+                text if value.is_array() => Some(format!("{key}: [{text}]")),
+                text => Some(format!("{key}: {text}")),
+            });
+            set.collect::<Vec<_>>().join(", ")
+        }
+        plain => plain.to_string(),
+    }
+}
+
+/// The first sentence.
+fn opening(text: &str) -> String {
+    text.split_inclusive(". ").next().and_then(|sentence| sentence.lines().next()).unwrap_or_default().to_owned()
+}
