@@ -8,6 +8,8 @@ mod reader;
 mod rings;
 mod server;
 mod shapes;
+#[cfg(test)]
+mod tests;
 mod variables;
 mod yaml;
 

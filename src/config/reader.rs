@@ -63,6 +63,7 @@ pub(super) struct Misread {
 #[derive(Debug)]
 enum Problem {
     UnknownKey(String, Vec<&'static str>),
+    UnknownChoice(String, &'static [&'static str]),
     Missing(&'static str),
     Wanted(String),
     Other(String),
@@ -102,6 +103,10 @@ impl fmt::Display for Misread {
             Problem::UnknownKey(key, known) => {
                 write!(f, "unknown key `{key}`; {}", choices(key, known.iter().copied()))
             }
+            Problem::UnknownChoice(given, known) => {
+                let shown = self.node.as_ref().and_then(Node::scalar).map_or(given.as_str(), Scalar::shown);
+                write!(f, "{subject}: `{shown}` is not a choice; {}", choices(given, known.iter().copied()))
+            }
             Problem::Missing(field) => write!(f, "{subject} has no `{field}`; add one"),
             Problem::Wanted(wanted) => match self.node.as_ref().map(Node::shape) {
                 Some(Shape::Scalar(found)) if found.is_null() => write!(f, "{subject} is empty; give it {wanted}"),
@@ -136,7 +141,7 @@ impl de::Error for Misread {
     }
 
     fn unknown_variant(given: &str, known: &'static [&'static str]) -> Self {
-        Self::custom(format!("`{given}` is not a choice; {}", choices(given, known.iter().copied())))
+        Problem::UnknownChoice(given.to_owned(), known).into()
     }
 
     fn unknown_field(given: &str, known: &'static [&'static str]) -> Self {
