@@ -159,6 +159,14 @@ CREATE TABLE crons (
 CREATE INDEX crons_due ON crons (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX crons_by_thread ON crons (thread_id) WHERE thread_id IS NOT NULL;
 
+-- Ended runs of background tasks, until their parents have been told.
+CREATE TABLE notices (
+    run_id uuid PRIMARY KEY,
+    task_id uuid NOT NULL,
+    parent_id uuid NOT NULL,
+    owner text NOT NULL
+);
+
 -- Webhooks that are still to be delivered.
 CREATE TABLE deliveries (
     delivery_id uuid PRIMARY KEY,

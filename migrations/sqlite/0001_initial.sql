@@ -142,6 +142,13 @@ CREATE TABLE crons (
 CREATE INDEX crons_due ON crons (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX crons_by_thread ON crons (thread_id) WHERE thread_id IS NOT NULL;
 
+CREATE TABLE notices (
+    run_id BLOB PRIMARY KEY,
+    task_id BLOB NOT NULL,
+    parent_id BLOB NOT NULL,
+    owner TEXT NOT NULL
+) STRICT;
+
 CREATE TABLE deliveries (
     delivery_id BLOB PRIMARY KEY,
     thread INTEGER NOT NULL,

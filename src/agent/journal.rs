@@ -8,8 +8,8 @@ use parking_lot::MappedMutexGuard;
 use crate::{
     files::Unavailable,
     thread::{
-        EventKind, Item, ItemKey, ItemWrite, Moment, Namespace, NewRun, Owner, Record, RunId, TaskReport, ThreadId,
-        ThreadState,
+        EventKind, Item, ItemKey, ItemWrite, Moment, Namespace, NewRun, Owner, Record, Run, RunSpec, ThreadId,
+        ThreadState, View,
     },
 };
 
@@ -68,8 +68,14 @@ pub(crate) trait Services: Send + Sync {
     /// The items of exactly this owner and namespace whose keys start with `prefix.key`, by key.
     async fn items(&self, prefix: &ItemKey) -> Result<Vec<Item>, Unavailable>;
 
-    /// How a run on another thread stands, or `None` if the owner has no such run.
-    async fn report(&self, owner: &Owner, thread: ThreadId, run: RunId) -> Result<Option<TaskReport>, Unavailable>;
+    /// The newest runs on another thread, newest first. There are none if the owner has no such thread.
+    async fn runs_on(&self, owner: &Owner, thread: ThreadId, limit: usize) -> Result<Vec<Run>, Unavailable>;
+
+    /// Another thread's newest state.
+    async fn state_of(&self, owner: &Owner, thread: ThreadId) -> Result<Option<View>, Unavailable>;
+
+    /// A plain run of an agent, by its name, or of an assistant, by its id.
+    async fn assistant(&self, owner: &Owner, name: &str) -> Result<Option<RunSpec>, Unavailable>;
 
     /// A value that [`Self::remember`] stored for this owner, unless it has expired.
     async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable>;

@@ -81,7 +81,8 @@ impl Display for AsText<'_> {
         });
         section(f, "Async subagents", in_background)?;
         let rules = design.permissions.iter();
-        let rules = rules.map(|rule| (brief(rule.mode), format!("{}: {}", brief(&rule.operations), brief(&rule.paths))));
+        let rules =
+            rules.map(|rule| (brief(rule.mode), format!("{}: {}", brief(&rule.operations), brief(&rule.paths))));
         section(f, "Permissions, the first match decides", rules)?;
         let approvals = design.interrupt_on.iter().map(|(tool, options)| {
             (&**tool, options.as_ref().map_or("never asks".to_owned(), |options| brief(&options.allowed_decisions)))
@@ -99,7 +100,11 @@ fn section(f: &mut Formatter<'_>, title: &str, rows: impl Iterator<Item = (impl 
     writeln!(f, "\n{title}")?;
     let width = if width == 0 { 0 } else { width + 2 };
     rows.iter().try_for_each(|(name, text)| {
-        writeln!(f, "{}", format!("  {:width$}{}", name.as_ref(), if width == 0 { text } else { text.trim() }).trim_end())
+        writeln!(
+            f,
+            "{}",
+            format!("  {:width$}{}", name.as_ref(), if width == 0 { text } else { text.trim() }).trim_end()
+        )
     })
 }
 

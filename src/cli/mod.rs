@@ -1,7 +1,11 @@
 //! The commands, and the wiring of a server from its parts.
 
 mod db;
+mod check;
+mod explain;
+mod init;
 mod logging;
+mod schema;
 mod serve;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -26,6 +30,26 @@ enum Command {
     /// Look after the database.
     #[command(subcommand)]
     Db(db::Command),
+    /// Compile a config, and list every fault in it.
+    Check(ConfigPath),
+    /// Show what an agent is compiled to.
+    Explain {
+        /// An agent, or a subagent as `AGENT/SUBAGENT`.
+        agent: String,
+        /// Print JSON, as `GET /agents/{name}` does.
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        config: ConfigPath,
+    },
+    /// Write a commented starter config.
+    Init {
+        /// The file, or the folder for it.
+        #[arg(default_value = "harnessd.yaml")]
+        path: PathBuf,
+    },
+    /// Print the config's JSON Schema, for editors.
+    Schema,
 }
 
 #[derive(Args, Debug, Clone, Default)]
@@ -57,6 +81,12 @@ impl Command {
         match self {
             Self::Serve(options) => serve::run(options, extensions).await?,
             Self::Db(command) => db::run(command).await?,
+            Self::Check(path) => check::check(path.config.as_deref(), extensions)?,
+            Self::Explain { agent, json, config } => {
+                explain::explain(config.config.as_deref(), &agent, json, extensions)?
+            }
+            Self::Init { path } => init::init(&path)?,
+            Self::Schema => schema::schema()?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -29,7 +29,8 @@ fn variables_expand_with_defaults_and_can_be_escaped() {
     ] {
         assert_eq!(expand(text, &environment).as_deref(), Ok(expanded));
     }
-    for (text, cause) in [("${UNSET}", "`UNSET` is not set"), ("${STEPS", "never closed"), ("${a b}", "not a variable")] {
+    for (text, cause) in [("${UNSET}", "`UNSET` is not set"), ("${STEPS", "never closed"), ("${a b}", "not a variable")]
+    {
         assert!(expand(text, &environment).unwrap_err().contains(cause), "{text}");
     }
 }
@@ -61,7 +62,8 @@ fn a_scalar_is_read_as_the_type_that_is_wanted() {
 
 #[test]
 fn anchors_merge_under_a_mappings_own_keys() {
-    let agent = agent("x-usual: &usual {description: usual, debug: true}\nagents:\n  a: {<<: *usual, description: own}");
+    let agent =
+        agent("x-usual: &usual {description: usual, debug: true}\nagents:\n  a: {<<: *usual, description: own}");
     assert_eq!((agent.rest.description.as_deref(), agent.own.debug), (Some("own"), true));
 }
 

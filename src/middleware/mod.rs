@@ -16,7 +16,7 @@ mod todos;
 mod tool_exclusion;
 
 pub(crate) use approvals::{Approvals, InterruptOptions};
-pub(crate) use async_subagents::{AsyncSubagent, AsyncSubagentOptions, AsyncSubagents, Parent, is_news};
+pub(crate) use async_subagents::{AsyncSubagent, AsyncSubagentOptions, AsyncSubagents, is_news};
 pub(crate) use filesystem::{Filesystem, FilesystemOptions};
 pub(crate) use memory::Memory;
 pub(crate) use patch_tool_calls::PatchToolCalls;

@@ -4,6 +4,7 @@ mod approvals;
 mod crons;
 mod feed;
 mod node;
+mod notices;
 mod opening;
 mod reader;
 mod relay;

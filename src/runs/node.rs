@@ -8,14 +8,14 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    sync::{Notify, OwnedSemaphorePermit, Semaphore, watch},
     time::{Instant, sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     feed::{Feed, Tap},
-    patiently,
+    notices, patiently,
     relay::Relay,
     retention,
     states::States,
@@ -42,6 +42,8 @@ pub(super) struct Node {
     pub webhooks: WebhookOptions,
     pub states: States,
     pub relay: Arc<Relay>,
+    /// A background task has ended here, or a run of a thread that has some.
+    pub notices_due: Notify,
     /// Until when no other node can have taken its runs.
     sure_until: watch::Sender<Instant>,
     workers: Mutex<HashMap<RunId, Arc<Control>>>,
@@ -76,6 +78,7 @@ impl Node {
             options,
             webhooks,
             relay: Arc::default(),
+            notices_due: Notify::new(),
             sure_until: watch::Sender::new(Instant::now() + LEASE),
             workers: Mutex::default(),
             working: TaskTracker::new(),
@@ -94,6 +97,7 @@ impl Node {
         node.spawn_until(&node.draining, retention::sweep_for_ever);
         node.spawn_until(&node.draining, |node| super::Runs(node).fire_crons_for_ever());
         node.spawn_until(&node.draining, |node| async move { webhooks::deliver_for_ever(&node).await });
+        node.spawn_until(&node.draining, notices::run);
         tokio::spawn(node.clone().take_runs());
         Ok(node)
     }

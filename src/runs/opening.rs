@@ -78,6 +78,11 @@ pub(super) async fn plan(node: &Node, claim: &Claim, task: Task, newest: &Thread
                 .for_each(|entry| opening.push_root(entry));
             return Ok(Plan::Work(opening));
         }
+        TaskKind::Wake if opening.state.pauses().next().is_some() => return Ok(Plan::Nothing),
+        TaskKind::Wake => {
+            Entry::opening(Update::default()).into_iter().for_each(|entry| opening.push_root(entry));
+            return Ok(Plan::Work(opening));
+        }
         TaskKind::Drop(update) => {
             opening.push_change(update);
             opening.push_root(Entry::checkpoint(Source::Update, Next::End));

@@ -8,7 +8,7 @@ use super::{node::Node, patiently};
 use crate::{
     agent::Services,
     files::Unavailable,
-    store::{Scope, StoreError},
+    store::{Page, Scope, StoreError},
     thread::*,
 };
 
@@ -22,17 +22,40 @@ impl Services for Node {
         Ok(patiently(|| self.store.items(prefix)).await?)
     }
 
-    async fn report(&self, owner: &Owner, thread: ThreadId, run: RunId) -> Result<Option<TaskReport>, Unavailable> {
+    async fn runs_on(&self, owner: &Owner, thread: ThreadId, limit: usize) -> Result<Vec<Run>, Unavailable> {
         let scope = Scope::of(owner.clone());
-        let report = patiently(|| async {
-            let run = self.store.run(&scope, thread, run).await?.run;
-            let thread = self.store.thread(&scope, thread).await?;
-            Ok(TaskReport { run, state: self.state_at(thread.key, thread.head).await?.view(&Namespace::ROOT) })
+        let runs = patiently(|| async {
+            self.store.runs(&self.store.thread(&scope, thread).await?, None, Page { limit, offset: 0 }).await
         });
-        match report.await {
-            Err(StoreError::NotFound(_)) => Ok(None),
-            other => Ok(Some(other?)),
+        Ok(if_found(runs.await)?.unwrap_or_default())
+    }
+
+    async fn state_of(&self, owner: &Owner, thread: ThreadId) -> Result<Option<View>, Unavailable> {
+        let scope = Scope::of(owner.clone());
+        let state = patiently(|| async {
+            let thread = self.store.thread(&scope, thread).await?;
+            Ok(self.state_at(thread.key, thread.head).await?.view(&Namespace::ROOT))
+        });
+        if_found(state.await)
+    }
+
+    async fn assistant(&self, owner: &Owner, name: &str) -> Result<Option<RunSpec>, Unavailable> {
+        let spec = |assistant_id, agent, context| RunSpec {
+            assistant_id,
+            agent,
+            context,
+            metadata: Object::new(),
+            options: RunOptions::default(),
+        };
+        let (id, scope) = (name.parse().ok(), Scope::of(owner.clone()));
+        let mut agents =
+            self.registry.iter().map(|known| (AssistantId::built_in(&known.agent.name), &known.agent.name));
+        if let Some((id, agent)) = agents.find(|(built_in, agent)| *agent == name || Some(*built_in) == id) {
+            return Ok(Some(spec(id, agent.clone(), Object::new())));
         }
+        let Some(id) = id else { return Ok(None) };
+        let assistant = if_found(patiently(|| self.store.assistant(&scope, id)).await)?;
+        Ok(assistant.map(|assistant| spec(id, assistant.settings.agent, assistant.settings.context)))
     }
 
     async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable> {
@@ -41,6 +64,13 @@ impl Services for Node {
 
     async fn remember(&self, owner: &Owner, key: &str, value: Vec<u8>, ttl: Duration) -> Result<(), Unavailable> {
         Ok(self.store.remember(owner, key, value, ttl).await?)
+    }
+}
+
+fn if_found<T>(outcome: Result<T, StoreError>) -> Result<Option<T>, Unavailable> {
+    match outcome {
+        Err(StoreError::NotFound(_)) => Ok(None),
+        other => Ok(Some(other?)),
     }
 }
 

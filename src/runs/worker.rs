@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     agent::{Execution, Journal, RunError},
+    middleware::AsyncSubagents,
     store::{Appended, Claim, Closed, Closing, Lease, Rest, Result, Signal, StoreError},
     thread::*,
 };
@@ -196,6 +197,7 @@ impl Worker<'_> {
             events: Some(&last),
             last_resort: false,
         };
+        let has_tasks = state.main().keys.contains_key(AsyncSubagents::KEY);
         // Before the commit, which wakes those who will ask for it. A thread that waits for a
         // person may wait for days, and should cost no memory meanwhile.
         if state.pauses().next().is_none() {
@@ -206,6 +208,9 @@ impl Worker<'_> {
         match patiently(|| node.store.close_run(&claim.lease, &closing)).await? {
             Closed::RollBackInstead => return self.roll_back(next).await,
             Closed::Yes => control.feed.end(last),
+        }
+        if has_tasks || claim.run.spec.parent_to_notify().is_some() {
+            node.notices_due.notify_one();
         }
         if let Ending::Failed(Failure { error, message }) = &ending {
             tracing::warn!(error, message, "the run failed");

@@ -7,7 +7,7 @@ use super::{
     db::Tx,
     deliveries, events,
     hints::Hint,
-    journal,
+    journal, notices,
     sql::{Row, sql},
     threads::{self, Locked},
 };
@@ -175,6 +175,7 @@ impl Store {
         if let Some(url) = &closing.run.spec.options.webhook {
             deliveries::add(&mut tx, lease.thread, url, &Subject::Run(closing.run.thread_id, lease.run)).await?;
         }
+        notices::add(&mut tx, lease.run, &closing.run.spec).await?;
         announce_end(&mut tx, lease.thread, thread, signal.demand).await?;
         tx.commit().await.map(|()| Closed::Yes)
     }

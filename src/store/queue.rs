@@ -7,7 +7,7 @@ use super::{
     db::Tx,
     deliveries,
     hints::Hint,
-    runs,
+    notices, runs,
     sql::{Terms, sql},
     threads::{self, Locked},
 };
@@ -260,7 +260,9 @@ async fn cancel(tx: &mut Tx, thread: ThreadKey, only: Option<RunId>, action: Can
             let end = "UPDATE @runs SET status = $2, ending = $3, task = NULL, updated_at = $4 WHERE run_id = $1";
             tx.run(sql!(end, run, RunStatus::Interrupted, codec::to_json(&Ending::Cancelled), Timestamp::now()))
                 .await?;
-            if let Some(url) = row.json::<RunSpec>("spec")?.options.webhook {
+            let spec: RunSpec = row.json("spec")?;
+            notices::add(tx, run, &spec).await?;
+            if let Some(url) = spec.options.webhook {
                 deliveries::add(tx, thread, &url, &Subject::Run(row.get("thread_id")?, run)).await?;
             }
         }

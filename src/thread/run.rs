@@ -68,6 +68,17 @@ pub(crate) struct RunSpec {
     pub options: RunOptions,
 }
 
+impl RunSpec {
+    /// In the metadata of a background task: the thread that started it.
+    pub const PARENT_THREAD: &str = "parent_thread_id";
+    /// Beside that, if the parent is to be told when the task ends.
+    pub const PARENT_ASSISTANT: &str = "parent_assistant_id";
+
+    pub fn parent_to_notify(&self) -> Option<ThreadId> {
+        self.metadata.get(Self::PARENT_ASSISTANT).and(self.metadata.get(Self::PARENT_THREAD))?.as_str()?.parse().ok()
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct RunOptions {
@@ -115,6 +126,8 @@ pub(crate) enum TaskKind {
     Resume(Update),
     /// Apply the update, drop whatever is due, and leave the thread idle.
     Drop(Update),
+    /// Call the model for news of a background task, unless a person has been asked something.
+    Wake,
 }
 
 impl Default for TaskKind {
@@ -302,12 +315,4 @@ pub(crate) enum Pruning {
     /// The thread goes, unless it awaits an approval. Only the server sets this.
     #[schemars(skip)]
     Temporary,
-}
-
-/// How a background run stands, for the agent that started it.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct TaskReport {
-    pub run: Run,
-    /// Its thread's newest state.
-    pub state: View,
 }

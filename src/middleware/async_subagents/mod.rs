@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub(crate) use task::{Parent, is_news};
+pub(crate) use task::is_news;
 
 use self::{
     server::Server,

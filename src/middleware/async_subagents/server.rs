@@ -8,7 +8,7 @@ use url::Url;
 
 use super::{
     AsyncSubagentOptions,
-    task::{Attempt, Parent, Standing, Status, Task},
+    task::{Attempt, Standing, Status, Task},
 };
 use crate::{
     agent::{Effect, Runtime},
@@ -60,7 +60,8 @@ impl Server {
         let Some(client) = self.client().await? else {
             let options_of_run = RunOptions { strategy, webhook, resumable: true, ..RunOptions::default() };
             let spec = RunSpec { metadata, options: options_of_run, ..local_spec(options, runtime).await? };
-            let input = Update { messages: messages.into_iter().map(MessageChange::Put).collect(), ..Update::default() };
+            let input =
+                Update { messages: messages.into_iter().map(MessageChange::Put).collect(), ..Update::default() };
             let run = NewRun { if_missing: IfMissing::Create, ..NewRun::new(thread, spec, TaskKind::Input(input)) };
             let id = run.id;
             runtime.add_effect(Effect::StartRun(run.into()));
@@ -164,8 +165,8 @@ fn metadata(options: &AsyncSubagentOptions, parent: &RunInfo) -> Result<Object, 
     }
     let entries = [
         ("subagent_name", Some(json!(options.name))),
-        (Parent::THREAD, Some(json!(parent.thread_id))),
-        (Parent::ASSISTANT, options.notify_parent.then(|| json!(parent.spec.assistant_id))),
+        (RunSpec::PARENT_THREAD, Some(json!(parent.thread_id))),
+        (RunSpec::PARENT_ASSISTANT, options.notify_parent.then(|| json!(parent.spec.assistant_id))),
         (DEPTH_KEY, Some(json!(depth + 1))),
     ];
     Ok(entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect())

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::AsyncSubagents;
 use crate::{
     agent::Runtime,
-    thread::{AgentState, KeyChange, Message, MessageId, Object, Reducer, RunId, RunStatus, ThreadId, Timestamp},
+    thread::{AgentState, KeyChange, Message, MessageId, Reducer, RunId, RunStatus, ThreadId, Timestamp},
     wire::Time,
 };
 
@@ -124,7 +124,9 @@ impl Standing {
 fn detail(attempt: &Attempt, messages: &[Arc<Message>]) -> Option<(&'static str, Value)> {
     match attempt.status {
         Status::Success => Some(("result", messages.last().map(|last| last.text()).unwrap_or_default().into())),
-        Status::Error | Status::Timeout => Some(("error", attempt.error.as_deref().unwrap_or("no cause is known").into())),
+        Status::Error | Status::Timeout => {
+            Some(("error", attempt.error.as_deref().unwrap_or("no cause is known").into()))
+        }
         _ => None,
     }
 }
@@ -179,7 +181,8 @@ impl Task {
     pub fn follow(&mut self, run: RunId, status: Status) {
         if (self.record.run_id, self.record.status) != (run, status) {
             let now = Time(Timestamp::now());
-            self.record = Record { run_id: run, status, last_checked_at: now, last_updated_at: now, ..self.record.clone() };
+            self.record =
+                Record { run_id: run, status, last_checked_at: now, last_updated_at: now, ..self.record.clone() };
         }
     }
 
@@ -234,19 +237,6 @@ impl Task {
 pub(crate) fn is_news(parent: &AgentState, thread: ThreadId, run: RunId) -> bool {
     let task = Task::all_in(parent).find(|task| task.record.task_id == thread);
     task.is_some_and(|task| task.is_watched() && task.told != Some(run))
-}
-
-/// The thread that a task's run reports to, as the run's metadata names it.
-pub(crate) struct Parent;
-
-impl Parent {
-    pub(super) const THREAD: &str = "parent_thread_id";
-    /// Only there if the parent is to be told.
-    pub(super) const ASSISTANT: &str = "parent_assistant_id";
-
-    pub fn to_notify(metadata: &Object) -> Option<ThreadId> {
-        metadata.get(Self::ASSISTANT).and(metadata.get(Self::THREAD))?.as_str()?.parse().ok()
-    }
 }
 
 pub(super) struct News {

@@ -70,7 +70,8 @@ impl Verb {
                 return json!({ "type": "object", "properties": { "status_filter": { "type": "string", "enum": statuses } } });
             }
         };
-        let properties: Object = required.iter().map(|name| ((*name).to_owned(), json!({ "type": "string" }))).collect();
+        let properties: Object =
+            required.iter().map(|name| ((*name).to_owned(), json!({ "type": "string" }))).collect();
         json!({ "type": "object", "properties": properties, "required": required })
     }
 }
@@ -156,7 +157,8 @@ impl AsyncSubagents {
     async fn update(&self, id: &str, text: &str, runtime: &Runtime) -> Result<Value, String> {
         let record = find(id, runtime)?.record;
         let subagent = self.subagent(&record.agent_name)?;
-        let is_rival = |call: &ToolCall| call.name == Verb::Update.name() && call.args.get("task_id") == Some(&json!(id));
+        let is_rival =
+            |call: &ToolCall| call.name == Verb::Update.name() && call.args.get("task_id") == Some(&json!(id));
         if subagent.options.update_strategy == UpdateStrategy::Enqueue && !is_first(runtime, is_rival) {
             return Err(failed("updated", "it takes one update per reply, so send this in your next"));
         }
