@@ -1,5 +1,6 @@
 //! The HTTP routes. [`routes`] lists them all.
 
+mod agents;
 mod approvals;
 mod assistants;
 mod commands;

@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use schemars::SchemaGenerator;
 
 use super::{
-    approvals, assistants, commands, crons, items, openapi,
+    agents, approvals, assistants, commands, crons, items, openapi,
     route::{Reply, Route, delete, get, patch, post, put},
     runs, service, state, streams, threads,
 };
@@ -84,6 +84,10 @@ pub(super) fn table() -> Vec<Route> {
         get("/approvals/{approval_id}", approvals::get_approval, "Get an approval").json::<Approval>(),
         post("/approvals/{approval_id}/resume", approvals::decide_approval, "Decide an approval and resume its thread")
             .body::<Decisions>().json::<Approval>(),
+
+        get("/agents", agents::list_agents, "List the compiled agents").json::<Vec<Object>>(),
+        get("/agents/{name}", agents::get_agent, "Get an agent's model, stack, tools, prompt and graph")
+            .json::<Object>(),
 
         post("/assistants", assistants::create_assistant, "Create an assistant")
             .body::<AssistantWrite>().json::<Assistant>(),

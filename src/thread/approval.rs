@@ -143,6 +143,11 @@ impl Pause {
                     allowed: allowed.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", "),
                 });
             }
+            if let (PauseKind::SubagentReport, Decision::Edit(edited)) = (self.kind, decision)
+                && !edited.args.get("report").is_some_and(serde_json::Value::is_string)
+            {
+                return Err(Misfit::Edit("its `args` need `report`, the text that the parent is to read".into()));
+            }
         }
         Ok(())
     }
