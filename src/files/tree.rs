@@ -103,7 +103,7 @@ impl Files {
             }
             _ => format!("\n- Commands cannot see `{}`; use the file tools there.", mount.at.as_prefix()),
         });
-        Some(shell.notes() + &routes.collect::<String>())
+        Some(shell.notes() + routes.collect::<String>().as_str())
     }
 
     /// Removes what was kept on disk for a thread that has been deleted.

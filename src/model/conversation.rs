@@ -274,7 +274,7 @@ pub(super) fn only_text<'a>(parts: &'a [Part]) -> Option<Cow<'a, str>> {
 }
 
 fn joined<'a>(parts: impl Iterator<Item = &'a str>, separator: &str) -> Option<Cow<'a, str>> {
-    parts.map(Cow::Borrowed).reduce(|all, next| (all.into_owned() + separator + &next).into())
+    parts.map(Cow::Borrowed).reduce(|all, next| (all.into_owned() + separator + next.as_ref()).into())
 }
 
 pub(super) fn is_blank(text: &str) -> bool {

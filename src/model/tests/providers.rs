@@ -43,7 +43,7 @@ fn each_key_goes_in_the_header_that_its_provider_reads() {
         let providers = providers(json!({ "openai": { "max_retries": 9 } }), environment);
         let endpoint = providers.endpoint(name).unwrap();
         let headers = endpoint.headers.iter().map(|(name, value)| format!(" {name}: {}", value.to_str().unwrap()));
-        endpoint.base_url.to_string() + &headers.collect::<String>()
+        endpoint.base_url.to_string() + headers.collect::<String>().as_str()
     };
     assert_eq!(sent("anthropic", &[("ANTHROPIC_API_KEY", "k\n")]), "https://api.anthropic.com/ x-api-key: k");
     assert_eq!(
