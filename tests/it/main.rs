@@ -5,12 +5,12 @@
 #[macro_use]
 mod support;
 
+mod api;
 mod files;
+mod mcp_client;
+mod providers;
 mod readme;
 mod scale;
 mod spine;
 mod startup;
-mod mcp_client;
-mod providers;
-mod spine;
 mod tools;
