@@ -1,7 +1,7 @@
 //! The commands, and the wiring of a server from its parts.
 
-mod db;
 mod check;
+mod db;
 mod explain;
 mod init;
 mod logging;

@@ -127,7 +127,7 @@ agents:
 
     let gone = cause("gone").await;
     assert!(gone.contains(&format!("`gone` could not be reached at http://{address}: Connection refused")), "{gone}");
-    assert!(!(gone + &rig.node.log()).contains("hunter2"));
+    assert!(!(gone + rig.node.log().as_str()).contains("hunter2"));
     assert!(cause("slow").await.contains("sent nothing for 200ms, its `read_timeout`"));
     let keyless = json!({ "assistant_id": "keyless", "input": user("hi") });
     assert!(rig.post("/runs/wait", keyless).await.body.to_string().contains("GROQ_API_KEY"));

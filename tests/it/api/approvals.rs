@@ -51,7 +51,8 @@ async fn a_decision_that_does_not_fit_is_refused_and_a_right_one_still_works() {
     let rig = Rig::start(Engine::Sqlite, config).await;
     let thread = paused(&rig, "k").await;
     let approval = rig.approval(&thread).await;
-    let resume = |decisions: &Value| json!({ "assistant_id": "guarded", "command": { "resume": { "decisions": decisions } } });
+    let resume =
+        |decisions: &Value| json!({ "assistant_id": "guarded", "command": { "resume": { "decisions": decisions } } });
     for (decisions, cause) in [
         (json!([]), "one decision for each, but got 0"),
         (json!([{ "type": "reject" }]), "use one of: approve, edit"),
@@ -80,7 +81,10 @@ async fn an_answer_goes_to_the_agent_that_asked_whichever_is_named() {
     let result = rig.wait(&thread, json!({ "assistant_id": "basic", "command": { "resume": approve() } })).await;
 
     assert_eq!(result["__interrupt__"][0]["value"]["action_requests"][0]["args"]["key"], "b");
-    assert_eq!(column(&rig.get(&format!("/threads/{thread}/runs")).await.ok(), "metadata"), json!([{ "job": 7 }, { "job": 7 }]));
+    assert_eq!(
+        column(&rig.get(&format!("/threads/{thread}/runs")).await.ok(), "metadata"),
+        json!([{ "job": 7 }, { "job": 7 }])
+    );
 }
 
 #[tokio::test]
@@ -89,7 +93,10 @@ async fn an_update_keeps_the_interrupt_and_goto_end_drops_it() {
     let thread = paused(&rig, "k").await;
     let interrupts = rig.state(&thread).await["interrupts"].take();
     rig.post(&format!("/threads/{thread}/state"), json!({ "values": { "files": { "/note": "x" } } })).await.ok();
-    assert_eq!((&rig.state(&thread).await["interrupts"], status(&rig, &thread).await), (&interrupts, json!("interrupted")));
+    assert_eq!(
+        (&rig.state(&thread).await["interrupts"], status(&rig, &thread).await),
+        (&interrupts, json!("interrupted"))
+    );
 
     let stale = json!({ "assistant_id": "guarded", "command": { "resume": { "0".repeat(32): approve() } } });
     assert_eq!(rig.wait(&thread, stale).await["__interrupt__"], interrupts);
@@ -119,7 +126,10 @@ async fn all_pending_interrupts_are_listed_and_need_answers_by_id() {
     let ids = column(&result["__interrupt__"], "id");
     assert_eq!((items(&ids).len(), kinds(&result).len()), (2, 2));
     let listed = rig.get(&format!("/threads/{thread}")).await.ok();
-    assert_eq!(listed["interrupts"].as_object().unwrap().values().map(|on| on[0]["id"].clone()).collect::<Value>(), ids);
+    assert_eq!(
+        listed["interrupts"].as_object().unwrap().values().map(|on| on[0]["id"].clone()).collect::<Value>(),
+        ids
+    );
     assert_eq!(rig.approvals(&thread).await[0]["subagent"], "general-purpose");
     let bare = json!({ "assistant_id": "guarded", "command": { "resume": approve() } });
     assert!(rig.post(&format!("/threads/{thread}/runs"), bare).await.refused(422).contains(&text(&ids[1])));

@@ -34,11 +34,17 @@ async fn every_spelling_gets_an_id_that_it_keeps() {
     let values = rig.wait(&thread, json!({ "assistant_id": "basic", "input": { "messages": messages } })).await;
 
     assert_eq!(kinds(&values), ["human", "system", "human", "ai", "tool", "human", "ai"]);
-    assert_eq!(each(&values, "id").iter().filter(|id| id.len() == 36).collect::<std::collections::HashSet<_>>().len(), 7);
+    assert_eq!(
+        each(&values, "id").iter().filter(|id| id.len() == 36).collect::<std::collections::HashSet<_>>().len(),
+        7
+    );
     let messages = &values["messages"];
     assert_eq!(messages[3]["invalid_tool_calls"][0]["args"], "{\"size\"");
     assert_eq!(messages[4]["status"], "error");
-    assert_eq!((&messages[5]["name"], &messages[5]["additional_kwargs"]), (&json!("ann"), &json!({ "a": 1, "mood": "fine" })));
+    assert_eq!(
+        (&messages[5]["name"], &messages[5]["additional_kwargs"]),
+        (&json!("ann"), &json!({ "a": 1, "mood": "fine" }))
+    );
     assert!(messages[6]["usage_metadata"]["total_tokens"].as_u64() > Some(0));
     assert_eq!(rig.values(&thread).await, values, "the state has the same ids, and the usage");
 

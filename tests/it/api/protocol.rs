@@ -41,7 +41,8 @@ async fn a_turn_is_told_as_the_react_client_needs_it() {
     start(&rig, NOBODY, "basic", &rig.mock.script([task("general-purpose", &inner), say("done")])).await;
     let events = one_run(&mut stream).await;
     assert!(events.is_sorted_by(|a, b| a["seq"].as_i64() < b["seq"].as_i64()));
-    let (inside, outside): (Vec<_>, Vec<_>) = events.into_iter().partition(|event| event["params"]["namespace"] != json!([]));
+    let (inside, outside): (Vec<_>, Vec<_>) =
+        events.into_iter().partition(|event| event["params"]["namespace"] != json!([]));
 
     for (own, first) in [(&inside, "started"), (&outside, "running")] {
         let outermost = [&own[0], own.last().unwrap()].map(|event| text(&event["params"]["data"]["event"]));
@@ -52,7 +53,10 @@ async fn a_turn_is_told_as_the_react_client_needs_it() {
     assert_eq!(messages[3]["content"], "done");
     assert_eq!(steps.iter().filter(|step| step["event"] == "message-start").count(), 2, "no tool result is repeated");
     let so_far = steps.iter().rfind(|step| step["delta"]["type"] == "block-delta").unwrap();
-    assert_eq!(text(&so_far["delta"]["fields"]["args"]).parse::<Value>().unwrap(), messages[1]["tool_calls"][0]["args"]);
+    assert_eq!(
+        text(&so_far["delta"]["fields"]["args"]).parse::<Value>().unwrap(),
+        messages[1]["tool_calls"][0]["args"]
+    );
     assert_eq!(data(&outside, "tools")[1]["output"], messages[2]);
 
     for pair in outside.windows(2).filter(|pair| pair[1]["method"] == "values") {
@@ -72,7 +76,10 @@ async fn a_turn_is_told_as_the_react_client_needs_it() {
 async fn only_the_newest_run_is_replayed_and_old_interrupts_are_marked_as_old() {
     let rig = Rig::start(Engine::Sqlite, AGENTS).await;
     let thread = rig.thread().await;
-    assert_eq!(start(&rig, &thread, "guarded", &rig.mock.script([record("k")])).await["meta"]["applied_through_seq"], 0);
+    assert_eq!(
+        start(&rig, &thread, "guarded", &rig.mock.script([record("k")])).await["meta"]["applied_through_seq"],
+        0
+    );
     let first = one_run(&mut subscribe(&rig, &thread, everything()).await).await;
     assert_eq!(data(&first, "input.requested").len(), 1);
 
@@ -109,7 +116,9 @@ async fn a_command_that_cannot_be_obeyed_says_why() {
     for method in ["state.get", "state.fork", "input.inject", "subscription.subscribe", "agent.getTree"] {
         assert_eq!(command(&rig, &thread, method, json!({})).await["error"], "unknown_command");
     }
-    for params in [json!({}), json!({ "interrupt_id": id }), json!({ "interrupt_id": id, "response": { "decisions": [] } })] {
+    for params in
+        [json!({}), json!({ "interrupt_id": id }), json!({ "interrupt_id": id, "response": { "decisions": [] } })]
+    {
         assert_eq!(command(&rig, &thread, "input.respond", params).await["error"], "invalid_argument");
     }
     let nameless = rig.post(&format!("/threads/{thread}/commands"), json!({ "id": "one" })).await;

@@ -4,7 +4,11 @@ use reqwest::Method;
 
 use super::*;
 
-on_both_databases!(an_assistant_gives_its_runs_their_defaults, items_are_replaced_and_filtered, each_firing_is_a_new_turn);
+on_both_databases!(
+    an_assistant_gives_its_runs_their_defaults,
+    items_are_replaced_and_filtered,
+    each_firing_is_a_new_turn
+);
 
 #[tokio::test]
 async fn an_agents_name_stands_for_its_built_in_assistant() {
@@ -16,7 +20,9 @@ async fn an_agents_name_stands_for_its_built_in_assistant() {
     }
     assert_eq!(column(&rig.post("/assistants/basic/versions", json!({})).await.ok(), "version"), json!([1]));
     assert!(rig.delete("/assistants/basic").await.refused(409).contains("config"));
-    rig.post("/assistants", json!({ "graph_id": "claude", "assistant_id": assistant["assistant_id"] })).await.refused(409);
+    rig.post("/assistants", json!({ "graph_id": "claude", "assistant_id": assistant["assistant_id"] }))
+        .await
+        .refused(409);
     rig.post("/assistants/search", json!({ "graph_id": "nobody" })).await.refused(404);
     assert_eq!(rig.post("/assistants/count", json!({ "name": "AUD" })).await.ok(), 1);
 }
@@ -30,7 +36,8 @@ async fn an_assistant_gives_its_runs_their_defaults(engine: Engine) {
     new["context"] = json!({ "tenant": "b" });
     rig.post("/assistants", new).await.refused(400);
 
-    let thread = text(&rig.post("/threads", json!({ "metadata": { "b": "thread", "c": "thread" } })).await.ok()["thread_id"]);
+    let thread =
+        text(&rig.post("/threads", json!({ "metadata": { "b": "thread", "c": "thread" } })).await.ok()["thread_id"]);
     let script = rig.mock.script([call("ls", json!({})), say("too late")]);
     let request = json!({ "assistant_id": made["assistant_id"], "input": user(script), "metadata": { "c": "run" } });
     assert_eq!(rig.wait(&thread, request).await["__error__"]["error"], "GraphRecursionError");
@@ -57,7 +64,9 @@ async fn items_are_replaced_and_filtered(engine: Engine) {
     for near in ["a-b", "a_bc"] {
         put(json!([near, "x"]), "near", json!({ "n": 1 })).await.ok();
     }
-    let search = async |filter: Value| rig.post("/store/items/search", json!({ "namespace_prefix": ["a_b"], "filter": filter })).await;
+    let search = async |filter: Value| {
+        rig.post("/store/items/search", json!({ "namespace_prefix": ["a_b"], "filter": filter })).await
+    };
     for (filter, keys) in [
         (json!({}), json!(["one", "two"])),
         (json!({ "n": 1.0 }), json!(["one"])),
@@ -78,7 +87,8 @@ async fn each_firing_is_a_new_turn(engine: Engine) {
     let rig = Rig::start(engine, AGENTS).await;
     let thread = rig.thread().await;
     let path = format!("/threads/{thread}/runs/crons");
-    let cron = json!({ "assistant_id": "basic", "schedule": "* * * * * *", "input": user("tick"), "metadata": { "job": 7 } });
+    let cron =
+        json!({ "assistant_id": "basic", "schedule": "* * * * * *", "input": user("tick"), "metadata": { "job": 7 } });
     for (field, fault) in [("timezone", "Mars/Olympus"), ("schedule", "whenever"), ("assistant_id", "nobody")] {
         let mut faulty = cron.clone();
         faulty[field] = fault.into();

@@ -9,7 +9,8 @@ on_both_databases!(a_repeated_request_makes_one_run, runs_are_cancelled_together
 async fn a_repeated_request_makes_one_run(engine: Engine) {
     let rig = Rig::start(engine, AGENTS).await;
     let (thread, script) = (rig.thread().await, rig.mock.script([say("once")]));
-    let (path, request) = (format!("/threads/{thread}/runs"), json!({ "assistant_id": "basic", "input": user(&script) }));
+    let (path, request) =
+        (format!("/threads/{thread}/runs"), json!({ "assistant_id": "basic", "input": user(&script) }));
     let keyed = rig.with_header("idempotency-key", "k");
 
     let replies = join_all((0..5).map(|_| keyed.post(&path, request.clone()))).await;
@@ -80,7 +81,9 @@ async fn a_provider_that_cannot_be_reached_is_named() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(async move { while listener.accept().await.is_ok() {} });
-    let down = format!("providers:\n  down: {{api: openai-chat, base_url: 'http://{address}', api_key: sesame, max_retries: 0}}");
+    let down = format!(
+        "providers:\n  down: {{api: openai-chat, base_url: 'http://{address}', api_key: sesame, max_retries: 0}}"
+    );
     let rig = Rig::start(Engine::Sqlite, &format!("{down}{AGENTS}  cut-off: {{model: 'down:plain'}}")).await;
     let thread = rig.thread().await;
 
@@ -97,7 +100,8 @@ async fn a_client_that_stops_waiting_cancels_only_if_it_asked_to() {
     let (thread, gate) = (rig.thread().await, Gate::default());
     let run = rig.begin(&thread, "basic", &rig.mock.script([say("late").held(&gate)])).await;
     gate.reached().await;
-    let join = |query: &str| rig.request(reqwest::Method::GET, &format!("/threads/{thread}/runs/{run}/join{query}")).send();
+    let join =
+        |query: &str| rig.request(reqwest::Method::GET, &format!("/threads/{thread}/runs/{run}/join{query}")).send();
 
     drop(join("").await.unwrap());
     let cancelling = join("?cancel_on_disconnect=1").await.unwrap();

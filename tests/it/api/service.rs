@@ -65,7 +65,10 @@ async fn a_refusal_names_its_cause_and_leaves_the_thread_usable() {
         (json!({ "config": { "recursion_limit": 0 } }), "`config.recursion_limit`"),
         (json!({ "after_seconds": -1 }), "`after_seconds`"),
         (json!({ "input": "hi" }), "`input`"),
-        (json!({ "input": { "messages": ["hi", { "role": "wizard", "content": "" }] } }), "`messages[1]`: unknown role"),
+        (
+            json!({ "input": { "messages": ["hi", { "role": "wizard", "content": "" }] } }),
+            "`messages[1]`: unknown role",
+        ),
         (json!({ "input": { "messages": { "role": "user" } } }), "`content` is missing"),
         (json!({ "input": { "files": { "/../x": "" } } }), "`/../x`"),
         (json!({ "input": { "files": { "/x": { "content": "!", "encoding": "base64" } } } }), "base64"),
@@ -141,7 +144,8 @@ async fn the_docs_page_needs_nothing_from_elsewhere() {
     let rig = Rig::start(Engine::Sqlite, AGENTS).await;
     let page = text(&rig.get("/docs").await.ok());
     let links = page.split('"').collect::<Vec<_>>();
-    let links: Vec<_> = links.windows(2).filter(|pair| pair[0].ends_with("src=") || pair[0].ends_with("href=")).collect();
+    let links: Vec<_> =
+        links.windows(2).filter(|pair| pair[0].ends_with("src=") || pair[0].ends_with("href=")).collect();
     assert!(links.len() >= 3, "{page}");
     for link in links {
         rig.get(&format!("/docs/{}", link[1])).await.ok();

@@ -19,7 +19,10 @@ async fn history_has_ten_by_default_and_takes_any_cursor() {
     for before in [checkpoint, &checkpoint["checkpoint_id"], &json!({ "configurable": checkpoint })] {
         assert_eq!(items(&rig.post(&path, json!({ "limit": 2, "before": before })).await.ok()), &all[2..4]);
     }
-    assert_eq!(items(&rig.get(&format!("{path}?limit=2&before={}", text(&all[1]["checkpoint_id"]))).await.ok()), &all[2..4]);
+    assert_eq!(
+        items(&rig.get(&format!("{path}?limit=2&before={}", text(&all[1]["checkpoint_id"]))).await.ok()),
+        &all[2..4]
+    );
     let filter = json!({ "metadata": { "turn": 1, "source": "input" } });
     assert_eq!(items(&rig.post(&path, filter).await.ok()), &all[8..9]);
 }

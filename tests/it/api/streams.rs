@@ -7,7 +7,17 @@ use super::*;
 on_both_databases!(a_reader_can_rejoin_after_any_frame, an_event_source_is_stopped_once_it_has_everything);
 
 const ALL_MODES: [&str; 11] = [
-    "values", "updates", "messages-tuple", "messages", "tasks", "checkpoints", "debug", "custom", "events", "tools", "lifecycle",
+    "values",
+    "updates",
+    "messages-tuple",
+    "messages",
+    "tasks",
+    "checkpoints",
+    "debug",
+    "custom",
+    "events",
+    "tools",
+    "lifecycle",
 ];
 
 fn resumable(agent: &str, message: &str, modes: &[&str]) -> Value {
@@ -23,7 +33,8 @@ fn names(frames: &[Frame]) -> Vec<&str> {
 async fn a_reader_can_rejoin_after_any_frame(engine: Engine) {
     let rig = Rig::start(engine, AGENTS).await;
     let inner = rig.mock.script([record("k")]);
-    let script = rig.mock.script([say("a b").thinking("hm").and(task("general-purpose", &inner)).and(call("ls", json!({})))]);
+    let script =
+        rig.mock.script([say("a b").thinking("hm").and(task("general-purpose", &inner)).and(call("ls", json!({})))]);
     let thread = rig.thread().await;
     let stream = rig.stream(&thread, resumable("guarded", &script, &ALL_MODES)).await;
     let run = stream.run_id();
@@ -107,7 +118,10 @@ async fn events_that_are_not_kept_are_a_gap_that_is_told_once() {
     assert_eq!((names(&frames), &frames[0].data), (vec!["gap", "error"], &json!({ "reason": "expired" })));
     assert_eq!(rig.rejoin(&thread, &run, frames[0].id.as_ref().unwrap()).await.all().await, frames[1..]);
     for foreign in ["1798176403693-0", "9007199254740991"] {
-        assert_eq!(payloads(&rig.rejoin(&thread, &run, foreign).await.all().await, "gap"), [&json!({ "reason": "unknown_id" })]);
+        assert_eq!(
+            payloads(&rig.rejoin(&thread, &run, foreign).await.all().await, "gap"),
+            [&json!({ "reason": "unknown_id" })]
+        );
     }
 }
 
@@ -115,7 +129,8 @@ async fn events_that_are_not_kept_are_a_gap_that_is_told_once() {
 async fn a_thread_stream_relays_each_run_and_can_be_rejoined() {
     let rig = Rig::start(Engine::Sqlite, AGENTS).await;
     let thread = rig.thread().await;
-    let open = async |query: &str| Events::open(rig.request(Method::GET, &format!("/threads/{thread}/stream?{query}"))).await;
+    let open =
+        async |query: &str| Events::open(rig.request(Method::GET, &format!("/threads/{thread}/stream?{query}"))).await;
     let (mut all, mut few) = (open("").await, open("stream_modes=lifecycle&stream_modes=state_update").await);
     let runs = [rig.begin(&thread, "basic", "one").await, rig.begin(&thread, "basic", "two").await];
     let done = |frame: &Frame| frame.data == json!({ "status": "run_done", "run_id": runs[1] });
