@@ -9,6 +9,7 @@ mod error;
 mod extract;
 mod guard;
 mod items;
+mod mcp;
 mod openapi;
 mod reply;
 mod route;

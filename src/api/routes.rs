@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use schemars::SchemaGenerator;
 
 use super::{
-    agents, approvals, assistants, commands, crons, items, openapi,
+    agents, approvals, assistants, commands, crons, items, mcp, openapi,
     route::{Reply, Route, delete, get, patch, post, put},
     runs, service, state, streams, threads,
 };
@@ -88,6 +88,11 @@ pub(super) fn table() -> Vec<Route> {
         get("/agents", agents::list_agents, "List the compiled agents").json::<Vec<Object>>(),
         get("/agents/{name}", agents::get_agent, "Get an agent's model, stack, tools, prompt and graph")
             .json::<Object>(),
+
+        post("/mcp", mcp::answer_mcp, "Call agents as tools, by the Model Context Protocol")
+            .body::<mcp::McpRequest>().json::<Object>()
+            .reply(StatusCode::ACCEPTED, Reply::Nothing)
+            .reply(StatusCode::BAD_REQUEST, Reply::Json(SchemaGenerator::subschema_for::<Object>)),
 
         post("/assistants", assistants::create_assistant, "Create an assistant")
             .body::<AssistantWrite>().json::<Assistant>(),

@@ -1,0 +1,135 @@
+//! Agents as MCP tools. A call is an ordinary run, and can carry neither a command nor a decision.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Api, ApiError, ApiResult, Caller, runs::Attendance},
+    compile::Registered,
+    middleware::StructuredResponse,
+    store::{RunRecord, StoreError},
+    thread::{Ending, Namespace, Object, ThreadId, View},
+    wire,
+};
+
+/// The agents that can run.
+pub(super) fn list(api: &Api) -> Vec<Value> {
+    api.runs.registry().iter().filter(|known| known.unavailable.is_none()).map(describe).collect()
+}
+
+fn describe(Registered { agent, description, .. }: &Registered) -> Value {
+    let mut properties = json!({
+        "message": {
+            "type": "string",
+            "description": "What to say to the agent. Leave it out to get the thread's latest result.",
+        },
+        "thread_id": {
+            "type": "string",
+            "description": "The UUID of a conversation to go on with. Leave it out to start one.",
+        },
+    });
+    if let Some(schema) = &agent.context_schema {
+        properties["context"] = Value::clone(schema.source());
+    }
+    json!({
+        "name": agent.name,
+        "description": description.clone().unwrap_or_else(|| format!("Ask the agent `{}`.", agent.name)),
+        "inputSchema": { "type": "object", "properties": properties, "additionalProperties": false },
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    message: Option<String>,
+    thread_id: Option<ThreadId>,
+    #[serde(default)]
+    context: Object,
+}
+
+/// A run that a client waits for.
+pub(super) struct Call {
+    api: Api,
+    record: RunRecord,
+    attendance: Attendance,
+}
+
+impl Call {
+    /// With `cancels`, a run that this starts is cancelled if the call is dropped.
+    pub async fn begin(api: Api, caller: &Caller, agent: &str, arguments: &Value, cancels: bool) -> ApiResult<Self> {
+        let arguments = arguments.as_object().cloned().unwrap_or_default();
+        let Arguments { message, thread_id, context } = wire::read(arguments.into()).map_err(ApiError::Invalid)?;
+        let (record, cancels) = match (message, thread_id) {
+            (Some(message), _) => {
+                let request = json!({
+                    "assistant_id": agent,
+                    "input": { "messages": message },
+                    "context": context,
+                    "if_not_exists": "create",
+                    "on_completion": "keep",
+                });
+                let request = wire::read(request).map_err(ApiError::Invalid)?;
+                let planned = api.runs.plan(&caller.scope, thread_id, request).await?;
+                (api.runs.start(&caller.scope, planned.run, None).await?.record, cancels)
+            }
+            (None, Some(id)) => {
+                let thread = api.store().thread(&caller.scope, id).await?;
+                let latest = api.store().latest_run(thread.key).await?;
+                (latest.ok_or_else(|| ApiError::Invalid("the thread has had no run; give a `message`".into()))?, false)
+            }
+            (None, None) => return Err(ApiError::Invalid("give a `message`".to_owned())),
+        };
+        Ok(Self { attendance: Attendance::new(&api, caller, &record.run, cancels), api, record })
+    }
+
+    pub async fn result(mut self) -> ApiResult<Value> {
+        let ended = self.api.runs.wait(&self.record).await;
+        self.attendance.excuse();
+        let (ending, view) = match ended {
+            Ok((ending, state)) => (ending, state.view(&Namespace::ROOT)),
+            Err(gone @ StoreError::NotFound(_)) => return Ok(failure(&gone.to_string())),
+            Err(error) => return Err(error.into()),
+        };
+        let approvals: Vec<_> = view.pauses.iter().map(|(_, pause)| &*pause.id).collect();
+        let (status, text) = match &ending {
+            Ending::Finished => ("finished", answer(&view)),
+            Ending::Paused => {
+                let text = "The agent waits for a person's decision. Once that is made, call this tool again with \
+                            only the `thread_id` to get the result. A new message would drop what is waiting.";
+                ("paused", text.to_owned())
+            }
+            Ending::Failed(failure) => ("failed", format!("The run failed: {}", failure.message)),
+            Ending::Cancelled => ("cancelled", "The run was cancelled.".to_owned()),
+        };
+        let run = &self.record.run;
+        let mut details = json!({ "status": status, "thread_id": run.thread_id, "run_id": run.id });
+        if !approvals.is_empty() {
+            details["approval_ids"] = approvals.into();
+        }
+        // Some clients show their model only `content`, and some only `structuredContent`.
+        let content = [text_block(&text), text_block(&details.to_string())];
+        details["text"] = text.into();
+        if let Some(value) = view.key(StructuredResponse::KEY) {
+            details[StructuredResponse::KEY] = value.clone();
+        }
+        let failed = matches!(ending, Ending::Failed(_) | Ending::Cancelled);
+        Ok(json!({ "content": content, "structuredContent": details, "isError": failed }))
+    }
+}
+
+fn answer(view: &View) -> String {
+    match (view.key(StructuredResponse::KEY), view.agent.messages.last()) {
+        (Some(value), _) => value.to_string(),
+        (None, Some(reply)) if reply.generation().is_some() => reply.text().into_owned(),
+        (None, _) => "The agent stopped without an answer.".to_owned(),
+    }
+}
+
+/// The result of a call that has no run to show.
+pub(super) fn failure(cause: &str) -> Value {
+    json!({ "content": [text_block(cause)], "isError": true })
+}
+
+fn text_block(text: &str) -> Value {
+    json!({ "type": "text", "text": text })
+}
