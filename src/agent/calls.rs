@@ -57,7 +57,7 @@ impl Activation {
         let Some(gate) = &self.agent.gate else { return Ok(()) };
         let runtime = Runtime::new(self.clone(), None);
         let valid = open.unanswered().filter(|(_, call)| self.tools.check(call).is_ok());
-        let requests: Vec<_> = valid
+        let mut requests: Vec<_> = valid
             .filter_map(|(index, call)| {
                 Some(ActionRequest {
                     call: Some(index),
@@ -66,7 +66,13 @@ impl Activation {
                 })
             })
             .collect();
-        if requests.is_empty() { Ok(()) } else { Err(self.pause(PauseKind::ToolCalls, requests).await) }
+        let mut outcome = Ok(());
+        // One person answers a whole pause, so calls that are for different people are asked apart.
+        while let Some(deciders) = requests.first().map(|first| first.review.deciders.clone()) {
+            let theirs = requests.extract_if(.., |request| request.review.deciders == deciders).collect();
+            outcome = Err(self.pause(PauseKind::ToolCalls, theirs).await);
+        }
+        outcome
     }
 
     pub(super) async fn pause(&self, kind: PauseKind, requests: Vec<ActionRequest>) -> RunError {

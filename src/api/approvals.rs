@@ -72,7 +72,7 @@ pub(super) async fn decide_approval(
         return Err(StoreError::NotPending(approval.status).into());
     }
     api.runs.check_decisions(&approval, &decisions)?;
-    json(wire::Approval::from(&api.runs.decide(&approval, decisions, Some(caller.identity().clone())).await?))
+    json(wire::Approval::from(&api.runs.decide(&approval, decisions, Some(caller.scope.who)).await?))
 }
 
 pub(super) async fn stream_approvals(State(api): State<Api>, caller: Caller) -> ApiResult {

@@ -27,7 +27,7 @@ pub(super) async fn create_assistant(
     }
     let (id, if_exists) = (new.assistant_id.unwrap_or_else(AssistantId::generate), new.if_exists);
     let mut settings = AssistantSettings { name: "Untitled".to_owned(), ..AssistantSettings::default() };
-    revision(&api, new)?(&mut settings);
+    revision(&api, &caller, new)?(&mut settings);
     let created = if api.runs.registry().iter().any(|known| AssistantId::built_in(&known.agent.name) == id) {
         Err(StoreError::Exists(format!("assistant `{id}`")))
     } else {
@@ -46,9 +46,13 @@ pub(super) async fn create_assistant(
 }
 
 /// Checks some changes, and gives the function that makes them.
-fn revision(api: &Api, write: AssistantWrite) -> ApiResult<impl FnOnce(&mut AssistantSettings) + use<>> {
+fn revision(
+    api: &Api,
+    caller: &Caller,
+    write: AssistantWrite,
+) -> ApiResult<impl FnOnce(&mut AssistantSettings) + use<>> {
     let AssistantWrite { graph_id, name, description, mut config, context, metadata, .. } = write;
-    graph_id.as_deref().map(|name| agent(api, name)).transpose()?;
+    graph_id.as_deref().map(|name| agent(api, caller, name)).transpose()?;
     let context = match (context, config.as_mut().and_then(|config| config.configurable.take())) {
         (Some(new), Some(old)) if !new.is_empty() && !old.is_empty() && new != old => {
             return Err(ApiError::BadRequest("give `context` or `config.configurable`, not both".to_owned()));
@@ -81,7 +85,9 @@ pub(super) async fn patch_assistant(
     Body(patch): Body<AssistantWrite>,
 ) -> ApiResult {
     let id = changeable(&api, &caller, &name).await?;
-    json(wire::Assistant::from(&api.store().revise_assistant(&caller.scope, id, revision(&api, patch)?).await?))
+    json(wire::Assistant::from(
+        &api.store().revise_assistant(&caller.scope, id, revision(&api, &caller, patch)?).await?,
+    ))
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -150,7 +156,7 @@ pub(super) async fn count_assistants(
 }
 
 async fn matching(api: &Api, caller: &Caller, search: &AssistantSearch) -> ApiResult<Vec<Assistant>> {
-    search.graph_id.as_deref().map(|name| agent(api, name)).transpose()?;
+    search.graph_id.as_deref().map(|name| agent(api, caller, name)).transpose()?;
     let (mut assistants, part) = (api.runs.assistants(&caller.scope).await?, search.name.to_lowercase());
     assistants.retain(|Assistant { settings, .. }| {
         search.graph_id.as_ref().is_none_or(|agent| *agent == settings.agent)
@@ -218,9 +224,9 @@ pub(super) async fn get_subgraphs(State(api): State<Api>, caller: Caller, Path(n
 }
 
 async fn agent_of<'a>(api: &'a Api, caller: &Caller, assistant: &str) -> ApiResult<&'a Agent> {
-    agent(api, &api.runs.assistant(&caller.scope, assistant).await?.settings.agent)
+    agent(api, caller, &api.runs.assistant(&caller.scope, assistant).await?.settings.agent)
 }
 
-fn agent<'a>(api: &'a Api, name: &str) -> ApiResult<&'a Agent> {
-    api.runs.registry().get(name).map(|known| &*known.agent).ok_or_else(|| ApiError::not_found("agent", name))
+fn agent<'a>(api: &'a Api, caller: &Caller, name: &str) -> ApiResult<&'a Agent> {
+    api.runs.agent(&caller.scope, name).map(|known| &*known.agent).ok_or_else(|| ApiError::not_found("agent", name))
 }

@@ -24,7 +24,9 @@ impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         let fault = match error {
             StoreError::NotPending(_) => CommandFault::NoSuchInterrupt,
-            StoreError::NotFound(_) | StoreError::Misfit(_) | StoreError::Invalid(_) => CommandFault::InvalidArgument,
+            StoreError::NotFound(_) | StoreError::Forbidden(_) | StoreError::Misfit(_) | StoreError::Invalid(_) => {
+                CommandFault::InvalidArgument
+            }
             _ => CommandFault::UnknownError,
         };
         let error = ApiError::from(error);

@@ -2,7 +2,10 @@
 
 use axum::{
     Json,
-    http::{StatusCode, header::RETRY_AFTER},
+    http::{
+        StatusCode,
+        header::{RETRY_AFTER, WWW_AUTHENTICATE},
+    },
     response::{IntoResponse, Response},
 };
 
@@ -18,6 +21,8 @@ pub(crate) enum ApiError {
     #[error("{0}")]
     BadRequest(String),
     #[error("{0}")]
+    Unauthorized(String),
+    #[error("{0}")]
     Forbidden(String),
     #[error("{0}")]
     NotFound(String),
@@ -31,6 +36,8 @@ pub(crate) enum ApiError {
     Invalid(String),
     #[error("the database is unavailable; try again shortly")]
     Unavailable(String),
+    #[error("the token cannot be checked, because its issuer's keys cannot be fetched; try again shortly")]
+    IssuerUnavailable,
     #[error("internal error; the server log has the cause")]
     Internal(String),
 }
@@ -52,6 +59,7 @@ impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         let kind = match error {
             StoreError::NotFound(_) => Self::NotFound,
+            StoreError::Forbidden(_) => Self::Forbidden,
             StoreError::Exists(_) | StoreError::Busy(_) | StoreError::NotPending(_) => Self::Conflict,
             StoreError::Misfit(_) | StoreError::Invalid(_) => Self::Invalid,
             StoreError::Unavailable(_) => Self::Unavailable,
@@ -72,16 +80,21 @@ impl IntoResponse for ApiError {
         self.log();
         let status = match self {
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
+            Self::Unauthorized(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unavailable(_) | Self::IssuerUnavailable => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        let retry = (status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
-        (status, retry, Json(Problem { detail: self.to_string() })).into_response()
+        let advice = match status {
+            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => Some([(RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (status, advice, Json(Problem { detail: self.to_string() })).into_response()
     }
 }

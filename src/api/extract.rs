@@ -1,7 +1,5 @@
 //! What handlers take from a request. Every refusal is an [`ApiError`] that names the cause.
 
-use std::convert::Infallible;
-
 use axum::{
     body::Bytes,
     extract::{self, FromRequest, FromRequestParts, Request},
@@ -19,28 +17,7 @@ use serde::{
 use serde_json::Value;
 
 use super::ApiError;
-use crate::{store::Scope, thread::Owner, wire};
-
-/// Who is asking.
-#[derive(Debug, Clone)]
-pub(crate) struct Caller {
-    /// Whose data they may touch.
-    pub scope: Scope,
-}
-
-impl Caller {
-    pub fn identity(&self) -> &Owner {
-        &self.scope.identity
-    }
-}
-
-impl<S: Sync> FromRequestParts<S> for Caller {
-    type Rejection = Infallible;
-
-    async fn from_request_parts(_: &mut Parts, _: &S) -> Result<Self, Infallible> {
-        Ok(Self { scope: Scope::of(Owner::local()) })
-    }
-}
+use crate::wire;
 
 /// A body of any JSON, whatever its `Content-Type` says.
 pub(super) struct AnyBody(pub Value);

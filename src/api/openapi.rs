@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     ApiError, ApiResult,
+    access::Access,
     extract::Path,
     route::{Reply, Route},
     routes,
@@ -57,7 +58,13 @@ fn document(table: &[Route]) -> Value {
             "description": "In a request, null or an empty query value means absent, and unknown fields are ignored.",
         },
         "paths": paths,
-        "components": { "schemas": schemas },
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {
+                "key": { "type": "apiKey", "in": "header", "name": "x-api-key" },
+                "bearer": { "type": "http", "scheme": "bearer", "description": "An API key or a JWT." },
+            },
+        },
     })
 }
 
@@ -84,7 +91,12 @@ fn operation(route: &Route, requests: &mut SchemaGenerator, replies: &mut Schema
         "summary": route.summary,
         "parameters": parameters(route, requests),
         "responses": responses,
+        "x-access": route.access,
     });
+    if route.access != Access::Public {
+        // The empty choice is for a server without `auth`.
+        operation["security"] = json!([{ "key": [] }, { "bearer": [] }, {}]);
+    }
     if let Some(describe) = route.body {
         operation["requestBody"] = json!({ "required": true, "content": json_of(describe(requests)) });
     }

@@ -7,12 +7,13 @@ use axum::{
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-use super::Api;
+use super::{Api, access::Access};
 
 /// Schemas are made only when the document is first asked for.
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
 pub(super) struct Route {
+    pub access: Access,
     pub method: Method,
     pub path: &'static str,
     pub summary: &'static str,
@@ -38,8 +39,13 @@ pub(super) enum Reply {
 
 macro_rules! methods {
     ($($name:ident => $method:ident),*) => {$(
-        pub(super) fn $name<H: Handler<T, Api>, T: 'static>(path: &'static str, handler: H, summary: &'static str) -> Route {
-            Route::new(Method::$method, path, on(MethodFilter::$method, handler), std::any::type_name::<H>(), summary)
+        pub(super) fn $name<H: Handler<T, Api>, T: 'static>(
+            access: Access,
+            path: &'static str,
+            handler: H,
+            summary: &'static str,
+        ) -> Route {
+            Route::new(access, Method::$method, path, on(MethodFilter::$method, handler), std::any::type_name::<H>(), summary)
         }
     )*};
 }
@@ -48,6 +54,7 @@ methods!(get => GET, post => POST, put => PUT, patch => PATCH, delete => DELETE)
 
 impl Route {
     fn new(
+        access: Access,
         method: Method,
         path: &'static str,
         handler: MethodRouter<Api>,
@@ -57,7 +64,7 @@ impl Route {
         let mut segments = handler_name.rsplit("::");
         let [name, group] = [(); 2].map(|()| segments.next().unwrap_or_default());
         let (headers, replies) = Default::default();
-        Self { method, path, summary, group, name, handler, query: None, headers, body: None, replies }
+        Self { access, method, path, summary, group, name, handler, query: None, headers, body: None, replies }
     }
 
     pub fn named(self, name: &'static str) -> Self {

@@ -1,9 +1,11 @@
 //! The commands, and the wiring of a server from its parts.
 
+mod access;
 mod check;
 mod db;
 mod explain;
 mod init;
+mod keys;
 mod logging;
 mod schema;
 mod serve;
@@ -30,6 +32,9 @@ enum Command {
     /// Look after the database.
     #[command(subcommand)]
     Db(db::Command),
+    /// Make API keys.
+    #[command(subcommand)]
+    Keys(keys::Command),
     /// Compile a config, and list every fault in it.
     Check(ConfigPath),
     /// Show what an agent is compiled to.
@@ -81,6 +86,7 @@ impl Command {
         match self {
             Self::Serve(options) => serve::run(options, extensions).await?,
             Self::Db(command) => db::run(command).await?,
+            Self::Keys(command) => keys::run(command)?,
             Self::Check(path) => check::check(path.config.as_deref(), extensions)?,
             Self::Explain { agent, json, config } => {
                 explain::explain(config.config.as_deref(), &agent, json, extensions)?

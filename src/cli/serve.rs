@@ -8,11 +8,11 @@ use clap::Args;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
-use super::{ConfigPath, logging};
+use super::{ConfigPath, access, logging};
 use crate::{
-    api::{self, Hosts},
+    api,
     compile::{self, Extensions},
-    config::Auth,
+    config::NoAuth,
     runs::Runs,
     store::Store,
 };
@@ -36,7 +36,7 @@ pub struct ServeOptions {
     database_url: Option<String>,
     /// `none` serves anyone who can reach the address [default: this machine only].
     #[arg(long, env = "HARNESSD_AUTH")]
-    auth: Option<Auth>,
+    auth: Option<NoAuth>,
 }
 
 impl ServeOptions {
@@ -77,21 +77,14 @@ impl Server {
         let listen = options.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN);
         let listener = bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
-        let hosts = match options.auth.or(config.auth) {
-            Some(Auth::None) => Hosts::Any,
-            None if address.ip().to_canonical().is_loopback() => Hosts::Loopback,
-            None => anyhow::bail!(
-                "without `auth`, anyone who can reach {listen} could run the agents; listen on 127.0.0.1, \
-                 or set `auth: none` (HARNESSD_AUTH=none) if the network is trusted"
-            ),
-        };
+        let (guard, credentials) = access::settle(config.auth, options.auth, config.cors, address)?;
 
         let configured = config.database_url.as_ref().map(|url| url.expose());
         let store =
             Store::open(options.database_url.as_deref().or(configured).unwrap_or(DEFAULT_DATABASE), &config.database)
                 .await?;
         let runs = Runs::launch(store, registry.into(), config.runs, config.webhooks).await?;
-        Ok(Self { listener, address, router: api::router(runs.clone(), api::Options { hosts }), runs })
+        Ok(Self { listener, address, router: api::router(runs.clone(), api::Options { guard, credentials }), runs })
     }
 
     /// The address that it listens on.

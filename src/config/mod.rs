@@ -1,6 +1,7 @@
 //! YAML as typed data, with positions. It composes the option structs of the modules below.
 
 mod agent;
+mod auth;
 mod fault;
 mod node;
 mod profiles;
@@ -16,13 +17,14 @@ mod yaml;
 use std::path::Path;
 
 pub(crate) use agent::*;
+pub(crate) use auth::{Auth, AuthOptions, CorsOptions, JwtOptions, KeyDigest, NoAuth, Origin};
 pub(crate) use fault::{Faults, FieldFaults, Position, choices};
 pub(crate) use node::Node;
 pub(crate) use profiles::*;
 pub(crate) use rings::{RingEntry, RingOptions, ring_key};
 use schemars::JsonSchema;
 use serde::Deserialize;
-pub(crate) use server::{Auth, DatabaseOptions, RunsOptions, WebhookOptions};
+pub(crate) use server::{DatabaseOptions, RunsOptions, WebhookOptions};
 pub(crate) use shapes::{Either, Joined, Located, Named, names_in};
 
 use self::variables::Environment;
@@ -41,6 +43,8 @@ pub(crate) struct Config {
     pub database_url: Option<Secret>,
     /// Who may use the server. Without it, the server is for this machine only.
     pub auth: Option<Auth>,
+    /// Which other sites' pages may call the server.
+    pub cors: CorsOptions,
     /// How to use Postgres.
     pub database: DatabaseOptions,
     /// How this node works on runs.
@@ -89,6 +93,7 @@ impl Config {
         if faults.is_empty() && config.iter().all(|config| config.agents.names().next().is_none()) {
             faults.add(root.under("agents").position(), "there are no agents; declare one under `agents`");
         }
+        config.iter().for_each(|config| auth::check(config, &mut faults));
         (config, faults)
     }
 }

@@ -28,14 +28,6 @@ impl Default for DatabaseOptions {
     }
 }
 
-/// Who may use the server.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Auth {
-    /// Anyone who can reach it, on any address.
-    None,
-}
-
 /// How a node works on runs.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -10,7 +10,7 @@ use super::Filesystem;
 use crate::{
     agent::{Gate, Middleware, Runtime},
     files::{OptionFault, Permissions},
-    thread::{DecisionKind, Review, ToolCall},
+    thread::{Deciders, DecisionKind, Party, Review, ToolCall},
 };
 
 /// How a person is asked about a tool's calls.
@@ -22,23 +22,37 @@ pub(crate) struct InterruptOptions {
     /// What they are told. Default: a sentence that names the tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
+    /// Who alone may decide. Default: the thread's owner, any approver and any admin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approvers: Option<Vec<Party>>,
+    /// Whether someone may decide on their own run. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub self_approval: Option<bool>,
 }
 
 impl Default for InterruptOptions {
     fn default() -> Self {
-        Self { allowed_decisions: DecisionKind::ALL.into(), description: None }
+        Self { allowed_decisions: DecisionKind::ALL.into(), description: None, approvers: None, self_approval: None }
     }
 }
 
 impl InterruptOptions {
     pub fn check(&self) -> Result<(), OptionFault> {
+        if self.approvers.as_ref().is_some_and(Vec::is_empty) {
+            return Err(OptionFault::new("approvers", "nobody could answer; name someone, or remove this"));
+        }
         let remedy = "nobody could answer; list at least one of approve, edit, reject and respond";
         if self.allowed_decisions.is_empty() { Err(OptionFault::new("allowed_decisions", remedy)) } else { Ok(()) }
     }
 
     fn review(&self, call: &ToolCall) -> Review {
         let usual = || format!("The agent wants to call `{}`, which needs approval.", call.name);
-        Review::new(self.description.clone().unwrap_or_else(usual), self.allowed_decisions.clone())
+        let review = Review::new(self.description.clone().unwrap_or_else(usual), self.allowed_decisions.clone());
+        Review { deciders: self.deciders(), ..review }
+    }
+
+    fn deciders(&self) -> Deciders {
+        Deciders { named: self.approvers.clone().unwrap_or_default(), others_only: self.self_approval == Some(false) }
     }
 }
 

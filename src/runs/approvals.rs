@@ -1,6 +1,6 @@
 //! Deciding approvals, and following them as they change.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 
@@ -17,7 +17,12 @@ const PAGE: usize = 500;
 
 impl Runs {
     /// Records a decision and queues the run that acts on it, in one transaction.
-    pub async fn decide(&self, approval: &Approval, decisions: Vec<Decision>, by: Option<Owner>) -> Result<Approval> {
+    pub async fn decide(
+        &self,
+        approval: &Approval,
+        decisions: Vec<Decision>,
+        by: Option<Arc<Principal>>,
+    ) -> Result<Approval> {
         let id = &approval.pause.id;
         let mut spec = self.store().paused_spec(id).await?;
         spec.options = RunOptions {

@@ -20,13 +20,23 @@ pub(crate) struct Planned {
 }
 
 impl Runs {
+    /// An agent, unless the caller may not use it.
+    pub fn agent(&self, scope: &Scope, name: &str) -> Option<&Registered> {
+        self.registry().get(name).filter(|_| scope.may_use(name))
+    }
+
+    /// The agents that the caller may use.
+    pub fn agents(&self, scope: &Scope) -> impl Iterator<Item = &Registered> {
+        self.registry().iter().filter(|known| scope.may_use(&known.agent.name))
+    }
+
     /// An assistant by its id, or an agent's built-in one by the agent's name.
     pub async fn assistant(&self, scope: &Scope, name: &str) -> Result<Assistant> {
-        if let Some(known) = self.registry().get(name) {
+        if let Some(known) = self.agent(scope, name) {
             return Ok(built_in(known));
         }
         let id = name.parse().map_err(|_| StoreError::not_found("assistant or agent", name))?;
-        match self.registry().iter().find(|known| AssistantId::built_in(&known.agent.name) == id) {
+        match self.agents(scope).find(|known| AssistantId::built_in(&known.agent.name) == id) {
             Some(known) => Ok(built_in(known)),
             None => self.store().assistant(scope, id).await,
         }
@@ -35,7 +45,7 @@ impl Runs {
     /// The built-in assistants, then those that are within reach.
     pub async fn assistants(&self, scope: &Scope) -> Result<Vec<Assistant>> {
         let created = self.store().assistants(scope).await?;
-        Ok(self.registry().iter().map(built_in).chain(created).collect())
+        Ok(self.agents(scope).map(built_in).chain(created).collect())
     }
 
     /// Checks a request for a run. Without a thread, the run gets a new one.
@@ -52,7 +62,7 @@ impl Runs {
             spec = self.store().paused_spec(approval).await?;
         }
         let named_in_config = apply(&request, &mut spec);
-        let agent = self.runnable(&spec.agent)?;
+        let agent = self.runnable(scope, &spec.agent)?;
         self.check(agent, &spec)?;
 
         let kind = match (command, request.input) {
@@ -88,7 +98,7 @@ impl Runs {
             delay: request.after_seconds.0,
             idempotency: None,
         };
-        let by = Some(scope.identity.clone());
+        let by = Some(scope.who.clone());
         Ok(Planned { run, decisions: (!answers.is_empty()).then_some(Decisions { answers, by, strict: false }) })
     }
 
@@ -104,7 +114,7 @@ impl Runs {
     /// Refuses decisions that do not answer an approval, or that its agent could not act on.
     pub fn check_decisions(&self, approval: &Approval, decisions: &[Decision]) -> Result<()> {
         approval.pause.check(decisions)?;
-        let tools = &self.runnable(&approval.agent)?.tools;
+        let tools = &self.runnable(&Scope::system(), &approval.agent)?.tools;
         for decision in decisions.iter().filter(|_| approval.pause.kind == PauseKind::ToolCalls) {
             // A tool that only a subagent or an MCP server has is checked when it is called.
             if let Decision::Edit(Action { name, args }) = decision
@@ -152,8 +162,8 @@ impl Runs {
     async fn spec_of_assistant(&self, scope: &Scope, thread: Option<ThreadId>, name: Option<&str>) -> Result<RunSpec> {
         let name =
             name.ok_or_else(|| invalid("`assistant_id` is missing; give an agent's name or an assistant's id"))?;
-        if self.registry().get(name).is_none() && name.parse::<AssistantId>().is_err() {
-            return Err(self.unknown_agent(name));
+        if self.agent(scope, name).is_none() && name.parse::<AssistantId>().is_err() {
+            return Err(self.unknown_agent(scope, name));
         }
         let Assistant { id, owner, settings, .. } = self.assistant(scope, name).await?;
         let mut metadata = if owner == Owner::shared() { Object::new() } else { settings.metadata };
@@ -174,16 +184,16 @@ impl Runs {
         Ok(RunSpec { assistant_id: id, agent: settings.agent, metadata, context: settings.context, options })
     }
 
-    fn runnable(&self, name: &str) -> Result<&Agent> {
-        let known = self.registry().get(name).ok_or_else(|| self.unknown_agent(name))?;
+    fn runnable(&self, scope: &Scope, name: &str) -> Result<&Agent> {
+        let known = self.agent(scope, name).ok_or_else(|| self.unknown_agent(scope, name))?;
         match &known.unavailable {
             Some(reason) => Err(invalid(format!("the agent `{name}` is unavailable: {reason}"))),
             None => Ok(&known.agent),
         }
     }
 
-    fn unknown_agent(&self, name: &str) -> StoreError {
-        let names: Vec<_> = self.registry().iter().map(|known| known.agent.name.as_str()).collect();
+    fn unknown_agent(&self, scope: &Scope, name: &str) -> StoreError {
+        let names: Vec<_> = self.agents(scope).map(|known| known.agent.name.as_str()).collect();
         invalid(format!("there is no agent named `{name}`; this server has: {}", names.join(", ")))
     }
 
@@ -214,6 +224,7 @@ fn apply(request: &RunCreate, spec: &mut RunSpec) -> Value {
         resumable: request.stream_resumable,
         interrupt_before: request.interrupt_before.clone().into(),
         interrupt_after: request.interrupt_after.clone().into(),
+        started_by: inherited.started_by,
         webhook: request.webhook.clone(),
     };
     checkpoint.unwrap_or_default()

@@ -1,6 +1,6 @@
 //! Approvals: one row for each pause, decided at most once.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use super::{
     Page, Rest, Result, Scope, Store, StoreError, codec,
@@ -27,14 +27,14 @@ pub(crate) struct ApprovalQuery {
 pub(crate) struct Decisions {
     pub answers: Vec<(ApprovalId, Vec<Decision>)>,
     /// `None` when time has decided.
-    pub by: Option<Owner>,
+    pub by: Option<Arc<Principal>>,
     /// Whether an approval that is no longer pending is an error, or is passed over.
     pub strict: bool,
 }
 
 impl Store {
     pub async fn approval(&self, scope: &Scope, id: &ApprovalId) -> Result<Approval> {
-        let query = sql!(SELECT).push_with(" WHERE approval_id = ?", id).and("owner = ?", scope.only());
+        let query = sql!(SELECT).push_with(" WHERE approval_id = ?", id).and_approval_shown_to(scope);
         approval_from(&self.db.one(query).await?.ok_or_else(|| StoreError::not_found("approval", id))?)
     }
 
@@ -46,7 +46,7 @@ impl Store {
 
     /// Oldest first.
     pub async fn approvals(&self, scope: &Scope, query: &ApprovalQuery, page: Page) -> Result<Vec<Approval>> {
-        let search = (sql!(SELECT).push(" WHERE true").and("owner = ?", scope.only()))
+        let search = (sql!(SELECT).push(" WHERE true").and_approval_shown_to(scope))
             .and("status = ?", query.status)
             .and("thread = (SELECT key FROM @threads WHERE thread_id = ?)", query.thread_id)
             .and("agent = ?", query.agent.as_ref())
@@ -67,7 +67,7 @@ impl Store {
         after: Timestamp,
         page: Page,
     ) -> Result<Vec<(Timestamp, Approval)>> {
-        let query = sql!(SELECT).push_with(" WHERE changed_at > ?", after).and("owner = ?", scope.only());
+        let query = sql!(SELECT).push_with(" WHERE changed_at > ?", after).and_approval_shown_to(scope);
         let rows = self.db.all(query.push(" ORDER BY changed_at, approval_id").page(page)).await?;
         rows.iter().map(|row| Ok((row.get("changed_at")?, approval_from(row)?))).collect()
     }
@@ -91,9 +91,12 @@ pub(super) async fn decide(tx: &mut Tx, thread: &Thread, decisions: &Decisions, 
             None if decisions.strict => return Err(StoreError::not_found("approval", id)),
             _ => continue,
         };
+        if let Some(who) = &decisions.by {
+            admit(tx, &approval, who).await?;
+        }
         approval.pause.check(answers)?;
-        let verdict =
-            Verdict { decisions: answers.clone(), by: decisions.by.clone(), at: Timestamp::now(), resumed_run: run };
+        let by = decisions.by.as_ref().map(|who| who.identity.clone());
+        let verdict = Verdict { decisions: answers.clone(), by, at: Timestamp::now(), resumed_run: run };
         approval.status = if verdict.by.is_some() { ApprovalStatus::Decided } else { ApprovalStatus::Expired };
         let record = "UPDATE @approvals SET status = $2, verdict = $3, changed_at = @now WHERE approval_id = $1";
         tx.run(sql!(record, id, approval.status, codec::to_json(&verdict))).await?;
@@ -101,6 +104,19 @@ pub(super) async fn decide(tx: &mut Tx, thread: &Thread, decisions: &Decisions, 
         decided.push(Approval { verdict: Some(verdict), ..approval });
     }
     Ok(decided)
+}
+
+/// Refuses someone who may not decide an approval. Every route's decisions come through here.
+async fn admit(tx: &mut Tx, approval: &Approval, who: &Principal) -> Result<()> {
+    let rules = || approval.pause.requests.iter().map(|request| &request.review.deciders);
+    let mut started_by = None;
+    if rules().any(|deciders| deciders.others_only)
+        && let Some(row) = tx.one(sql!("SELECT spec FROM @approvals WHERE approval_id = $1", approval.pause.id)).await?
+    {
+        started_by = row.json::<RunSpec>("spec")?.options.started_by;
+    }
+    let requesters = || [&approval.owner].into_iter().chain(&started_by);
+    rules().try_for_each(|deciders| deciders.admit(who, requesters())).map_err(StoreError::Forbidden)
 }
 
 /// Makes a locked thread's approvals agree with its open pauses: a pending one without a pause is
@@ -152,10 +168,17 @@ fn insertion(thread: ThreadKey, asker: &RunInfo, pause: &Pause) -> Sql {
         asker.owner,
         asker.spec.agent,
         codec::to_json(&asker.spec),
-        Terms::of_names(pause.requests.iter().map(|request| request.action.name.as_str())),
+        terms_of(pause),
         codec::pack(pause),
         Timestamp::now(),
     )
+}
+
+/// What finds an approval: the names of its actions, and whom it is addressed to.
+fn terms_of(pause: &Pause) -> Terms {
+    let names = Terms::of_names(pause.requests.iter().map(|request| request.action.name.as_str()));
+    let addressees = pause.requests.iter().flat_map(|request| request.review.deciders.addressees()).cloned();
+    Terms([names.0, Terms::of_parties(addressees).0].concat())
 }
 
 fn approval_from(row: &Row) -> Result<Approval> {

@@ -20,6 +20,7 @@ mod notices;
 mod queue;
 mod retention;
 mod runs;
+mod scope;
 mod sql;
 #[cfg(test)]
 mod tests;
@@ -39,9 +40,10 @@ pub(crate) use notices::Notice;
 pub(crate) use queue::{Accepted, Offer};
 pub(crate) use retention::Expired;
 pub(crate) use runs::{Demand, RunRecord};
+pub(crate) use scope::Scope;
 pub(crate) use threads::{NewThread, ThreadOrder, ThreadQuery};
 
-use crate::thread::{ApprovalStatus, Misfit, Owner, ThreadId};
+use crate::thread::{ApprovalStatus, Misfit, ThreadId};
 
 /// How long a node may go without a heartbeat before its runs are taken over.
 pub(crate) const LEASE: Duration = Duration::from_secs(6);
@@ -53,31 +55,6 @@ pub(crate) struct Store {
     /// A connection of its own, so that a busy pool cannot make a live node look dead.
     heartbeat_db: Db,
     hints: Arc<Hints>,
-}
-
-/// Whose data a request may touch. Every query applies it, so a route cannot forget to.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Scope {
-    /// Owns what the request creates.
-    pub identity: Owner,
-    /// Whether other owners' threads, runs, approvals, crons and assistants are within reach.
-    pub everyone: bool,
-}
-
-impl Scope {
-    pub fn of(identity: Owner) -> Self {
-        Self { identity, everyone: false }
-    }
-
-    /// For the server's own work.
-    pub fn system() -> Self {
-        Self { identity: Owner::shared(), everyone: true }
-    }
-
-    /// The owner that rows must have, if any.
-    fn only(&self) -> Option<&Owner> {
-        (!self.everyone).then_some(&self.identity)
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -103,6 +80,9 @@ pub(crate) enum StoreError {
     NotPending(ApprovalStatus),
     #[error(transparent)]
     Misfit(#[from] Misfit),
+    /// The caller can see it, but may not do this to it.
+    #[error("{0}")]
+    Forbidden(String),
     /// The caller's mistake.
     #[error("{0}")]
     Invalid(String),

@@ -137,6 +137,9 @@ async fn insert(tx: &mut Tx, scope: &Scope, locked: Locked, new: &NewRun, offer:
     let now = Timestamp::now();
 
     let mut spec = new.spec.clone();
+    if scope.identity != thread.owner {
+        spec.options.started_by = Some(scope.identity.clone());
+    }
     spec.metadata = inherited(&thread.metadata).chain(spec.metadata).collect();
     thread.metadata.insert("graph_id".into(), spec.agent.clone().into());
     thread.metadata.insert("assistant_id".into(), spec.assistant_id.to_string().into());

@@ -70,7 +70,9 @@ impl Column for Demand {
 impl Store {
     pub async fn run(&self, scope: &Scope, thread: ThreadId, id: RunId) -> Result<RunRecord> {
         let query = sql!(SELECT).push_with(" WHERE run_id = ?", id).push_with(" AND thread_id = ?", thread);
-        self.first(query.and("owner = ?", scope.only())).await?.ok_or_else(|| StoreError::not_found("run", id))
+        self.first(query.and_thread_shown_to(scope, "runs.thread"))
+            .await?
+            .ok_or_else(|| StoreError::not_found("run", id))
     }
 
     /// Newest first.
@@ -115,7 +117,7 @@ impl Store {
 
     /// Deletes a run that has ended. Its checkpoints stay.
     pub async fn delete_run(&self, scope: &Scope, thread: ThreadId, id: RunId) -> Result<()> {
-        if self.run(scope, thread, id).await?.run.ending.is_none() {
+        if self.run(&Scope { reviews: false, ..scope.clone() }, thread, id).await?.run.ending.is_none() {
             return Err(StoreError::Busy(thread));
         }
         self.db.all(sql!("DELETE FROM @runs WHERE run_id = $1", id)).await.map(drop)

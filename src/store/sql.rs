@@ -84,6 +84,8 @@ impl Dialect {
             "share" => ("FOR SHARE", ""),
             "terms_include" => ("terms @>", "NOT EXISTS (SELECT value FROM json_each("),
             "terms_end" => ("", ") EXCEPT SELECT value FROM json_each(terms))"),
+            "terms_meet" => ("terms &&", "EXISTS (SELECT value FROM json_each("),
+            "terms_meet_end" => ("", ") INTERSECT SELECT value FROM json_each(terms))"),
             _ => return None,
         };
         Some(if *self == Self::Sqlite { sqlite } else { postgres })
@@ -271,6 +273,15 @@ impl Terms {
 
     pub fn of_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
         Self::of(&names.into_iter().map(|name| (name.to_owned(), Json::Null)).collect())
+    }
+
+    /// None of them is the term of a name, and no identity has that of a group or a role.
+    pub fn of_parties(parties: impl IntoIterator<Item = Party>) -> Self {
+        let facts = parties.into_iter().map(|party| match party {
+            Party::Identity(identity) => format!("identity:{identity}"),
+            other => other.to_string(),
+        });
+        Self::of(&facts.map(|fact| (fact, Json::Bool(true))).collect())
     }
 
     fn collect(object: &Object, parents: &Sha256, terms: &mut HashSet<i64>) {

@@ -215,8 +215,11 @@ async fn racing_decisions_are_taken_once(store: &Store) {
             .unwrap();
     close(store, &claim, Some(vec![pause.clone()])).await.unwrap();
 
-    let decisions =
-        Decisions { answers: vec![(pause.id, vec![Decision::Approve])], by: Some("ann".into()), strict: true };
+    let decisions = Decisions {
+        answers: vec![(pause.id, vec![Decision::Approve])],
+        by: Some(Scope::of("ann".into()).who),
+        strict: true,
+    };
     let decide = |_| async { store.accept(&ann(), &run_on(&thread), Some(&decisions), &Offer::default()).await };
     let outcomes = futures_util::future::join_all((0..8).map(decide)).await;
     assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 1);

@@ -73,7 +73,7 @@ impl Store {
     }
 
     pub async fn thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
-        let row = self.db.one(selection(scope, id)).await?;
+        let row = self.db.one(selection(id).and_thread_shown_to(scope, "threads.key")).await?;
         thread_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
     }
 
@@ -167,7 +167,7 @@ pub(super) struct Locked {
 }
 
 pub(super) async fn lock(tx: &mut Tx, scope: &Scope, id: ThreadId) -> Result<Locked> {
-    let row = tx.one(selection(scope, id).push(" @lock")).await?;
+    let row = tx.one(selection(id).and("owner = ?", scope.only()).push(" @lock")).await?;
     locked_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
 }
 
@@ -190,8 +190,8 @@ pub(super) async fn delete(tx: &mut Tx, thread: &Thread) -> Result<()> {
     Ok(())
 }
 
-fn selection(scope: &Scope, id: ThreadId) -> Sql {
-    sql!(SELECT).push_with(" WHERE thread_id = ?", id).and("owner = ?", scope.only())
+fn selection(id: ThreadId) -> Sql {
+    sql!(SELECT).push_with(" WHERE thread_id = ?", id)
 }
 
 /// Gives no row if the id is taken.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ApprovalId, Object, Owner, RunId, ThreadId, Timestamp, ToolCall, is_default};
+use super::{ApprovalId, Deciders, Object, Owner, RunId, ThreadId, Timestamp, ToolCall, is_default};
 
 /// A question that holds an agent up until a person answers it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -57,11 +57,13 @@ impl Action {
 pub(crate) struct Review {
     pub description: String,
     pub allowed: Vec<DecisionKind>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deciders: Deciders,
 }
 
 impl Review {
     pub fn new(description: impl Into<String>, allowed: impl Into<Vec<DecisionKind>>) -> Self {
-        Self { description: description.into(), allowed: allowed.into() }
+        Self { description: description.into(), allowed: allowed.into(), deciders: Deciders::default() }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The vocabulary of a thread, and the fold that turns its journal into state. No I/O happens here.
 
+mod access;
 mod approval;
 mod assistant;
 mod cron;
@@ -18,6 +19,7 @@ mod tests;
 mod time;
 mod update;
 
+pub(crate) use access::*;
 pub(crate) use approval::*;
 pub(crate) use assistant::*;
 pub(crate) use cron::*;

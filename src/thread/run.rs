@@ -100,6 +100,9 @@ pub(crate) struct RunOptions {
     pub interrupt_before: Vec<Next>,
     #[serde(skip_serializing_if = "is_default")]
     pub interrupt_after: Vec<Next>,
+    /// Who asked for it, if that was not the thread's owner.
+    #[serde(skip_serializing_if = "is_default")]
+    pub started_by: Option<Owner>,
     /// Is sent the run when it ends.
     #[serde(skip_serializing_if = "is_default")]
     pub webhook: Option<String>,

@@ -81,7 +81,7 @@ pub(super) async fn answer_mcp(
             json!({ "supportedVersions": versions(), "capabilities": capabilities, "_meta": meta })
         }
         "ping" => json!({}),
-        "tools/list" => json!({ "tools": tools::list(&api) }),
+        "tools/list" => json!({ "tools": tools::list(&api, &caller) }),
         // In the current revision, a client cancels a call by hanging up.
         "tools/call" => return call_tool(api, &caller, id, &params, is_current).await,
         _ => return Ok(error(&id, METHOD_NOT_FOUND, &format!("there is no method `{method}`"), None).into_response()),
@@ -94,7 +94,7 @@ pub(super) async fn answer_mcp(
 
 async fn call_tool(api: Api, caller: &Caller, id: Value, params: &Value, is_current: bool) -> ApiResult {
     let name = params["name"].as_str().unwrap_or_default();
-    if api.runs.registry().get(name).is_none() {
+    if api.runs.agent(&caller.scope, name).is_none() {
         return Ok(error(&id, INVALID_PARAMS, &format!("there is no tool named `{name}`"), None).into_response());
     }
     match tools::Call::begin(api, caller, name, &params["arguments"], is_current).await {

@@ -12,9 +12,9 @@ use crate::{
     wire,
 };
 
-/// The agents that can run.
-pub(super) fn list(api: &Api) -> Vec<Value> {
-    api.runs.registry().iter().filter(|known| known.unavailable.is_none()).map(describe).collect()
+/// The agents that can run, and that the caller may use.
+pub(super) fn list(api: &Api, caller: &Caller) -> Vec<Value> {
+    api.runs.agents(&caller.scope).filter(|known| known.unavailable.is_none()).map(describe).collect()
 }
 
 fn describe(Registered { agent, description, .. }: &Registered) -> Value {

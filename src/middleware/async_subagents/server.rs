@@ -58,7 +58,8 @@ impl Server {
         let (metadata, strategy) = (metadata(options, runtime.run())?, Strategy::from(options.update_strategy));
         let webhook = options.webhook.as_ref().map(|url| url.expose().to_owned());
         let Some(client) = self.client().await? else {
-            let options_of_run = RunOptions { strategy, webhook, resumable: true, ..RunOptions::default() };
+            let started_by = runtime.run().spec.options.started_by.clone();
+            let options_of_run = RunOptions { strategy, webhook, started_by, resumable: true, ..RunOptions::default() };
             let spec = RunSpec { metadata, options: options_of_run, ..local_spec(options, runtime).await? };
             let input =
                 Update { messages: messages.into_iter().map(MessageChange::Put).collect(), ..Update::default() };

@@ -1,0 +1,78 @@
+//! From a request's headers to whoever sent it.
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::ensure;
+use axum::http::{HeaderMap, header::AUTHORIZATION};
+
+use super::jwt::Issuer;
+use crate::{
+    api::{ApiError, ApiResult},
+    config::{AuthOptions, KeyDigest},
+    thread::{AccessRole, Party, Principal},
+};
+
+/// The digest is fast to compute, so a short key could be guessed.
+const MIN_ADMIN_KEY_CHARS: usize = 16;
+
+/// The credentials that a server accepts.
+pub(crate) struct Credentials {
+    /// The time that a look-up takes can tell only of digests, which lead to no key.
+    keys: HashMap<KeyDigest, Arc<Principal>>,
+    issuer: Option<Issuer>,
+    agents: Vec<(String, Vec<Party>)>,
+}
+
+impl Credentials {
+    /// `admin_key` is a further key, in the clear, for the identity `admin`.
+    pub fn new(options: AuthOptions, admin_key: Option<&str>) -> anyhow::Result<Self> {
+        let listed = options.keys.into_iter().map(|key| key.value).map(|key| {
+            (key.digest, Arc::new(Principal { identity: key.identity.into(), roles: key.roles, groups: key.groups }))
+        });
+        let mut keys: HashMap<_, _> = listed.collect();
+        if let Some(key) = admin_key {
+            ensure!(
+                key.len() >= MIN_ADMIN_KEY_CHARS && key.bytes().all(|byte| byte.is_ascii_graphic()),
+                "HARNESSD_ADMIN_KEY needs at least {MIN_ADMIN_KEY_CHARS} ASCII characters and no space; \
+                 `harnessd keys new` makes a key"
+            );
+            let admin = Principal { identity: "admin".into(), roles: vec![AccessRole::Admin], groups: Vec::new() };
+            keys.insert(KeyDigest::of(key), admin.into());
+        }
+        ensure!(
+            !keys.is_empty() || options.jwt.is_some(),
+            "`auth` would let nobody in; add `keys` or `jwt` to it, or set HARNESSD_ADMIN_KEY"
+        );
+        let agents = options.agents.iter().map(|(agent, users)| (agent.value.clone(), users.value.clone())).collect();
+        Ok(Self { keys, issuer: options.jwt.map(|jwt| Issuer::new(jwt.value)), agents })
+    }
+
+    /// Either header may hold the credential, since SDKs and proxies fill the other with their own.
+    pub(super) async fn identify(&self, headers: &HeaderMap) -> ApiResult<Arc<Principal>> {
+        let text = |name: &str| headers.get(name)?.to_str().ok();
+        let bearer = text(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
+        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+        let mut refusal = None;
+        for credential in [bearer, text("x-api-key")].into_iter().flatten() {
+            match self.holder_of(credential).await {
+                Ok(who) => return Ok(who),
+                Err(error) => refusal = refusal.or(Some(error)),
+            }
+        }
+        let advice = "this server needs a credential; send `x-api-key: KEY` or `Authorization: Bearer KEY_OR_TOKEN`";
+        Err(refusal.unwrap_or_else(|| ApiError::Unauthorized(advice.to_owned())))
+    }
+
+    async fn holder_of(&self, credential: &str) -> ApiResult<Arc<Principal>> {
+        match (self.keys.get(&KeyDigest::of(credential)), &self.issuer) {
+            (Some(who), _) => Ok(who.clone()),
+            (None, Some(issuer)) if credential.contains('.') => issuer.verify(credential).await.map(Arc::new),
+            (None, _) => Err(ApiError::Unauthorized("this server does not know that API key".to_owned())),
+        }
+    }
+
+    pub(super) fn agents_barred_to(&self, who: &Principal) -> Vec<String> {
+        let barred = self.agents.iter().filter(|(_, users)| !who.has(AccessRole::Admin) && !who.is_among(users));
+        barred.map(|(agent, _)| agent.clone()).collect()
+    }
+}

@@ -1,0 +1,94 @@
+//! Tokens from an OpenID Connect issuer.
+
+use jsonwebtoken::{Validation, errors::ErrorKind};
+use serde_json::Value;
+
+use super::jwks::KeySet;
+use crate::{
+    api::{ApiError, ApiResult},
+    config::JwtOptions,
+    thread::{Owner, Principal},
+};
+
+/// How far the issuer's clock may be from ours.
+const LEEWAY_SECONDS: u64 = 30;
+
+pub(super) struct Issuer {
+    options: JwtOptions,
+    keys: KeySet,
+}
+
+impl Issuer {
+    pub fn new(options: JwtOptions) -> Self {
+        Self { keys: KeySet::new(&options), options }
+    }
+
+    pub async fn verify(&self, token: &str) -> ApiResult<Principal> {
+        let header = jsonwebtoken::decode_header(token).map_err(|_| refused("it is not a signed JWT"))?;
+        if !self.options.algorithms.contains(&header.alg) {
+            return Err(refused(format!("it is signed with {:?}, which `auth.jwt.algorithms` lacks", header.alg)));
+        }
+        let mut validation = Validation::new(header.alg);
+        validation.set_issuer(&[&self.options.issuer]);
+        validation.set_audience(&[&self.options.audience]);
+        validation.set_required_spec_claims(&["iss", "aud", "exp"]);
+        (validation.validate_nbf, validation.leeway) = (true, LEEWAY_SECONDS);
+
+        let mut fault = "the issuer has no key that fits it".to_owned();
+        for key in self.keys.candidates(&header).await? {
+            match jsonwebtoken::decode::<Value>(token, &key, &validation) {
+                Ok(verified) => return self.holder(&verified.claims),
+                Err(error) if *error.kind() == ErrorKind::InvalidSignature => fault = explain(error.kind()),
+                Err(error) => return Err(refused(explain(error.kind()))),
+            }
+        }
+        Err(refused(fault))
+    }
+
+    fn holder(&self, claims: &Value) -> ApiResult<Principal> {
+        let JwtOptions { identity_claim, groups_claim, roles_claim, roles: meanings, default_roles, .. } =
+            &self.options;
+        let name = identity_claim.as_deref().unwrap_or("sub");
+        let identity = claim(claims, name).as_str().ok_or_else(|| refused(format!("it has no text in `{name}`")))?;
+        // Many issuers let anyone enter any address, and say so in this claim.
+        if name == "email" && (claims["email_verified"] == false || claims["email_verified"] == "false") {
+            return Err(refused("its email address is not verified"));
+        }
+        let granted = match claim(claims, roles_claim.as_deref().unwrap_or("roles")) {
+            Value::String(scopes) => scopes.split(' ').collect(),
+            list => texts(list),
+        };
+        let mut roles: Vec<_> =
+            granted.into_iter().filter_map(|value| meanings.get(value)).chain(default_roles).copied().collect();
+        roles.sort_unstable();
+        roles.dedup();
+        let groups = texts(claim(claims, groups_claim.as_deref().unwrap_or("groups")));
+        let identity = Owner::checked(identity).map_err(refused)?;
+        Ok(Principal { identity, roles, groups: groups.into_iter().map(str::to_owned).collect() })
+    }
+}
+
+/// A claim by its name, which may be a URL, or else by a path such as `realm_access.roles`.
+fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
+    claims.get(name).unwrap_or_else(|| name.split('.').fold(claims, |value, step| &value[step]))
+}
+
+fn texts(claim: &Value) -> Vec<&str> {
+    claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice).iter().filter_map(Value::as_str).collect()
+}
+
+fn explain(fault: &ErrorKind) -> String {
+    match fault {
+        ErrorKind::ExpiredSignature => "it has expired".to_owned(),
+        ErrorKind::ImmatureSignature => "it is not valid yet".to_owned(),
+        ErrorKind::InvalidIssuer => "it is from another issuer".to_owned(),
+        ErrorKind::InvalidAudience => "it is for another audience".to_owned(),
+        ErrorKind::InvalidSignature => "its signature is wrong".to_owned(),
+        ErrorKind::MissingRequiredClaim(name) => format!("it has no `{name}`"),
+        _ => "it is malformed".to_owned(),
+    }
+}
+
+fn refused(reason: impl std::fmt::Display) -> ApiError {
+    ApiError::Unauthorized(format!("the token was refused: {reason}"))
+}

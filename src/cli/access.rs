@@ -1,0 +1,47 @@
+//! Whom a server serves, from its config and its environment.
+
+use std::net::SocketAddr;
+
+use anyhow::{bail, ensure};
+
+use crate::{
+    api::{Credentials, Guard, Hosts},
+    config::{Auth, AuthOptions, CorsOptions, NoAuth, Origin},
+};
+
+/// These have no flags, since any user of the machine can read a command line.
+pub(super) fn secret_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub(super) fn settle(
+    configured: Option<Auth>,
+    flag: Option<NoAuth>,
+    cors: CorsOptions,
+    address: SocketAddr,
+) -> anyhow::Result<(Guard, Option<Credentials>)> {
+    let admin_key = secret_variable("HARNESSD_ADMIN_KEY");
+    let (is_open, options) = match configured {
+        Some(Auth::Mapping(options)) => (flag.is_some(), Some(options)),
+        none => (none.is_some() || flag.is_some(), admin_key.is_some().then(AuthOptions::default)),
+    };
+    let hosts = match (is_open, options.is_some()) {
+        (true, true) => bail!(
+            "`auth: none` (or HARNESSD_AUTH=none) would serve everyone, but credentials are configured too, \
+             under `auth` or in HARNESSD_ADMIN_KEY; remove one or the other"
+        ),
+        (true, false) => Hosts::Any,
+        (false, true) => Hosts::Authenticated,
+        (false, false) if address.ip().to_canonical().is_loopback() => Hosts::Loopback,
+        (false, false) => bail!(
+            "without `auth`, anyone who can reach {address} could run the agents; listen on 127.0.0.1, \
+             set HARNESSD_ADMIN_KEY or `auth.keys`, or set `auth: none` (HARNESSD_AUTH=none) if the network is trusted"
+        ),
+    };
+    ensure!(
+        hosts == Hosts::Authenticated || !cors.origins.contains(&Origin::Any),
+        "without credentials, `*` in `cors.origins` would let any page run the agents; list origins, or configure `auth`"
+    );
+    let credentials = options.map(|options| Credentials::new(options, admin_key.as_deref())).transpose()?;
+    Ok((Guard { hosts, origins: cors.origins.into() }, credentials))
+}

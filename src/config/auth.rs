@@ -1,0 +1,178 @@
+//! Who may use the server, and from which pages.
+
+use std::{collections::HashSet, fmt};
+
+use indexmap::IndexMap;
+use jsonwebtoken::Algorithm;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::{Config, Either, Faults, Located, Named};
+use crate::{
+    model::{Seconds, web_url},
+    thread::{AccessRole, Owner, Party},
+};
+
+pub(crate) type Auth = Either<NoAuth, AuthOptions>;
+
+/// Serving without credentials, on purpose.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum NoAuth {
+    /// Anyone who can reach it, on any address.
+    None,
+}
+
+/// The credentials that the server accepts.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct AuthOptions {
+    /// API keys. `harnessd keys new` prints a key and its entry.
+    pub keys: Vec<Located<KeyOptions>>,
+    /// The OpenID Connect issuer whose tokens are accepted.
+    pub jwt: Option<Located<JwtOptions>>,
+    /// Who may use an agent, by its name. One that is not listed is for every user.
+    pub agents: Named<Vec<Party>>,
+}
+
+/// An API key, and whose it is.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct KeyOptions {
+    /// Owns what the key creates. Several keys may have the same one.
+    pub identity: String,
+    /// `sha256:` and the key's digest in hex.
+    #[schemars(with = "String")]
+    pub digest: KeyDigest,
+    /// Default: `[user]`.
+    #[serde(default = "user_only")]
+    pub roles: Vec<AccessRole>,
+    /// For rules that name `group:NAME`.
+    #[serde(default)]
+    pub groups: Vec<String>,
+}
+
+fn user_only() -> Vec<AccessRole> {
+    vec![AccessRole::User]
+}
+
+/// All that the server knows of a key. Keys are random, so a fast hash is enough.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct KeyDigest([u8; 32]);
+
+impl KeyDigest {
+    pub fn of(key: &str) -> Self {
+        Self(Sha256::digest(key).into())
+    }
+}
+
+impl TryFrom<String> for KeyDigest {
+    type Error = &'static str;
+
+    /// The error leaves the text out, since it may be the key itself.
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let bytes = |hex: &str| -> Option<Vec<u8>> {
+            (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok()).collect()
+        };
+        (text.strip_prefix("sha256:").and_then(|hex| bytes(hex)?.try_into().ok()).map(Self))
+            .ok_or("it must be `sha256:` and 64 hex digits, as `harnessd keys new` prints, and not the key itself")
+    }
+}
+
+impl fmt::Display for KeyDigest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("sha256:")?;
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+/// Which tokens are accepted, and what their claims mean.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct JwtOptions {
+    /// What `iss` must be, exactly.
+    pub issuer: String,
+    /// What `aud` must be or contain.
+    pub audience: String,
+    /// Where the issuer's keys are. Default: where its discovery document says.
+    pub jwks_url: Option<String>,
+    /// Seconds after which the keys are fetched again. Default: 300.
+    pub jwks_refresh: Option<Seconds>,
+    /// The signatures to accept. Default: `[RS256]`.
+    #[serde(default = "rs256_only")]
+    #[schemars(with = "Vec<String>")]
+    pub algorithms: Vec<Algorithm>,
+    /// The claim that holds the identity. Default: `sub`.
+    pub identity_claim: Option<String>,
+    /// The claim that lists groups. Default: `groups`.
+    pub groups_claim: Option<String>,
+    /// The claim whose values `roles` translates. Default: `roles`.
+    pub roles_claim: Option<String>,
+    /// The role that each value of that claim gives. Other values give none.
+    #[serde(default)]
+    pub roles: IndexMap<String, AccessRole>,
+    /// The roles of everyone who has a valid token. Default: `[user]`.
+    #[serde(default = "user_only")]
+    pub default_roles: Vec<AccessRole>,
+}
+
+fn rs256_only() -> Vec<Algorithm> {
+    vec![Algorithm::RS256]
+}
+
+/// Which other sites' pages may call the server.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct CorsOptions {
+    /// Origins such as `https://app.example`, or `*` for any. Pages on loopback always may.
+    #[schemars(with = "Vec<String>")]
+    pub origins: Vec<Origin>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) enum Origin {
+    Any,
+    /// As a browser writes it.
+    Only(String),
+}
+
+impl TryFrom<String> for Origin {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match web_url(&text) {
+            _ if text == "*" => Ok(Self::Any),
+            Ok(url) if url.path() == "/" && !text.contains('*') => Ok(Self::Only(url.origin().ascii_serialization())),
+            _ => Err("an origin is a scheme and a host, such as `https://app.example`, or `*` alone"),
+        }
+    }
+}
+
+pub(super) fn check(config: &Config, faults: &mut Faults) {
+    let Some(Either::Mapping(auth)) = &config.auth else { return };
+    let mut digests = HashSet::new();
+    for key in &auth.keys {
+        faults.accept(key.node.under("identity").position(), Owner::checked(&key.identity));
+        if !digests.insert(key.digest) {
+            faults.add(key.position(), "this key is listed twice; make another with `harnessd keys new`");
+        }
+        if key.roles.is_empty() {
+            faults.add(key.node.under("roles").position(), "a key needs a role: user, approver or admin");
+        }
+    }
+    for (agent, _) in auth.agents.iter().filter(|(agent, _)| config.agents.get(agent).is_none()) {
+        faults.unknown("agent", agent, config.agents.names());
+    }
+    if let Some(jwt) = &auth.jwt {
+        let (key, url) = jwt.jwks_url.as_ref().map_or(("issuer", &jwt.issuer), |url| ("jwks_url", url));
+        faults.accept(jwt.node.under(key).position(), web_url(url));
+        let is_symmetric = |algorithm: &Algorithm| algorithm.family() == Algorithm::HS256.family();
+        if jwt.algorithms.is_empty() || jwt.algorithms.iter().any(is_symmetric) {
+            let remedy = "list public-key algorithms, such as RS256, PS256, ES256 or EdDSA";
+            faults.add(jwt.node.under("algorithms").position(), remedy);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Whose data a request may touch. Every query applies it, so a route cannot forget to.
+
+use std::sync::Arc;
+
+use super::sql::{Sql, Terms};
+use crate::thread::{Owner, Principal};
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Scope {
+    /// Owns what the request creates.
+    pub identity: Owner,
+    /// The same, with their roles and groups. The server's own work has none.
+    pub who: Arc<Principal>,
+    /// Whether other owners' threads, runs, approvals, crons and assistants are within reach.
+    pub everyone: bool,
+    /// Whether the approvals addressed to them can be read too, with their threads and runs.
+    /// No query that changes a row looks at this.
+    pub reviews: bool,
+    /// The agents that, for them, do not exist.
+    pub barred_agents: Vec<String>,
+}
+
+impl Scope {
+    /// For work on behalf of an owner.
+    pub fn of(identity: Owner) -> Self {
+        Self::of_caller(Arc::new(Principal { identity, roles: Vec::new(), groups: Vec::new() }))
+    }
+
+    /// Reaches only what they own.
+    pub fn of_caller(who: Arc<Principal>) -> Self {
+        Self { identity: who.identity.clone(), who, everyone: false, reviews: false, barred_agents: Vec::new() }
+    }
+
+    /// For the server's own work.
+    pub fn system() -> Self {
+        Self { everyone: true, ..Self::of(Owner::shared()) }
+    }
+
+    pub fn may_use(&self, agent: &str) -> bool {
+        !self.barred_agents.iter().any(|barred| barred == agent)
+    }
+
+    /// The owner that rows must have, if any.
+    pub(super) fn only(&self) -> Option<&Owner> {
+        (!self.everyone).then_some(&self.identity)
+    }
+
+    /// The owner, and the terms of which an approval that is addressed to them has one.
+    fn reviewer(&self) -> Option<(&Owner, Terms)> {
+        self.only().filter(|_| self.reviews).map(|owner| (owner, Terms::of_parties(self.who.parties())))
+    }
+}
+
+impl Sql {
+    /// Appends a condition that the approval can be read.
+    pub fn and_approval_shown_to(self, scope: &Scope) -> Self {
+        match scope.reviewer() {
+            Some((owner, terms)) => {
+                self.push_with(" AND (owner = ?", owner).push_with(" OR @terms_meet ? @terms_meet_end)", terms)
+            }
+            None => self.and("owner = ?", scope.only()),
+        }
+    }
+
+    /// Appends a condition that the row can be read. `thread` is the column with its thread's key.
+    pub fn and_thread_shown_to(self, scope: &Scope, thread: &'static str) -> Self {
+        match scope.reviewer() {
+            Some((owner, terms)) => (self.push_with(" AND (owner = ?", owner))
+                .push(" OR EXISTS (SELECT 1 FROM @approvals AS asked WHERE asked.thread = ")
+                .push(thread)
+                .push_with(" AND @terms_meet ? @terms_meet_end))", terms),
+            None => self.and("owner = ?", scope.only()),
+        }
+    }
+}
