@@ -203,10 +203,27 @@ async fn send(call: &ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError
         runtime.start_outside_call().await?;
     }
     match tool.call(&call.args, runtime).await {
-        Ok(output) => Ok(output),
+        Ok(output) if output.failed => Ok(output),
+        Ok(output) => Ok(kept_in_state(call, output, runtime)),
         Err(ToolError::Failed(cause)) => Ok(ToolOutput::error(cause)),
         Err(ToolError::Run(stop)) => Err(stop),
     }
+}
+
+/// Writes a result to the state keys that take it. The tool has had its effect, so a result that
+/// does not fit one is still a success.
+fn kept_in_state(call: &ToolCall, mut output: ToolOutput, runtime: &Runtime) -> ToolOutput {
+    let changes: Vec<_> = runtime.agent().state_keys.changes_by(&call.name, &output.content).collect();
+    for change in changes {
+        match change {
+            Ok(change) => runtime.change_key(change),
+            Err(fault) => {
+                let noted = format!("{}\n\n[This result was not kept in the state: {fault}.]", output.content.text());
+                output.content = output.content.with_text(noted);
+            }
+        }
+    }
+    output
 }
 
 const OUTCOME_UNKNOWN: &str = "The outcome of this call is unknown. It was sent, but the run stopped before a result \

@@ -2,13 +2,15 @@
 
 use super::{Agent, Hook};
 
-#[derive(Debug, Clone, Default, PartialEq, serde::Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, schemars::JsonSchema)]
+#[schemars(rename = "AgentGraph")]
 pub(crate) struct Graph {
     pub nodes: Vec<String>,
     pub edges: Vec<Edge>,
 }
 
-#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, schemars::JsonSchema)]
+#[schemars(rename = "AgentEdge")]
 pub(crate) struct Edge {
     pub source: String,
     pub target: String,

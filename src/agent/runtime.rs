@@ -156,9 +156,14 @@ impl Runtime {
         self.draft.lock().effects.push(effect);
     }
 
-    /// Sets a varying part of the system prompt. Text that has not changed is not stored again.
+    /// Sets a varying part of the system prompt. Text that has not changed is not stored again, and a
+    /// fork keeps the text that it took over from its parent.
     pub(crate) async fn set_prompt(&self, slot: PromptSlot, text: &str) {
-        if self.read(|state| state.prompt.get(&slot).map_or("", |text| text) != text) {
+        let is_due = |state: &AgentState| match state.prompt.get(&slot) {
+            Some(old) => self.namespace().is_root() && **old != *text,
+            None => !text.is_empty(),
+        };
+        if self.read(is_due) {
             self.activation.append(Entry::Prompt { slot, text: text.into() }).await;
         }
     }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use jsonschema::{PatternOptions, Validator};
 use serde_json::Value;
 
-use crate::thread::{KeyChange, Reducer};
+use crate::thread::{Content, KeyChange, Reducer};
 
 /// A compiled JSON Schema. It follows no outside reference, and its patterns take linear time.
 #[derive(Clone)]
@@ -66,6 +66,8 @@ pub(crate) struct StateKey {
     pub private: bool,
     /// Whether a run's input may set it. A state update always may.
     pub input: bool,
+    /// The tools whose results are written to it.
+    pub from_tools: Vec<String>,
 }
 
 /// The keys that an agent's state has: the harness's and those that the config declares.
@@ -73,6 +75,19 @@ pub(crate) struct StateKey {
 pub(crate) struct StateKeys(pub IndexMap<String, StateKey>);
 
 impl StateKeys {
+    /// What a tool's successful result changes.
+    pub fn changes_by(&self, tool: &str, result: &Content) -> impl Iterator<Item = Result<KeyChange, String>> {
+        let fed = self.0.iter().filter(move |(_, key)| key.from_tools.iter().any(|source| source == tool));
+        fed.map(move |(name, _)| {
+            let text = result.text();
+            let as_text = || self.change(name, (*text).into());
+            match serde_json::from_str(&text) {
+                Ok(Value::Null) | Err(_) => as_text(),
+                Ok(value) => self.change(name, value).or_else(|fault| as_text().or(Err(fault))),
+            }
+        })
+    }
+
     /// Writing a value to a key. Null clears it.
     pub fn change(&self, name: &str, value: Value) -> Result<KeyChange, String> {
         let key = self.0.get(name).ok_or_else(|| format!("the state has no key `{name}`; declare it under `state`"))?;

@@ -9,5 +9,6 @@ pub(super) async fn list_agents(State(api): State<Api>, caller: Caller) -> ApiRe
 }
 
 pub(super) async fn get_agent(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {
-    json(&api.runs.agent(&caller.scope, &name).ok_or_else(|| ApiError::not_found("agent", &name))?.explained)
+    let known = api.runs.agent(&caller.scope, &name).ok_or_else(|| ApiError::not_found("agent", &name))?;
+    json(known.explained.inspect().await)
 }

@@ -192,7 +192,8 @@ pub(super) async fn choose_version(
 
 pub(super) async fn get_schemas(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {
     let agent = agent_of(&api, &caller, &name).await?;
-    let (state, context) = (state_schema(agent, |_| true), agent.context_schema.as_ref().map(|it| &**it.source()));
+    let (state, context) =
+        (state_schema(agent, |key| !key.private), agent.context_schema.as_ref().map(|it| &**it.source()));
     json(wire::Schemas {
         graph_id: &agent.name,
         input_schema: state_schema(agent, |key| key.input),
@@ -205,7 +206,7 @@ pub(super) async fn get_schemas(State(api): State<Api>, caller: Caller, Path(nam
 
 fn state_schema(agent: &Agent, wanted: impl Fn(&StateKey) -> bool) -> Value {
     let mut properties = json!({ "messages": { "type": "array" }, "files": { "type": "object" } });
-    for (name, key) in agent.state_keys.0.iter().filter(|(_, key)| !key.private && wanted(key)) {
+    for (name, key) in agent.state_keys.0.iter().filter(|(_, key)| wanted(key)) {
         properties[name] = key.schema.as_ref().map_or_else(|| json!({}), |schema| Value::clone(schema.source()));
     }
     json!({ "type": "object", "properties": properties })

@@ -110,7 +110,7 @@ fn parameters(route: &Route, requests: &mut SchemaGenerator) -> Vec<Value> {
                 "assistant_id" => {
                     json!({ "type": "string", "description": "Or an agent's name.", "examples": ["demo"] })
                 }
-                "approval_id" | "file" => json!({ "type": "string" }),
+                "approval_id" | "file" | "name" => json!({ "type": "string" }),
                 _ => json!({ "type": "string", "format": "uuid" }),
             };
             json!({ "name": name, "in": "path", "required": true, "schema": schema })

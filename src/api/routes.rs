@@ -9,7 +9,11 @@ use super::{
     route::{Reply, Route, delete, get, patch, post, put},
     runs, service, state, streams, threads,
 };
-use crate::{thread::Object, wire::*};
+use crate::{
+    compile::{Description, Inspection},
+    thread::Object,
+    wire::*,
+};
 
 const IDEMPOTENCY_KEY: (&str, &str) =
     ("Idempotency-Key", "A repeat of a request with this key gets the first one's run.");
@@ -92,9 +96,9 @@ pub(super) fn table() -> Vec<Route> {
         post(AnyRole, "/approvals/{approval_id}/resume", approvals::decide_approval,
             "Decide an approval and resume its thread").body::<Decisions>().json::<Approval>(),
 
-        get(AnyRole, "/agents", agents::list_agents, "List the compiled agents").json::<Vec<Object>>(),
+        get(AnyRole, "/agents", agents::list_agents, "List the compiled agents").json::<Vec<Description>>(),
         get(AnyRole, "/agents/{name}", agents::get_agent, "Get an agent's model, stack, tools, prompt and graph")
-            .json::<Object>(),
+            .json::<Inspection<'_>>(),
 
         post(User, "/mcp", mcp::answer_mcp, "Call agents as tools, by the Model Context Protocol")
             .body::<mcp::McpRequest>().json::<Object>().reply(StatusCode::ACCEPTED, Reply::Nothing)

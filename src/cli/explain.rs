@@ -11,18 +11,24 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    compile::{self, Description, Extensions},
+    compile::{self, Description, Extensions, Inspection},
     config::choices,
 };
 
 /// Prints what was compiled for an agent, or for a subagent as in `lead/researcher`.
-pub(super) fn explain(config: Option<&Path>, path: &str, json: bool, extensions: &Extensions) -> anyhow::Result<()> {
+pub(super) async fn explain(
+    config: Option<&Path>,
+    path: &str,
+    json: bool,
+    extensions: &Extensions,
+) -> anyhow::Result<()> {
     let (_, registry) = compile::load(config, extensions)?;
     let mut names = path.split('/');
     let mut agent = pick(names.next().unwrap_or(path), registry.iter().map(|agent| &*agent.explained).collect())?;
     for name in names {
         agent = pick(name, agent.subagents.iter().map(|subagent| &*subagent.compiled).collect())?;
     }
+    let agent = agent.inspect().await;
     if json { writeln!(stdout(), "{:#}", json!(agent)) } else { write!(stdout(), "{}", AsText(agent)) }?;
     Ok(())
 }
@@ -33,11 +39,12 @@ fn pick<'a>(name: &str, agents: Vec<&'a Description>) -> anyhow::Result<&'a Desc
     found.copied().ok_or_else(|| anyhow!("there is no agent named `{name}`; {}", remedy()))
 }
 
-struct AsText<'a>(&'a Description);
+struct AsText<'a>(Inspection<'a>);
 
 impl Display for AsText<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Description { name, description, fingerprint, unavailable, design, subagents, graph } = self.0;
+        let Inspection { compiled, on_disk } = &self.0;
+        let Description { name, description, fingerprint, unavailable, design, subagents, graph, .. } = compiled;
         let facts = [
             ("agent", json!(name)),
             ("description", json!(description)),
@@ -80,6 +87,8 @@ impl Display for AsText<'_> {
             (subagent["name"].as_str().unwrap_or_default(), format!("{} on {place}", brief(&subagent["graph_id"])))
         });
         section(f, "Async subagents", in_background)?;
+        section(f, "Skills on disk", on_disk.skills.iter().map(|skill| (&skill.name, skill.description.clone())))?;
+        section(f, "Warnings", on_disk.warnings.iter().map(|warning| ("", warning.clone())))?;
         let rules = design.permissions.iter();
         let rules =
             rules.map(|rule| (brief(rule.mode), format!("{}: {}", brief(&rule.operations), brief(&rule.paths))));

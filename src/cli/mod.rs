@@ -87,9 +87,9 @@ impl Command {
             Self::Serve(options) => serve::run(options, extensions).await?,
             Self::Db(command) => db::run(command).await?,
             Self::Keys(command) => keys::run(command)?,
-            Self::Check(path) => check::check(path.config.as_deref(), extensions)?,
+            Self::Check(path) => check::check(path.config.as_deref(), extensions).await?,
             Self::Explain { agent, json, config } => {
-                explain::explain(config.config.as_deref(), &agent, json, extensions)?
+                explain::explain(config.config.as_deref(), &agent, json, extensions).await?;
             }
             Self::Init { path } => init::init(&path)?,
             Self::Schema => schema::schema()?,

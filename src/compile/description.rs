@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -10,29 +11,45 @@ use super::{rings::Parts, stack::Stack};
 use crate::{
     agent::{Agent, Graph, digest},
     config::{CacheOptions, Config, StateKeyOptions, ToolExecution},
-    files::{BackendOptions, PermissionRule},
-    middleware::{FileAccess, InterruptOptions, SubagentMode},
+    files::{BackendOptions, Files, PermissionRule},
+    middleware::{FileAccess, InterruptOptions, SkillSurvey, SubagentMode},
     model::ToolSpec,
     thread::Object,
 };
 
 const FINGERPRINT_DIGITS: usize = 16;
 
-#[derive(Serialize)]
+/// What an agent was compiled to.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Agent")]
 pub(crate) struct Description {
     pub name: String,
     pub description: Option<String>,
+    /// A digest of all that shapes its behaviour.
     pub fingerprint: String,
+    /// Why it cannot run, such as a key that is not set.
     pub unavailable: Option<String>,
     #[serde(flatten)]
     pub design: Design,
     pub subagents: Vec<SubagentDesign>,
     #[serde(serialize_with = "with_mermaid")]
+    #[schemars(with = "DrawnGraph<'static>")]
     pub graph: Graph,
+    #[serde(skip)]
+    files: Arc<Files>,
+}
+
+/// What an agent was compiled to, and what it would find on disk just now.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "AgentInspection")]
+pub(crate) struct Inspection<'a> {
+    #[serde(flatten)]
+    pub compiled: &'a Description,
+    pub on_disk: SkillSurvey,
 }
 
 /// All that shapes an agent's behaviour, apart from its subagents.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct Design {
     pub model: ModelDesign,
     pub profiles: Profiles,
@@ -56,7 +73,7 @@ pub(crate) struct Design {
     pub prompt: Arc<str>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct ModelDesign {
     /// As `provider:model`.
     pub name: String,
@@ -66,29 +83,30 @@ pub(crate) struct ModelDesign {
 }
 
 /// The keys of the profiles that applied, the later on top.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct Profiles {
     pub provider: Vec<String>,
     pub harness: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct RingDesign {
     pub name: String,
     pub hooks: Vec<&'static str>,
     pub options: Value,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct ToolDesign {
     #[serde(flatten, serialize_with = "as_offered")]
+    #[schemars(with = "OfferedTool<'static>")]
     pub spec: Arc<ToolSpec>,
     /// How a tool that the config declares is called.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declared: Option<Value>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub(crate) struct SubagentDesign {
     /// The agent that it reuses.
     pub agent: Option<String>,
@@ -113,7 +131,20 @@ impl Description {
             design,
             subagents,
             graph: Graph::of(agent),
+            files: parts.plan.files.clone(),
         }
+    }
+
+    pub async fn inspect(&self) -> Inspection<'_> {
+        Inspection { compiled: self, on_disk: SkillSurvey::of(&self.name, &self.files, &self.design.skills).await }
+    }
+
+    /// This agent, and its subagents at every depth.
+    pub fn with_subagents(&self) -> Vec<&Self> {
+        [self]
+            .into_iter()
+            .chain(self.subagents.iter().flat_map(|subagent| subagent.compiled.with_subagents()))
+            .collect()
     }
 }
 
@@ -176,17 +207,26 @@ fn without(shown_elsewhere: &[&str], options: impl Serialize) -> Value {
     options.into()
 }
 
-fn as_offered<S: Serializer>(spec: &ToolSpec, out: S) -> Result<S::Ok, S::Error> {
-    #[derive(Serialize)]
-    struct Offered<'a> {
-        name: &'a str,
-        description: &'a str,
-        parameters: &'a Value,
-    }
+#[derive(Serialize, JsonSchema)]
+struct OfferedTool<'a> {
+    name: &'a str,
+    description: &'a str,
+    /// The JSON Schema of its arguments.
+    parameters: &'a Value,
+}
 
-    Offered { name: spec.name(), description: spec.description(), parameters: spec.parameters() }.serialize(out)
+fn as_offered<S: Serializer>(spec: &ToolSpec, out: S) -> Result<S::Ok, S::Error> {
+    OfferedTool { name: spec.name(), description: spec.description(), parameters: spec.parameters() }.serialize(out)
+}
+
+#[derive(Serialize, JsonSchema)]
+struct DrawnGraph<'a> {
+    #[serde(flatten)]
+    graph: &'a Graph,
+    /// The same, as a Mermaid flowchart.
+    mermaid: String,
 }
 
 fn with_mermaid<S: Serializer>(graph: &Graph, out: S) -> Result<S::Ok, S::Error> {
-    json!({ "nodes": graph.nodes, "edges": graph.edges, "mermaid": graph.mermaid() }).serialize(out)
+    DrawnGraph { graph, mermaid: graph.mermaid() }.serialize(out)
 }

@@ -18,7 +18,7 @@ mod toolset;
 
 use std::{path::Path, sync::Arc};
 
-pub(crate) use description::{Description, Design};
+pub(crate) use description::{Description, Inspection};
 pub use extensions::Extensions;
 pub(crate) use registry::{Registered, Registry};
 

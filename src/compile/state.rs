@@ -11,7 +11,7 @@ use crate::{
 };
 
 fn built_in() -> [(&'static str, StateKey); 5] {
-    let output = |reducer| StateKey { schema: None, reducer, private: false, input: false };
+    let output = |reducer| StateKey { schema: None, reducer, private: false, input: false, from_tools: Vec::new() };
     let input =
         |schema: Value| StateKey { schema: Some(Schema::deferred(schema)), input: true, ..output(Reducer::Replace) };
     [
@@ -31,7 +31,9 @@ pub(super) fn keys(compiler: &mut Compiler<'_>, declared: &Named<StateKeyOptions
             compiler.faults.add(name.position(), format!("the state key `{name}` is reserved; choose another name"));
         }
         let schema = options.schema.as_ref().and_then(|source| compiler.schema(source));
-        let key = StateKey { schema, reducer: options.reducer, private: options.private, input: true };
+        options.from_tools.iter().for_each(|tool| compiler.catalog.mention(tool));
+        let from_tools = options.from_tools.iter().map(|tool| tool.value.clone()).collect();
+        let key = StateKey { schema, reducer: options.reducer, private: options.private, input: true, from_tools };
         keys.0.insert(name.value.clone(), key);
     }
     keys

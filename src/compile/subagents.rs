@@ -149,6 +149,13 @@ fn reused(
     };
     let mut plan = Plan::main(compiler, key, original);
     plan.own.description = declared.rest.description.clone().or(plan.own.description);
+    if original.node.get("backend").is_none() {
+        (plan.backend, plan.files) = (parent.backend.clone(), parent.files.clone());
+    }
+    // Or else delegating would be a way round them. No rule can bind a shell of the agent's own.
+    let can_be_bound = plan.files.shell().is_none() || Arc::ptr_eq(&plan.files, &parent.files);
+    plan.own.permissions = plan.own.permissions.or_else(|| parent.own.permissions.clone().filter(|_| can_be_bound));
+    plan.own.interrupt_on = plan.own.interrupt_on.or_else(|| parent.own.interrupt_on.clone());
     let depth_left = plan.depth_left.min(parent.depth_left - 1);
     Some(Plan { name: name.to_owned(), role: Role::Reused, depth_left, max_concurrent: parent.max_concurrent, ..plan })
 }

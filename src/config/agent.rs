@@ -99,6 +99,9 @@ pub(crate) struct StateKeyOptions {
     pub reducer: Reducer,
     /// Keep it out of output, and from other agents. Default: false.
     pub private: bool,
+    /// Each successful result of these tools is written to it: as JSON if that fits, or else as text.
+    /// Default: none.
+    pub from_tools: Vec<Located<String>>,
 }
 
 /// How the calls of one reply run.

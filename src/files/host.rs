@@ -1,6 +1,6 @@
 use async_trait::async_trait;
 
-use crate::thread::{FileChange, FileTree, Item, ItemKey, ItemWrite, RunInfo};
+use crate::thread::*;
 
 /// What a backend needs from the tool call or hook that uses it.
 ///
@@ -27,6 +27,47 @@ pub(crate) trait Host: Send + Sync {
 
     /// Records that the call is about to act outside the database, so that a crash cannot repeat it.
     async fn start_outside_call(&self) -> Result<(), Suspended>;
+}
+
+/// A host outside any run, for reading what is on disk. It has no state and no store.
+pub(crate) struct Onlooker(RunInfo);
+
+impl Onlooker {
+    pub fn new(agent: &str) -> Self {
+        let (metadata, context, options) = Default::default();
+        let spec =
+            RunSpec { assistant_id: AssistantId::built_in(agent), agent: agent.to_owned(), metadata, context, options };
+        Self(RunInfo { id: RunId::generate(), thread_id: ThreadId::generate(), owner: Owner::shared(), spec })
+    }
+}
+
+#[async_trait]
+impl Host for Onlooker {
+    fn run(&self) -> &RunInfo {
+        &self.0
+    }
+
+    async fn lock_files(&self) {}
+
+    fn state_files(&self) -> FileTree {
+        FileTree::default()
+    }
+
+    fn change_state_file(&self, _: FileChange) {}
+
+    async fn item(&self, _: &ItemKey) -> Result<Option<Item>, Unavailable> {
+        Ok(None)
+    }
+
+    async fn items(&self, _: &ItemKey) -> Result<Vec<Item>, Unavailable> {
+        Ok(Vec::new())
+    }
+
+    fn write_item(&self, _: ItemWrite) {}
+
+    async fn start_outside_call(&self) -> Result<(), Suspended> {
+        Err(Suspended)
+    }
 }
 
 /// The run is being handed to another node, and nothing new may be started here.

@@ -14,7 +14,7 @@ mod tree;
 pub use backend::{FileBackend, FileScope};
 pub(crate) use backend::{Listed, Listing, Walk};
 pub(crate) use error::FileError;
-pub(crate) use host::{Host, Suspended, Unavailable};
+pub(crate) use host::{Host, Onlooker, Suspended, Unavailable};
 pub(crate) use mount::CustomBackends;
 pub(crate) use options::{BackendKind, BackendOptions, OptionFault};
 pub use path::{FilePath, PathError};

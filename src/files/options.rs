@@ -121,6 +121,13 @@ impl OptionFault {
         Self { field: vec![field.to_string()], message: message.into() }
     }
 
+    /// Every value, or else every fault.
+    pub fn gather<T>(results: impl IntoIterator<Item = Result<T, Self>>) -> Result<Vec<T>, Vec<Self>> {
+        let mut faults = Vec::new();
+        let values = results.into_iter().filter_map(|result| result.map_err(|fault| faults.push(fault)).ok()).collect();
+        if faults.is_empty() { Ok(values) } else { Err(faults) }
+    }
+
     pub fn under(mut self, parent: impl fmt::Display) -> Self {
         self.field.insert(0, parent.to_string());
         self

@@ -61,11 +61,11 @@ impl FilePath {
     }
 
     /// A list from the config. A fault's field is the index of its path.
-    pub(crate) fn parse_options(texts: &[String]) -> Result<Vec<Self>, OptionFault> {
+    pub(crate) fn parse_options(texts: &[String]) -> Result<Vec<Self>, Vec<OptionFault>> {
         let parse = |(at, text): (usize, &String)| {
             Self::parse(text).map_err(|fault| OptionFault::new(at, format!("`{text}`: {fault}")))
         };
-        texts.iter().enumerate().map(parse).collect()
+        OptionFault::gather(texts.iter().enumerate().map(parse))
     }
 
     /// A stored name, unless no call could reach it because it is not in the one spelling.

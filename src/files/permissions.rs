@@ -67,9 +67,9 @@ struct Rule {
 
 impl Permissions {
     /// A fault's field starts with the index of its rule.
-    pub fn new(rules: &[PermissionRule]) -> Result<Self, OptionFault> {
+    pub fn new(rules: &[PermissionRule]) -> Result<Self, Vec<OptionFault>> {
         let rules = rules.iter().enumerate().map(|(index, rule)| Rule::new(rule).map_err(|fault| fault.under(index)));
-        rules.collect::<Result<_, _>>().map(Self)
+        OptionFault::gather(rules).map(Self)
     }
 
     /// Refuses rules that a shell on these files would get past.
@@ -137,7 +137,7 @@ mod tests {
 
     use super::*;
 
-    fn rules(rules: &[(&str, Mode)]) -> Result<Permissions, OptionFault> {
+    fn rules(rules: &[(&str, Mode)]) -> Result<Permissions, Vec<OptionFault>> {
         let rule = |(path, mode): &(&str, Mode)| PermissionRule {
             operations: vec![Operation::Write],
             paths: vec![(*path).to_owned()],
@@ -201,8 +201,9 @@ mod tests {
     #[test]
     fn a_bad_pattern_is_named_by_its_place() {
         for bad in ["secrets/**", "/a/../b", "/{a,..}/b", "/~/b", "/[z-a]"] {
-            let fault = rules(&[("/fine", Mode::Deny), (bad, Mode::Deny)]).unwrap_err();
-            assert_eq!(fault.field, ["1", "paths", "0"], "{bad}");
+            let faults = rules(&[(bad, Mode::Allow), ("/fine", Mode::Deny), (bad, Mode::Deny)]).unwrap_err();
+            let places: Vec<_> = faults.iter().map(|fault| fault.field.join(".")).collect();
+            assert_eq!(places, ["0.paths.0", "2.paths.0"], "{bad}");
         }
     }
 }

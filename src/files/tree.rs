@@ -34,22 +34,34 @@ pub(crate) enum Author {
 }
 
 impl Files {
-    pub fn new(options: &BackendOptions, config_dir: &Path, custom: &CustomBackends) -> Result<Self, OptionFault> {
+    pub fn new(options: &BackendOptions, config_dir: &Path, custom: &CustomBackends) -> Result<Self, Vec<OptionFault>> {
+        let mut faults = Vec::new();
+        let mut files =
+            Self::without_routes(options, config_dir, custom).map_err(|fault| faults.push(fault)).unwrap_or_default();
+        for (prefix, route) in &options.routes {
+            match files.route(prefix, route, config_dir, custom) {
+                Ok(mount) => files.routes.push(mount),
+                Err(fault) => faults.push(fault.under(prefix).under("routes")),
+            }
+        }
+        files.routes.sort_by_key(|mount| std::cmp::Reverse(mount.at.len()));
+        if faults.is_empty() { Ok(files) } else { Err(faults) }
+    }
+
+    fn without_routes(
+        options: &BackendOptions,
+        config_dir: &Path,
+        custom: &CustomBackends,
+    ) -> Result<Self, OptionFault> {
         let default = Mount::new(FilePath::root(), options, config_dir, custom)?;
         let shell = default.disk.clone().filter(|_| options.kind.has_shell());
         let artifacts_root = FilePath::parse(options.artifacts_root.as_deref().unwrap_or_default());
-        let mut files = Self {
+        Ok(Self {
             shell: shell.map(|root| Shell::new(root, options, config_dir).map(Arc::new)).transpose()?,
             artifacts_root: artifacts_root.map_err(|fault| OptionFault::new("artifacts_root", fault.to_string()))?,
             routes: Vec::new(),
             default,
-        };
-        for (prefix, route) in &options.routes {
-            let mount = files.route(prefix, route, config_dir, custom);
-            files.routes.push(mount.map_err(|fault| fault.under(prefix).under("routes"))?);
-        }
-        files.routes.sort_by_key(|mount| std::cmp::Reverse(mount.at.len()));
-        Ok(files)
+        })
     }
 
     fn route(
@@ -123,6 +135,11 @@ impl Files {
 
     pub fn is_read_only(&self, path: &FilePath) -> bool {
         self.mount(path).read_only
+    }
+
+    /// Whether a path is in a directory on disk that is the same for every run.
+    pub fn is_on_shared_disk(&self, path: &FilePath) -> bool {
+        matches!(self.mount(path).disk, Some(Root::Fixed(_)))
     }
 
     pub fn max_file_bytes(&self, path: &FilePath) -> u64 {

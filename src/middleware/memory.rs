@@ -30,7 +30,7 @@ pub(crate) struct Memory {
 
 impl Memory {
     /// A fault's field is the index of its source.
-    pub fn new(files: Arc<Files>, sources: &[String]) -> Result<Self, OptionFault> {
+    pub fn new(files: Arc<Files>, sources: &[String]) -> Result<Self, Vec<OptionFault>> {
         Ok(Self { files, sources: FilePath::parse_options(sources)? })
     }
 

@@ -24,7 +24,7 @@ pub(crate) use patch_tool_calls::PatchToolCalls;
 pub(crate) use prompt_caching::PromptCaching;
 pub(crate) use response_cache::ResponseCache;
 pub(crate) use scripting::{Condition, ScriptFault};
-pub(crate) use skills::Skills;
+pub(crate) use skills::{SkillSurvey, Skills};
 pub(crate) use structured_response::{StructuredResponse, StructuredResponseOptions};
 pub(crate) use subagents::{Delegate, FileAccess, Refusing, Roster, SubagentMode, Subagents};
 pub(crate) use summarization::{Summarization, SummarizationOptions};

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::{Runs, node::Node};
 use crate::{
+    compile::Registered,
     middleware::is_news,
     store::{Notice, Result, Scope, StoreError},
     thread::*,
@@ -19,12 +20,18 @@ const BATCH: usize = 100;
 
 pub(super) async fn run(node: Arc<Node>) {
     let runs = Runs(node);
+    let has_parents = runs.registry().iter().any(starts_tasks);
     loop {
-        timeout(POLL, runs.0.notices_due.notified()).await.ok();
+        // Another server's tasks leave notices too, which only need to be dropped.
+        timeout(if has_parents { POLL } else { Duration::MAX }, runs.0.notices_due.notified()).await.ok();
         if let Err(error) = deliver(&runs).await {
             tracing::warn!(%error, "cannot wake the parents of background tasks");
         }
     }
+}
+
+fn starts_tasks(known: &Registered) -> bool {
+    !known.explained.design.async_subagents.is_empty()
 }
 
 async fn deliver(runs: &Runs) -> Result<()> {
@@ -57,8 +64,7 @@ async fn wake(runs: &Runs, notice: &Notice) -> Result<()> {
     let Some(mut spec) = runs.store().latest_run(parent.key).await?.map(|latest| latest.run.spec) else {
         return Ok(());
     };
-    let listens =
-        runs.registry().get(&spec.agent).is_some_and(|known| !known.explained.design.async_subagents.is_empty());
+    let listens = runs.registry().get(&spec.agent).is_some_and(starts_tasks);
     if !listens || !is_news(runs.state(&parent).await?.main(), notice.task, notice.run) {
         return Ok(());
     }

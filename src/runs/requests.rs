@@ -252,7 +252,7 @@ fn built_in(known: &Registered) -> Assistant {
 }
 
 fn settable<'a>(agent: &'a Agent, name: &str) -> Option<(&'a Agent, &'a StateKey)> {
-    agent.state_keys.0.get(name).filter(|key| !key.private).map(|key| (agent, key))
+    agent.state_keys.0.get(name).map(|key| (agent, key))
 }
 
 /// Keys that `find` does not know are dropped, because chat UIs send some of their own.

@@ -61,9 +61,10 @@ impl Store {
 }
 
 fn pieces(part: &str) -> Result<Vec<Piece>, String> {
-    let text = |text: &str| match utf8_percent_encode(text, ESCAPED).to_string() == text {
-        true => Ok(Piece::Text(text.to_owned())),
-        false => Err("a part may hold only letters, digits, `- _ @ + : ~` and names in braces".to_owned()),
+    // The store API joins parts with dots, so a dot is escaped here as it is in a value.
+    let text = |text: &str| match text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@+:~".contains(c)) {
+        true => Ok(Piece::Text(utf8_percent_encode(text, ESCAPED).to_string())),
+        false => Err("a part may hold only letters, digits, `- _ . @ + : ~` and names in braces".to_owned()),
     };
     if part.is_empty() {
         return Err("a part may not be empty".to_owned());

@@ -21,6 +21,8 @@ pub(super) struct Catalog {
     pub skills: BTreeMap<String, Skill>,
     /// About the sources that could not be listed.
     notes: Vec<String>,
+    /// What a skill's author should hear of, each with its path.
+    pub warnings: Vec<String>,
 }
 
 impl Catalog {
@@ -35,8 +37,9 @@ impl Catalog {
                 }
                 Err(FileError::NotFound) => {}
                 Err(cause) => {
-                    tracing::warn!(%source, %cause, "a source of skills cannot be listed");
-                    catalog.notes.push(format!("{source} cannot be listed: {cause}"));
+                    let note = format!("{source} cannot be listed: {cause}");
+                    catalog.warnings.push(note.clone());
+                    catalog.notes.push(note);
                 }
             }
         }
@@ -55,11 +58,11 @@ impl Catalog {
             Ok(manifest) => {
                 if !manifest.is_well_named(directory.name()) {
                     let rule = "at most 64 lower-case letters, digits and single hyphens";
-                    tracing::warn!(%path, "a skill's name should be that of its directory, and {rule}");
+                    self.warnings.push(format!("{path}: its `name` should be that of its directory, and {rule}"));
                 }
                 self.skills.insert(manifest.name.clone(), Skill { path, manifest });
             }
-            Err(cause) => tracing::warn!(%path, cause, "a skill is skipped"),
+            Err(cause) => self.warnings.push(format!("{path} is skipped: {cause}")),
         }
     }
 

@@ -2,12 +2,14 @@
 
 mod catalog;
 mod manifest;
+mod survey;
 
 use std::{collections::HashSet, sync::Arc};
 
 use async_trait::async_trait;
 use catalog::{Catalog, Skill};
 use serde_json::{Value, json};
+pub(crate) use survey::SkillSurvey;
 
 use super::filesystem::FileTool;
 use crate::{
@@ -32,7 +34,7 @@ pub(crate) struct Skills {
 
 impl Skills {
     /// A fault's field is the index of its source.
-    pub fn new(files: Arc<Files>, sources: &[String]) -> Result<Self, OptionFault> {
+    pub fn new(files: Arc<Files>, sources: &[String]) -> Result<Self, Vec<OptionFault>> {
         Ok(Self { files, sources: FilePath::parse_options(sources)? })
     }
 }
@@ -45,6 +47,7 @@ impl Middleware for Skills {
 
     async fn before_agent(&self, runtime: &Runtime) -> Result<Flow, RunError> {
         let catalog = Catalog::load(&self.files, runtime, &self.sources).await;
+        catalog.warnings.iter().for_each(|warning| tracing::warn!(warning, "a skill needs attention"));
         runtime.set_prompt(PromptSlot::Skills, &catalog.prompt(&self.sources)).await;
         note_tools(&catalog, runtime);
         pin(&catalog, runtime);
