@@ -7,6 +7,7 @@ mod support;
 
 mod api;
 mod files;
+mod harness;
 mod mcp_client;
 mod providers;
 mod readme;

@@ -11,32 +11,32 @@ use crate::support::*;
 
 /// What a tool call gave the model.
 #[derive(Debug, Clone, PartialEq)]
-struct Outcome {
-    text: String,
-    failed: bool,
+pub struct Outcome {
+    pub text: String,
+    pub failed: bool,
 }
 
 impl Outcome {
     #[track_caller]
-    fn ok(&self) -> &str {
+    pub fn ok(&self) -> &str {
         assert!(!self.failed, "{}", self.text);
         &self.text
     }
 
     #[track_caller]
-    fn says(&self, expected: &str) {
+    pub fn says(&self, expected: &str) {
         assert!(self.ok().contains(expected), "{}", self.text);
     }
 
     #[track_caller]
-    fn refused(&self, reason: &str) {
+    pub fn refused(&self, reason: &str) {
         assert!(self.failed && self.text.contains(reason), "{self:?}");
     }
 }
 
 /// The last `N` tool results of some state values.
 #[track_caller]
-fn outcomes<const N: usize>(values: &Value) -> [Outcome; N] {
+pub fn outcomes<const N: usize>(values: &Value) -> [Outcome; N] {
     let messages = kinds(values).into_iter().zip(texts(values)).zip(each(values, "status"));
     let results = messages.filter(|((kind, _), _)| kind == "tool");
     let results: Vec<_> = results.map(|((_, text), status)| Outcome { text, failed: status == "error" }).collect();
@@ -44,7 +44,7 @@ fn outcomes<const N: usize>(values: &Value) -> [Outcome; N] {
 }
 
 /// Sends a message together with some files, and gives the run's result.
-async fn send(api: &Api, thread: &str, agent: &str, message: &str, files: Value) -> Value {
+pub async fn send(api: &Api, thread: &str, agent: &str, message: &str, files: Value) -> Value {
     let mut input = user(message);
     input["files"] = files;
     api.wait(thread, json!({ "assistant_id": agent, "input": input })).await
@@ -63,19 +63,19 @@ async fn start_up_fault(site: &Site) -> String {
     String::from_utf8(output.stderr).unwrap()
 }
 
-fn ls(path: &str) -> Step {
+pub fn ls(path: &str) -> Step {
     call("ls", json!({ "path": path }))
 }
 
-fn read(path: &str) -> Step {
+pub fn read(path: &str) -> Step {
     call("read_file", json!({ "file_path": path }))
 }
 
-fn write(path: &str, content: &str) -> Step {
+pub fn write(path: &str, content: &str) -> Step {
     call("write_file", json!({ "file_path": path, "content": content }))
 }
 
-fn edit(path: &str, old: &str, new: &str) -> Step {
+pub fn edit(path: &str, old: &str, new: &str) -> Step {
     call("edit_file", json!({ "file_path": path, "old_string": old, "new_string": new }))
 }
 

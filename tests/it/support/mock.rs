@@ -155,8 +155,10 @@ fn turns(body: &Value) -> Vec<Turn> {
     turns
 }
 
+/// A script is named at the start of a text or, as for a fork, of its last line.
 fn script_number(text: &str) -> Option<usize> {
-    text.strip_prefix("@script:")?.split_whitespace().next()?.parse().ok()
+    let named = [text, text.lines().next_back()?].into_iter().find_map(|part| part.strip_prefix("@script:"));
+    named?.split_whitespace().next()?.parse().ok()
 }
 
 /// The script that the end of a history belongs to, and the step that is due.
