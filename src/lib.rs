@@ -11,6 +11,8 @@ mod cli;
 mod compile;
 mod config;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod middleware;
 mod model;
 mod runs;

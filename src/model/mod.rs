@@ -2,6 +2,8 @@
 
 mod api;
 mod catalog;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod client;
 mod conversation;
 mod draft;

@@ -12,7 +12,7 @@ const MAX_FRONT_MATTER_BYTES: usize = 64 << 10;
 
 /// Every field but the body is one line, so that none can pose as another part of the prompt.
 #[derive(Debug, PartialEq)]
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     pub name: String,
     pub description: String,
     pub license: String,

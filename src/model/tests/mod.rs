@@ -7,77 +7,20 @@ mod streams;
 
 use std::sync::{Arc, LazyLock};
 
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
     api::{Anthropic, Chat, Gemini, Responses},
-    draft::Draft,
+    checks::{from, read_chunks, remote, request},
     failure::Failure,
-    remote::{Dialect, Reader, Remote},
+    remote::{Dialect, Remote},
     *,
 };
 use crate::thread::{Answer, Content, Finish, Generation, Role, ToolCall, Usage, Withheld};
 
-impl ReplyStream for Vec<Delta> {
-    fn push(&mut self, delta: Delta) {
-        Vec::push(self, delta);
-    }
-
-    fn restart(&mut self) {
-        self.clear();
-    }
-}
-
-fn from<T: DeserializeOwned>(value: Value) -> T {
-    serde_json::from_value(value).unwrap()
-}
-
-/// A preset's model, with every key variable set.
-fn remote<D: Dialect>(spec: &str, options: Value) -> Arc<Remote<D>> {
-    let providers = Providers::in_environment(&Default::default(), &|name| name.ends_with("KEY").then(|| "k".into()));
-    let spec = providers.resolve(spec).unwrap();
-    Remote::new(providers.endpoint(&spec.provider).unwrap(), &spec, &from(options)).unwrap().into()
-}
-
-fn request<D: Dialect>(model: &Arc<Remote<D>>, messages: &[Message]) -> ModelRequest {
-    ModelRequest::new(model.clone(), messages.iter().cloned().map(Arc::new).collect())
-}
-
 fn sse(events: &[Value]) -> String {
     let data = |event: &Value| event.as_str().map_or_else(|| event.to_string(), str::to_owned);
     events.iter().map(|event| format!("data: {}\n\n", data(event))).collect()
-}
-
-/// Reads one reply, and checks that the deltas add up to it.
-fn read_chunks<'a, D: Dialect>(
-    request: &ModelRequest,
-    chunks: impl IntoIterator<Item = &'a [u8]>,
-) -> Result<(Message, Vec<Delta>), Failure> {
-    let mut deltas = Vec::new();
-    let mut reader = Reader::<D>::new(Draft::new(request, &mut deltas));
-    chunks.into_iter().try_for_each(|chunk| reader.feed(chunk))?;
-    let reply = reader.end()?;
-
-    let (mut text, mut calls) = (String::new(), std::collections::BTreeMap::new());
-    for delta in &deltas {
-        match delta {
-            Delta::Text(more) => text.push_str(more),
-            Delta::Call { index, id, name } => assert!(calls.insert(*index, (id, name, String::new())).is_none()),
-            Delta::Arguments { index, text } => calls.get_mut(index).unwrap().2.push_str(text),
-            Delta::Reasoning(_) => {}
-        }
-    }
-    assert_eq!(text, reply.text());
-    for (index, (id, name, arguments)) in calls {
-        let call = &reply.calls()[index];
-        assert_eq!((id, name), (&call.id, &call.name));
-        match &call.malformed {
-            Some(malformed) => assert_eq!(malformed.text, arguments),
-            None => assert_eq!(*call, ToolCall::parse(id.clone(), name, &arguments)),
-        }
-    }
-    Ok((reply, deltas))
 }
 
 /// Reads a stream whole, a byte at a time, and cut in two at every offset. All must agree.

@@ -5,7 +5,7 @@
 
 mod chunks;
 mod modes;
-mod partial;
+pub(crate) mod partial;
 mod protocol;
 mod relay;
 

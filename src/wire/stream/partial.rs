@@ -4,7 +4,7 @@ use crate::thread::Object;
 
 /// Closes whatever is open. If the text stops where that is not enough, such as in a key, the
 /// unfinished member is left out.
-pub(super) fn parse_unfinished(text: &str) -> Option<Object> {
+pub(crate) fn parse_unfinished(text: &str) -> Option<Object> {
     let (mut closers, mut in_string, mut escape) = (Vec::new(), false, None);
     let mut last_member = 0;
     for (at, byte) in text.bytes().enumerate() {
