@@ -17,6 +17,7 @@ mod middleware;
 mod model;
 mod runs;
 mod store;
+mod telemetry;
 mod thread;
 mod tools;
 mod wire;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use tracing::Instrument;
 
 use super::{
     NextTool, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, Written,
@@ -11,6 +12,7 @@ use super::{
 };
 use crate::{
     files::Host,
+    telemetry::ToolWatch,
     thread::{
         Action, ActionRequest, Answer, ApprovalId, Decision, DecisionKind, Entry, Message, Moment, OpenCalls, Pause,
         PauseKind, Progress, Review, Ruling, ToolCall,
@@ -202,12 +204,14 @@ async fn send(call: &ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError
     if tool.effect() != ToolEffect::Contained {
         runtime.start_outside_call().await?;
     }
-    match tool.call(&call.args, runtime).await {
-        Ok(output) if output.failed => Ok(output),
-        Ok(output) => Ok(kept_in_state(call, output, runtime)),
-        Err(ToolError::Failed(cause)) => Ok(ToolOutput::error(cause)),
-        Err(ToolError::Run(stop)) => Err(stop),
-    }
+    let watch = ToolWatch::start(call);
+    let output = match tool.call(&call.args, runtime).instrument(watch.span.clone()).await {
+        Ok(output) => output,
+        Err(ToolError::Failed(cause)) => ToolOutput::error(cause),
+        Err(ToolError::Run(stop)) => return Err(stop),
+    };
+    watch.end(runtime.services().metrics(), &output.content, output.failed);
+    Ok(if output.failed { output } else { kept_in_state(call, output, runtime) })
 }
 
 /// Writes a result to the state keys that take it. The tool has had its effect, so a result that

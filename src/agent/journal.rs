@@ -7,6 +7,7 @@ use parking_lot::MappedMutexGuard;
 
 use crate::{
     files::Unavailable,
+    telemetry::Metrics,
     thread::{
         EventKind, Item, ItemKey, ItemWrite, Moment, Namespace, NewRun, Owner, Record, Run, RunSpec, ThreadId,
         ThreadState, View,
@@ -63,6 +64,8 @@ pub(crate) enum Written {
 /// What a run may read beyond its own thread.
 #[async_trait]
 pub(crate) trait Services: Send + Sync {
+    fn metrics(&self) -> &Metrics;
+
     async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Unavailable>;
 
     /// The items of exactly this owner and namespace whose keys start with `prefix.key`, by key.

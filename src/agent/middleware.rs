@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::{RunError, Runtime, Tool, ToolOutput, calls, reply::ReplyWriter};
 use crate::{
     model::{ModelRequest, Unwatched},
+    telemetry::call_model,
     thread::{Message, ToolCall, paired},
 };
 
@@ -156,9 +157,10 @@ impl<'a> NextModel<'a> {
             return ring.middleware.wrap_model_call(request, Self { rings, ..self }).await;
         }
         request.messages = paired(request.messages);
+        let metrics = self.runtime.services().metrics();
         Ok(match self.writer {
-            Some(writer) => request.model.complete(&request, &mut writer.stream(request.model.info())).await?,
-            None => request.model.complete(&request, &mut Unwatched).await?,
+            Some(writer) => call_model(metrics, &request, writer.stream(request.model.info())).await?,
+            None => call_model(metrics, &request, Unwatched).await?,
         })
     }
 }

@@ -6,10 +6,12 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{MutexGuard, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
+use tracing::Instrument;
 
 use super::{Agent, Effect, RunError, Services, Toolbox, Written, activation::Activation};
 use crate::{
     files::{Host, Suspended, Unavailable},
+    telemetry,
     thread::*,
 };
 
@@ -289,7 +291,11 @@ impl Runtime {
             execution.journal.append(opening.map(|entry| subagent.record(entry)).into()).await;
         }
         self.draft.lock().sent = true;
-        let ran = Box::pin(subagent.run()).await;
+        let span = telemetry::subagent_span(&caller.subagent);
+        let ran = Box::pin(subagent.run()).instrument(span.clone()).await;
+        if let Some(failure) = ran.as_ref().err().and_then(RunError::failure) {
+            telemetry::record_failure(&span, &failure.error, &failure.message);
+        }
         let outcome = match &ran {
             Ok(()) => Outcome::Finished,
             Err(RunError::Suspended) => return Err(RunError::Suspended),

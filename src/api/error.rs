@@ -38,6 +38,8 @@ pub(crate) enum ApiError {
     Unavailable(String),
     #[error("the token cannot be checked, because its issuer's keys cannot be fetched; try again shortly")]
     IssuerUnavailable,
+    #[error("this node is shutting down")]
+    Draining,
     #[error("internal error; the server log has the cause")]
     Internal(String),
 }
@@ -87,7 +89,7 @@ impl IntoResponse for ApiError {
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            Self::Unavailable(_) | Self::IssuerUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unavailable(_) | Self::IssuerUnavailable | Self::Draining => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         let advice = match status {

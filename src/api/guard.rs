@@ -16,7 +16,7 @@ use axum::{
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 use url::{Host, Url};
 
-use super::{ApiError, ApiResult, reply::NEXT_OFFSET};
+use super::{ApiError, ApiResult, monitoring::REQUEST_ID, reply::NEXT_OFFSET};
 use crate::config::Origin;
 
 /// Which `Host` values are answered, and which pages.
@@ -84,6 +84,6 @@ pub(super) fn cors(guard: Guard) -> CorsLayer {
         }))
         .allow_methods(AllowMethods::mirror_request())
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([CONTENT_LOCATION, LOCATION, NEXT_OFFSET])
+        .expose_headers([CONTENT_LOCATION, LOCATION, NEXT_OFFSET, REQUEST_ID])
         .max_age(Duration::from_mins(10))
 }

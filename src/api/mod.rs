@@ -11,6 +11,7 @@ mod extract;
 mod guard;
 mod items;
 mod mcp;
+mod monitoring;
 mod openapi;
 mod reply;
 mod route;
@@ -56,7 +57,7 @@ impl Api {
 }
 
 pub(crate) fn router(runs: Runs, options: Options) -> Router {
-    let api = Api { runs, credentials: options.credentials.map(Arc::new) };
+    let api = Api { runs: runs.clone(), credentials: options.credentials.map(Arc::new) };
     let routes = routes::table().into_iter().fold(Router::new(), |router, row| match row.access {
         Access::Public => router.route(row.path, row.handler),
         access => {
@@ -70,6 +71,7 @@ pub(crate) fn router(runs: Runs, options: Options) -> Router {
         .with_state(api);
     // Around the whole router, since `Router::layer` would build every layer once for each route.
     let guarded = tower::ServiceBuilder::new()
+        .layer(from_fn_with_state(runs, monitoring::observe))
         .layer(from_fn_with_state(options.guard.clone(), guard::admit))
         .layer(guard::cors(options.guard))
         .layer(CatchPanicLayer::custom(|_| ApiError::Internal("a handler panicked".to_owned()).into_response()))

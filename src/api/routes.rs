@@ -5,7 +5,7 @@ use schemars::SchemaGenerator;
 
 use super::{
     access::{self, Access::*},
-    agents, approvals, assistants, commands, crons, items, mcp, openapi,
+    agents, approvals, assistants, commands, crons, items, mcp, monitoring, openapi,
     route::{Reply, Route, delete, get, patch, post, put},
     runs, service, state, streams, threads,
 };
@@ -147,6 +147,10 @@ pub(super) fn table() -> Vec<Route> {
 
         get(Public, "/ok", service::check_health, "Check that the server answers")
             .query::<service::HealthQuery>().json::<service::Health>(),
+        get(Public, "/ready", monitoring::check_readiness, "Check that this node can take work")
+            .json::<service::Health>(),
+        get(Admin, "/metrics", monitoring::get_metrics, "Get this node's metrics, for Prometheus")
+            .reply(StatusCode::OK, Reply::Text(monitoring::OPEN_METRICS)),
         get(AnyRole, "/info", service::get_info, "Get the version and the features").json::<service::Info>(),
         get(Public, "/openapi.json", openapi::get_openapi, "Get this document").json::<Object>(),
         get(Public, "/docs", openapi::open_docs, "Read this document in a browser")

@@ -29,12 +29,14 @@ use crate::{
 
 const MAX_BATCH: usize = 1000;
 const MAX_KEY_BYTES: usize = 255;
+const TRACEPARENT_BYTES: usize = 55;
 
 /// A request for a run: on the thread in the path, or on a new one if the path has none.
 pub(super) struct RunRequest {
     thread: Option<ThreadId>,
     body: wire::RunCreate,
     idempotency: Option<Idempotency>,
+    traceparent: Option<String>,
 }
 
 impl FromRequest<Api> for RunRequest {
@@ -49,8 +51,10 @@ impl FromRequest<Api> for RunRequest {
         let (mut parts, body) = request.into_parts();
         let Path(InPath { thread_id }) = Path::from_request_parts(&mut parts, api).await?;
         let key = idempotency_key(&parts.headers)?;
+        let traceparent = header(&parts.headers, "traceparent").unwrap_or_default();
+        let traceparent = traceparent.filter(|given| given.len() == TRACEPARENT_BYTES).map(str::to_owned);
         let AnyBody(body) = AnyBody::from_request(Request::from_parts(parts, body), api).await?;
-        Self::new(thread_id, body, key).map_err(ApiError::Invalid)
+        Ok(Self { traceparent, ..Self::new(thread_id, body, key).map_err(ApiError::Invalid)? })
     }
 }
 
@@ -61,7 +65,7 @@ impl RunRequest {
             request.sort_all_objects();
             Idempotency { key, request: BASE64_STANDARD_NO_PAD.encode(Sha256::digest(request.to_string())) }
         });
-        Ok(Self { thread, body: wire::read(body)?, idempotency })
+        Ok(Self { thread, body: wire::read(body)?, idempotency, traceparent: None })
     }
 
     /// Also says whether the run is to be cancelled if its client goes away.
@@ -69,6 +73,7 @@ impl RunRequest {
         let cancels = self.body.on_disconnect == OnDisconnect::Cancel;
         let mut planned = api.runs.plan(&caller.scope, self.thread, self.body).await?;
         planned.run.idempotency = self.idempotency;
+        planned.run.spec.options.traceparent = self.traceparent.or(planned.run.spec.options.traceparent);
         Ok((planned, cancels))
     }
 }

@@ -15,7 +15,7 @@ pub(super) struct HealthQuery {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Health {
-    ok: bool,
+    pub ok: bool,
 }
 
 pub(super) async fn check_health(State(api): State<Api>, Query(query): Query<HealthQuery>) -> ApiResult {

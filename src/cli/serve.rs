@@ -15,6 +15,7 @@ use crate::{
     config::NoAuth,
     runs::Runs,
     store::Store,
+    telemetry::ACTIVITY,
 };
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:8123";
@@ -37,6 +38,9 @@ pub struct ServeOptions {
     /// `none` serves anyone who can reach the address [default: this machine only].
     #[arg(long, env = "HARNESSD_AUTH")]
     auth: Option<NoAuth>,
+    /// The form of the log on standard error.
+    #[arg(long, env = "HARNESSD_LOG_FORMAT", default_value = "text")]
+    log_format: logging::LogFormat,
 }
 
 impl ServeOptions {
@@ -110,11 +114,12 @@ impl Server {
 }
 
 pub(super) async fn run(options: ServeOptions, extensions: &Extensions) -> anyhow::Result<()> {
-    logging::start();
+    let _logging = logging::start(options.log_format)?;
     raise_file_limit();
     let stop = stop_signal()?;
     let server = Server::start(options, extensions).await?;
     greet(&server);
+    tracing::info!(target: ACTIVITY, address = %server.address, version = env!("CARGO_PKG_VERSION"), "listening");
     server.serve_until(stop).await;
     Ok(())
 }

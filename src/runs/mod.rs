@@ -32,6 +32,7 @@ use crate::{
     compile::Registry,
     config::{RunsOptions, WebhookOptions},
     store::{Decisions, Demand, Offer, Result, RunRecord, Scope, Store, StoreError},
+    telemetry::Metrics,
     thread::{Approval, Ending, Namespace, NewRun, Thread, ThreadState},
 };
 
@@ -66,6 +67,15 @@ impl Runs {
 
     pub fn registry(&self) -> &Registry {
         &self.0.registry
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.0.metrics
+    }
+
+    /// How many runs this node executes, and how many it may.
+    pub fn load(&self) -> (usize, usize) {
+        (self.0.active_runs(), self.0.options.max_concurrent.get())
     }
 
     /// Whether the node has been told to stop, and so takes no more runs.

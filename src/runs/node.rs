@@ -26,6 +26,7 @@ use crate::{
     compile::Registry,
     config::{RunsOptions, WebhookOptions},
     store::{Claim, LEASE, Result, RunRecord, Scope, Store, StoreError},
+    telemetry::Metrics,
     thread::{Commit, Epoch, NodeId, RunId},
 };
 
@@ -41,6 +42,7 @@ pub(super) struct Node {
     pub options: RunsOptions,
     pub webhooks: WebhookOptions,
     pub states: States,
+    pub metrics: Metrics,
     pub relay: Arc<Relay>,
     /// A background task has ended here, or a run of a thread that has some.
     pub notices_due: Notify,
@@ -77,6 +79,7 @@ impl Node {
             registry,
             options,
             webhooks,
+            metrics: Metrics::default(),
             relay: Arc::default(),
             notices_due: Notify::new(),
             sure_until: watch::Sender::new(Instant::now() + LEASE),
@@ -141,6 +144,10 @@ impl Node {
             drop(shift)
         });
         tap
+    }
+
+    pub fn active_runs(&self) -> usize {
+        self.workers.lock().len()
     }
 
     pub fn feed_of(&self, run: RunId) -> Option<Arc<Feed>> {

@@ -226,6 +226,7 @@ fn apply(request: &RunCreate, spec: &mut RunSpec) -> Value {
         interrupt_after: request.interrupt_after.clone().into(),
         started_by: inherited.started_by,
         webhook: request.webhook.clone(),
+        traceparent: inherited.traceparent,
     };
     checkpoint.unwrap_or_default()
 }

@@ -9,11 +9,16 @@ use crate::{
     agent::Services,
     files::Unavailable,
     store::{Page, Scope, StoreError},
+    telemetry::Metrics,
     thread::*,
 };
 
 #[async_trait]
 impl Services for Node {
+    fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
     async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Unavailable> {
         Ok(patiently(|| self.store.item(key)).await?)
     }

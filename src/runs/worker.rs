@@ -16,7 +16,8 @@ use super::{
 use crate::{
     agent::{Execution, Journal, RunError},
     middleware::AsyncSubagents,
-    store::{Appended, Claim, Closed, Closing, Lease, Rest, Result, Signal, StoreError},
+    store::{Appended, Claim, Closed, Closing, EventBatch, Lease, Rest, Result, Signal, StoreError},
+    telemetry::RunWatch,
     thread::*,
 };
 
@@ -77,10 +78,10 @@ impl Control {
 }
 
 pub(super) async fn work(node: &Arc<Node>, control: &Arc<Control>, mut claim: Claim, opening: Option<Commit>) {
-    let span = tracing::info_span!("run", thread_id = %claim.run.thread_id, run_id = %claim.run.id);
+    let span = tracing::error_span!("run", thread_id = %claim.run.thread_id, run_id = %claim.run.id);
     control.feed.publish(Namespace::ROOT, EventKind::Attempt(claim.attempt));
     let task = claim.task.take();
-    let worker = Worker { node, control, claim };
+    let worker = Worker { node, control, watch: RunWatch::start(&claim.run, claim.attempt), claim };
     let attempt = async {
         let outcome =
             if worker.claim.stalls < MAX_STALLS { worker.run(task, opening).await } else { worker.give_up().await };
@@ -91,13 +92,14 @@ pub(super) async fn work(node: &Arc<Node>, control: &Arc<Control>, mut claim: Cl
             Err(error) => tracing::error!(%error, "this attempt at the run has failed"),
         }
     };
-    attempt.instrument(span).await;
+    attempt.instrument(worker.watch.span.clone()).instrument(span).await;
 }
 
 struct Worker<'a> {
     node: &'a Arc<Node>,
     control: &'a Arc<Control>,
     claim: Claim,
+    watch: RunWatch,
 }
 
 /// Why the agent is no longer running.
@@ -108,7 +110,7 @@ enum Stop {
 
 impl Worker<'_> {
     async fn run(&self, task: Option<Task>, opened: Option<Commit>) -> Result<()> {
-        let Self { node, control, claim } = self;
+        let Self { node, control, claim, .. } = self;
         let mut state = (*patiently(|| node.state_at(claim.lease.thread, claim.head)).await?).clone();
         let had_pauses = state.pauses().next().is_some();
         opened.inspect(|commit| state.apply_commit(commit));
@@ -183,7 +185,7 @@ impl Worker<'_> {
     }
 
     async fn close(&self, writer: &Writer, ending: Ending, had_pauses: bool) -> Result<()> {
-        let Self { node, control, claim } = self;
+        let Self { node, control, claim, .. } = self;
         let next = writer.next_entry();
         let Remainder { state, commit, events } = writer.remainder();
         let last = control.feed.last_batch(events, &ending);
@@ -207,15 +209,17 @@ impl Worker<'_> {
         }
         match patiently(|| node.store.close_run(&claim.lease, &closing)).await? {
             Closed::RollBackInstead => return self.roll_back(next).await,
-            Closed::Yes => control.feed.end(last),
+            Closed::Yes => self.announce_end(&ending, last),
         }
         if has_tasks || claim.run.spec.parent_to_notify().is_some() {
             node.notices_due.notify_one();
         }
-        if let Ending::Failed(Failure { error, message }) = &ending {
-            tracing::warn!(error, message, "the run failed");
-        }
         Ok(())
+    }
+
+    fn announce_end(&self, ending: &Ending, last: EventBatch) {
+        self.watch.end(&self.node.metrics, &self.claim.run.spec.agent, ending);
+        self.control.feed.end(last);
     }
 
     async fn hand_back(&self, writer: &Writer, attempt: u32) -> Result<()> {
@@ -225,7 +229,7 @@ impl Worker<'_> {
     }
 
     async fn roll_back(&self, unused: EntryId) -> Result<()> {
-        let Self { node, control, claim } = self;
+        let Self { node, control, claim, .. } = self;
         let tree = patiently(|| node.store.commits(claim.lease.thread, None)).await?;
         let before = tree.commits().iter().map(Commit::last).rfind(|id| id.epoch() < claim.first_epoch);
         let mut renewal = Opening::after(tree.state_at(before), claim.lease.epoch);
@@ -236,13 +240,13 @@ impl Worker<'_> {
         }
         let (commit, rest) = (Some(&renewal.commit).filter(|c| !c.records.is_empty()), Rest::of(&renewal.state, true));
         patiently(|| node.store.roll_back(claim, commit, &rest)).await?;
-        control.feed.end(control.feed.last_batch(Vec::new(), &Ending::Cancelled));
+        self.announce_end(&Ending::Cancelled, control.feed.last_batch(Vec::new(), &Ending::Cancelled));
         Ok(())
     }
 
     /// Ends the run without reading its journal, which may be what brings workers down.
     async fn give_up(&self) -> Result<()> {
-        let Self { node, control, claim } = self;
+        let Self { node, control, claim, .. } = self;
         let message =
             format!("{MAX_STALLS} attempts at this run stopped without getting anywhere; the server log has the cause");
         let failure = Failure::new("RunStalledError", message);
@@ -259,7 +263,7 @@ impl Worker<'_> {
             last_resort: true,
         };
         patiently(|| node.store.close_run(&claim.lease, &closing)).await?;
-        control.feed.end(last);
+        self.announce_end(&ending, last);
         Ok(())
     }
 }

@@ -42,6 +42,13 @@ pub(super) enum Engine {
     },
 }
 
+/// Numbers of connections.
+pub(crate) struct PoolUse {
+    pub limit: usize,
+    pub open: usize,
+    pub in_use: usize,
+}
+
 impl Db {
     pub fn new(engine: Engine, dialect: Dialect, hints: Arc<Hints>) -> Self {
         Self(Arc::new(Shared { engine, dialect, hints }))
@@ -109,15 +116,16 @@ impl Db {
         .boxed()
     }
 
-    /// How many connections are open, and how many of them are in use.
-    pub fn connections(&self) -> (usize, usize) {
-        let (open, idle) = match &self.0.engine {
-            Engine::Postgres { pool, .. } => (pool.size(), pool.num_idle()),
-            Engine::Sqlite { writer, readers, .. } => {
-                (writer.size() + readers.size(), writer.num_idle() + readers.num_idle())
-            }
+    pub fn pool_use(&self) -> PoolUse {
+        let (limit, open, idle) = match &self.0.engine {
+            Engine::Postgres { pool, .. } => (pool.options().get_max_connections(), pool.size(), pool.num_idle()),
+            Engine::Sqlite { writer, readers, .. } => (
+                writer.options().get_max_connections() + readers.options().get_max_connections(),
+                writer.size() + readers.size(),
+                writer.num_idle() + readers.num_idle(),
+            ),
         };
-        (open as usize, (open as usize).saturating_sub(idle))
+        PoolUse { limit: limit as usize, open: open as usize, in_use: (open as usize).saturating_sub(idle) }
     }
 
     pub async fn close(&self) {

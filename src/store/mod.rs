@@ -4,6 +4,7 @@
 
 mod approvals;
 mod assistants;
+mod backlog;
 mod codec;
 mod connect;
 mod copy;
@@ -30,6 +31,7 @@ use std::{sync::Arc, time::Duration};
 
 pub(crate) use approvals::{ApprovalQuery, Decisions};
 use db::Db;
+pub(crate) use db::PoolUse;
 pub(crate) use deliveries::{Delivery, Subject};
 pub(crate) use events::EventBatch;
 pub(crate) use hints::Hints;
@@ -112,6 +114,10 @@ impl Store {
     /// Whether other nodes may be using the same database.
     pub fn is_shared(&self) -> bool {
         self.db.is_postgres()
+    }
+
+    pub fn pool_use(&self) -> PoolUse {
+        self.db.pool_use()
     }
 
     pub async fn ping(&self) -> Result<()> {

@@ -106,6 +106,9 @@ pub(crate) struct RunOptions {
     /// Is sent the run when it ends.
     #[serde(skip_serializing_if = "is_default")]
     pub webhook: Option<String>,
+    /// The W3C trace context of the request that asked for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub traceparent: Option<String>,
 }
 
 /// What a run does to its thread before the agent carries on. Once that is in the journal, the

@@ -9,6 +9,7 @@ mod api;
 mod files;
 mod harness;
 mod mcp_client;
+mod monitoring;
 mod providers;
 mod readme;
 mod scale;

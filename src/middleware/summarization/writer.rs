@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::limits::{budget, share};
 use crate::{
     model::{Model, ModelError, ModelErrorKind, ModelRequest, Unwatched},
+    telemetry::{Metrics, call_model},
     thread::Message,
 };
 
@@ -24,7 +25,12 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub async fn summarize(&self, agent_model: &Arc<dyn Model>, transcript: &str) -> Result<String, ModelError> {
+    pub async fn summarize(
+        &self,
+        agent_model: &Arc<dyn Model>,
+        transcript: &str,
+        metrics: &Metrics,
+    ) -> Result<String, ModelError> {
         let model = self.model.as_ref().unwrap_or(agent_model);
         let info = model.info();
         let in_chars = |tokens: u64| (tokens as f64 * info.chars_per_token) as usize;
@@ -40,7 +46,7 @@ impl Writer {
             let prompt = self.prompt.as_deref().unwrap_or(DEFAULT_PROMPT);
             let text = format!("<conversation>\n{}</conversation>\n\n{prompt}", both_ends(transcript, size));
             let request = ModelRequest::new(model.clone(), vec![Message::human(text).into()]);
-            match model.complete(&request, &mut Unwatched).await {
+            match call_model(metrics, &request, Unwatched).await {
                 Err(error) if error.kind == ModelErrorKind::ContextOverflow && retries.next().is_some() => {
                     size = smaller(size);
                 }
