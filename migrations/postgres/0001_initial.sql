@@ -65,6 +65,21 @@ CREATE TABLE runs (
     fingerprint text,
     idempotency_key text,
     request_digest text,
+    -- The inputs that it has been steered with, until it ends, and how many they are.
+    steering bytea,
+    steered bigint,
+    -- Set when its worker ends it: its agent, and what it spent.
+    agent text,
+    model_calls bigint,
+    cached_replies bigint,
+    tool_calls bigint,
+    input_tokens bigint,
+    output_tokens bigint,
+    cache_read_tokens bigint,
+    cache_write_tokens bigint,
+    reasoning_tokens bigint,
+    cost bigint,
+    micros bigint,
     spec text NOT NULL,
     -- Null once it is in the journal.
     task bytea
@@ -108,6 +123,7 @@ CREATE INDEX approvals_by_status ON approvals (status, created_at, approval_id);
 CREATE INDEX approvals_by_owner ON approvals (owner, status, created_at, approval_id);
 CREATE INDEX approvals_by_thread ON approvals (thread);
 CREATE INDEX approvals_by_change ON approvals (changed_at);
+CREATE INDEX approvals_expiring ON approvals (expires_at) WHERE status = 'pending' AND expires_at IS NOT NULL;
 
 CREATE TABLE items (
     owner text NOT NULL,
@@ -177,3 +193,22 @@ CREATE TABLE deliveries (
     subject text NOT NULL
 );
 CREATE INDEX deliveries_due ON deliveries (due_at);
+
+-- What the runs that have been deleted had spent. `cost` is in billionths.
+CREATE TABLE usage (
+    day bigint NOT NULL,
+    owner text NOT NULL,
+    agent text NOT NULL,
+    runs bigint NOT NULL,
+    model_calls bigint NOT NULL,
+    cached_replies bigint NOT NULL,
+    tool_calls bigint NOT NULL,
+    input_tokens bigint NOT NULL,
+    output_tokens bigint NOT NULL,
+    cache_read_tokens bigint NOT NULL,
+    cache_write_tokens bigint NOT NULL,
+    reasoning_tokens bigint NOT NULL,
+    cost bigint NOT NULL,
+    micros bigint NOT NULL,
+    PRIMARY KEY (day, owner, agent)
+);

@@ -53,6 +53,19 @@ CREATE TABLE runs (
     fingerprint TEXT,
     idempotency_key TEXT,
     request_digest TEXT,
+    steering BLOB,
+    steered INTEGER,
+    agent TEXT,
+    model_calls INTEGER,
+    cached_replies INTEGER,
+    tool_calls INTEGER,
+    input_tokens INTEGER,
+    output_tokens INTEGER,
+    cache_read_tokens INTEGER,
+    cache_write_tokens INTEGER,
+    reasoning_tokens INTEGER,
+    cost INTEGER,
+    micros INTEGER,
     spec TEXT NOT NULL,
     task BLOB
 ) STRICT;
@@ -93,6 +106,7 @@ CREATE INDEX approvals_by_status ON approvals (status, created_at, approval_id);
 CREATE INDEX approvals_by_owner ON approvals (owner, status, created_at, approval_id);
 CREATE INDEX approvals_by_thread ON approvals (thread);
 CREATE INDEX approvals_by_change ON approvals (changed_at);
+CREATE INDEX approvals_expiring ON approvals (expires_at) WHERE status = 'pending' AND expires_at IS NOT NULL;
 
 CREATE TABLE items (
     owner TEXT NOT NULL,
@@ -158,3 +172,21 @@ CREATE TABLE deliveries (
     subject TEXT NOT NULL
 ) STRICT;
 CREATE INDEX deliveries_due ON deliveries (due_at);
+
+CREATE TABLE usage (
+    day INTEGER NOT NULL,
+    owner TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    runs INTEGER NOT NULL,
+    model_calls INTEGER NOT NULL,
+    cached_replies INTEGER NOT NULL,
+    tool_calls INTEGER NOT NULL,
+    input_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL,
+    cache_read_tokens INTEGER NOT NULL,
+    cache_write_tokens INTEGER NOT NULL,
+    reasoning_tokens INTEGER NOT NULL,
+    cost INTEGER NOT NULL,
+    micros INTEGER NOT NULL,
+    PRIMARY KEY (day, owner, agent)
+) STRICT;

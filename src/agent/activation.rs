@@ -10,10 +10,11 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Agent, Flow, Hook, Journal, NextModel, Ring, RunError, Runtime, Services, Toolbox, Written,
     reply::{Attempts, ReplyWriter},
+    spending::UnderWay,
 };
 use crate::{
     model::{ModelRequest, PromptPart},
-    thread::{AgentState, Caller, Entry, Message, Moment, Namespace, Next, PromptSlot, Record, RunInfo, Source},
+    thread::{AgentState, Caller, Entry, Message, Moment, Namespace, Next, PromptSlot, Record, RunInfo, Source, Work},
 };
 
 /// How often a hook or call is done again because another thread changed an item that it wrote.
@@ -32,6 +33,7 @@ pub(crate) struct Execution {
     pub(super) serial_turn: tokio::sync::Mutex<()>,
     /// Turns for subagents, by depth, so that no parent holds a turn that its child waits for.
     pub(super) delegation_turns: Mutex<HashMap<usize, Arc<Semaphore>>>,
+    pub(super) under_way: UnderWay,
     /// The reply that the main agent is writing.
     writing: Mutex<Option<Arc<ReplyWriter>>>,
 }
@@ -53,6 +55,7 @@ impl Execution {
             file_turn: Arc::default(),
             serial_turn: tokio::sync::Mutex::default(),
             delegation_turns: Mutex::default(),
+            under_way: UnderWay::default(),
             writing: Mutex::default(),
         })
     }
@@ -60,6 +63,11 @@ impl Execution {
     /// Runs the main agent until it has finished or must stop. The future may be dropped at any point.
     pub async fn run(self: &Arc<Self>, agent: Arc<Agent>) -> Result<(), RunError> {
         Activation::new(self.clone(), agent, Namespace::ROOT, None).await.run().await
+    }
+
+    /// Journals the time of the calls that were dropped halfway. Only for when the run's future is gone.
+    pub async fn account_for_stopped_calls(&self) {
+        self.journal.append(self.under_way.take_stopped()).await;
     }
 
     /// The text that clients have been sent of a reply that was never finished.
@@ -80,6 +88,7 @@ pub(super) struct Activation {
     pub tools: Arc<Toolbox>,
     pub namespace: Namespace,
     pub caller: Option<Caller>,
+    pub parent: Option<Arc<Self>>,
 }
 
 impl Activation {
@@ -87,7 +96,7 @@ impl Activation {
         execution: Arc<Execution>,
         agent: Arc<Agent>,
         namespace: Namespace,
-        caller: Option<Caller>,
+        called_by: Option<(Arc<Self>, Caller)>,
     ) -> Arc<Self> {
         let mut tools = agent.tools.clone();
         for tool in join_all(agent.tool_sources.iter().map(|source| source.tools(&execution.run))).await.concat() {
@@ -97,7 +106,8 @@ impl Activation {
                 tracing::warn!(agent = agent.name, "an MCP tool is left out, because its name `{name}` is taken");
             }
         }
-        Arc::new(Self { execution, agent, tools, namespace, caller })
+        let (parent, caller) = called_by.unzip();
+        Arc::new(Self { execution, agent, tools, namespace, caller, parent })
     }
 
     pub async fn run(self: &Arc<Self>) -> Result<(), RunError> {
@@ -113,6 +123,7 @@ impl Activation {
         loop {
             match self.read(|state| (state.replied, state.next())) {
                 (true, _) => self.finish_model_step().await?,
+                (_, Next::End) if self.is_steered() => self.close_step(Next::Model, false).await,
                 (_, Next::End) => return Ok(()),
                 (_, next) if self.is_at_breakpoint(next) => return Err(RunError::Paused),
                 _ if self.read(|state| state.steps) >= self.step_limit() => return Err(self.out_of_steps()),
@@ -129,6 +140,11 @@ impl Activation {
         if self.read(|state| !state.pauses.is_empty()) {
             return Err(RunError::Paused);
         }
+        if self.is_steered() {
+            let taken = self.execution.journal.take_steering().await;
+            taken.map_err(|cause| RunError::failed("SteeringError", cause.to_string()))?;
+        }
+        self.check_budgets(Work::Model, None).await?;
         let jump = self.run_hooks(Hook::BeforeModel).await?;
         if jump != Flow::Continue {
             return self.follow(jump).await;
@@ -136,6 +152,10 @@ impl Activation {
         self.announce(Moment::ModelStarted(self.read(AgentState::model_task)));
         // Tokens go out at once, so whatever clients must see ahead of them has to be committed.
         self.execution.journal.committed().await;
+        if self.is_steered() {
+            // The commit has brought word of it. The step begins again, so that the hooks see it too.
+            return Ok(());
+        }
 
         let writer = Arc::new(ReplyWriter::new(self));
         let shown = |writer| self.namespace.is_root().then(|| *self.execution.writing.lock() = writer);
@@ -160,6 +180,7 @@ impl Activation {
         }
         self.follow(match jump {
             Flow::Continue if reply.is_some_and(|reply| !reply.calls().is_empty()) => Flow::Tools,
+            Flow::Continue if self.is_steered() => Flow::Model,
             Flow::Continue => Flow::End,
             jump => jump,
         })
@@ -238,6 +259,10 @@ impl Activation {
                     && (spec.options.interrupt_before.contains(&next)
                         || state.steps > 0 && spec.options.interrupt_after.contains(&done))
             })
+    }
+
+    fn is_steered(&self) -> bool {
+        self.namespace.is_root() && self.execution.journal.is_steered()
     }
 
     fn step_limit(&self) -> u32 {

@@ -15,7 +15,7 @@ use crate::{
     telemetry::ToolWatch,
     thread::{
         Action, ActionRequest, Answer, ApprovalId, Decision, DecisionKind, Entry, Message, Moment, OpenCalls, Pause,
-        PauseKind, Progress, Review, Ruling, ToolCall,
+        PauseKind, Progress, Review, Ruling, ToolCall, Work,
     },
 };
 
@@ -58,16 +58,14 @@ impl Activation {
         }
         let Some(gate) = &self.agent.gate else { return Ok(()) };
         let runtime = Runtime::new(self.clone(), None);
-        let valid = open.unanswered().filter(|(_, call)| self.tools.check(call).is_ok());
-        let mut requests: Vec<_> = valid
-            .filter_map(|(index, call)| {
-                Some(ActionRequest {
-                    call: Some(index),
-                    action: Action::of(call),
-                    review: gate.review(call, &runtime)?,
-                })
-            })
-            .collect();
+        let mut requests = Vec::new();
+        for (index, call) in open.unanswered() {
+            if self.tools.check(call).is_ok()
+                && let Some(review) = gate.review(call, &runtime).await
+            {
+                requests.push(ActionRequest { call: Some(index), action: Action::of(call), review });
+            }
+        }
         let mut outcome = Ok(());
         // One person answers a whole pause, so calls that are for different people are asked apart.
         while let Some(deciders) = requests.first().map(|first| first.review.deciders.clone()) {
@@ -127,10 +125,13 @@ fn decided(call: &ToolCall, runtime: &Runtime) -> Decided {
     let ruling = runtime.rulings(PauseKind::ToolCalls).into_iter().rfind(|ruling| ruling.request.action.is(call));
     match ruling.map(|ruling| ruling.decision) {
         None => Decided::No,
-        Some(Decision::Approve) => Decided::Approved,
+        Some(Decision::Approve | Decision::ApproveForThread) => Decided::Approved,
         Some(Decision::Edit(action)) if action.is(call) => Decided::Approved,
         Some(Decision::Edit(action)) => Decided::Edited(ToolCall::new(call.id.clone(), action.name, action.args)),
         Some(Decision::Respond(text)) => Decided::Answered(ToolOutput::success(text)),
+        Some(Decision::Lapsed) => Decided::Answered(ToolOutput::refusal(
+            "This call needed a person's approval, and none came in time, so it did not run.",
+        )),
         Some(Decision::Reject(reason)) => {
             let reason = match reason.filter(|reason| !reason.trim().is_empty()) {
                 Some(reason) => format!("They said: {reason}"),
@@ -175,10 +176,10 @@ async fn gate_and_send(call: &ToolCall, runtime: &Runtime) -> Result<ToolOutput,
         Decided::Answered(output) => return Ok(output),
         Decided::Approved => None,
         _ if is_chosen_by_reviewer(call, runtime) => None,
-        _ => {
-            let gate = runtime.agent().gate.as_ref().filter(|_| runtime.tools().check(call).is_ok());
-            gate.and_then(|gate| gate.review(call, runtime))
-        }
+        _ => match runtime.agent().gate.as_ref().filter(|_| runtime.tools().check(call).is_ok()) {
+            Some(gate) => gate.review(call, runtime).await,
+            None => None,
+        },
     };
     match review {
         Some(review) => Err(runtime.pause(PauseKind::ToolCalls, Action::of(call), review).await),
@@ -201,6 +202,20 @@ async fn send(call: &ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError
         true => Some(runtime.serial_turn().await),
         false => None,
     };
+    if !runtime.has_begun() {
+        runtime.activation().check_budgets(Work::Tool, runtime.call_index()).await?;
+    }
+    let stopwatch = runtime.activation().time(Work::Tool, call.name.clone());
+    let outcome = start(call, &**tool, runtime).await;
+    match &outcome {
+        Ok(output) => stopwatch.finish(output.failed.then(|| output.content.text()).as_deref()).await,
+        Err(RunError::Paused | RunError::Suspended) => stopwatch.discard(),
+        Err(stop) => stopwatch.finish(Some(&stop.to_string())).await,
+    }
+    outcome
+}
+
+async fn start(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<ToolOutput, RunError> {
     if tool.effect() != ToolEffect::Contained {
         runtime.start_outside_call().await?;
     }
@@ -252,11 +267,11 @@ async fn instead_of_resending(
         [DecisionKind::Approve, DecisionKind::Reject, DecisionKind::Respond],
     );
     Ok(match runtime.ask(PauseKind::UnknownOutcome, Action::of(call), review).await? {
-        Decision::Approve => None,
+        Decision::Approve | Decision::ApproveForThread => None,
         Decision::Respond(text) => Some(ToolOutput::success(text)),
         Decision::Reject(Some(reason)) => {
             Some(ToolOutput::refusal(format!("{OUTCOME_UNKNOWN} A person said: {reason}")))
         }
-        Decision::Reject(None) | Decision::Edit(_) => Some(ToolOutput::refusal(OUTCOME_UNKNOWN)),
+        Decision::Reject(None) | Decision::Edit(_) | Decision::Lapsed => Some(ToolOutput::refusal(OUTCOME_UNKNOWN)),
     })
 }

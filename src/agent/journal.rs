@@ -36,6 +36,13 @@ pub(crate) trait Journal: Send + Sync {
     /// Waits for that too, and until this node is sure that it still holds the run.
     async fn cleared_to_send(&self);
 
+    /// Whether the run is known to have been steered with input that is not in the journal yet. Each
+    /// commit brings this up to date.
+    fn is_steered(&self) -> bool;
+
+    /// Appends that input to the main agent's conversation.
+    async fn take_steering(&self) -> Result<(), Unavailable>;
+
     /// Sends an event now.
     fn emit(&self, namespace: &Namespace, event: EventKind);
 

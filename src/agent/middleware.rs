@@ -7,8 +7,7 @@ use async_trait::async_trait;
 use super::{RunError, Runtime, Tool, ToolOutput, calls, reply::ReplyWriter};
 use crate::{
     model::{ModelRequest, Unwatched},
-    telemetry::call_model,
-    thread::{Message, ToolCall, paired},
+    thread::{Message, ToolCall, Work, paired},
 };
 
 /// One ring of the onion. `before_*` hooks run from the first ring to the last and `after_*` hooks
@@ -157,10 +156,12 @@ impl<'a> NextModel<'a> {
             return ring.middleware.wrap_model_call(request, Self { rings, ..self }).await;
         }
         request.messages = paired(request.messages);
-        let metrics = self.runtime.services().metrics();
+        let activation = self.runtime.activation();
+        activation.check_price(request.model.info())?;
+        activation.check_budgets(Work::Model, self.runtime.call_index()).await?;
         Ok(match self.writer {
-            Some(writer) => call_model(metrics, &request, writer.stream(request.model.info())).await?,
-            None => call_model(metrics, &request, Unwatched).await?,
+            Some(writer) => activation.complete(&request, writer.stream(request.model.info())).await?,
+            None => activation.complete(&request, Unwatched).await?,
         })
     }
 }

@@ -9,11 +9,13 @@ mod middleware;
 mod reply;
 mod runtime;
 mod schema;
+mod spending;
 mod tool;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 pub(crate) use activation::Execution;
+use async_trait::async_trait;
 pub use error::RunError;
 pub(crate) use graph::Graph;
 pub(crate) use journal::{Effect, Journal, Services, Written};
@@ -23,8 +25,8 @@ pub(crate) use schema::{Schema, StateKey, StateKeys};
 pub use tool::*;
 
 use crate::{
-    model::Model,
-    thread::{PromptSlot, Review, ToolCall},
+    model::{Model, Price},
+    thread::{Budget, PromptSlot, Review, ToolCall},
 };
 
 /// The step limit of an agent that sets none.
@@ -47,6 +49,10 @@ pub(crate) struct Agent {
     pub state_keys: StateKeys,
     pub context_schema: Option<Schema>,
     pub recursion_limit: u32,
+    /// For itself and its subagents together.
+    pub budget: Option<Budget>,
+    /// By `provider:model`.
+    pub prices: Arc<HashMap<String, Price>>,
     /// The calls of one reply run one after another.
     pub serial: bool,
     /// Every journal entry is logged.
@@ -56,12 +62,13 @@ pub(crate) struct Agent {
 }
 
 /// Says which calls need a person's decision. The loop asks it, and enforces the answer.
+#[async_trait]
 pub(crate) trait Gate: Send + Sync {
     /// The name of the ring that stands for it in the stack.
     fn name(&self) -> &str;
 
     /// What to ask about a call whose arguments are valid, or `None` if it may just run.
-    fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review>;
+    async fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review>;
 }
 
 /// The SHA-256 of a value's JSON, in hex.

@@ -11,6 +11,7 @@ use tracing::Instrument;
 use super::{Agent, Effect, RunError, Services, Toolbox, Written, activation::Activation};
 use crate::{
     files::{Host, Suspended, Unavailable},
+    model::{ModelError, ModelInfo, ModelRequest, Unwatched},
     telemetry,
     thread::*,
 };
@@ -115,6 +116,10 @@ impl Runtime {
         Self { activation, call, draft: Mutex::default() }
     }
 
+    pub(super) fn activation(&self) -> &Activation {
+        &self.activation
+    }
+
     pub(crate) fn agent(&self) -> &Arc<Agent> {
         &self.activation.agent
     }
@@ -172,6 +177,21 @@ impl Runtime {
 
     pub(crate) async fn set_summary(&self, summary: Summary) {
         self.activation.append(Entry::Summary(summary)).await;
+    }
+
+    /// Calls a model for a ring's own ends, such as a summary. It counts toward usage and budgets.
+    pub(crate) async fn consult(&self, request: &ModelRequest) -> Result<Message, ModelError> {
+        self.activation.complete(request, Unwatched).await
+    }
+
+    /// Notes that a reply came from the response cache.
+    pub(crate) async fn count_cached_reply(&self, model: &ModelInfo) {
+        self.activation.time(Work::CachedReply, model.full_name()).finish(None).await;
+    }
+
+    /// Whether one of these deciders has allowed a tool for the rest of the thread.
+    pub(crate) fn is_allowed_for_thread(&self, tool: &str, deciders: &Deciders) -> bool {
+        self.activation.execution.journal.state().allowed.iter().any(|(allowed, by)| allowed == tool && by == deciders)
     }
 
     /// Journals the changes so far and gives up the turn to change files. A ring that has changed
@@ -239,11 +259,19 @@ impl Runtime {
         self.call.as_ref().is_some_and(|call| call.in_doubt)
     }
 
+    /// Whether an earlier attempt or run has sent this call, or started a subagent for it.
+    pub(super) fn has_begun(&self) -> bool {
+        let state = self.activation.execution.journal.state();
+        self.call
+            .as_ref()
+            .is_some_and(|call| call.in_doubt || state.agent(&self.namespace().child(call.task)).is_some())
+    }
+
     pub(super) async fn serial_turn(&self) -> MutexGuard<'_, ()> {
         self.activation.execution.serial_turn.lock().await
     }
 
-    fn call_index(&self) -> Option<usize> {
+    pub(super) fn call_index(&self) -> Option<usize> {
         self.call.as_ref().map(|call| call.task.1)
     }
 
@@ -285,17 +313,21 @@ impl Runtime {
         let execution = &self.activation.execution;
         let namespace = self.namespace().child(call.task);
         let caller = Caller { subagent: spawn.name.clone(), call: call.id.clone() };
-        let subagent = Activation::new(execution.clone(), agent, namespace.clone(), Some(caller.clone())).await;
+        let called_by = Some((self.activation.clone(), caller.clone()));
+        let subagent = Activation::new(execution.clone(), agent, namespace.clone(), called_by).await;
         if execution.journal.state().agent(&namespace).is_none() {
             let opening = [Entry::Spawn(spawn), Entry::Input(input), Entry::checkpoint(Source::Input, Next::Model)];
             execution.journal.append(opening.map(|entry| subagent.record(entry)).into()).await;
         }
         self.draft.lock().sent = true;
+        let stopwatch = subagent.time(Work::Subagent, caller.subagent.clone());
         let span = telemetry::subagent_span(&caller.subagent);
         let ran = Box::pin(subagent.run()).instrument(span.clone()).await;
-        if let Some(failure) = ran.as_ref().err().and_then(RunError::failure) {
+        let failure = ran.as_ref().err().and_then(RunError::failure);
+        if let Some(failure) = &failure {
             telemetry::record_failure(&span, &failure.error, &failure.message);
         }
+        stopwatch.finish(failure.as_ref().map(|failure| failure.message.as_str())).await;
         let outcome = match &ran {
             Ok(()) => Outcome::Finished,
             Err(RunError::Suspended) => return Err(RunError::Suspended),

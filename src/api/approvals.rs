@@ -68,8 +68,8 @@ pub(super) async fn decide_approval(
     Body(answer): Body<wire::Decisions>,
 ) -> ApiResult {
     let (approval, decisions) = (api.store().approval(&caller.scope, &id).await?, Vec::from(answer));
-    if approval.status != ApprovalStatus::Pending {
-        return Err(StoreError::NotPending(approval.status).into());
+    if let Some(reason) = approval.why_closed() {
+        return Err(StoreError::NotPending(reason).into());
     }
     api.runs.check_decisions(&approval, &decisions)?;
     json(wire::Approval::from(&api.runs.decide(&approval, decisions, Some(caller.scope.who)).await?))

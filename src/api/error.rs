@@ -62,7 +62,9 @@ impl From<StoreError> for ApiError {
         let kind = match error {
             StoreError::NotFound(_) => Self::NotFound,
             StoreError::Forbidden(_) => Self::Forbidden,
-            StoreError::Exists(_) | StoreError::Busy(_) | StoreError::NotPending(_) => Self::Conflict,
+            StoreError::Exists(_) | StoreError::Busy(_) | StoreError::NotPending(_) | StoreError::Ended(_) => {
+                Self::Conflict
+            }
             StoreError::Misfit(_) | StoreError::Invalid(_) => Self::Invalid,
             StoreError::Unavailable(_) => Self::Unavailable,
             StoreError::LeaseLost | StoreError::Broken(_) => Self::Internal,

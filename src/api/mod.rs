@@ -22,6 +22,7 @@ mod sse;
 mod state;
 mod streams;
 mod threads;
+mod usage;
 
 use std::sync::Arc;
 

@@ -7,7 +7,7 @@ use super::{
     access::{self, Access::*},
     agents, approvals, assistants, commands, crons, items, mcp, monitoring, openapi,
     route::{Reply, Route, delete, get, patch, post, put},
-    runs, service, state, streams, threads,
+    runs, service, state, streams, threads, usage,
 };
 use crate::{
     compile::{Description, Inspection},
@@ -76,6 +76,8 @@ pub(super) fn table() -> Vec<Route> {
             .query::<runs::JoinQuery>().json::<Values>(),
         post(User, "/threads/{thread_id}/runs/{run_id}/cancel", runs::cancel_run, "Cancel a run")
             .query::<runs::CancelQuery>().json::<Empty>().reply(StatusCode::ACCEPTED, Reply::Nothing),
+        post(User, "/threads/{thread_id}/runs/{run_id}/steer", runs::steer_run, "Add a message to a run in progress")
+            .body::<RunSteer>().json::<Steered>(),
         get(AnyRole, "/threads/{thread_id}/runs/{run_id}/stream", streams::join_run_stream,
             "Join or rejoin a run's stream")
             .header(LAST_EVENT_ID).query::<streams::JoinStreamQuery>().events().no_content(),
@@ -95,6 +97,11 @@ pub(super) fn table() -> Vec<Route> {
         get(AnyRole, "/approvals/{approval_id}", approvals::get_approval, "Get an approval").json::<Approval>(),
         post(AnyRole, "/approvals/{approval_id}/resume", approvals::decide_approval,
             "Decide an approval and resume its thread").body::<Decisions>().json::<Approval>(),
+
+        get(AnyRole, "/threads/{thread_id}/runs/{run_id}/usage", usage::get_run_usage, "Get what a run has spent")
+            .json::<RunUsage>(),
+        get(User, "/usage", usage::list_usage, "Sum what runs have spent, by day, owner and agent")
+            .query::<usage::UsageFilter>().json::<Vec<DailyUsage>>(),
 
         get(AnyRole, "/agents", agents::list_agents, "List the compiled agents").json::<Vec<Description>>(),
         get(AnyRole, "/agents/{name}", agents::get_agent, "Get an agent's model, stack, tools, prompt and graph")

@@ -225,6 +225,15 @@ pub(super) async fn get_run(
     json(wire::Run::from(&api.store().run(&caller.scope, thread, run).await?.run))
 }
 
+pub(super) async fn steer_run(
+    State(api): State<Api>,
+    caller: Caller,
+    Path((thread, run)): Path<(ThreadId, RunId)>,
+    Body(request): Body<wire::RunSteer>,
+) -> ApiResult {
+    json(wire::Steered { message_ids: api.runs.steer(&caller.scope, thread, run, request.input).await? })
+}
+
 pub(super) async fn delete_run(
     State(api): State<Api>,
     caller: Caller,

@@ -14,7 +14,7 @@ use crate::{
     files::{BackendOptions, Files, PermissionRule},
     middleware::{FileAccess, InterruptOptions, SkillSurvey, SubagentMode},
     model::ToolSpec,
-    thread::Object,
+    thread::{Budget, Object},
 };
 
 const FINGERPRINT_DIGITS: usize = 16;
@@ -68,6 +68,7 @@ pub(crate) struct Design {
     pub tool_execution: ToolExecution,
     pub cache: Option<CacheOptions>,
     pub recursion_limit: u32,
+    pub budget: Option<Budget>,
     pub max_depth: u8,
     pub max_concurrent: usize,
     pub prompt: Arc<str>,
@@ -193,6 +194,7 @@ impl Design {
             tool_execution: plan.own.tool_execution.unwrap_or_default(),
             cache: plan.own.cache,
             recursion_limit: agent.recursion_limit,
+            budget: agent.budget,
             max_depth: plan.depth_left,
             max_concurrent: plan.max_concurrent,
             prompt: agent.prompt.clone(),

@@ -16,7 +16,7 @@ mod state;
 mod subagents;
 mod toolset;
 
-use std::{path::Path, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 pub(crate) use description::{Description, Inspection};
 pub use extensions::Extensions;
@@ -26,7 +26,7 @@ use self::{plan::Plan, profile::Exclusions, rings::Parts, toolset::Catalog};
 use crate::{
     agent::{Agent, DEFAULT_RECURSION_LIMIT, Schema},
     config::{Config, Faults, Located, ToolExecution},
-    model::Providers,
+    model::{Price, Providers},
     thread::Object,
 };
 
@@ -45,7 +45,10 @@ pub(crate) fn compile(config: &Config, extensions: &Extensions) -> Result<Regist
 fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -> Result<Registry, Faults> {
     let providers = model::providers(config, &mut faults);
     let catalog = Catalog::new(config, extensions, &mut faults);
-    let mut compiler = Compiler { config, extensions, providers, catalog, exclusions: Exclusions::default(), faults };
+    let prices = Arc::new(model::prices(config, &mut faults));
+    config.webhooks.check(&mut faults);
+    let mut compiler =
+        Compiler { config, extensions, providers, prices, catalog, exclusions: Exclusions::default(), faults };
     subagents::check_cycles(config, &mut compiler.faults);
     let agents = config.agents.iter().map(|(name, declared)| {
         let plan = Plan::main(&mut compiler, name, declared);
@@ -62,6 +65,7 @@ struct Compiler<'a> {
     config: &'a Config,
     extensions: &'a Extensions,
     providers: Providers,
+    prices: Arc<HashMap<String, Price>>,
     catalog: Catalog<'a>,
     exclusions: Exclusions,
     faults: Faults,
@@ -70,6 +74,7 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     fn agent(&mut self, plan: &Plan) -> Registered {
         let model = model::resolve(self, plan.own.model.as_ref());
+        model::check_price(self, plan, &model);
         let profile = profile::look_up(self.config, &model.spec);
         let team = subagents::compile(self, plan, &profile);
         let parts = Parts::new(self, plan, &model, &profile, &team);
@@ -89,6 +94,8 @@ impl Compiler<'_> {
             state_keys: plan.scope.state_keys.clone(),
             context_schema: plan.scope.context_schema.clone(),
             recursion_limit: plan.own.recursion_limit.map_or(DEFAULT_RECURSION_LIMIT, Into::into),
+            budget: plan.own.budget.as_ref().map(|budget| budget.value),
+            prices: self.prices.clone(),
             serial: plan.own.tool_execution == Some(ToolExecution::Serial),
             debug: plan.scope.main.debug,
             fingerprint: String::new(),

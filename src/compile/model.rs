@@ -1,11 +1,11 @@
 //! Stage one: from `provider:model`, through the provider profiles, to a model.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use super::Compiler;
+use super::{Compiler, plan::Plan};
 use crate::{
     config::{Config, Either, Faults, FieldFaults, Located},
-    model::{BuiltModel, Model, ModelOptions, ModelSpec, Providers, SpecError},
+    model::{BuiltModel, Model, ModelOptions, ModelSpec, Price, Providers, SpecError},
 };
 
 pub(super) struct Resolved {
@@ -23,6 +23,24 @@ pub(super) fn providers(config: &Config, faults: &mut Faults) -> Providers {
         (name.value.clone(), options.value.clone())
     });
     Providers::new(&declared.collect())
+}
+
+pub(super) fn prices(config: &Config, faults: &mut Faults) -> HashMap<String, Price> {
+    for (name, _) in config.prices.iter().filter(|(name, _)| !name.contains(':')) {
+        faults.add(name.position(), format!("`{name}` names no provider; write it as `provider:model`"));
+    }
+    config.prices.iter().map(|(name, price)| (name.value.clone(), price.value)).collect()
+}
+
+/// A cap on cost would not hold back a model that has no price.
+pub(super) fn check_price(compiler: &mut Compiler<'_>, plan: &Plan, model: &Resolved) {
+    let name = model.spec.to_string();
+    if let Some(cap) = plan.cost_cap()
+        && !compiler.prices.contains_key(&name)
+        && !compiler.faults.is_left_out(&name)
+    {
+        compiler.faults.add(cap.position(), format!("`cost`: `{name}` has no price; add it under `prices`"));
+    }
 }
 
 /// The keys under which a registry may hold a profile for a model. The later goes on top.

@@ -27,6 +27,8 @@ pub(super) struct Plan {
     /// How many levels of subagents may still be below it.
     pub depth_left: u8,
     pub max_concurrent: usize,
+    /// Where an agent above it caps cost.
+    pub cost_cap_above: Option<Node>,
     /// What a fork has from its parent beyond its settings.
     pub fork: Option<Fork>,
 }
@@ -80,6 +82,7 @@ impl Plan {
             backend: main.backend.clone(),
             depth_left: main.max_depth.as_ref().map_or(1, |depth| depth.value.min(DEEPEST)),
             max_concurrent: main.max_concurrent.map_or(DEFAULT_MAX_CONCURRENT, |most| most.get() as usize),
+            cost_cap_above: None,
             fork: None,
         }
     }
@@ -107,6 +110,7 @@ impl Plan {
             files: self.files.clone(),
             depth_left: self.depth_left.saturating_sub(1),
             max_concurrent: self.max_concurrent,
+            cost_cap_above: self.cost_cap().cloned(),
             fork: None,
         }
     }
@@ -117,6 +121,12 @@ impl Plan {
         routes.retain(|_, route| route.read_only);
         self.backend = self.backend.with(BackendOptions { routes, ..BackendOptions::default() });
         self.files = files(compiler, &self.backend);
+    }
+
+    /// Where a cap on cost that covers it is written.
+    pub fn cost_cap(&self) -> Option<&Node> {
+        let own = self.own.budget.as_ref().filter(|budget| budget.cost.is_some());
+        own.map(|budget| budget.node.under("cost")).or(self.cost_cap_above.as_ref())
     }
 
     /// Whether it has the stack and prompt of a main agent.

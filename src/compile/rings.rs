@@ -53,7 +53,11 @@ fn approvals(compiler: &mut Compiler<'_>, plan: &Plan) -> Approvals {
         };
         (tool.value.clone(), options)
     });
-    Approvals { interrupt_on: interrupt_on.collect(), permissions: permissions.unwrap_or_default().into() }
+    Approvals {
+        interrupt_on: interrupt_on.collect(),
+        permissions: permissions.unwrap_or_default().into(),
+        files: plan.files.clone(),
+    }
 }
 
 /// `None` if the agent has no work for this ring, or its options have a fault.

@@ -10,7 +10,7 @@ use crate::{
     files::{BackendOptions, PermissionRule},
     middleware::{AsyncSubagentOptions, FileAccess, InterruptOptions, SubagentMode},
     model::{ModelOptions, Seconds},
-    thread::{Object, Reducer},
+    thread::{Budget, Object, Reducer},
 };
 
 pub(crate) type AgentConfig = Joined<MainAgent, Behaviour>;
@@ -71,6 +71,8 @@ pub(crate) struct Behaviour {
     pub cache: Option<CacheOptions>,
     /// The most steps that it takes in one run. Default: 9,999.
     pub recursion_limit: Option<NonZeroU32>,
+    /// The most that it and its subagents may spend on one input. Default: no cap.
+    pub budget: Option<Located<Budget>>,
 }
 
 /// How a subagent stands to its parent.

@@ -29,7 +29,7 @@ pub(crate) use shapes::{Either, Joined, Located, Named, names_in};
 
 use self::variables::Environment;
 use crate::{
-    model::{ProviderOptions, Secret},
+    model::{Price, ProviderOptions, Secret},
     tools::{McpServerOptions, ToolOptions},
 };
 
@@ -53,6 +53,8 @@ pub(crate) struct Config {
     pub webhooks: WebhookOptions,
     /// Where models are served, by the name before the colon in `provider:model`.
     pub providers: Named<ProviderOptions>,
+    /// What a million tokens cost, by `provider:model`.
+    pub prices: Named<Price>,
     /// How to build models, by `provider` or `provider:model`.
     pub provider_profiles: Named<ProviderProfile>,
     /// How agents behave on a model, by `provider` or `provider:model`.

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use crate::model::Secret;
+use super::{Faults, Located};
+use crate::model::{Secret, web_url};
 
 /// How to use the database. Only Postgres has settings.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -62,9 +63,27 @@ pub(crate) struct WebhookOptions {
     pub allow: Vec<Url>,
     /// The key that signs them. Required if any address is allowed.
     pub secret: Option<Secret>,
+    /// A URL that is sent each new approval. It need not be in `allow`. Default: none.
+    pub approvals: Option<Located<Secret>>,
 }
 
 impl WebhookOptions {
+    pub fn check(&self, faults: &mut Faults) {
+        if let Some((url, usable)) = self.approvals.as_ref().zip(self.for_approvals()) {
+            faults.accept(url.position(), usable);
+        }
+    }
+
+    /// Where approvals are announced, and the key to sign with.
+    pub fn for_approvals(&self) -> Option<Result<(Url, &str), String>> {
+        self.approvals.as_ref().map(|url| Ok((web_url(url.expose())?, self.key()?)))
+    }
+
+    fn key(&self) -> Result<&str, String> {
+        let missing = || "the server's config has no `webhooks.secret` to sign webhooks with".to_owned();
+        self.secret.as_ref().map(Secret::expose).ok_or_else(missing)
+    }
+
     /// The address, parsed, and the key to sign with. Or else why nothing may be sent there.
     pub fn admit(&self, address: &str) -> Result<(Url, &str), String> {
         let url = Url::parse(address).map_err(|fault| format!("the webhook is not a URL: {fault}"))?;
@@ -75,8 +94,6 @@ impl WebhookOptions {
         if !self.allow.iter().any(covers) {
             return Err("the server's config does not allow a webhook to that address; see `webhooks.allow`".into());
         }
-        let secret =
-            self.secret.as_ref().ok_or("the server's config has no `webhooks.secret` to sign webhooks with")?;
-        Ok((url, secret.expose()))
+        Ok((url, self.key()?))
     }
 }

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::Filesystem;
+use super::{Condition, Filesystem, ScriptFault};
 use crate::{
     agent::{Gate, Middleware, Runtime},
-    files::{OptionFault, Permissions},
-    thread::{Deciders, DecisionKind, Party, Review, ToolCall},
+    files::{Files, OptionFault, Permissions},
+    model::Seconds,
+    thread::{Deciders, DecisionKind, OnTimeout, Party, Review, ToolCall},
 };
 
 /// How a person is asked about a tool's calls.
@@ -28,27 +31,74 @@ pub(crate) struct InterruptOptions {
     /// Whether someone may decide on their own run. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub self_approval: Option<bool>,
+    /// Ask only if this holds, such as `args.amount > 100`, or cannot be evaluated. Default: always ask.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<When>,
+    /// Seconds after which the approval expires and the run goes on. Default: it waits for ever.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Seconds>,
+    /// What becomes of the call then. Default: `reject`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_timeout: Option<OnTimeout>,
+    /// They may allow the tool for the rest of the thread. Default: false.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allow_for_thread: bool,
 }
 
 impl Default for InterruptOptions {
     fn default() -> Self {
-        Self { allowed_decisions: DecisionKind::ALL.into(), description: None, approvers: None, self_approval: None }
+        Self {
+            allowed_decisions: DecisionKind::ALL.into(),
+            description: None,
+            approvers: None,
+            self_approval: None,
+            when: None,
+            timeout: None,
+            on_timeout: None,
+            allow_for_thread: false,
+        }
     }
 }
 
 impl InterruptOptions {
     pub fn check(&self) -> Result<(), OptionFault> {
-        if self.approvers.as_ref().is_some_and(Vec::is_empty) {
-            return Err(OptionFault::new("approvers", "nobody could answer; name someone, or remove this"));
-        }
-        let remedy = "nobody could answer; list at least one of approve, edit, reject and respond";
-        if self.allowed_decisions.is_empty() { Err(OptionFault::new("allowed_decisions", remedy)) } else { Ok(()) }
+        let can_approve = self.allowed_decisions.contains(&DecisionKind::Approve);
+        let (field, message) = if self.allowed_decisions.is_empty() {
+            ("allowed_decisions", "nobody could answer; list at least one of approve, edit, reject and respond")
+        } else if self.approvers.as_ref().is_some_and(Vec::is_empty) {
+            ("approvers", "nobody could answer; name someone, or remove this")
+        } else if self.on_timeout.is_some() && self.timeout.is_none() {
+            ("on_timeout", "there is no `timeout`; add one, in seconds")
+        } else if self.on_timeout == Some(OnTimeout::Approve) && !can_approve {
+            ("on_timeout", "`approve` is not among the `allowed_decisions`; add it there")
+        } else if self.allow_for_thread && !can_approve {
+            ("allow_for_thread", "`approve` is not among the `allowed_decisions`; add it there")
+        } else {
+            return Ok(());
+        };
+        Err(OptionFault::new(field, message))
     }
 
-    fn review(&self, call: &ToolCall) -> Review {
+    /// `None` if the call need not be asked about.
+    fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review> {
+        if self.allow_for_thread && runtime.is_allowed_for_thread(&call.name, &self.deciders()) {
+            return None;
+        }
+        let remark = match self.when.as_ref().map_or(Ok(true), |when| when.holds(call, runtime)) {
+            Ok(true) => String::new(),
+            Ok(false) => return None,
+            Err(fault) => format!(" (Its condition could not be evaluated: {}.)", fault.message),
+        };
         let usual = || format!("The agent wants to call `{}`, which needs approval.", call.name);
-        let review = Review::new(self.description.clone().unwrap_or_else(usual), self.allowed_decisions.clone());
-        Review { deciders: self.deciders(), ..review }
+        Some(Review {
+            deciders: self.deciders(),
+            for_thread: self.allow_for_thread,
+            timeout: self.timeout.map(|after| (after.0, self.on_timeout.unwrap_or_default())),
+            ..Review::new(
+                self.description.clone().unwrap_or_else(usual) + remark.as_str(),
+                self.allowed_decisions.clone(),
+            )
+        })
     }
 
     fn deciders(&self) -> Deciders {
@@ -56,10 +106,42 @@ impl InterruptOptions {
     }
 }
 
+/// A condition on a call, with its source.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(inline)]
+pub(crate) struct When(String, Arc<Condition>);
+
+impl When {
+    fn holds(&self, call: &ToolCall, runtime: &Runtime) -> Result<bool, ScriptFault> {
+        self.1.holds(json!({ "args": call.args, "context": runtime.context(), "user": runtime.user() }))
+    }
+}
+
+impl TryFrom<String> for When {
+    type Error = String;
+
+    fn try_from(source: String) -> Result<Self, String> {
+        match Condition::compile(&source, &["args", "context", "user"]) {
+            Ok(condition) => Ok(Self(source, condition.into())),
+            Err(ScriptFault { message, .. }) => Err(format!(
+                "{message}; write a condition on `args`, `context` and `user`, such as `args.amount > 100`"
+            )),
+        }
+    }
+}
+
+impl From<When> for String {
+    fn from(when: When) -> Self {
+        when.0
+    }
+}
+
 pub(crate) struct Approvals {
     /// `None` for a tool that never asks, whatever the permissions say.
     pub interrupt_on: IndexMap<String, Option<InterruptOptions>>,
     pub permissions: Arc<Permissions>,
+    pub files: Arc<Files>,
 }
 
 impl Approvals {
@@ -68,18 +150,31 @@ impl Approvals {
     }
 }
 
+#[async_trait]
 impl Gate for Approvals {
     fn name(&self) -> &str {
         "HumanInTheLoopMiddleware"
     }
 
-    fn review(&self, call: &ToolCall, _: &Runtime) -> Option<Review> {
-        match self.interrupt_on.get(&call.name) {
-            Some(options) => options.as_ref().map(|options| options.review(call)),
-            None => {
-                Filesystem::needs_approval(&self.permissions, call).then(|| InterruptOptions::default().review(call))
-            }
-        }
+    async fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review> {
+        let by_name = match self.interrupt_on.get(&call.name) {
+            Some(options) => options.as_ref()?.review(call, runtime),
+            None => None,
+        };
+        // A false condition, or leave for the whole thread, does not lift a rule about a path.
+        let review = by_name.or_else(|| {
+            Filesystem::needs_approval(&self.permissions, call).then_some(())?;
+            let options = self.interrupt_on.get(&call.name).cloned().flatten();
+            InterruptOptions { when: None, allow_for_thread: false, ..options.unwrap_or_default() }
+                .review(call, runtime)
+        })?;
+        let is_known_to_server = runtime.namespace().is_root() && runtime.agent().tools.spec(&call.name).is_some();
+        let editable = !is_known_to_server && review.allowed.contains(&DecisionKind::Edit);
+        Some(Review {
+            diff: Box::pin(Filesystem::diff(self.files.clone(), self.permissions.clone(), call, runtime)).await,
+            parameters: runtime.tools().spec(&call.name).filter(|_| editable).map(|spec| spec.parameters().clone()),
+            ..review
+        })
     }
 }
 

@@ -24,10 +24,10 @@ pub(crate) use patch_tool_calls::PatchToolCalls;
 pub(crate) use prompt_caching::PromptCaching;
 pub(crate) use response_cache::ResponseCache;
 pub(crate) use scripting::{Condition, ScriptFault};
-pub(crate) use skills::{SkillSurvey, Skills};
 pub(crate) use skills::Skills;
 #[cfg(any(test, fuzzing))]
 pub(crate) use skills::manifest::Manifest;
+pub(crate) use skills::{SkillSurvey, Skills};
 pub(crate) use structured_response::{StructuredResponse, StructuredResponseOptions};
 pub(crate) use subagents::{Delegate, FileAccess, Refusing, Roster, SubagentMode, Subagents};
 pub(crate) use summarization::{Summarization, SummarizationOptions};

@@ -25,6 +25,7 @@ impl Middleware for ResponseCache {
         // A cache that cannot be reached only costs a model call.
         let kept = services.recall(owner, &key).await.inspect_err(|error| tracing::warn!(%error, "cache not read"));
         if let Some(reply) = kept.ok().flatten().and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+            runtime.count_cached_reply(request.model.info()).await;
             return Ok(free_of_charge(reply));
         }
         let wants_json = request.response_schema.is_some();

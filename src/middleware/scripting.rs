@@ -36,23 +36,26 @@ static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
         // The built-in ones block the thread, whatever the cap on operations.
         .register_fn("sleep", move |_: rhai::INT| no_sleep())
         .register_fn("sleep", move |_: rhai::FLOAT| no_sleep());
-    refuse_to_order::<rhai::INT>(&mut engine);
-    refuse_to_order::<rhai::FLOAT>(&mut engine);
+    engine.set_fast_operators(false);
+    refuse_to_order::<ImmutableString>(&mut engine);
+    refuse_to_order::<()>(&mut engine);
+    refuse_to_order::<bool>(&mut engine);
+    refuse_to_order::<rhai::Array>(&mut engine);
+    refuse_to_order::<rhai::Map>(&mut engine);
     engine
 });
 
 /// Rhai calls any comparison of unlike types false, so `amount > 100` would let `"5000"` through.
-fn refuse_to_order<Number: Clone + Send + Sync + 'static>(engine: &mut Engine) {
+fn refuse_to_order<NoNumber: Clone + Send + Sync + 'static>(engine: &mut Engine) {
     fn refuse<A, B>(_: A, _: B) -> Result<bool, Box<EvalAltResult>> {
-        Err("a number cannot be compared with a text or with nothing".into())
+        Err("a number cannot be compared with something that is not one".into())
     }
-    engine.set_fast_operators(false);
     for operator in ["<", "<=", ">", ">="] {
         engine
-            .register_fn(operator, refuse::<Number, ImmutableString>)
-            .register_fn(operator, refuse::<ImmutableString, Number>)
-            .register_fn(operator, refuse::<Number, ()>)
-            .register_fn(operator, refuse::<(), Number>);
+            .register_fn(operator, refuse::<rhai::INT, NoNumber>)
+            .register_fn(operator, refuse::<NoNumber, rhai::INT>)
+            .register_fn(operator, refuse::<rhai::FLOAT, NoNumber>)
+            .register_fn(operator, refuse::<NoNumber, rhai::FLOAT>);
     }
 }
 

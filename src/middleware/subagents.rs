@@ -170,7 +170,7 @@ async fn reviewed(name: &str, task: &str, report: String, runtime: &Runtime) -> 
     let action = Action { name: Subagents::REVIEW_ACTION.to_owned(), args };
     let withheld = format!("A person reviewed the report of `{name}` and withheld it.");
     Ok(match runtime.ask(PauseKind::SubagentReport, action, review).await? {
-        Decision::Approve => ToolOutput::success(report),
+        Decision::Approve | Decision::ApproveForThread => ToolOutput::success(report),
         Decision::Edit(edited) => match edited.args.get("report").and_then(Value::as_str) {
             Some(report) => ToolOutput::success(report),
             None => ToolOutput::refusal(withheld),
@@ -178,7 +178,9 @@ async fn reviewed(name: &str, task: &str, report: String, runtime: &Runtime) -> 
         Decision::Reject(Some(reason)) | Decision::Respond(reason) => {
             ToolOutput::refusal(format!("{withheld} They said: {reason}"))
         }
-        Decision::Reject(None) => ToolOutput::refusal(format!("{withheld} Do not repeat the task unless they ask.")),
+        Decision::Reject(None) | Decision::Lapsed => {
+            ToolOutput::refusal(format!("{withheld} Do not repeat the task unless they ask."))
+        }
     })
 }
 

@@ -11,6 +11,7 @@ mod failure;
 mod media;
 mod options;
 mod presets;
+mod prices;
 mod providers;
 mod remote;
 mod request;
@@ -24,6 +25,7 @@ pub(crate) use client::{cause_of, http_client, read_capped};
 pub(crate) use conversation::{digest, portable_name};
 pub(crate) use media::Attachment;
 pub(crate) use options::*;
+pub(crate) use prices::Price;
 pub(crate) use providers::{BuiltModel, ModelSpec, Providers, SpecError};
 pub use request::*;
 pub(crate) use scripted::{ScriptedCall, Step};
@@ -91,6 +93,11 @@ impl ModelInfo {
             native_structured_output: false,
             forced_tool_choice: false,
         }
+    }
+
+    /// As `provider:model`.
+    pub(crate) fn full_name(&self) -> String {
+        format!("{}:{}", self.provider, self.name)
     }
 }
 

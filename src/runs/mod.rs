@@ -2,6 +2,7 @@
 
 mod approvals;
 mod crons;
+mod expiry;
 mod feed;
 mod node;
 mod notices;

@@ -75,7 +75,7 @@ impl Node {
             id: NodeId::generate(),
             states: States::new(options.cache_mb),
             capacity: Semaphore::new(options.max_concurrent.get().min(Semaphore::MAX_PERMITS)).into(),
-            store,
+            store: store.announcing_approvals(webhooks.approvals.is_some()),
             registry,
             options,
             webhooks,
@@ -101,6 +101,7 @@ impl Node {
         node.spawn_until(&node.draining, |node| super::Runs(node).fire_crons_for_ever());
         node.spawn_until(&node.draining, |node| async move { webhooks::deliver_for_ever(&node).await });
         node.spawn_until(&node.draining, notices::run);
+        node.spawn_until(&node.draining, |node| super::Runs(node).expire_approvals_for_ever());
         tokio::spawn(node.clone().take_runs());
         Ok(node)
     }

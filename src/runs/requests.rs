@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Runs;
 use crate::{
-    agent::{Agent, StateKey},
+    agent::{Agent, Schema, StateKey},
     compile::Registered,
     files::FilePath,
     store::{ApprovalQuery, Decisions, Page, Result, Scope, StoreError},
@@ -64,6 +64,9 @@ impl Runs {
         let named_in_config = apply(&request, &mut spec);
         let agent = self.runnable(scope, &spec.agent)?;
         self.check(agent, &spec)?;
+        if let Some((own, asked)) = agent.budget.zip(request.budget.or(request.config.budget)) {
+            own.admit(&asked).map_err(invalid)?;
+        }
 
         let kind = match (command, request.input) {
             (Some(wire::Command { resume, update, goto }), _) => {
@@ -102,6 +105,25 @@ impl Runs {
         Ok(Planned { run, decisions: (!answers.is_empty()).then_some(Decisions { answers, by, strict: false }) })
     }
 
+    /// Adds the user's messages to a run that has not ended, and gives their ids.
+    pub async fn steer(
+        &self,
+        scope: &Scope,
+        thread: ThreadId,
+        run: RunId,
+        input: StateInput,
+    ) -> Result<Vec<MessageId>> {
+        let agent = self.store().run(scope, thread, run).await?.run.spec.agent;
+        let is_users = |change: &_| matches!(change, MessageChange::Put(message) if message.role == Role::Human);
+        if input.messages.is_empty() || !input.messages.iter().all(is_users) {
+            return Err(invalid("`input.messages` must have at least one message, and only the user's"));
+        }
+        let agent = self.registry().get(&agent);
+        let input = checked_update(input, |name| settable(&agent?.agent, name).filter(|(_, key)| key.input))?;
+        let ids = Changed::by(&input).messages;
+        self.store().steer(scope, thread, run, input).await.map(|()| ids)
+    }
+
     /// Checks a state update against the agent that last ran on the thread, or else against any.
     pub fn plan_update(&self, thread: &Thread, values: StateInput) -> Result<Update> {
         let own = thread.metadata.get("graph_id").and_then(|name| self.registry().get(name.as_str()?));
@@ -115,11 +137,14 @@ impl Runs {
     pub fn check_decisions(&self, approval: &Approval, decisions: &[Decision]) -> Result<()> {
         approval.pause.check(decisions)?;
         let tools = &self.runnable(&Scope::system(), &approval.agent)?.tools;
-        for decision in decisions.iter().filter(|_| approval.pause.kind == PauseKind::ToolCalls) {
-            // A tool that only a subagent or an MCP server has is checked when it is called.
-            if let Decision::Edit(Action { name, args }) = decision
-                && tools.spec(name).is_some()
-            {
+        let answered = approval.pause.requests.iter().zip(decisions);
+        for (request, decision) in answered.filter(|_| approval.pause.kind == PauseKind::ToolCalls) {
+            let Decision::Edit(Action { name, args }) = decision else { continue };
+            // An edit into a call of a tool that neither of these has is checked when it is called.
+            if let Some(parameters) = request.review.parameters.clone().filter(|_| *name == request.action.name) {
+                let checked = Schema::new(parameters).and_then(|schema| schema.check(&args.clone().into()));
+                checked.map_err(|fault| Misfit::Edit(format!("bad arguments for `{name}`: {fault}")))?;
+            } else if tools.spec(name).is_some() {
                 tools.check(&ToolCall::new(CallId::generate(), name, args.clone())).map_err(Misfit::Edit)?;
             }
         }
@@ -178,6 +203,7 @@ impl Runs {
         let config: wire::Config = wire::read(settings.config.into()).map_err(invalid)?;
         let options = RunOptions {
             recursion_limit: config.recursion_limit.map(Into::into),
+            budget: config.budget.map(Box::new),
             tags: config.tags.unwrap_or_default(),
             ..RunOptions::default()
         };
@@ -217,6 +243,10 @@ fn apply(request: &RunCreate, spec: &mut RunSpec) -> Value {
     let (inherited, modes) = (std::mem::take(&mut spec.options), &request.stream_mode.0);
     spec.options = RunOptions {
         recursion_limit: request.config.recursion_limit.map(Into::into).or(inherited.recursion_limit),
+        budget: match (inherited.budget, request.budget.or(request.config.budget)) {
+            (Some(inherited), Some(own)) => Some(inherited.lowered(own).into()),
+            (inherited, own) => inherited.or(own.map(Box::new)),
+        },
         tags: request.config.tags.clone().unwrap_or(inherited.tags),
         strategy: request.multitask_strategy,
         modes: if modes.is_empty() { vec![StreamMode::Values] } else { modes.clone() },

@@ -13,7 +13,7 @@ use super::{Runs, node::Node};
 use crate::{
     model::{cause_of, http_client},
     store::{Delivery, Scope, StoreError, Subject},
-    thread::{Namespace, RunId, ThreadId, Timestamp},
+    thread::{ApprovalId, Namespace, RunId, ThreadId, Timestamp},
     wire::{self, Time, Values},
 };
 
@@ -74,9 +74,12 @@ async fn attempt(node: &Node, delivery: Delivery) -> Option<Duration> {
 
 async fn send(node: &Node, delivery: &Delivery) -> Result<(), String> {
     // The config may have changed since it was accepted.
-    let (url, secret) = node.webhooks.admit(&delivery.url)?;
-    let body = match delivery.subject {
-        Subject::Run(thread, run) => run_body(node, thread, run).await,
+    let ((url, secret), body) = match &delivery.subject {
+        Subject::Run(thread, run) => (node.webhooks.admit(&delivery.url)?, run_body(node, *thread, *run).await),
+        Subject::Approval(id) => {
+            let Some(target) = node.webhooks.for_approvals() else { return Ok(()) };
+            (target?, approval_body(node, id).await)
+        }
     };
     let body = match body {
         Err(StoreError::NotFound(_)) => return Ok(()),
@@ -98,6 +101,11 @@ async fn signed(url: &Url, secret: &str, id: &str, body: String) -> Result<reqwe
         .header("webhook-timestamp", seconds)
         .header("webhook-signature", format!("v1,{signature}"))
         .body(body))
+}
+
+async fn approval_body(node: &Node, id: &ApprovalId) -> Result<String, StoreError> {
+    let approval = node.store.approval(&Scope::system(), id).await?;
+    serde_json::to_string(&wire::Approval::from(&approval)).map_err(|error| StoreError::Broken(error.to_string()))
 }
 
 async fn run_body(node: &Node, thread: ThreadId, run: RunId) -> Result<String, StoreError> {

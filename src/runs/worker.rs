@@ -1,6 +1,12 @@
 //! One attempt at one run, from its claim to its end.
 
-use std::sync::Arc;
+use std::{
+    ops::ControlFlow,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use tokio::sync::watch;
 use tracing::Instrument;
@@ -49,19 +55,33 @@ pub(super) struct Control {
     pub lease: Lease,
     pub feed: Arc<Feed>,
     order: watch::Sender<Order>,
+    /// How many inputs the run is known to have been steered with.
+    steered: AtomicUsize,
 }
 
 impl Control {
     pub fn new(claim: &Claim, relay: Arc<Relay>) -> Self {
         let feed = Feed::new(claim.lease, claim.first_epoch == claim.lease.epoch, relay);
-        let control = Self { lease: claim.lease, feed, order: watch::Sender::new(Order::Work) };
+        let control = Self { lease: claim.lease, feed, order: watch::Sender::new(Order::Work), steered: 0.into() };
         control.signal(claim.signal);
         control
     }
 
     pub fn signal(&self, signal: Signal) {
         self.feed.demand(signal.demand);
-        self.order(signal.cancel.map_or(Order::Work, Order::from));
+        self.heed(Appended::Yes { cancel: signal.cancel, steered: signal.steered });
+    }
+
+    /// Takes note of what a write has found in the run's row.
+    pub fn heed(&self, appended: Appended) {
+        if let Appended::Yes { cancel, steered } = appended {
+            self.steered.fetch_max(steered, Ordering::Relaxed);
+            self.order(cancel.map_or(Order::Work, Order::from));
+        }
+    }
+
+    pub fn steered(&self) -> usize {
+        self.steered.load(Ordering::Relaxed)
     }
 
     pub fn order(&self, order: Order) {
@@ -127,7 +147,7 @@ impl Worker<'_> {
         }
 
         let next = state.head.map(|head| head.plus(1)).unwrap_or_default().max(claim.lease.epoch.first_entry());
-        let writer = Writer::new((*node).clone(), (*control).clone(), claim.run.owner.clone(), state, next);
+        let writer = Writer::new((*node).clone(), (*control).clone(), claim.run.clone(), state, next);
         let execution = Execution::new(
             claim.run.clone(),
             claim.attempt,
@@ -135,35 +155,55 @@ impl Worker<'_> {
             (*node).clone(),
             node.draining.child_token(),
         );
-        let stop = match foregone {
+        let mut stop = match foregone {
             Some(outcome) => {
                 writer.announce(&Namespace::ROOT, Moment::Entered(None));
                 Stop::Returned(outcome)
             }
             None => self.execute(&execution, &writer).await?,
         };
+        while Box::pin(self.conclude(stop, &execution, &writer, had_pauses)).await?.is_continue() {
+            writer.resume();
+            stop = self.execute(&execution, &writer).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends the attempt, unless the run was steered just as it finished, and has more to do.
+    async fn conclude(
+        &self,
+        stop: Stop,
+        execution: &Execution,
+        writer: &Writer,
+        had_pauses: bool,
+    ) -> Result<ControlFlow<()>> {
+        execution.account_for_stopped_calls().await;
         let ending = match stop {
             Stop::Returned(Ok(())) => Ending::Finished,
             Stop::Returned(Err(RunError::Paused)) => Ending::Paused,
             Stop::Returned(Err(stop)) if let Some(failure) = stop.failure() => Ending::Failed(failure),
             Stop::Ordered(Order::Interrupt) => Ending::Cancelled,
-            Stop::Ordered(Order::RollBack) => return Box::pin(self.roll_back(writer.next_entry())).await,
+            Stop::Ordered(Order::RollBack) => return self.roll_back(writer).await.map(ControlFlow::Break),
             Stop::Ordered(Order::Abandon) => return Err(StoreError::LeaseLost),
             Stop::Returned(Err(_)) | Stop::Ordered(Order::HandBack | Order::Work) => {
-                return self.hand_back(&writer, execution.attempt()).await;
+                return self.hand_back(writer, execution.attempt()).await.map(ControlFlow::Break);
             }
         };
-        journal_ending(&writer, &execution, &ending).await;
-        Box::pin(self.close(&writer, ending, had_pauses)).await
+        journal_ending(writer, execution, &ending).await;
+        while let Closed::Steered(steered) = self.close(writer, &ending, had_pauses).await? {
+            self.control.heed(Appended::Yes { cancel: None, steered });
+            if ending == Ending::Finished {
+                return Ok(ControlFlow::Continue(()));
+            }
+            // This run cannot go on, so the input is left in the thread for the next.
+            writer.append_steering().await?;
+        }
+        Ok(ControlFlow::Break(()))
     }
 
     async fn commit_opening(&self, Opening { state, commit }: Opening, had_pauses: bool) -> Result<ThreadState> {
         let (Claim { lease, run, .. }, rest) = (&self.claim, Rest::of(&state, had_pauses));
-        if let Appended::Yes(Some(action)) =
-            patiently(|| self.node.store.append_opening(lease, run, &commit, &rest)).await?
-        {
-            self.control.order(action.into());
-        }
+        self.control.heed(patiently(|| self.node.store.append_opening(lease, run, &commit, &rest)).await?);
         Ok(state)
     }
 
@@ -184,18 +224,19 @@ impl Worker<'_> {
         committing.await.map(|()| stop)
     }
 
-    async fn close(&self, writer: &Writer, ending: Ending, had_pauses: bool) -> Result<()> {
+    async fn close(&self, writer: &Writer, ending: &Ending, had_pauses: bool) -> Result<Closed> {
         let Self { node, control, claim, .. } = self;
-        let next = writer.next_entry();
         let Remainder { state, commit, events } = writer.remainder();
-        let last = control.feed.last_batch(events, &ending);
+        let last = control.feed.last_batch(events, ending);
         let closing = Closing {
             run: &claim.run,
-            ending: &ending,
+            ending,
             fingerprint: node.registry.get(&claim.run.spec.agent).map(|known| known.agent.fingerprint.as_str()),
             commit: commit.as_ref(),
             head: state.head,
             rest: &Rest::of(&state, had_pauses),
+            spent: state.spent_by(claim.run.id),
+            steering_taken: state.steering_taken(claim.run.id),
             events: Some(&last),
             last_resort: false,
         };
@@ -208,13 +249,14 @@ impl Worker<'_> {
             node.states.forget(claim.lease.thread);
         }
         match patiently(|| node.store.close_run(&claim.lease, &closing)).await? {
-            Closed::RollBackInstead => return self.roll_back(next).await,
-            Closed::Yes => self.announce_end(&ending, last),
+            Closed::RollBackInstead => return self.roll_back(writer).await.map(|()| Closed::Yes),
+            steered @ Closed::Steered(_) => return Ok(steered),
+            Closed::Yes => self.announce_end(ending, last),
         }
         if has_tasks || claim.run.spec.parent_to_notify().is_some() {
             node.notices_due.notify_one();
         }
-        Ok(())
+        Ok(Closed::Yes)
     }
 
     fn announce_end(&self, ending: &Ending, last: EventBatch) {
@@ -228,18 +270,19 @@ impl Worker<'_> {
         patiently(|| self.node.store.hand_back(&self.claim.lease, attempt, events.as_ref())).await
     }
 
-    async fn roll_back(&self, unused: EntryId) -> Result<()> {
+    async fn roll_back(&self, writer: &Writer) -> Result<()> {
         let Self { node, control, claim, .. } = self;
         let tree = patiently(|| node.store.commits(claim.lease.thread, None)).await?;
         let before = tree.commits().iter().map(Commit::last).rfind(|id| id.epoch() < claim.first_epoch);
         let mut renewal = Opening::after(tree.state_at(before), claim.lease.epoch);
-        renewal.commit.first = unused;
+        renewal.commit.first = writer.next_entry();
         // The run may have acted on a decision, which must not be acted on a second time.
         if renewal.state.main().open.is_some() || renewal.state.pauses().next().is_some() {
             renewal.push_renewal();
         }
         let (commit, rest) = (Some(&renewal.commit).filter(|c| !c.records.is_empty()), Rest::of(&renewal.state, true));
-        patiently(|| node.store.roll_back(claim, commit, &rest)).await?;
+        let spent = writer.state().spent_by(claim.run.id);
+        patiently(|| node.store.roll_back(claim, commit, &rest, &spent)).await?;
         self.announce_end(&Ending::Cancelled, control.feed.last_batch(Vec::new(), &Ending::Cancelled));
         Ok(())
     }
@@ -259,6 +302,8 @@ impl Worker<'_> {
             commit: None,
             head: claim.head,
             rest: &Rest { status: ThreadStatus::Error, failure: Some(failure), pauses: None },
+            spent: Tally::default(),
+            steering_taken: 0,
             events: Some(&last),
             last_resort: true,
         };

@@ -6,13 +6,10 @@ use async_trait::async_trait;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::{Notify, OwnedMutexGuard, oneshot, watch};
 
-use super::{
-    node::Node,
-    patiently,
-    worker::{Control, Order},
-};
+use super::{node::Node, patiently, worker::Control};
 use crate::{
     agent::{Effect, Journal, Written},
+    files::Unavailable,
     store::{Appended, Result},
     thread::*,
 };
@@ -20,7 +17,7 @@ use crate::{
 pub(super) struct Writer {
     node: Arc<Node>,
     control: Arc<Control>,
-    owner: Owner,
+    run: RunInfo,
     live: Mutex<Live>,
     /// The newest entry that is in the database.
     committed: watch::Sender<Option<EntryId>>,
@@ -58,7 +55,7 @@ pub(super) struct Remainder {
 
 impl Writer {
     /// `state` is all committed. It is the writer's to go on from, with entries numbered from `next`.
-    pub fn new(node: Arc<Node>, control: Arc<Control>, owner: Owner, state: ThreadState, next: EntryId) -> Arc<Self> {
+    pub fn new(node: Arc<Node>, control: Arc<Control>, run: RunInfo, state: ThreadState, next: EntryId) -> Arc<Self> {
         let head = state.head;
         let pending = Commit { parent: head, first: next, records: Vec::new() };
         let live = Live { state, pending, urgent: head, held: VecDeque::new(), with_effects: None, stopping: false };
@@ -66,7 +63,7 @@ impl Writer {
         Arc::new(Self {
             node,
             control,
-            owner,
+            run,
             live: live.into(),
             committed,
             has_work: Notify::new(),
@@ -121,7 +118,7 @@ impl Writer {
         let mut commit = self.live.lock().pending.clone();
         commit.records.push(record.clone());
         let appended =
-            patiently(|| self.node.store.append_with(&self.control.lease, &self.owner, &commit, &effects)).await?;
+            patiently(|| self.node.store.append_with(&self.control.lease, &self.run.owner, &commit, &effects)).await?;
         if appended == Appended::Conflict {
             outcome.send(Written::Conflict).ok();
             return Ok(());
@@ -138,9 +135,7 @@ impl Writer {
 
     fn acknowledge(&self, committed: EntryId, appended: Appended) {
         // Before the agent is woken, so that it starts no call for a run that is cancelled.
-        if let Appended::Yes(Some(action)) = appended {
-            self.control.order(Order::from(action));
-        }
+        self.control.heed(appended);
         let mut live = self.live.lock();
         self.committed.send_replace(Some(committed));
         self.release_events(&mut live);
@@ -159,11 +154,31 @@ impl Writer {
         pending.first.plus(pending.records.len())
     }
 
+    /// A copy, since the run may turn out to have been steered, and go on.
     pub fn remainder(&self) -> Remainder {
-        let mut live = self.live.lock();
+        let live = self.live.lock();
         let events =
-            live.held.drain(..).map(|(namespace, moment, sight)| (namespace, EventKind::Moment(moment, sight)));
-        Remainder { events: events.collect(), commit: live.take_pending(), state: std::mem::take(&mut live.state) }
+            live.held.iter().cloned().map(|(namespace, moment, sight)| (namespace, EventKind::Moment(moment, sight)));
+        let commit = Some(live.pending.clone()).filter(|commit| !commit.records.is_empty());
+        Remainder { events: events.collect(), commit, state: live.state.clone() }
+    }
+
+    /// Undoes [`Self::stop`].
+    pub fn resume(&self) {
+        self.live.lock().stopping = false;
+    }
+
+    /// Appends the inputs that the run has been steered with and has not taken.
+    pub async fn append_steering(&self) -> Result<()> {
+        let (run, inputs) = (self.run.id, patiently(|| self.node.store.steering(&self.control.lease)).await?);
+        let (taken, mut input) = (inputs.len(), Update::default());
+        inputs.into_iter().skip(self.state().steering_taken(run)).for_each(|more| input.extend(more));
+        let changed = Changed::by(&input);
+        // A run that found nothing to do has written nothing so far.
+        let header = (!self.state().is_written_by(run)).then(|| Entry::Run(self.run.header().into()));
+        self.append(header.into_iter().chain([Entry::Steered { run, taken, input }]).map(Record::root).collect()).await;
+        self.announce(&Namespace::ROOT, Moment::Hooked { node: "steering".to_owned(), changed });
+        Ok(())
     }
 }
 
@@ -225,6 +240,14 @@ impl Journal for Writer {
         if self.control.is_ordered_to_stop() {
             std::future::pending::<()>().await;
         }
+    }
+
+    fn is_steered(&self) -> bool {
+        self.control.steered() > self.state().steering_taken(self.run.id)
+    }
+
+    async fn take_steering(&self) -> Result<(), Unavailable> {
+        Ok(self.append_steering().await?)
     }
 
     fn emit(&self, namespace: &Namespace, event: EventKind) {

@@ -3,8 +3,9 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{
-    Page, Rest, Result, Scope, Store, StoreError, codec,
+    Page, Rest, Result, Scope, Store, StoreError, Subject, codec,
     db::Tx,
+    deliveries,
     hints::Hint,
     sql::{Row, Sql, Terms, sql},
 };
@@ -72,6 +73,21 @@ impl Store {
         rows.iter().map(|row| Ok((row.get("changed_at")?, approval_from(row)?))).collect()
     }
 
+    /// The pending approvals that expire soonest. The index holds no others.
+    pub async fn next_expiries(&self, limit: usize) -> Result<Vec<(ApprovalId, Timestamp)>> {
+        let index = if self.db.is_postgres() { "" } else { "INDEXED BY approvals_expiring" };
+        let select = format!(
+            "SELECT approval_id, expires_at FROM @approvals {index} \
+             WHERE status = 'pending' AND expires_at IS NOT NULL ORDER BY expires_at LIMIT {limit}"
+        );
+        self.db
+            .all(sql!(select))
+            .await?
+            .iter()
+            .map(|row| Ok((row.get("approval_id")?, row.get("expires_at")?)))
+            .collect()
+    }
+
     /// The decisions that have been made about some pauses.
     pub async fn verdicts(&self, pauses: &[ApprovalId]) -> Result<Vec<(ApprovalId, Verdict)>> {
         let decided = sql!("SELECT approval_id, verdict FROM @approvals WHERE verdict IS NOT NULL");
@@ -86,15 +102,22 @@ pub(super) async fn decide(tx: &mut Tx, thread: &Thread, decisions: &Decisions, 
     for (id, answers) in &decisions.answers {
         let query = sql!(SELECT).push_with(" WHERE approval_id = ?", id).push_with(" AND thread = ?", thread.key);
         let mut approval = match tx.one(query).await?.as_ref().map(approval_from).transpose()? {
-            Some(approval) if approval.status == ApprovalStatus::Pending => approval,
-            Some(approval) if decisions.strict => return Err(StoreError::NotPending(approval.status)),
+            Some(approval) => approval,
             None if decisions.strict => return Err(StoreError::not_found("approval", id)),
-            _ => continue,
+            None => continue,
         };
-        if let Some(who) = &decisions.by {
-            admit(tx, &approval, who).await?;
+        let is_expiring = decisions.by.is_none() && approval.status == ApprovalStatus::Pending;
+        match approval.why_closed() {
+            _ if is_expiring => {}
+            Some(reason) if decisions.strict => return Err(StoreError::NotPending(reason)),
+            Some(_) => continue,
+            None => {
+                if let Some(who) = &decisions.by {
+                    admit(tx, &approval, who).await?;
+                }
+                approval.pause.check(answers)?;
+            }
         }
-        approval.pause.check(answers)?;
         let by = decisions.by.as_ref().map(|who| who.identity.clone());
         let verdict = Verdict { decisions: answers.clone(), by, at: Timestamp::now(), resumed_run: run };
         approval.status = if verdict.by.is_some() { ApprovalStatus::Decided } else { ApprovalStatus::Expired };
@@ -119,31 +142,48 @@ async fn admit(tx: &mut Tx, approval: &Approval, who: &Principal) -> Result<()> 
     rules().try_for_each(|deciders| deciders.admit(who, requesters())).map_err(StoreError::Forbidden)
 }
 
-/// Makes a locked thread's approvals agree with its open pauses: a pending one without a pause is
-/// abandoned, and, given who asks, a pause without a row gets one.
-pub(super) async fn settle(tx: &mut Tx, thread: ThreadKey, asker: Option<&RunInfo>, rest: &Rest) -> Result<()> {
-    let Some(pauses) = &rest.pauses else { return Ok(()) };
-    let open: HashSet<_> = pauses.iter().map(|pause| &pause.id).collect();
-    let mut changed = false;
-    for row in
-        tx.all(sql!("SELECT approval_id FROM @approvals WHERE thread = $1 AND status = 'pending'", thread)).await?
-    {
-        let id: ApprovalId = row.get("approval_id")?;
-        if !open.contains(&id) {
-            let abandon = "UPDATE @approvals SET status = 'abandoned', changed_at = @now WHERE approval_id = $1";
-            tx.run(sql!(abandon, id)).await?;
-            changed = true;
+impl Store {
+    /// Makes a locked thread's approvals agree with its open pauses: a pending one without a pause is
+    /// abandoned, and, given who asks, a pause without a row gets one.
+    pub(super) async fn settle(
+        &self,
+        tx: &mut Tx,
+        thread: ThreadKey,
+        asker: Option<&RunInfo>,
+        rest: &Rest,
+    ) -> Result<()> {
+        let Some(pauses) = &rest.pauses else { return Ok(()) };
+        let open: HashSet<_> = pauses.iter().map(|pause| &pause.id).collect();
+        let mut changed = false;
+        for row in
+            tx.all(sql!("SELECT approval_id FROM @approvals WHERE thread = $1 AND status = 'pending'", thread)).await?
+        {
+            let id: ApprovalId = row.get("approval_id")?;
+            if !open.contains(&id) {
+                let abandon = "UPDATE @approvals SET status = 'abandoned', changed_at = @now WHERE approval_id = $1";
+                tx.run(sql!(abandon, id)).await?;
+                changed = true;
+            }
         }
-    }
-    if let Some(asker) = asker {
-        for pause in pauses {
-            changed |= tx.one(insertion(thread, asker, pause)).await?.is_some();
+        if let Some(asker) = asker {
+            for pause in pauses {
+                if tx.one(insertion(thread, asker, pause)).await?.is_none() {
+                    continue;
+                }
+                changed = true;
+                if pause.timeout().is_some() {
+                    tx.hint_here(Hint::Expiries);
+                }
+                if self.announces_approvals {
+                    deliveries::add(tx, thread, "", &Subject::Approval(pause.id.clone())).await?;
+                }
+            }
         }
+        if changed {
+            tx.hint_everywhere(Hint::Approvals).await?;
+        }
+        Ok(())
     }
-    if changed {
-        tx.hint_everywhere(Hint::Approvals).await?;
-    }
-    Ok(())
 }
 
 /// The run that asked a thread's newest approval.
@@ -157,9 +197,10 @@ pub(super) async fn latest_asker(tx: &mut Tx, thread: ThreadKey) -> Result<Optio
 
 /// Gives no row if the pause already has one.
 fn insertion(thread: ThreadKey, asker: &RunInfo, pause: &Pause) -> Sql {
+    let now = Timestamp::now();
     sql!(
         "INSERT INTO @approvals (approval_id, thread, thread_id, run_id, owner, agent, status, spec, terms, pause, \
-         created_at, changed_at) VALUES ($1, $2, $3, $4, $5, $6, 'pending', $7, $8, $9, $10, @now) \
+         created_at, changed_at, expires_at) VALUES ($1, $2, $3, $4, $5, $6, 'pending', $7, $8, $9, $10, @now, $11) \
          ON CONFLICT DO NOTHING RETURNING approval_id",
         pause.id,
         thread,
@@ -170,7 +211,8 @@ fn insertion(thread: ThreadKey, asker: &RunInfo, pause: &Pause) -> Sql {
         codec::to_json(&asker.spec),
         terms_of(pause),
         codec::pack(pause),
-        Timestamp::now(),
+        now,
+        pause.timeout().map(|after| now + after),
     )
 }
 

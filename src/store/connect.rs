@@ -71,7 +71,7 @@ async fn postgres(url: &str, options: &DatabaseOptions) -> anyhow::Result<Store>
         let engine = Engine::Postgres { pool: pool(target.clone(), size), prepared: options.prepared_statements };
         Db::new(engine, dialect.clone(), hints.clone())
     };
-    Ok(Store { db: db(options.pool_size.get()), heartbeat_db: db(1), hints })
+    Ok(Store { db: db(options.pool_size.get()), heartbeat_db: db(1), hints, announces_approvals: false })
 }
 
 fn pool(target: PgConnectOptions, size: u32) -> PgPool {
@@ -100,7 +100,7 @@ async fn sqlite(url: &str, access: Access) -> anyhow::Result<Store> {
     let readers = pool(4).connect_lazy_with(target.read_only(true));
     let hints = Hints::new(None, None);
     let db = Db::new(Engine::Sqlite { writer, readers, _lock: lock }, Dialect::Sqlite, hints.clone());
-    Ok(Store { heartbeat_db: db.clone(), db, hints })
+    Ok(Store { heartbeat_db: db.clone(), db, hints, announces_approvals: false })
 }
 
 /// Held for the life of the process, which can then resume every unfinished run without waiting.

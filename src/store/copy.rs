@@ -9,7 +9,7 @@ use super::{
 };
 
 /// All but `nodes`, which lists only who is alive.
-const TABLES: [&str; 11] = [
+const TABLES: [&str; 13] = [
     "threads",
     "commits",
     "runs",
@@ -20,7 +20,9 @@ const TABLES: [&str; 11] = [
     "assistants",
     "assistant_versions",
     "crons",
+    "notices",
     "deliveries",
+    "usage",
 ];
 
 /// The columns that number their own rows.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Result, Store, codec, db::Tx, hints::Hint, sql::sql};
-use crate::thread::{RunId, ThreadId, ThreadKey};
+use crate::thread::{ApprovalId, RunId, ThreadId, ThreadKey};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Delivery {
@@ -23,6 +23,8 @@ pub(crate) struct Delivery {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Subject {
     Run(ThreadId, RunId),
+    /// It goes wherever the config then says, so its row holds no address.
+    Approval(ApprovalId),
 }
 
 impl Store {

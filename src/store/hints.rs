@@ -19,6 +19,8 @@ pub(super) enum Hint {
     Crons,
     Deliveries,
     Approvals,
+    /// An approval that expires has been made.
+    Expiries,
     /// One of the thread's runs has begun, ended or stored events.
     Thread(i64),
 }
@@ -29,6 +31,7 @@ pub(crate) struct Hints {
     pub signals: Notify,
     pub crons: Notify,
     pub deliveries: Notify,
+    pub expiries: Notify,
     approvals: watch::Sender<()>,
     threads: Mutex<HashMap<ThreadKey, watch::Sender<()>>>,
     /// On Postgres, where to listen.
@@ -43,6 +46,7 @@ impl Hints {
             signals: Notify::new(),
             crons: Notify::new(),
             deliveries: Notify::new(),
+            expiries: Notify::new(),
             approvals: watch::Sender::new(()),
             threads: Mutex::default(),
             listen,
@@ -72,6 +76,7 @@ impl Hints {
             Hint::Signals => self.signals.notify_one(),
             Hint::Crons => self.crons.notify_one(),
             Hint::Deliveries => self.deliveries.notify_one(),
+            Hint::Expiries => self.expiries.notify_one(),
             Hint::Approvals => self.approvals.send_replace(()),
             Hint::Thread(key) => {
                 self.threads.lock().get(&ThreadKey(key)).map_or((), |watchers| watchers.send_replace(()))

@@ -5,15 +5,15 @@ use super::{
     db::Tx,
     items, queue,
     sql::{Row, Sql, sql},
-    threads,
+    steering, threads,
 };
 use crate::{agent::Effect, thread::*};
 
 /// What became of a fenced write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Appended {
-    /// With the run's cancel flag as it stood.
-    Yes(Option<CancelAction>),
+    /// With what others had asked of the run by then.
+    Yes { cancel: Option<CancelAction>, steered: usize },
     /// An item was not as its write expected, and nothing was written.
     Conflict,
 }
@@ -86,7 +86,7 @@ impl Store {
         threads::lock(&mut tx, &Scope::system(), run.thread_id).await.map_err(lost_if_gone)?;
         let outcome = appended(tx.one(fenced_insertion(lease, commit)).await?)?;
         tx.run(sql!("UPDATE @runs SET task = NULL WHERE run_id = $1", lease.run)).await?;
-        approvals::settle(&mut tx, lease.thread, None, rest).await?;
+        self.settle(&mut tx, lease.thread, None, rest).await?;
         tx.commit().await?;
         Ok(outcome)
     }
@@ -105,7 +105,7 @@ impl Store {
         tx.run(insertion(thread.key, commit)).await?;
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", thread.key, thread.epoch.next())).await?;
         come_to_rest(&mut tx, thread.key, rest, 0).await?;
-        approvals::settle(&mut tx, thread.key, None, rest).await?;
+        self.settle(&mut tx, thread.key, None, rest).await?;
         tx.commit().await.map(|()| true)
     }
 
@@ -129,7 +129,7 @@ impl Store {
         come_to_rest(&mut tx, key, rest, 0).await?;
         let asker = approvals::latest_asker(&mut tx, source.key).await?;
         let asker = asker.map(|asker| RunInfo { thread_id: new.id, owner: scope.identity.clone(), ..asker });
-        approvals::settle(&mut tx, key, asker.as_ref(), rest).await?;
+        self.settle(&mut tx, key, asker.as_ref(), rest).await?;
         tx.commit().await.map(|()| new.id)
     }
 
@@ -183,7 +183,8 @@ fn fenced_insertion(lease: &Lease, commit: &Commit) -> Sql {
         "INSERT INTO @commits (thread, id, parent, entries) \
          SELECT thread, $3, $4, $5 FROM @runs WHERE run_id = $1 AND epoch = $2 AND ending IS NULL @share \
          ON CONFLICT (thread, id) DO UPDATE SET parent = excluded.parent \
-         RETURNING (SELECT cancel FROM @runs WHERE run_id = $1) AS cancel",
+         RETURNING (SELECT cancel FROM @runs WHERE run_id = $1) AS cancel, \
+         (SELECT steered FROM @runs WHERE run_id = $1) AS steered",
         lease.run,
         lease.epoch,
         commit.last(),
@@ -193,7 +194,8 @@ fn fenced_insertion(lease: &Lease, commit: &Commit) -> Sql {
 }
 
 fn appended(row: Option<Row>) -> Result<Appended> {
-    Ok(Appended::Yes(row.ok_or(StoreError::LeaseLost)?.optional("cancel")?))
+    let row = row.ok_or(StoreError::LeaseLost)?;
+    Ok(Appended::Yes { cancel: row.optional("cancel")?, steered: steering::count(&row)? })
 }
 
 /// An effect on a thread that has been deleted has nothing to act on, which is no conflict.

@@ -9,7 +9,9 @@ use super::{
     hints::Hint,
     journal, notices,
     sql::{Row, sql},
+    steering,
     threads::{self, Locked},
+    usage,
 };
 use crate::thread::*;
 
@@ -42,6 +44,8 @@ pub(crate) struct Claim {
 pub(crate) struct Signal {
     pub cancel: Option<CancelAction>,
     pub demand: Demand,
+    /// How many inputs it has been steered with.
+    pub steered: usize,
 }
 
 /// All that commits with the end of a run.
@@ -53,6 +57,9 @@ pub(crate) struct Closing<'a> {
     /// The thread's head after that commit.
     pub head: Option<EntryId>,
     pub rest: &'a Rest,
+    pub spent: Tally,
+    /// How many of the inputs that it was steered with are in the journal.
+    pub steering_taken: usize,
     /// Its events that are not stored yet. They are dropped if no reader wants them.
     pub events: Option<&'a EventBatch>,
     /// The thread's journal cannot be worked with, so the run ends even if a rollback was asked for.
@@ -64,6 +71,8 @@ pub(crate) enum Closed {
     Yes,
     /// A rollback was asked for first, and nothing was written.
     RollBackInstead,
+    /// It has now been steered with this many inputs, not all of them taken, and nothing was written.
+    Steered(usize),
 }
 
 impl Store {
@@ -106,7 +115,8 @@ impl Store {
 
     /// The runs that the database takes this node to hold.
     pub async fn held_by(&self, node: NodeId) -> Result<Vec<(Lease, Signal)>> {
-        let held = "SELECT run_id, thread, epoch, cancel, demand FROM @runs WHERE ending IS NULL AND node = $1";
+        let held =
+            "SELECT run_id, thread, epoch, cancel, demand, steered FROM @runs WHERE ending IS NULL AND node = $1";
         let rows = self.heartbeat_db.all(sql!(held, node)).await?;
         rows.iter().map(|row| Ok((lease_from(row)?, signal_from(row)?))).collect()
     }
@@ -148,9 +158,9 @@ impl Store {
     pub async fn close_run(&self, lease: &Lease, closing: &Closing<'_>) -> Result<Closed> {
         let mut tx = self.db.begin().await?;
         let thread = journal::come_to_rest(&mut tx, lease.thread, closing.rest, 1).await?;
-        let ended = tx.one(sql!(
+        let end = sql!(
             "UPDATE @runs SET status = $3, ending = $4, head = $5, updated_at = $6, fingerprint = coalesce($7, fingerprint), \
-             node = NULL, task = NULL WHERE run_id = $1 AND epoch = $2 AND ending IS NULL RETURNING cancel, demand",
+             node = NULL, task = NULL, steering = NULL,",
             lease.run,
             lease.epoch,
             closing.ending.status(),
@@ -158,7 +168,9 @@ impl Store {
             closing.head,
             Timestamp::now(),
             closing.fingerprint,
-        ));
+        );
+        let fence = " WHERE run_id = $1 AND epoch = $2 AND ending IS NULL RETURNING cancel, demand, steered";
+        let ended = tx.one(usage::set(end, closing.run, &closing.spent).push(fence));
         let Some(signal) = ended.await?.as_ref().map(signal_from).transpose()? else {
             // Under this epoch only this worker can have ended it, in a try whose answer was lost.
             let ours = sql!("SELECT 1 FROM @runs WHERE run_id = $1 AND epoch = $2", lease.run, lease.epoch);
@@ -167,10 +179,13 @@ impl Store {
         if signal.cancel == Some(CancelAction::Rollback) && !closing.last_resort {
             return Ok(Closed::RollBackInstead);
         }
+        if signal.steered > closing.steering_taken && !closing.last_resort {
+            return Ok(Closed::Steered(signal.steered));
+        }
         if let Some(commit) = closing.commit {
             tx.run(journal::insertion(lease.thread, commit)).await?;
         }
-        approvals::settle(&mut tx, lease.thread, Some(closing.run), closing.rest).await?;
+        self.settle(&mut tx, lease.thread, Some(closing.run), closing.rest).await?;
         events::insert(&mut tx, closing.events.filter(|_| signal.demand >= Demand::Events)).await?;
         if let Some(url) = &closing.run.spec.options.webhook {
             deliveries::add(&mut tx, lease.thread, url, &Subject::Run(closing.run.thread_id, lease.run)).await?;
@@ -181,10 +196,14 @@ impl Store {
     }
 
     /// Deletes a run and all that it wrote. `renewal` follows what is left, if that has open calls.
-    pub async fn roll_back(&self, claim: &Claim, renewal: Option<&Commit>, rest: &Rest) -> Result<()> {
+    pub async fn roll_back(&self, claim: &Claim, renewal: Option<&Commit>, rest: &Rest, spent: &Tally) -> Result<()> {
         let Lease { run, thread: key, epoch } = claim.lease;
         let mut tx = self.db.begin().await?;
         let thread = journal::come_to_rest(&mut tx, key, rest, 1).await?;
+        // What it spent stays spent.
+        let charge = sql!("UPDATE @runs SET updated_at = $2,", run, Timestamp::now());
+        tx.run(usage::set(charge, &claim.run, spent).push(" WHERE run_id = $1")).await?;
+        usage::keep(&mut tx, key, Some(run)).await?;
         let delete = "DELETE FROM @runs WHERE run_id = $1 AND epoch = $2 AND ending IS NULL RETURNING demand";
         let demand = tx.one(sql!(delete, run, epoch)).await?.ok_or(StoreError::LeaseLost)?.get("demand")?;
         tx.run(sql!("DELETE FROM @commits WHERE thread = $1 AND id >= $2", key, claim.first_epoch.first_entry()))
@@ -193,7 +212,7 @@ impl Store {
             tx.run(journal::insertion(key, commit)).await?;
         }
         let asker = approvals::latest_asker(&mut tx, key).await?;
-        approvals::settle(&mut tx, key, asker.as_ref(), rest).await?;
+        self.settle(&mut tx, key, asker.as_ref(), rest).await?;
         announce_end(&mut tx, key, thread, demand).await?;
         tx.commit().await
     }
@@ -254,5 +273,5 @@ fn lease_from(row: &Row) -> Result<Lease> {
 }
 
 fn signal_from(row: &Row) -> Result<Signal> {
-    Ok(Signal { cancel: row.optional("cancel")?, demand: row.get("demand")? })
+    Ok(Signal { cancel: row.optional("cancel")?, demand: row.get("demand")?, steered: steering::count(row)? })
 }

@@ -23,9 +23,11 @@ mod retention;
 mod runs;
 mod scope;
 mod sql;
+mod steering;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod usage;
 
 use std::{sync::Arc, time::Duration};
 
@@ -44,8 +46,9 @@ pub(crate) use retention::Expired;
 pub(crate) use runs::{Demand, RunRecord};
 pub(crate) use scope::Scope;
 pub(crate) use threads::{NewThread, ThreadOrder, ThreadQuery};
+pub(crate) use usage::UsageQuery;
 
-use crate::thread::{ApprovalStatus, Misfit, ThreadId};
+use crate::thread::{Misfit, RunId, ThreadId};
 
 /// How long a node may go without a heartbeat before its runs are taken over.
 pub(crate) const LEASE: Duration = Duration::from_secs(6);
@@ -57,6 +60,8 @@ pub(crate) struct Store {
     /// A connection of its own, so that a busy pool cannot make a live node look dead.
     heartbeat_db: Db,
     hints: Arc<Hints>,
+    /// Whether each new approval is owed a webhook.
+    announces_approvals: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,8 +83,10 @@ pub(crate) enum StoreError {
     Exists(String),
     #[error("thread `{0}` has a run in progress; wait for it or cancel it")]
     Busy(ThreadId),
-    #[error("the approval is no longer pending: it is {}", sql::name_of(.0))]
-    NotPending(ApprovalStatus),
+    #[error("the approval is no longer pending: {0}")]
+    NotPending(String),
+    #[error("run `{0}` has ended or is being cancelled, so the message was not added; send it in a new run")]
+    Ended(RunId),
     #[error(transparent)]
     Misfit(#[from] Misfit),
     /// The caller can see it, but may not do this to it.
@@ -109,6 +116,10 @@ pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
 impl Store {
     pub fn hints(&self) -> &Arc<Hints> {
         &self.hints
+    }
+
+    pub fn announcing_approvals(self, announces_approvals: bool) -> Self {
+        Self { announces_approvals, ..self }
     }
 
     /// Whether other nodes may be using the same database.

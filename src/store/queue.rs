@@ -219,7 +219,7 @@ async fn insert(tx: &mut Tx, scope: &Scope, locked: Locked, new: &NewRun, offer:
         first_epoch: epoch,
         attempt: 1,
         stalls: 0,
-        signal: super::Signal { cancel: None, demand },
+        signal: super::Signal { cancel: None, demand, steered: 0 },
     });
     Ok(Accepted { record, claim, opening, decided: Vec::new() })
 }
@@ -260,7 +260,7 @@ async fn cancel(tx: &mut Tx, thread: ThreadKey, only: Option<RunId>, action: Can
         if action == CancelAction::Rollback {
             tx.run(sql!("DELETE FROM @runs WHERE run_id = $1", run)).await?;
         } else {
-            let end = "UPDATE @runs SET status = $2, ending = $3, task = NULL, updated_at = $4 WHERE run_id = $1";
+            let end = "UPDATE @runs SET status = $2, ending = $3, task = NULL, steering = NULL, updated_at = $4 WHERE run_id = $1";
             tx.run(sql!(end, run, RunStatus::Interrupted, codec::to_json(&Ending::Cancelled), Timestamp::now()))
                 .await?;
             let spec: RunSpec = row.json("spec")?;

@@ -4,6 +4,7 @@ use super::{
     Page, Result, Scope, Store, StoreError,
     hints::Hint,
     sql::{Column, Param, Row, Sql, Value, sql},
+    threads, usage,
 };
 use crate::thread::*;
 
@@ -120,7 +121,11 @@ impl Store {
         if self.run(&Scope { reviews: false, ..scope.clone() }, thread, id).await?.run.ending.is_none() {
             return Err(StoreError::Busy(thread));
         }
-        self.db.all(sql!("DELETE FROM @runs WHERE run_id = $1", id)).await.map(drop)
+        let mut tx = self.db.begin().await?;
+        let thread = threads::lock(&mut tx, scope, thread).await?.thread;
+        usage::keep(&mut tx, thread.key, Some(id)).await?;
+        tx.run(sql!("DELETE FROM @runs WHERE run_id = $1", id)).await?;
+        tx.commit().await
     }
 
     /// Tells whichever node has the run, now or later, what a reader wants.

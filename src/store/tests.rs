@@ -109,6 +109,8 @@ async fn close(store: &Store, claim: &Claim, pauses: Option<Vec<Pause>>) -> Resu
         commit: None,
         head: claim.head,
         rest: &Rest { status: ThreadStatus::Idle, failure: None, pauses },
+        spent: Tally::default(),
+        steering_taken: 0,
         events: None,
         last_resort: false,
     };

@@ -177,6 +177,7 @@ pub(super) async fn try_lock(tx: &mut Tx, key: ThreadKey) -> Result<Option<Locke
 }
 
 pub(super) async fn delete(tx: &mut Tx, thread: &Thread) -> Result<()> {
+    super::usage::keep(tx, thread.key, None).await?;
     // Runs go first. That waits for a write in flight, and refuses any later one.
     for table in ["runs", "commits", "approvals", "deliveries"] {
         tx.run(sql!(format!("DELETE FROM @{table} WHERE thread = $1"), thread.key)).await?;

@@ -1,8 +1,11 @@
 //! Asking a person, and what they answered.
 
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
-use super::{ApprovalId, Deciders, Object, Owner, RunId, ThreadId, Timestamp, ToolCall, is_default};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{ApprovalId, Budget, Deciders, Object, Owner, RunId, ThreadId, Timestamp, ToolCall, is_default};
 
 /// A question that holds an agent up until a person answers it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +27,8 @@ pub(crate) enum PauseKind {
     SubagentReport,
     /// This call may or may not have had its effect. Should it be sent again?
     UnknownOutcome,
+    /// A budget is used up. May the agent spend more?
+    Budget,
 }
 
 /// One thing to decide.
@@ -53,17 +58,39 @@ impl Action {
 }
 
 /// What the reviewer is told, and may answer.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Review {
     pub description: String,
     pub allowed: Vec<DecisionKind>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub deciders: Deciders,
+    /// What the call would do to a file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub diff: Option<String>,
+    /// An approval may also allow the tool for the rest of the thread.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub for_thread: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeout: Option<(Duration, OnTimeout)>,
+    /// The schema that edited arguments must fit, if the main agent's compiled tools do not have it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parameters: Option<Value>,
+}
+
+/// What becomes of a call about which nobody decides in time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OnTimeout {
+    /// It does not run.
+    #[default]
+    Reject,
+    /// It runs.
+    Approve,
 }
 
 impl Review {
     pub fn new(description: impl Into<String>, allowed: impl Into<Vec<DecisionKind>>) -> Self {
-        Self { description: description.into(), allowed: allowed.into(), deciders: Deciders::default() }
+        Self { description: description.into(), allowed: allowed.into(), ..Self::default() }
     }
 }
 
@@ -94,19 +121,23 @@ impl DecisionKind {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Decision {
     Approve,
+    /// The same, and do not ask about this tool again on this thread.
+    ApproveForThread,
     /// Do this instead.
     Edit(Action),
     Reject(Option<String>),
     /// Do nothing, and give this text as the result.
     Respond(String),
+    /// Nobody decided in time, which counts as a refusal.
+    Lapsed,
 }
 
 impl Decision {
     pub fn kind(&self) -> DecisionKind {
         match self {
-            Self::Approve => DecisionKind::Approve,
+            Self::Approve | Self::ApproveForThread => DecisionKind::Approve,
             Self::Edit(_) => DecisionKind::Edit,
-            Self::Reject(_) => DecisionKind::Reject,
+            Self::Reject(_) | Self::Lapsed => DecisionKind::Reject,
             Self::Respond(_) => DecisionKind::Respond,
         }
     }
@@ -129,6 +160,8 @@ pub(crate) enum Misfit {
     NotAllowed { action: String, given: DecisionKind, allowed: String },
     #[error("the edited action does not fit: {0}")]
     Edit(String),
+    #[error("`{0}` cannot be allowed for the rest of the thread; approve it without `for_thread`")]
+    ForThread(String),
 }
 
 impl Pause {
@@ -145,13 +178,37 @@ impl Pause {
                     allowed: allowed.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", "),
                 });
             }
-            if let (PauseKind::SubagentReport, Decision::Edit(edited)) = (self.kind, decision)
-                && !edited.args.get("report").is_some_and(serde_json::Value::is_string)
-            {
-                return Err(Misfit::Edit("its `args` need `report`, the text that the parent is to read".into()));
+            match (self.kind, decision) {
+                (_, Decision::ApproveForThread) if !request.review.for_thread => {
+                    return Err(Misfit::ForThread(request.action.name.clone()));
+                }
+                (PauseKind::SubagentReport, Decision::Edit(edited))
+                    if !edited.args.get("report").is_some_and(Value::is_string) =>
+                {
+                    return Err(Misfit::Edit("its `args` need `report`, the text that the parent is to read".into()));
+                }
+                (PauseKind::Budget, Decision::Edit(edited)) => {
+                    _ = Budget::granted(&edited.args).map_err(Misfit::Edit)?
+                }
+                _ => {}
             }
         }
         Ok(())
+    }
+
+    /// How long it waits for a person: as long as the least patient of its requests.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.requests.iter().filter_map(|request| request.review.timeout).map(|(after, _)| after).min()
+    }
+
+    /// A call runs unasked only if its own setting says so, and its own time is up.
+    pub fn decisions_at_expiry(&self) -> Vec<Decision> {
+        let approving = self.timeout().map(|after| (after, OnTimeout::Approve));
+        let decide = |review: &Review| match review.timeout.is_some() && review.timeout == approving {
+            true => Decision::Approve,
+            false => Decision::Lapsed,
+        };
+        self.requests.iter().map(|request| decide(&request.review)).collect()
     }
 
     pub fn holds(&self, call: usize) -> bool {
@@ -171,6 +228,19 @@ pub(crate) struct Approval {
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub verdict: Option<Verdict>,
+}
+
+impl Approval {
+    /// Why a person cannot decide it, if they cannot. It expires on time, even if no node is there to see it.
+    pub fn why_closed(&self) -> Option<String> {
+        let overdue = self.expires_at.filter(|due| *due <= Timestamp::now());
+        match (self.status, &self.verdict) {
+            (_, Some(Verdict { by: Some(by), at, .. })) => Some(format!("it was decided by `{by}` at {at}")),
+            (ApprovalStatus::Abandoned, _) => Some("it was abandoned".to_owned()),
+            (ApprovalStatus::Pending, _) => overdue.map(|due| format!("it expired at {due}")),
+            _ => self.expires_at.map(|due| format!("it expired at {due}")),
+        }
+    }
 }
 
 /// Who decided what, and when.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ApprovalId, AssistantId, Decision, EntryId, Failure, IdempotencyKey, Message, Namespace, Object, Pause, RunId,
-    Summary, ThreadState, Timestamp, Update, is_default,
+    Span, Summary, ThreadState, Timestamp, Update, is_default,
 };
 
 /// Entries that were written together. Each follows the one before, and the first follows `parent`.
@@ -64,6 +64,13 @@ pub(crate) enum Entry {
         update: Update,
     },
     Change(Update),
+    /// The run has taken this many of the inputs that it was steered with, and here are the new ones.
+    Steered {
+        run: RunId,
+        taken: usize,
+        input: Update,
+    },
+    Spent(Box<Span>),
     Pause(Pause),
     Decision {
         pause: ApprovalId,
@@ -95,7 +102,7 @@ impl Entry {
     /// Whether no client can see it and it can be made again, so that it needs no commit of its own.
     pub fn can_wait(&self) -> bool {
         match self {
-            Self::Prepared | Self::Prompt { .. } | Self::Summary(_) => true,
+            Self::Prepared | Self::Prompt { .. } | Self::Summary(_) | Self::Spent(_) => true,
             Self::Change(update) => !update.is_visible(),
             _ => false,
         }

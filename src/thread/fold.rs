@@ -16,6 +16,12 @@ pub(crate) struct ThreadState {
     pub run: Option<Arc<RunHeader>>,
     /// The branch went on from an old checkpoint, and has none of its own yet.
     pub forked: bool,
+    /// What the run that wrote last has spent.
+    spent: Meter,
+    /// The last run that was steered, and how many of those inputs it has taken.
+    steered: Option<(RunId, usize)>,
+    /// The tools that a person has allowed for the rest of the thread, each with who could do so.
+    pub allowed: Vec<(String, Deciders)>,
     main: AgentState,
     /// Those whose `task` call has no result yet.
     #[serde(with = "as_pairs")]
@@ -47,6 +53,20 @@ impl ThreadState {
     /// Roughly how many bytes of memory it takes.
     pub fn weight(&self) -> usize {
         self.agents().map(|(_, agent)| agent.weight()).sum()
+    }
+
+    pub fn is_written_by(&self, run: RunId) -> bool {
+        self.run.as_ref().is_some_and(|header| header.run_id == run)
+    }
+
+    /// What a run that is at work on the thread has spent.
+    pub fn spent_by(&self, run: RunId) -> Tally {
+        if self.is_written_by(run) { self.spent.tally } else { Tally::default() }
+    }
+
+    /// How many of the inputs that a run was steered with it has taken.
+    pub fn steering_taken(&self, run: RunId) -> usize {
+        self.steered.filter(|(steered, _)| *steered == run).map_or(0, |(_, taken)| taken)
     }
 
     /// The open pauses of all agents.
@@ -107,8 +127,15 @@ impl ThreadState {
             Entry::Snapshot(state) => *self = (**state).clone(),
             Entry::Run(header) => {
                 self.run = Some(header.clone());
-                self.agents_mut().for_each(|agent| (agent.steps, agent.failure) = (0, None));
+                self.spent = Meter::default();
+                self.agents_mut().for_each(AgentState::begin_run);
             }
+            Entry::Spent(span) => self.charge(id, namespace, span),
+            Entry::Steered { run, taken, input } => {
+                self.steered = Some((*run, *taken));
+                self.change(namespace, input);
+            }
+            Entry::Decision { pause, decisions } => self.allow(pause, decisions),
             Entry::Renewed => self.renew(id),
             Entry::Spawn(spawn) => self.spawn(namespace, spawn),
             Entry::Input(update) => {
@@ -127,6 +154,23 @@ impl ThreadState {
         self.forked &= !(namespace.is_root() && matches!(entry, Entry::Checkpoint { .. }));
         self.dismiss_subagents(namespace);
         self.head = Some(id);
+    }
+
+    fn charge(&mut self, id: EntryId, namespace: &Namespace, span: &Span) {
+        self.spent.add(id, span);
+        for payer in std::iter::successors(Some(namespace.clone()), Namespace::parent) {
+            if let Some(payer) = self.agent_mut(&payer) {
+                Arc::make_mut(&mut payer.account).spent.add(id, span);
+            }
+        }
+    }
+
+    fn allow(&mut self, pause: &ApprovalId, decisions: &[Decision]) {
+        let requests = self.pauses().filter(|(_, open)| open.id == *pause).flat_map(|(_, open)| &open.requests);
+        let lasting = requests.zip(decisions).filter(|(_, decision)| **decision == Decision::ApproveForThread);
+        let tools: Vec<_> =
+            lasting.map(|(request, _)| (request.action.name.clone(), request.review.deciders.clone())).collect();
+        self.allowed.extend(tools);
     }
 
     fn spawn(&mut self, namespace: &Namespace, spawn: &Spawn) {
@@ -212,11 +256,23 @@ impl ThreadState {
 }
 
 impl AgentState {
+    fn begin_run(&mut self) {
+        (self.steps, self.failure) = (0, None);
+        if self.account.refused {
+            Arc::make_mut(&mut self.account).refused = false;
+        }
+    }
+
+    fn asks_for_budget(&self) -> bool {
+        self.pauses.iter().any(|pause| pause.kind == PauseKind::Budget)
+    }
+
     fn apply(&mut self, id: EntryId, entry: &Entry, run: Option<Arc<RunHeader>>) {
         match entry {
             Entry::Input(_) => {
                 self.unprepared = true;
                 self.steps = 0;
+                self.account = Arc::default();
                 self.drop_questions();
             }
             Entry::Prepared => {
@@ -235,11 +291,17 @@ impl AgentState {
                 self.rulings.retain(|r| !(r.kind == PauseKind::UnknownOutcome && r.request.call == Some(*call)));
             }
             Entry::Finished { call, result, .. } => self.finish(*call, result),
+            // All the calls that reach one budget wait for one answer.
+            Entry::Pause(pause) if pause.kind == PauseKind::Budget && self.asks_for_budget() => {}
             Entry::Pause(pause) => self.pauses.push(pause.clone()),
             Entry::Decision { pause, decisions } => {
                 for Pause { kind, requests, .. } in self.pauses.extract_if(.., |open| open.id == *pause) {
-                    let answered = requests.into_iter().zip(decisions.iter().cloned());
-                    self.rulings.extend(answered.map(|(request, decision)| Ruling { kind, request, decision }));
+                    for (request, decision) in requests.into_iter().zip(decisions.iter().cloned()) {
+                        match kind {
+                            PauseKind::Budget => Arc::make_mut(&mut self.account).settle(&request, &decision),
+                            _ => self.rulings.push(Ruling { kind, request, decision }),
+                        }
+                    }
                 }
             }
             Entry::Failure(failure) => self.failure = Some(failure.clone()),
@@ -256,6 +318,7 @@ impl AgentState {
                 });
             }
             Entry::Run(_) | Entry::Spawn(_) | Entry::Change(_) | Entry::Renewed | Entry::Snapshot(_) => {}
+            Entry::Steered { .. } | Entry::Spent(_) => {}
         }
     }
 

@@ -147,7 +147,7 @@ impl Owner {
 ///
 /// An epoch owns a block of entry ids and event ids. That is why ids grow whatever the clocks say,
 /// survive a rollback unused, and cannot collide after a takeover.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Epoch(pub i64);
 
 impl Epoch {

@@ -3,6 +3,7 @@
 mod access;
 mod approval;
 mod assistant;
+mod budget;
 mod cron;
 mod entry;
 mod event;
@@ -18,10 +19,12 @@ mod state;
 mod tests;
 mod time;
 mod update;
+mod usage;
 
 pub(crate) use access::*;
 pub(crate) use approval::*;
 pub(crate) use assistant::*;
+pub(crate) use budget::*;
 pub(crate) use cron::*;
 pub(crate) use entry::*;
 pub use event::*;
@@ -35,6 +38,7 @@ pub(crate) use run::*;
 pub use state::*;
 pub use time::Timestamp;
 pub use update::*;
+pub(crate) use usage::*;
 
 /// A JSON object whose keys keep their order.
 pub type Object = serde_json::Map<String, serde_json::Value>;

@@ -85,6 +85,9 @@ pub(crate) struct RunOptions {
     /// Replaces the agent's own step limit.
     #[serde(skip_serializing_if = "is_default")]
     pub recursion_limit: Option<u32>,
+    /// Lowers the agent's own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub budget: Option<Box<Budget>>,
     #[serde(skip_serializing_if = "is_default")]
     pub tags: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    CallId, CheckpointId, Content, EntryId, Failure, FileChange, IdempotencyKey, Message, MessageId, Namespace, Next,
-    Object, Pause, PromptSlot, Ruling, RunHeader, Source, Splice, TaskId, Timestamp, ToolCall,
+    Account, CallId, CheckpointId, Content, EntryId, Failure, FileChange, IdempotencyKey, Message, MessageId,
+    Namespace, Next, Object, Pause, PromptSlot, Ruling, RunHeader, Source, Splice, TaskId, Timestamp, ToolCall,
 };
 
 /// The keys that each agent has for itself. Other public keys are shared by all agents of a run.
@@ -106,6 +106,7 @@ pub(crate) struct AgentState {
     pub failure: Option<Failure>,
     /// Steps closed in this run.
     pub steps: u32,
+    pub account: Arc<Account>,
 }
 
 impl AgentState {

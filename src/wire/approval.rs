@@ -38,19 +38,37 @@ pub(crate) struct ActionRequest {
     /// Text for the person who decides.
     #[serde(default)]
     pub description: String,
+    /// What the call would do to a file, as a unified diff.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct ReviewConfig {
     pub action_name: String,
     pub allowed_decisions: Vec<DecisionKind>,
+    /// Whether an `approve` may have `for_thread`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_for_thread: bool,
 }
 
 impl From<&Pause> for Question {
     fn from(pause: &Pause) -> Self {
         let pairs = pause.requests.iter().cloned().map(|thread::ActionRequest { action, review, .. }| {
-            let config = ReviewConfig { action_name: action.name.clone(), allowed_decisions: review.allowed };
-            (ActionRequest { name: action.name, args: action.args, description: review.description }, config)
+            let config = ReviewConfig {
+                action_name: action.name.clone(),
+                allowed_decisions: review.allowed,
+                allow_for_thread: review.for_thread,
+            };
+            (
+                ActionRequest {
+                    name: action.name,
+                    args: action.args,
+                    description: review.description,
+                    diff: review.diff,
+                },
+                config,
+            )
         });
         let (action_requests, review_configs) = pairs.unzip();
         Self { action_requests, review_configs }
@@ -69,6 +87,8 @@ pub(crate) struct Approval {
     pub agent: String,
     /// The name of the subagent that asked.
     pub subagent: Option<String>,
+    /// Whose run it is.
+    pub requested_by: Owner,
     #[serde(flatten)]
     pub question: Question,
     pub created_at: Time,
@@ -91,6 +111,7 @@ impl From<&thread::Approval> for Approval {
             run_id: approval.run_id,
             agent: approval.agent.clone(),
             subagent: pause.subagent.clone(),
+            requested_by: approval.owner.clone(),
             question: pause.into(),
             created_at: Time(approval.created_at),
             expires_at: approval.expires_at.map(Time),
@@ -121,6 +142,9 @@ struct DecisionFields {
     /// For `reject`: why, if you wish. For `respond`: the result that the model gets.
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
+    /// For `approve`: do not ask about this tool again on this thread. The review config must offer it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    for_thread: Option<bool>,
 }
 
 impl TryFrom<DecisionFields> for Decision {
@@ -128,7 +152,10 @@ impl TryFrom<DecisionFields> for Decision {
 
     fn try_from(given: DecisionFields) -> Result<Self, Self::Error> {
         let edited = given.edited_action.or(given.edited_action_in_camel_case);
+        let for_thread = given.for_thread == Some(true);
         Ok(Self(match given.r#type {
+            DecisionKind::Approve if for_thread => thread::Decision::ApproveForThread,
+            _ if for_thread => return Err("only `approve` can have `for_thread`"),
             DecisionKind::Approve => thread::Decision::Approve,
             DecisionKind::Edit => thread::Decision::Edit(edited.ok_or("`edit` needs `edited_action`")?),
             DecisionKind::Reject => thread::Decision::Reject(given.message),
@@ -139,14 +166,14 @@ impl TryFrom<DecisionFields> for Decision {
 
 impl From<Decision> for DecisionFields {
     fn from(Decision(decision): Decision) -> Self {
-        let r#type = decision.kind();
+        let (r#type, for_thread) = (decision.kind(), (decision == thread::Decision::ApproveForThread).then_some(true));
         let (edited_action, message) = match decision {
-            thread::Decision::Approve => (None, None),
+            thread::Decision::Approve | thread::Decision::ApproveForThread | thread::Decision::Lapsed => (None, None),
             thread::Decision::Edit(action) => (Some(action), None),
             thread::Decision::Reject(reason) => (None, reason),
             thread::Decision::Respond(text) => (None, Some(text)),
         };
-        Self { r#type, edited_action, edited_action_in_camel_case: None, message }
+        Self { r#type, edited_action, edited_action_in_camel_case: None, message, for_thread }
     }
 }
 

@@ -16,6 +16,7 @@ mod run;
 mod state;
 pub(crate) mod stream;
 mod threads;
+mod usage;
 
 pub(crate) use approval::*;
 pub(crate) use assistant::*;
@@ -29,3 +30,4 @@ pub(crate) use message::*;
 pub(crate) use run::*;
 pub(crate) use state::*;
 pub(crate) use threads::*;
+pub(crate) use usage::*;

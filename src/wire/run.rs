@@ -8,7 +8,8 @@ use uuid::Uuid;
 
 use super::{CheckpointRef, OneOrMany, Resume, Seconds, StateInput, Time, step_name};
 use crate::thread::{
-    self, AssistantId, CheckpointId, Ending, Failure, Next, Object, RunId, RunStatus, Strategy, StreamMode, ThreadId,
+    self, AssistantId, Budget, CheckpointId, Ending, Failure, Next, Object, RunId, RunStatus, Strategy, StreamMode,
+    ThreadId,
 };
 
 /// One run of an agent on a thread.
@@ -61,6 +62,7 @@ impl From<&thread::Run> for Run {
                 config: Config {
                     tags: Some(options.tags.clone()),
                     recursion_limit: options.recursion_limit.and_then(NonZeroU32::new),
+                    budget: options.budget.as_deref().copied(),
                     configurable: None,
                 },
                 stream_mode: options.modes.clone(),
@@ -85,6 +87,9 @@ pub(crate) struct Config {
     /// The most model and tools steps that a run may take.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recursion_limit: Option<NonZeroU32>,
+    /// Lowers the agent's budget.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
     /// The older name of `context`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub configurable: Option<Object>,
@@ -106,6 +111,8 @@ pub(crate) struct RunCreate {
     #[schemars(with = "Option<Uuid>")]
     pub checkpoint_id: Option<CheckpointId>,
     pub config: Config,
+    /// The same as `config.budget`, which is where an SDK can put it.
+    pub budget: Option<Budget>,
     /// Values that tools and middleware may read. The model is not sent them.
     pub context: Object,
     pub metadata: Object,
@@ -128,6 +135,18 @@ pub(crate) struct RunCreate {
     pub on_completion: OnCompletion,
     /// A URL that is sent the run when it ends. The server's config must allow it.
     pub webhook: Option<String>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct RunSteer {
+    /// As a run takes it, with at least one message, and only the user's.
+    pub input: StateInput,
+}
+
+/// The messages are stored, and the model will see them at its next call.
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct Steered {
+    pub message_ids: Vec<thread::MessageId>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]

@@ -6,6 +6,7 @@
 mod support;
 
 mod api;
+mod control;
 mod files;
 mod harness;
 mod mcp_client;

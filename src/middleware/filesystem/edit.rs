@@ -12,16 +12,16 @@ use crate::{
 };
 
 pub(super) async fn edit(files: &Files, runtime: &Runtime, path: &FilePath, args: &Object) -> Result<String, Refusal> {
-    let edit = Edit {
-        old: text(args, "old_string"),
-        new: text(args, "new_string"),
-        all: flag(args, "replace_all"),
-        max_bytes: files.max_file_bytes(path),
-    };
+    let edit = Edit::new(files, path, args);
     Ok(match files.edit(runtime, path, Author::Model, |file| edit.splices(file)).await? {
         1 => format!("Made 1 replacement in {path}"),
         count => format!("Made {count} replacements in {path}"),
     })
+}
+
+/// What the edit would make of a text, unless it would fail.
+pub(super) fn preview(files: &Files, path: &FilePath, args: &Object, old: &str) -> Option<String> {
+    Splice::apply(&Edit::new(files, path, args).splices(old).ok()?, old)
 }
 
 struct Edit<'a> {
@@ -31,7 +31,16 @@ struct Edit<'a> {
     max_bytes: u64,
 }
 
-impl Edit<'_> {
+impl<'a> Edit<'a> {
+    fn new(files: &Files, path: &FilePath, args: &'a Object) -> Self {
+        Self {
+            old: text(args, "old_string"),
+            new: text(args, "new_string"),
+            all: flag(args, "replace_all"),
+            max_bytes: files.max_file_bytes(path),
+        }
+    }
+
     fn splices(&self, file: &str) -> Result<Vec<Splice>, FileError> {
         // `read_file` shows every line ending as LF, so that is what is searched, unless the model
         // has spelt out a CR itself.

@@ -1,6 +1,7 @@
 //! The file tools and `execute`, and the eviction of large texts to files.
 
 mod access;
+mod diff;
 mod edit;
 pub(super) mod eviction;
 mod execute;
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use tools::FileTool;
 
 use crate::{
-    agent::{Middleware, NextModel, NextTool, RunError, Tool, ToolOutput},
+    agent::{Middleware, NextModel, NextTool, RunError, Runtime, Tool, ToolOutput},
     files::{Files, Permissions},
     model::ModelRequest,
     thread::{Message, Role, ToolCall},
@@ -61,6 +62,16 @@ impl Filesystem {
     /// Whether a call is to a file tool and falls under an `interrupt` rule.
     pub fn needs_approval(permissions: &Permissions, call: &ToolCall) -> bool {
         FileTool::named(&call.name).is_some_and(|tool| tool.needs_approval(permissions, &call.args))
+    }
+
+    /// The unified diff of what a call would do to a file, if it is such a call.
+    pub async fn diff(
+        files: Arc<Files>,
+        permissions: Arc<Permissions>,
+        call: &ToolCall,
+        runtime: &Runtime,
+    ) -> Option<String> {
+        diff::of_call(&Access { files, permissions }, call, runtime).await
     }
 }
 

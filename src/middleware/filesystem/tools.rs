@@ -61,7 +61,7 @@ impl FileTool {
         }
     }
 
-    fn operation(self) -> Operation {
+    pub(super) fn operation(self) -> Operation {
         match self {
             Self::Ls | Self::Read | Self::Glob | Self::Grep => Operation::Read,
             Self::Write | Self::Edit | Self::Delete => Operation::Write,

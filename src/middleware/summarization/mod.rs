@@ -140,8 +140,7 @@ impl Condenser {
         }
         let earlier = window.summary.iter().map(|summary| &summary.message);
         let replaced: Vec<_> = earlier.chain(&window.kept[..count]).cloned().collect();
-        let transcript = history::transcript(&self.files, &replaced);
-        let text = self.writer.summarize(model, &transcript, runtime.services().metrics()).await?;
+        let text = self.writer.summarize(model, &history::transcript(&self.files, &replaced), runtime).await?;
 
         // Only now, so that a summary that fails leaves nothing to be saved twice.
         let mut originals: Vec<_> = runtime.messages().iter().skip(window.cutoff()).take(count).cloned().collect();

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::limits::{budget, share};
 use crate::{
-    model::{Model, ModelError, ModelErrorKind, ModelRequest, Unwatched},
-    telemetry::{Metrics, call_model},
+    agent::Runtime,
+    model::{Model, ModelError, ModelErrorKind, ModelRequest},
     thread::Message,
 };
 
@@ -29,7 +29,7 @@ impl Writer {
         &self,
         agent_model: &Arc<dyn Model>,
         transcript: &str,
-        metrics: &Metrics,
+        runtime: &Runtime,
     ) -> Result<String, ModelError> {
         let model = self.model.as_ref().unwrap_or(agent_model);
         let info = model.info();
@@ -46,7 +46,7 @@ impl Writer {
             let prompt = self.prompt.as_deref().unwrap_or(DEFAULT_PROMPT);
             let text = format!("<conversation>\n{}</conversation>\n\n{prompt}", both_ends(transcript, size));
             let request = ModelRequest::new(model.clone(), vec![Message::human(text).into()]);
-            match call_model(metrics, &request, Unwatched).await {
+            match runtime.consult(&request).await {
                 Err(error) if error.kind == ModelErrorKind::ContextOverflow && retries.next().is_some() => {
                     size = smaller(size);
                 }

@@ -1,0 +1,182 @@
+//! Measuring calls, and holding them to the budgets of their agent and of all above it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use parking_lot::Mutex;
+
+use super::{RunError, activation::Activation};
+use crate::{
+    model::{ModelError, ModelInfo, ModelRequest, ReplyStream},
+    telemetry::call_model,
+    thread::*,
+};
+
+/// A span's error is a hint. The whole text is in the result or the run's failure.
+const ERROR_BYTES: usize = 160;
+
+/// The work that has begun and is not in the journal yet.
+#[derive(Default)]
+pub(super) struct UnderWay(Mutex<(u64, BTreeMap<u64, (Namespace, Span)>)>);
+
+impl UnderWay {
+    /// The records of the work that was dropped halfway.
+    pub fn take_stopped(&self) -> Vec<Record> {
+        let stopped = std::mem::take(&mut self.0.lock().1).into_values();
+        let error = || Some("it was stopped".to_owned());
+        stopped.map(|(agent, span)| Record(agent, Entry::Spent(Span { error: error(), ..span }.into()))).collect()
+    }
+
+    fn tally(&self, below: &Namespace) -> Tally {
+        let mut tally = Tally::default();
+        for (_, span) in self.0.lock().1.values().filter(|(agent, _)| below.contains(agent)) {
+            tally += Tally { micros: 0, ..span.into() };
+        }
+        tally
+    }
+}
+
+/// Times one piece of work, which counts against budgets from the start.
+pub(super) struct Stopwatch<'a> {
+    activation: &'a Activation,
+    number: u64,
+    began: Instant,
+}
+
+impl Stopwatch<'_> {
+    fn stop(&self) -> Option<Span> {
+        let mut under_way = self.activation.execution.under_way.0.lock();
+        let (_, span) = under_way.1.get_mut(&self.number)?;
+        span.micros = self.began.elapsed().as_micros().try_into().unwrap_or(u64::MAX);
+        Some(span.clone())
+    }
+
+    pub async fn finish(self, error: Option<&str>) {
+        self.finish_with(Usage::default(), None, error).await;
+    }
+
+    async fn finish_with(self, usage: Usage, cost: Option<Cost>, error: Option<&str>) {
+        if let Some(span) = self.stop() {
+            let error = error.map(|text| text[..text.floor_char_boundary(ERROR_BYTES)].to_owned());
+            self.activation.append(Entry::Spent(Span { usage, cost, error, ..span }.into())).await;
+        }
+        self.discard();
+    }
+
+    /// For a call that is going to be entered again, and is counted then.
+    pub fn discard(self) {
+        self.activation.execution.under_way.0.lock().1.remove(&self.number);
+    }
+}
+
+impl Drop for Stopwatch<'_> {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// A cap that has been reached.
+struct Reached {
+    resource: Resource,
+    cap: f64,
+    used: f64,
+}
+
+impl Activation {
+    pub(super) fn time(&self, kind: Work, name: String) -> Stopwatch<'_> {
+        let by = self.caller.as_ref().map(|caller| caller.subagent.clone());
+        let (micros, usage, cost, error) = Default::default();
+        let span = Span { kind, name, by, at: Timestamp::now(), micros, usage, cost, error };
+        let (number, spans) = &mut *self.execution.under_way.0.lock();
+        *number += 1;
+        spans.insert(*number, (self.namespace.clone(), span));
+        Stopwatch { activation: self, number: *number, began: Instant::now() }
+    }
+
+    /// Calls a model, and journals what that took.
+    pub(super) async fn complete(
+        &self,
+        request: &ModelRequest,
+        stream: impl ReplyStream,
+    ) -> Result<Message, ModelError> {
+        let name = request.model.info().full_name();
+        let price = self.agent.prices.get(&name);
+        let stopwatch = self.time(Work::Model, name);
+        let reply = call_model(self.execution.services.metrics(), request, stream).await;
+        let usage = reply.as_ref().ok().and_then(|reply| reply.generation()?.usage).unwrap_or_default();
+        let error = reply.as_ref().err().map(|error| error.message.as_str());
+        stopwatch.finish_with(usage, price.map(|price| price.of(&usage)), error).await;
+        reply
+    }
+
+    /// This agent and those above it that have a budget, the main agent first.
+    fn budgets(&self) -> Vec<(&Self, Budget)> {
+        let line = std::iter::successors(Some(self), |agent| agent.parent.as_deref());
+        let mut budgets: Vec<_> = line.filter_map(|agent| Some((agent, agent.budget()?))).collect();
+        budgets.reverse();
+        budgets
+    }
+
+    fn budget(&self) -> Option<Budget> {
+        let of_run = self.execution.run.spec.options.budget.as_deref().filter(|_| self.namespace.is_root());
+        self.agent.budget.into_iter().chain(of_run.copied()).reduce(Budget::lowered)
+    }
+
+    /// Refuses a model that would spend money unseen.
+    pub(super) fn check_price(&self, model: &ModelInfo) -> Result<(), RunError> {
+        let caps_cost = self.budgets().iter().any(|(_, budget)| budget.cost.is_some());
+        if caps_cost && !self.agent.prices.contains_key(&model.full_name()) {
+            let message = format!("the budget caps cost, but `prices` has no entry for `{}`", model.full_name());
+            return Err(RunError::failed("BudgetError", message));
+        }
+        Ok(())
+    }
+
+    /// Leave to begin some work, for the call at this place in the open reply if there is one. It
+    /// waits for nothing before it agrees, so no other call can take the same leave meanwhile.
+    pub(super) async fn check_budgets(&self, work: Work, call: Option<usize>) -> Result<(), RunError> {
+        let mut questions = Vec::new();
+        for (holder, budget) in self.budgets() {
+            let account = holder.read(|state| Arc::clone(&state.account));
+            let mut tally = account.spent.tally;
+            tally += self.execution.under_way.tally(&holder.namespace);
+            let caps = Resource::ALL.into_iter().filter_map(|resource| {
+                Some(Reached { resource, cap: account.cap(&budget, resource)?, used: resource.used(&tally) })
+            });
+            let reached: Vec<_> = caps.filter(|cap| cap.used >= cap.cap).collect();
+            if !reached.iter().any(|cap| cap.resource.is_spent_by(work)) {
+                continue;
+            }
+            let news = holder.describe(&reached);
+            if account.refused || !budget.asks() {
+                let remark = if account.refused { ", and a person refused more" } else { "" };
+                return Err(RunError::failed("BudgetExceededError", format!("{news}{remark}")));
+            }
+            // Below the holder, what waits is its `task` call.
+            let waiting = self.namespace.tasks().get(holder.namespace.tasks().len()).map(|task| task.1).or(call);
+            questions.push((holder, request_for_more(&budget, &reached, &news, waiting)));
+        }
+        match questions.into_iter().next() {
+            Some((holder, request)) => Err(holder.pause(PauseKind::Budget, vec![request]).await),
+            None => Ok(()),
+        }
+    }
+
+    fn describe(&self, reached: &[Reached]) -> String {
+        let caps = reached.iter().map(|Reached { resource, cap, used }| {
+            format!("`{}` is at {} of {}", resource.name(), resource.written(*used), resource.written(*cap))
+        });
+        format!("`{}` has used up its budget: {}", self.agent.name, caps.collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// Proposes as much again, on top of what has been used.
+fn request_for_more(budget: &Budget, reached: &[Reached], news: &str, call: Option<usize>) -> ActionRequest {
+    let raised = reached.iter().map(|Reached { resource, used, .. }| {
+        (resource.name().to_owned(), resource.written(used + budget.cap(*resource).unwrap_or_default()))
+    });
+    let review = Review::new(
+        format!("{news}. Approve to go on with these caps, edit to choose others, or reject to stop it."),
+        [DecisionKind::Approve, DecisionKind::Edit, DecisionKind::Reject],
+    );
+    ActionRequest { call, action: Action { name: Budget::ACTION.to_owned(), args: raised.collect() }, review }
+}

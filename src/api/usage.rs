@@ -1,0 +1,46 @@
+//! What runs have spent.
+
+use axum::extract::State;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Api, ApiResult, Caller,
+    extract::{Path, Query},
+    reply::{Paging, json},
+};
+use crate::{
+    store::UsageQuery,
+    thread::{Owner, RunId, ThreadId},
+    wire::{DailyUsage, Day, Limit, RunUsage},
+};
+
+pub(super) async fn get_run_usage(
+    State(api): State<Api>,
+    caller: Caller,
+    Path((thread, run)): Path<(ThreadId, RunId)>,
+) -> ApiResult {
+    let record = api.store().run(&caller.scope, thread, run).await?;
+    let total = if record.run.ending.is_some() { api.store().spent_by(run).await? } else { None };
+    json(RunUsage::new(&record.run, &api.store().spans(&record).await?, total))
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct UsageFilter {
+    /// The first day.
+    from: Option<Day>,
+    /// The last day.
+    to: Option<Day>,
+    owner: Option<Owner>,
+    agent: Option<String>,
+    limit: Limit<1000>,
+    offset: u32,
+}
+
+pub(super) async fn list_usage(State(api): State<Api>, caller: Caller, Query(filter): Query<UsageFilter>) -> ApiResult {
+    let UsageFilter { from, to, owner, agent, limit, offset } = filter;
+    let query = UsageQuery { from: from.map(Day::start).unwrap_or_default(), until: to.map(Day::end), owner, agent };
+    let paging = Paging::new(limit, offset);
+    paging.found(api.store().usage(&caller.scope, &query, paging.probe()).await?).select(&[], DailyUsage::from)
+}

@@ -1,0 +1,63 @@
+//! What a call would do to a file, for the person who is asked about it.
+
+use std::time::Duration;
+
+use similar::TextDiff;
+
+use super::{
+    access::Access,
+    edit,
+    tools::{FileTool, text},
+};
+use crate::{
+    agent::Runtime,
+    files::{FileError, Operation},
+    thread::ToolCall,
+};
+
+/// The arguments have the rest, so an approval need not hold a large file twice.
+const MOST_BYTES: usize = 64 << 10;
+
+/// After this long the diff is still right, but may not be the shortest.
+const DEADLINE: Duration = Duration::from_millis(100);
+
+/// A unified diff, unless the call changes no text file, would fail, or may not read the file.
+pub(super) async fn of_call(access: &Access, call: &ToolCall, runtime: &Runtime) -> Option<String> {
+    let tool = FileTool::named(&call.name).filter(|tool| tool.operation() == Operation::Write)?;
+    let path = tool.path(&call.args).ok()?;
+    access.check(runtime, Operation::Read, &path).await.ok()?;
+    let file = match access.files.read(runtime, &path).await {
+        Err(FileError::NotFound) => None,
+        found => Some(found.ok()?),
+    };
+    let old = file.as_ref().map(|file| file.as_text()).transpose().ok()?;
+    let new = match tool {
+        FileTool::Write => Some(text(&call.args, "content").to_owned()),
+        FileTool::Edit => Some(edit::preview(&access.files, &path, &call.args, old?)?),
+        _ => None,
+    };
+    Some(unified(&path.to_string(), old, new.as_deref())).filter(|diff| !diff.is_empty())
+}
+
+fn unified(path: &str, old: Option<&str>, new: Option<&str>) -> String {
+    // A line break in a path must not pass for a line of the diff.
+    let path = path.replace(char::is_control, "\u{fffd}");
+    let name = |side, text: Option<_>| text.map_or("/dev/null".to_owned(), |_| format!("{side}{path}"));
+    let lines = TextDiff::configure().timeout(DEADLINE).diff_lines(old.unwrap_or_default(), new.unwrap_or_default());
+    let mut diff = lines.unified_diff().header(&name("a", old), &name("b", new)).to_string();
+    if diff.len() > MOST_BYTES {
+        let end = diff[..diff.floor_char_boundary(MOST_BYTES)].rfind('\n').map_or(0, |at| at + 1);
+        let left_out = diff[end..].lines().count();
+        diff.replace_range(end.., &format!("\\ {left_out} more lines of this diff are left out\n"));
+    }
+    diff
+}
+
+#[cfg(test)]
+#[test]
+fn a_long_diff_ends_at_a_line_and_says_what_is_missing() {
+    let diff = unified("/a", None, Some(&"é\n".repeat(20_000)));
+    let shown = diff.lines().filter(|line| *line == "+é").count();
+    assert!(diff.starts_with("--- /dev/null\n+++ b/a\n") && diff.len() < MOST_BYTES + 100);
+    assert!(diff.ends_with(&format!("+é\n\\ {} more lines of this diff are left out\n", 20_000 - shown)));
+}

@@ -1,0 +1,203 @@
+//! What runs have spent.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+use super::{Text, Time};
+use crate::thread::{self, EntryId, Meter, Namespace, Owner, RunId, RunStatus, Span, Tally, Timestamp, Usage, Work};
+
+#[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
+pub(crate) struct Tokens {
+    /// Cached ones included.
+    input_tokens: u64,
+    /// Reasoning included.
+    output_tokens: u64,
+    total_tokens: u64,
+    /// Hits in the provider's prompt cache.
+    cache_read_tokens: u64,
+    cache_write_tokens: u64,
+    reasoning_tokens: u64,
+}
+
+impl From<Usage> for Tokens {
+    fn from(usage: Usage) -> Self {
+        Self {
+            input_tokens: usage.input,
+            output_tokens: usage.output,
+            total_tokens: usage.total(),
+            cache_read_tokens: usage.cache_read,
+            cache_write_tokens: usage.cache_write,
+            reasoning_tokens: usage.reasoning,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
+pub(crate) struct Totals {
+    model_calls: u64,
+    /// Hits in the response cache, which are not model calls.
+    cached_replies: u64,
+    tool_calls: u64,
+    #[serde(flatten)]
+    tokens: Tokens,
+    /// At the config's `prices`. A model without a price adds nothing.
+    cost: f64,
+    /// For a model or a tool, the sum of its calls' times. Otherwise working time.
+    seconds: f64,
+}
+
+impl From<Tally> for Totals {
+    fn from(tally: Tally) -> Self {
+        let Tally { model_calls, cached_replies, tool_calls, usage, cost, .. } = tally;
+        let (tokens, cost, seconds) = (usage.into(), cost.units(), tally.seconds());
+        Self { model_calls, cached_replies, tool_calls, tokens, cost, seconds }
+    }
+}
+
+/// What a run has spent so far.
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct RunUsage {
+    run_id: RunId,
+    status: RunStatus,
+    total: Totals,
+    /// The main agent's own calls, under its name.
+    agents: BTreeMap<String, Totals>,
+    /// Each subagent's own calls.
+    subagents: BTreeMap<String, Totals>,
+    models: BTreeMap<String, Totals>,
+    tools: BTreeMap<String, Totals>,
+    /// The calls that have ended, and the subagents, in the order that they began.
+    timeline: Vec<TimelineItem>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct TimelineItem {
+    kind: Work,
+    /// The model, the tool or the subagent.
+    name: String,
+    /// The agent or subagent that did the work.
+    agent: String,
+    /// Empty for the main agent. A subagent's item has the namespace of its own calls.
+    namespace: Text<Namespace>,
+    started_at: Time,
+    /// Null for a subagent whose end is not recorded yet.
+    seconds: Option<f64>,
+    /// For a subagent, these and the cost are of all the calls within it.
+    #[serde(flatten)]
+    tokens: Tokens,
+    /// Null if it has no price.
+    cost: Option<f64>,
+    /// The start of what went wrong.
+    error: Option<String>,
+}
+
+impl RunUsage {
+    /// `total` is what the run's row says, once it has ended.
+    pub fn new(run: &thread::Run, spans: &[(EntryId, Namespace, Span)], total: Option<Tally>) -> Self {
+        let (mut all, mut own) = (Meter::default(), BTreeMap::<_, Meter>::new());
+        let [mut agents, mut subagents, mut models, mut tools] = <[BTreeMap<&str, Tally>; 4]>::default();
+        for (entry, namespace, span) in spans {
+            all.add(*entry, span);
+            own.entry((namespace, span.by.as_deref())).or_default().add(*entry, span);
+            match span.kind {
+                Work::Model | Work::CachedReply => *models.entry(&span.name).or_default() += span.into(),
+                Work::Tool => *tools.entry(&span.name).or_default() += span.into(),
+                Work::Subagent => {}
+            }
+        }
+        for ((_, subagent), meter) in own {
+            let group = if subagent.is_some() { &mut subagents } else { &mut agents };
+            *group.entry(subagent.unwrap_or(&run.spec.agent)).or_default() += meter.tally;
+        }
+        let [agents, subagents, models, tools] = [agents, subagents, models, tools]
+            .map(|group| group.into_iter().map(|(name, tally)| (name.to_owned(), tally.into())).collect());
+        let (total, timeline) = (total.unwrap_or(all.tally).into(), timeline(&run.spec.agent, spans));
+        Self { run_id: run.id, status: run.status, total, agents, subagents, models, tools, timeline }
+    }
+}
+
+fn timeline(main: &str, spans: &[(EntryId, Namespace, Span)]) -> Vec<TimelineItem> {
+    let item = |namespace: &Namespace, span: &Span, seconds| TimelineItem {
+        kind: span.kind,
+        name: span.name.clone(),
+        agent: span.by.as_deref().unwrap_or(main).to_owned(),
+        namespace: Text(namespace.clone()),
+        started_at: Time(span.at),
+        seconds,
+        tokens: span.usage.into(),
+        cost: span.cost.map(thread::Cost::units),
+        error: span.error.clone(),
+    };
+    // What has been done within each subagent since its latest span, which comes after its calls'.
+    let (mut items, mut within) = (Vec::new(), BTreeMap::<Namespace, Span>::new());
+    for (_, namespace, span) in spans {
+        let seconds = Some(Tally::from(span).seconds());
+        if span.kind == Work::Subagent {
+            let (usage, cost) = within.remove(namespace).map(|sum| (sum.usage, sum.cost)).unwrap_or_default();
+            items.push(item(namespace, &Span { usage, cost, ..span.clone() }, seconds));
+            continue;
+        }
+        items.push(item(namespace, span, seconds));
+        let mut subagent = Some(namespace.clone());
+        while let Some(at) = subagent.filter(|at| !at.is_root()) {
+            subagent = at.parent();
+            let sum = within.entry(at).or_insert_with(|| {
+                let (name, (usage, cost, error)) = (span.by.clone().unwrap_or_default(), Default::default());
+                Span { kind: Work::Subagent, name, usage, cost, error, ..span.clone() }
+            });
+            sum.usage += span.usage;
+            sum.cost = sum.cost.into_iter().chain(span.cost).reduce(|a, b| thread::Cost(a.0.saturating_add(b.0)));
+        }
+    }
+    items.extend(within.iter().map(|(namespace, sum)| item(namespace, sum, None)));
+    items.sort_by_key(|item| (item.started_at.0, item.kind != Work::Subagent));
+    items
+}
+
+/// What one owner's runs of one agent spent, of those that ended on one day.
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct DailyUsage {
+    day: Day,
+    owner: Owner,
+    agent: String,
+    runs: u64,
+    #[serde(flatten)]
+    spent: Totals,
+}
+
+impl From<&thread::DailyUsage> for DailyUsage {
+    fn from(usage: &thread::DailyUsage) -> Self {
+        let thread::DailyUsage { day, owner, agent, runs, spent } = usage.clone();
+        Self { day: Day(day), owner, agent, runs, spent: spent.into() }
+    }
+}
+
+/// A day in UTC, such as 2026-01-31.
+#[derive(Debug, Clone, Copy, JsonSchema)]
+#[schemars(inline, extend("format" = "date"))]
+pub(crate) struct Day(#[schemars(with = "String")] Timestamp);
+
+impl Day {
+    pub fn start(self) -> Timestamp {
+        self.0
+    }
+
+    pub fn end(self) -> Timestamp {
+        self.0 + Duration::from_hours(24)
+    }
+}
+
+impl Serialize for Day {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(self.0.to_string().split('T').next().unwrap_or_default())
+    }
+}
+
+impl<'de> Deserialize<'de> for Day {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let start = format!("{}T00:00:00Z", String::deserialize(input)?).parse();
+        start.map(Self).map_err(|_| D::Error::custom("expected a day such as 2026-01-31"))
+    }
+}
