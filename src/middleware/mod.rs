@@ -24,7 +24,6 @@ pub(crate) use patch_tool_calls::PatchToolCalls;
 pub(crate) use prompt_caching::PromptCaching;
 pub(crate) use response_cache::ResponseCache;
 pub(crate) use scripting::{Condition, ScriptFault};
-pub(crate) use skills::Skills;
 #[cfg(any(test, fuzzing))]
 pub(crate) use skills::manifest::Manifest;
 pub(crate) use skills::{SkillSurvey, Skills};
