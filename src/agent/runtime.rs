@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::sync::{MutexGuard, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tracing::Instrument;
 
-use super::{Agent, Effect, RunError, Services, Toolbox, Written, activation::Activation};
+use super::{Agent, Effect, RunError, Schema, Services, Toolbox, Written, activation::Activation};
 use crate::{
     files::{Host, Suspended, Unavailable},
     model::{ModelError, ModelInfo, ModelRequest, Unwatched},
@@ -131,6 +131,12 @@ impl Runtime {
 
     pub(crate) fn services(&self) -> &dyn Services {
         &*self.activation.execution.services
+    }
+
+    /// For handing work to another agent, which may ask more of the context than this one does.
+    pub(crate) fn check_context(&self, schema: Option<&Schema>) -> Result<(), String> {
+        let checked = schema.map_or(Ok(()), |schema| schema.check(&self.context().clone().into()));
+        checked.map_err(|fault| format!("this run's context does not fit its `context_schema`: {fault}"))
     }
 
     pub(crate) fn namespace(&self) -> &Namespace {

@@ -63,6 +63,8 @@ impl Display for AsText<'_> {
             ("response format", json!(design.response_format)),
             ("tool execution", json!(design.tool_execution)),
             ("cache", json!(design.cache)),
+            ("max depth", json!(design.max_depth)),
+            ("max concurrent", json!(design.max_concurrent)),
             ("recursion limit", json!(design.recursion_limit)),
             ("fixed tokens", json!(format!("about {} a call", design.fixed_tokens()))),
         ];

@@ -12,8 +12,10 @@ use super::{
     stack,
 };
 use crate::{
-    config::{Behaviour, Config, Delegation, Faults, Located, SubagentConfig, names_in},
-    middleware::{AsyncSubagent, AsyncSubagents, Delegate, FileAccess, Roster, SubagentMode, Subagents},
+    config::{AgentConfig, Behaviour, Config, Delegation, Faults, Located, SubagentConfig, names_in},
+    middleware::{
+        AsyncSubagent, AsyncSubagentOptions, AsyncSubagents, Delegate, FileAccess, Roster, SubagentMode, Subagents,
+    },
     thread::AssistantId,
 };
 
@@ -168,18 +170,31 @@ fn refuse_keys(compiler: &mut Compiler<'_>, declared: &Located<SubagentConfig>, 
 }
 
 pub(super) fn in_background(compiler: &mut Compiler<'_>, parent: &Plan) -> AsyncSubagents {
-    let (declared, agents, faults) = (parent.async_subagents(), &compiler.config.agents, &mut compiler.faults);
+    let declared = parent.async_subagents();
     let subagents = declared.iter().enumerate().filter_map(|(index, options)| {
         if declared[..index].iter().any(|earlier| earlier.name == options.name) {
-            faults.add(options.position(), format!("two async subagents are named `{}`; rename one", options.name));
+            let message = format!("two async subagents are named `{}`; rename one", options.name);
+            compiler.faults.add(options.position(), message);
         }
-        let graph = Located { value: options.graph_id.clone(), node: options.node.under("graph_id").clone() };
-        if options.url.is_none() && agents.get(&graph).is_none() && graph.parse::<AssistantId>().is_err() {
-            faults.unknown("agent", &graph, agents.names());
-        }
-        faults.accept_options(&options.node, AsyncSubagent::new(options))
+        let worker = if options.url.is_none() { local_worker(compiler, options) } else { None };
+        let context_schema = worker.and_then(|agent| compiler.schema(agent.own.context_schema.as_ref()?));
+        compiler.faults.accept_options(&options.node, AsyncSubagent::new(options, context_schema))
     });
     AsyncSubagents::new(subagents.collect(), parent.max_concurrent)
+}
+
+/// Checks an async subagent on this server, and gives its agent unless it names an assistant.
+fn local_worker<'a>(compiler: &mut Compiler<'a>, options: &Located<AsyncSubagentOptions>) -> Option<&'a AgentConfig> {
+    let config = compiler.config;
+    if let Some(url) = &options.webhook {
+        compiler.faults.accept(options.node.under("webhook").position(), config.webhooks.admit(url.expose()));
+    }
+    let graph = Located { value: options.graph_id.clone(), node: options.node.under("graph_id").clone() };
+    let agent = config.agents.get(&graph);
+    if agent.is_none() && graph.parse::<AssistantId>().is_err() {
+        compiler.faults.unknown("agent", &graph, config.agents.names());
+    }
+    agent.map(|agent| &agent.value)
 }
 
 /// Finds agents that reach themselves through `agent`. Depth would end such a tree, but by accident.

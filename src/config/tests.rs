@@ -118,6 +118,9 @@ fn what_is_not_a_config_gets_one_fault_that_says_why() {
         ("agents: {a: {}}\n---\nagents: {}", "a second document"),
         ("agents: &a {a: *a}", "inside its own anchor"),
         ("agents: {a: {system_prompt: !include p.md}}", "tags are not supported"),
+        ("agents:\n  a:\n    tools: []\n    debug:\u{a0}true\n    skills: []", "4:1: this line has a no-break space"),
+        ("agents:\n  a:\n    debug:\u{a0}true", "3:5: this line has a no-break space"),
+        ("agents:\n\u{a0}\u{a0}a: {}", "2:1: this line has a no-break space"),
         (&bomb, "use fewer aliases"),
     ] {
         assert!(matches!(&faults(yaml)[..], [fault] if fault.contains(cause)), "{yaml}: {:?}", faults(yaml));

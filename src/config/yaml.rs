@@ -18,6 +18,9 @@ use super::{
 /// With each alias counted as all that it stands for.
 const MAX_VALUES: usize = 200_000;
 
+const NO_BREAK_SPACE: char = '\u{a0}';
+const RETYPE_SPACES: &str = "this line has a no-break space, as text copied from a page may; retype its spaces";
+
 /// Sections in which a later file may add to an earlier one's entry.
 const LAYERED: [&str; 2] = ["provider_profiles", "harness_profiles"];
 
@@ -99,13 +102,22 @@ pub(super) fn parse(text: &str, file: &Path, environment: Environment<'_>, fault
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let text: String = text.split_terminator(['\n', '\r']).flat_map(|line| [line.trim_ascii_end(), "\n"]).collect();
     let events = Parser::new_from_str(&text);
-    let mut builder = Builder { events, file: file.into(), anchors: HashMap::new(), values: 0, environment, faults };
+    let mut builder =
+        Builder { text: &text, events, file: file.into(), anchors: HashMap::new(), values: 0, environment, faults };
     builder.document().map_err(|(at, message)| faults.add(&at, message)).ok()
+}
+
+/// Whether a line, or plain text, has a no-break space where its writer meant YAML to see a space.
+fn has_false_space(text: &str) -> bool {
+    let opening = text.trim_start_matches([' ', '-']);
+    let after_key = opening.split_once(':').filter(|(key, _)| !key.contains(' ')).map_or("", |(_, rest)| rest);
+    opening.starts_with(NO_BREAK_SPACE) || after_key.starts_with(NO_BREAK_SPACE)
 }
 
 type Stop = (Position, String);
 
 struct Builder<'a> {
+    text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     file: Arc<Path>,
     /// Each with the number of values in it.
@@ -140,9 +152,18 @@ impl<'a> Builder<'a> {
         while let Some(event) = self.events.next() {
             let (event, span) = event.map_err(|error| {
                 let remedy = "check the indentation, and put quotes around text that holds `: `, `#` or brackets";
-                (self.position(error.marker()), format!("this is not valid YAML ({}); {remedy}", error.info()))
+                let at = self.position(error.marker());
+                // The parser trips over such a space on its line or the next.
+                let mut nearby = (1..).zip(self.text.lines()).take(at.line).skip(at.line.saturating_sub(2));
+                match nearby.find(|(_, text)| has_false_space(text)) {
+                    Some((line, _)) => (Position { line, column: 1, ..at }, RETYPE_SPACES.to_owned()),
+                    None => (at, format!("this is not valid YAML ({}); {remedy}", error.info())),
+                }
             })?;
             match event {
+                Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } if has_false_space(&value) => {
+                    return Err((self.position(&span.start), RETYPE_SPACES.to_owned()));
+                }
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. } => break,
                 event if event.is_node() => return Ok(Some((event, self.position(&span.start)))),
                 _ => {}

@@ -127,11 +127,8 @@ impl Tool for Subagents {
         if task.trim().is_empty() {
             return Ok(ToolOutput::refusal("`description` is empty. Say what the subagent is to do."));
         }
-        // An agent that is reused may ask more of the context than the one that the run was checked for.
-        let context =
-            delegate.agent.context_schema.as_ref().map(|schema| schema.check(&runtime.context().clone().into()));
-        if let Some(Err(fault)) = context {
-            return Ok(ToolOutput::refusal(format!("`{name}` cannot work with this run's context: {fault}")));
+        if let Err(fault) = runtime.check_context(delegate.agent.context_schema.as_ref()) {
+            return Ok(ToolOutput::refusal(format!("`{name}` did not start: {fault}.")));
         }
         let _turn = runtime.delegation_turn(self.max_concurrent).await;
         let (fork, own_files) = (delegate.mode == SubagentMode::Fork, delegate.files == FileAccess::Isolated);

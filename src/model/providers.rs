@@ -166,7 +166,9 @@ impl Providers {
         match built {
             Ok(model) => BuiltModel { model, unavailable: None },
             Err(reason) => {
-                let info = ModelInfo::new(&spec.provider, &spec.model);
+                // A config must compile to the same agent whether or not its key is set.
+                let api = Preset::named(&spec.provider).map_or(Api::OpenaiChat, |preset| preset.api);
+                let info = catalog::describe(spec, api, options);
                 BuiltModel { model: Arc::new(Unavailable { info, reason: reason.clone() }), unavailable: Some(reason) }
             }
         }

@@ -104,7 +104,7 @@ pub(crate) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue
     let fault = |message| OptionFault::new(format!("headers.{name}"), message);
     let name = HeaderName::try_from(name).map_err(|_| fault("this is not a valid header name"))?;
     let mut value =
-        HeaderValue::try_from(value).map_err(|_| fault("a header cannot hold a line break or a control character"))?;
+        HeaderValue::try_from(value).map_err(|_| fault("a header holds only printable ASCII, on one line"))?;
     value.set_sensitive(true);
     Ok((name, value))
 }

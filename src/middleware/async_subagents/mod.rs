@@ -20,7 +20,7 @@ use self::{
 };
 use super::{Roster, SubagentMode};
 use crate::{
-    agent::{Flow, Hook, Middleware, RunError, Runtime, Tool},
+    agent::{Flow, Hook, Middleware, RunError, Runtime, Schema, Tool},
     model::{OptionFault, Secret},
     thread::Strategy,
 };
@@ -80,11 +80,13 @@ impl From<UpdateStrategy> for Strategy {
 pub(crate) struct AsyncSubagent {
     options: AsyncSubagentOptions,
     server: Server,
+    /// That of the agent that does the work, if it is one of this config.
+    context_schema: Option<Schema>,
 }
 
 impl AsyncSubagent {
-    pub fn new(options: &AsyncSubagentOptions) -> Result<Self, OptionFault> {
-        Ok(Self { options: options.clone(), server: Server::new(options)? })
+    pub fn new(options: &AsyncSubagentOptions, context_schema: Option<Schema>) -> Result<Self, OptionFault> {
+        Ok(Self { options: options.clone(), server: Server::new(options)?, context_schema })
     }
 }
 

@@ -22,6 +22,8 @@ agents:
       - {name: analyst, description: Analyses., graph_id: worker}
       - {name: patient, description: Finishes first., graph_id: worker, update_strategy: enqueue}
       - {name: quiet, description: Says nothing., graph_id: worker, notify_parent: false, mode: fork}
+      - {name: picky, description: Needs a case., graph_id: clerk}
+  clerk: {model: 'mock:plain', context_schema: {required: [case]}}
   worker:
     model: mock:plain
     tools: [record]
@@ -208,6 +210,18 @@ async fn a_parent_that_awaits_approval_is_told_only_once_it_resumes() {
 }
 
 #[tokio::test]
+async fn a_parent_whose_run_failed_is_woken_too() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    let (parent, gate) = (Parent::new(&rig).await, Gate::default());
+    let work = rig.mock.script([say("found").held(&gate)]);
+    let failed = parent.ask([start("analyst", &work), say("unsaid").failing(401, 1)]).await;
+    assert_eq!(failed["__error__"]["error"], "ModelError");
+
+    gate.open();
+    assert!(parent.notice(1).await.contains("<result>found</result>"));
+}
+
+#[tokio::test]
 async fn an_update_that_is_queued_lets_the_earlier_work_finish_as_superseded() {
     let rig = Rig::start(Engine::Sqlite, CONFIG).await;
     let (parent, first, second) = (Parent::new(&rig).await, Gate::default(), Gate::default());
@@ -251,10 +265,11 @@ async fn mistakes_and_too_many_tasks_are_results_and_a_client_cannot_plant_a_tas
     let endless = rig.mock.script([say("unsaid").held(&Gate::default())]);
     let four = (1..4).fold(start("analyst", &endless), |reply, _| reply.and(start("analyst", &endless)));
 
-    let [unknown, foreign, started @ .., surplus] =
-        outcomes::<6>(&parent.ask([start("x", "y"), check(&stranger), four]).await);
+    let [unknown, misfit, foreign, started @ .., surplus] =
+        outcomes::<7>(&parent.ask([start("x", "y"), start("picky", "y"), check(&stranger), four]).await);
 
     unknown.refused("analyst, patient, quiet");
+    misfit.refused("`context_schema`");
     foreign.refused("no task with that id");
     started.iter().for_each(|result| result.says("task_id"));
     surplus.refused("3 are unfinished");

@@ -41,7 +41,9 @@ async fn check_gives_every_fault_with_its_file_line_and_remedy() {
         ("      routes:", ""),
         ("        /x/: {type: store}", "needs a namespace"),
         ("        /y/: {type: filesystem}", "needs a `root_dir`"),
-        ("    async_subagents: [{name: later, description: x, graph_id: bb}]", "did you mean `b`?"),
+        ("    async_subagents:", ""),
+        ("      - {name: later, description: x, graph_id: bb}", "did you mean `b`?"),
+        ("      - {name: loud, description: x, graph_id: b, webhook: 'https://example.com/'}", "`webhooks.allow`"),
         ("    subagents:", ""),
         ("      - {name: mute}", "no `description`; add one"),
         ("      - {name: twin, description: x, mode: fork, skills: [/s/]}", "a fork has its parent's"),
@@ -193,6 +195,24 @@ async fn the_fingerprint_follows_behaviour_and_not_secrets() {
         site.configure(&CONFIG.replace(old, new));
         assert_eq!(explained(&site).await["fingerprint"] != original, changes, "{new}");
     }
+}
+
+#[tokio::test]
+async fn an_agent_compiles_to_the_same_without_its_key() {
+    let config = "
+agents:
+  lead:
+    model: claude-sonnet-4-6
+    response_format: {type: object}
+    middleware: [{summarization: {trigger: {fraction: 0.5}}}]
+";
+    let mut site = Site::new(Engine::Sqlite, config).await;
+    let keyless = explained(&site).await;
+    site.env.push(("ANTHROPIC_API_KEY".into(), "test".into()));
+    let keyed = explained(&site).await;
+
+    assert_eq!([&keyless, &keyed].map(|agent| agent["unavailable"].is_string()), [true, false]);
+    assert_eq!(keyless["fingerprint"], keyed["fingerprint"]);
 }
 
 #[tokio::test]

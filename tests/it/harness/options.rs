@@ -3,10 +3,15 @@
 use harnessd::{
     Extensions, Flow, Hook, Middleware, Object, RunError, Runtime, Tool, ToolError, ToolOutput, ToolSpec, async_trait,
 };
+use sha2::{Digest, Sha256};
 
 use super::*;
 
-on_both_databases!(a_thread_survives_any_change_to_its_state_keys, a_repeated_request_is_answered_from_the_database);
+on_both_databases!(
+    a_thread_survives_any_change_to_its_state_keys,
+    a_repeated_request_is_answered_from_the_database,
+    one_users_cached_reply_never_answers_another
+);
 
 /// Writes the keys in its arguments, and gives what `secret` was.
 struct Note;
@@ -185,6 +190,19 @@ async fn a_repeated_request_is_answered_from_the_database(engine: Engine) {
 
     rig.ask(&rig.thread().await, "warmer", &script).await;
     assert_eq!(rig.mock.requests(&script).len(), 4, "other settings make another request");
+}
+
+async fn one_users_cached_reply_never_answers_another(engine: Engine) {
+    let digest = |key: &str| Sha256::digest(key).iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let keys = ["ada", "bob"].map(|name| json!({ "identity": name, "digest": format!("sha256:{}", digest(name)) }));
+    let rig = Rig::start(engine, &format!("{CACHED}auth: {}", json!({ "keys": keys }))).await;
+    let script = rig.mock.script([say("hello")]);
+
+    for (key, model_calls) in [("ada", 1), ("ada", 1), ("bob", 2), ("bob", 2)] {
+        let user = rig.with_header("x-api-key", key);
+        assert_eq!(answer(&user.ask(&user.thread().await, "cached", &script).await), "hello");
+        assert_eq!(rig.mock.requests(&script).len(), model_calls);
+    }
 }
 
 #[tokio::test]
