@@ -95,6 +95,9 @@ impl Config {
         if faults.is_empty() && config.iter().all(|config| config.agents.names().next().is_none()) {
             faults.add(root.under("agents").position(), "there are no agents; declare one under `agents`");
         }
+        if config.iter().any(|Self { webhooks, .. }| !webhooks.allow.is_empty() && webhooks.secret.is_none()) {
+            faults.add(root.under("webhooks").position(), "webhooks are signed; add the key as `secret`");
+        }
         config.iter().for_each(|config| auth::check(config, &mut faults));
         (config, faults)
     }

@@ -87,8 +87,10 @@ impl WebhookOptions {
     /// The address, parsed, and the key to sign with. Or else why nothing may be sent there.
     pub fn admit(&self, address: &str) -> Result<(Url, &str), String> {
         let url = Url::parse(address).map_err(|fault| format!("the webhook is not a URL: {fault}"))?;
+        // A proxy that decodes `..%2F` would take it out of the allowed path.
+        let hides_slash = |rest: &str| ["%2f", "%5c"].iter().any(|slash| rest.to_ascii_lowercase().contains(slash));
         let covers = |allowed: &Url| {
-            let below = url.path().strip_prefix(allowed.path().trim_end_matches('/'));
+            let below = url.path().strip_prefix(allowed.path().trim_end_matches('/')).filter(|rest| !hides_slash(rest));
             allowed.origin() == url.origin() && below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         if !self.allow.iter().any(covers) {

@@ -13,16 +13,26 @@ const MOST_REDIRECTS: usize = 5;
 struct Kind {
     tls: bool,
     loopback: bool,
+    redirects: usize,
     connect_timeout: Duration,
 }
 
 /// A client for this URL, built at its first use. It follows redirects within the URL's origin only,
 /// so that no header or body reaches another host.
 pub(crate) async fn http_client(url: &Url, connect_timeout: Duration) -> Result<Client, String> {
+    client_for(url, MOST_REDIRECTS, connect_timeout).await
+}
+
+/// The same, for a request that may go to this URL and no other.
+pub(crate) async fn http_client_without_redirects(url: &Url, connect_timeout: Duration) -> Result<Client, String> {
+    client_for(url, 0, connect_timeout).await
+}
+
+async fn client_for(url: &Url, redirects: usize, connect_timeout: Duration) -> Result<Client, String> {
     static CLIENTS: Mutex<Vec<(Kind, Client)>> = Mutex::new(Vec::new());
     static BUILDING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
-    let kind = Kind { tls: url.scheme() == "https", loopback: is_loopback(url), connect_timeout };
+    let kind = Kind { tls: url.scheme() == "https", loopback: is_loopback(url), redirects, connect_timeout };
     let built = || CLIENTS.lock().iter().find(|(known, _)| *known == kind).map(|(_, client)| client.clone());
     if let Some(client) = built() {
         return Ok(client);
@@ -43,8 +53,8 @@ pub(crate) async fn http_client(url: &Url, connect_timeout: Duration) -> Result<
 
 impl Kind {
     fn build(self) -> reqwest::Result<Client> {
-        let within_origin = Policy::custom(|attempt| match attempt.previous() {
-            seen @ [first, ..] if seen.len() <= MOST_REDIRECTS && first.origin() == attempt.url().origin() => {
+        let within_origin = Policy::custom(move |attempt| match attempt.previous() {
+            seen @ [first, ..] if seen.len() <= self.redirects && first.origin() == attempt.url().origin() => {
                 attempt.follow()
             }
             _ => attempt.stop(),

@@ -21,7 +21,7 @@ mod setting;
 mod sse;
 
 use async_trait::async_trait;
-pub(crate) use client::{cause_of, http_client, read_capped};
+pub(crate) use client::{cause_of, http_client, http_client_without_redirects, read_capped};
 pub(crate) use conversation::{digest, portable_name};
 pub(crate) use media::Attachment;
 pub(crate) use options::*;

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::{Runs, node::Node};
 use crate::{
-    model::{cause_of, http_client},
+    model::{cause_of, http_client_without_redirects},
     store::{Delivery, Scope, StoreError, Subject},
     thread::{ApprovalId, Namespace, RunId, ThreadId, Timestamp},
     wire::{self, Time, Values},
@@ -95,7 +95,9 @@ async fn signed(url: &Url, secret: &str, id: &str, body: String) -> Result<reqwe
     let key = hmac::Key::new(hmac::HMAC_SHA256, key.as_deref().unwrap_or(secret.as_bytes()));
     let seconds = Timestamp::now().micros() / 1_000_000;
     let signature = BASE64_STANDARD.encode(hmac::sign(&key, format!("{id}.{seconds}.{body}").as_bytes()));
-    Ok((http_client(url, ANSWER_TIMEOUT).await?.post(url.clone()).timeout(ANSWER_TIMEOUT))
+    // A redirect could lead off the allowed paths, or turn the request into a GET that delivers nothing.
+    let client = http_client_without_redirects(url, ANSWER_TIMEOUT).await?;
+    Ok((client.post(url.clone()).timeout(ANSWER_TIMEOUT))
         .header("content-type", "application/json")
         .header("webhook-id", id)
         .header("webhook-timestamp", seconds)
