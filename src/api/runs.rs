@@ -68,13 +68,30 @@ impl RunRequest {
         Ok(Self { thread, body: wire::read(body)?, idempotency, traceparent: None })
     }
 
-    /// Also says whether the run is to be cancelled if its client goes away.
-    pub async fn plan(self, api: &Api, caller: &Caller) -> ApiResult<(Planned, bool)> {
-        let cancels = self.body.on_disconnect == OnDisconnect::Cancel;
+    /// Whether the run is to be cancelled if its client goes away.
+    pub fn cancels(&self) -> bool {
+        self.body.on_disconnect == OnDisconnect::Cancel
+    }
+
+    /// The run that an earlier sending made. Ask before planning: that run may have moved the
+    /// thread on to where this request no longer fits.
+    pub async fn earlier_run(&self, api: &Api, caller: &Caller) -> ApiResult<Option<RunRecord>> {
+        Ok(api.store().repeated(&caller.scope, self.idempotency.as_ref()).await?)
+    }
+
+    pub async fn plan(self, api: &Api, caller: &Caller) -> ApiResult<Planned> {
         let mut planned = api.runs.plan(&caller.scope, self.thread, self.body).await?;
         planned.run.idempotency = self.idempotency;
         planned.run.spec.options.traceparent = self.traceparent.or(planned.run.spec.options.traceparent);
-        Ok((planned, cancels))
+        Ok(planned)
+    }
+
+    async fn start(self, api: &Api, caller: &Caller) -> ApiResult<RunRecord> {
+        if let Some(earlier) = self.earlier_run(api, caller).await? {
+            return Ok(earlier);
+        }
+        let planned = self.plan(api, caller).await?;
+        Ok(api.runs.start(&caller.scope, planned.run, planned.decisions).await?.record)
     }
 }
 
@@ -126,8 +143,7 @@ pub(super) fn located(run: &Run, rejoin: &str, reply: impl IntoResponse) -> Resp
 }
 
 pub(super) async fn create_run(State(api): State<Api>, caller: Caller, request: RunRequest) -> ApiResult {
-    let (planned, _) = request.plan(&api, &caller).await?;
-    let run = api.runs.start(&caller.scope, planned.run, planned.decisions).await?.record.run;
+    let run = request.start(&api, &caller).await?.run;
     Ok(([(CONTENT_LOCATION, address(&run))], json(wire::Run::from(&run))?).into_response())
 }
 
@@ -151,16 +167,16 @@ pub(super) async fn create_runs(
             other => other,
         })?);
     }
-    for (planned, _) in plans {
+    for planned in plans {
         runs.push(wire::Run::from(&api.runs.start(&caller.scope, planned.run, None).await?.record.run));
     }
     json(runs)
 }
 
 pub(super) async fn wait_for_run(State(api): State<Api>, caller: Caller, request: RunRequest) -> ApiResult {
-    let (planned, cancels) = request.plan(&api, &caller).await?;
-    let started = api.runs.start(&caller.scope, planned.run, planned.decisions).await?;
-    Ok(result(api, &caller, started.record, cancels))
+    let cancels = request.cancels();
+    let record = request.start(&api, &caller).await?;
+    Ok(result(api, &caller, record, cancels))
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

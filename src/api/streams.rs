@@ -24,9 +24,15 @@ use crate::{
 };
 
 pub(super) async fn stream_run(State(api): State<Api>, caller: Caller, request: RunRequest) -> ApiResult {
-    let (planned, cancels) = request.plan(&api, &caller).await?;
-    let (started, reader) = api.runs.start_reading(&caller.scope, planned.run, planned.decisions).await?;
-    let run = &started.record.run;
+    let cancels = request.cancels();
+    let reader = match request.earlier_run(&api, &caller).await? {
+        Some(earlier) => api.runs.read(earlier, ReadFrom::Start).await?,
+        None => {
+            let planned = request.plan(&api, &caller).await?;
+            api.runs.start_reading(&caller.scope, planned.run, planned.decisions).await?.1
+        }
+    };
+    let run = &reader.record().run.clone();
     let source = RunSource::new(reader, &[], Attendance::new(&api, &caller, run, cancels));
     Ok(located(run, "stream", sse::events(source, Frames::default())))
 }

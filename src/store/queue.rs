@@ -45,9 +45,6 @@ impl Store {
         decisions: Option<&Decisions>,
         offer: &Offer,
     ) -> Result<Accepted> {
-        if let Some(earlier) = self.repeated(scope, new).await? {
-            return Ok(earlier);
-        }
         let attempt = async {
             let mut tx = self.db.begin().await?;
             let locked = lock_or_create(&mut tx, scope, new).await?;
@@ -64,8 +61,8 @@ impl Store {
             Err(error) => error,
         };
         // The same request may have got in meanwhile, or this one may have, with only the answer lost.
-        if let Some(earlier) = self.repeated(scope, new).await? {
-            return Ok(earlier);
+        if let Some(earlier) = self.repeated(scope, new.idempotency.as_ref()).await? {
+            return Ok(unclaimed(earlier));
         }
         match error {
             StoreError::Unavailable(_) => self.run(scope, new.thread_id, new.id).await.map(unclaimed).or(Err(error)),
@@ -74,14 +71,14 @@ impl Store {
     }
 
     /// The run that an earlier request with the same idempotency key made.
-    async fn repeated(&self, scope: &Scope, new: &NewRun) -> Result<Option<Accepted>> {
-        let Some(idempotency) = &new.idempotency else { return Ok(None) };
+    pub async fn repeated(&self, scope: &Scope, idempotency: Option<&Idempotency>) -> Result<Option<RunRecord>> {
+        let Some(idempotency) = idempotency else { return Ok(None) };
         let query = sql!(runs::SELECT).push_with(" WHERE idempotency_key = ?", scoped_key(scope, idempotency));
         let Some(row) = self.db.one(query).await? else { return Ok(None) };
         if row.get::<String>("request_digest")? != idempotency.request {
             return Err(StoreError::Invalid("this `Idempotency-Key` was already used for a different request".into()));
         }
-        Ok(Some(unclaimed(runs::record_from(&row)?)))
+        runs::record_from(&row).map(Some)
     }
 
     /// Ends a run that has not begun, or asks its worker to stop. Not found if it has already ended.
