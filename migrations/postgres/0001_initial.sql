@@ -23,6 +23,8 @@ CREATE TABLE threads (
     terms bigint[] NOT NULL
 );
 CREATE INDEX threads_by_age ON threads (updated_at);
+CREATE INDEX threads_by_creation ON threads (created_at);
+CREATE INDEX threads_unsettled ON threads (resting, updated_at) WHERE resting <> 'idle';
 CREATE INDEX threads_by_owner ON threads (owner, updated_at);
 CREATE INDEX threads_by_terms ON threads USING gin (terms) WITH (gin_pending_list_limit = 128);
 CREATE INDEX threads_expiring ON threads (expires_at) WHERE expires_at IS NOT NULL;

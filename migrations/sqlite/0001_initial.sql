@@ -19,6 +19,7 @@ CREATE TABLE threads (
     terms TEXT NOT NULL
 ) STRICT;
 CREATE INDEX threads_by_age ON threads (updated_at);
+CREATE INDEX threads_by_creation ON threads (created_at);
 CREATE INDEX threads_by_owner ON threads (owner, updated_at);
 CREATE INDEX threads_expiring ON threads (expires_at) WHERE expires_at IS NOT NULL;
 

@@ -48,7 +48,7 @@ impl ThreadQuery {
         let query =
             sql!(select).push(" WHERE true").and("owner = ?", scope.only()).and_terms(Terms::of(&self.metadata));
         let query = match self.status {
-            Some(ThreadStatus::Busy) => query.push(" AND active_runs > 0"),
+            Some(ThreadStatus::Busy) => query.push(" AND key IN (SELECT thread FROM @runs WHERE ending IS NULL)"),
             resting => query.and("active_runs = 0 AND resting = ?", resting),
         };
         match &self.ids {
@@ -90,24 +90,21 @@ impl Store {
             filter.push(&format!(" ORDER BY {column} {direction}, key {direction}")).page(page)
         };
         let search = async |query| self.db.search(query).await?.iter().map(thread_from).collect::<Result<Vec<_>>>();
-        if query.metadata.is_empty() || query.order != ThreadOrder::UpdatedAt {
+        if query.metadata.is_empty() || !matches!(query.order, ThreadOrder::UpdatedAt | ThreadOrder::CreatedAt) {
             return search(by(query.filter(SELECT, scope), column)).await;
         }
         // The planner takes any metadata for common, and walks all threads by age to find a rare one.
         // So only the first few are walked. If they do not fill the page, the matches are few, and
         // `+ 0` leaves the planner no index but the one on terms.
-        let near =
-            (query.filter(SELECT, scope).push(if query.ascending { " AND updated_at <" } else { " AND updated_at >" }))
-                .push(" (SELECT updated_at FROM @threads WHERE true")
-                .and("owner = ?", scope.only())
-                .push(&format!(" ORDER BY updated_at {direction}"))
-                .push_with(
-                    " LIMIT 1 OFFSET ?)",
-                    page.offset.saturating_add(page.limit).saturating_mul(WALKED_PER_RESULT),
-                );
+        let (nearer, walked) = (if query.ascending { '<' } else { '>' }, page.offset.saturating_add(page.limit));
+        let near = (query.filter(SELECT, scope))
+            .push(&format!(" AND {column} {nearer} (SELECT {column} FROM @threads WHERE true"))
+            .and("owner = ?", scope.only())
+            .push(&format!(" ORDER BY {column} {direction}"))
+            .push_with(" LIMIT 1 OFFSET ?)", walked.saturating_mul(WALKED_PER_RESULT));
         match search(by(near, column)).await? {
             found if found.len() == page.limit => Ok(found),
-            _ => search(by(query.filter(SELECT, scope), "updated_at + 0")).await,
+            _ => search(by(query.filter(SELECT, scope), &format!("{column} + 0"))).await,
         }
     }
 

@@ -35,15 +35,24 @@ async fn pages_read_few_rows_among_a_hundred_thousand_threads() {
 
     let mut node = rig.site.node().await;
     let length = |page: Value| page.as_array().unwrap().len();
-    assert_eq!(length(node.post("/threads/search", json!({ "metadata": { "ticket": 7 } })).await.ok()), 1);
-    let common = json!({ "metadata": { "graph_id": "guarded" }, "select": ["thread_id", "metadata"] });
-    assert_eq!(length(node.post("/threads/search", common).await.ok()), 10);
+    let common = json!({ "graph_id": "guarded" });
+    for (mut search, found) in [
+        (json!({ "metadata": { "ticket": 7 } }), 1),
+        (json!({ "metadata": common }), 10),
+        (json!({ "metadata": common, "sort_by": "created_at" }), 10),
+        (json!({ "metadata": common, "status": "error" }), 0),
+        (json!({ "metadata": common, "status": "busy" }), 0),
+    ] {
+        // The copies' journals are only there to be counted, and cannot be folded.
+        search["select"] = json!(["thread_id", "metadata"]);
+        assert_eq!(length(node.post("/threads/search", search).await.ok()), found);
+    }
     assert_eq!(length(node.get("/approvals?limit=10").await.ok()), 10);
     assert_eq!(node.history(&rare).await.len(), 3);
     node.terminate().await;
 
     let read = rows_read(database).await - before;
-    assert!((20..1500).contains(&read), "the four pages read {read} rows");
+    assert!((20..3000).contains(&read), "the seven pages read {read} rows");
 }
 
 /// A connection reports its counts as it closes, so this waits until there is no other.
