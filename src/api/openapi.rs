@@ -110,8 +110,8 @@ fn parameters(route: &Route, requests: &mut SchemaGenerator) -> Vec<Value> {
                 "assistant_id" => {
                     json!({ "type": "string", "description": "Or an agent's name.", "examples": ["demo"] })
                 }
-                "approval_id" | "file" | "name" => json!({ "type": "string" }),
-                _ => json!({ "type": "string", "format": "uuid" }),
+                "thread_id" | "run_id" | "checkpoint_id" | "cron_id" => json!({ "type": "string", "format": "uuid" }),
+                _ => json!({ "type": "string" }),
             };
             json!({ "name": name, "in": "path", "required": true, "schema": schema })
         });

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     store::{NewThread, Page, StoreError, ThreadOrder, ThreadQuery},
-    thread::{Namespace, Object, Pruning, Thread, ThreadId, View},
-    wire::{self, IfExists, SortOrder, ThreadSearch, ThreadSort},
+    thread::{Namespace, Object, Thread, ThreadId, View},
+    wire::{self, IfExists, PruneStrategy, SortOrder, ThreadSearch, ThreadSort},
 };
 
 /// Each candidate's state has to be folded, so a `values` filter is for short lists.
@@ -81,8 +81,8 @@ pub(super) async fn prune_threads(
     let mut pruned_count = 0;
     for id in prune.thread_ids {
         let pruned = match prune.strategy {
-            Pruning::KeepLatest => api.runs.prune(&caller.scope, id, 1).await,
-            Pruning::Delete | Pruning::Temporary => api.runs.delete_thread(&caller.scope, id).await,
+            PruneStrategy::KeepLatest => api.runs.prune(&caller.scope, id, 1).await,
+            PruneStrategy::Delete => api.runs.delete_thread(&caller.scope, id).await,
         };
         match pruned {
             Ok(()) => pruned_count += 1,
@@ -142,7 +142,7 @@ fn query(search: &ThreadSearch) -> ThreadQuery {
     ThreadQuery {
         metadata: search.metadata.clone(),
         status: search.status,
-        ids: search.ids.clone().filter(|ids| !ids.is_empty()),
+        ids: Some(search.ids.clone()).filter(|ids| !ids.is_empty()),
         order: match search.sort_by {
             ThreadSort::UpdatedAt => ThreadOrder::UpdatedAt,
             ThreadSort::CreatedAt => ThreadOrder::CreatedAt,

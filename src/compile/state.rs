@@ -15,7 +15,7 @@ fn built_in() -> [(&'static str, StateKey); 5] {
     let input =
         |schema: Value| StateKey { schema: Some(Schema::deferred(schema)), input: true, ..output(Reducer::Replace) };
     [
-        (TodoList::KEY, input(TodoList::schema())),
+        (TodoList::KEY, StateKey { input: false, ..input(TodoList::schema()) }),
         (StructuredResponse::KEY, output(Reducer::Replace)),
         (AsyncSubagents::KEY, output(Reducer::Merge)),
         ("pinned_skills", input(json!({ "type": "array", "items": { "type": "string" } }))),

@@ -38,8 +38,8 @@ impl Cron {
         let schedule: croner::Cron =
             self.schedule.parse().map_err(|fault| format!("`{}` is not a cron schedule: {fault}", self.schedule))?;
         let whole_second = Timestamp::from_micros(time.micros() - time.micros().rem_euclid(1_000_000));
-        let next =
-            schedule.find_next_occurrence(&jiff::Timestamp::from(whole_second).to_zoned_datetime(zone), false).ok();
-        Ok(next.map(|next| next.timestamp().into()).filter(|next| self.end_time.is_none_or(|end| *next <= end)))
+        let next = schedule.find_next_occurrence(&jiff::Timestamp::from(whole_second).to_zoned_datetime(zone), false);
+        let next = next.map_err(|_| format!("the schedule `{}` names no time in the future", self.schedule))?;
+        Ok(Some(next.timestamp().into()).filter(|next| self.end_time.is_none_or(|end| *next <= end)))
     }
 }

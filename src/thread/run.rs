@@ -313,7 +313,7 @@ pub(crate) struct Ttl {
     pub strategy: Pruning,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Pruning {
     /// The thread goes.
@@ -322,6 +322,5 @@ pub(crate) enum Pruning {
     /// Its old checkpoints go.
     KeepLatest,
     /// The thread goes, unless it awaits an approval. Only the server sets this.
-    #[schemars(skip)]
     Temporary,
 }

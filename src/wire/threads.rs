@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use super::{Empty, IfExists, Interrupt, Limit, Minutes, SortOrder, StateUpdate, Time, Values};
 use crate::thread::{self, Failure, Object, Pruning, ThreadId, ThreadStatus, View};
+
+/// Each is a parameter of one statement, and both engines limit those.
+const MAX_IDS: usize = 10_000;
 
 /// A conversation.
 #[derive(Serialize, JsonSchema)]
@@ -70,12 +73,16 @@ pub(crate) struct Superstep {
 pub(crate) struct Ttl {
     /// After this many minutes.
     ttl: Minutes,
-    strategy: Option<Pruning>,
+    strategy: Option<PruneStrategy>,
 }
 
 impl From<Ttl> for thread::Ttl {
     fn from(Ttl { ttl, strategy }: Ttl) -> Self {
-        Self { after: ttl.0, strategy: strategy.unwrap_or_default() }
+        let strategy = match strategy.unwrap_or_default() {
+            PruneStrategy::Delete => Pruning::Delete,
+            PruneStrategy::KeepLatest => Pruning::KeepLatest,
+        };
+        Self { after: ttl.0, strategy }
     }
 }
 
@@ -95,7 +102,9 @@ pub(crate) struct ThreadSearch {
     /// Only threads whose state contains this. The other filters must leave at most 1,000.
     pub values: Object,
     pub status: Option<ThreadStatus>,
-    pub ids: Option<Vec<ThreadId>>,
+    #[serde(deserialize_with = "few_ids")]
+    #[schemars(with = "Vec<ThreadId>", length(max = MAX_IDS))]
+    pub ids: Vec<ThreadId>,
     pub limit: Limit,
     pub offset: u32,
     pub sort_by: ThreadSort,
@@ -104,6 +113,11 @@ pub(crate) struct ThreadSearch {
     pub select: Vec<String>,
     /// Adds `extracted`, with the value at each path, such as `values.messages[-1].content`.
     pub extract: IndexMap<String, String>,
+}
+
+fn few_ids<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<ThreadId>, D::Error> {
+    let ids = Vec::deserialize(input)?;
+    if ids.len() <= MAX_IDS { Ok(ids) } else { Err(D::Error::custom(format!("may have at most {MAX_IDS} items"))) }
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
@@ -121,7 +135,17 @@ pub(crate) enum ThreadSort {
 pub(crate) struct ThreadPrune {
     pub thread_ids: Vec<ThreadId>,
     #[serde(default)]
-    pub strategy: Pruning,
+    pub strategy: PruneStrategy,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PruneStrategy {
+    /// The thread goes.
+    #[default]
+    Delete,
+    /// Its old checkpoints go.
+    KeepLatest,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -134,3 +134,14 @@ async fn all_pending_interrupts_are_listed_and_need_answers_by_id() {
     let bare = json!({ "assistant_id": "guarded", "command": { "resume": approve() } });
     assert!(rig.post(&format!("/threads/{thread}/runs"), bare).await.refused(422).contains(&text(&ids[1])));
 }
+
+#[tokio::test]
+async fn an_update_that_comes_with_an_answer_is_merged_first() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let thread = rig.thread().await;
+    let read = call("read_file", json!({ "file_path": "/note" }));
+    rig.ask(&thread, "guarded", &rig.mock.script([record("k").and(read), echo()])).await;
+    let command = json!({ "resume": approve(), "update": { "files": { "/note": "from the reviewer" } } });
+    let values = rig.wait(&thread, json!({ "assistant_id": "guarded", "command": command })).await;
+    assert!(answer(&values).contains("from the reviewer"), "{values}");
+}

@@ -119,3 +119,14 @@ agents:
     assert_eq!(schemas["state_schema"]["properties"].get("hidden"), None);
     assert_eq!(schemas["context_schema"]["required"], json!(["tenant"]));
 }
+
+#[tokio::test]
+async fn a_clients_own_stand_in_for_a_result_gets_no_second_one() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let thread = paused(&rig, "k").await;
+    let call = rig.values(&thread).await["messages"][1]["tool_calls"][0]["id"].take();
+    let stand_in = json!({ "type": "tool", "id": "do-not-render-1", "tool_call_id": call, "content": "skipped" });
+    let values =
+        rig.wait(&thread, json!({ "assistant_id": "guarded", "input": { "messages": [stand_in, "go on"] } })).await;
+    assert_eq!(texts(&values)[2..], ["skipped", "go on", "ok"]);
+}

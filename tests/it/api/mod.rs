@@ -1,13 +1,16 @@
 //! The HTTP API: above all, each place where docs/compatibility.md says that we differ.
 
 mod approvals;
+mod crons;
 mod input;
 mod protocol;
 mod resources;
 mod runs;
 mod service;
 mod state;
+mod strategies;
 mod streams;
+mod webhooks;
 
 use crate::support::*;
 

@@ -128,3 +128,22 @@ async fn a_command_that_cannot_be_obeyed_says_why() {
     assert_eq!(command(&rig, &thread, "input.respond", answers.clone()).await["type"], "success");
     assert_eq!(command(&rig, &thread, "input.respond", answers).await["error"], "no_such_interrupt");
 }
+
+#[tokio::test]
+async fn a_cancelled_run_ends_as_interrupted_and_the_next_follows_on_the_same_stream() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let (thread, gate) = (rig.thread().await, Gate::default());
+    start(&rig, &thread, "basic", &rig.mock.script([tokens(4).held_after(2, &gate)])).await;
+    let mut stream = subscribe(&rig, &thread, everything()).await;
+    stream.until(|frame| frame.data["params"]["data"]["delta"]["text"] == "t1 ").await;
+
+    let params = json!({ "assistant_id": "basic", "input": user("stop"), "multitaskStrategy": "interrupt" });
+    command(&rig, &thread, "run.start", params).await;
+    let (first, second) = (one_run(&mut stream).await, one_run(&mut stream).await);
+    assert_eq!(first.last().unwrap()["params"]["data"]["event"], "interrupted");
+    assert_eq!(texts(data(&second, "values").pop().unwrap())[1..], [&numbered(2), "stop", "ok"]);
+
+    for channels in [json!([]), json!(["everything"])] {
+        rig.post(&format!("/threads/{thread}/stream/events"), json!({ "channels": channels })).await.refused(400);
+    }
+}

@@ -1,14 +1,10 @@
-//! Assistants, the store and crons.
+//! Assistants and the store.
 
 use reqwest::Method;
 
 use super::*;
 
-on_both_databases!(
-    an_assistant_gives_its_runs_their_defaults,
-    items_are_replaced_and_filtered,
-    each_firing_is_a_new_turn
-);
+on_both_databases!(an_assistant_gives_its_runs_their_defaults, items_are_replaced_and_filtered);
 
 #[tokio::test]
 async fn an_agents_name_stands_for_its_built_in_assistant() {
@@ -81,31 +77,4 @@ async fn items_are_replaced_and_filtered(engine: Engine) {
     assert_eq!(namespaces["namespaces"], json!([["a_b", "x"], ["a_bc", "x"]]));
     assert!(put(json!(["a.b"]), "k", json!({})).await.refused(422).contains("`namespace[0]`"));
     put(json!([]), "k", json!({})).await.refused(400);
-}
-
-async fn each_firing_is_a_new_turn(engine: Engine) {
-    let rig = Rig::start(engine, AGENTS).await;
-    let thread = rig.thread().await;
-    let path = format!("/threads/{thread}/runs/crons");
-    let cron =
-        json!({ "assistant_id": "basic", "schedule": "* * * * * *", "input": user("tick"), "metadata": { "job": 7 } });
-    for (field, fault) in [("timezone", "Mars/Olympus"), ("schedule", "whenever"), ("assistant_id", "nobody")] {
-        let mut faulty = cron.clone();
-        faulty[field] = fault.into();
-        assert!(rig.post(&path, faulty).await.refused(422).contains(fault));
-    }
-    let id = text(&rig.post(&path, cron).await.ok()["cron_id"]);
-
-    let ticks = eventually("it has fired twice", async || {
-        Some(rig.values(&thread).await).filter(|values| values["messages"].get(3).is_some())
-    });
-    assert_eq!(texts(&ticks.await)[..4], ["tick", "ok", "tick", "ok"]);
-    let runs = rig.get(&format!("/threads/{thread}/runs")).await.ok();
-    assert_eq!(runs[0]["metadata"], json!({ "job": 7, "cron_id": id }));
-
-    let patch = json!({ "enabled": false, "input": user("tock"), "metadata": { "more": true } });
-    let changed = rig.send(Method::PATCH, &format!("/runs/crons/{id}"), patch).await.ok();
-    assert_eq!(changed["payload"], json!({ "assistant_id": "basic", "input": user("tock") }));
-    assert_eq!(changed["metadata"], json!({ "job": 7, "more": true }));
-    assert_eq!(rig.post("/runs/crons/count", json!({ "assistant_id": "basic", "enabled": false })).await.ok(), 1);
 }

@@ -4,7 +4,11 @@ use futures_util::future::join_all;
 
 use super::*;
 
-on_both_databases!(a_repeated_request_makes_one_run, runs_are_cancelled_together);
+on_both_databases!(
+    a_repeated_request_makes_one_run,
+    a_repeated_answer_is_not_taken_for_the_next_question,
+    runs_are_cancelled_together
+);
 
 async fn a_repeated_request_makes_one_run(engine: Engine) {
     let rig = Rig::start(engine, AGENTS).await;
@@ -124,4 +128,55 @@ async fn runs_are_cancelled_together(engine: Engine) {
     rig.post("/runs/cancel", json!({ "thread_id": thread })).await.refused(422);
     rig.post("/runs/cancel", json!({ "thread_id": thread, "run_ids": [queued, running] })).await.ok();
     assert_eq!(kinds(&rig.join(&thread, &running).await), ["human"]);
+}
+
+async fn a_repeated_answer_is_not_taken_for_the_next_question(engine: Engine) {
+    let mut rig = Rig::start(engine, AGENTS).await;
+    let thread = rig.thread().await;
+    rig.ask(&thread, "guarded", &rig.mock.script([record("a"), record("b").and(record("c"))])).await;
+    let request = json!({ "assistant_id": "guarded", "command": { "resume": approve() }, "stream_resumable": true });
+    let frames = rig.with_header("idempotency-key", "k").stream(&thread, request.clone()).await.all().await;
+    rig.restart().await;
+
+    let keyed = rig.with_header("idempotency-key", "k");
+    assert_eq!(keyed.stream(&thread, request.clone()).await.all().await, frames);
+    assert_eq!(&keyed.wait(&thread, request).await, payloads(&frames, "values").pop().unwrap());
+    assert_eq!(["a", "b", "c"].map(|key| rig.mock.ledger(key).len()), [1, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_run_without_input_does_what_is_due() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let (thread, carry_on) = (rig.thread().await, json!({ "assistant_id": "guarded", "input": null }));
+    assert!(text(&rig.wait(&thread, carry_on.clone()).await["__error__"]["message"]).contains("`input`"));
+
+    let script = rig.mock.script([record("k").failing(400, 1), say("done")]);
+    rig.ask(&thread, "guarded", &script).await;
+    assert!(text(&rig.state(&thread).await["tasks"][0]["error"]).contains("scripted failure"));
+    let asking = rig.wait(&thread, carry_on.clone()).await;
+    assert_eq!((items(&asking["__interrupt__"]).len(), &rig.wait(&thread, carry_on.clone()).await), (1, &asking));
+
+    let finished = rig.approve(&rig.approval(&thread).await).await;
+    assert_eq!(rig.wait(&thread, carry_on).await, finished);
+    assert_eq!(
+        rig.wait(&thread, json!({ "assistant_id": "guarded", "command": { "resume": approve() } })).await,
+        finished
+    );
+    assert_eq!(rig.mock.requests(&script).len(), 3);
+    assert_eq!(texts(&rig.wait(&thread, json!({ "assistant_id": "guarded", "input": {} })).await).len(), 5);
+}
+
+#[tokio::test]
+async fn a_star_is_a_breakpoint_at_every_step_of_that_run_only() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let thread = rig.thread().await;
+    let mut input = user(rig.mock.script([record("k"), say("done")]));
+    for next in ["model", "tools"] {
+        let request = json!({ "assistant_id": "basic", "input": input.take(), "interrupt_before": "*", "stream_mode": "updates" });
+        let frames = rig.stream(&thread, request).await.all().await;
+        assert_eq!(frames.last().unwrap().data, json!({ "__interrupt__": [] }));
+        assert_eq!(rig.state(&thread).await["next"], json!([next]));
+    }
+    let request = json!({ "assistant_id": "basic", "interrupt_before": ["SomeMiddleware.before_model"] });
+    assert_eq!(answer(&rig.wait(&thread, request).await), "done");
 }

@@ -1,6 +1,10 @@
 //! Who is answered, what a refusal says, and the document that describes the routes.
 
 use reqwest::Method;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch,
+};
 
 use super::*;
 
@@ -152,4 +156,46 @@ async fn the_docs_page_needs_nothing_from_elsewhere() {
     }
     let settings = text(&rig.get("/docs/swagger-initializer.js").await.ok());
     assert!(settings.contains(r#""../openapi.json""#) && settings.contains(r#""validatorUrl": "none""#), "{settings}");
+}
+
+#[tokio::test]
+async fn a_database_that_is_cut_off_is_named_and_nothing_is_lost() {
+    let Some(engine) = Engine::postgres() else { return };
+    let site = Site::new(engine, AGENTS).await;
+    let mut url = url::Url::parse(&site.database.url).unwrap();
+    let postgres = format!("{}:{}", url.host().unwrap(), url.port().unwrap_or(5432));
+    let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    url.set_ip_host(relay.local_addr().unwrap().ip())
+        .and(url.set_port(Some(relay.local_addr().unwrap().port())))
+        .unwrap();
+    let (cut, is_cut) = watch::channel(false);
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = relay.accept().await {
+            let (mut server, mut is_cut) = (TcpStream::connect(&postgres).await.unwrap(), is_cut.clone());
+            tokio::spawn(async move {
+                tokio::select! {
+                    biased;
+                    _ = is_cut.wait_for(|cut| *cut) => {}
+                    _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
+                }
+            });
+        }
+    });
+    let node =
+        Node::start(site.command().args(["serve", "--listen", "127.0.0.1:0", "--database-url", url.as_str()])).await;
+    let thread = node.thread().await;
+    node.ask(&thread, "basic", "before").await;
+
+    cut.send_replace(true);
+    let (path, request) =
+        (format!("/threads/{thread}/runs"), json!({ "assistant_id": "basic", "input": user("during") }));
+    let (health, run) = tokio::join!(node.get("/ok?check_db=1"), node.post(&path, request));
+    for reply in [health, run] {
+        assert!(reply.headers.contains_key("retry-after"));
+        assert!(reply.refused(503).contains("database is unavailable"));
+    }
+    node.get("/ok").await.ok();
+
+    cut.send_replace(false);
+    assert_eq!(texts(&node.ask(&thread, "basic", "after").await), ["before", "ok", "after", "ok"]);
 }

@@ -2,7 +2,13 @@
 
 use super::*;
 
-on_both_databases!(threads_are_found_by_their_values, pruning_keeps_the_latest_state);
+on_both_databases!(
+    threads_are_found_by_their_values,
+    pruning_keeps_the_latest_state,
+    messages_are_paged_both_ways_by_a_cursor_that_new_ones_do_not_move,
+    threads_are_sorted_by_each_of_their_times,
+    threads_and_items_expire
+);
 
 #[tokio::test]
 async fn history_has_ten_by_default_and_takes_any_cursor() {
@@ -69,9 +75,8 @@ async fn an_update_needs_no_earlier_run_and_may_stand_for_a_step() {
     rig.get(&format!("/threads/{NOBODY}")).await.refused(404);
 }
 
-#[tokio::test]
-async fn messages_are_paged_both_ways_by_a_cursor_that_new_ones_do_not_move() {
-    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+async fn messages_are_paged_both_ways_by_a_cursor_that_new_ones_do_not_move(engine: Engine) {
+    let rig = Rig::start(engine, AGENTS).await;
     let thread = rig.thread().await;
     let add = async |messages: Value| {
         rig.post(&format!("/threads/{thread}/state"), json!({ "values": { "messages": messages } })).await.ok()
@@ -124,4 +129,53 @@ async fn pruning_keeps_the_latest_state(engine: Engine) {
     prune("temporary").await.refused(422);
     assert_eq!(prune("delete").await.ok(), json!({ "pruned_count": 1 }));
     rig.get(&format!("/threads/{thread}")).await.refused(404);
+}
+
+async fn threads_are_sorted_by_each_of_their_times(engine: Engine) {
+    let rig = Rig::start(engine, AGENTS).await;
+    let (a, b, c) = (rig.thread().await, rig.thread().await, rig.thread().await);
+    rig.post(&format!("/threads/{a}/state"), json!({ "values": { "messages": "hi" }, "as_node": "tools" })).await.ok();
+    let minimal = rig.with_header("prefer", "return=minimal");
+    assert_eq!(minimal.send(reqwest::Method::PATCH, &format!("/threads/{b}"), json!({})).await.status, 204);
+
+    for (sort_by, ascending) in [
+        ("created_at", [&a, &b, &c]),
+        ("thread_id", [&a, &b, &c]),
+        ("state_updated_at", [&b, &c, &a]),
+        ("updated_at", [&c, &a, &b]),
+        ("status", [&b, &c, &a]),
+    ] {
+        let found = rig.post("/threads/search", json!({ "sort_by": sort_by, "sort_order": "asc" })).await.ok();
+        assert_eq!(column(&found, "thread_id"), json!(ascending), "{sort_by}");
+    }
+    assert_eq!(rig.post("/threads/count", json!({ "ids": vec![&a; 10_000] })).await.ok(), 1);
+    assert!(rig.post("/threads/search", json!({ "ids": vec![&a; 10_001] })).await.refused(422).contains("`ids`"));
+}
+
+async fn threads_and_items_expire(engine: Engine) {
+    // Whatever has expired is looked for at least as often as events are kept.
+    let rig = Rig::start(engine, &format!("runs: {{keep_events: 1}}{AGENTS}")).await;
+    let mut threads = Vec::new();
+    for minutes in [0.001, 60.0] {
+        let new = json!({ "ttl": { "ttl": minutes, "strategy": "delete" } });
+        threads.push(format!("/threads/{}", text(&rig.post("/threads", new).await.ok()["thread_id"])));
+        let item = json!({ "namespace": ["a"], "key": minutes.to_string(), "value": {}, "ttl": minutes });
+        rig.send(reqwest::Method::PUT, "/store/items", item).await.ok();
+    }
+    eventually("the brief ones are gone", async || {
+        let kept = column(&rig.post("/store/items/search", json!({})).await.ok()["items"], "key");
+        (rig.get(&threads[0]).await.status == 404 && kept == json!(["60"])).then_some(())
+    })
+    .await;
+    rig.get(&threads[1]).await.ok();
+}
+
+#[tokio::test]
+async fn calls_that_an_update_puts_in_the_models_mouth_are_run() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let thread = rig.thread().await;
+    let reply = json!({ "role": "ai", "tool_calls": [{ "name": "record", "args": { "key": "k" } }] });
+    let update = json!({ "as_node": "model", "values": { "messages": ["hi", reply] } });
+    rig.post(&format!("/threads/{thread}/state"), update).await.ok();
+    assert_eq!(texts(&rig.wait(&thread, json!({ "assistant_id": "basic" })).await), ["hi", "", "recorded k", "ok"]);
 }

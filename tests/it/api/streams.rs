@@ -156,3 +156,30 @@ async fn a_quiet_stream_and_a_long_wait_are_kept_alive() {
     let (stream, wait) = tokio::join!(first_bytes("/runs/stream"), first_bytes("/runs/wait"));
     assert_eq!((&stream[..], &wait[..]), (&b": heartbeat\n\n"[..], &b"\n"[..]));
 }
+
+#[tokio::test]
+async fn a_subagents_events_say_whose_they_are_and_its_interrupt_shows_at_both_levels() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let thread = rig.thread().await;
+    let script = rig.mock.script([task("general-purpose", &rig.mock.script([say("hm").and(record("k"))]))]);
+    let frames = rig.stream(&thread, resumable("guarded", &script, &ALL_MODES)).await.all().await;
+    let state = rig.state(&thread).await;
+    let namespace = format!("tools:{}", text(&state["tasks"][0]["id"]));
+
+    let origin = &payloads(&frames, &format!("messages|{namespace}"))[0][1];
+    assert_eq!((&origin["lc_agent_name"], &origin["checkpoint_ns"]), (&json!("general-purpose"), &json!(namespace)));
+    assert_eq!(origin["lc_tool_call_id"], state["values"]["messages"][1]["tool_calls"][0]["id"]);
+    assert!(text(&origin["langgraph_checkpoint_ns"]).starts_with(&format!("{namespace}|model:")));
+    for event in ["updates".into(), "values".into(), format!("updates|{namespace}"), format!("values|{namespace}")] {
+        assert_eq!(payloads(&frames, &event).pop().unwrap()["__interrupt__"], state["interrupts"], "{event}");
+    }
+    assert_eq!(payloads(&frames, "tasks").pop().unwrap()["interrupts"], state["interrupts"]);
+
+    let traced = frames.iter().filter(|frame| ["tasks", "checkpoints"].contains(&frame.event.as_str()));
+    let debug: Value = payloads(&frames, "debug").into_iter().cloned().collect();
+    assert_eq!(column(&debug, "payload"), traced.map(|frame| frame.data.clone()).collect::<Value>());
+    assert_eq!(
+        column(&debug, "type"),
+        json!(["checkpoint", "task", "task_result", "checkpoint", "task", "task_result"])
+    );
+}
