@@ -26,7 +26,7 @@ async fn without_auth_only_this_machine_and_its_pages_are_answered() {
 
     let headers = rig.with_header("origin", "http://localhost:3000").get("/nowhere").await.headers;
     assert_eq!(headers["access-control-allow-origin"], "http://localhost:3000");
-    assert_eq!(headers["access-control-expose-headers"], "content-location,location,x-pagination-next");
+    assert_eq!(headers["access-control-expose-headers"], "content-location,location,x-pagination-next,x-request-id");
 }
 
 #[tokio::test]
