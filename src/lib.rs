@@ -10,6 +10,7 @@ mod api;
 mod cli;
 mod compile;
 mod config;
+mod console;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;

@@ -19,6 +19,8 @@ CREATE TABLE threads (
     -- Its status while it has no active run.
     resting text NOT NULL DEFAULT 'idle',
     failure text,
+    -- `metadata.title` in lower case, for searching.
+    title text,
     metadata text NOT NULL,
     terms bigint[] NOT NULL
 );

@@ -15,6 +15,7 @@ CREATE TABLE threads (
     owner TEXT NOT NULL,
     resting TEXT NOT NULL DEFAULT 'idle',
     failure TEXT,
+    title TEXT,
     metadata TEXT NOT NULL,
     terms TEXT NOT NULL
 ) STRICT;

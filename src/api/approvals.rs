@@ -25,6 +25,8 @@ pub(super) struct ApprovalsQuery {
     agent: Option<String>,
     /// The name of one of its action requests.
     tool: Option<String>,
+    /// By the time of asking. `asc`, if absent.
+    sort_order: Option<wire::SortOrder>,
     limit: Limit<100>,
     offset: u32,
 }
@@ -53,7 +55,9 @@ pub(super) async fn list_approvals(
         StatusFilter::All => None,
     };
     let paging = Paging::new(query.limit, query.offset);
-    let query = ApprovalQuery { status, thread_id: query.thread_id, agent: query.agent, tool: query.tool };
+    let newest_first = query.sort_order == Some(wire::SortOrder::Desc);
+    let query =
+        ApprovalQuery { status, thread_id: query.thread_id, agent: query.agent, tool: query.tool, newest_first };
     paging.found(api.store().approvals(&caller.scope, &query, paging.probe()).await?).select(&[], wire::Approval::from)
 }
 

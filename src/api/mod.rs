@@ -5,6 +5,7 @@ mod agents;
 mod approvals;
 mod assistants;
 mod commands;
+mod console;
 mod crons;
 mod error;
 mod extract;

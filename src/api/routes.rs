@@ -5,7 +5,7 @@ use schemars::SchemaGenerator;
 
 use super::{
     access::{self, Access::*},
-    agents, approvals, assistants, commands, crons, items, mcp, monitoring, openapi,
+    agents, approvals, assistants, commands, console, crons, items, mcp, monitoring, openapi,
     route::{Reply, Route, delete, get, patch, post, put},
     runs, service, state, streams, threads, usage,
 };
@@ -38,7 +38,8 @@ pub(super) fn table() -> Vec<Route> {
         delete(User, "/threads/{thread_id}", threads::delete_thread, "Delete a thread and its runs").no_content(),
         post(User, "/threads/{thread_id}/copy", threads::copy_thread, "Copy a thread").json::<Thread>(),
 
-        get(AnyRole, "/threads/{thread_id}/state", state::get_state, "Get the newest state").json::<State>(),
+        get(AnyRole, "/threads/{thread_id}/state", state::get_state, "Get the newest state")
+            .query::<state::StateQuery>().json::<State>(),
         post(User, "/threads/{thread_id}/state", state::update_state, "Update the state")
             .body::<StateUpdate>().json::<StateUpdated>(),
         get(AnyRole, "/threads/{thread_id}/state/{checkpoint_id}", state::get_old_state,
@@ -49,6 +50,8 @@ pub(super) fn table() -> Vec<Route> {
             .query::<state::HistoryParameters>().json::<Vec<State>>(),
         post(AnyRole, "/threads/{thread_id}/history", state::search_history, "Search checkpoints, newest first")
             .body::<HistoryRequest>().json::<Vec<State>>(),
+        get(AnyRole, "/threads/{thread_id}/changes", state::list_changes,
+            "List what each checkpoint changed, newest first").query::<state::ChangesParameters>().json::<Vec<Change>>(),
         get(AnyRole, "/threads/{thread_id}/messages", state::list_messages, "Get a page of the conversation")
             .query::<state::MessagesQuery>().json::<MessagePage>(),
 
@@ -151,6 +154,10 @@ pub(super) fn table() -> Vec<Route> {
         delete(User, "/runs/crons/{cron_id}", crons::delete_cron, "Delete a cron").no_content(),
 
         get(AnyRole, "/me", access::get_me, "Get the caller's identity and roles").json::<access::Me>(),
+
+        get(Public, "/", console::open_console, "Open the web console").reply(StatusCode::OK, Reply::Text("text/html")),
+        get(Public, "/console/{folder}/{file}", console::get_console_file, "Get a file of the console")
+            .reply(StatusCode::OK, Reply::Text("*/*")),
 
         get(Public, "/ok", service::check_health, "Check that the server answers")
             .query::<service::HealthQuery>().json::<service::Health>(),

@@ -13,12 +13,29 @@ use super::{
 };
 use crate::{
     runs::AsNode,
-    thread::{CheckpointId, HistoryQuery, MessageId, Namespace, ThreadId, View},
+    thread::{CallId, ChangesQuery, CheckpointId, HistoryQuery, MessageId, Namespace, RunId, ThreadId, View},
     wire::{self, CheckpointRef, HistoryRequest, Limit},
 };
 
-pub(super) async fn get_state(State(api): State<Api>, caller: Caller, Path(id): Path<ThreadId>) -> ApiResult {
-    state_at(&api, &caller, id, CheckpointRef::default()).await
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct StateQuery {
+    /// Only this many of the newest messages. All, if absent.
+    last_messages: Option<u32>,
+}
+
+pub(super) async fn get_state(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(id): Path<ThreadId>,
+    Query(query): Query<StateQuery>,
+) -> ApiResult {
+    let mut view = newest(&api, &api.store().thread(&caller.scope, id).await?).await?;
+    if let Some(count) = query.last_messages {
+        let all = &view.agent.messages;
+        view.agent.messages = all[all.len().saturating_sub(count as usize)..].to_vec().into();
+    }
+    json(wire::State::new(id, &view))
 }
 
 pub(super) async fn get_old_state(
@@ -126,12 +143,46 @@ pub(super) async fn search_history(
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
+pub(super) struct ChangesParameters {
+    limit: Limit<50>,
+    /// Only checkpoints older than this one.
+    #[schemars(with = "Option<Uuid>")]
+    before: Option<CheckpointId>,
+    /// Only the checkpoints that this run made.
+    run_id: Option<RunId>,
+    /// Only the checkpoint of the current branch that brought this message. The other parameters are then unused.
+    message_id: Option<String>,
+}
+
+pub(super) async fn list_changes(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(id): Path<ThreadId>,
+    Query(query): Query<ChangesParameters>,
+) -> ApiResult {
+    let epochs = match query.run_id {
+        Some(run) => Some(api.store().run(&caller.scope, id, run).await?.epochs.unwrap_or_default()),
+        None => None,
+    };
+    let epochs = epochs.map(|(first, last)| first..=last);
+    let tree = api.store().commits(api.store().thread(&caller.scope, id).await?.key, None).await?;
+    let differences = match query.message_id {
+        Some(message) => Vec::from_iter(tree.change_of(&MessageId::from(message.as_str()))),
+        None => tree.changes(&ChangesQuery { epochs, before: query.before, limit: query.limit.0 as usize }),
+    };
+    json(differences.iter().map(wire::Change::from).collect::<Vec<_>>())
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
 pub(super) struct MessagesQuery {
     limit: Limit<50>,
     /// The messages just before this one. With no cursor, the newest.
     before: Option<String>,
     /// The messages just after this one.
     after: Option<String>,
+    /// The conversation of the subagent that this `task` call started, in place of the main agent's.
+    tool_call_id: Option<String>,
 }
 
 pub(super) async fn list_messages(
@@ -140,11 +191,15 @@ pub(super) async fn list_messages(
     Path(id): Path<ThreadId>,
     Query(query): Query<MessagesQuery>,
 ) -> ApiResult {
-    let state = api.runs.state(&api.store().thread(&caller.scope, id).await?).await?;
-    let (all, limit) = (&state.main().messages, query.limit.0 as usize);
-    let position = |cursor: &str| {
-        state.main().position(&MessageId::from(cursor)).ok_or_else(|| ApiError::not_found("message", cursor))
+    let thread = api.store().thread(&caller.scope, id).await?;
+    let agent = match query.tool_call_id {
+        None => api.runs.state(&thread).await?.main().clone(),
+        Some(call) => (api.store().commits(thread.key, None).await?.delegate_of(&CallId::from(call.as_str())))
+            .ok_or_else(|| ApiError::NotFound(format!("no subagent was started by a call `{call}`")))?,
     };
+    let (all, limit) = (&agent.messages, query.limit.0 as usize);
+    let position =
+        |cursor: &str| agent.position(&MessageId::from(cursor)).ok_or_else(|| ApiError::not_found("message", cursor));
     let (page, next) = match (query.before, query.after) {
         (Some(_), Some(_)) => return Err(ApiError::Invalid("give `before` or `after`, not both".to_owned())),
         (None, Some(after)) => {

@@ -141,6 +141,7 @@ pub(super) async fn count_threads(
 fn query(search: &ThreadSearch) -> ThreadQuery {
     ThreadQuery {
         metadata: search.metadata.clone(),
+        title: search.title.clone().filter(|title| !title.is_empty()),
         status: search.status,
         ids: Some(search.ids.clone()).filter(|ids| !ids.is_empty()),
         order: match search.sort_by {

@@ -16,5 +16,55 @@ agents:
           tool_calls:
             - {name: write_file, args: {file_path: /notes.md, content: "{input}"}}
         - text: "Thank you for deciding. The tool's result was: {results}"
+
+        - when: &tour Take the tour
+          text: I will plan a small job, hand part of it to a subagent, and ask you before I write a file.
+          tool_calls:
+            - name: write_todos
+              args:
+                todos:
+                  - {content: Compare the two databases, status: in_progress}
+                  - {content: Draft a config, status: pending}
+            - name: task
+              args: {subagent_type: researcher, description: Compare SQLite and Postgres for running harnessd.}
+        - when: *tour
+          text: SQLite is enough to start with. Here is a config for your first agent, if you approve.
+          tool_calls:
+            - name: write_file
+              args:
+                file_path: /harnessd.yaml
+                content: |
+                  agents:
+                    assistant:
+                      model: anthropic:claude-sonnet-4-6
+                      interrupt_on: {write_file: true}
+        - when: *tour
+          tool_calls:
+            - name: write_todos
+              args:
+                todos:
+                  - {content: Compare the two databases, status: completed}
+                  - {content: Draft a config, status: completed}
+        - when: *tour
+          text: |
+            That was the tour. Each step was saved as it happened, and **Runs** shows them all.
+
+            To talk to a real model, start the server with a key and pick `general`:
+
+            ```sh
+            ANTHROPIC_API_KEY=... harnessd serve
+            ```
+    subagents:
+      - name: researcher
+        description: A script too. It answers one question.
+        model:
+          name: scripted:researcher
+          pace: 0.04
+          steps:
+            - text: |
+                | Database | Set-up | Servers |
+                | --- | --- | --- |
+                | SQLite | None: it is one file | One |
+                | Postgres | A connection URL | As many as you need |
     interrupt_on:
       write_file: true

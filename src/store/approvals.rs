@@ -21,6 +21,7 @@ pub(crate) struct ApprovalQuery {
     pub agent: Option<String>,
     /// The name of one of its actions.
     pub tool: Option<String>,
+    pub newest_first: bool,
 }
 
 /// Answers to approvals, which the run that carries them will act on.
@@ -45,14 +46,14 @@ impl Store {
         row.ok_or_else(|| StoreError::not_found("approval", id))?.json("spec")
     }
 
-    /// Oldest first.
     pub async fn approvals(&self, scope: &Scope, query: &ApprovalQuery, page: Page) -> Result<Vec<Approval>> {
         let search = (sql!(SELECT).push(" WHERE true").and_approval_shown_to(scope))
             .and("status = ?", query.status)
             .and("thread = (SELECT key FROM @threads WHERE thread_id = ?)", query.thread_id)
             .and("agent = ?", query.agent.as_ref())
             .and_terms(Terms::of_names(query.tool.as_deref()));
-        let rows = self.db.search(search.push(" ORDER BY created_at, approval_id").page(page)).await?;
+        let order = if query.newest_first { "created_at DESC, approval_id DESC" } else { "created_at, approval_id" };
+        let rows = self.db.search(search.push(" ORDER BY ").push(order).page(page)).await?;
         rows.iter().map(approval_from).collect()
     }
 

@@ -81,6 +81,7 @@ impl Dialect {
             }
             "lock" => ("FOR NO KEY UPDATE", ""),
             "try_lock" => ("FOR NO KEY UPDATE SKIP LOCKED", ""),
+            "position" => ("strpos", "instr"),
             "share" => ("FOR SHARE", ""),
             "terms_include" => ("terms @>", "NOT EXISTS (SELECT value FROM json_each("),
             "terms_end" => ("", ") EXCEPT SELECT value FROM json_each(terms))"),

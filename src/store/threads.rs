@@ -26,6 +26,8 @@ pub(crate) struct NewThread {
 pub(crate) struct ThreadQuery {
     /// What the metadata must contain.
     pub metadata: Object,
+    /// Part of `metadata.title`, in any case.
+    pub title: Option<String>,
     pub status: Option<ThreadStatus>,
     pub ids: Option<Vec<ThreadId>>,
     pub order: ThreadOrder,
@@ -47,6 +49,7 @@ impl ThreadQuery {
     fn filter(&self, select: &'static str, scope: &Scope) -> Sql {
         let query =
             sql!(select).push(" WHERE true").and("owner = ?", scope.only()).and_terms(Terms::of(&self.metadata));
+        let query = query.and("@position(title, ?) > 0", self.title.as_deref().map(searchable));
         let query = match self.status {
             Some(ThreadStatus::Busy) => query.push(" AND key IN (SELECT thread FROM @runs WHERE ending IS NULL)"),
             resting => query.and("active_runs = 0 AND resting = ?", resting),
@@ -127,13 +130,14 @@ impl Store {
         (thread.ttl, thread.updated_at) = (ttl.or(thread.ttl), Timestamp::now());
         tx.run(sql!(
             "UPDATE @threads SET metadata = $2, terms = $3, updated_at = $4, lifetime = $5, expires_at = $4 + $5, \
-             on_expiry = $6 WHERE key = $1",
+             on_expiry = $6, title = $7 WHERE key = $1",
             thread.key,
             codec::to_json(&thread.metadata),
             Terms::of(&thread.metadata),
             thread.updated_at,
             thread.ttl.map(|ttl| ttl.after),
             thread.ttl.map(|ttl| ttl.strategy),
+            title_of(&thread.metadata),
         ))
         .await?;
         tx.commit().await?;
@@ -196,7 +200,7 @@ fn selection(id: ThreadId) -> Sql {
 pub(super) fn insertion(owner: &Owner, new: &NewThread, now: Timestamp) -> Sql {
     sql!(
         "INSERT INTO @threads (thread_id, owner, metadata, terms, created_at, updated_at, state_updated_at, lifetime, \
-         expires_at, on_expiry) VALUES ($1, $2, $3, $4, $5, $5, $5, $6, $5 + $6, $7) ON CONFLICT DO NOTHING \
+         expires_at, on_expiry, title) VALUES ($1, $2, $3, $4, $5, $5, $5, $6, $5 + $6, $7, $8) ON CONFLICT DO NOTHING \
          RETURNING *, cast(NULL AS bigint) AS head",
         new.id,
         owner,
@@ -205,7 +209,17 @@ pub(super) fn insertion(owner: &Owner, new: &NewThread, now: Timestamp) -> Sql {
         now,
         new.ttl.map(|ttl| ttl.after),
         new.ttl.map(|ttl| ttl.strategy),
+        title_of(&new.metadata),
     )
+}
+
+fn title_of(metadata: &Object) -> Option<String> {
+    metadata.get("title")?.as_str().map(searchable)
+}
+
+/// Case is folded here because the engines fold it differently. Postgres cannot hold a NUL.
+fn searchable(title: &str) -> String {
+    title.to_lowercase().replace('\0', " ")
 }
 
 fn locked_from(row: &Row) -> Result<Locked> {

@@ -184,7 +184,7 @@ impl Tree {
 
 type TaskResults = BTreeMap<usize, std::sync::Arc<Message>>;
 
-fn checkpoint_id(id: EntryId, entry: &Entry) -> Option<CheckpointId> {
+pub(super) fn checkpoint_id(id: EntryId, entry: &Entry) -> Option<CheckpointId> {
     match entry {
         Entry::Checkpoint { at, .. } => Some(CheckpointId { entry: id, at: *at }),
         Entry::Snapshot(state) => state.main().checkpoint.as_ref().map(|checkpoint| checkpoint.id),
@@ -192,6 +192,6 @@ fn checkpoint_id(id: EntryId, entry: &Entry) -> Option<CheckpointId> {
     }
 }
 
-fn is_checkpoint_of(namespace: &Namespace, id: EntryId, Record(writer, entry): &Record) -> bool {
+pub(super) fn is_checkpoint_of(namespace: &Namespace, id: EntryId, Record(writer, entry): &Record) -> bool {
     writer == namespace && checkpoint_id(id, entry).is_some()
 }

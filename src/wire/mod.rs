@@ -6,6 +6,7 @@
 mod approval;
 mod assistant;
 mod body;
+mod change;
 mod client;
 mod command;
 mod cron;
@@ -21,6 +22,7 @@ mod usage;
 pub(crate) use approval::*;
 pub(crate) use assistant::*;
 pub(crate) use body::*;
+pub(crate) use change::Change;
 pub(crate) use client::{Client, ClientError, RemoteState, StreamPart};
 pub(crate) use command::*;
 pub(crate) use cron::*;

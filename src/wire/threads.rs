@@ -99,6 +99,8 @@ pub(crate) struct ThreadPatch {
 pub(crate) struct ThreadSearch {
     /// Only threads whose metadata contains this.
     pub metadata: Object,
+    /// Only threads whose `metadata.title` has this text in it, in any case.
+    pub title: Option<String>,
     /// Only threads whose state contains this. The other filters must leave at most 1,000.
     pub values: Object,
     pub status: Option<ThreadStatus>,

@@ -28,7 +28,8 @@ export function gate() {
  * A provider that speaks Chat Completions, and a tool at `/record`.
  *
  * `script(prompt, ...replies)` sets the replies that follow a user message. A reply is a list of parts: a piece of
- * text, a call `{ name, args }`, or a gate. Anything else is answered "ok".
+ * text, a call `{ name, args }`, or a gate. An `Error` in place of a reply is a refusal.
+ * Anything else is answered "ok".
  */
 export async function startModel() {
   const [scripts, recorded] = [new Map(), []];
@@ -41,35 +42,40 @@ export async function startModel() {
     }
     const asked = body.messages.findLastIndex((message) => message.role === "user");
     const step = body.messages.slice(asked).filter((message) => message.role === "assistant").length;
-    const send = (choice) => response.write(`data: ${JSON.stringify({ choices: [choice] })}\n\n`);
+    const reply = scripts.get(body.messages[asked].content)?.[step] ?? ["ok"];
+    if (reply instanceof Error) return response.writeHead(400).end(JSON.stringify({ error: { message: reply.message } }));
+    const send = (choice, usage) => response.write(`data: ${JSON.stringify({ choices: [choice], usage })}\n\n`);
     response.writeHead(200, { "content-type": "text/event-stream" });
-    for (const part of scripts.get(body.messages[asked].content)?.[step] ?? ["ok"]) {
+    for (const part of reply) {
       if (part instanceof Promise) {
         await part;
       } else if (typeof part === "string") {
         send({ delta: { content: part } });
       } else {
-        const call = { name: part.name, arguments: JSON.stringify(part.args) };
+        const call = { name: part.name, arguments: typeof part.args === "string" ? part.args : JSON.stringify(part.args) };
         send({ delta: { tool_calls: [{ id: `call_${++calls}`, index: calls, function: call }] } });
       }
     }
-    send({ delta: {}, finish_reason: "stop" });
+    send({ delta: {}, finish_reason: "stop" }, { prompt_tokens: 1000, completion_tokens: 100 });
     response.end("data: [DONE]\n\n");
   });
   return { ...server, recorded, script: (prompt, ...replies) => (scripts.set(prompt, replies), prompt) };
 }
 
-/** Starts `HARNESSD_BIN` on a database of its own, with the provider `mock` and the tool `record` beside this config. */
+/**
+ * Starts `HARNESSD_BIN` on a database of its own, with the provider `mock` and the tool `record` beside this config.
+ * Without one, it serves its built-in agents.
+ */
 export async function startServer(model, config, env = {}) {
   const folder = mkdtempSync(join(tmpdir(), "harnessd-"));
   const shared = {
     providers: { mock: { api: "openai-chat", base_url: model.url, api_key: "test" } },
     tools: { record: { description: "Record.", parameters: { type: "object" }, http: { url: `${model.url}/record` } } },
   };
-  writeFileSync(join(folder, "harnessd.yaml"), JSON.stringify({ ...shared, ...config }));
+  if (config) writeFileSync(join(folder, "harnessd.yaml"), JSON.stringify({ ...shared, ...config }));
   const binary = resolve(process.env.HARNESSD_BIN ?? "../../target/debug/harnessd");
   const options = { cwd: folder, env: { HARNESSD_LOG: "warn", ...env }, stdio: ["ignore", "pipe", "inherit"] };
-  const server = spawn(binary, ["serve", "--config", "harnessd.yaml", "--listen", "127.0.0.1:0"], options);
+  const server = spawn(binary, ["serve", ...(config ? ["--config", "harnessd.yaml"] : []), "--listen", "127.0.0.1:0"], options);
   const exited = once(server, "exit");
   const failed = exited.then(() => Promise.reject(new Error("the server did not start")));
   const [greeting] = await Promise.race([once(createInterface(server.stdout), "line"), failed]);

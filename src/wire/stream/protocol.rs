@@ -233,11 +233,14 @@ impl OpenReply {
                 self.open(Block::Call(*index), Piece::CallStart(CallSoFar { id, name, args: "" }), out);
                 return;
             }
-            Delta::Arguments { index, .. } => {
+            Delta::Arguments { index, text } => {
                 let block = self.blocks.iter().position(|open| *open == Block::Call(*index));
                 let Some((block, call)) = block.zip(self.draft.calls.iter().rfind(|call| call.index == *index)) else {
                     return;
                 };
+                if !has_grown_enough(call.arguments.len() - text.len(), call.arguments.len()) {
+                    return;
+                }
                 (
                     block,
                     Piece::BlockDelta { fields: CallSoFar { id: &call.id, name: &call.name, args: &call.arguments } },
@@ -272,6 +275,13 @@ impl OpenReply {
         let (finish_reason, usage) = reply.generation().map_or((None, None), |made| (made.finish, made.usage));
         out.message(Data::MessageFinish { finish_reason, usage: usage.map(Into::into) });
     }
+}
+
+/// Each delta repeats all of a call's arguments, so long ones get a delta about sixteen times as
+/// they double. One for every piece would cost the square of their length.
+fn has_grown_enough(before: usize, now: usize) -> bool {
+    let stride = now.next_power_of_two() / 32;
+    now <= 1024 || before / stride != now / stride
 }
 
 /// Writes the frames of one event. Those on other channels are counted, and cost nothing else.
@@ -402,5 +412,16 @@ impl Out<'_> {
             }
             Moment::Interrupted => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::has_grown_enough;
+
+    #[test]
+    fn long_arguments_cost_a_multiple_of_their_length() {
+        let sent: usize = (1..=200_000).map(|piece| piece * 5).filter(|now| has_grown_enough(now - 5, *now)).sum();
+        assert!((1_000_000..30_000_000).contains(&sent), "{sent}");
     }
 }

@@ -1,6 +1,7 @@
 //! The HTTP API: above all, each place where docs/compatibility.md says that we differ.
 
 mod approvals;
+mod browsing;
 mod crons;
 mod input;
 mod protocol;

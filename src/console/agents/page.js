@@ -1,0 +1,189 @@
+// What each agent was compiled to.
+
+/** @import { Agent } from "../api/types.js" */
+
+import { link } from "../app/router.js";
+import { mayRun, session } from "../app/session.js";
+import { iconOf } from "../chat/tool-call.js";
+import { Code, Json } from "../ui/code.js";
+import { Badge, Fold } from "../ui/controls.js";
+import { capitalize, excerpt, formatCount, plural } from "../ui/format.js";
+import { html } from "../ui/html.js";
+import { Icon } from "../ui/icons.js";
+import { Facts, PageHead, Section } from "../ui/page.js";
+import { Empty, Notice } from "../ui/states.js";
+import { GraphPicture, ringName } from "./graph.js";
+
+const MODES = {
+  allow: { label: "Allowed", tone: "success" },
+  deny: { label: "Denied", tone: "danger" },
+  interrupt: { label: "Asks first", tone: "warning" },
+};
+
+/** @param {{ names: string[] }} props An agent, then a subagent of each. */
+export function AgentsPage({ names }) {
+  const { agents } = session.value;
+  const [first = agents[0]?.name, ...below] = names;
+  const agent = below.reduce(
+    (parent, name) => parent?.subagents.find((it) => it.name === name),
+    agents.find((it) => it.name === first),
+  );
+  if (!agents.length)
+    return html`<${PageHead} title="Agents" /><${Empty} icon="agent" title="No agents"
+        >This server has none that you may see.<//
+      >`;
+  const path = [first, ...below];
+  return html`<${PageHead} title="Agents" />
+    <div class="split stacking">
+      <nav class="master slim" aria-label="List of agents">
+        ${agents.map(
+          ({ name, model, unavailable }) =>
+            html`<a class="row" href=${link("agents", name)} aria-current=${name === first ? "page" : undefined}>
+              <span class="row-title">${name}</span>
+              ${unavailable && html`<span role="img" aria-label="Unavailable" title="Unavailable"><${Icon} name="alert" tone="warning" /></span>`}
+              <span class="row-detail">${model.name}</span>
+            </a>`,
+        )}
+      </nav>
+      ${
+        agent
+          ? html`<${AgentDetail} key=${path.join("/")} agent=${agent} path=${path} />`
+          : html`<${Empty} icon="agent" title="There is no such agent">It may have been removed from the config.<//>`
+      }
+    </div>`;
+}
+
+/** @param {{ agent: Agent, path: string[] }} props */
+function AgentDetail({ agent, path }) {
+  const { model, backend } = agent;
+  const routes = Object.entries(backend.routes ?? {}).map(([prefix, route]) => `${prefix} in ${route.type ?? "state"}`);
+  const facts = [
+    ["Model", model.name],
+    ["Context window", model.context_window && `${formatCount(model.context_window)} tokens`],
+    ["Step limit", formatCount(agent.recursion_limit)],
+    ["Files", [backend.type ?? "state", ...routes].join(", ")],
+    ["Fingerprint", html`<span class="mono">${agent.fingerprint}</span>`],
+  ];
+  const parents = path
+    .slice(0, -1)
+    .map((name, at) => html`<a href=${link("agents", ...path.slice(0, at + 1))}>${name}</a>${" › "}`);
+  return html`<div class="scroll">
+    <div class="sheet">
+      <div class="heading">
+        <h2>${parents}${agent.name}</h2>
+        ${!parents.length && !agent.unavailable && mayRun() && html`<a class="button primary" href=${link("new", agent.name)}><${Icon} name="chat" />Chat</a>`}
+        ${agent.description && html`<p class="muted">${agent.description}</p>`}
+      </div>
+      ${agent.unavailable && html`<${Notice} tone="warning" title="This agent cannot run yet">${capitalize(agent.unavailable)}<//>`}
+      <${Facts} facts=${facts} />
+      <div class="columns">
+        <${Section} title="Graph" detail=${html`<span class="hint">Dashed lines depend on the reply</span>`}>
+          <div class="card canvas">
+            <${GraphPicture}
+              graph=${agent.graph}
+              details=${{ model: model.name, tools: plural(agent.tools.length, "tool") }}
+            />
+          </div>
+        <//>
+        <${Stack} rings=${agent.stack} />
+      </div>
+      <${Tools} agent=${agent} />
+      <${Subagents} agent=${agent} path=${path} />
+      <${Permissions} rules=${agent.permissions} />
+      <${Section} title="Prompt"
+        ><${Code} text=${agent.prompt} label="Without skills and memory, which are added to each run"
+      /><//>
+    </div>
+  </div>`;
+}
+
+/** @param {{ rings: Agent["stack"] }} props */
+function Stack({ rings }) {
+  return html`<${Section} title="Stack" detail=${html`<span class="hint">Outermost first</span>`}>
+    <div class="card folds">
+      ${rings.map(({ name, hooks, options }, at) => {
+        const summary = html`<span class="step">${at + 1}</span><strong>${ringName(name)}</strong
+          ><span class="call-gist right">${hooks.join(", ")}</span>`;
+        return html`<${Fold} summary=${summary}><${Json} value=${options} label="Options of ${name}" /><//>`;
+      })}
+    </div>
+  <//>`;
+}
+
+/** @param {{ agent: Agent }} props */
+function Tools({ agent }) {
+  const servers = Object.keys(agent.mcp_servers);
+  return html`<${Section} title="Tools">
+    <div class="card folds">
+      ${agent.tools.map(({ name, description, parameters }) => {
+        const gate = agent.interrupt_on[name];
+        const summary = html`<${Icon} name=${iconOf(name)} tone="muted" /><span class="call-name">${name}</span>
+          <span class="call-gist">${excerpt(description, 160)}</span>
+          ${gate && html`<${Badge} tone="warning" icon="shield">${gate.when ? "May ask" : "Asks first"}<//>`}`;
+        return html`<${Fold} summary=${summary}>
+          <p class="action-description">${description}</p>
+          <${Json} value=${parameters} label="Parameters" />
+          ${gate && html`<${Json} value=${gate} label="Approval policy" />`}
+        <//>`;
+      })}
+    </div>
+    ${servers.length > 0 && html`<p class="hint">Each run also gets the tools of these MCP servers: ${servers.join(", ")}.</p>`}
+  <//>`;
+}
+
+/** @param {{ agent: Agent, path: string[] }} props */
+function Subagents({ agent, path }) {
+  if (!agent.subagents.length && !agent.async_subagents.length) return null;
+  return html`<${Section} title="Subagents">
+    <div class="tiles">
+      ${agent.subagents.map(
+        ({ name, description }) =>
+          html`<a class="card tile" href=${link("agents", ...path, name)}>
+            <strong><${Icon} name="branch" tone="delegate" />${name}</strong
+            ><span class="muted">${excerpt(description ?? "", 140)}</span>
+          </a>`,
+      )}
+      ${agent.async_subagents.map(
+        ({ name, description }) =>
+          html`<div class="card tile">
+            <strong><${Icon} name="clock" tone="delegate" />${name}<${Badge}>In the background<//></strong
+            ><span class="muted">${description}</span>
+          </div>`,
+      )}
+    </div>
+  <//>`;
+}
+
+/** @param {{ rules: Agent["permissions"] }} props */
+function Permissions({ rules }) {
+  if (!rules.length)
+    return html`<${Section} title="Permissions"
+      ><p class="muted">No rules: it may read and write all of its files.</p><//
+    >`;
+  return html`<${Section}
+    title="Permissions"
+    detail=${html`<span class="hint">The first rule that matches decides</span>`}
+  >
+    <div class="table" tabindex="0">
+      <table>
+        <thead>
+          <tr>
+            <th>Paths</th>
+            <th>Operations</th>
+            <th>Rule</th>
+          </tr>
+        </thead>
+        <tbody>
+          ${rules.map(
+            ({ paths, operations, mode = "allow" }) =>
+              html`<tr>
+                <td class="mono">${paths.join(", ")}</td>
+                <td>${operations.join(", ")}</td>
+                <td><${Badge} tone=${MODES[mode].tone}>${MODES[mode].label}<//></td>
+              </tr>`,
+          )}
+        </tbody>
+      </table>
+    </div>
+  <//>`;
+}

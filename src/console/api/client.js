@@ -1,0 +1,87 @@
+// Every route that the console uses.
+
+/** @import { Agent, Approval, Change, Decision, JsonObject, Me, MessagePage, Run, State, Thread, Usage } from "./types.js" */
+/** @import { Listener } from "./stream.js" */
+
+import { ApiError, path, request } from "./http.js";
+import { follow } from "./stream.js";
+
+/** Without these a search would carry each thread's whole state. */
+const THREAD_FIELDS = ["thread_id", "updated_at", "status", "metadata", "error"];
+
+/** @type {() => Promise<Me>} */
+export const getMe = () => request("GET", "me");
+
+/** @type {() => Promise<Agent[]>} */
+export const listAgents = () => request("GET", "agents");
+
+/** @type {(search: JsonObject) => Promise<Thread[]>} */
+export const searchThreads = (search) =>
+  request("POST", "threads/search", { body: { select: THREAD_FIELDS, ...search } });
+
+/** @param {string} id */
+export async function getThread(id) {
+  const [thread] = await searchThreads({ ids: [id] });
+  if (!thread) throw new ApiError(404, "It has been deleted, or it belongs to someone else.");
+  return thread;
+}
+
+/** @type {(id: string, title: string) => Promise<Thread>} */
+export const createThread = (id, title) =>
+  request("POST", "threads", { body: { thread_id: id, if_exists: "do_nothing", metadata: { title } } });
+
+/** @type {(id: string, title: string) => Promise<void>} */
+export const renameThread = (id, title) =>
+  request("PATCH", path`threads/${id}`, { body: { metadata: { title } }, headers: { prefer: "return=minimal" } });
+
+/** @type {(id: string) => Promise<void>} */
+export const deleteThread = (id) => request("DELETE", path`threads/${id}`);
+
+/** @type {(id: string) => Promise<State>} */
+export const getStateWithoutMessages = (id) =>
+  request("GET", path`threads/${id}/state`, { query: { last_messages: 0 } });
+
+/** @type {(id: string, update: { values?: JsonObject, checkpoint_id?: string, as_node?: string }) => Promise<void>} */
+export const updateState = (id, update) => request("POST", path`threads/${id}/state`, { body: update });
+
+/** @type {(id: string, query: { limit: number, before?: string, tool_call_id?: string }) => Promise<MessagePage>} */
+export const listMessages = (id, query) => request("GET", path`threads/${id}/messages`, { query });
+
+/** @type {(id: string, query: { limit?: number, run_id?: string, message_id?: string }) => Promise<Change[]>} */
+export const listChanges = (id, query) => request("GET", path`threads/${id}/changes`, { query });
+
+/** @type {(id: string, listener: Listener) => () => void} */
+export const followThread = (id, listener) =>
+  follow(path`threads/${id}/stream/events`, { channels: ["messages", "updates", "lifecycle"] }, listener);
+
+/** @type {(thread: string, limit: number) => Promise<Run[]>} */
+export const listRuns = (thread, limit) => request("GET", path`threads/${thread}/runs`, { query: { limit } });
+
+/** @type {(thread: string, run: string) => Promise<Run>} */
+export const getRun = (thread, run) => request("GET", path`threads/${thread}/runs/${run}`);
+
+/** @type {(thread: string, run: JsonObject) => Promise<Run>} */
+export const startRun = (thread, run) =>
+  request("POST", path`threads/${thread}/runs`, { body: { stream_resumable: true, ...run } });
+
+/** @type {(run: Run, input: JsonObject) => Promise<void>} */
+export const steerRun = (run, input) =>
+  request("POST", path`threads/${run.thread_id}/runs/${run.run_id}/steer`, { body: { input } });
+
+/** @type {(run: Run) => Promise<void>} */
+export const cancelRun = (run) => request("POST", path`threads/${run.thread_id}/runs/${run.run_id}/cancel`);
+
+/** @type {(run: Run) => Promise<Usage>} */
+export const getUsage = (run) => request("GET", path`threads/${run.thread_id}/runs/${run.run_id}/usage`);
+
+/** @type {(query: { limit: number, status?: string, thread_id?: string, sort_order?: string }) => Promise<Approval[]>} */
+export const listApprovals = (query) => request("GET", "approvals", { query });
+
+/** @type {(id: string) => Promise<Approval>} */
+export const getApproval = (id) => request("GET", path`approvals/${id}`);
+
+/** @type {(id: string, decisions: Decision[]) => Promise<Approval>} */
+export const decideApproval = (id, decisions) => request("POST", path`approvals/${id}/resume`, { body: { decisions } });
+
+/** @type {(listener: Listener) => () => void} */
+export const followApprovals = (listener) => follow("approvals/stream", undefined, listener);

@@ -1,0 +1,166 @@
+// The API's JSON, as far as the console reads it. `/openapi.json` has the rest.
+
+/** @typedef {Record<string, unknown>} JsonObject */
+
+/**
+ * @typedef {object} Me
+ * @property {string} identity
+ * @property {string[]} roles
+ * @property {boolean} auth Whether the server asks for credentials.
+ */
+
+/**
+ * @typedef {object} ContentBlock
+ * @property {string} type
+ * @property {string} [text]
+ * @property {string} [base64]
+ * @property {string} [mime_type]
+ * @property {string | { url: string }} [image_url]
+ */
+
+/**
+ * @typedef {object} ToolCall
+ * @property {string} id
+ * @property {string} name
+ * @property {JsonObject | string} args Text while it is being written, and if it is not valid JSON.
+ */
+
+/**
+ * @typedef {object} Message
+ * @property {string} id
+ * @property {"human" | "ai" | "tool" | "system"} type
+ * @property {string | (string | ContentBlock)[]} content
+ * @property {string | null} [name]
+ * @property {ToolCall[]} [tool_calls]
+ * @property {ToolCall[]} [invalid_tool_calls]
+ * @property {string} [tool_call_id]
+ * @property {"success" | "error"} [status]
+ * @property {{ reasoning_content?: string } & JsonObject} [additional_kwargs]
+ * @property {{ finish_reason?: string }} [response_metadata]
+ */
+
+/** @typedef {{ messages: Message[], next: string | null, total: number }} MessagePage */
+/** @typedef {{ content: string, encoding: "utf-8" | "base64" }} StoredFile */
+/** @typedef {{ content: string, status: "pending" | "in_progress" | "completed" }} Todo */
+/** @typedef {{ messages?: Message[], files?: Record<string, StoredFile | null>, todos?: Todo[] } & JsonObject} Values */
+/** @typedef {{ values: Values, next: string[] }} State */
+/** @typedef {{ error: string, message: string }} Failure */
+
+/**
+ * @typedef {object} Thread
+ * @property {string} thread_id
+ * @property {string} updated_at
+ * @property {"idle" | "busy" | "interrupted" | "error"} status
+ * @property {{ title?: unknown, graph_id?: string, assistant_id?: string }} metadata
+ * @property {Failure | null} error
+ * @property {{ opening: Message["content"] | null }} [extracted]
+ */
+
+/**
+ * @typedef {object} Run
+ * @property {string} run_id
+ * @property {string} thread_id
+ * @property {string} created_at
+ * @property {string} updated_at
+ * @property {"pending" | "running" | "success" | "error" | "interrupted" | "timeout"} status
+ * @property {Failure | null} error
+ */
+
+/**
+ * @typedef {object} Change
+ * @property {string} checkpoint_id
+ * @property {string | null} parent_checkpoint_id
+ * @property {string} created_at
+ * @property {number} step
+ * @property {Values} values
+ * @property {string[]} removed_messages
+ */
+
+/** @typedef {{ input_tokens: number, output_tokens: number, total_tokens: number, cache_read_tokens: number }} Tokens */
+
+/**
+ * @typedef {object} Work
+ * @property {"model" | "cached_reply" | "tool" | "subagent"} kind
+ * @property {string} name
+ * @property {string} namespace A subagent's is that of its own calls.
+ * @property {string} started_at
+ * @property {number | null} seconds
+ * @property {number | null} cost
+ * @property {string | null} error
+ */
+
+/** @typedef {Work & Tokens} Span */
+/** @typedef {Tokens & { model_calls: number, tool_calls: number, cost: number, seconds: number }} Totals */
+/** @typedef {{ total: Totals, timeline: Span[] }} Usage */
+
+/** @typedef {"approve" | "edit" | "reject" | "respond"} DecisionType */
+
+/**
+ * @typedef {object} Decision
+ * @property {DecisionType} type
+ * @property {{ name: string, args: JsonObject }} [edited_action]
+ * @property {string} [message]
+ * @property {boolean} [for_thread]
+ */
+
+/** @typedef {{ name: string, args: JsonObject, description: string, diff?: string | null }} ActionRequest */
+/** @typedef {{ allowed_decisions: DecisionType[], allow_for_thread?: boolean }} ReviewConfig */
+
+/**
+ * @typedef {object} Approval
+ * @property {string} approval_id
+ * @property {"pending" | "decided" | "expired" | "abandoned"} status
+ * @property {string} kind
+ * @property {string} thread_id
+ * @property {string} run_id
+ * @property {string} agent
+ * @property {string | null} subagent
+ * @property {string} requested_by
+ * @property {ActionRequest[]} action_requests
+ * @property {ReviewConfig[]} review_configs
+ * @property {string} created_at
+ * @property {string | null} expires_at
+ * @property {Decision[] | null} decisions
+ * @property {string | null} decided_by
+ * @property {string | null} decided_at
+ * @property {string | null} resumed_run_id
+ */
+
+/** @typedef {{ nodes: string[], edges: { source: string, target: string, conditional: boolean }[] }} Graph */
+
+/**
+ * @typedef {object} Agent
+ * @property {string} name
+ * @property {string | null} description
+ * @property {string | null} unavailable Why it cannot run.
+ * @property {string} fingerprint
+ * @property {{ name: string, context_window: number | null, settings: { steps?: { when?: string }[] } }} model
+ * @property {{ name: string, hooks: string[], options: JsonObject }[]} stack
+ * @property {{ name: string, description: string, parameters: JsonObject }[]} tools
+ * @property {JsonObject} mcp_servers
+ * @property {{ name: string, description: string }[]} async_subagents
+ * @property {{ type?: string, routes?: Record<string, { type?: string }> }} backend
+ * @property {{ operations: string[], paths: string[], mode?: "allow" | "deny" | "interrupt" }[]} permissions
+ * @property {Record<string, JsonObject | null>} interrupt_on
+ * @property {JsonObject | null} context_schema
+ * @property {number} recursion_limit
+ * @property {string} prompt
+ * @property {Agent[]} subagents
+ * @property {Graph} graph
+ */
+
+/**
+ * The parts of an event of the thread-centric protocol. Which of them it has depends on its channel.
+ *
+ * @typedef {object} EventData
+ * @property {string} [event]
+ * @property {string} [id]
+ * @property {{ tool_call_id: string }} [cause]
+ * @property {{ type: string, id: string, name: string }} [content]
+ * @property {{ text?: string, reasoning?: string, fields?: ToolCall }} [delta]
+ * @property {Values} [values]
+ */
+
+/** @typedef {{ method: string, params: { namespace: string[], data: EventData } }} ThreadEvent */
+
+export {};

@@ -1,0 +1,71 @@
+// One call of an approval: what it would do, and the fields of the decision about it.
+
+/** @import { ComponentChildren } from "preact" */
+/** @import { ActionRequest, ReviewConfig } from "../api/types.js" */
+/** @import { Choice } from "./choices.js" */
+
+import { iconOf } from "../chat/tool-call.js";
+import { Arguments, Diff } from "../ui/code.js";
+import { Fold, onCheck, TextArea } from "../ui/controls.js";
+import { humanize } from "../ui/format.js";
+import { html } from "../ui/html.js";
+import { Icon } from "../ui/icons.js";
+import { editable } from "./choices.js";
+
+/** @param {{ request: ActionRequest, control?: ComponentChildren, children: ComponentChildren }} props */
+export function Action({ request, control, children }) {
+  return html`<div class="action">
+    <div class="action-head">
+      <${Icon} name=${iconOf(request.name)} tone="muted" />
+      <span class="call-name">${request.name}</span>
+      ${request.diff && html`<span class="action-path">${String(request.args.file_path)}</span>`} ${control}
+    </div>
+    ${request.description && html`<p class="action-description">${request.description}</p>`} ${children}
+  </div>`;
+}
+
+/** @param {{ request: ActionRequest }} props */
+export function Proposal({ request: { args, diff } }) {
+  if (!diff) return html`<${Arguments} args=${args} />`;
+  return html`<${Diff} diff=${diff} /><${Fold} class="aside" summary="Arguments"><${Arguments} args=${args} /><//>`;
+}
+
+/** @param {{ request: ActionRequest, config: ReviewConfig, choice: Choice, onChange: (changes: Partial<Choice>) => void }} props */
+export function ChoiceFields({ request, config, choice, onChange }) {
+  if (choice.type === "edit") {
+    return Object.entries(request.args).map(([name, value], at) => {
+      /** @param {string} text */
+      const edit = (text) => onChange({ edits: { ...choice.edits, [name]: text } });
+      const text = Object.hasOwn(choice.edits, name) ? choice.edits[name] : editable(value);
+      return html`<label class="field" key=${name}>
+        ${humanize(name)}<${TextArea}
+          class="mono"
+          spellcheck=${false}
+          focused=${at === 0}
+          value=${text}
+          onValue=${edit}
+        />
+      </label>`;
+    });
+  }
+  return html`<${Proposal} request=${request} /> ${
+      choice.type === "approve"
+        ? config.allow_for_thread &&
+          html`<label class="check">
+            <input
+              type="checkbox"
+              checked=${choice.forThread}
+              onChange=${onCheck((forThread) => onChange({ forThread }))}
+            />
+            Allow ${request.name} for the rest of this thread
+          </label>`
+        : html`<label class="field" key=${choice.type}>
+            ${choice.type === "reject" ? "Reason, for the agent (optional)" : "Your answer, which the agent gets in place of a result"}
+            <${TextArea}
+              focused
+              value=${choice.message}
+              onValue=${(/** @type {string} */ message) => onChange({ message })}
+            />
+          </label>`
+    }`;
+}

@@ -1,0 +1,151 @@
+// The form that decides a pending approval, in the inbox and in a conversation alike.
+
+/** @import { Approval, DecisionType } from "../api/types.js" */
+/** @import { IconName } from "../ui/icons.js" */
+/** @import { Choice } from "./choices.js" */
+
+import { useId, useRef, useState } from "preact/hooks";
+import { decideApproval, getApproval } from "../api/client.js";
+import { hasStatus } from "../api/http.js";
+import { onSubmit } from "../ui/controls.js";
+import { useAction, useKeys } from "../ui/hooks.js";
+import { html } from "../ui/html.js";
+import { Icon } from "../ui/icons.js";
+import { Problem } from "../ui/states.js";
+import { notify } from "../ui/toasts.js";
+import { Action, ChoiceFields } from "./action.js";
+import { choiceOf, toDecision } from "./choices.js";
+import { approvalChanged } from "./inbox.js";
+import { nameOf, questionOf, TimeLeft } from "./outcome.js";
+
+/** @type {{ type: DecisionType, label: string, confirm: string, icon: IconName, key: string }[]} */
+const OPTIONS = [
+  { type: "approve", label: "Approve", confirm: "Approve", icon: "check", key: "a" },
+  { type: "edit", label: "Edit", confirm: "Approve with edits", icon: "edit", key: "e" },
+  { type: "respond", label: "Respond", confirm: "Send the answer", icon: "reply", key: "m" },
+  { type: "reject", label: "Reject", confirm: "Confirm rejection", icon: "close", key: "r" },
+];
+
+/**
+ * @param {Approval} approval
+ * @param {Choice[]} choices
+ */
+async function decide(approval, choices) {
+  const decisions = approval.action_requests.map((request, at) => toDecision(request, choices[at]));
+  try {
+    approvalChanged(await decideApproval(approval.approval_id, decisions));
+  } catch (error) {
+    if (!hasStatus(error, 409)) throw error;
+    const current = await getApproval(approval.approval_id);
+    const cause = current.decided_by
+      ? `It was already decided by ${nameOf(current.decided_by)}`
+      : "It is no longer waiting";
+    notify(`${cause}, so your decision was not used.`);
+    approvalChanged(current);
+  }
+}
+
+/** @param {{ approval: Approval, shortcuts?: boolean }} props */
+export function ApprovalCard({ approval, shortcuts }) {
+  const { action_requests: requests, review_configs: configs } = approval;
+  const offered = configs.map((config) => OPTIONS.filter(({ type }) => config.allowed_decisions.includes(type)));
+  const initial = offered.map(([first]) => choiceOf(first.type));
+  const [choices, setChoices] = useState(initial);
+  const { busy, error, run } = useAction();
+  const [id, confirm] = [useId(), useRef(/** @type {HTMLButtonElement | null} */ (null))];
+
+  const common = OPTIONS.filter((option) => offered.every((options) => options.includes(option)));
+  const unanimous = common.find(({ type }) => choices.every((choice) => choice.type === type));
+  const untouched = choices.every((choice, at) => choice.type === initial[at].type);
+  const several = requests.length > 1;
+  const submit = () => run(() => decide(approval, choices));
+  /** @type {(at: number, changes: Partial<Choice>) => void} */
+  const change = (at, changes) => setChoices(choices.with(at, { ...choices[at], ...changes }));
+  /** A key only chooses, and Enter confirms, so that a stray one decides nothing. @param {DecisionType} type */
+  const chooseForAll = (type) => {
+    setChoices(choices.map((choice) => ({ ...choice, type })));
+    confirm.current?.focus();
+  };
+  const cancel = () => {
+    setChoices(initial);
+    confirm.current?.form?.focus();
+  };
+  /** @param {KeyboardEvent} event */
+  const pressed = (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) onSubmit(submit)(event);
+    if (event.key === "Escape") cancel();
+  };
+  useKeys(shortcuts ? Object.fromEntries(common.map(({ key, type }) => [key, () => chooseForAll(type)])) : {});
+
+  const all = several ? " all" : "";
+  return html`<form
+    class="card approval pending"
+    aria-labelledby=${id}
+    tabindex="-1"
+    onSubmit=${onSubmit(submit)}
+    onKeyDown=${pressed}
+  >
+    <div class="approval-head">
+      <${Icon} name="shield" />
+      <h2 id=${id}>${questionOf(approval)}</h2>
+      ${approval.subagent && html`<span class="hint">from ${approval.subagent}</span>`}
+      ${approval.expires_at && html`<${TimeLeft} until=${approval.expires_at} />`}
+    </div>
+    ${requests.map((request, at) => {
+      const picker = html`<div class="segments" role="radiogroup" aria-label="Decision on call ${at + 1}">
+        ${offered[at].map(
+          ({ type, label }) =>
+            html`<label
+              ><input
+                type="radio"
+                name="${id}-${at}"
+                checked=${choices[at].type === type}
+                onChange=${() => change(at, { type })}
+              />${label}</label
+            >`,
+        )}
+      </div>`;
+      return html`<${Action} request=${request} control=${several && picker}>
+        <${ChoiceFields}
+          request=${request}
+          config=${configs[at]}
+          choice=${choices[at]}
+          onChange=${change.bind(null, at)}
+        />
+      <//>`;
+    })}
+    <div class="approval-foot stack">
+      <${Problem} error=${error} />
+      <div class="buttons">
+        <button
+          ref=${confirm}
+          class="button ${unanimous?.type === "reject" ? "destructive" : "primary"}"
+          aria-busy=${busy}
+        >
+          <${Icon} name=${unanimous?.icon ?? "check"} />
+          ${unanimous?.type === "approve" ? `Approve${all}` : (unanimous?.confirm ?? "Send these decisions")}
+        </button>
+        ${
+          untouched
+            ? common
+                .filter((option) => option !== unanimous && (!several || option.type === "reject"))
+                .map(
+                  ({ type, label, icon }) =>
+                    html`<button type="button" key=${type} class="button" onClick=${() => chooseForAll(type)}>
+                      <${Icon} name=${icon} />${label}${all}
+                    </button>`,
+                )
+            : html`<button type="button" class="button" onClick=${cancel}>Cancel</button>`
+        }
+      </div>
+      ${
+        shortcuts &&
+        html`<p class="hint keys">
+          ${common.map(({ key, label }) => html`<span><kbd>${key.toUpperCase()}</kbd>${label}</span>`)}
+          <span><kbd>Ctrl</kbd><kbd>Enter</kbd>Confirm</span>
+          <span><kbd>J</kbd><kbd>K</kbd>Next, previous</span>
+        </p>`
+      }
+    </div>
+  </form>`;
+}

@@ -1,0 +1,208 @@
+/** @import { Snapshot } from "./conversation.js" */
+/** @import { Activity } from "./transcript.js" */
+
+import { useLayoutEffect, useMemo, useState } from "preact/hooks";
+import { hasStatus } from "../api/http.js";
+import { link } from "../app/router.js";
+import { agentNamed, mayRun, session } from "../app/session.js";
+import { titleOf } from "../app/threads.js";
+import { ApprovalCard } from "../approvals/card.js";
+import { OutcomeLine } from "../approvals/outcome.js";
+import { RunFailure } from "../runs/status.js";
+import { Badge, IconButton, onInput } from "../ui/controls.js";
+import { Dialog } from "../ui/dialog.js";
+import { excerpt, plural } from "../ui/format.js";
+import { useAction, useMedia } from "../ui/hooks.js";
+import { html } from "../ui/html.js";
+import { PageHead } from "../ui/page.js";
+import { Empty, Loading, Notice, Problem } from "../ui/states.js";
+import { useStore } from "../ui/store.js";
+import { Composer } from "./composer.js";
+import { Conversation, OpenConversation } from "./conversation.js";
+import { withLane } from "./live.js";
+import { textOf } from "./messages.js";
+import { Scroller } from "./scroller.js";
+import { ThreadTabs, ThreadTools } from "./thread-tools.js";
+import { Transcript } from "./transcript.js";
+import { UserMessage } from "./user-message.js";
+import { Workspace } from "./workspace.js";
+
+/**
+ * @param {Snapshot} snapshot
+ * @returns {Activity}
+ */
+function activityOf({ thread, approvals }) {
+  if (thread?.status === "busy") return "running";
+  return approvals.some((approval) => approval.status === "pending") ? "waiting" : "stopped";
+}
+
+/** @param {{ id: string }} props */
+export function ChatPage({ id }) {
+  const conversation = useMemo(() => new Conversation(id), [id]);
+  useLayoutEffect(() => conversation.open(), [conversation]);
+  const snapshot = useStore(conversation.snapshot);
+  const roomy = useMedia("(min-width: 1180px)");
+  const [toggled, setToggled] = useState(false);
+  const chosen = useStore(conversation.firstAgent).name;
+  const [sent, setSent] = useState(0);
+  const { thread, messages, state } = snapshot;
+  if (!thread) return html`<${Unloaded} error=${snapshot.error} retry=${() => conversation.refresh()} />`;
+
+  const name = thread.metadata.graph_id ?? chosen;
+  const [agent, activity] = [agentNamed(name), activityOf(snapshot)];
+  const workspace = html`<${Workspace}
+    conversation=${conversation}
+    values=${state.values}
+    agent=${agent}
+    busy=${activity === "running"}
+  />`;
+  /** @type {Conversation["send"]} */
+  const send = (text, files) => {
+    setSent(sent + 1);
+    return conversation.send(text, files);
+  };
+  return html`<${PageHead}
+      title=${titleOf(thread)}
+      detail=${thread.metadata.graph_id && html`<${Badge} icon="agent">${name}<//>`}
+    >
+      <${ThreadTabs} id=${id} current="threads" />
+      ${mayRun() && html`<${ThreadTools} thread=${thread} onRenamed=${() => conversation.refresh()} />`}
+      <${IconButton}
+        icon="panel"
+        label="Plan and files"
+        aria-expanded=${roomy !== toggled}
+        onClick=${() => setToggled(!toggled)}
+      />
+    <//>
+    <div class="split">
+      <div class="chat">
+        <${OpenConversation.Provider} value=${conversation}>
+          <${Scroller} first=${messages[0]?.id} latest=${sent}>
+            <${Earlier} conversation=${conversation} count=${snapshot.total - messages.length} />
+            <${Messages} conversation=${conversation} snapshot=${snapshot} />
+            <${Standing} conversation=${conversation} snapshot=${snapshot} />
+          <//>
+        <//>
+        ${
+          mayRun() &&
+          html`<${Composer}
+            place=${id}
+            agent=${agent}
+            hint=${activity === "waiting" && "A new message withdraws the request."}
+            onSend=${send}
+            onStop=${activity === "running" ? () => conversation.stop() : undefined}
+          >
+            ${
+              !thread.metadata.graph_id &&
+              html`<select
+                aria-label="Agent"
+                value=${chosen}
+                onChange=${onInput((picked) => conversation.firstAgent.set({ name: picked }))}
+              >
+                ${session.value.agents.map((choice) => html`<option>${choice.name}</option>`)}
+              </select>`
+            }
+          <//>`
+        }
+        <p class="hidden" role="status">${announcement(snapshot)}</p>
+      </div>
+      ${roomy && !toggled && html`<aside class="workspace" aria-label="Plan and files" tabindex="0">${workspace}</aside>`}
+      ${!roomy && toggled && html`<${Dialog} title="Plan and files" onClose=${() => setToggled(false)}>${workspace}<//>`}
+    </div>`;
+}
+
+/** @param {{ error?: Error, retry: () => void }} props */
+export function Unloaded({ error, retry }) {
+  if (hasStatus(error, 404) || hasStatus(error, 422)) {
+    return html`<${PageHead} title="Not found" />
+      <${Empty}
+        icon="chat"
+        title="There is no such thread"
+        action=${html`<a class="button" href=${link()}>Start a chat</a>`}
+      >
+        It has been deleted, or it belongs to someone else.
+      <//>`;
+  }
+  return html`<${PageHead} title="Thread" />
+    <div class="sheet">
+      ${error ? html`<${Problem} title="The thread could not be loaded" error=${error} retry=${retry} />` : html`<${Loading} />`}
+    </div>`;
+}
+
+/**
+ * What a screen reader says. It hears each reply once it is whole, not token by token.
+ *
+ * @param {Snapshot} snapshot
+ */
+function announcement(snapshot) {
+  const [activity, last] = [activityOf(snapshot), snapshot.messages.at(-1)];
+  if (activity === "running") return "The agent is working.";
+  if (activity === "waiting") return "The agent needs your approval.";
+  return last?.type === "ai" ? `The agent replied: ${excerpt(textOf(last.content), 600)}` : "";
+}
+
+/** @param {{ conversation: Conversation, count: number }} props */
+function Earlier({ conversation, count }) {
+  const { busy, error, run } = useAction();
+  if (count <= 0) return null;
+  return html`<button
+      type="button"
+      class="button earlier"
+      aria-busy=${busy}
+      onClick=${() => run(() => conversation.showEarlier())}
+    >
+      Show earlier<span class="muted">${plural(count, "more message")}</span>
+    </button>
+    <${Problem} error=${error} />`;
+}
+
+/** @param {{ conversation: Conversation, snapshot: Snapshot }} props */
+function Messages({ conversation, snapshot }) {
+  useStore(conversation.live.frames);
+  const [activity, { main }] = [activityOf(snapshot), conversation.live];
+  const opening = snapshot.outbox.filter((item) => !item.steers).map((item) => item.message);
+  const messages = withLane([...snapshot.messages, ...opening], main);
+  const thinking = activity === "running" && messages.at(-1)?.type !== "ai";
+  return html`<${Transcript} messages=${messages} activity=${main.draft ? "running" : activity} />
+    ${!messages.length && !thinking && html`<${Empty} icon="chat" title="Nothing has been said yet">Send a message to begin.<//>`}
+    ${thinking && html`<div class="thinking"><span /><span /><span /></div>`}
+    ${snapshot.outbox.map(
+      ({ message, steers }) =>
+        steers &&
+        html`<${UserMessage} key=${message.id} message=${message} note="The agent reads this at its next step." />`,
+    )}`;
+}
+
+/**
+ * What the thread waits for, or why it stopped.
+ *
+ * @param {{ conversation: Conversation, snapshot: Snapshot }} props
+ */
+function Standing({ conversation, snapshot }) {
+  const { thread, approvals, state, error } = snapshot;
+  const resuming = useAction();
+  /** @param {string} label */
+  const resume = (label) =>
+    html`<button
+      type="button"
+      class="button"
+      aria-busy=${resuming.busy}
+      onClick=${() => resuming.run(() => conversation.resume())}
+    >
+      ${label}
+    </button>`;
+  const unfinished = mayRun() && activityOf(snapshot) === "stopped" && state.next.length > 0;
+  return html`${approvals.map((approval) =>
+      approval.status === "pending"
+        ? html`<${ApprovalCard} key=${approval.approval_id} approval=${approval} />`
+        : html`<${OutcomeLine} key=${approval.approval_id} approval=${approval} />`,
+    )}
+    ${
+      thread?.status === "error" && thread.error
+        ? html`<${RunFailure} failure=${thread.error} action=${unfinished && resume("Try again")} />`
+        : unfinished &&
+          html`<${Notice} icon="clock" action=${resume("Continue")}>The agent stopped before it had finished.<//>`
+    }
+    <${Problem} error=${resuming.error} />
+    <${Problem} error=${hasStatus(error, 0) ? undefined : error} title="This may be out of date" />`;
+}

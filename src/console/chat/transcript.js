@@ -1,0 +1,142 @@
+// Messages, tool calls and the lanes of subagents, which hold messages in turn.
+
+/** @import { Message, ToolCall } from "../api/types.js" */
+/** @import { Conversation } from "./conversation.js" */
+/** @import { Turn } from "./messages.js" */
+
+import { useRef } from "preact/hooks";
+import { listMessages } from "../api/client.js";
+import { hasStatus } from "../api/http.js";
+import { Code } from "../ui/code.js";
+import { CopyButton, Fold } from "../ui/controls.js";
+import { useResource } from "../ui/hooks.js";
+import { html, memo } from "../ui/html.js";
+import { Icon } from "../ui/icons.js";
+import { Markdown } from "../ui/markdown.js";
+import { Loading, Problem } from "../ui/states.js";
+import { useStore } from "../ui/store.js";
+import { Media } from "./content.js";
+import { useConversation } from "./conversation.js";
+import { withLane } from "./live.js";
+import { callsOf, gistOf, textOf, toTurns } from "./messages.js";
+import { CallStatus, ToolCallView } from "./tool-call.js";
+import { UserMessage } from "./user-message.js";
+
+/**
+ * What the agent is doing about calls that have no result. In a `past` excerpt, their results may lie beyond its end.
+ *
+ * @typedef {"running" | "waiting" | "stopped" | "past"} Activity
+ */
+
+const LANE_PAGE = 200;
+
+/** @type {Record<string, string | undefined>} */
+const ENDINGS = {
+  cancelled: "Stopped before it was finished.",
+  length: "Cut short at the model's limit on output.",
+  content_filter: "Cut short by the provider's content filter.",
+};
+
+/** @param {{ messages: Message[], activity: Activity }} props */
+export function Transcript({ messages, activity }) {
+  const turns = useRef(/** @type {Turn[]} */ ([]));
+  turns.current = toTurns(messages, turns.current);
+  const asked = turns.current.findLastIndex((turn) => turn.message.type === "human");
+  return turns.current.map(
+    (turn, at) =>
+      html`<${TurnView}
+        key=${turn.message.id}
+        turn=${turn}
+        activity=${at > asked || activity === "past" ? activity : "stopped"}
+      />`,
+  );
+}
+
+const TurnView = memo((/** @type {{ turn: Turn, activity: Activity }} */ { turn: { message, results }, activity }) => {
+  switch (message.type) {
+    case "human":
+      return html`<${UserMessage} message=${message} />`;
+    case "ai":
+      return html`<${Reply} message=${message} results=${results} activity=${activity} />`;
+    case "tool":
+      return html`<div class="message">
+        <${ToolCallView} name=${message.name ?? "tool"} result=${message} activity=${activity} />
+      </div>`;
+    default:
+      return html`<${Fold} class="message aside" summary="System message"
+        ><${Code} text=${textOf(message.content)}
+      /><//>`;
+  }
+});
+
+/** @param {Turn & { activity: Activity }} props */
+function Reply({ message, results, activity }) {
+  const [text, calls] = [textOf(message.content), callsOf(message)];
+  const reasoning = message.additional_kwargs?.reasoning_content;
+  const ending = ENDINGS[message.response_metadata?.finish_reason ?? ""];
+  return html`<div class="message reply">
+    <span class="hidden">The agent said:</span>
+    ${typeof reasoning === "string" && html`<${Fold} class="aside" summary="Reasoning"><${Markdown} text=${reasoning} /><//>`}
+    ${text && html`<${Markdown} text=${text} />`}
+    <${Media} content=${message.content} />
+    ${calls.map((call) => {
+      const result = results.find((it) => it.tool_call_id === call.id);
+      const View = call.name === "task" && typeof call.args !== "string" ? Subagent : ToolCallView;
+      return html`<${View} key=${call.id} ...${call} result=${result} activity=${activity} />`;
+    })}
+    ${ending && html`<p class="hint">${ending}</p>`}
+    ${text && !calls.length && html`<div class="message-tools"><${CopyButton} text=${text} label="Copy the reply" /></div>`}
+  </div>`;
+}
+
+/** @param {ToolCall & { args: Record<string, unknown>, result?: Message, activity: Activity }} props */
+function Subagent({ id, name, args, result, activity }) {
+  const conversation = useConversation();
+  if (!conversation) return html`<${ToolCallView} name=${name} args=${args} result=${result} activity=${activity} />`;
+  const summary = html`<${Icon} name="branch" tone="delegate" />
+    <span class="call-name">${String(args.subagent_type)}</span>
+    <span class="call-gist">${gistOf(args)}</span>
+    <${CallStatus} result=${result} activity=${activity} />`;
+  const startOpen = !result || Boolean(conversation.live.laneOf(id));
+  return html`<${Fold} class="boxed call lane" summary=${summary} startOpen=${startOpen}>
+    <${Lane}
+      conversation=${conversation}
+      call=${id}
+      task=${String(args.description)}
+      result=${result}
+      activity=${activity}
+    />
+  <//>`;
+}
+
+/** @param {{ conversation: Conversation, call: string, task: string, result?: Message, activity: Activity }} props */
+function Lane({ conversation, call, task, result, activity }) {
+  useStore(conversation.live.frames);
+  const stored = useResource(() => loadLane(conversation.id, call), [result?.id, activity]);
+  const messages = withLane(stored.value ?? [], conversation.live.laneOf(call));
+  const report = result && textOf(result.content);
+  // The report is the subagent's last words, unless it failed or a reviewer changed them.
+  const repeats = report?.trim() === textOf(messages.at(-1)?.content ?? "").trim();
+  return html`${task !== gistOf(task) && html`<p class="lane-task">${task}</p>`}
+    <${Transcript} messages=${messages} activity=${result ? "stopped" : activity} />
+    <${Problem} error=${stored.error} retry=${stored.reload} />
+    ${!messages.length && !stored.error && !stored.value && html`<${Loading} />`}
+    ${!messages.length && stored.value && !result && html`<p class="hint">Nothing yet.</p>`}
+    ${report && stored.value && !repeats && html`<${Code} text=${report} label="Report" />`}`;
+}
+
+/**
+ * What a subagent has done since it was given its task.
+ *
+ * @param {string} thread
+ * @param {string} call
+ */
+async function loadLane(thread, call) {
+  try {
+    const { messages } = await listMessages(thread, { tool_call_id: call, limit: LANE_PAGE });
+    return messages.slice(messages.findLastIndex((message) => message.type === "human") + 1);
+  } catch (error) {
+    if (hasStatus(error, 404)) return [];
+    throw error;
+  }
+}

@@ -1,0 +1,103 @@
+// A thread's runs, with one of them in detail.
+
+/** @import { Run } from "../api/types.js" */
+
+import { useState } from "preact/hooks";
+import { getRun, getThread, getUsage, listApprovals, listRuns } from "../api/client.js";
+import { link } from "../app/router.js";
+import { titleOf, withTitles } from "../app/threads.js";
+import { isActive } from "../chat/conversation.js";
+import { Unloaded } from "../chat/page.js";
+import { ThreadTabs } from "../chat/thread-tools.js";
+import { Ago } from "../ui/controls.js";
+import { useResource, useTicks } from "../ui/hooks.js";
+import { html } from "../ui/html.js";
+import { PageHead, Section } from "../ui/page.js";
+import { Empty, whenLoaded } from "../ui/states.js";
+import { Checkpoints } from "./checkpoints.js";
+import { RunFailure, RunStatus } from "./status.js";
+import { Timeline, Totals } from "./timeline.js";
+
+const PAGE = 50;
+const MOST = 1000;
+const POLL_MS = 3000;
+
+/**
+ * @param {string} id
+ * @param {number} limit
+ * @param {string | undefined} wanted
+ */
+async function load(id, limit, wanted) {
+  const [thread, runs, approvals] = await Promise.all([
+    getThread(id),
+    listRuns(id, limit),
+    listApprovals({ thread_id: id, status: "all", sort_order: "desc", limit }),
+  ]);
+  await withTitles([thread]);
+  if (wanted && !runs.some((run) => run.run_id === wanted)) runs.push(await getRun(id, wanted));
+  return { thread, runs, paused: new Set(approvals.map((approval) => approval.run_id)) };
+}
+
+/** @param {Run} run */
+const nameOf = (run) =>
+  new Date(run.created_at).toLocaleString(undefined, {
+    month: "short",
+    day: "numeric",
+    hour: "numeric",
+    minute: "2-digit",
+    second: "2-digit",
+  });
+
+/** @param {{ id: string, runId?: string }} props */
+export function RunsPage({ id, runId }) {
+  const [limit, setLimit] = useState(PAGE);
+  const ticks = useTicks(POLL_MS);
+  const { value, error, reload } = useResource(() => load(id, limit, runId), [limit, runId, ticks]);
+  if (!value) return html`<${Unloaded} error=${error} retry=${reload} />`;
+  const { thread, runs, paused } = value;
+  const shown = runs.find((run) => run.run_id === runId) ?? runs.at(0);
+  return html`<${PageHead} title=${titleOf(thread)}><${ThreadTabs} id=${id} current="runs" /><//> ${
+      shown
+        ? html`<div class="split stacking">
+            <nav class="master slim" aria-label="Runs of this thread">
+              ${runs.map(
+                (run) =>
+                  html`<a
+                    key=${run.run_id}
+                    class="row"
+                    href=${link("runs", id, run.run_id)}
+                    aria-current=${run === shown ? "page" : undefined}
+                  >
+                    <span class="row-title">${nameOf(run)}</span>
+                    <span class="row-detail"><${RunStatus} run=${run} paused=${paused.has(run.run_id)} /></span>
+                  </a>`,
+              )}
+              ${runs.length >= limit && limit < MOST && html`<button type="button" class="button quiet" onClick=${() => setLimit(limit + PAGE)}>Show more</button>`}
+            </nav>
+            <${RunDetail}
+              key=${shown.run_id}
+              run=${shown}
+              paused=${paused.has(shown.run_id)}
+              version=${isActive(shown) ? ticks : shown.status}
+            />
+          </div>`
+        : html`<${Empty} icon="runs" title="No runs yet">A run begins when someone sends this thread a message.<//>`
+    }`;
+}
+
+/** @param {{ run: Run, paused: boolean, version: unknown }} props */
+function RunDetail({ run, paused, version }) {
+  const usage = useResource(() => getUsage(run), [version]);
+  return html`<div class="scroll">
+    <div class="sheet">
+      <div class="heading">
+        <h2>Run</h2>
+        <${RunStatus} run=${run} paused=${paused} />
+        <p class="hint">Started <${Ago} time=${run.created_at} /> · <span class="mono">${run.run_id}</span></p>
+      </div>
+      ${run.error && html`<${RunFailure} failure=${run.error} />`}
+      ${whenLoaded(usage, "The timeline", (it) => html`<${Totals} usage=${it} /><${Section} title="Timeline"><${Timeline} spans=${it.timeline} /><//>`)}
+      <${Section} title="Checkpoints"><${Checkpoints} run=${run} version=${version} /><//>
+    </div>
+  </div>`;
+}

@@ -1,0 +1,51 @@
+// How runs stand, and why they failed, in words.
+
+/** @import { ComponentChildren } from "preact" */
+/** @import { Failure, Run } from "../api/types.js" */
+/** @import { Tone } from "../ui/controls.js" */
+/** @import { IconName } from "../ui/icons.js" */
+
+import { Badge } from "../ui/controls.js";
+import { capitalize } from "../ui/format.js";
+import { html } from "../ui/html.js";
+import { Notice } from "../ui/states.js";
+
+/** @type {Record<Run["status"], { label: string, tone: Tone, icon: IconName }>} */
+const STATUSES = {
+  pending: { label: "Queued", tone: "neutral", icon: "clock" },
+  running: { label: "Running", tone: "accent", icon: "spinner" },
+  success: { label: "Finished", tone: "success", icon: "check" },
+  error: { label: "Failed", tone: "danger", icon: "alert" },
+  timeout: { label: "Timed out", tone: "danger", icon: "clock" },
+  interrupted: { label: "Stopped", tone: "neutral", icon: "stop" },
+};
+
+/** @type {Record<string, string | undefined>} */
+const CAUSES = {
+  AgentNotFoundError: "This agent is no longer in the config",
+  BudgetError: "The run used up its budget",
+  ContextOverflowError: "The conversation is too long for the model",
+  GraphRecursionError: "The agent reached its limit of steps",
+  MiddlewareError: "One of the agent's middleware failed",
+  ModelError: "The model did not answer",
+  RunStalledError: "The run was given up after several attempts",
+  StructuredOutputError: "The answer did not have the required form",
+};
+
+/**
+ * The API calls a run that stopped for an approval a success, so that is told apart here.
+ *
+ * @param {{ run: Run, paused: boolean }} props
+ */
+export function RunStatus({ run, paused }) {
+  const { label, ...look } = paused
+    ? { label: "Asked for approval", tone: "warning", icon: "shield" }
+    : STATUSES[run.status];
+  return html`<${Badge} ...${look}>${label}<//>`;
+}
+
+/** @param {{ failure: Failure, action?: ComponentChildren }} props */
+export function RunFailure({ failure, action }) {
+  const title = CAUSES[failure.error] ?? "The run failed";
+  return html`<${Notice} tone="danger" title=${title} action=${action}>${capitalize(failure.message)}<//>`;
+}

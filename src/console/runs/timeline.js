@@ -1,0 +1,104 @@
+// A run's calls on one axis of time.
+
+/** @import { Span, Usage } from "../api/types.js" */
+
+import { iconOf } from "../chat/tool-call.js";
+import { capitalize, formatCost, formatCount, formatDuration } from "../ui/format.js";
+import { html } from "../ui/html.js";
+import { Icon } from "../ui/icons.js";
+import { Facts } from "../ui/page.js";
+
+const KINDS = { model: "Model", cached_reply: "Cached reply", tool: "Tool", subagent: "Subagent" };
+
+/** @param {Span} span */
+const startOf = (span) => Date.parse(span.started_at);
+
+/** @param {Span} span */
+const endOf = (span) => (span.seconds === null ? Date.now() : startOf(span) + span.seconds * 1000);
+
+/** @param {string} namespace */
+const parentOf = (namespace) => namespace.split("|").slice(0, -1).join("|");
+
+/**
+ * An agent's spans in order, each subagent followed by its own. Subagents that work side by side are then not mixed.
+ *
+ * @param {Span[]} spans
+ * @returns {{ span: Span, depth: number }[]}
+ */
+function nested(spans, namespace = "", depth = 0) {
+  const entered = new Set();
+  return spans
+    .filter((span) => (span.kind === "subagent" ? parentOf(span.namespace) : span.namespace) === namespace)
+    .flatMap((span) => {
+      const enters =
+        span.kind === "subagent" && span.namespace && !entered.has(span.namespace) && entered.add(span.namespace);
+      return [{ span, depth }, ...(enters ? nested(spans, span.namespace, depth + 1) : [])];
+    });
+}
+
+/** @param {{ usage: Usage }} props */
+export function Totals({ usage: { total, timeline } }) {
+  const priced = timeline.some((span) => span.cost !== null);
+  const facts = [
+    ["Working time", formatDuration(total.seconds * 1000)],
+    ["Model calls", formatCount(total.model_calls)],
+    ["Tool calls", formatCount(total.tool_calls)],
+    [
+      "Tokens in",
+      html`${formatCount(total.input_tokens)}${total.cache_read_tokens > 0 && html`<small>${formatCount(total.cache_read_tokens)} cached</small>`}`,
+    ],
+    ["Tokens out", formatCount(total.output_tokens)],
+    ["Cost", priced ? formatCost(total.cost) : html`–<small>no price set</small>`],
+  ];
+  return html`<div class="card totals"><${Facts} facts=${facts} /></div>`;
+}
+
+/** @param {{ spans: Span[] }} props */
+export function Timeline({ spans }) {
+  if (!spans.length) return html`<p class="hint">Calls appear here as they end.</p>`;
+  const start = spans.reduce((first, span) => Math.min(first, startOf(span)), Infinity);
+  const length = spans.reduce((last, span) => Math.max(last, endOf(span)), start + 1) - start;
+  const share = (/** @type {number} */ ms) => `${(100 * ms) / length}%`;
+  return html`<div class="table timeline" tabindex="0">
+    <table>
+      <thead>
+        <tr>
+          <th>Call</th>
+          <th class="track">
+            <span><span>0</span><span>${formatDuration(length)}</span></span>
+          </th>
+          <th class="right">Time</th>
+          <th class="right">Tokens</th>
+          <th class="right">Cost</th>
+        </tr>
+      </thead>
+      <tbody>
+        ${nested(spans).map(({ span, depth }) => {
+          const icon = span.kind === "tool" ? iconOf(span.name) : span.kind === "subagent" ? "branch" : "model";
+          const tone = span.error
+            ? "danger"
+            : { model: "accent", cached_reply: "accent", tool: "success", subagent: "delegate" }[span.kind];
+          return html`<tr>
+            <td style=${{ "--depth": depth }}>
+              <span class="span-name"
+                ><${Icon} name=${icon} tone=${tone} /><span class="hidden">${KINDS[span.kind]} </span>${span.name}</span
+              >
+              ${span.error && html`<p class="span-error danger">${capitalize(span.error)}</p>`}
+            </td>
+            <td class="track">
+              <span
+                class="bar ${tone}"
+                style=${{ marginLeft: share(startOf(span) - start), width: share(endOf(span) - startOf(span)) }}
+              />
+            </td>
+            <td class="right">${span.seconds === null ? "running" : formatDuration(span.seconds * 1000)}</td>
+            <td class="right" title="${span.input_tokens} in, ${span.output_tokens} out">
+              ${span.total_tokens ? formatCount(span.total_tokens) : ""}
+            </td>
+            <td class="right">${span.cost === null ? "" : formatCost(span.cost)}</td>
+          </tr>`;
+        })}
+      </tbody>
+    </table>
+  </div>`;
+}

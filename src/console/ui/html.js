@@ -1,0 +1,34 @@
+/** @import { ComponentChildren } from "preact" */
+
+import htm from "htm";
+import { Component, h } from "preact";
+
+/** Markup whose values are always text or nodes, never HTML. */
+export const html = htm.bind(h);
+
+/**
+ * A class attribute of the names that are not falsy.
+ *
+ * @param {unknown[]} names
+ */
+export const classes = (...names) => names.filter(Boolean).join(" ");
+
+/**
+ * A component that is drawn again only when one of its props is another value.
+ *
+ * @template {Record<string, unknown>} Props
+ * @param {(props: Props) => ComponentChildren} View
+ * @returns {import("preact").ComponentClass<Props>}
+ */
+export function memo(View) {
+  return /** @extends {Component<Props>} */ class extends Component {
+    /** @param {Props} next */
+    shouldComponentUpdate(next) {
+      return Object.keys(next).some((name) => next[name] !== this.props[name]);
+    }
+
+    render() {
+      return h(View, this.props);
+    }
+  };
+}

@@ -1,0 +1,53 @@
+// What stands in for content that is loading, missing or broken.
+
+/** @import { ComponentChildren } from "preact" */
+/** @import { Tone } from "./controls.js" */
+/** @import { IconName } from "./icons.js" */
+
+import { capitalize } from "./format.js";
+import { html } from "./html.js";
+import { Icon } from "./icons.js";
+
+export function Loading() {
+  return html`<div class="skeleton" role="status" aria-label="Loading"><span /><span /><span /></div>`;
+}
+
+/** @param {{ icon: IconName, title: string, action?: ComponentChildren, children?: ComponentChildren }} props */
+export function Empty({ icon, title, action, children }) {
+  return html`<div class="empty">
+    <span class="empty-icon"><${Icon} name=${icon} /></span>
+    <h2>${title}</h2>
+    <p>${children}</p>
+    ${action}
+  </div>`;
+}
+
+/** @param {{ tone?: Tone, icon?: IconName, title?: string, action?: ComponentChildren, children?: ComponentChildren }} props */
+export function Notice({ tone = "neutral", icon = "alert", title, action, children }) {
+  return html`<div class="notice ${tone}" role=${tone === "danger" ? "alert" : undefined}>
+    <${Icon} name=${icon} />
+    <div class="notice-text">${title && html`<strong>${title}</strong>`}${children && html`<p>${children}</p>`}</div>
+    ${action}
+  </div>`;
+}
+
+/** @param {{ error?: Error, title?: string, retry?: () => void }} props */
+export function Problem({ error, title, retry }) {
+  const action = retry && html`<button type="button" class="button" onClick=${retry}>Try again</button>`;
+  return error && html`<${Notice} tone="danger" title=${title} action=${action}>${capitalize(error.message)}<//>`;
+}
+
+/**
+ * Shows a resource once it is there.
+ *
+ * @template Value
+ * @param {import("./hooks.js").Resource<Value>} resource
+ * @param {string} what Such as "The runs".
+ * @param {(value: Value) => ComponentChildren} show
+ */
+export function whenLoaded({ value, error, reload }, what, show) {
+  if (value !== undefined) return show(value);
+  return error
+    ? html`<${Problem} error=${error} title="${what} could not be loaded" retry=${reload} />`
+    : html`<${Loading} />`;
+}

@@ -1,0 +1,19 @@
+// A newcomer's first minute, with no config and no key.
+
+import { test } from "node:test";
+import { press, reads, sees, useConsole } from "./console-support.js";
+
+const site = useConsole(null);
+
+test("the demo is chosen, and its tour shows a plan, a subagent and an approval", async (t) => {
+  const page = await site.visit(t, "");
+  await press(page, "Take the tour");
+  await sees(page.locator(".lane"), "A connection URL");
+  await press(page, "Approve");
+  await sees(page, "ANTHROPIC_API_KEY=... harnessd serve");
+  await reads(page, ".todos .completed, .file-name", [
+    "Done: Compare the two databases",
+    "Done: Draft a config",
+    "harnessd.yaml",
+  ]);
+});
