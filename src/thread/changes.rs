@@ -104,7 +104,7 @@ impl Difference {
 fn writes(entry: &Entry, message: &MessageId) -> bool {
     let updates = |update| Changed::by(update).messages.contains(message);
     match entry {
-        Entry::Input(update) | Entry::Change(update) => updates(update),
+        Entry::Input(update) | Entry::Change(update) | Entry::Steered { input: update, .. } => updates(update),
         Entry::Finished { result, update, .. } => result.id == *message || updates(update),
         Entry::Reply(reply) => reply.id == *message,
         Entry::Snapshot(state) => state.main().position(message).is_some(),

@@ -9,7 +9,11 @@ const [COLUMN_X, TOOLS_X] = [120, 330];
 const GAP = 26;
 const CORNER = 12;
 
-/** @typedef {{ name: string, kind: string, x: number, y: number, width: number, height: number }} Box Its `x` and `y` are the middle. */
+/**
+ * A node, with `x` and `y` at its middle.
+ *
+ * @typedef {{ name: string, kind: string, x: number, y: number, width: number, height: number }} Box
+ */
 
 /** @param {string} name */
 function shapeOf(name) {
@@ -85,7 +89,8 @@ function Node({ box: { name, kind, x, y, width, height }, detail }) {
 /** @param {{ graph: Graph, details: Record<string, string | undefined> }} props */
 export function GraphPicture({ graph, details }) {
   const { boxes, height } = layOut(graph);
-  const label = `The graph: ${graph.edges.map(({ source, target }) => `${source} to ${target}`.replaceAll("__", "")).join(", ")}`;
+  const edges = graph.edges.map(({ source, target }) => `${source} to ${target}`.replaceAll("__", ""));
+  const label = `The graph: ${edges.join(", ")}`;
   return html`<svg class="graph" viewBox="0 0 ${WIDTH} ${height}" role="img" aria-label=${label}>
     <marker id="arrow" viewBox="0 0 8 8" refX="6" refY="4" markerWidth="6" markerHeight="6" orient="auto">
       <path d="M0 .5 7.5 4 0 7.5z" />

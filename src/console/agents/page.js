@@ -6,9 +6,9 @@ import { link } from "../app/router.js";
 import { mayRun, session } from "../app/session.js";
 import { iconOf } from "../chat/tool-call.js";
 import { Code, Json } from "../ui/code.js";
-import { Badge, Fold } from "../ui/controls.js";
-import { capitalize, excerpt, formatCount, plural } from "../ui/format.js";
-import { html } from "../ui/html.js";
+import { Badge, Button, Fold, StatusIcon } from "../ui/controls.js";
+import { excerpt, formatCount, plural } from "../ui/format.js";
+import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Facts, PageHead, Section } from "../ui/page.js";
 import { Empty, Notice } from "../ui/states.js";
@@ -40,7 +40,7 @@ export function AgentsPage({ names }) {
           ({ name, model, unavailable }) =>
             html`<a class="row" href=${link("agents", name)} aria-current=${name === first ? "page" : undefined}>
               <span class="row-title">${name}</span>
-              ${unavailable && html`<span role="img" aria-label="Unavailable" title="Unavailable"><${Icon} name="alert" tone="warning" /></span>`}
+              ${unavailable && html`<${StatusIcon} label="Unavailable" icon="alert" tone="warning" />`}
               <span class="row-detail">${model.name}</span>
             </a>`,
         )}
@@ -71,10 +71,18 @@ function AgentDetail({ agent, path }) {
     <div class="sheet">
       <div class="heading">
         <h2>${parents}${agent.name}</h2>
-        ${!parents.length && !agent.unavailable && mayRun() && html`<a class="button primary" href=${link("new", agent.name)}><${Icon} name="chat" />Chat</a>`}
+        ${
+          !parents.length &&
+          !agent.unavailable &&
+          mayRun() &&
+          html`<${Button} look="primary" icon="chat" href=${link("new", agent.name)}>Chat<//>`
+        }
         ${agent.description && html`<p class="muted">${agent.description}</p>`}
       </div>
-      ${agent.unavailable && html`<${Notice} tone="warning" title="This agent cannot run yet">${capitalize(agent.unavailable)}<//>`}
+      ${
+        agent.unavailable &&
+        html`<${Notice} tone="warning" title="This agent cannot run yet">${sentence(agent.unavailable)}<//>`
+      }
       <${Facts} facts=${facts} />
       <div class="columns">
         <${Section} title="Graph" detail=${html`<span class="hint">Dashed lines depend on the reply</span>`}>
@@ -118,7 +126,7 @@ function Tools({ agent }) {
       ${agent.tools.map(({ name, description, parameters }) => {
         const gate = agent.interrupt_on[name];
         const summary = html`<${Icon} name=${iconOf(name)} tone="muted" /><span class="call-name">${name}</span>
-          <span class="call-gist">${excerpt(description, 160)}</span>
+          <span class="call-gist">${sentence(excerpt(description, 160))}</span>
           ${gate && html`<${Badge} tone="warning" icon="shield">${gate.when ? "May ask" : "Asks first"}<//>`}`;
         return html`<${Fold} summary=${summary}>
           <p class="action-description">${description}</p>
@@ -127,7 +135,10 @@ function Tools({ agent }) {
         <//>`;
       })}
     </div>
-    ${servers.length > 0 && html`<p class="hint">Each run also gets the tools of these MCP servers: ${servers.join(", ")}.</p>`}
+    ${
+      servers.length > 0 &&
+      html`<p class="hint">Each run also gets the tools of these MCP servers: ${servers.join(", ")}.</p>`
+    }
   <//>`;
 }
 

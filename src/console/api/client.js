@@ -1,6 +1,7 @@
 // Every route that the console uses.
 
-/** @import { Agent, Approval, Change, Decision, JsonObject, Me, MessagePage, Run, State, Thread, Usage } from "./types.js" */
+/** @import { Agent, Approval, Change, Decision, JsonObject, Me, MessagePage } from "./types.js" */
+/** @import { Run, State, Thread, Usage } from "./types.js" */
 /** @import { Listener } from "./stream.js" */
 
 import { ApiError, path, request } from "./http.js";

@@ -12,7 +12,11 @@ function App() {
   if (phase === "ready") return html`<${Shell} />`;
   if (phase !== "starting") return html`<${SignIn} expired=${phase === "expired"} />`;
   return html`<main class="gate">
-    ${error ? html`<${Problem} title="The console could not start" error=${error} retry=${resumeSession} />` : html`<${Loading} />`}
+    ${
+      error
+        ? html`<${Problem} title="The console could not start" error=${error} retry=${resumeSession} />`
+        : html`<${Loading} />`
+    }
   </main>`;
 }
 

@@ -8,7 +8,7 @@ import { ChatPage } from "../chat/page.js";
 import { Welcome } from "../chat/welcome.js";
 import { ThreadsOverview } from "../runs/overview.js";
 import { RunsPage } from "../runs/page.js";
-import { IconButton } from "../ui/controls.js";
+import { Button, IconButton } from "../ui/controls.js";
 import { Modal } from "../ui/dialog.js";
 import { useMedia } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
@@ -39,11 +39,7 @@ function Page({ segments: [section, ...rest] }) {
     return id ? html`<${RunsPage} key=${id} id=${id} runId=${rest[1]} />` : html`<${ThreadsOverview} />`;
   if (section === "agents") return html`<${AgentsPage} names=${rest} />`;
   return html`<${PageHead} title="Not found" />
-    <${Empty}
-      icon="search"
-      title="There is no such page"
-      action=${html`<a class="button" href=${link()}>Start a chat</a>`}
-    >
+    <${Empty} icon="search" title="There is no such page" action=${html`<${Button} href=${link()}>Start a chat<//>`}>
       Check the address.
     <//>`;
 }
@@ -71,7 +67,7 @@ function TopBar({ segments }) {
   return html`<header class="top-bar">
     <${IconButton} icon="menu" label="Menu" onClick=${() => setOpen(true)} />
     <${Brand} />
-    <a class="button quiet" href=${link("approvals")}><${Icon} name="inbox" />Approvals<${PendingCount} /></a>
+    <${Button} look="quiet" icon="inbox" href=${link("approvals")}>Approvals<${PendingCount} /><//>
     ${
       open &&
       html`<${Modal} class="drawer" aria-label="Menu" onClose=${() => setOpen(false)} onClick=${clicked}>

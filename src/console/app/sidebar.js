@@ -2,7 +2,7 @@
 
 import { useState } from "preact/hooks";
 import { inbox, INBOX_LIMIT } from "../approvals/inbox.js";
-import { Ago, IconButton, onInput } from "../ui/controls.js";
+import { Ago, IconButton, onInput, ShowMore, StatusIcon } from "../ui/controls.js";
 import { html } from "../ui/html.js";
 import { Icon, Logo } from "../ui/icons.js";
 import { whenLoaded } from "../ui/states.js";
@@ -65,7 +65,6 @@ function ThreadList({ current }) {
         if (!found.length)
           return html`<p class="hint">${search ? "No thread has that title." : "Your chats will be listed here."}</p>`;
         return found.map((thread) => {
-          const { label, tone, icon } = THREAD_STATUS[thread.status];
           const id = thread.thread_id;
           return html`<a
             key=${id}
@@ -74,14 +73,14 @@ function ThreadList({ current }) {
             aria-current=${id === current ? "page" : undefined}
           >
             <span class="row-title">${titleOf(thread)}</span>
-            ${thread.status !== "idle" && html`<span role="img" aria-label=${label} title=${label}><${Icon} name=${icon} tone=${tone} /></span>`}
+            ${thread.status !== "idle" && html`<${StatusIcon} ...${THREAD_STATUS[thread.status]} />`}
             <span class="row-detail">
               ${thread.metadata.graph_id && `${thread.metadata.graph_id} · `}<${Ago} time=${thread.updated_at} />
             </span>
           </a>`;
         });
       })}
-      ${more && html`<button type="button" class="button quiet" onClick=${more}>Show more</button>`}
+      <${ShowMore} onClick=${more} />
     </div>
   </nav>`;
 }

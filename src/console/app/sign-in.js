@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { onCheck, onInput, onSubmit } from "../ui/controls.js";
+import { Button, onCheck, onInput, onSubmit } from "../ui/controls.js";
 import { useAction } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Logo } from "../ui/icons.js";
@@ -36,7 +36,7 @@ export function SignIn({ expired }) {
         Stay signed in on this device
       </label>
       <${Problem} error=${error} title="You could not be signed in" />
-      <button class="button primary large" aria-busy=${busy}>Sign in</button>
+      <${Button} type="submit" look="primary large" busy=${busy}>Sign in<//>
     </form>
   </main>`;
 }

@@ -8,13 +8,12 @@ import { useEffect, useState } from "preact/hooks";
 import { searchThreads } from "../api/client.js";
 import { textOf } from "../chat/messages.js";
 import { excerpt } from "../ui/format.js";
-import { useResource, useTicks } from "../ui/hooks.js";
+import { useLimit, useResource, useTicks } from "../ui/hooks.js";
 import { coalesce, Store, useStore } from "../ui/store.js";
 
 export const TITLE_LENGTH = 80;
 
 const PAGE = 30;
-const MOST = 990;
 const POLL_MS = 15_000;
 const TYPING_MS = 200;
 const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
@@ -88,7 +87,7 @@ async function find(text, filter) {
  * @param {{ search: string, status?: string }} filter
  */
 export function useThreads({ search, status }) {
-  const [limit, setLimit] = useState(PAGE);
+  const { limit, more } = useLimit(PAGE);
   const [text, setText] = useState("");
   useEffect(() => {
     const typing = setTimeout(() => setText(search.trim().toLowerCase()), TYPING_MS);
@@ -96,6 +95,5 @@ export function useThreads({ search, status }) {
   }, [search]);
   const inputs = [text, status, limit, useStore(changes), useTicks(POLL_MS)];
   const threads = useResource(() => find(text, { status, limit }).then(withTitles), inputs);
-  const full = (threads.value?.length ?? 0) >= limit && limit < MOST;
-  return { threads, more: full ? () => setLimit(limit + PAGE) : undefined };
+  return { threads, more: more(threads.value?.length ?? 0) };
 }

@@ -8,7 +8,7 @@ import { iconOf } from "../chat/tool-call.js";
 import { Arguments, Diff } from "../ui/code.js";
 import { Fold, onCheck, TextArea } from "../ui/controls.js";
 import { humanize } from "../ui/format.js";
-import { html } from "../ui/html.js";
+import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { editable } from "./choices.js";
 
@@ -20,7 +20,7 @@ export function Action({ request, control, children }) {
       <span class="call-name">${request.name}</span>
       ${request.diff && html`<span class="action-path">${String(request.args.file_path)}</span>`} ${control}
     </div>
-    ${request.description && html`<p class="action-description">${request.description}</p>`} ${children}
+    ${request.description && html`<p class="action-description">${sentence(request.description)}</p>`} ${children}
   </div>`;
 }
 
@@ -30,7 +30,13 @@ export function Proposal({ request: { args, diff } }) {
   return html`<${Diff} diff=${diff} /><${Fold} class="aside" summary="Arguments"><${Arguments} args=${args} /><//>`;
 }
 
-/** @param {{ request: ActionRequest, config: ReviewConfig, choice: Choice, onChange: (changes: Partial<Choice>) => void }} props */
+/**
+ * @param {object} props
+ * @param {ActionRequest} props.request
+ * @param {ReviewConfig} props.config
+ * @param {Choice} props.choice
+ * @param {(changes: Partial<Choice>) => void} props.onChange
+ */
 export function ChoiceFields({ request, config, choice, onChange }) {
   if (choice.type === "edit") {
     return Object.entries(request.args).map(([name, value], at) => {
@@ -60,7 +66,11 @@ export function ChoiceFields({ request, config, choice, onChange }) {
             Allow ${request.name} for the rest of this thread
           </label>`
         : html`<label class="field" key=${choice.type}>
-            ${choice.type === "reject" ? "Reason, for the agent (optional)" : "Your answer, which the agent gets in place of a result"}
+            ${
+              choice.type === "reject"
+                ? "Reason, for the agent (optional)"
+                : "Your answer, which the agent gets in place of a result"
+            }
             <${TextArea}
               focused
               value=${choice.message}

@@ -7,7 +7,7 @@
 import { useId, useRef, useState } from "preact/hooks";
 import { decideApproval, getApproval } from "../api/client.js";
 import { hasStatus } from "../api/http.js";
-import { onSubmit } from "../ui/controls.js";
+import { Button, onSubmit, Segments } from "../ui/controls.js";
 import { useAction, useKeys } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
@@ -92,19 +92,12 @@ export function ApprovalCard({ approval, shortcuts }) {
       ${approval.expires_at && html`<${TimeLeft} until=${approval.expires_at} />`}
     </div>
     ${requests.map((request, at) => {
-      const picker = html`<div class="segments" role="radiogroup" aria-label="Decision on call ${at + 1}">
-        ${offered[at].map(
-          ({ type, label }) =>
-            html`<label
-              ><input
-                type="radio"
-                name="${id}-${at}"
-                checked=${choices[at].type === type}
-                onChange=${() => change(at, { type })}
-              />${label}</label
-            >`,
-        )}
-      </div>`;
+      const picker = html`<${Segments}
+        label="Decision on call ${at + 1}"
+        options=${offered[at].map(({ type, label }) => [type, label])}
+        value=${choices[at].type}
+        onValue=${(/** @type {DecisionType} */ type) => change(at, { type })}
+      />`;
       return html`<${Action} request=${request} control=${several && picker}>
         <${ChoiceFields}
           request=${request}
@@ -131,11 +124,9 @@ export function ApprovalCard({ approval, shortcuts }) {
                 .filter((option) => option !== unanimous && (!several || option.type === "reject"))
                 .map(
                   ({ type, label, icon }) =>
-                    html`<button type="button" key=${type} class="button" onClick=${() => chooseForAll(type)}>
-                      <${Icon} name=${icon} />${label}${all}
-                    </button>`,
+                    html`<${Button} key=${type} onClick=${() => chooseForAll(type)} icon=${icon}>${label}${all} <//>`,
                 )
-            : html`<button type="button" class="button" onClick=${cancel}>Cancel</button>`
+            : html`<${Button} onClick=${cancel}>Cancel<//>`
         }
       </div>
       ${

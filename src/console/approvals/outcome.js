@@ -9,7 +9,7 @@ import { Arguments } from "../ui/code.js";
 import { Ago, Badge } from "../ui/controls.js";
 import { formatSpan } from "../ui/format.js";
 import { useTicks } from "../ui/hooks.js";
-import { html } from "../ui/html.js";
+import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Notice } from "../ui/states.js";
 import { Action, Proposal } from "./action.js";
@@ -92,7 +92,7 @@ export function Outcome({ approval }) {
     <${Notice} tone=${tone} icon=${icon} title=${headline(approval)}>${detail}<//>
     ${approval.action_requests.map((request, at) => {
       const decision = approval.decisions?.[at];
-      const verdict = decision && DECISIONS[decision.type];
+      const verdict = decision && approval.action_requests.length > 1 && DECISIONS[decision.type];
       return html`<${Action}
         request=${request}
         control=${verdict && html`<${Badge} tone=${verdict.tone}>${verdict.label}<//>`}
@@ -100,7 +100,7 @@ export function Outcome({ approval }) {
         <${Proposal} request=${request} />
         ${
           decision?.edited_action &&
-          html`<p class="label">Edited to <span class="mono">${decision.edited_action.name}</span> with</p>
+          html`<p class="label">${sentence(`changed to \`${decision.edited_action.name}\` with`)}</p>
             <${Arguments} args=${decision.edited_action.args} />`
         }
         ${decision?.message && html`<${Arguments} args=${{ message_to_the_agent: decision.message }} />`}

@@ -1,16 +1,17 @@
 // The inbox and past decisions, with one approval beside them.
 
-/** @import { Approval } from "../api/types.js" */
+/** @import { Approval, Message } from "../api/types.js" */
 
-import { useLayoutEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { getApproval, getThread, listApprovals, listChanges, listMessages } from "../api/client.js";
 import { link, redirect } from "../app/router.js";
 import { PendingCount } from "../app/sidebar.js";
 import { titleOf, withTitles } from "../app/threads.js";
+import { Conversation, ShownConversation } from "../chat/conversation.js";
 import { gistOf } from "../chat/messages.js";
 import { Transcript } from "../chat/transcript.js";
-import { Ago, Badge } from "../ui/controls.js";
-import { useKeys, useMedia, useResource } from "../ui/hooks.js";
+import { Ago, Badge, Button, ShowMore } from "../ui/controls.js";
+import { useKeys, useLimit, useMedia, useResource } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Facts, PageHead, Section, Tabs } from "../ui/page.js";
@@ -21,7 +22,6 @@ import { approvalNews, inbox, refreshInbox } from "./inbox.js";
 import { actionsOf, nameOf, Outcome, TimeLeft, verdictOf } from "./outcome.js";
 
 const PAGE = 50;
-const MOST = 1000;
 const LEAD_UP_MESSAGES = 12;
 
 /** @param {number} limit */
@@ -37,7 +37,7 @@ async function listPast(limit) {
 /** @param {{ section: "approvals" | "decisions", id?: string }} props */
 export function ApprovalsPage({ section, id }) {
   const [{ pending, error }, waiting] = [useStore(inbox), section === "approvals"];
-  const [limit, setLimit] = useState(PAGE);
+  const { limit, more } = useLimit(PAGE);
   const past = useResource(async () => (waiting ? [] : listPast(limit)), [limit, pending]);
   const list = waiting ? { value: pending, error, reload: refreshInbox } : past;
   const ids = list.value?.map((approval) => approval.approval_id) ?? [];
@@ -76,7 +76,7 @@ export function ApprovalsPage({ section, id }) {
                 )
               : empty,
           )}
-          ${!waiting && ids.length === limit && limit < MOST && html`<button type="button" class="button quiet" onClick=${() => setLimit(limit + PAGE)}>Show more</button>`}
+          <${ShowMore} onClick=${waiting ? undefined : more(ids.length)} />
         </nav>`
       }
       ${id && html`<${Detail} key=${id} id=${id} following=${following} />`}
@@ -87,15 +87,20 @@ export function ApprovalsPage({ section, id }) {
 function Row({ approval, section, current }) {
   const { approval_id: id, expires_at } = approval;
   const verdict = approval.status === "pending" ? null : verdictOf(approval);
+  const person = approval.decided_by
+    ? `decided by ${nameOf(approval.decided_by)}`
+    : `for ${nameOf(approval.requested_by)}`;
   return html`<a class="row" href=${link(section, id)} aria-current=${id === current ? "page" : undefined}>
     <span class="row-title mono">${actionsOf(approval)}</span>
-    ${verdict ? html`<${Badge} tone=${verdict.tone}>${verdict.label}<//>` : expires_at && html`<${TimeLeft} until=${expires_at} />`}
+    ${
+      verdict
+        ? html`<${Badge} tone=${verdict.tone}>${verdict.label}<//>`
+        : expires_at && html`<${TimeLeft} until=${expires_at} />`
+    }
     <span class="row-text">${gistOf(approval.action_requests[0]?.args ?? {})}</span>
-    <span class="row-detail">
-      ${approval.agent} ·
-      ${approval.decided_by ? `decided by ${nameOf(approval.decided_by)}` : `for ${nameOf(approval.requested_by)}`}${" · "}
-      <${Ago} time=${approval.decided_at ?? approval.created_at} />
-    </span>
+    <span class="row-detail"
+      >${`${approval.agent} · ${person} · `}<${Ago} time=${approval.decided_at ?? approval.created_at}
+    /></span>
   </a>`;
 }
 
@@ -121,9 +126,9 @@ function Detail({ id, following }) {
               it.status !== "pending" &&
               following &&
               html`<div class="buttons">
-                <a class="button primary" href=${link("approvals", following)}
+                <${Button} look="primary" href=${link("approvals", following)}
                   >Next approval<${Icon} name="chevron"
-                /></a>
+                /><//>
               </div>`
             }
             <${LeadUp} approval=${it} />`,
@@ -164,7 +169,11 @@ async function loadLeadUp({ thread_id: thread, run_id, status }) {
 function LeadUp({ approval }) {
   const messages = useResource(() => loadLeadUp(approval), []);
   const activity = approval.status === "pending" ? "waiting" : "past";
+  // Subagents' lanes load through it. It is never opened, so nothing streams and nothing can be edited.
+  const conversation = useMemo(() => new Conversation(approval.thread_id), []);
+  /** @param {Message[]} found */
+  const show = (found) => html`<div class="lead-up"><${Transcript} messages=${found} activity=${activity} /></div>`;
   return html`<${Section} title="What led up to this">
-    ${whenLoaded(messages, "The conversation", (found) => html`<div class="lead-up"><${Transcript} messages=${found} activity=${activity} /></div>`)}
+    <${ShownConversation.Provider} value=${conversation}>${whenLoaded(messages, "The conversation", show)}<//>
   <//>`;
 }

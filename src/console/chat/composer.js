@@ -2,7 +2,7 @@
 /** @import { Agent, StoredFile } from "../api/types.js" */
 
 import { useState } from "preact/hooks";
-import { IconButton, isSendKey, onSubmit, TextArea } from "../ui/controls.js";
+import { Button, IconButton, isSendKey, onSubmit, TextArea } from "../ui/controls.js";
 import { useAction } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
@@ -63,7 +63,7 @@ export function Composer({ place, agent, hint, onSend, onStop, children }) {
       <div class="composer-tools">
         ${usesStateFiles(agent) && html`<${FilePicker} icon="attach" label="Attach files" onFiles=${attach} />`}
         ${children}
-        ${agent?.context_schema && html`<button type="button" class="button quiet" onClick=${() => setEditingContext(true)}>Context</button>`}
+        ${agent?.context_schema && html`<${Button} look="quiet" onClick=${() => setEditingContext(true)}>Context<//>`}
         ${Object.keys(files).map(
           (path) =>
             html`<span class="chip"
@@ -71,15 +71,10 @@ export function Composer({ place, agent, hint, onSend, onStop, children }) {
             /></span>`,
         )}
         <span class="hint">${hint}</span>
-        ${
-          onStop &&
-          html`<button type="button" class="button" aria-busy=${stopping.busy} onClick=${() => stopping.run(onStop)}>
-            <${Icon} name="stop" />Stop
-          </button>`
-        }
-        <button class="button primary square" aria-label=${onStop ? "Steer" : "Send"} disabled=${!text.trim()}>
+        ${onStop && html`<${Button} busy=${stopping.busy} onClick=${() => stopping.run(onStop)} icon="stop">Stop <//>`}
+        <${Button} type="submit" look="primary square" aria-label=${onStop ? "Steer" : "Send"} disabled=${!text.trim()}>
           <${Icon} name=${sending.busy ? "spinner" : "send"} />
-        </button>
+        <//>
       </div>
     </form>
     ${editingContext && html`<${ContextDialog} agent=${agent} onClose=${() => setEditingContext(false)} />`}

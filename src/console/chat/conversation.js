@@ -7,7 +7,7 @@ import { createContext } from "preact";
 import { useContext } from "preact/hooks";
 import * as api from "../api/client.js";
 import { hasStatus } from "../api/http.js";
-import { usualAgent } from "../app/session.js";
+import { mayRun, usualAgent } from "../app/session.js";
 import { threadsChanged, withTitles } from "../app/threads.js";
 import { approvalNews } from "../approvals/inbox.js";
 import { coalesce, Store } from "../ui/store.js";
@@ -78,6 +78,10 @@ export class Conversation {
     };
   }
 
+  get editable() {
+    return this.#open && mayRun();
+  }
+
   refresh() {
     this.#onlyMessagesChanged = false;
     return this.#read();
@@ -98,8 +102,9 @@ export class Conversation {
    */
   async send(text, files) {
     const message = userMessage(text);
-    const steers = !Object.keys(files).length && (await this.#steer(message));
-    if (!steers) await this.#start({ input: { messages: [message], files } });
+    const [input, run] = [{ messages: [message], files }, this.snapshot.value.runs.findLast(isActive)];
+    const steers = run ? await api.steerRun(run, input).then(() => true, unlessEnded) : false;
+    if (!steers) await this.#start({ input });
     this.snapshot.set({ outbox: [...this.snapshot.value.outbox, { message, steers }] });
     await this.refresh();
   }
@@ -152,16 +157,6 @@ export class Conversation {
     const { graph_id = this.firstAgent.value.name, assistant_id = graph_id } =
       this.snapshot.value.thread?.metadata ?? {};
     return api.startRun(this.id, { assistant_id, context: contextOf(graph_id), ...run });
-  }
-
-  /**
-   * Says whether a run took the message.
-   *
-   * @param {Message} message
-   */
-  async #steer(message) {
-    const run = this.snapshot.value.runs.findLast(isActive);
-    return run ? api.steerRun(run, { messages: [message] }).then(() => true, unlessEnded) : false;
   }
 
   /** @param {ThreadEvent} event */
@@ -224,7 +219,7 @@ function unlessEnded(error) {
   throw error;
 }
 
-/** Null where messages are only read, as beside an approval. */
-export const OpenConversation = createContext(/** @type {Conversation | null} */ (null));
+/** Null where messages stand by themselves, as in a checkpoint. */
+export const ShownConversation = createContext(/** @type {Conversation | null} */ (null));
 
-export const useConversation = () => useContext(OpenConversation);
+export const useConversation = () => useContext(ShownConversation);

@@ -9,7 +9,7 @@ import { titleOf } from "../app/threads.js";
 import { ApprovalCard } from "../approvals/card.js";
 import { OutcomeLine } from "../approvals/outcome.js";
 import { RunFailure } from "../runs/status.js";
-import { Badge, IconButton, onInput } from "../ui/controls.js";
+import { Badge, Button, IconButton, onInput } from "../ui/controls.js";
 import { Dialog } from "../ui/dialog.js";
 import { excerpt, plural } from "../ui/format.js";
 import { useAction, useMedia } from "../ui/hooks.js";
@@ -18,9 +18,9 @@ import { PageHead } from "../ui/page.js";
 import { Empty, Loading, Notice, Problem } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
 import { Composer } from "./composer.js";
-import { Conversation, OpenConversation } from "./conversation.js";
+import { Conversation, ShownConversation } from "./conversation.js";
 import { withLane } from "./live.js";
-import { textOf } from "./messages.js";
+import { callsOf, textOf } from "./messages.js";
 import { Scroller } from "./scroller.js";
 import { ThreadTabs, ThreadTools } from "./thread-tools.js";
 import { Transcript } from "./transcript.js";
@@ -76,7 +76,7 @@ export function ChatPage({ id }) {
     <//>
     <div class="split">
       <div class="chat">
-        <${OpenConversation.Provider} value=${conversation}>
+        <${ShownConversation.Provider} value=${conversation}>
           <${Scroller} first=${messages[0]?.id} latest=${sent}>
             <${Earlier} conversation=${conversation} count=${snapshot.total - messages.length} />
             <${Messages} conversation=${conversation} snapshot=${snapshot} />
@@ -106,8 +106,14 @@ export function ChatPage({ id }) {
         }
         <p class="hidden" role="status">${announcement(snapshot)}</p>
       </div>
-      ${roomy && !toggled && html`<aside class="workspace" aria-label="Plan and files" tabindex="0">${workspace}</aside>`}
-      ${!roomy && toggled && html`<${Dialog} title="Plan and files" onClose=${() => setToggled(false)}>${workspace}<//>`}
+      ${
+        roomy &&
+        !toggled &&
+        html`<aside class="workspace" aria-label="Plan and files" tabindex="0">${workspace}</aside>`
+      }
+      ${
+        !roomy && toggled && html`<${Dialog} title="Plan and files" onClose=${() => setToggled(false)}>${workspace}<//>`
+      }
     </div>`;
 }
 
@@ -115,17 +121,17 @@ export function ChatPage({ id }) {
 export function Unloaded({ error, retry }) {
   if (hasStatus(error, 404) || hasStatus(error, 422)) {
     return html`<${PageHead} title="Not found" />
-      <${Empty}
-        icon="chat"
-        title="There is no such thread"
-        action=${html`<a class="button" href=${link()}>Start a chat</a>`}
-      >
+      <${Empty} icon="chat" title="There is no such thread" action=${html`<${Button} href=${link()}>Start a chat<//>`}>
         It has been deleted, or it belongs to someone else.
       <//>`;
   }
   return html`<${PageHead} title="Thread" />
     <div class="sheet">
-      ${error ? html`<${Problem} title="The thread could not be loaded" error=${error} retry=${retry} />` : html`<${Loading} />`}
+      ${
+        error
+          ? html`<${Problem} title="The thread could not be loaded" error=${error} retry=${retry} />`
+          : html`<${Loading} />`
+      }
     </div>`;
 }
 
@@ -145,14 +151,9 @@ function announcement(snapshot) {
 function Earlier({ conversation, count }) {
   const { busy, error, run } = useAction();
   if (count <= 0) return null;
-  return html`<button
-      type="button"
-      class="button earlier"
-      aria-busy=${busy}
-      onClick=${() => run(() => conversation.showEarlier())}
-    >
+  return html`<${Button} look="earlier" busy=${busy} onClick=${() => run(() => conversation.showEarlier())}>
       Show earlier<span class="muted">${plural(count, "more message")}</span>
-    </button>
+    <//>
     <${Problem} error=${error} />`;
 }
 
@@ -162,9 +163,13 @@ function Messages({ conversation, snapshot }) {
   const [activity, { main }] = [activityOf(snapshot), conversation.live];
   const opening = snapshot.outbox.filter((item) => !item.steers).map((item) => item.message);
   const messages = withLane([...snapshot.messages, ...opening], main);
-  const thinking = activity === "running" && messages.at(-1)?.type !== "ai";
-  return html`<${Transcript} messages=${messages} activity=${main.draft ? "running" : activity} />
-    ${!messages.length && !thinking && html`<${Empty} icon="chat" title="Nothing has been said yet">Send a message to begin.<//>`}
+  const last = messages.at(-1);
+  const thinking = activity === "running" && !(last && callsOf(last).length);
+  return html`<${Transcript} messages=${messages} activity=${main.draft ? "running" : activity} /> ${
+      !messages.length &&
+      !thinking &&
+      html`<${Empty} icon="chat" title="Nothing has been said yet">Send a message to begin.<//>`
+    }
     ${thinking && html`<div class="thinking"><span /><span /><span /></div>`}
     ${snapshot.outbox.map(
       ({ message, steers }) =>
@@ -183,14 +188,7 @@ function Standing({ conversation, snapshot }) {
   const resuming = useAction();
   /** @param {string} label */
   const resume = (label) =>
-    html`<button
-      type="button"
-      class="button"
-      aria-busy=${resuming.busy}
-      onClick=${() => resuming.run(() => conversation.resume())}
-    >
-      ${label}
-    </button>`;
+    html`<${Button} busy=${resuming.busy} onClick=${() => resuming.run(() => conversation.resume())}> ${label} <//>`;
   const unfinished = mayRun() && activityOf(snapshot) === "stopped" && state.next.length > 0;
   return html`${approvals.map((approval) =>
       approval.status === "pending"

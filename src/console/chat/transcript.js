@@ -76,7 +76,10 @@ function Reply({ message, results, activity }) {
   const ending = ENDINGS[message.response_metadata?.finish_reason ?? ""];
   return html`<div class="message reply">
     <span class="hidden">The agent said:</span>
-    ${typeof reasoning === "string" && html`<${Fold} class="aside" summary="Reasoning"><${Markdown} text=${reasoning} /><//>`}
+    ${
+      typeof reasoning === "string" &&
+      html`<${Fold} class="aside" summary="Reasoning"><${Markdown} text=${reasoning} /><//>`
+    }
     ${text && html`<${Markdown} text=${text} />`}
     <${Media} content=${message.content} />
     ${calls.map((call) => {
@@ -85,7 +88,11 @@ function Reply({ message, results, activity }) {
       return html`<${View} key=${call.id} ...${call} result=${result} activity=${activity} />`;
     })}
     ${ending && html`<p class="hint">${ending}</p>`}
-    ${text && !calls.length && html`<div class="message-tools"><${CopyButton} text=${text} label="Copy the reply" /></div>`}
+    ${
+      text &&
+      !calls.length &&
+      html`<div class="message-tools"><${CopyButton} text=${text} label="Copy the reply" /></div>`
+    }
   </div>`;
 }
 
@@ -97,7 +104,7 @@ function Subagent({ id, name, args, result, activity }) {
     <span class="call-name">${String(args.subagent_type)}</span>
     <span class="call-gist">${gistOf(args)}</span>
     <${CallStatus} result=${result} activity=${activity} />`;
-  const startOpen = !result || Boolean(conversation.live.laneOf(id));
+  const startOpen = activity === "running" || activity === "waiting" || Boolean(conversation.live.laneOf(id));
   return html`<${Fold} class="boxed call lane" summary=${summary} startOpen=${startOpen}>
     <${Lane}
       conversation=${conversation}

@@ -2,8 +2,7 @@
 /** @import { Conversation } from "./conversation.js" */
 
 import { useState } from "preact/hooks";
-import { mayRun } from "../app/session.js";
-import { CopyButton, IconButton, isSendKey, onSubmit, TextArea } from "../ui/controls.js";
+import { Button, CopyButton, IconButton, isSendKey, onSubmit, TextArea } from "../ui/controls.js";
 import { useAction } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Problem } from "../ui/states.js";
@@ -25,8 +24,7 @@ export function UserMessage({ message, note }) {
     ${
       note
         ? html`<p class="hint">${note}</p>`
-        : conversation &&
-          mayRun() &&
+        : conversation?.editable &&
           html`<div class="message-tools">
             <${CopyButton} text=${text} label="Copy the message" />
             <${IconButton} icon="edit" label="Edit and fork" onClick=${() => setEditing(true)} />
@@ -56,8 +54,8 @@ function Fork({ conversation, message, onClose }) {
     <${Problem} error=${error} />
     <div class="buttons end">
       <p class="hint">The agent answers afresh from here. What it did outside this thread is not undone.</p>
-      <button type="button" class="button" onClick=${onClose}>Cancel</button>
-      <button class="button primary" aria-busy=${busy}>Fork</button>
+      <${Button} onClick=${onClose}>Cancel<//>
+      <${Button} type="submit" look="primary" busy=${busy}>Fork<//>
     </div>
   </form>`;
 }

@@ -8,10 +8,10 @@ import { ApiError } from "../api/http.js";
 import { go, link, redirect } from "../app/router.js";
 import { agentNamed, mayRun, rememberAgent, session, usualAgent } from "../app/session.js";
 import { threadsChanged, TITLE_LENGTH } from "../app/threads.js";
-import { Badge } from "../ui/controls.js";
+import { Badge, Button } from "../ui/controls.js";
 import { capitalize, excerpt } from "../ui/format.js";
 import { useAction } from "../ui/hooks.js";
-import { html } from "../ui/html.js";
+import { html, sentence } from "../ui/html.js";
 import { Icon, Logo } from "../ui/icons.js";
 import { PageHead } from "../ui/page.js";
 import { Empty, Notice, Problem } from "../ui/states.js";
@@ -39,7 +39,7 @@ export function Welcome({ name }) {
       <${Empty}
         icon="agent"
         title="No agents to chat with"
-        action=${html`<a class="button" href=${link("approvals")}>Go to approvals</a>`}
+        action=${html`<${Button} href=${link("approvals")}>Go to approvals<//>`}
       >
         This server has none that you may use.
       <//>`;
@@ -75,14 +75,14 @@ export function Welcome({ name }) {
         </fieldset>
         ${
           agent.unavailable
-            ? html`<${Notice} tone="warning" title="${agent.name} cannot run yet">${capitalize(agent.unavailable)}<//>`
+            ? html`<${Notice} tone="warning" title="${agent.name} cannot run yet">${sentence(agent.unavailable)}<//>`
             : html`<${Composer} place="new" agent=${agent} onSend=${start} />
                 <div class="buttons cues">
                   ${cuesOf(agent).map(
                     (text) =>
-                      html`<button type="button" class="button" onClick=${() => cue.run(() => start(text, {}))}>
+                      html`<${Button} onClick=${() => cue.run(() => start(text, {}))}>
                         <${Icon} name="chat" tone="accent" />${capitalize(text)}
-                      </button>`,
+                      <//>`,
                   )}
                 </div>`
         }

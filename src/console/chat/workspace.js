@@ -6,7 +6,7 @@
 import { useState } from "preact/hooks";
 import { mayRun } from "../app/session.js";
 import { Json } from "../ui/code.js";
-import { Fold, IconButton } from "../ui/controls.js";
+import { Fold, IconButton, ShowMore } from "../ui/controls.js";
 import { useAction } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
@@ -37,7 +37,9 @@ export function Workspace({ conversation, values, agent, busy }) {
     ${
       others.length > 0 &&
       html`<${Section} title="State">
-        ${others.map(([key, value]) => html`<${Fold} key=${key} class="boxed" summary=${key}><${Json} value=${value} /><//>`)}
+        ${others.map(
+          ([key, value]) => html`<${Fold} key=${key} class="boxed" summary=${key}><${Json} value=${value} /><//>`,
+        )}
       <//>`
     }`;
 }
@@ -60,7 +62,13 @@ function Todos({ todos }) {
   <//>`;
 }
 
-/** @param {{ conversation: Conversation, files: NonNullable<Values["files"]>, inState: boolean, busy: boolean }} props */
+/**
+ * @param {object} props
+ * @param {Conversation} props.conversation
+ * @param {NonNullable<Values["files"]>} props.files
+ * @param {boolean} props.inState
+ * @param {boolean} props.busy
+ */
 function Files({ conversation, files, inState, busy }) {
   const [viewed, setViewed] = useState("");
   const [shown, setShown] = useState(FILES_PAGE);
@@ -89,7 +97,7 @@ function Files({ conversation, files, inState, busy }) {
           </li>`,
       )}
     </ul>
-    ${entries.length > shown && html`<button type="button" class="button" onClick=${() => setShown(shown + FILES_PAGE)}>Show more</button>`}
+    <${ShowMore} onClick=${entries.length > shown && (() => setShown(shown + FILES_PAGE))} />
     ${files[viewed] && html`<${FileDialog} path=${viewed} file=${files[viewed]} onClose=${() => setViewed("")} />`}
   <//>`;
 }

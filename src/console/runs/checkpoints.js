@@ -10,26 +10,28 @@ import { FileContent } from "../chat/files.js";
 import { callsOf, textOf } from "../chat/messages.js";
 import { Transcript } from "../chat/transcript.js";
 import { Json } from "../ui/code.js";
-import { Badge, Fold } from "../ui/controls.js";
+import { Badge, Button, Fold, ShowMore } from "../ui/controls.js";
 import { FormDialog } from "../ui/dialog.js";
 import { excerpt, plural } from "../ui/format.js";
-import { useResource } from "../ui/hooks.js";
+import { useLimit, useResource } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
-import { Icon } from "../ui/icons.js";
 import { whenLoaded } from "../ui/states.js";
 
 const PAGE = 50;
-const MOST = 1000;
 
 /** @param {{ run: Run, version: unknown }} props It loads again when `version` changes. */
 export function Checkpoints({ run, version }) {
-  const [limit, setLimit] = useState(PAGE);
+  const { limit, more } = useLimit(PAGE);
   const changes = useResource(() => listChanges(run.thread_id, { run_id: run.run_id, limit }), [limit, version]);
   return whenLoaded(changes, "The checkpoints", (found) => {
     if (!found.length) return html`<p class="hint">This run made none, or they have been pruned.</p>`;
-    return html`${found.length === limit && limit < MOST && html`<button type="button" class="button" onClick=${() => setLimit(limit + PAGE)}>Show earlier</button>`}
+    return html`<${ShowMore} onClick=${more(found.length)} />
       <div class="card folds">
-        ${found.toReversed().map((change) => html`<${Checkpoint} key=${change.checkpoint_id} thread=${run.thread_id} change=${change} />`)}
+        ${found
+          .toReversed()
+          .map(
+            (change) => html`<${Checkpoint} key=${change.checkpoint_id} thread=${run.thread_id} change=${change} />`,
+          )}
       </div>`;
   });
 }
@@ -87,7 +89,7 @@ function Checkpoint({ thread, change }) {
     ${names.map((name) => html`<${Json} value=${keys[name]} label=${name} />`)}
     <div class="buttons end">
       <span class="hint mono">${change.checkpoint_id}</span>
-      ${mayRun() && html`<button type="button" class="button" onClick=${() => setRestoring(true)}><${Icon} name="retry" />Go back to here</button>`}
+      ${mayRun() && html`<${Button} onClick=${() => setRestoring(true)} icon="retry">Go back to here<//>`}
     </div>
     ${
       restoring &&

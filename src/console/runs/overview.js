@@ -3,9 +3,9 @@
 import { useState } from "preact/hooks";
 import { link } from "../app/router.js";
 import { THREAD_STATUS, titleOf, useThreads } from "../app/threads.js";
-import { Ago, Badge } from "../ui/controls.js";
-import { capitalize, excerpt } from "../ui/format.js";
-import { html } from "../ui/html.js";
+import { Ago, Badge, Button, Segments, ShowMore } from "../ui/controls.js";
+import { excerpt } from "../ui/format.js";
+import { html, sentence } from "../ui/html.js";
 import { PageHead } from "../ui/page.js";
 import { Empty, whenLoaded } from "../ui/states.js";
 
@@ -16,27 +16,15 @@ export function ThreadsOverview() {
   const { threads, more } = useThreads({ search: "", status });
   const empty = status
     ? html`<${Empty} icon="runs" title="None right now">No thread has this status.<//>`
-    : html`<${Empty} icon="runs" title="No runs yet" action=${html`<a class="button" href=${link()}>Start a chat</a>`}>
+    : html`<${Empty} icon="runs" title="No runs yet" action=${html`<${Button} href=${link()}>Start a chat<//>`}>
         Each run is recorded here, with its time, tokens and cost.
       <//>`;
   return html`<${PageHead} title="Runs" />
     <div class="scroll">
       <div class="sheet">
-        <div class="segments" role="radiogroup" aria-label="Status">
-          ${FILTERS.map(
-            ([value, label]) =>
-              html`<label
-                ><input
-                  type="radio"
-                  name="status"
-                  checked=${value === status}
-                  onChange=${() => setStatus(value)}
-                />${label}</label
-              >`,
-          )}
-        </div>
+        <${Segments} label="Status" options=${FILTERS} value=${status} onValue=${setStatus} />
         ${whenLoaded(threads, "Threads", (found) => (found.length ? html`<${ThreadTable} threads=${found} />` : empty))}
-        ${more && html`<button type="button" class="button" onClick=${more}>Show more</button>`}
+        <${ShowMore} onClick=${more} />
       </div>
     </div>`;
 }
@@ -59,7 +47,11 @@ function ThreadTable({ threads }) {
           return html`<tr key=${thread.thread_id}>
             <td>
               <a href=${link("runs", thread.thread_id)}>${titleOf(thread)}</a>
-              ${thread.status === "error" && thread.error && html`<p class="hint">${capitalize(excerpt(thread.error.message, 140))}</p>`}
+              ${
+                thread.status === "error" &&
+                thread.error &&
+                html`<p class="hint">${sentence(excerpt(thread.error.message, 140))}</p>`
+              }
             </td>
             <td class="optional muted">${thread.metadata.graph_id}</td>
             <td><${Badge} ...${look}>${label}<//></td>

@@ -2,15 +2,14 @@
 
 /** @import { Run } from "../api/types.js" */
 
-import { useState } from "preact/hooks";
 import { getRun, getThread, getUsage, listApprovals, listRuns } from "../api/client.js";
 import { link } from "../app/router.js";
 import { titleOf, withTitles } from "../app/threads.js";
 import { isActive } from "../chat/conversation.js";
 import { Unloaded } from "../chat/page.js";
 import { ThreadTabs } from "../chat/thread-tools.js";
-import { Ago } from "../ui/controls.js";
-import { useResource, useTicks } from "../ui/hooks.js";
+import { Ago, ShowMore } from "../ui/controls.js";
+import { useLimit, useResource, useTicks } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { PageHead, Section } from "../ui/page.js";
 import { Empty, whenLoaded } from "../ui/states.js";
@@ -19,7 +18,6 @@ import { RunFailure, RunStatus } from "./status.js";
 import { Timeline, Totals } from "./timeline.js";
 
 const PAGE = 50;
-const MOST = 1000;
 const POLL_MS = 3000;
 
 /**
@@ -50,7 +48,7 @@ const nameOf = (run) =>
 
 /** @param {{ id: string, runId?: string }} props */
 export function RunsPage({ id, runId }) {
-  const [limit, setLimit] = useState(PAGE);
+  const { limit, more } = useLimit(PAGE);
   const ticks = useTicks(POLL_MS);
   const { value, error, reload } = useResource(() => load(id, limit, runId), [limit, runId, ticks]);
   if (!value) return html`<${Unloaded} error=${error} retry=${reload} />`;
@@ -72,7 +70,7 @@ export function RunsPage({ id, runId }) {
                     <span class="row-detail"><${RunStatus} run=${run} paused=${paused.has(run.run_id)} /></span>
                   </a>`,
               )}
-              ${runs.length >= limit && limit < MOST && html`<button type="button" class="button quiet" onClick=${() => setLimit(limit + PAGE)}>Show more</button>`}
+              <${ShowMore} onClick=${more(runs.length)} />
             </nav>
             <${RunDetail}
               key=${shown.run_id}
@@ -96,7 +94,11 @@ function RunDetail({ run, paused, version }) {
         <p class="hint">Started <${Ago} time=${run.created_at} /> · <span class="mono">${run.run_id}</span></p>
       </div>
       ${run.error && html`<${RunFailure} failure=${run.error} />`}
-      ${whenLoaded(usage, "The timeline", (it) => html`<${Totals} usage=${it} /><${Section} title="Timeline"><${Timeline} spans=${it.timeline} /><//>`)}
+      ${whenLoaded(
+        usage,
+        "The timeline",
+        (it) => html`<${Totals} usage=${it} /><${Section} title="Timeline"><${Timeline} spans=${it.timeline} /><//>`,
+      )}
       <${Section} title="Checkpoints"><${Checkpoints} run=${run} version=${version} /><//>
     </div>
   </div>`;

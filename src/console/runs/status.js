@@ -6,8 +6,7 @@
 /** @import { IconName } from "../ui/icons.js" */
 
 import { Badge } from "../ui/controls.js";
-import { capitalize } from "../ui/format.js";
-import { html } from "../ui/html.js";
+import { html, sentence } from "../ui/html.js";
 import { Notice } from "../ui/states.js";
 
 /** @type {Record<Run["status"], { label: string, tone: Tone, icon: IconName }>} */
@@ -47,5 +46,5 @@ export function RunStatus({ run, paused }) {
 /** @param {{ failure: Failure, action?: ComponentChildren }} props */
 export function RunFailure({ failure, action }) {
   const title = CAUSES[failure.error] ?? "The run failed";
-  return html`<${Notice} tone="danger" title=${title} action=${action}>${capitalize(failure.message)}<//>`;
+  return html`<${Notice} tone="danger" title=${title} action=${action}>${sentence(failure.message)}<//>`;
 }

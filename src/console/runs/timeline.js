@@ -3,8 +3,8 @@
 /** @import { Span, Usage } from "../api/types.js" */
 
 import { iconOf } from "../chat/tool-call.js";
-import { capitalize, formatCost, formatCount, formatDuration } from "../ui/format.js";
-import { html } from "../ui/html.js";
+import { formatCost, formatCount, formatDuration } from "../ui/format.js";
+import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Facts } from "../ui/page.js";
 
@@ -39,14 +39,12 @@ function nested(spans, namespace = "", depth = 0) {
 /** @param {{ usage: Usage }} props */
 export function Totals({ usage: { total, timeline } }) {
   const priced = timeline.some((span) => span.cost !== null);
+  const cached = total.cache_read_tokens > 0 && html`<small>${formatCount(total.cache_read_tokens)} cached</small>`;
   const facts = [
     ["Working time", formatDuration(total.seconds * 1000)],
     ["Model calls", formatCount(total.model_calls)],
     ["Tool calls", formatCount(total.tool_calls)],
-    [
-      "Tokens in",
-      html`${formatCount(total.input_tokens)}${total.cache_read_tokens > 0 && html`<small>${formatCount(total.cache_read_tokens)} cached</small>`}`,
-    ],
+    ["Tokens in", [formatCount(total.input_tokens), cached]],
     ["Tokens out", formatCount(total.output_tokens)],
     ["Cost", priced ? formatCost(total.cost) : html`–<small>no price set</small>`],
   ];
@@ -83,7 +81,7 @@ export function Timeline({ spans }) {
               <span class="span-name"
                 ><${Icon} name=${icon} tone=${tone} /><span class="hidden">${KINDS[span.kind]} </span>${span.name}</span
               >
-              ${span.error && html`<p class="span-error danger">${capitalize(span.error)}</p>`}
+              ${span.error && html`<p class="span-error danger">${sentence(span.error)}</p>`}
             </td>
             <td class="track">
               <span

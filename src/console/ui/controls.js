@@ -1,7 +1,7 @@
 /** @import { ComponentChildren } from "preact" */
 /** @import { IconName } from "./icons.js" */
 
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { formatAgo } from "./format.js";
 import { useTicks } from "./hooks.js";
 import { classes, html } from "./html.js";
@@ -9,6 +9,47 @@ import { Icon } from "./icons.js";
 import { notify } from "./toasts.js";
 
 /** @typedef {"neutral" | "accent" | "success" | "warning" | "danger" | "delegate"} Tone */
+
+/**
+ * A button, or with `href` a link that looks like one. It submits a form only with `type="submit"`.
+ *
+ * @param {{ look?: string, icon?: IconName, busy?: boolean, children: ComponentChildren } & Record<string, unknown>} props
+ */
+export function Button({ look, icon, busy, children, ...rest }) {
+  const [tag, type] = rest.href ? ["a"] : ["button", "button"];
+  return html`<${tag} type=${type} class=${classes("button", look)} aria-busy=${busy} ...${rest}>
+    ${icon && html`<${Icon} name=${busy ? "spinner" : icon} />`}${children}
+  <//>`;
+}
+
+/** @param {{ onClick?: () => void }} props */
+export const ShowMore = ({ onClick }) => onClick && html`<${Button} look="quiet" onClick=${onClick}>Show more<//>`;
+
+/**
+ * One choice of a few.
+ *
+ * @template Value
+ * @param {{ label: string, options: [Value, string][], value: Value, onValue: (value: Value) => void }} props
+ */
+export function Segments({ label, options, value, onValue }) {
+  const name = useId();
+  return html`<div class="segments" role="radiogroup" aria-label=${label}>
+    ${options.map(([option, text]) => {
+      const input = html`<input
+        type="radio"
+        name=${name}
+        checked=${option === value}
+        onChange=${() => onValue(option)}
+      />`;
+      return html`<label>${input}${text}</label>`;
+    })}
+  </div>`;
+}
+
+/** @param {{ label: string, icon: IconName, tone: Tone }} props */
+export function StatusIcon({ label, icon, tone }) {
+  return html`<span role="img" aria-label=${label} title=${label}><${Icon} name=${icon} tone=${tone} /></span>`;
+}
 
 /** @param {{ icon: IconName, label: string, href?: string } & Record<string, unknown>} props */
 export function IconButton({ icon, label, ...rest }) {
@@ -67,9 +108,10 @@ export function Fold({ class: name, summary, startOpen = false, children }) {
 export function TextArea({ value, onValue, focused, ...rest }) {
   const area = useRef(/** @type {HTMLTextAreaElement | null} */ (null));
   useLayoutEffect(() => {
-    if (!area.current) return;
-    area.current.style.height = "auto";
-    area.current.style.height = `${area.current.scrollHeight + area.current.offsetHeight - area.current.clientHeight}px`;
+    const element = area.current;
+    if (!element) return;
+    element.style.height = "auto";
+    element.style.height = `${element.scrollHeight + element.offsetHeight - element.clientHeight}px`;
   }, [value]);
   useLayoutEffect(() => void (focused && area.current?.focus()), []);
   return html`<textarea ref=${area} rows="1" value=${value} onInput=${onInput(onValue)} ...${rest} />`;

@@ -1,7 +1,7 @@
 /** @import { ComponentChildren } from "preact" */
 
 import { useId, useLayoutEffect, useRef } from "preact/hooks";
-import { IconButton, onSubmit } from "./controls.js";
+import { Button, IconButton, onSubmit } from "./controls.js";
 import { useAction } from "./hooks.js";
 import { classes, html } from "./html.js";
 import { Problem } from "./states.js";
@@ -23,7 +23,14 @@ export function Modal({ onClose, children, ...rest }) {
   return html`<dialog ref=${dialog} onClose=${onClose} onMouseDown=${pressed} ...${rest}>${children}</dialog>`;
 }
 
-/** @param {{ title: string, wide?: boolean, tools?: ComponentChildren, onClose: () => void, children: ComponentChildren }} props */
+/**
+ * @param {object} props
+ * @param {string} props.title
+ * @param {boolean} [props.wide]
+ * @param {ComponentChildren} [props.tools]
+ * @param {() => void} props.onClose
+ * @param {ComponentChildren} props.children
+ */
 export function Dialog({ title, wide, tools, onClose, children }) {
   const heading = useId();
   return html`<${Modal} class=${classes("dialog", wide && "wide")} aria-labelledby=${heading} onClose=${onClose}>
@@ -54,8 +61,8 @@ export function FormDialog({ title, confirm, destructive, action, onClose, child
       ${children}
       <${Problem} error=${error} />
       <div class="buttons end">
-        <button type="button" class="button" onClick=${onClose}>Cancel</button>
-        <button class="button ${destructive ? "destructive" : "primary"}" aria-busy=${busy}>${confirm}</button>
+        <${Button} onClick=${onClose}>Cancel<//>
+        <${Button} type="submit" look=${destructive ? "destructive" : "primary"} busy=${busy}>${confirm}<//>
       </div>
     </form>
   <//>`;

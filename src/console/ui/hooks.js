@@ -93,3 +93,18 @@ export function useMedia(query) {
   }, [query]);
   return matches;
 }
+
+/** The API's largest `limit`. */
+const MOST = 1000;
+
+/**
+ * The `limit` of a list that grows on request. Given how many were found, `more` gives a handler if there may be others.
+ *
+ * @param {number} step
+ */
+export function useLimit(step) {
+  const [limit, setLimit] = useState(step);
+  /** @param {number} found */
+  const more = (found) => (found >= limit && limit < MOST ? () => setLimit(Math.min(limit + step, MOST)) : undefined);
+  return { limit, more };
+}

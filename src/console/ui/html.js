@@ -2,6 +2,7 @@
 
 import htm from "htm";
 import { Component, h } from "preact";
+import { capitalize } from "./format.js";
 
 /** Markup whose values are always text or nodes, never HTML. */
 export const html = htm.bind(h);
@@ -31,4 +32,14 @@ export function memo(View) {
       return h(View, this.props);
     }
   };
+}
+
+/**
+ * The server's words as a sentence, with its `names` set as code.
+ *
+ * @param {string} text
+ */
+export function sentence(text) {
+  const parts = capitalize(text).split(/`([^`\n]+)`/);
+  return parts.map((part, at) => (at % 2 ? html`<code class="mono">${part}</code>` : part));
 }

@@ -4,8 +4,8 @@
 /** @import { Tone } from "./controls.js" */
 /** @import { IconName } from "./icons.js" */
 
-import { capitalize } from "./format.js";
-import { html } from "./html.js";
+import { Button } from "./controls.js";
+import { html, sentence } from "./html.js";
 import { Icon } from "./icons.js";
 
 export function Loading() {
@@ -22,7 +22,14 @@ export function Empty({ icon, title, action, children }) {
   </div>`;
 }
 
-/** @param {{ tone?: Tone, icon?: IconName, title?: string, action?: ComponentChildren, children?: ComponentChildren }} props */
+/**
+ * @param {object} props
+ * @param {Tone} [props.tone]
+ * @param {IconName} [props.icon]
+ * @param {string} [props.title]
+ * @param {ComponentChildren} [props.action]
+ * @param {ComponentChildren} [props.children]
+ */
 export function Notice({ tone = "neutral", icon = "alert", title, action, children }) {
   return html`<div class="notice ${tone}" role=${tone === "danger" ? "alert" : undefined}>
     <${Icon} name=${icon} />
@@ -33,8 +40,8 @@ export function Notice({ tone = "neutral", icon = "alert", title, action, childr
 
 /** @param {{ error?: Error, title?: string, retry?: () => void }} props */
 export function Problem({ error, title, retry }) {
-  const action = retry && html`<button type="button" class="button" onClick=${retry}>Try again</button>`;
-  return error && html`<${Notice} tone="danger" title=${title} action=${action}>${capitalize(error.message)}<//>`;
+  const action = retry && html`<${Button} onClick=${retry}>Try again<//>`;
+  return error && html`<${Notice} tone="danger" title=${title} action=${action}>${sentence(error.message)}<//>`;
 }
 
 /**
