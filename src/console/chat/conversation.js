@@ -49,6 +49,7 @@ export class Conversation {
   /** For a thread that has had no run, and so has no agent of its own. */
   firstAgent = new Store({ name: usualAgent()?.name });
   #open = false;
+  #retry = 0;
   #onlyMessagesChanged = false;
   #read = coalesce(() => this.#load(), REST_MS);
 
@@ -194,7 +195,8 @@ export class Conversation {
     } catch (error) {
       const gone = hasStatus(error, 404) || hasStatus(error, 422);
       this.snapshot.set({ error: /** @type {Error} */ (error), ...(gone && { thread: undefined }) });
-      if (!gone) setTimeout(() => this.refresh(), RETRY_MS);
+      clearTimeout(this.#retry);
+      if (!gone) this.#retry = setTimeout(() => this.refresh(), RETRY_MS);
     }
   }
 

@@ -32,7 +32,7 @@ const PATHS = {
   moon: "M20 14.5A8.5 8.5 0 0 1 9.5 4 8.5 8.5 0 1 0 20 14.5",
   panel: `${FRAME}M15 4v16`,
   plus: "M12 5v14M5 12h14",
-  progress: `${RING}M12 7.5a4.5 4.5 0 0 1 0 9z`,
+  progress: `${RING}M12 10a2 2 0 1 0 0 4 2 2 0 0 0 0-4M12 12v.1`,
   reply: "M9 6 4 11l5 5M4 11h10a6 6 0 0 1 6 6v1",
   retry: "M4 12a8 8 0 1 0 2.5-5.8L4 8.5M4 4v4.5h4.5",
   runs: "M4 6h8M8 12h9M13 18h7",

@@ -9,6 +9,8 @@ import { Code } from "./code.js";
 import { html, memo } from "./html.js";
 
 const parser = markdownIt({ html: false, linkify: true, breaks: true });
+// Otherwise a file name such as notes.md would be taken for a host.
+parser.linkify.set({ fuzzyLink: false });
 
 const PLAIN_TAGS = new Set(["p", "blockquote", "ul", "li", "strong", "em", "s", "thead", "tbody", "tr"]);
 
