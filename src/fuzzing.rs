@@ -8,7 +8,7 @@ use crate::{
     files::{FilePath, Pattern},
     middleware::Manifest,
     model::checks,
-    thread::{Message, MessageChange, Object},
+    thread::{Message, Object},
     wire::{self, StateInput, stream::partial::parse_unfinished},
 };
 
@@ -20,10 +20,7 @@ pub fn provider_stream(input: &[u8]) {
 /// A run's `input`. What is accepted can be sent to any provider, and a client can send back what it is shown of it.
 pub fn message_input(input: &[u8]) {
     let Ok(given) = wire::parse_json(input).and_then(wire::read::<StateInput>) else { return };
-    let messages = |input: StateInput| -> Vec<Message> {
-        let put = |change| if let MessageChange::Put(message) = change { Some((*message).clone()) } else { None };
-        input.messages.into_iter().filter_map(put).collect()
-    };
+    let messages = |input: StateInput| Vec::from_iter(input.put_messages().map(|message| Message::clone(message)));
     let given = messages(given);
     checks::check_sendable(&given);
 

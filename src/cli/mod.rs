@@ -9,10 +9,15 @@ mod keys;
 mod logging;
 mod schema;
 mod serve;
+mod terminal;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 pub use serve::{ServeOptions, Server};
 
 use crate::compile::Extensions;
@@ -29,6 +34,12 @@ struct Cli {
 enum Command {
     /// Serve the agents of a config.
     Serve(ServeOptions),
+    /// Talk to an agent of a running server.
+    Chat(terminal::chat::Options),
+    /// Send an agent one message, and print its answer.
+    Run(terminal::run::Options),
+    /// List and decide approvals.
+    Approvals(terminal::approvals::Options),
     /// Look after the database.
     #[command(subcommand)]
     Db(db::Command),
@@ -55,6 +66,8 @@ enum Command {
     },
     /// Print the config's JSON Schema, for editors.
     Schema,
+    /// Print a script that completes these commands in a shell.
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args, Debug, Clone, Default)]
@@ -76,7 +89,10 @@ pub fn run_cli(extensions: &Extensions) -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {}", causes(&error));
+        // Whoever closed the pipe has read enough.
+        if error.downcast_ref::<io::Error>().is_none_or(|cause| cause.kind() != io::ErrorKind::BrokenPipe) {
+            writeln!(io::stderr(), "error: {}", terminal::inert(&causes(&error))).ok();
+        }
         ExitCode::FAILURE
     })
 }
@@ -85,6 +101,10 @@ impl Command {
     async fn run(self, extensions: &Extensions) -> anyhow::Result<ExitCode> {
         match self {
             Self::Serve(options) => serve::run(options, extensions).await?,
+            Self::Chat(options) => terminal::chat::run(options).await?,
+            Self::Run(options) => return terminal::run::run(options).await,
+            Self::Approvals(options) => return terminal::approvals::run(options).await,
+            Self::Completions { shell } => completions(shell)?,
             Self::Db(command) => db::run(command).await?,
             Self::Keys(command) => keys::run(command)?,
             Self::Check(path) => check::check(path.config.as_deref(), extensions).await?,
@@ -96,6 +116,13 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> io::Result<()> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "harnessd", &mut script);
+    io::stdout().write_all(&script)
 }
 
 /// An error with its causes, leaving out any that the one before it already quotes.

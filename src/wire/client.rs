@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{Stream, StreamExt, TryStreamExt, future::ready};
+use futures_util::{Stream, StreamExt, TryFutureExt, TryStreamExt, future::ready, stream::try_unfold};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, header::HeaderMap};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -16,10 +16,12 @@ use sse_stream::SseByteStream;
 use url::Url;
 
 use super::{Approval, Decisions, Problem, Run, StateInput, read_from};
-use crate::thread::{ApprovalId, Message, MessageChange, Object, RunId, ThreadId};
+use crate::thread::{ApprovalId, Message, Object, RunId, ThreadId};
 
 /// For a whole request that is not a stream.
 const DEADLINE: Duration = Duration::from_secs(30);
+/// A stream has a heartbeat every 5 seconds, so one that is silent for this long is dead.
+const SILENCE: Duration = Duration::from_secs(20);
 /// The most that is read of one reply, or of one event of a stream.
 const MAX_BYTES: usize = 64 << 20;
 
@@ -41,6 +43,17 @@ pub(crate) enum ClientError {
     Unreadable(String),
 }
 
+impl ClientError {
+    /// Whether the same request may work later.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Unreachable(_) => true,
+            Self::Refused { status, .. } => matches!(status.as_u16(), 429 | 502..=504),
+            Self::Unreadable(_) => false,
+        }
+    }
+}
+
 impl From<reqwest::Error> for ClientError {
     fn from(error: reqwest::Error) -> Self {
         Self::Unreachable(anyhow::Error::from(error.without_url()).root_cause().to_string())
@@ -60,11 +73,15 @@ pub(crate) struct RemoteState {
 
 impl RemoteState {
     pub fn messages(&self) -> impl DoubleEndedIterator<Item = &Arc<Message>> {
-        self.values.messages.iter().filter_map(|change| match change {
-            MessageChange::Put(message) => Some(message),
-            _ => None,
-        })
+        self.values.put_messages()
     }
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct ListedAgent {
+    pub name: String,
+    /// Why it cannot run.
+    pub unavailable: Option<String>,
 }
 
 /// One event of a run's stream.
@@ -76,7 +93,7 @@ pub(crate) struct StreamPart {
 }
 
 impl Client {
-    /// `headers` go with every request. `http` needs a read timeout, which is all that bounds a stream.
+    /// `headers` go with every request.
     pub fn new(http: reqwest::Client, base: Url, headers: HeaderMap) -> Self {
         Self { http, base, headers }
     }
@@ -116,13 +133,13 @@ impl Client {
         send(request.timeout(DEADLINE)).await.map(drop)
     }
 
-    /// Starts a run and follows it.
-    pub async fn stream_run(
-        &self,
-        thread: ThreadId,
-        run: &Value,
-    ) -> Result<impl Stream<Item = Result<StreamPart, ClientError>> + use<>, ClientError> {
-        send(self.request(Method::POST, &format!("threads/{thread}/runs/stream")).json(run)).await.map(parts)
+    /// The state that a run left. It must have ended, or be about to.
+    pub async fn result(&self, thread: ThreadId, run: RunId) -> Result<StateInput, ClientError> {
+        fetch(self.request(Method::GET, &format!("threads/{thread}/runs/{run}/join"))).await
+    }
+
+    pub async fn agents(&self) -> Result<Vec<ListedAgent>, ClientError> {
+        fetch(self.request(Method::GET, "agents")).await
     }
 
     /// Follows a resumable run from the event after this one, or from its start.
@@ -133,7 +150,7 @@ impl Client {
         after: Option<&str>,
     ) -> Result<impl Stream<Item = Result<StreamPart, ClientError>> + use<>, ClientError> {
         let request = self.request(Method::GET, &format!("threads/{thread}/runs/{run}/stream"));
-        send(request.header("last-event-id", after.unwrap_or("-1"))).await.map(parts)
+        unless_silent(send(request.header("last-event-id", after.unwrap_or("-1")))).await.map(parts)
     }
 
     /// `filters` are the query parameters of `GET /approvals`.
@@ -141,9 +158,12 @@ impl Client {
         fetch(self.request(Method::GET, "approvals").query(filters)).await
     }
 
-    pub async fn decide(&self, approval: &ApprovalId, decisions: &Decisions) -> Result<Approval, ClientError> {
-        let id = percent_encoding::utf8_percent_encode(approval, percent_encoding::NON_ALPHANUMERIC);
-        fetch(self.request(Method::POST, &format!("approvals/{id}/resume")).json(decisions)).await
+    pub async fn approval(&self, id: &ApprovalId) -> Result<Approval, ClientError> {
+        fetch(self.request(Method::GET, &approval_path(id))).await
+    }
+
+    pub async fn decide(&self, id: &ApprovalId, decisions: &Decisions) -> Result<Approval, ClientError> {
+        fetch(self.request(Method::POST, &format!("{}/resume", approval_path(id))).json(decisions)).await
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -151,6 +171,14 @@ impl Client {
         url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
         self.http.request(method, url).headers(self.headers.clone())
     }
+}
+
+fn approval_path(id: &ApprovalId) -> String {
+    format!("approvals/{}", percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC))
+}
+
+async fn unless_silent<T>(reading: impl Future<Output = Result<T, ClientError>>) -> Result<T, ClientError> {
+    tokio::time::timeout(SILENCE, reading).await.map_err(|_| ClientError::Unreachable("it has gone silent".into()))?
 }
 
 async fn send(request: RequestBuilder) -> Result<Response, ClientError> {
@@ -188,11 +216,20 @@ fn too_large() -> ClientError {
 fn parts(response: Response) -> impl Stream<Item = Result<StreamPart, ClientError>> {
     let unparsed = Arc::new(AtomicUsize::new(0));
     let counted = unparsed.clone();
-    let bytes = response.bytes_stream().map(move |chunk| {
+    let chunks = try_unfold(response, async |mut response| {
+        let chunk = unless_silent(response.chunk().err_into()).await?;
+        Ok::<_, ClientError>(chunk.map(|chunk| (chunk, response)))
+    });
+    let bytes = chunks.map(move |chunk| {
         let chunk = chunk?;
         if counted.fetch_add(chunk.len(), Relaxed) > MAX_BYTES { Err(too_large()) } else { Ok(chunk) }
     });
-    let events = SseByteStream::new(bytes).map_err(|fault| ClientError::Unreadable(fault.to_string()));
+    let events = SseByteStream::new(bytes).map_err(|fault| match fault {
+        sse_stream::Error::Body(cause) => {
+            cause.downcast().map_or_else(|other| ClientError::Unreachable(other.to_string()), |ours| *ours)
+        }
+        other => ClientError::Unreadable(other.to_string()),
+    });
     events.try_filter_map(move |event| {
         unparsed.store(0, Relaxed);
         let part = event.event.zip(event.data).map(|(name, data)| match serde_json::from_str(&data) {

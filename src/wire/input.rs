@@ -1,6 +1,6 @@
 //! Messages and files as clients send them, in every spelling.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -20,6 +20,16 @@ pub(crate) struct StateInput {
     /// `None` deletes.
     pub files: Vec<(String, Option<FileData>)>,
     pub keys: Object,
+}
+
+impl StateInput {
+    /// The messages, without the removals.
+    pub fn put_messages(&self) -> impl DoubleEndedIterator<Item = &Arc<Message>> {
+        self.messages.iter().filter_map(|change| match change {
+            MessageChange::Put(message) => Some(message),
+            _ => None,
+        })
+    }
 }
 
 impl TryFrom<Object> for StateInput {
