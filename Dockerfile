@@ -1,19 +1,23 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --bin harnessd
+# The caches spare a second build the dependencies.
+RUN --mount=type=cache,target=/usr/local/cargo/registry \
+    --mount=type=cache,target=/src/target \
+    cargo build --release --locked --bin harnessd && cp target/release/harnessd /usr/local/bin/
 
 FROM debian:bookworm-slim
-# The certificates are for providers and Postgres, and curl is for the health check.
+# The certificates are for providers and Postgres, curl is for the health check, and tini reaps what tools leave behind.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates curl \
+    && apt-get install -y --no-install-recommends ca-certificates curl tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home --home-dir /data harnessd
-COPY --from=build /src/target/release/harnessd /usr/local/bin/harnessd
+COPY --from=build /usr/local/bin/harnessd /usr/local/bin/
 USER 10001
 WORKDIR /data
-ENV HARNESSD_LISTEN=0.0.0.0:8123
+ENV HARNESSD_LISTEN=0.0.0.0:8123 HARNESSD_LOG_FORMAT=json
 EXPOSE 8123
-HEALTHCHECK --interval=10s --timeout=3s CMD ["curl", "--fail", "--silent", "http://127.0.0.1:8123/ok"]
-ENTRYPOINT ["harnessd"]
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
+    CMD ["curl", "--fail", "--silent", "--noproxy", "*", "http://127.0.0.1:8123/ready"]
+ENTRYPOINT ["tini", "--", "harnessd"]
 CMD ["serve"]

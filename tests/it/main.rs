@@ -7,6 +7,7 @@ mod support;
 
 mod api;
 mod control;
+mod deploy;
 mod files;
 mod harness;
 mod mcp_client;
@@ -16,4 +17,5 @@ mod readme;
 mod scale;
 mod spine;
 mod startup;
+mod terminal;
 mod tools;
