@@ -216,7 +216,7 @@ fn too_large() -> ClientError {
 fn parts(response: Response) -> impl Stream<Item = Result<StreamPart, ClientError>> {
     let unparsed = Arc::new(AtomicUsize::new(0));
     let counted = unparsed.clone();
-    let chunks = try_unfold(response, async |mut response| {
+    let chunks = try_unfold(response, async |mut response: Response| {
         let chunk = unless_silent(response.chunk().err_into()).await?;
         Ok::<_, ClientError>(chunk.map(|chunk| (chunk, response)))
     });
@@ -225,9 +225,9 @@ fn parts(response: Response) -> impl Stream<Item = Result<StreamPart, ClientErro
         if counted.fetch_add(chunk.len(), Relaxed) > MAX_BYTES { Err(too_large()) } else { Ok(chunk) }
     });
     let events = SseByteStream::new(bytes).map_err(|fault| match fault {
-        sse_stream::Error::Body(cause) => {
-            cause.downcast().map_or_else(|other| ClientError::Unreachable(other.to_string()), |ours| *ours)
-        }
+        sse_stream::Error::Body(cause) => cause
+            .downcast::<ClientError>()
+            .map_or_else(|other| ClientError::Unreachable(other.to_string()), |ours| *ours),
         other => ClientError::Unreadable(other.to_string()),
     });
     events.try_filter_map(move |event| {

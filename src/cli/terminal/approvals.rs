@@ -130,7 +130,7 @@ async fn list(client: &Client, filters: Filters, json: bool) -> anyhow::Result<(
     let (screen, widths) = (Screen::stdout(), [0, 1, 2, 3].map(width));
     for (at, row) in rows.iter().enumerate() {
         let padded: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        screen.summary(&[(if at == 0 { BOLD } else { PLAIN }, &(padded + &row[4]))]);
+        screen.summary(&[(if at == 0 { BOLD } else { PLAIN }, &format!("{padded}{}", row[4]))]);
     }
     if approvals.len() == limit {
         Screen::stderr().line(DIM, "There may be more; see --limit.");

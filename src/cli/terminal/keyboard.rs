@@ -40,7 +40,7 @@ impl<'a> Keyboard<'a> {
         let mut message = String::new();
         loop {
             match self.read(if message.is_empty() { "> " } else { "  " }, "", self.history.clone()).await? {
-                Typed::Line(line) if let Some(start) = line.strip_suffix('\\') => message.extend([start, "\n"]),
+                Typed::Line(ref line) if let Some(start) = line.strip_suffix('\\') => message.extend([start, "\n"]),
                 Typed::Line(line) => break message.push_str(&line),
                 other => return Ok(other),
             }

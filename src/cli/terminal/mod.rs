@@ -54,7 +54,7 @@ impl Remote {
         }
         let http = http_client(&self.url, CONNECT_TIMEOUT).await.map_err(anyhow::Error::msg)?;
         command(&Client::new(http, self.url.clone(), headers)).await.map_err(|error| {
-            let remedy = match error.chain().next().and_then(|first| first.downcast_ref()) {
+            let remedy = match error.chain().next().and_then(|first| first.downcast_ref::<ClientError>()) {
                 Some(ClientError::Unreachable(_)) => {
                     format!("Is `harnessd serve` running at {}? See --url.", self.url.origin().ascii_serialization())
                 }

@@ -97,7 +97,7 @@ impl Screen {
             Stream::Out => rustix::termios::tcgetwinsize(io::stdout()),
             Stream::Error => rustix::termios::tcgetwinsize(io::stderr()),
         };
-        size.ok().map(|size| size.ws_col.into()).filter(|columns| *columns > 0).unwrap_or(USUAL_WIDTH)
+        size.ok().map(|size| usize::from(size.ws_col)).filter(|columns| *columns > 0).unwrap_or(USUAL_WIDTH)
     }
 }
 

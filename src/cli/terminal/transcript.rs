@@ -45,7 +45,7 @@ impl<'a> Transcript<'a> {
         match (kind, data) {
             _ if self.detail == Detail::Nothing => {}
             ("messages", data) if namespace.is_empty() => self.add_chunk(&data[0]),
-            ("messages", data) if let Some(name) = data[1]["lc_agent_name"].as_str() => {
+            ("messages", ref data) if let Some(name) = data[1]["lc_agent_name"].as_str() => {
                 self.subagents.entry(namespace.to_owned()).or_insert_with(|| name.to_owned());
             }
             ("updates", Value::Object(steps)) => {
