@@ -170,7 +170,7 @@ async fn no_text_of_a_model_or_a_tool_reaches_the_terminal_as_an_escape() {
     let plain = ran(&rig, &["run", "basic", &script()]).await.exited(0);
     let listed = ran(&rig, &["approvals", "list", "--status", "all"]).await.exited(0);
     for Ran { out, err, .. } in [chat, exact, plain, listed, ran(&rig, &["run", TRICK, "hi"]).await] {
-        let all = out + &err;
+        let all = [out, err].concat();
         assert!(all.contains("\\u001b]0;title"), "{all}");
         assert!(!all.contains(|c: char| c != '\n' && c.is_control() || c == '\u{202e}'), "{all:?}");
     }
