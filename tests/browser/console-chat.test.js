@@ -253,15 +253,7 @@ test("a run's page has its timeline, its cost and what each checkpoint changed",
   const page = await site.visit(t, `runs/${thread}`);
   await reads(page, ".totals div:nth-child(n + 2) dd", ["4", "2", "4,000", "400", "0.0800"]);
   const model = "Model mock:plain";
-  await reads(page, ".span-name", [
-    model,
-    "Tool task",
-    "Subagent general-purpose",
-    model,
-    model,
-    "Tool write_file",
-    model,
-  ]);
+  await reads(page, ".span-name", [model, "Subagent general-purpose", model, model, "Tool write_file", model]);
   await page.locator("summary", { hasText: "1 file" }).click();
   await reads(page, ".fold-body > .code pre", ["findings"]);
 });

@@ -14,6 +14,18 @@ export function textOf(content) {
     .join("");
 }
 
+/**
+ * What to call a message that neither the user nor the model wrote. The harness sends some in the user's role.
+ *
+ * @param {Message} message
+ */
+export function asideOf({ type, content, additional_kwargs }) {
+  if (type === "system") return "System message";
+  if (type !== "human") return undefined;
+  if (additional_kwargs?.pinned_skill) return "Skill";
+  return textOf(content).startsWith("[Not from the user]") ? "Automatic notice" : undefined;
+}
+
 /** @param {Message} message */
 export const callsOf = (message) => [...(message.tool_calls ?? []), ...(message.invalid_tool_calls ?? [])];
 

@@ -18,7 +18,7 @@ import { useStore } from "../ui/store.js";
 import { Media } from "./content.js";
 import { useConversation } from "./conversation.js";
 import { withLane } from "./live.js";
-import { callsOf, gistOf, textOf, toTurns } from "./messages.js";
+import { asideOf, callsOf, gistOf, textOf, toTurns } from "./messages.js";
 import { CallStatus, ToolCallView } from "./tool-call.js";
 import { UserMessage } from "./user-message.js";
 
@@ -53,20 +53,13 @@ export function Transcript({ messages, activity }) {
 }
 
 const TurnView = memo((/** @type {{ turn: Turn, activity: Activity }} */ { turn: { message, results }, activity }) => {
-  switch (message.type) {
-    case "human":
-      return html`<${UserMessage} message=${message} />`;
-    case "ai":
-      return html`<${Reply} message=${message} results=${results} activity=${activity} />`;
-    case "tool":
-      return html`<div class="message">
-        <${ToolCallView} name=${message.name ?? "tool"} result=${message} activity=${activity} />
-      </div>`;
-    default:
-      return html`<${Fold} class="message aside" summary="System message"
-        ><${Code} text=${textOf(message.content)}
-      /><//>`;
+  const aside = asideOf(message);
+  if (aside) {
+    return html`<${Fold} class="message aside" summary=${aside}><${Code} text=${textOf(message.content)} /><//>`;
   }
+  if (message.type === "human") return html`<${UserMessage} message=${message} />`;
+  if (message.type === "ai") return html`<${Reply} message=${message} results=${results} activity=${activity} />`;
+  return html`<${ToolCallView} name=${message.name ?? "tool"} result=${message} activity=${activity} />`;
 });
 
 /** @param {Turn & { activity: Activity }} props */
@@ -141,7 +134,7 @@ function Lane({ conversation, call, task, result, activity }) {
 async function loadLane(thread, call) {
   try {
     const { messages } = await listMessages(thread, { tool_call_id: call, limit: LANE_PAGE });
-    return messages.slice(messages.findLastIndex((message) => message.type === "human") + 1);
+    return messages.slice(messages.findLastIndex((message) => message.type === "human" && !asideOf(message)) + 1);
   } catch (error) {
     if (hasStatus(error, 404)) return [];
     throw error;

@@ -16,6 +16,13 @@ const startOf = (span) => Date.parse(span.started_at);
 /** @param {Span} span */
 const endOf = (span) => (span.seconds === null ? Date.now() : startOf(span) + span.seconds * 1000);
 
+/**
+ * A `task` call that worked says nothing that its subagent's span does not.
+ *
+ * @param {Span} span
+ */
+const isDelegation = (span) => span.kind === "tool" && span.name === "task" && !span.error;
+
 /** @param {string} namespace */
 const parentOf = (namespace) => namespace.split("|").slice(0, -1).join("|");
 
@@ -28,6 +35,7 @@ const parentOf = (namespace) => namespace.split("|").slice(0, -1).join("|");
 function nested(spans, namespace = "", depth = 0) {
   const entered = new Set();
   return spans
+    .filter((span) => !isDelegation(span))
     .filter((span) => (span.kind === "subagent" ? parentOf(span.namespace) : span.namespace) === namespace)
     .flatMap((span) => {
       const enters =
