@@ -137,6 +137,21 @@ test("on a phone, a file change shows its diff, and each call gets its own decis
   assert.deepEqual([values.files["/plan.md"].content, recorded("phone").length], ["keep\nold\n", 2]);
 });
 
+test("a subagent's request shows what the subagent said, and its lane goes on afterwards", async (t) => {
+  const description = script("delegated", ["I must record.", record({ key: "inner" })], ["I did."]);
+  const task = { name: "task", args: { subagent_type: "general-purpose", description } };
+  const { thread, approval } = await paused("delegate", [task]);
+  const page = await site.visit(t, `approvals/${approval}`, { as: "author" });
+  await sees(page, "guarded › general-purpose");
+  await reads(page, ".lane .markdown", ["I must record."]);
+
+  await page.goto(`${site.server.url}/#/threads/${thread}`);
+  await converses(page, "delegate", "May I?");
+  await press(page, "Approve");
+  await converses(page, "delegate", "May I?", "done");
+  await reads(page, ".lane .markdown", ["I must record.", "I did."]);
+});
+
 test("an edit keeps the digits of a number that JavaScript would round", async (t) => {
   const account = "12345678901234567891";
   const { approval } = await paused("big", [record(`{"key": "big", "account": ${account}}`)]);

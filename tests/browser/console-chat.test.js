@@ -9,7 +9,10 @@ import { gate } from "./support.js";
 
 const site = useConsole({
   prices: { "mock:plain": { input: 10, output: 100 } },
-  agents: { basic: { model: "mock:plain", tools: ["record"] } },
+  agents: {
+    basic: { model: "mock:plain", tools: ["record"] },
+    tenanted: { model: "mock:plain", context_schema: { type: "object", required: ["tenant"] } },
+  },
 });
 
 const script = (...parts) => site.model.script(...parts);
@@ -246,6 +249,24 @@ test("a message that cannot be sent stays in the composer", async (t) => {
   await page.context().setOffline(false);
   await press(page, "Send");
   await converses(page, "hi", "ok", "kept", "ok");
+});
+
+test("a refused first message leaves no thread, and goes with its file once the context is given", async (t) => {
+  const page = await site.visit(t, "new/tenanted");
+  await page
+    .locator("input[type=file]")
+    .setInputFiles({ name: "a.txt", mimeType: "text/plain", buffer: Buffer.from("a") });
+  await sees(page, "a.txt");
+  await say(page, "needs context");
+  await page.getByRole("alert").filter({ hasText: "tenant" }).waitFor();
+  assert.equal(await site.api("/threads/count", { title: "needs context" }), 0);
+
+  await press(page, "Context");
+  await page.getByLabel("Context, as JSON").fill('{"tenant": "a"}');
+  await press(page, "Save");
+  await press(page, "Send");
+  await converses(page, "needs context", "ok");
+  await reads(page, ".file-name", ["a.txt"]);
 });
 
 test("a run's page has its timeline, its cost and what each checkpoint changed", async (t) => {

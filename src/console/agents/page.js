@@ -98,9 +98,7 @@ function AgentDetail({ agent, path }) {
       <${Tools} agent=${agent} />
       <${Subagents} agent=${agent} path=${path} />
       <${Permissions} rules=${agent.permissions} />
-      <${Section} title="Prompt"
-        ><${Code} text=${agent.prompt} label="Without skills and memory, which are added to each run"
-      /><//>
+      <${Section} title="Prompt"><${Code} text=${agent.prompt} label="Skills and memory are added to this" /><//>
     </div>
   </div>`;
 }

@@ -84,6 +84,7 @@ function Reply({ message, results, activity }) {
     ${
       text &&
       !calls.length &&
+      activity !== "running" &&
       html`<div class="message-tools"><${CopyButton} text=${text} label="Copy the reply" /></div>`
     }
   </div>`;
