@@ -31,7 +31,7 @@ pub(crate) enum RingOptions {
     SubAgent {},
     /// Keeps requests inside the model's window.
     #[serde(alias = "SummarizationMiddleware")]
-    Summarization(SummarizationOptions),
+    Summarization(Box<SummarizationOptions>),
     /// Answers calls that were left without a result.
     #[serde(alias = "PatchToolCallsMiddleware")]
     PatchToolCalls {},

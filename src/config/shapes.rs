@@ -122,7 +122,8 @@ impl<'de, S: Deserialize<'de>, M: Deserialize<'de>> Deserialize<'de> for Either<
 
 /// One mapping that holds the fields of two structs.
 #[derive(Debug, Clone, Default, JsonSchema)]
-#[schemars(inline, deny_unknown_fields)]
+// Not inline, since subagents have subagents.
+#[schemars(rename = "{A}", description = "", deny_unknown_fields)]
 pub(crate) struct Joined<A, B> {
     #[schemars(flatten)]
     pub own: A,

@@ -88,6 +88,20 @@ async fn the_examples_compile_without_a_warning() {
 }
 
 #[tokio::test]
+async fn the_schema_for_editors_takes_the_examples_and_finds_a_misspelt_key() {
+    let config = Path::new(env!("CARGO_MANIFEST_DIR")).join("config");
+    let schema: Value = serde_json::from_str(&printed(harnessd(&config).arg("schema")).await.unwrap()).unwrap();
+    let schema = jsonschema::validator_for(&schema).unwrap();
+
+    for example in ["harnessd.yaml", "examples/research/harnessd.yaml", "examples/operations/harnessd.yaml"] {
+        let yaml = std::fs::read_to_string(config.join(example)).unwrap();
+        schema.validate(&serde_saphyr::from_str::<Value>(&yaml).unwrap()).unwrap();
+    }
+    let nested = |key: &str| json!({ "agents": { "a": { "subagents": [{ "subagents": [{ key: "x" }] }] } } });
+    assert_eq!(["system_prompt", "sytem_prompt"].map(|key| schema.is_valid(&nested(key))), [true, false]);
+}
+
+#[tokio::test]
 async fn the_starter_config_runs_without_a_key() {
     let folder = tempfile::tempdir().unwrap();
     printed(harnessd(folder.path()).arg("init")).await.unwrap();
