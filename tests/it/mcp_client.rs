@@ -315,7 +315,7 @@ async fn the_filesystem_servers_tools_stand_beside_the_built_in_ones_and_can_be_
 async fn the_time_server_is_spoken_to_without_a_handshake() {
     let Some(program) = needs("mcp-server-time") else { return };
     let args = json!(["-c", "tee sent | \"$0\" --local-timezone UTC", program]);
-    let rig = rig_with(json!({ "t": { "command": "sh", "args": args } })).await;
+    let rig = rig_with(json!({ "t": { "command": "sh", "args": args, "connect_timeout": 80 } })).await;
     let convert = json!({ "source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo" });
     let calls = [("t_convert_time", convert), ("t_get_current_time", json!({ "timezone": "Nowhere/Else" }))];
     let results = results(&rig, &rig.thread().await, &calls).await;
@@ -323,4 +323,13 @@ async fn the_time_server_is_spoken_to_without_a_handshake() {
     assert_eq!(results[1]["status"], "error");
     let sent = std::fs::read_to_string(rig.site.folder.path().join("config/sent")).unwrap();
     assert!(sent.contains("server/discover") && !sent.contains("\"initialize\""), "{sent}");
+}
+
+#[tokio::test]
+async fn a_current_server_that_starts_too_slowly_for_the_first_probe_is_still_used() {
+    let Some(program) = needs("mcp-server-time") else { return };
+    // The first time, it starts only once the client has given up on the probe and sent a handshake.
+    let late = r#"if [ -e probe ]; then exec "$0"; fi; head -n 2 >probe; cat probe - | "$0""#;
+    let rig = rig_with(json!({ "t": { "command": "sh", "args": ["-c", late, program], "connect_timeout": 80 } })).await;
+    assert_eq!(offered(&rig).await, ["t_convert_time", "t_get_current_time"]);
 }

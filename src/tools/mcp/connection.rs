@@ -1,4 +1,4 @@
-//! One connection to an MCP server. No other file knows the SDK.
+//! One connection to an MCP server. Only this file and its HTTP client know the SDK.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use reqwest::header::HeaderMap;
 use rmcp::{
     RoleClient, ServiceError,
-    model::{CallToolRequestParams, CallToolResponse, ClientConfig, Implementation, ProtocolVersion},
+    model::{CallToolRequestParams, CallToolResponse, ClientConfig, ErrorCode, Implementation, ProtocolVersion},
     service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService},
     transport::{
         DynamicTransportError, StreamableHttpClientTransport,
@@ -24,7 +24,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 use url::Url;
 
-use super::{McpServerOptions, Settings, options::Transport};
+use super::{McpServerOptions, Settings, http_client::HttpClient, options::Transport};
 use crate::{
     model::{Secret, cause_of, http_client, redact, web_url},
     thread::Object,
@@ -62,6 +62,8 @@ pub(super) struct Listed {
 pub(super) enum Fault {
     #[error("it has forgotten the session")]
     Expired,
+    #[error("it speaks no version of the protocol that begins with a handshake")]
+    WantsNoHandshake,
     /// The server said no.
     #[error("{0}")]
     Refused(String),
@@ -103,12 +105,21 @@ impl Address {
 impl Connection {
     /// Speaks the current protocol if the server does, and else the older one with a handshake.
     pub async fn open(settings: &Settings, headers: &HeaderMap) -> Result<Self, Fault> {
+        let current = || vec![ProtocolVersion::LATEST];
+        let legacy_version = Some(ProtocolVersion::LATEST_WITH_INITIALIZE);
+        let either = ClientLifecycleMode::Auto { preferred_versions: current(), legacy_version };
+        match Self::open_as(either, settings, headers).await {
+            // The SDK takes ten seconds of silence to mean an older server, but this one was only slow to start.
+            Err(Fault::WantsNoHandshake) => {
+                Self::open_as(ClientLifecycleMode::Discover { preferred_versions: current() }, settings, headers).await
+            }
+            opened => opened,
+        }
+    }
+
+    async fn open_as(mode: ClientLifecycleMode, settings: &Settings, headers: &HeaderMap) -> Result<Self, Fault> {
         let mut client = ClientConfig::default();
         client.client_info = Implementation::new("harnessd", env!("CARGO_PKG_VERSION"));
-        let either = ClientLifecycleMode::Auto {
-            preferred_versions: vec![ProtocolVersion::LATEST],
-            legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
-        };
         let closed = CancellationToken::new();
         let guard = closed.clone().drop_guard();
         let service = match &settings.address {
@@ -119,14 +130,16 @@ impl Connection {
                 tokio::spawn(supervise(group, closed));
                 tokio::spawn(relay_log(settings.name.clone(), stderr, env.values().cloned().collect()));
                 let transport = AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(LONGEST_MESSAGE);
-                client.serve_with_lifecycle(transport, either).await
+                client.serve_with_lifecycle(transport, mode).await
             }
             Address::Http(url) => {
                 let http = http_client(url, CONNECT_TIMEOUT).await.map_err(Fault::Refused)?;
                 let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                     .custom_headers(headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect())
                     .max_sse_event_size(LONGEST_MESSAGE);
-                client.serve_with_lifecycle(StreamableHttpClientTransport::with_client(http, config), either).await
+                client
+                    .serve_with_lifecycle(StreamableHttpClientTransport::with_client(HttpClient(http), config), mode)
+                    .await
             }
         };
         Ok(Self { service: service?, _stops_the_process: guard })
@@ -180,6 +193,9 @@ impl From<ClientInitializeError> for Fault {
     fn from(error: ClientInitializeError) -> Self {
         match error {
             ClientInitializeError::LegacyFallbackFailed { fallback, .. } => (*fallback).into(),
+            ClientInitializeError::JsonRpcError(error) if error.code == ErrorCode::UNSUPPORTED_PROTOCOL_VERSION => {
+                Self::WantsNoHandshake
+            }
             ClientInitializeError::TransportError { error, .. } => error.into(),
             ClientInitializeError::ConnectionClosed(_) => Self::Lost("it closed the connection".into()),
             other => Self::Refused(other.to_string()),

@@ -4,6 +4,7 @@
 //! connections: when one is lost, the next use opens another.
 
 mod connection;
+mod http_client;
 mod options;
 mod session;
 mod tool;

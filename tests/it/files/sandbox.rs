@@ -76,6 +76,29 @@ async fn an_agent_writes_a_script_and_runs_it_after_an_approval() {
 }
 
 #[tokio::test]
+async fn what_an_approved_script_wrote_is_read_by_a_real_mcp_server() {
+    let (Some(_), Some(program)) = (needs("bwrap"), needs("mcp-server-filesystem")) else { return };
+    let config = json!({
+        "mcp_servers": { "host": { "command": program, "args": ["../work"], "include_tools": ["read_*"] } },
+        "agents": { "a": {
+            "model": "mock:plain",
+            "tools": ["host"],
+            "backend": { "type": "sandbox", "root_dir": "../work" },
+            "interrupt_on": { "execute": true },
+        } },
+    });
+    let rig = Rig::on(site(&format!("{config:#}")).await).await;
+    let thread = rig.thread().await;
+    let product = rig.site.write("work/readme", "").with_file_name("local").join(&thread).join("product");
+    let fetch = call("host_read_text_file", json!({ "path": product }));
+    let script = rig.mock.script([write("/job.sh", "echo $((6 * 7)) > product"), execute("sh job.sh"), fetch, echo()]);
+    rig.ask(&thread, "a", &script).await;
+    assert!(!product.exists());
+
+    assert_eq!(answer(&rig.approve(&rig.approval(&thread).await).await), "42\n");
+}
+
+#[tokio::test]
 async fn a_command_has_none_of_the_servers_secrets_files_or_privileges() {
     let Some(rig) = sandboxes().await else { return };
     let folder = rig.site.folder.path().display();

@@ -142,6 +142,8 @@ fn turns(body: &Value) -> Vec<Turn> {
                 turns.push(Turn::Reply(calls.map(|call| text(&call["id"])).collect()));
             }
             "tool" => turns.push(Turn::Result { call: text(&message["tool_call_id"]), text: text_of(content) }),
+            // Chat Completions carries a result's media in a user message.
+            "user" if text_of(content).starts_with("From the result of") => {}
             "user" if content.is_string() => turns.push(Turn::User(text(content))),
             "user" => turns.extend(blocks.iter().filter_map(|block| match block["type"].as_str()? {
                 "tool_result" => {
