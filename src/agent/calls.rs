@@ -223,6 +223,8 @@ async fn start(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<To
     let output = match tool.call(&call.args, runtime).instrument(watch.span.clone()).await {
         Ok(output) => output,
         Err(ToolError::Failed(cause)) => ToolOutput::error(cause),
+        Err(ToolError::InDoubt(cause)) if tool.effect() == ToolEffect::Idempotent => ToolOutput::error(cause),
+        Err(ToolError::InDoubt(cause)) => ToolOutput::refusal(cause),
         Err(ToolError::Run(stop)) => return Err(stop),
     };
     watch.end(runtime.services().metrics(), &output.content, output.failed);

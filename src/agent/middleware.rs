@@ -150,6 +150,12 @@ impl<'a> NextModel<'a> {
         Self { writer: None, ..self }
     }
 
+    /// The same, but clients get the reply's calls only once every ring has returned it.
+    pub(crate) fn without_streaming_calls(self) -> Self {
+        self.writer.inspect(|writer| writer.hold_calls());
+        self
+    }
+
     /// Goes inward.
     pub async fn run(self, mut request: ModelRequest) -> Result<Message, RunError> {
         if let Some((ring, rings)) = self.rings.split_first() {

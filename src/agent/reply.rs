@@ -46,6 +46,8 @@ struct Sent {
     tag: Arc<ReplyTag>,
     text: String,
     anything: bool,
+    /// A ring may yet change the calls, so none is sent before the reply is complete.
+    holds_calls: bool,
 }
 
 impl ReplyWriter {
@@ -54,7 +56,7 @@ impl ReplyWriter {
         Self {
             execution: Arc::downgrade(&activation.execution),
             namespace: activation.namespace.clone(),
-            sent: Mutex::new(Sent { tag, text: String::new(), anything: false }),
+            sent: Mutex::new(Sent { tag, text: String::new(), anything: false, holds_calls: false }),
         }
     }
 
@@ -89,22 +91,28 @@ impl ReplyWriter {
         if reply.generation().is_none() {
             return Err(RunError::failed("MiddlewareError", "a model call must give an AI message"));
         }
-        let streamed = {
-            let sent = self.sent.lock();
-            sent.anything && sent.text == reply.text()
+        let (streamed, held_calls) = {
+            let mut sent = self.sent.lock();
+            (sent.anything && sent.text == reply.text(), std::mem::take(&mut sent.holds_calls))
         };
         if !streamed {
             self.restart();
-            self.push_whole(&reply);
+            if !reply.text().is_empty() {
+                self.push(Delta::Text(reply.text().into_owned()));
+            }
+        }
+        if !streamed || held_calls {
+            self.push_calls(&reply);
         }
         reply.id = self.sent.lock().tag.message.clone();
         Ok(reply)
     }
 
-    fn push_whole(mut self: &Self, reply: &Message) {
-        if !reply.text().is_empty() {
-            self.push(Delta::Text(reply.text().into_owned()));
-        }
+    pub fn hold_calls(&self) {
+        self.sent.lock().holds_calls = true;
+    }
+
+    fn push_calls(mut self: &Self, reply: &Message) {
         for (index, call) in reply.calls().iter().enumerate() {
             self.push(Delta::Call { index, id: call.id.clone(), name: call.name.clone() });
             self.push(Delta::Arguments { index, text: serde_json::to_string(&call.args).unwrap_or_default() });
@@ -128,6 +136,9 @@ impl ReplyStream for &ReplyWriter {
     fn push(&mut self, delta: Delta) {
         let Some(execution) = self.execution.upgrade() else { return };
         let mut sent = self.sent.lock();
+        if sent.holds_calls && matches!(delta, Delta::Call { .. } | Delta::Arguments { .. }) {
+            return;
+        }
         sent.anything = true;
         if let Delta::Text(text) = &delta {
             sent.text.push_str(text);

@@ -1,6 +1,6 @@
 //! What a hook or a tool can see and do.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -261,7 +261,24 @@ impl Runtime {
         self.activation.execution.journal.append_with(self.activation.record(entry), effects).await
     }
 
-    pub(super) fn is_in_doubt(&self) -> bool {
+    /// Waits before a failed call is sent again. False if the server is shutting down, and it must not be.
+    pub(crate) async fn wait_to_resend(&self, wait: Duration) -> bool {
+        let execution = &self.activation.execution;
+        let waiting = async {
+            tokio::time::sleep(wait).await;
+            execution.journal.cleared_to_send().await;
+        };
+        execution.draining.run_until_cancelled(waiting).await.is_some()
+    }
+
+    /// Whether the agent would have to ask a person about this call.
+    pub(crate) async fn needs_decision(&self, call: &ToolCall) -> bool {
+        let Some(gate) = &self.agent().gate else { return false };
+        gate.review(call, self).await.is_some()
+    }
+
+    /// Whether an earlier attempt or run sent this call, and recorded no result.
+    pub(crate) fn is_in_doubt(&self) -> bool {
         self.call.as_ref().is_some_and(|call| call.in_doubt)
     }
 

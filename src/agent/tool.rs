@@ -6,6 +6,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use globset::GlobSet;
 use indexmap::IndexMap;
 use serde_json::Value;
 
@@ -59,7 +60,7 @@ pub struct ToolOutput {
     pub failed: bool,
     /// Data for clients, which the model is not sent.
     pub artifact: Option<Value>,
-    /// The loop answered in the tool's place, so trying the same call again is pointless.
+    /// Trying the same call again is pointless, or is not safe.
     pub(crate) refused: bool,
 }
 
@@ -86,6 +87,9 @@ pub enum ToolError {
     /// The model reads this as an error result, and the run goes on.
     #[error("{0}")]
     Failed(String),
+    /// The same, but the call may have had its effect, so it is retried only if the tool is idempotent.
+    #[error("{0}")]
+    InDoubt(String),
     /// The run stops.
     #[error(transparent)]
     Run(#[from] RunError),
@@ -106,8 +110,8 @@ pub(crate) struct Toolbox {
     pub excluded: HashSet<String>,
     /// Descriptions that the model is given in place of the tools' own.
     pub descriptions: HashMap<String, String>,
-    /// Names that can be called but are offered only when a middleware adds them to a request.
-    pub held_back: HashSet<String>,
+    /// Names that can be called but are not offered.
+    pub hidden: GlobSet,
 }
 
 struct Slot {
@@ -136,7 +140,15 @@ impl Toolbox {
     }
 
     pub fn offered(&self) -> impl Iterator<Item = &Arc<ToolSpec>> {
-        self.slots.values().map(|slot| &slot.spec).filter(|spec| !self.held_back.contains(spec.name()))
+        self.slots.values().map(|slot| &slot.spec).filter(|spec| !self.hidden.is_match(spec.name()))
+    }
+
+    pub fn hidden(&self) -> impl Iterator<Item = &Arc<ToolSpec>> {
+        self.slots.values().map(|slot| &slot.spec).filter(|spec| self.hidden.is_match(spec.name()))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Arc<dyn Tool>> {
+        self.slots.get(name).map(|slot| &slot.tool)
     }
 
     /// The tool that a call is for, or what to tell the model about why it cannot run.

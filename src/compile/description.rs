@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{rings::Parts, stack::Stack};
 use crate::{
     agent::{Agent, Graph, digest},
-    config::{CacheOptions, Config, StateKeyOptions, ToolExecution},
+    config::{CacheOptions, Config, RingEntry, RingOptions, StateKeyOptions, ToolExecution},
     files::{BackendOptions, Files, PermissionRule},
     middleware::{FileAccess, InterruptOptions, SkillSurvey, SubagentMode},
     model::ToolSpec,
@@ -55,6 +55,9 @@ pub(crate) struct Design {
     pub profiles: Profiles,
     pub stack: Vec<RingDesign>,
     pub tools: Vec<ToolDesign>,
+    /// Those that the model must search for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hidden_tools: Vec<ToolDesign>,
     pub mcp_servers: Object,
     pub async_subagents: Vec<Value>,
     pub backend: BackendOptions,
@@ -162,13 +165,13 @@ impl Design {
         let rings = stack.0.iter().map(|(entry, ring)| RingDesign {
             name: ring.name.clone(),
             hooks: ring.middleware.hooks().iter().map(|hook| hook.name()).collect(),
-            options: json!(entry).as_object().and_then(|tagged| tagged.values().next()).map_or(json!({}), Value::clone),
+            options: options_of(entry),
         });
-        let tools = agent.tools.offered().map(|spec| {
+        let tool = |spec: &Arc<ToolSpec>| {
             let declared =
                 config.tools.get(spec.name()).map(|options| without(&["description", "parameters"], options));
             ToolDesign { spec: spec.clone(), declared }
-        });
+        };
         let listed = plan.own.tools.iter().flatten();
         let servers = listed.filter_map(|name| Some((name.value.clone(), without(&[], config.mcp_servers.get(name)?))));
         Self {
@@ -180,7 +183,8 @@ impl Design {
             },
             profiles: Profiles { provider: model.profiles.clone(), harness: profile.keys.clone() },
             stack: rings.collect(),
-            tools: tools.collect(),
+            tools: agent.tools.offered().map(tool).collect(),
+            hidden_tools: agent.tools.hidden().map(tool).collect(),
             mcp_servers: servers.collect(),
             async_subagents: plan.async_subagents().iter().map(|options| without(&[], options)).collect(),
             backend: plan.backend.value.clone(),
@@ -200,6 +204,16 @@ impl Design {
             prompt: agent.prompt.clone(),
         }
     }
+}
+
+fn options_of(entry: &RingEntry) -> Value {
+    let mut options =
+        json!(entry).as_object().and_then(|tagged| tagged.values().next()).map_or(json!({}), Value::clone);
+    // A script is not shown, since it may hold a secret, but a change to it is a change to the agent.
+    if let RingOptions::Script(script) = &entry.value {
+        options["digest"] = digest(&script.text(entry.position().folder()).ok())[..FINGERPRINT_DIGITS].into();
+    }
+    options
 }
 
 /// The options that are set, other than those named.

@@ -6,6 +6,7 @@
 mod description;
 mod extensions;
 mod model;
+mod optional;
 mod plan;
 mod profile;
 mod prompt;

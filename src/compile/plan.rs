@@ -5,7 +5,7 @@ use std::{rc::Rc, sync::Arc};
 use super::{Compiler, state};
 use crate::{
     agent::{Schema, StateKeys},
-    config::{AgentConfig, Behaviour, Located, MainAgent, Node},
+    config::{AgentConfig, Behaviour, Located, MainAgent, Node, RingEntry},
     files::{BackendOptions, Files},
     middleware::{AsyncSubagentOptions, Roster},
 };
@@ -98,6 +98,7 @@ impl Plan {
             tool_execution: given.tool_execution.or(parent.tool_execution),
             cache: given.cache.or(parent.cache),
             recursion_limit: given.recursion_limit.or(parent.recursion_limit),
+            middleware: self.with_guards(given.middleware),
             ..given
         };
         Self {
@@ -113,6 +114,13 @@ impl Plan {
             cost_cap_above: self.cost_cap().cloned(),
             fork: None,
         }
+    }
+
+    /// A subagent's middleware, inside those of this agent's that apply to subagents.
+    pub fn with_guards(&self, own: Vec<RingEntry>) -> Vec<RingEntry> {
+        let is_missing = |guard: &&RingEntry| own.iter().all(|entry| entry.name() != guard.name());
+        let guards = self.own.middleware.iter().filter(|entry| entry.applies_to_subagents()).filter(is_missing);
+        guards.chain(&own).cloned().collect()
     }
 
     /// Leaves it a scratch tree in state, and those routes through which nothing can change.

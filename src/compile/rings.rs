@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     Compiler,
     model::{self, Resolved},
+    optional,
     plan::Plan,
     profile::Profile,
     subagents::{self, Team},
@@ -115,5 +116,6 @@ pub(super) fn build(compiler: &mut Compiler<'_>, parts: &Parts<'_>, entry: &Ring
             compiler.faults.unknown("middleware", &name, built_in.filter(spelt_alike).chain(registered));
             return None;
         }
+        listed => optional::build(compiler, listed, at)?,
     })
 }

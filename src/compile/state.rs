@@ -6,7 +6,7 @@ use super::Compiler;
 use crate::{
     agent::{Schema, StateKey, StateKeys},
     config::{Named, StateKeyOptions},
-    middleware::{AsyncSubagents, StructuredResponse, TodoList},
+    middleware::{AsyncSubagents, Rubric, StructuredResponse, TodoList},
     thread::Reducer,
 };
 
@@ -19,7 +19,7 @@ fn built_in() -> [(&'static str, StateKey); 5] {
         (StructuredResponse::KEY, output(Reducer::Replace)),
         (AsyncSubagents::KEY, output(Reducer::Merge)),
         ("pinned_skills", input(json!({ "type": "array", "items": { "type": "string" } }))),
-        ("rubric", input(json!({ "type": "string" }))),
+        (Rubric::KEY, input(json!({ "type": "string" }))),
     ]
 }
 

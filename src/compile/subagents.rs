@@ -159,6 +159,7 @@ fn reused(
     plan.own.permissions = plan.own.permissions.or_else(|| parent.own.permissions.clone().filter(|_| can_be_bound));
     plan.own.interrupt_on = plan.own.interrupt_on.or_else(|| parent.own.interrupt_on.clone());
     plan.cost_cap_above = parent.cost_cap().cloned();
+    plan.own.middleware = parent.with_guards(plan.own.middleware);
     let depth_left = plan.depth_left.min(parent.depth_left - 1);
     Some(Plan { name: name.to_owned(), role: Role::Reused, depth_left, max_concurrent: parent.max_concurrent, ..plan })
 }

@@ -61,6 +61,11 @@ impl<'a> Catalog<'a> {
         Self { config, entries, from_rings: BTreeSet::new(), mentions: Vec::new() }
     }
 
+    /// A tool that the config declares or a Rust program has registered.
+    pub fn tool(&self, name: &str) -> Option<Arc<dyn Tool>> {
+        if let Entry::Tool(tool) = self.entries.get(name)? { Some(tool.clone()) } else { None }
+    }
+
     /// Notes a tool's name in a setting. A misspelt one would quietly leave that tool unguarded.
     pub fn mention(&mut self, tool: &Located<String>) {
         self.mentions.push(tool.clone());
@@ -98,6 +103,9 @@ pub(super) fn gather(
     let mut rings: Vec<_> = stack.0.iter().collect();
     rings.sort_by_key(|(entry, _)| !matches!(entry.value, RingOptions::Filesystem(_) | RingOptions::SubAgent {}));
     for (entry, ring) in rings {
+        if let RingOptions::ToolSearch(search) = &entry.value {
+            toolbox.hidden = search.searchable_tools.patterns().clone();
+        }
         for tool in ring.middleware.tools() {
             let spec = tool.spec();
             let name = spec.name().to_owned();

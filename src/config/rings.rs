@@ -1,13 +1,15 @@
 //! The entries of a `middleware:` list.
 //!
-//! A new kind of ring needs a variant here, its name below, and an arm in `compile::rings`.
+//! A new kind of ring needs a variant here, its name below, and an arm in `compile::optional`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Located;
 use crate::middleware::{
-    FilesystemOptions, PromptCaching, StructuredResponseOptions, SummarizationOptions, TodoListOptions,
+    ContextEditing, FilesystemOptions, ModelCallLimitOptions, ModelFallbackOptions, ModelRetryOptions, PiiOptions,
+    PromptCaching, RubricOptions, ScriptOptions, StructuredResponseOptions, SummarizationOptions, TodoListOptions,
+    ToolCallLimitOptions, ToolRetryOptions, ToolSearch, WebhookRingOptions,
 };
 
 pub(crate) type RingEntry = Located<RingOptions>;
@@ -56,6 +58,37 @@ pub(crate) enum RingOptions {
     /// Pauses for approvals.
     #[serde(alias = "HumanInTheLoopMiddleware")]
     HumanInTheLoop {},
+    /// Caps model calls.
+    #[serde(alias = "ModelCallLimitMiddleware")]
+    ModelCallLimit(ModelCallLimitOptions),
+    /// Caps tool calls. It may be listed once for each tool.
+    #[serde(alias = "ToolCallLimitMiddleware")]
+    ToolCallLimit(ToolCallLimitOptions),
+    /// Makes a failed model call again.
+    #[serde(alias = "ModelRetryMiddleware")]
+    ModelRetry(ModelRetryOptions),
+    /// Makes a failed tool call again.
+    #[serde(alias = "ToolRetryMiddleware")]
+    ToolRetry(ToolRetryOptions),
+    /// Asks other models when the agent's own fails.
+    #[serde(alias = "ModelFallbackMiddleware")]
+    ModelFallback(ModelFallbackOptions),
+    /// Takes personal data out of messages. It may be listed once for each type.
+    #[serde(alias = "PIIMiddleware")]
+    Pii(PiiOptions),
+    /// Clears old tool results from long requests.
+    #[serde(alias = "ContextEditingMiddleware")]
+    ContextEditing(ContextEditing),
+    /// Hides tools until the model searches for them.
+    #[serde(alias = "ToolSearchMiddleware")]
+    ToolSearch(ToolSearch),
+    /// Has the work graded against the state's `rubric`.
+    #[serde(alias = "RubricMiddleware")]
+    Rubric(RubricOptions),
+    /// Your own hooks, in Rhai.
+    Script(ScriptOptions),
+    /// Your own hooks, answered over HTTP.
+    Webhook(WebhookRingOptions),
     /// One that a Rust program has registered, or else a misspelling.
     #[serde(other)]
     #[schemars(skip)]
@@ -79,9 +112,34 @@ impl RingEntry {
             RingOptions::Memory {} => "Memory",
             RingOptions::ResponseCache {} => "ResponseCache",
             RingOptions::HumanInTheLoop {} => "HumanInTheLoop",
+            RingOptions::ToolCallLimit(ToolCallLimitOptions { tool_name: Some(tool), .. }) => {
+                return format!("ToolCallLimitMiddleware[{tool}]");
+            }
+            RingOptions::ModelCallLimit(_) => "ModelCallLimit",
+            RingOptions::ToolCallLimit(_) => "ToolCallLimit",
+            RingOptions::ModelRetry(_) => "ModelRetry",
+            RingOptions::ToolRetry(_) => "ToolRetry",
+            RingOptions::ModelFallback(_) => "ModelFallback",
+            RingOptions::ContextEditing(_) => "ContextEditing",
+            RingOptions::ToolSearch(_) => "ToolSearch",
+            RingOptions::Rubric(_) => "Rubric",
+            RingOptions::Pii(options) => return format!("PIIMiddleware[{}]", options.pii_type),
+            RingOptions::Script(ScriptOptions { name, .. }) | RingOptions::Webhook(WebhookRingOptions { name, .. }) => {
+                return name.clone();
+            }
             RingOptions::Registered => return self.node.head().value,
         };
         format!("{stem}Middleware")
+    }
+
+    /// Whether it is a guard that every subagent below its agent has too.
+    pub fn applies_to_subagents(&self) -> bool {
+        match &self.value {
+            RingOptions::Pii(options) => options.apply_to_subagents,
+            RingOptions::Script(options) => options.apply_to_subagents,
+            RingOptions::Webhook(options) => options.apply_to_subagents,
+            _ => false,
+        }
     }
 }
 

@@ -2,11 +2,18 @@
 
 mod approvals;
 mod async_subagents;
+mod call_limits;
+mod context_editing;
 mod filesystem;
+mod hooks;
 mod memory;
+mod model_fallback;
 mod patch_tool_calls;
+mod pii;
 mod prompt_caching;
 mod response_cache;
+mod retry;
+mod rubric;
 mod scripting;
 mod skills;
 mod structured_response;
@@ -15,14 +22,23 @@ mod summarization;
 mod text;
 mod todos;
 mod tool_exclusion;
+mod tool_names;
+mod tool_search;
 
 pub(crate) use approvals::{Approvals, InterruptOptions};
 pub(crate) use async_subagents::{AsyncSubagent, AsyncSubagentOptions, AsyncSubagents, is_news};
+pub(crate) use call_limits::{ModelCallLimit, ModelCallLimitOptions, ToolCallLimit, ToolCallLimitOptions};
+pub(crate) use context_editing::ContextEditing;
 pub(crate) use filesystem::{Filesystem, FilesystemOptions};
+pub(crate) use hooks::{ScriptOptions, WebhookRingOptions};
 pub(crate) use memory::Memory;
+pub(crate) use model_fallback::{ModelFallback, ModelFallbackOptions};
 pub(crate) use patch_tool_calls::PatchToolCalls;
+pub(crate) use pii::{Pii, PiiOptions};
 pub(crate) use prompt_caching::PromptCaching;
 pub(crate) use response_cache::ResponseCache;
+pub(crate) use retry::{ModelRetry, ModelRetryOptions, ToolRetry, ToolRetryOptions};
+pub(crate) use rubric::{Grader, Rubric, RubricOptions};
 pub(crate) use scripting::{Condition, ScriptFault};
 #[cfg(any(test, fuzzing))]
 pub(crate) use skills::manifest::Manifest;
@@ -32,3 +48,5 @@ pub(crate) use subagents::{Delegate, FileAccess, Refusing, Roster, SubagentMode,
 pub(crate) use summarization::{Summarization, SummarizationOptions};
 pub(crate) use todos::{TodoList, TodoListOptions};
 pub(crate) use tool_exclusion::ToolExclusion;
+pub(crate) use tool_names::ToolNames;
+pub(crate) use tool_search::ToolSearch;

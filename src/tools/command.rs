@@ -83,7 +83,9 @@ impl Program {
 
         let (mut stdout, mut stderr) = (Captured::new(self.limit), Captured::new(self.limit));
         let input = serde_json::to_vec(values.args).unwrap_or_default();
-        let ending = match timeout(self.timeout, converse(process, &input, &mut stdout, &mut stderr)).await {
+        let ended = timeout(self.timeout, converse(process, &input, &mut stdout, &mut stderr)).await;
+        let exited = matches!(&ended, Ok(Ok(status)) if status.code().is_some());
+        let ending = match ended {
             Ok(Ok(status)) if status.success() => return Ok(ToolOutput::success(stdout.text())),
             Ok(Ok(status)) => format!("The command failed, with {status}."),
             Ok(Err(fault)) => format!("The command was lost: {fault}."),
@@ -93,7 +95,7 @@ impl Program {
         };
         let parts = [ending, stdout.text(), stderr.text()];
         let parts: Vec<_> = parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).collect();
-        Ok(ToolOutput::error(parts.join("\n")))
+        Err(if exited { ToolError::Failed } else { ToolError::InDoubt }(parts.join("\n")))
     }
 
     fn arguments(&self, values: Values) -> Result<Vec<String>, Unfilled> {

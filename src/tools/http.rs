@@ -119,11 +119,13 @@ impl Request {
         let limit = if status.is_success() { self.limit } else { self.limit.min(LONGEST_ERROR_BODY) };
         let (body, cut) = read_capped(response, limit).await.map_err(|fault| self.failure(fault))?;
         let text = || redact(text_of(&body, cut), credentials(&headers));
+        let complaint = || format!("HTTP {status}\n{}", text());
         let is_media = mime == "application/pdf" || mime.starts_with("image/") && mime != "image/svg+xml";
         Ok(match status.as_u16() {
-            300..400 => ToolOutput::error(format!("HTTP {status}. A redirect to another host is not followed.")),
-            ..200 | 400.. => ToolOutput::error(format!("HTTP {status}\n{}", text()).trim_end()),
-            _ if is_media && cut => ToolOutput::error(format!("The reply, an {mime}, is over {limit} bytes.")),
+            300..400 => ToolOutput::refusal(format!("HTTP {status}. A redirect to another host is not followed.")),
+            408 | 429 | 500.. => ToolOutput::error(complaint().trim_end()),
+            ..200 | 400.. => ToolOutput::refusal(complaint().trim_end()),
+            _ if is_media && cut => ToolOutput::refusal(format!("The reply, an {mime}, is over {limit} bytes.")),
             _ if is_media => {
                 let kind = if mime == "application/pdf" { "file" } else { "image" };
                 let block = json!({ "type": kind, "base64": BASE64_STANDARD.encode(&body), "mime_type": mime });
@@ -156,11 +158,13 @@ impl Request {
 
     fn failure(&self, fault: reqwest::Error) -> ToolError {
         const IN_DOUBT: &str = "The request may still have had its effect.";
-        ToolError::Failed(match (fault.is_connect(), fault.is_timeout()) {
-            (true, _) => format!("The tool's server could not be reached, so nothing was sent: {}.", cause_of(fault)),
-            (_, true) => format!("The request timed out after {:?}. {IN_DOUBT}", self.timeout),
-            _ => format!("The tool's server broke off: {}. {IN_DOUBT}", cause_of(fault)),
-        })
+        match (fault.is_connect(), fault.is_timeout(), cause_of(fault)) {
+            (true, _, cause) => {
+                ToolError::Failed(format!("The tool's server could not be reached, so nothing was sent: {cause}."))
+            }
+            (_, true, _) => ToolError::InDoubt(format!("The request timed out after {:?}. {IN_DOUBT}", self.timeout)),
+            (_, _, cause) => ToolError::InDoubt(format!("The tool's server broke off: {cause}. {IN_DOUBT}")),
+        }
     }
 }
 

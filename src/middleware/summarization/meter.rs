@@ -14,7 +14,7 @@ const PER_MEDIA_BLOCK: f64 = 85.0;
 const MAX_SCALE: f64 = 1.25;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Meter {
+pub(in crate::middleware) struct Meter {
     chars_per_token: f64,
     /// The system prompt and the tools.
     fixed_chars: usize,

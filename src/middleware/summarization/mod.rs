@@ -14,7 +14,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use clip::Clipper;
 use limits::{Keep, Limits, budget};
-use meter::Meter;
+pub(super) use meter::Meter;
 pub(crate) use options::SummarizationOptions;
 use serde_json::json;
 use window::Window;

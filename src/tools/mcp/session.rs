@@ -12,6 +12,7 @@ use super::{
     connection::{Connection, Fault, Listed},
 };
 use crate::{
+    agent::ToolError,
     model::{credentials, redact},
     thread::Object,
 };
@@ -65,17 +66,18 @@ impl Session {
     }
 
     /// The result in MCP's own shape, or what to tell the model.
-    pub async fn call(&self, tool: &str, args: &Object) -> Result<Value, String> {
+    pub async fn call(&self, tool: &str, args: &Object) -> Result<Value, ToolError> {
         const IN_DOUBT: &str = "The call may still have had its effect.";
         let Settings { name, call_timeout, .. } = &*self.settings;
         let mut expired = None;
         loop {
             let connection = self.connection(expired.as_ref()).await.map_err(|cause| {
-                format!("The MCP server `{name}` is unavailable, so the call was not sent: {cause}")
+                ToolError::Failed(format!("The MCP server `{name}` is unavailable, so the call was not sent: {cause}"))
             })?;
             let outcome = timeout(*call_timeout, connection.call(tool, args)).await;
             *self.last_use.lock() = Instant::now();
-            return Err(self.redacted(match outcome {
+            let in_doubt = matches!(outcome, Ok(Err(Fault::Lost(_))) | Err(_));
+            let cause = self.redacted(match outcome {
                 Ok(Ok(result)) => return Ok(result),
                 // The server did not look at the call, so it is safe to send again.
                 Ok(Err(Fault::Expired)) if expired.is_none() => {
@@ -85,7 +87,8 @@ impl Session {
                 Ok(Err(Fault::Lost(cause))) => format!("The MCP server `{name}` was lost: {cause}. {IN_DOUBT}"),
                 Ok(Err(fault)) => format!("The MCP server `{name}` refused the call: {fault}"),
                 Err(_) => format!("The call timed out after {call_timeout:?} and was cancelled. {IN_DOUBT}"),
-            }));
+            });
+            return Err(if in_doubt { ToolError::InDoubt(cause) } else { ToolError::Failed(cause) });
         }
     }
 

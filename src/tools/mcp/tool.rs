@@ -112,7 +112,7 @@ impl Tool for McpTool {
     }
 
     async fn call(&self, args: &Object, _: &Runtime) -> Result<ToolOutput, ToolError> {
-        self.session.call(&self.name_at_server, args).await.map(output).map_err(ToolError::Failed)
+        self.session.call(&self.name_at_server, args).await.map(output)
     }
 }
 

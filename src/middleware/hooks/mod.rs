@@ -1,0 +1,138 @@
+//! A user's own middleware, outside Rust. Each hook is sent the run as JSON and answers with what to do.
+
+mod exchange;
+mod script;
+mod webhook;
+
+use async_trait::async_trait;
+use exchange::{Answer, OnError, Point};
+pub(crate) use script::ScriptOptions;
+use serde_json::{Value, json};
+pub(crate) use webhook::WebhookRingOptions;
+
+use super::ToolNames;
+use crate::{
+    agent::{Flow, Hook, Middleware, NextTool, RunError, Runtime, ToolOutput},
+    model::OptionFault,
+    thread::ToolCall,
+};
+
+/// Whatever answers the hooks.
+#[async_trait]
+trait Responder: Send + Sync {
+    /// The error says why there is no answer. Clients and the model may read it.
+    async fn answer(&self, point: Point, input: Value) -> Result<Value, String>;
+}
+
+pub(crate) struct Hooks {
+    settings: Settings,
+    /// Those of its points that are nodes of the graph.
+    nodes: Vec<Hook>,
+    responder: Box<dyn Responder>,
+}
+
+struct Settings {
+    name: String,
+    points: Vec<Point>,
+    tools: Option<ToolNames>,
+    last_messages: Option<usize>,
+    on_error: OnError,
+}
+
+impl Hooks {
+    fn new(settings: Settings, responder: impl Responder + 'static) -> Result<Self, OptionFault> {
+        let name = &settings.name;
+        if name.is_empty() || !name.chars().all(|letter| letter.is_alphanumeric() || "_-".contains(letter)) {
+            return Err(OptionFault::new("name", "a middleware's name is made of letters, digits, `_` and `-`"));
+        }
+        if settings.points.is_empty() {
+            return Err(OptionFault::new("", format!("`{name}` has no hook; give it any of: {}", Point::names())));
+        }
+        let nodes = settings.points.iter().filter_map(|point| point.node()).collect();
+        Ok(Self { settings, nodes, responder: Box::new(responder) })
+    }
+
+    /// Asks a hook, and makes the changes and sends the events that it answers with. The error says
+    /// why there is no usable answer, and then nothing has been changed.
+    async fn ask(&self, point: Point, about: Value, runtime: &Runtime) -> Result<Answer, String> {
+        let Settings { name, last_messages, on_error, .. } = &self.settings;
+        let input = exchange::input(name, point, about, *last_messages, runtime);
+        let answer = self.responder.answer(point, input).await;
+        answer.and_then(|answer| Answer::apply(answer, point, runtime)).or_else(|cause| {
+            let fault = format!("the hook `{name}.{}` failed: {cause}", point.name());
+            tracing::warn!(run = %runtime.run_id(), "{fault}");
+            if *on_error == OnError::Ignore { Ok(Answer::default()) } else { Err(fault) }
+        })
+    }
+
+    async fn at_node(&self, point: Point, runtime: &Runtime) -> Result<Flow, RunError> {
+        let answer = self.ask(point, Value::Null, runtime).await;
+        let answer = answer.map_err(|fault| RunError::failed("MiddlewareError", fault))?;
+        match answer.refuse {
+            Some(reason) => Err(RunError::failed("RefusedError", reason)),
+            None => Ok(answer.jump_to.map_or(Flow::Continue, Into::into)),
+        }
+    }
+
+    fn watches(&self, point: Point, call: &ToolCall) -> bool {
+        let Settings { points, tools, .. } = &self.settings;
+        points.contains(&point) && tools.as_ref().is_none_or(|tools| tools.has(&call.name))
+    }
+}
+
+#[async_trait]
+impl Middleware for Hooks {
+    fn hooks(&self) -> &[Hook] {
+        &self.nodes
+    }
+
+    async fn before_agent(&self, runtime: &Runtime) -> Result<Flow, RunError> {
+        self.at_node(Point::BeforeAgent, runtime).await
+    }
+
+    async fn before_model(&self, runtime: &Runtime) -> Result<Flow, RunError> {
+        self.at_node(Point::BeforeModel, runtime).await
+    }
+
+    async fn after_model(&self, runtime: &Runtime) -> Result<Flow, RunError> {
+        self.at_node(Point::AfterModel, runtime).await
+    }
+
+    async fn after_agent(&self, runtime: &Runtime) -> Result<Flow, RunError> {
+        self.at_node(Point::AfterAgent, runtime).await
+    }
+
+    async fn wrap_tool_call(&self, mut call: ToolCall, next: NextTool<'_>) -> Result<ToolOutput, RunError> {
+        let runtime = next.runtime();
+        let shown = |call: &ToolCall| json!({ "id": call.id, "name": call.name, "args": call.args });
+        if self.watches(Point::BeforeTool, &call) {
+            match self.ask(Point::BeforeTool, json!({ "tool_call": shown(&call) }), runtime).await {
+                Err(reason) | Ok(Answer { refuse: Some(reason), .. }) => return Ok(refusal(&reason, runtime)),
+                Ok(Answer { result: Some(result), .. }) => return Ok(ToolOutput::success(result)),
+                Ok(Answer { tool_call: Some(rewrite), .. }) => call = rewrite.of(call),
+                Ok(_) => {}
+            }
+        }
+        if !self.watches(Point::AfterTool, &call) {
+            return next.run(call).await;
+        }
+        let sent = shown(&call);
+        let output = next.run(call).await?;
+        let result = json!({ "content": output.content, "status": if output.failed { "error" } else { "success" } });
+        Ok(match self.ask(Point::AfterTool, json!({ "tool_call": sent, "result": result }), runtime).await {
+            Err(reason) | Ok(Answer { refuse: Some(reason), .. }) => {
+                ToolOutput::refusal(format!("The call was made, but its result is withheld: {reason}"))
+            }
+            // The artifact would still show clients what the hook took out.
+            Ok(Answer { result: Some(content), .. }) => ToolOutput { content, artifact: None, ..output },
+            Ok(_) => output,
+        })
+    }
+}
+
+fn refusal(reason: &str, runtime: &Runtime) -> ToolOutput {
+    ToolOutput::refusal(match runtime.is_in_doubt() {
+        true => format!("This call was sent once, and its outcome is unknown. Sending it again was refused: {reason}"),
+        false => format!("This call was refused, so it did not run: {reason}"),
+    })
+}

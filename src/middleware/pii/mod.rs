@@ -1,0 +1,214 @@
+//! Takes personal data out of messages.
+
+mod detector;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use detector::Detector;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use crate::{
+    agent::{Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, ToolOutput},
+    model::{ModelRequest, OptionFault},
+    thread::{Content, Message, Role, ToolCall},
+};
+
+/// One kind of personal data, and what to do about it.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PiiOptions {
+    /// `email`, `credit_card`, `ip`, `mac_address`, `url`, or a name of your own with a `detector`.
+    pub pii_type: String,
+    /// A regular expression that finds it.
+    pub detector: Option<String>,
+    /// Default: `redact`.
+    #[serde(default)]
+    pub strategy: PiiStrategy,
+    /// Checks the user's messages. Default: true.
+    pub apply_to_input: Option<bool>,
+    /// Checks the model's text, which clients then get whole and not token by token. Default: false.
+    #[serde(default)]
+    pub apply_to_output: bool,
+    /// Checks the results of tools. Default: false.
+    #[serde(default)]
+    pub apply_to_tool_results: bool,
+    /// Every subagent has it too. Default: false.
+    #[serde(default)]
+    pub apply_to_subagents: bool,
+}
+
+/// What takes the place of personal data.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PiiStrategy {
+    /// The name of its type.
+    #[default]
+    Redact,
+    /// Stars, and a small part of it.
+    Mask,
+    /// A short digest, the same for the same text.
+    Hash,
+    /// The run fails.
+    Block,
+}
+
+pub(crate) struct Pii {
+    options: PiiOptions,
+    detector: Detector,
+}
+
+impl Pii {
+    pub fn new(options: &PiiOptions) -> Result<Self, OptionFault> {
+        Ok(Self { detector: Detector::new(&options.pii_type, options.detector.as_deref())?, options: options.clone() })
+    }
+
+    fn stand_in(&self, found: &str) -> String {
+        let kind = &self.options.pii_type;
+        match self.options.strategy {
+            PiiStrategy::Redact | PiiStrategy::Block => format!("[REDACTED_{}]", kind.to_uppercase()),
+            PiiStrategy::Mask => self.detector.mask(found),
+            PiiStrategy::Hash => {
+                let digest: String = Sha256::digest(found)[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+                format!("<{kind}_hash:{digest}>")
+            }
+        }
+    }
+
+    /// Says whether there was anything to replace.
+    fn clean_text(&self, text: &mut String) -> bool {
+        let found = self.detector.find(text);
+        if found.is_empty() {
+            return false;
+        }
+        let (mut clean, mut copied) = (String::with_capacity(text.len()), 0);
+        for range in found {
+            clean.extend([&text[copied..range.start], &self.stand_in(&text[range.clone()])]);
+            copied = range.end;
+        }
+        *text = clean + &text[copied..];
+        true
+    }
+
+    fn clean_json(&self, value: &mut Value) -> bool {
+        match value {
+            Value::String(text) => self.clean_text(text),
+            Value::Array(items) => items.iter_mut().fold(false, |any, item| self.clean_json(item) | any),
+            Value::Object(fields) => fields.values_mut().fold(false, |any, field| self.clean_json(field) | any),
+            _ => false,
+        }
+    }
+
+    fn clean(&self, content: &mut Content) -> bool {
+        match content {
+            Content::Text(text) => self.clean_text(text),
+            Content::Blocks(blocks) => {
+                let texts = blocks.iter_mut().filter_map(|b| if b.is_string() { Some(b) } else { b.get_mut("text") });
+                texts.fold(false, |any, text| self.clean_json(text) | any)
+            }
+        }
+    }
+
+    fn holds_any(&self, message: &Message) -> bool {
+        let holds = |text| !self.detector.find(text).is_empty();
+        match &message.content {
+            Content::Text(text) => holds(text.as_str()),
+            Content::Blocks(blocks) => blocks.iter().filter_map(Content::text_of).any(holds),
+        }
+    }
+
+    fn judge(&self, was_found: bool, place: &str) -> Result<(), RunError> {
+        if was_found && self.options.strategy == PiiStrategy::Block {
+            let message = format!("{place} holds personal data of the type `{}`", self.options.pii_type);
+            return Err(RunError::failed("PIIDetectionError", message));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Middleware for Pii {
+    fn hooks(&self) -> &[Hook] {
+        if self.options.apply_to_input.unwrap_or(true) { &[Hook::BeforeModel] } else { &[] }
+    }
+
+    /// Looks at every message of the user's, since an input or an update may bring or replace any.
+    async fn before_model(&self, runtime: &Runtime) -> Result<Flow, RunError> {
+        let messages = runtime.messages();
+        let tainted: Vec<&Arc<Message>> =
+            messages.iter().filter(|message| message.role == Role::Human && self.holds_any(message)).collect();
+        for message in &tainted {
+            let mut message = Message::clone(message);
+            self.clean(&mut message.content);
+            runtime.put_message(message);
+        }
+        if let Err(blocked) = self.judge(!tainted.is_empty(), "the input") {
+            // Left as it was, the message would fail every later run on the thread.
+            let _never_a_conflict = runtime.save().await;
+            return Err(blocked);
+        }
+        Ok(Flow::Continue)
+    }
+
+    async fn wrap_model_call(&self, request: ModelRequest, next: NextModel<'_>) -> Result<Message, RunError> {
+        if !self.options.apply_to_output {
+            return next.run(request).await;
+        }
+        // A match may span any number of tokens, and a token that was sent cannot be taken back.
+        let mut reply = next.without_streaming().run(request).await?;
+        self.judge(self.clean(&mut reply.content), "the model's reply")?;
+        Ok(reply)
+    }
+
+    async fn wrap_tool_call(&self, call: ToolCall, next: NextTool<'_>) -> Result<ToolOutput, RunError> {
+        let mut output = next.run(call).await?;
+        if self.options.apply_to_tool_results {
+            let in_artifact = output.artifact.as_mut().is_some_and(|artifact| self.clean_json(artifact));
+            self.judge(self.clean(&mut output.content) || in_artifact, "a tool's result")?;
+        }
+        Ok(output)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Also checks that cleaning it again changes nothing.
+    fn cleaned(options: Value, text: &str) -> String {
+        let (ring, mut text) = (Pii::new(&serde_json::from_value(options).unwrap()).unwrap(), text.to_owned());
+        ring.clean_text(&mut text);
+        assert!(!ring.clean_text(&mut text.clone()), "{text}");
+        text
+    }
+
+    #[test]
+    fn each_type_is_found_and_its_look_alikes_are_not() {
+        for (kind, text, masked) in [
+            ("email", "to ann.b+x@mail.example.com, not @ann", "to a****@****.com, not @ann"),
+            ("credit_card", "4111 1111 1111 1111 123", "****-****-****-1111 123"),
+            ("credit_card", "2024 4111-1111-1111-1111", "2024 ****-****-****-1111"),
+            ("credit_card", "卡378282246310005号", "卡****-****-****-0005号"),
+            ("credit_card", "4111 1111 1111 1112", "4111 1111 1111 1112"),
+            ("ip", "10.0.0.17:80, not 999.1.1.1", "*.*.*.17:80, not 999.1.1.1"),
+            ("ip", "2001:db8::8a2e. Face::add at 12:30:45", "*:*:8a2e. Face::add at 12:30:45"),
+            ("mac_address", "00:1A:2b:3c:4D:5e", "**:**:**:**:**:5e"),
+            ("url", "(https://example.com/a?b=c), www.example.org.", "([MASKED_URL]), [MASKED_URL]."),
+        ] {
+            assert_eq!(cleaned(json!({ "pii_type": kind, "strategy": "mask" }), text), masked);
+        }
+    }
+
+    #[test]
+    fn a_detector_does_not_find_its_own_stand_ins() {
+        let digits = |strategy| json!({ "pii_type": "id2", "detector": r"\d*", "strategy": strategy });
+        assert_eq!(cleaned(digits("redact"), "a 123456789 b"), "a [REDACTED_ID2] b");
+        assert_eq!(cleaned(digits("mask"), "a 123456789 b 1234"), "a ****6789 b ****");
+        assert_eq!(cleaned(digits("hash"), "123456789"), "<id2_hash:15e2b0d3>");
+    }
+}
