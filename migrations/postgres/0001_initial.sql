@@ -90,6 +90,7 @@ CREATE TABLE runs (
 );
 CREATE INDEX runs_by_thread ON runs (thread, seq);
 CREATE INDEX runs_active ON runs (thread, seq) WHERE ending IS NULL;
+CREATE INDEX runs_queued ON runs (owner) WHERE status = 'pending';
 CREATE UNIQUE INDEX runs_by_idempotency_key ON runs (idempotency_key) WHERE idempotency_key IS NOT NULL;
 
 CREATE TABLE nodes (

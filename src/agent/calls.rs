@@ -227,6 +227,7 @@ async fn start(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<To
         Err(ToolError::InDoubt(cause)) => ToolOutput::refusal(cause),
         Err(ToolError::Run(stop)) => return Err(stop),
     };
+    let output = output.without(&runtime.services().secrets_in(runtime.context()));
     watch.end(runtime.services().metrics(), &output.content, output.failed);
     Ok(if output.failed { output } else { kept_in_state(call, output, runtime) })
 }

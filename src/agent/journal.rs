@@ -9,7 +9,7 @@ use crate::{
     files::Unavailable,
     telemetry::Metrics,
     thread::{
-        EventKind, Item, ItemKey, ItemWrite, Moment, Namespace, NewRun, Owner, Record, Run, RunSpec, ThreadId,
+        EventKind, Item, ItemKey, ItemWrite, Moment, Namespace, NewRun, Object, Owner, Record, Run, RunSpec, ThreadId,
         ThreadState, View,
     },
 };
@@ -86,6 +86,12 @@ pub(crate) trait Services: Send + Sync {
 
     /// A plain run of an agent, by its name, or of an assistant, by its id.
     async fn assistant(&self, owner: &Owner, name: &str) -> Result<Option<RunSpec>, Unavailable>;
+
+    /// A running agent's context as it may be stored, with its secret fields sealed.
+    fn sealed(&self, context: &Object) -> Result<Object, Unavailable>;
+
+    /// The secret texts in a running agent's context.
+    fn secrets_in<'a>(&self, context: &'a Object) -> Vec<&'a str>;
 
     /// A value that [`Self::remember`] stored for this owner, unless it has expired.
     async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable>;

@@ -41,6 +41,12 @@ impl Schema {
         &self.source
     }
 
+    /// The top-level properties that have `secret: true`.
+    pub fn secret_fields(&self) -> impl Iterator<Item = &String> {
+        let properties = self.source["properties"].as_object().into_iter().flatten();
+        properties.filter(|(_, schema)| schema["secret"] == true).map(|(name, _)| name)
+    }
+
     /// The error names the fields at fault. It repeats no value, which may be long or secret.
     pub fn check(&self, value: &Value) -> Result<(), String> {
         let validator = self.validator()?;

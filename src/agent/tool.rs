@@ -65,6 +65,28 @@ pub struct ToolOutput {
 }
 
 impl ToolOutput {
+    /// With these texts starred out, for a tool that repeats what it was sent.
+    pub(super) fn without(mut self, secrets: &[&str]) -> Self {
+        if secrets.is_empty() {
+            return self;
+        }
+        let star_out = |text: &mut String| *text = crate::model::redact(std::mem::take(text), secrets.iter().copied());
+        let mut values: Vec<_> = self.artifact.iter_mut().collect();
+        match &mut self.content {
+            Content::Text(text) => star_out(text),
+            Content::Blocks(blocks) => values.extend(blocks),
+        }
+        while let Some(value) = values.pop() {
+            match value {
+                Value::String(text) => star_out(text),
+                Value::Array(items) => values.extend(items),
+                Value::Object(fields) => values.extend(fields.values_mut()),
+                _ => {}
+            }
+        }
+        self
+    }
+
     /// A successful result.
     pub fn success(content: impl Into<Content>) -> Self {
         Self { content: content.into(), failed: false, artifact: None, refused: false }

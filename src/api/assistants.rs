@@ -13,7 +13,7 @@ use super::{
 use crate::{
     agent::{Agent, Graph, StateKey},
     store::{Page, StoreError, ThreadQuery},
-    thread::{Assistant, AssistantId, AssistantSettings, Object, Owner},
+    thread::{Assistant, AssistantId, AssistantSettings, Object, Owner, Sealed},
     wire::{self, AssistantSearch, AssistantSort, AssistantWrite, IfExists},
 };
 
@@ -53,16 +53,18 @@ fn revision(
 ) -> ApiResult<impl FnOnce(&mut AssistantSettings) + use<>> {
     let AssistantWrite { graph_id, name, description, mut config, context, metadata, .. } = write;
     graph_id.as_deref().map(|name| agent(api, caller, name)).transpose()?;
-    let context = match (context, config.as_mut().and_then(|config| config.configurable.take())) {
+    let mut context = match (context, config.as_mut().and_then(|config| config.configurable.take())) {
         (Some(new), Some(old)) if !new.is_empty() && !old.is_empty() && new != old => {
             return Err(ApiError::BadRequest("give `context` or `config.configurable`, not both".to_owned()));
         }
         (Some(new), Some(old)) if new.is_empty() => Some(old),
         (new, old) => new.or(old),
     };
+    context.iter_mut().try_for_each(|context| api.runs.secrets().seal_context(context))?;
     let config: Option<Object> = serde_json::from_value(serde_json::to_value(config)?)?;
     Ok(move |settings: &mut AssistantSettings| {
         let old = std::mem::take(settings);
+        context.iter_mut().for_each(|context| Sealed::carry_over(&old.context, context));
         *settings = AssistantSettings {
             agent: graph_id.unwrap_or(old.agent),
             name: name.unwrap_or(old.name),

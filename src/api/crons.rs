@@ -8,8 +8,8 @@ use super::{
     reply::{Paging, json, no_content},
 };
 use crate::{
-    thread::{AssistantId, Cron, CronId, Object, ThreadId, Timestamp},
-    wire::{self, CronSearch, CronSort, CronWrite, OnCompletion, RunCreate},
+    thread::{AssistantId, Cron, CronId, Object, Sealed, ThreadId, Timestamp},
+    wire::{self, CronSearch, CronSort, CronWrite, OnCompletion},
 };
 
 pub(super) async fn create_cron(State(api): State<Api>, caller: Caller, Body(new): Body<CronWrite>) -> ApiResult {
@@ -25,7 +25,8 @@ pub(super) async fn create_thread_cron(
     create(&api, &caller, Some(thread), new).await
 }
 
-async fn create(api: &Api, caller: &Caller, thread_id: Option<ThreadId>, new: CronWrite) -> ApiResult {
+async fn create(api: &Api, caller: &Caller, thread_id: Option<ThreadId>, mut new: CronWrite) -> ApiResult {
+    api.runs.secrets().seal_request(&mut new.payload)?;
     let now = Timestamp::now();
     let mut cron = Cron {
         id: CronId::generate(),
@@ -50,7 +51,7 @@ async fn create(api: &Api, caller: &Caller, thread_id: Option<ThreadId>, new: Cr
 
 /// Refuses now what every firing would fail on. Gives the assistant that is to run.
 async fn check_payload(api: &Api, caller: &Caller, payload: Object) -> ApiResult<AssistantId> {
-    let request: RunCreate = wire::read(payload.into()).map_err(ApiError::Invalid)?;
+    let request = api.runs.request_of_cron(payload)?;
     if request.command.as_ref().is_some_and(|command| command.resume.is_some()) {
         return Err(ApiError::Invalid("a cron cannot answer an interrupt".to_owned()));
     }
@@ -85,6 +86,8 @@ pub(super) async fn patch_cron(
     // A cron whose agent has gone can still be paused.
     if !patch.payload.is_empty() {
         let old = api.store().cron(&caller.scope, id).await?.payload;
+        api.runs.secrets().seal_request(&mut patch.payload)?;
+        Sealed::carry_over(&old, &mut patch.payload);
         check_payload(&api, &caller, old.into_iter().chain(patch.payload.clone()).collect()).await?;
     }
     json(wire::Cron::from(&api.store().change_cron(&caller.scope, id, |cron| apply(patch, cron)).await?))

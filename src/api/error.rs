@@ -9,7 +9,6 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::MAX_BODY_BYTES;
 use crate::{store::StoreError, wire::Problem};
 
 pub(super) type ApiResult<T = Response> = Result<T, ApiError>;
@@ -30,8 +29,12 @@ pub(crate) enum ApiError {
     MethodNotAllowed,
     #[error("{0}")]
     Conflict(String),
-    #[error("the body is larger than {} MiB", MAX_BODY_BYTES >> 20)]
-    TooLarge,
+    #[error("{0}")]
+    TooSlow(String),
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("{0}")]
+    TooMany(String),
     #[error("{0}")]
     Invalid(String),
     #[error("the database is unavailable; try again shortly")]
@@ -62,6 +65,7 @@ impl From<StoreError> for ApiError {
         let kind = match error {
             StoreError::NotFound(_) => Self::NotFound,
             StoreError::Forbidden(_) => Self::Forbidden,
+            StoreError::Full(_) => Self::TooMany,
             StoreError::Exists(_) | StoreError::Busy(_) | StoreError::NotPending(_) | StoreError::Ended(_) => {
                 Self::Conflict
             }
@@ -89,7 +93,9 @@ impl IntoResponse for ApiError {
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::Conflict(_) => StatusCode::CONFLICT,
-            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooSlow(_) => StatusCode::REQUEST_TIMEOUT,
+            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::Unavailable(_) | Self::IssuerUnavailable | Self::Draining => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,

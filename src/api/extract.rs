@@ -3,7 +3,7 @@
 use axum::{
     body::Bytes,
     extract::{self, FromRequest, FromRequestParts, Request},
-    http::{HeaderMap, StatusCode, request::Parts},
+    http::{HeaderMap, request::Parts},
 };
 use indexmap::IndexMap;
 use serde::{
@@ -26,10 +26,8 @@ impl<S: Send + Sync> FromRequest<S> for AnyBody {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let bytes = Bytes::from_request(request, state).await.map_err(|refusal| match refusal.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => ApiError::TooLarge,
-            _ => ApiError::BadRequest(refusal.body_text()),
-        })?;
+        let bytes =
+            Bytes::from_request(request, state).await.map_err(|refusal| ApiError::BadRequest(refusal.body_text()))?;
         wire::parse_json(&bytes).map(Self).map_err(ApiError::Invalid)
     }
 }

@@ -9,7 +9,7 @@ use axum::{
     extract::{Request, State},
     http::{
         HeaderName, HeaderValue,
-        header::{CONTENT_LOCATION, HOST, LOCATION, ORIGIN},
+        header::{CONTENT_LOCATION, HOST, LOCATION, ORIGIN, RETRY_AFTER},
     },
     middleware::Next,
 };
@@ -84,6 +84,6 @@ pub(super) fn cors(guard: Guard) -> CorsLayer {
         }))
         .allow_methods(AllowMethods::mirror_request())
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([CONTENT_LOCATION, LOCATION, NEXT_OFFSET, REQUEST_ID])
+        .expose_headers([CONTENT_LOCATION, LOCATION, NEXT_OFFSET, REQUEST_ID, RETRY_AFTER])
         .max_age(Duration::from_mins(10))
 }

@@ -1,6 +1,9 @@
-//! The key-value store. Each user has their own, whatever namespace they name.
+//! The key-value store. Each user has their own, whatever namespace they name, and an admin can reach any.
 
-use axum::extract::State;
+use axum::{
+    extract::{FromRequestParts, State},
+    http::request::Parts,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -11,12 +14,46 @@ use super::{
 };
 use crate::{
     store::ItemQuery,
-    thread::{Expected, ItemKey, ItemWrite},
+    thread::{AccessRole, Expected, ItemKey, ItemWrite, Owner},
     wire::{self, Label},
 };
 
-pub(super) async fn put_item(State(api): State<Api>, caller: Caller, Body(put): Body<wire::ItemPut>) -> ApiResult {
-    let key = address(&caller, put.namespace, put.key)?;
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct Whose {
+    /// For an admin: the identity whose items these are, if not their own.
+    owner: Option<String>,
+    /// For an admin: the items of the backends that have `shared: true`.
+    shared: bool,
+}
+
+/// The owner of the items that a request is about.
+pub(super) struct Holder(Owner);
+
+impl FromRequestParts<Api> for Holder {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> ApiResult<Self> {
+        let Caller { scope } = Caller::from_request_parts(parts, api).await?;
+        let owner = match Query::<Whose>::from_request_parts(parts, api).await?.0 {
+            Whose { owner: None, shared: false } => return Ok(Self(scope.identity)),
+            Whose { owner: None, shared: true } => Owner::shared(),
+            Whose { owner: Some(name), shared: false } => Owner::checked(&name).map_err(ApiError::Invalid)?,
+            _ => return Err(ApiError::Invalid("give `owner` or `shared`, not both".to_owned())),
+        };
+        if owner != scope.identity && !scope.who.has(AccessRole::Admin) {
+            return Err(ApiError::Forbidden("only an admin can name another `owner`, or `shared`".to_owned()));
+        }
+        Ok(Self(owner))
+    }
+}
+
+pub(super) async fn put_item(
+    State(api): State<Api>,
+    Holder(owner): Holder,
+    Body(put): Body<wire::ItemPut>,
+) -> ApiResult {
+    let key = address(owner, put.namespace, put.key)?;
     let write = ItemWrite { key, value: Some(put.value), expected: Expected::Anything };
     api.store().write_item(&write, put.ttl.map(|ttl| ttl.0)).await?;
     no_content()
@@ -31,42 +68,46 @@ pub(super) struct ItemAddress {
     key: String,
 }
 
-pub(super) async fn get_item(State(api): State<Api>, caller: Caller, Query(query): Query<ItemAddress>) -> ApiResult {
+pub(super) async fn get_item(
+    State(api): State<Api>,
+    Holder(owner): Holder,
+    Query(query): Query<ItemAddress>,
+) -> ApiResult {
     let namespace = query.namespace.split_terminator('.').map(|label| Label::try_from(label.to_owned()));
     let namespace = namespace.collect::<Result<_, _>>().map_err(ApiError::Invalid)?;
-    let item = api.store().item(&address(&caller, namespace, query.key)?).await?;
+    let item = api.store().item(&address(owner, namespace, query.key)?).await?;
     json(item.as_ref().map(wire::Item::from))
 }
 
 pub(super) async fn delete_item(
     State(api): State<Api>,
-    caller: Caller,
+    Holder(owner): Holder,
     Body(item): Body<wire::ItemDelete>,
 ) -> ApiResult {
-    let key = address(&caller, item.namespace, item.key)?;
+    let key = address(owner, item.namespace, item.key)?;
     api.store().write_item(&ItemWrite { key, value: None, expected: Expected::Anything }, None).await?;
     no_content()
 }
 
 pub(super) async fn search_items(
     State(api): State<Api>,
-    caller: Caller,
+    Holder(owner): Holder,
     Body(search): Body<wire::ItemSearch>,
 ) -> ApiResult {
     let (paging, prefix) = (Paging::new(search.limit, search.offset), labels(search.namespace_prefix));
-    let query = ItemQuery { owner: caller.identity(), prefix: &prefix, filter: &|value| search.filter.matches(value) };
+    let query = ItemQuery { owner: &owner, prefix: &prefix, filter: &|value| search.filter.matches(value) };
     let found = paging.found(api.store().search_items(&query, paging.probe()).await?);
     found.reply(wire::Items { items: found.items.iter().map(Into::into).collect() })
 }
 
 pub(super) async fn list_namespaces(
     State(api): State<Api>,
-    caller: Caller,
+    Holder(owner): Holder,
     Body(search): Body<wire::NamespaceSearch>,
 ) -> ApiResult {
     let (prefix, suffix) = (labels(search.prefix), labels(search.suffix));
     let literal = prefix.split(|label| label == "*").next().unwrap_or_default();
-    let mut namespaces = api.store().namespaces(caller.identity(), literal).await?;
+    let mut namespaces = api.store().namespaces(&owner, literal).await?;
     let fits = |(wanted, label): (&String, &String)| wanted == "*" || wanted == label;
     namespaces.retain(|namespace| {
         namespace.len() >= prefix.len().max(suffix.len())
@@ -85,9 +126,9 @@ fn labels(namespace: Vec<Label>) -> Vec<String> {
     namespace.into_iter().map(|label| label.0).collect()
 }
 
-fn address(caller: &Caller, namespace: Vec<Label>, key: String) -> ApiResult<ItemKey> {
+fn address(owner: Owner, namespace: Vec<Label>, key: String) -> ApiResult<ItemKey> {
     if namespace.is_empty() {
         return Err(ApiError::BadRequest("`namespace` needs at least one label".to_owned()));
     }
-    Ok(ItemKey { owner: caller.identity().clone(), namespace: labels(namespace), key })
+    Ok(ItemKey { owner, namespace: labels(namespace), key })
 }

@@ -5,12 +5,14 @@ mod agents;
 mod approvals;
 mod assistants;
 mod commands;
+mod connections;
 mod console;
 mod crons;
 mod error;
 mod extract;
 mod guard;
 mod items;
+mod limits;
 mod mcp;
 mod monitoring;
 mod openapi;
@@ -30,14 +32,13 @@ use std::sync::Arc;
 pub(crate) use access::Credentials;
 use access::{Access, Caller, Door};
 use axum::{Router, extract::DefaultBodyLimit, http::Uri, middleware::from_fn_with_state, response::IntoResponse};
+pub(crate) use connections::serve;
 use error::{ApiError, ApiResult};
 pub(crate) use guard::{Guard, Hosts};
+use limits::Limiter;
 use tower_http::catch_panic::CatchPanicLayer;
 
 use crate::{runs::Runs, store::Store};
-
-/// Room for a conversation with some images in it.
-const MAX_BODY_BYTES: usize = 32 << 20;
 
 pub(crate) struct Options {
     pub guard: Guard,
@@ -50,6 +51,7 @@ pub(crate) struct Options {
 struct Api {
     runs: Runs,
     credentials: Option<Arc<Credentials>>,
+    limiter: Arc<Limiter>,
 }
 
 impl Api {
@@ -59,11 +61,12 @@ impl Api {
 }
 
 pub(crate) fn router(runs: Runs, options: Options) -> Router {
-    let api = Api { runs: runs.clone(), credentials: options.credentials.map(Arc::new) };
+    let limiter = Arc::new(Limiter::new(*runs.limits()));
+    let api = Api { limiter, runs: runs.clone(), credentials: options.credentials.map(Arc::new) };
     let routes = routes::table().into_iter().fold(Router::new(), |router, row| match row.access {
         Access::Public => router.route(row.path, row.handler),
-        access => {
-            let door = Door { api: api.clone(), access };
+        _ => {
+            let door = Door::new(api.clone(), &row);
             router.route(row.path, row.handler.route_layer(from_fn_with_state(door, access::admit)))
         }
     });
@@ -77,7 +80,8 @@ pub(crate) fn router(runs: Runs, options: Options) -> Router {
         .layer(from_fn_with_state(options.guard.clone(), guard::admit))
         .layer(guard::cors(options.guard))
         .layer(CatchPanicLayer::custom(|_| ApiError::Internal("a handler panicked".to_owned()).into_response()))
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        // Each door has applied the configured limit.
+        .layer(DefaultBodyLimit::disable())
         .service(routes);
     Router::new().fallback_service(guarded)
 }

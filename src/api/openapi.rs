@@ -1,6 +1,9 @@
 //! `/openapi.json`, made from the route table, and the page that shows it.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    iter::repeat,
+    sync::{Arc, LazyLock},
+};
 
 use axum::{
     http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE},
@@ -63,6 +66,7 @@ fn document(table: &[Route]) -> Value {
             "securitySchemes": {
                 "key": { "type": "apiKey", "in": "header", "name": "x-api-key" },
                 "bearer": { "type": "http", "scheme": "bearer", "description": "An API key or a JWT." },
+                "stream_token": { "type": "apiKey", "in": "query", "name": "token" },
             },
         },
     })
@@ -95,7 +99,9 @@ fn operation(route: &Route, requests: &mut SchemaGenerator, replies: &mut Schema
     });
     if route.access != Access::Public {
         // The empty choice is for a server without `auth`.
-        operation["security"] = json!([{ "key": [] }, { "bearer": [] }, {}]);
+        let mut choices = vec![json!({ "key": [] }), json!({ "bearer": [] }), json!({})];
+        choices.extend(route.takes_stream_token().then(|| json!({ "stream_token": [] })));
+        operation["security"] = choices.into();
     }
     if let Some(describe) = route.body {
         operation["requestBody"] = json!({ "required": true, "content": json_of(describe(requests)) });
@@ -115,8 +121,10 @@ fn parameters(route: &Route, requests: &mut SchemaGenerator) -> Vec<Value> {
             };
             json!({ "name": name, "in": "path", "required": true, "schema": schema })
         });
-    let query = route.query.map(|describe| describe(requests).to_value()).unwrap_or_default();
-    let in_query = query["properties"].as_object().into_iter().flatten().map(|(name, schema)| {
+    let queries: Vec<_> = route.queries.iter().map(|describe| describe(requests).to_value()).collect();
+    let fields =
+        queries.iter().flat_map(|query| query["properties"].as_object().into_iter().flatten().zip(repeat(query)));
+    let in_query = fields.map(|((name, schema), query)| {
         let required = query["required"].as_array().is_some_and(|required| required.iter().any(|it| it == name));
         let description = schema["description"].as_str().unwrap_or_default();
         json!({ "name": name, "in": "query", "required": required, "description": description, "schema": schema })

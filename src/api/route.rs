@@ -22,11 +22,13 @@ pub(super) struct Route {
     /// The handler's name, unless another route has the same handler.
     pub name: &'static str,
     pub handler: MethodRouter<Api>,
-    pub query: Option<Describe>,
+    pub queries: Vec<Describe>,
     /// Each with its meaning.
     pub headers: Vec<(&'static str, &'static str)>,
     pub body: Option<Describe>,
     pub replies: Vec<(StatusCode, Reply)>,
+    /// Its reply may stay open, and so counts against `limits.open_streams`.
+    pub stays_open: bool,
 }
 
 pub(super) enum Reply {
@@ -63,16 +65,30 @@ impl Route {
     ) -> Self {
         let mut segments = handler_name.rsplit("::");
         let [name, group] = [(); 2].map(|()| segments.next().unwrap_or_default());
-        let (headers, replies) = Default::default();
-        Self { access, method, path, summary, group, name, handler, query: None, headers, body: None, replies }
+        let (queries, headers, replies) = Default::default();
+        Self {
+            access,
+            method,
+            path,
+            summary,
+            group,
+            name,
+            handler,
+            queries,
+            headers,
+            body: None,
+            replies,
+            stays_open: false,
+        }
     }
 
     pub fn named(self, name: &'static str) -> Self {
         Self { name, ..self }
     }
 
-    pub fn query<T: JsonSchema>(self) -> Self {
-        Self { query: Some(T::json_schema), ..self }
+    pub fn query<T: JsonSchema>(mut self) -> Self {
+        self.queries.push(T::json_schema);
+        self
     }
 
     pub fn header(mut self, header: (&'static str, &'static str)) -> Self {
@@ -99,7 +115,16 @@ impl Route {
     }
 
     pub fn events(self) -> Self {
-        self.reply(StatusCode::OK, Reply::Events)
+        self.waits().reply(StatusCode::OK, Reply::Events)
+    }
+
+    pub fn waits(self) -> Self {
+        Self { stays_open: true, ..self }
+    }
+
+    /// Whether it is a stream that an `EventSource` can open.
+    pub fn takes_stream_token(&self) -> bool {
+        self.method == Method::GET && self.replies.iter().any(|(_, reply)| matches!(reply, Reply::Events))
     }
 
     pub fn no_content(self) -> Self {

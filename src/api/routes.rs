@@ -57,13 +57,13 @@ pub(super) fn table() -> Vec<Route> {
 
         starting(post(User, "/threads/{thread_id}/runs", runs::create_run, "Start a run")).json::<Run>(),
         starting(post(User, "/threads/{thread_id}/runs/wait", runs::wait_for_run,
-            "Start a run and wait for its result")).json::<Values>(),
+            "Start a run and wait for its result")).waits().json::<Values>(),
         starting(post(User, "/threads/{thread_id}/runs/stream", streams::stream_run, "Start a run and stream it"))
             .events(),
         starting(post(User, "/runs", runs::create_run, "Start a run on a temporary thread"))
             .named("create_stateless_run").json::<Run>(),
         starting(post(User, "/runs/wait", runs::wait_for_run, "Wait for a run on a temporary thread"))
-            .named("wait_for_stateless_run").json::<Values>(),
+            .named("wait_for_stateless_run").waits().json::<Values>(),
         starting(post(User, "/runs/stream", streams::stream_run, "Stream a run on a temporary thread"))
             .named("stream_stateless_run").events(),
         post(User, "/runs/batch", runs::create_runs, "Start runs on temporary threads")
@@ -76,7 +76,7 @@ pub(super) fn table() -> Vec<Route> {
         delete(User, "/threads/{thread_id}/runs/{run_id}", runs::delete_run, "Forget a run that has ended")
             .no_content(),
         get(AnyRole, "/threads/{thread_id}/runs/{run_id}/join", runs::join_run, "Wait for a run's result")
-            .query::<runs::JoinQuery>().json::<Values>(),
+            .query::<runs::JoinQuery>().waits().json::<Values>(),
         post(User, "/threads/{thread_id}/runs/{run_id}/cancel", runs::cancel_run, "Cancel a run")
             .query::<runs::CancelQuery>().json::<Empty>().reply(StatusCode::ACCEPTED, Reply::Nothing),
         post(User, "/threads/{thread_id}/runs/{run_id}/steer", runs::steer_run, "Add a message to a run in progress")
@@ -111,7 +111,7 @@ pub(super) fn table() -> Vec<Route> {
             .json::<Inspection<'_>>(),
 
         post(User, "/mcp", mcp::answer_mcp, "Call agents as tools, by the Model Context Protocol")
-            .body::<mcp::McpRequest>().json::<Object>().reply(StatusCode::ACCEPTED, Reply::Nothing)
+            .body::<mcp::McpRequest>().waits().json::<Object>().reply(StatusCode::ACCEPTED, Reply::Nothing)
             .reply(StatusCode::BAD_REQUEST, Reply::Json(SchemaGenerator::subschema_for::<Object>)),
 
         post(User, "/assistants", assistants::create_assistant, "Create an assistant")
@@ -136,12 +136,16 @@ pub(super) fn table() -> Vec<Route> {
         get(AnyRole, "/assistants/{assistant_id}/subgraphs", assistants::get_subgraphs,
             "List subgraphs; agents have none").json::<Empty>(),
 
-        put(User, "/store/items", items::put_item, "Store an item").body::<ItemPut>().no_content(),
-        get(User, "/store/items", items::get_item, "Get an item").query::<items::ItemAddress>().json::<Option<Item>>(),
-        delete(User, "/store/items", items::delete_item, "Delete an item").body::<ItemDelete>().no_content(),
-        post(User, "/store/items/search", items::search_items, "Search items").body::<ItemSearch>().json::<Items>(),
+        put(User, "/store/items", items::put_item, "Store an item")
+            .query::<items::Whose>().body::<ItemPut>().no_content(),
+        get(User, "/store/items", items::get_item, "Get an item")
+            .query::<items::Whose>().query::<items::ItemAddress>().json::<Option<Item>>(),
+        delete(User, "/store/items", items::delete_item, "Delete an item")
+            .query::<items::Whose>().body::<ItemDelete>().no_content(),
+        post(User, "/store/items/search", items::search_items, "Search items")
+            .query::<items::Whose>().body::<ItemSearch>().json::<Items>(),
         post(User, "/store/namespaces", items::list_namespaces, "List namespaces")
-            .body::<NamespaceSearch>().json::<Namespaces>(),
+            .query::<items::Whose>().body::<NamespaceSearch>().json::<Namespaces>(),
 
         post(User, "/runs/crons", crons::create_cron, "Schedule runs on new threads")
             .body::<CronWrite>().json::<Cron>(),
@@ -154,6 +158,8 @@ pub(super) fn table() -> Vec<Route> {
         delete(User, "/runs/crons/{cron_id}", crons::delete_cron, "Delete a cron").no_content(),
 
         get(AnyRole, "/me", access::get_me, "Get the caller's identity and roles").json::<access::Me>(),
+        post(AnyRole, "/stream-tokens", access::create_stream_token, "Make a short-lived token that opens one stream")
+            .body::<access::StreamTokenRequest>().json::<access::StreamToken>(),
 
         get(Public, "/", console::open_console, "Open the web console").reply(StatusCode::OK, Reply::Text("text/html")),
         get(Public, "/console/{folder}/{file}", console::get_console_file, "Get a file of the console")

@@ -167,8 +167,12 @@ pub(super) async fn create_runs(
             other => other,
         })?);
     }
-    for planned in plans {
-        runs.push(wire::Run::from(&api.runs.start(&caller.scope, planned.run, None).await?.record.run));
+    for (at, planned) in plans.into_iter().enumerate() {
+        let started = api.runs.start(&caller.scope, planned.run, None).await.map_err(|error| match error {
+            StoreError::Full(fault) => StoreError::Full(format!("only the first {at} were accepted: {fault}")),
+            other => other,
+        });
+        runs.push(wire::Run::from(&started?.record.run));
     }
     json(runs)
 }

@@ -3,7 +3,6 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use axum::serve::ListenerExt;
 use clap::Args;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
@@ -13,7 +12,7 @@ use crate::{
     api,
     compile::{self, Extensions},
     config::NoAuth,
-    runs::Runs,
+    runs::{Runs, Secrets},
     store::Store,
     telemetry::ACTIVITY,
 };
@@ -82,12 +81,14 @@ impl Server {
         let listener = bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
         let (guard, credentials) = access::settle(config.auth, options.auth, config.cors, address)?;
+        let secret_key = access::secret_variable("HARNESSD_SECRET_KEY");
+        let secrets = Secrets::new(&registry, secret_key.as_deref()).map_err(anyhow::Error::msg)?;
 
         let configured = config.database_url.as_ref().map(|url| url.expose());
         let store =
             Store::open(options.database_url.as_deref().or(configured).unwrap_or(DEFAULT_DATABASE), &config.database)
                 .await?;
-        let runs = Runs::launch(store, registry.into(), config.runs, config.webhooks).await?;
+        let runs = Runs::launch(store, registry.into(), config.runs, config.webhooks, config.limits, secrets).await?;
         Ok(Self { listener, address, router: api::router(runs.clone(), api::Options { guard, credentials }), runs })
     }
 
@@ -101,10 +102,7 @@ impl Server {
     pub async fn serve_until(self, stop: impl Future<Output = ()>) {
         let Self { listener, runs, router, .. } = self;
         let closing = CancellationToken::new();
-        // A token is a small write, which must not wait for the next.
-        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let serving = axum::serve(listener, router).with_graceful_shutdown(closing.clone().cancelled_owned());
-        let serving = tokio::spawn(serving.into_future());
+        let serving = tokio::spawn(api::serve(listener, router, runs.limits().idle_timeout.0, closing.clone()));
         stop.await;
         closing.cancel();
         runs.shut_down().await;

@@ -3,6 +3,7 @@
 mod agent;
 mod auth;
 mod fault;
+mod limits;
 mod node;
 mod profiles;
 mod reader;
@@ -19,6 +20,7 @@ use std::path::Path;
 pub(crate) use agent::*;
 pub(crate) use auth::{Auth, AuthOptions, CorsOptions, JwtOptions, KeyDigest, NoAuth, Origin};
 pub(crate) use fault::{Faults, FieldFaults, Position, choices};
+pub(crate) use limits::Limits;
 pub(crate) use node::Node;
 pub(crate) use profiles::*;
 pub(crate) use rings::{RingEntry, RingOptions, ring_key};
@@ -45,6 +47,8 @@ pub(crate) struct Config {
     pub auth: Option<Auth>,
     /// Which other sites' pages may call the server.
     pub cors: CorsOptions,
+    /// What a client may ask of the server.
+    pub limits: Limits,
     /// How to use Postgres.
     pub database: DatabaseOptions,
     /// How this node works on runs.

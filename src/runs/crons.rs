@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use super::Runs;
 use crate::{
     store::{Result, Scope, StoreError},
-    thread::{Cron, NewRun, Timestamp},
+    thread::{Cron, NewRun, Object, Timestamp},
     wire::{self, OnCompletion, RunCreate},
 };
 
@@ -50,9 +50,15 @@ impl Runs {
         Ok(wait)
     }
 
+    /// The request in a cron's payload, with its secrets opened as a client would have sent them.
+    pub fn request_of_cron(&self, mut payload: Object) -> Result<RunCreate> {
+        self.secrets().open_request(&mut payload)?;
+        wire::read(payload.into()).map_err(StoreError::Invalid)
+    }
+
     /// The payload is read anew each time, so that each firing's messages get ids of their own.
     async fn plan_firing(&self, cron: &Cron) -> Result<NewRun> {
-        let mut request: RunCreate = wire::read(cron.payload.clone().into()).map_err(StoreError::Invalid)?;
+        let mut request = self.request_of_cron(cron.payload.clone())?;
         request.metadata = cron.metadata.clone();
         request.metadata.insert("cron_id".to_owned(), cron.id.to_string().into());
         request.on_completion = if cron.keep_threads { OnCompletion::Keep } else { OnCompletion::Delete };

@@ -4,6 +4,7 @@ mod approvals;
 mod crons;
 mod expiry;
 mod feed;
+mod keyring;
 mod node;
 mod notices;
 mod opening;
@@ -11,6 +12,7 @@ mod reader;
 mod relay;
 mod requests;
 mod retention;
+mod secrets;
 mod services;
 mod states;
 mod thread_reader;
@@ -26,12 +28,13 @@ use backon::{ExponentialBuilder, Retryable};
 use node::Node;
 pub(crate) use reader::{From as ReadFrom, Reader, Reading};
 pub(crate) use requests::Planned;
+pub(crate) use secrets::Secrets;
 pub(crate) use thread_reader::{ThreadFrom, ThreadReader};
 pub(crate) use threads::AsNode;
 
 use crate::{
     compile::Registry,
-    config::{RunsOptions, WebhookOptions},
+    config::{Limits, RunsOptions, WebhookOptions},
     store::{Decisions, Demand, Offer, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
     thread::{Approval, Ending, Namespace, NewRun, Thread, ThreadState},
@@ -58,8 +61,10 @@ impl Runs {
         registry: Arc<Registry>,
         options: RunsOptions,
         webhooks: WebhookOptions,
+        limits: Limits,
+        secrets: Secrets,
     ) -> Result<Self> {
-        Node::launch(store, registry, options, webhooks).await.map(Self)
+        Node::launch(store, registry, options, webhooks, limits, secrets).await.map(Self)
     }
 
     pub fn store(&self) -> &Store {
@@ -68,6 +73,14 @@ impl Runs {
 
     pub fn registry(&self) -> &Registry {
         &self.0.registry
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.0.limits
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.0.secrets
     }
 
     pub fn metrics(&self) -> &Metrics {
@@ -129,7 +142,9 @@ impl Runs {
         let accepting = tokio::spawn(async move {
             let room = node.room();
             let fingerprint = node.registry.get(&run.spec.agent).map(|known| known.agent.fingerprint.clone());
-            let offer = Offer { node: room.as_ref().map(|_| node.id), fingerprint, demand };
+            // A decision is never turned away: it may be an approver's, who cannot drain the owner's queue.
+            let max_queued = decisions.is_none().then_some(node.limits.queued_runs.get());
+            let offer = Offer { node: room.as_ref().map(|_| node.id), fingerprint, demand, max_queued };
             let accepted = node.store.accept(&scope, &run, decisions.as_ref(), &offer).await?;
             let tap = accepted.claim.zip(room).map(|(claim, room)| node.work_on(claim, accepted.opening, room));
             Ok((Started { record: accepted.record, decided: accepted.decided }, tap))

@@ -18,13 +18,14 @@ use super::{
     notices, patiently,
     relay::Relay,
     retention,
+    secrets::Secrets,
     states::States,
     webhooks,
     worker::{self, Control, Order},
 };
 use crate::{
     compile::Registry,
-    config::{RunsOptions, WebhookOptions},
+    config::{Limits, RunsOptions, WebhookOptions},
     store::{Claim, LEASE, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
     thread::{Commit, Epoch, NodeId, RunId},
@@ -41,6 +42,8 @@ pub(super) struct Node {
     pub registry: Arc<Registry>,
     pub options: RunsOptions,
     pub webhooks: WebhookOptions,
+    pub limits: Limits,
+    pub secrets: Secrets,
     pub states: States,
     pub metrics: Metrics,
     pub relay: Arc<Relay>,
@@ -70,6 +73,8 @@ impl Node {
         registry: Arc<Registry>,
         options: RunsOptions,
         webhooks: WebhookOptions,
+        limits: Limits,
+        secrets: Secrets,
     ) -> Result<Arc<Self>> {
         let node = Arc::new(Self {
             id: NodeId::generate(),
@@ -79,6 +84,8 @@ impl Node {
             registry,
             options,
             webhooks,
+            limits,
+            secrets,
             metrics: Metrics::default(),
             relay: Arc::default(),
             notices_due: Notify::new(),

@@ -2,6 +2,7 @@
 
 use super::{node::Node, patiently};
 use crate::{
+    config::Limits,
     store::{Claim, Result},
     thread::*,
 };
@@ -42,6 +43,10 @@ impl Opening {
         }
     }
 
+    pub fn check_files(&self, before: &ThreadState, limits: &Limits) -> Result<(), String> {
+        limits.check_file_count(before.files(&Namespace::ROOT).len(), self.state.files(&Namespace::ROOT).len())
+    }
+
     /// Makes the open calls new ones, for a thread that goes on from an earlier point or as a copy.
     pub fn push_renewal(&mut self) {
         self.state.renewal().into_iter().for_each(|record| self.push(record));
@@ -56,6 +61,17 @@ pub(super) enum Plan {
 }
 
 pub(super) async fn plan(node: &Node, claim: &Claim, task: Task, newest: &ThreadState) -> Result<Plan> {
+    let planned = plan_task(node, claim, task, newest).await?;
+    // Only here is it known how many files the thread has, without a query to ask for them.
+    Ok(match &planned {
+        Plan::Work(opening) if let Err(fault) = opening.check_files(newest, &node.limits) => {
+            Plan::Fail(Failure::new("TooManyFilesError", fault))
+        }
+        _ => planned,
+    })
+}
+
+async fn plan_task(node: &Node, claim: &Claim, task: Task, newest: &ThreadState) -> Result<Plan> {
     let state = match task.from {
         None => newest.clone(),
         Some(from) => {

@@ -1,5 +1,7 @@
 //! From what a client asks for to what is queued. Routes and crons both come through here.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -7,6 +9,7 @@ use super::Runs;
 use crate::{
     agent::{Agent, Schema, StateKey},
     compile::Registered,
+    config::Limits,
     files::FilePath,
     store::{ApprovalQuery, Decisions, Page, Result, Scope, StoreError},
     thread::*,
@@ -61,6 +64,9 @@ impl Runs {
             // Whichever agent is named, the one that asked goes on, with all that its run was given.
             spec = self.store().paused_spec(approval).await?;
         }
+        for context in [Some(&mut request.context), request.config.configurable.as_mut()].into_iter().flatten() {
+            self.secrets().seal_context(context)?;
+        }
         let named_in_config = apply(&request, &mut spec);
         let agent = self.runnable(scope, &spec.agent)?;
         self.check(agent, &spec)?;
@@ -70,7 +76,7 @@ impl Runs {
 
         let kind = match (command, request.input) {
             (Some(wire::Command { resume, update, goto }), _) => {
-                let update = checked_update(update.unwrap_or_default(), |name| settable(agent, name))?;
+                let update = checked_update(self.limits(), update.unwrap_or_default(), |name| settable(agent, name))?;
                 match (goto.is_some_and(|goto| !goto.0.is_empty()), resume) {
                     (true, None) => TaskKind::Drop(update),
                     (true, Some(_)) => return Err(invalid("a command cannot both `resume` and `goto` the end")),
@@ -78,9 +84,9 @@ impl Runs {
                     (false, None) => TaskKind::Continue(update),
                 }
             }
-            (None, Some(input)) => {
-                TaskKind::Input(checked_update(input, |name| settable(agent, name).filter(|(_, key)| key.input))?)
-            }
+            (None, Some(input)) => TaskKind::Input(checked_update(self.limits(), input, |name| {
+                settable(agent, name).filter(|(_, key)| key.input)
+            })?),
             (None, None) => TaskKind::default(),
         };
         let named_in_config = Option::deserialize(named_in_config)
@@ -127,7 +133,7 @@ impl Runs {
     /// Checks a state update against the agent that last ran on the thread, or else against any.
     pub fn plan_update(&self, thread: &Thread, values: StateInput) -> Result<Update> {
         let own = thread.metadata.get("graph_id").and_then(|name| self.registry().get(name.as_str()?));
-        checked_update(values, |name| match own {
+        checked_update(self.limits(), values, |name| match own {
             Some(known) => settable(&known.agent, name),
             None => self.registry().iter().find_map(|known| settable(&known.agent, name)),
         })
@@ -226,7 +232,9 @@ impl Runs {
     fn check(&self, agent: &Agent, spec: &RunSpec) -> Result<()> {
         if let Some(schema) = &agent.context_schema {
             let misfit = |fault| invalid(format!("`context` does not fit the schema of `{}`: {fault}", agent.name));
-            schema.check(&spec.context.clone().into()).map_err(misfit)?;
+            let mut context = spec.context.clone();
+            self.secrets().open_context(&mut context)?;
+            schema.check(&context.into()).map_err(misfit)?;
         }
         spec.options.webhook.as_deref().map_or(Ok(()), |url| self.check_webhook(url).map_err(invalid))
     }
@@ -287,12 +295,20 @@ fn settable<'a>(agent: &'a Agent, name: &str) -> Option<(&'a Agent, &'a StateKey
 }
 
 /// Keys that `find` does not know are dropped, because chat UIs send some of their own.
-fn checked_update<'a>(input: StateInput, find: impl Fn(&str) -> Option<(&'a Agent, &'a StateKey)>) -> Result<Update> {
+fn checked_update<'a>(
+    limits: &Limits,
+    input: StateInput,
+    find: impl Fn(&str) -> Option<(&'a Agent, &'a StateKey)>,
+) -> Result<Update> {
+    limits.check_file_count(0, input.files.iter().filter(|(_, file)| file.is_some()).count()).map_err(invalid)?;
     let files = input.files.into_iter().map(|(given, file)| {
         let path = FilePath::parse(&given).map_err(|fault| invalid(format!("the file `{given}`: {fault}")))?;
-        match file {
+        match file.map(Arc::<FileData>::from) {
             Some(_) if path.is_root() => Err(invalid(format!("the file `{given}`: a file needs a name"))),
-            Some(file) => Ok(FileChange::Put(path.to_string(), file.into())),
+            Some(file) => {
+                limits.check_file(&given, file.size()).map_err(invalid)?;
+                Ok(FileChange::Put(path.to_string(), file))
+            }
             None => Ok(FileChange::Remove(path.to_string())),
         }
     });

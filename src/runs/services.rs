@@ -63,6 +63,16 @@ impl Services for Node {
         Ok(assistant.map(|assistant| spec(id, assistant.settings.agent, assistant.settings.context)))
     }
 
+    fn sealed(&self, context: &Object) -> Result<Object, Unavailable> {
+        let mut context = context.clone();
+        self.secrets.seal_context(&mut context)?;
+        Ok(context)
+    }
+
+    fn secrets_in<'a>(&self, context: &'a Object) -> Vec<&'a str> {
+        self.secrets.texts_in(context)
+    }
+
     async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable> {
         Ok(self.store.recall(owner, key).await?)
     }

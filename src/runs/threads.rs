@@ -59,6 +59,7 @@ impl Runs {
                 opening.push_root(Entry::Renewed);
             }
             opening.push_change(update.clone());
+            opening.check_files(&newest, self.limits()).map_err(StoreError::Invalid)?;
             let main = opening.state.main();
             let next = match as_node {
                 None if main.next() == Next::Start => Next::End,

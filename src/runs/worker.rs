@@ -146,15 +146,15 @@ impl Worker<'_> {
             }
         }
 
+        let mut unsealed = claim.run.clone();
+        if let Err(fault) = node.secrets.open_context(&mut unsealed.spec.context) {
+            foregone.get_or_insert(Err(RunError::failed("SecretKeyError", fault.to_string())));
+        }
+
         let next = state.head.map(|head| head.plus(1)).unwrap_or_default().max(claim.lease.epoch.first_entry());
         let writer = Writer::new((*node).clone(), (*control).clone(), claim.run.clone(), state, next);
-        let execution = Execution::new(
-            claim.run.clone(),
-            claim.attempt,
-            writer.clone(),
-            (*node).clone(),
-            node.draining.child_token(),
-        );
+        let execution =
+            Execution::new(unsealed, claim.attempt, writer.clone(), (*node).clone(), node.draining.child_token());
         let mut stop = match foregone {
             Some(outcome) => {
                 writer.announce(&Namespace::ROOT, Moment::Entered(None));

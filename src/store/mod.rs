@@ -92,6 +92,9 @@ pub(crate) enum StoreError {
     /// The caller can see it, but may not do this to it.
     #[error("{0}")]
     Forbidden(String),
+    /// The owner has as many as they may.
+    #[error("{0}")]
+    Full(String),
     /// The caller's mistake.
     #[error("{0}")]
     Invalid(String),

@@ -24,6 +24,8 @@ pub(crate) struct Offer {
     pub fingerprint: Option<String>,
     /// What its client will want, should another node get the run.
     pub demand: Demand,
+    /// How many runs an owner may have waiting, should this one have to wait.
+    pub max_queued: Option<usize>,
 }
 
 pub(crate) struct Accepted {
@@ -130,6 +132,9 @@ async fn insert(tx: &mut Tx, scope: &Scope, locked: Locked, new: &NewRun, offer:
         _ => {}
     }
     let node = offer.node.filter(|_| !busy && new.delay.is_zero());
+    if let Some(most) = offer.max_queued.filter(|_| node.is_none()) {
+        check_room(tx, &thread.owner, most).await?;
+    }
     let epoch = node.map(|_| thread.epoch.next());
     let now = Timestamp::now();
 
@@ -219,6 +224,17 @@ async fn insert(tx: &mut Tx, scope: &Scope, locked: Locked, new: &NewRun, offer:
         signal: super::Signal { cancel: None, demand, steered: 0 },
     });
     Ok(Accepted { record, claim, opening, decided: Vec::new() })
+}
+
+/// Takes no lock, so requests that come together can pass the limit by as many as there are connections.
+async fn check_room(tx: &mut Tx, owner: &Owner, most: usize) -> Result<()> {
+    let last_place = "SELECT 1 FROM @runs WHERE owner = $1 AND status = 'pending' LIMIT 1 OFFSET $2";
+    if tx.one(sql!(last_place, owner, most.saturating_sub(1))).await?.is_some() {
+        return Err(StoreError::Full(format!(
+            "`{owner}` has {most} runs waiting to begin (`limits.queued_runs`); wait for some, or cancel them"
+        )));
+    }
+    Ok(())
 }
 
 /// The part of a thread's metadata that its runs have too.

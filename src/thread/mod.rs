@@ -15,6 +15,7 @@ mod item;
 mod message;
 mod pairing;
 mod run;
+mod sealed;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -37,6 +38,7 @@ pub(crate) use item::*;
 pub use message::*;
 pub(crate) use pairing::{paired, unanswered_calls};
 pub(crate) use run::*;
+pub(crate) use sealed::Sealed;
 pub use state::*;
 pub use time::Timestamp;
 pub use update::*;

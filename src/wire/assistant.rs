@@ -17,7 +17,7 @@ pub(crate) struct Assistant<'a> {
     description: Option<&'a str>,
     version: i64,
     config: Object,
-    context: &'a Object,
+    context: Object,
     metadata: &'a Object,
     created_at: Time,
     /// Not in a list of versions.
@@ -35,8 +35,9 @@ impl<'a> From<&'a thread::Assistant> for Assistant<'a> {
     fn from(assistant: &'a thread::Assistant) -> Self {
         let settings = &assistant.settings;
         let mut config = settings.config.clone();
-        if !settings.context.is_empty() {
-            config.insert("configurable".to_owned(), settings.context.clone().into());
+        let context = thread::Sealed::left_out_of(&settings.context);
+        if !context.is_empty() {
+            config.insert("configurable".to_owned(), context.clone().into());
         }
         Self {
             assistant_id: assistant.id,
@@ -45,7 +46,7 @@ impl<'a> From<&'a thread::Assistant> for Assistant<'a> {
             description: settings.description.as_deref(),
             version: assistant.version,
             config,
-            context: &settings.context,
+            context,
             metadata: &settings.metadata,
             created_at: Time(assistant.created_at),
             updated_at: Some(Time(assistant.updated_at)),

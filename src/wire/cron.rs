@@ -21,7 +21,7 @@ pub(crate) struct Cron<'a> {
     on_run_completed: Option<OnCompletion>,
     metadata: &'a Object,
     /// The request for each run.
-    payload: &'a Object,
+    payload: Object,
     user_id: &'a str,
     created_at: Time,
     updated_at: Time,
@@ -41,7 +41,7 @@ impl<'a> From<&'a thread::Cron> for Cron<'a> {
             enabled: cron.enabled,
             on_run_completed: cron.thread_id.is_none().then_some(fate),
             metadata: &cron.metadata,
-            payload: &cron.payload,
+            payload: thread::Sealed::left_out_of(&cron.payload),
             user_id: &cron.owner,
             created_at: Time(cron.created_at),
             updated_at: Time(cron.updated_at),

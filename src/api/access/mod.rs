@@ -1,12 +1,12 @@
-//! Who is asking, and whether a route is for them. Every route is served through [`admit`].
+//! Who is asking, and whether a route is for them. Every route but the public ones is behind [`admit`].
 
 mod credentials;
 mod jwks;
 mod jwt;
-
-use std::sync::Arc;
+mod tokens;
 
 use axum::{
+    body::HttpBody,
     extract::{FromRequestParts, Request, State},
     http::request::Parts,
     middleware::Next,
@@ -14,8 +14,9 @@ use axum::{
 pub(crate) use credentials::Credentials;
 use schemars::JsonSchema;
 use serde::Serialize;
+pub(super) use tokens::{StreamToken, StreamTokenRequest, create_stream_token};
 
-use super::{Api, ApiError, ApiResult, reply::json};
+use super::{Api, ApiError, ApiResult, reply::json, route::Route};
 use crate::{
     store::Scope,
     thread::{AccessRole, Owner, Principal},
@@ -73,31 +74,57 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 /// Stands before one route.
 #[derive(Clone)]
 pub(super) struct Door {
-    pub api: Api,
-    pub access: Access,
+    api: Api,
+    access: Access,
+    takes_stream_token: bool,
+    takes_json: bool,
+    stays_open: bool,
 }
 
-pub(super) async fn admit(State(Door { api, access }): State<Door>, request: Request, next: Next) -> ApiResult {
-    let (mut parts, body) = request.into_parts();
-    let scope = match &api.credentials {
-        Some(credentials) => {
-            let who = credentials.identify(&parts.headers).await?;
-            access.admit(&who)?;
-            Scope {
-                everyone: who.has(AccessRole::Admin),
-                reviews: access == Access::AnyRole && who.has(AccessRole::Approver),
-                barred_agents: credentials.agents_barred_to(&who),
-                ..Scope::of_caller(who)
-            }
+impl Door {
+    pub fn new(api: Api, route: &Route) -> Self {
+        let (takes_stream_token, takes_json) = (route.takes_stream_token(), route.body.is_some());
+        Self { api, access: route.access, takes_stream_token, takes_json, stays_open: route.stays_open }
+    }
+
+    async fn scope_of(&self, request: &Parts) -> ApiResult<Scope> {
+        let Some(credentials) = &self.api.credentials else {
+            let local = Principal { identity: Owner::local(), roles: AccessRole::ALL.into(), groups: Vec::new() };
+            return Ok(Scope::of_caller(local.into()));
+        };
+        let who = match self.takes_stream_token.then(|| tokens::holder(&self.api, &request.uri)).flatten() {
+            Some(holder) => holder?,
+            None => credentials.identify(&request.headers).await?,
+        };
+        self.access.admit(&who)?;
+        Ok(Scope {
+            everyone: who.has(AccessRole::Admin),
+            reviews: self.access == Access::AnyRole && who.has(AccessRole::Approver),
+            barred_agents: credentials.agents_barred_to(&who),
+            ..Scope::of_caller(who)
+        })
+    }
+}
+
+/// Checks the credential and then the limits. No byte of a body is kept for someone unknown.
+pub(super) async fn admit(State(door): State<Door>, request: Request, next: Next) -> ApiResult {
+    let (mut parts, mut body) = request.into_parts();
+    let (scope, limiter) = (door.scope_of(&parts).await?, &door.api.limiter);
+    limiter.count_request(&scope.identity)?;
+    let stream = door.stays_open.then(|| limiter.open_stream(&scope.identity)).transpose()?;
+    if !body.is_end_stream() {
+        let bytes = limiter.read_body(&scope.identity, body).await?;
+        if door.takes_json {
+            limiter.check_json(&bytes)?;
         }
-        None => Scope::of_caller(Arc::new(Principal {
-            identity: Owner::local(),
-            roles: AccessRole::ALL.into(),
-            groups: Vec::new(),
-        })),
-    };
+        body = bytes.into();
+    }
     parts.extensions.insert(Caller { scope });
-    Ok(next.run(Request::from_parts(parts, body)).await)
+    let reply = next.run(Request::from_parts(parts, body)).await;
+    Ok(match stream {
+        Some(stream) => stream.hold_during(reply),
+        None => reply,
+    })
 }
 
 #[derive(Serialize, JsonSchema)]

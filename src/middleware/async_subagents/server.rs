@@ -177,6 +177,6 @@ fn metadata(options: &AsyncSubagentOptions, parent: &RunInfo) -> Result<Object, 
 async fn local_spec(options: &AsyncSubagentOptions, runtime: &Runtime) -> Result<RunSpec, String> {
     let found = runtime.services().assistant(&runtime.run().owner, &options.graph_id).await.map_err(told)?;
     let mut spec = found.ok_or_else(|| format!("this server has no assistant `{}`", options.graph_id))?;
-    spec.context.extend(runtime.context().clone());
+    spec.context.extend(runtime.services().sealed(runtime.context()).map_err(told)?);
     Ok(spec)
 }

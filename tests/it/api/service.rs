@@ -26,7 +26,10 @@ async fn without_auth_only_this_machine_and_its_pages_are_answered() {
 
     let headers = rig.with_header("origin", "http://localhost:3000").get("/nowhere").await.headers;
     assert_eq!(headers["access-control-allow-origin"], "http://localhost:3000");
-    assert_eq!(headers["access-control-expose-headers"], "content-location,location,x-pagination-next,x-request-id");
+    assert_eq!(
+        headers["access-control-expose-headers"],
+        "content-location,location,x-pagination-next,x-request-id,retry-after"
+    );
 }
 
 #[tokio::test]
@@ -58,7 +61,7 @@ async fn a_refusal_names_its_cause_and_leaves_the_thread_usable() {
     let path = format!("/threads/{thread}/runs/wait");
     let raw = async |body: String| Reply::of(rig.request(Method::POST, &path).body(body)).await;
     assert!(raw("{\"assistant_id\": ".into()).await.refused(422).contains("not valid JSON"));
-    assert!(raw("[".repeat(10_000)).await.refused(422).contains("recursion limit"));
+    assert!(raw("[".repeat(10_000)).await.refused(422).contains("`limits.json_depth`"));
     assert!(raw("[]".into()).await.refused(422).contains("JSON object"));
 
     for (fields, cause) in [

@@ -1,0 +1,240 @@
+//! What one identity may have of this node: requests, open streams and bodies.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use axum::{
+    body::{Body, Bytes, HttpBody},
+    response::Response,
+};
+use futures_util::StreamExt;
+use governor::{DefaultKeyedRateLimiter, Quota};
+use parking_lot::Mutex;
+
+use super::{ApiError, ApiResult};
+use crate::{config::Limits, thread::Owner};
+
+/// How many bodies of the largest size one identity may be sending at once.
+const BODIES_AT_ONCE: usize = 8;
+
+/// The identities that have gone quiet are forgotten once in this many requests.
+const SWEEP_EVERY: usize = 10_000;
+
+pub(super) struct Limiter {
+    limits: Limits,
+    rates: DefaultKeyedRateLimiter<Owner>,
+    requests: AtomicUsize,
+    streams: Ledger,
+    arriving_bytes: Ledger,
+}
+
+impl Limiter {
+    pub fn new(limits: Limits) -> Self {
+        let rates = DefaultKeyedRateLimiter::keyed(Quota::per_second(limits.requests_per_second));
+        Self {
+            limits,
+            rates,
+            requests: AtomicUsize::new(1),
+            streams: Ledger::default(),
+            arriving_bytes: Ledger::default(),
+        }
+    }
+
+    pub fn count_request(&self, who: &Owner) -> ApiResult<()> {
+        if self.requests.fetch_add(1, Ordering::Relaxed).is_multiple_of(SWEEP_EVERY) {
+            self.rates.retain_recent();
+        }
+        self.rates.check_key(who).map_err(|_| {
+            let most = self.limits.requests_per_second;
+            ApiError::TooMany(format!("`{who}` may send {most} requests a second (`limits.requests_per_second`)"))
+        })
+    }
+
+    /// Taken before the handler runs, so that a refused request has started nothing.
+    pub fn open_stream(&self, who: &Owner) -> ApiResult<Share> {
+        let (mut share, most) = (self.streams.share_of(who), self.limits.open_streams.get());
+        if !share.grow(1, most) {
+            return Err(ApiError::TooMany(format!(
+                "`{who}` has {most} streams and waits open (`limits.open_streams`); close some"
+            )));
+        }
+        Ok(share)
+    }
+
+    /// Reads a whole body. One that says it is too large is refused unread.
+    pub async fn read_body(&self, who: &Owner, body: Body) -> ApiResult<Bytes> {
+        let Limits { body_mb, body_timeout, .. } = self.limits;
+        let most = self.limits.body_bytes();
+        let too_large = || ApiError::TooLarge(format!("the body is larger than {body_mb} MiB (`limits.body_mb`)"));
+        if body.size_hint().lower() > most as u64 {
+            return Err(too_large());
+        }
+        let reading = async {
+            let (mut chunks, mut whole) = (body.into_data_stream(), Vec::new());
+            let mut share = self.arriving_bytes.share_of(who);
+            while let Some(chunk) = chunks.next().await {
+                let chunk = chunk.map_err(|fault| ApiError::BadRequest(format!("the body broke off: {fault}")))?;
+                if whole.len() + chunk.len() > most {
+                    return Err(too_large());
+                }
+                if !share.grow(chunk.len(), most.saturating_mul(BODIES_AT_ONCE)) {
+                    return Err(ApiError::TooMany(format!(
+                        "`{who}` is sending over {BODIES_AT_ONCE} times {body_mb} MiB at once (`limits.body_mb`)"
+                    )));
+                }
+                whole.extend_from_slice(&chunk);
+            }
+            Ok(whole.into())
+        };
+        let late = || format!("the body did not arrive within {:?} (`limits.body_timeout`)", body_timeout.0);
+        tokio::time::timeout(body_timeout.0, reading).await.map_err(|_| ApiError::TooSlow(late()))?
+    }
+
+    /// Refuses JSON that would cost too much to parse. Whether it is valid is for the parser to say.
+    pub fn check_json(&self, text: &[u8]) -> ApiResult<()> {
+        let (Shape { depth, values }, Limits { json_depth, json_values, .. }) = (Shape::of(text), self.limits);
+        if depth > json_depth.get() {
+            Err(ApiError::Invalid(format!("the body nests deeper than {json_depth} levels (`limits.json_depth`)")))
+        } else if values > json_values.get() {
+            Err(ApiError::TooLarge(format!("the body holds more than {json_values} values (`limits.json_values`)")))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// How much of something each identity holds. One that holds none has no entry.
+#[derive(Clone, Default)]
+struct Ledger(Arc<Mutex<HashMap<Owner, usize>>>);
+
+impl Ledger {
+    fn share_of(&self, who: &Owner) -> Share {
+        Share { ledger: self.clone(), who: who.clone(), amount: 0 }
+    }
+}
+
+/// One request's part of what its identity holds. It is given back when dropped.
+pub(super) struct Share {
+    ledger: Ledger,
+    who: Owner,
+    amount: usize,
+}
+
+impl Share {
+    fn grow(&mut self, more: usize, most: usize) -> bool {
+        let mut ledger = self.ledger.0.lock();
+        let held = ledger.entry(self.who.clone()).or_default();
+        let fits = *held + more <= most;
+        if fits {
+            *held += more;
+            self.amount += more;
+        }
+        fits
+    }
+
+    /// Keeps the share for as long as a reply stays open.
+    pub fn hold_during(self, reply: Response) -> Response {
+        if reply.body().size_hint().exact().is_some() {
+            return reply;
+        }
+        reply.map(|body| {
+            Body::from_stream(body.into_data_stream().inspect(move |_| {
+                let _held = &self;
+            }))
+        })
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let mut ledger = self.ledger.0.lock();
+        match ledger.get_mut(&self.who) {
+            Some(held) if *held > self.amount => *held -= self.amount,
+            _ => drop(ledger.remove(&self.who)),
+        }
+    }
+}
+
+/// The size of a JSON text, measured without building it.
+#[derive(Debug, PartialEq)]
+struct Shape {
+    depth: usize,
+    /// An empty array or object counts twice.
+    values: usize,
+}
+
+impl Shape {
+    fn of(mut text: &[u8]) -> Self {
+        let (mut shape, mut level) = (Self { depth: 0, values: 1 }, 0_usize);
+        while let [byte, rest @ ..] = text {
+            text = rest;
+            match byte {
+                b'"' => text = after_string(rest),
+                b'[' | b'{' => {
+                    level += 1;
+                    shape = Self { depth: shape.depth.max(level), values: shape.values + 1 };
+                }
+                b']' | b'}' => level = level.saturating_sub(1),
+                b',' => shape.values += 1,
+                _ => {}
+            }
+        }
+        shape
+    }
+}
+
+fn after_string(mut text: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr2(b'"', b'\\', text) {
+        if text[at] == b'"' {
+            return &text[at + 1..];
+        }
+        text = text.get(at + 2..).unwrap_or_default();
+    }
+    &[]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::Shape;
+
+    fn parsed_shape(value: &Value) -> Shape {
+        let children: Vec<_> = match value {
+            Value::Array(items) => items.iter().map(parsed_shape).collect(),
+            Value::Object(fields) => fields.values().map(parsed_shape).collect(),
+            _ => return Shape { depth: 0, values: 1 },
+        };
+        Shape {
+            depth: 1 + children.iter().map(|child| child.depth).max().unwrap_or(0),
+            values: 1 + children.iter().map(|child| child.values).sum::<usize>().max(1),
+        }
+    }
+
+    fn json() -> impl Strategy<Value = Value> {
+        const TEXT: &str = r#"[\[\]{},"\\é]{0,5}"#;
+        prop_oneof![any::<i8>().prop_map(Value::from), TEXT.prop_map(Value::from)].prop_recursive(5, 40, 4, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                prop::collection::vec((TEXT, inner), 0..4).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn text_has_the_shape_of_what_it_parses_to(value in json(), cut in any::<prop::sample::Index>()) {
+            let (text, shape) = (value.to_string(), parsed_shape(&value));
+            prop_assert!(Shape::of(&text.as_bytes()[..cut.index(text.len())]).values <= shape.values);
+            prop_assert_eq!(Shape::of(text.as_bytes()), shape);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! How much a client may ask of the server.
+
+use std::{
+    num::{NonZeroU32, NonZeroUsize},
+    time::Duration,
+};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::model::Seconds;
+
+/// What a client may ask of the server.
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Limits {
+    /// Mebibytes in a request's body. Default: 32.
+    pub body_mb: NonZeroU32,
+    /// Levels of arrays and objects in a body. The parser stops at 127 whatever this is. Default: 100.
+    pub json_depth: NonZeroUsize,
+    /// Values in a body. Each takes about 100 bytes once parsed, however short its text. Default: 1,000,000.
+    pub json_values: NonZeroUsize,
+    /// Mebibytes in a file that a client sends. Default: 10.
+    pub file_mb: NonZeroU32,
+    /// Files that a client may bring a thread to. Default: 10,000.
+    pub files_per_thread: NonZeroUsize,
+    /// Runs of one owner that have not begun, over all nodes. Default: 10,000.
+    pub queued_runs: NonZeroUsize,
+    /// Streams and waits that one identity has open on a node. Default: 10,000.
+    pub open_streams: NonZeroUsize,
+    /// Requests a second from one identity to a node. A second's worth may come at once. Default: 20,000.
+    pub requests_per_second: NonZeroU32,
+    /// Seconds that a request's body may take to arrive. Default: 120.
+    pub body_timeout: Seconds,
+    /// Seconds that a connection may go without sending a request or reading its answer. Default: 75.
+    pub idle_timeout: Seconds,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let small = |number| NonZeroU32::new(number).unwrap_or(NonZeroU32::MIN);
+        let count = |number| NonZeroUsize::new(number).unwrap_or(NonZeroUsize::MIN);
+        Self {
+            body_mb: small(32),
+            json_depth: count(100),
+            json_values: count(1_000_000),
+            file_mb: small(10),
+            files_per_thread: count(10_000),
+            queued_runs: count(10_000),
+            open_streams: count(10_000),
+            requests_per_second: small(20_000),
+            body_timeout: Seconds(Duration::from_secs(120)),
+            // Longer than the 60 s of most load balancers, so that they close first.
+            idle_timeout: Seconds(Duration::from_secs(75)),
+        }
+    }
+}
+
+impl Limits {
+    pub fn body_bytes(&self) -> usize {
+        (self.body_mb.get() as usize).saturating_mul(1 << 20)
+    }
+
+    pub fn check_file(&self, path: &str, bytes: u64) -> Result<(), String> {
+        if bytes > u64::from(self.file_mb.get()) << 20 {
+            return Err(format!("the file `{path}` is larger than {} MiB (`limits.file_mb`)", self.file_mb));
+        }
+        Ok(())
+    }
+
+    /// A thread that is over the limit already can still have its files changed or removed.
+    pub fn check_file_count(&self, before: usize, after: usize) -> Result<(), String> {
+        let most = self.files_per_thread;
+        if after > most.get().max(before) {
+            return Err(format!(
+                "the thread would have {after} files, and may have {most} (`limits.files_per_thread`)"
+            ));
+        }
+        Ok(())
+    }
+}
