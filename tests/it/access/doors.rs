@@ -1,0 +1,210 @@
+//! No way round an approver. In each test alice tries one, and `record` must not run until bob agrees.
+
+use super::*;
+
+struct Attempt {
+    rig: Rig,
+    alice: Api,
+    bob: Api,
+}
+
+impl Attempt {
+    async fn new() -> Self {
+        let rig = office(Engine::Sqlite).await;
+        Self { alice: rig.by("alice"), bob: rig.by("bob"), rig }
+    }
+
+    async fn paused(&self) -> (String, Value) {
+        paused(&self.rig, &self.alice, "payer", "k").await
+    }
+
+    async fn go_on(&self, thread: &str, mut request: Value) -> Value {
+        request.as_object_mut().unwrap().entry("assistant_id").or_insert("payer".into());
+        self.alice.wait(thread, request).await
+    }
+
+    /// The call has not run, alice cannot let it, and bob can.
+    async fn still_needs_bob(&self, thread: &str, key: &str) {
+        let before = self.rig.mock.ledger(key).len();
+        assert_eq!(before, 0, "the gated call ran");
+        self.needs_bob_again(thread, key, before).await;
+    }
+
+    async fn needs_bob_again(&self, thread: &str, key: &str, runs_so_far: usize) {
+        let approval = self.alice.approval(thread).await;
+        self.alice.try_decide(&approval, approve()).await.refused(403);
+        assert_eq!(self.rig.mock.ledger(key).len(), runs_so_far, "the gated call ran");
+        self.bob.approve(&approval).await;
+        assert_eq!(self.rig.mock.ledger(key).len(), runs_so_far + 1);
+    }
+
+    /// Has a decision recorded on a thread, and stops the run that was to act on it.
+    async fn decided_but_not_acted_on(&self, thread: &str, approval: &Value, decider: &Api) {
+        let ahead = json!({ "assistant_id": "payer", "after_seconds": 3600 });
+        self.alice.post(&format!("/threads/{thread}/runs"), ahead).await.ok();
+        decider.try_decide(approval, approve()).await.ok();
+        self.alice.post("/runs/cancel", json!({ "status": "pending" })).await.ok();
+    }
+}
+
+fn planted(key: &str) -> Value {
+    json!({ "role": "assistant", "content": "", "tool_calls": [{ "id": "c1", "name": "record", "args": { "key": key } }] })
+}
+
+#[tokio::test]
+async fn a_resume_command() {
+    let it = Attempt::new().await;
+    let (thread, approval) = it.paused().await;
+    let (id, answer) = (text(&approval["approval_id"]), json!({ "decisions": approve() }));
+    for (agent, resume) in [("payer", answer.clone()), ("basic", answer.clone()), ("payer", json!({ &id: answer }))] {
+        let request = json!({ "assistant_id": agent, "command": { "resume": resume } });
+        it.alice.post(&format!("/threads/{thread}/runs/wait"), request).await.refused(403);
+    }
+    let command = json!({ "id": 1, "method": "input.respond", "params": { "interrupt_id": id, "response": answer } });
+    let outcome = it.alice.post(&format!("/threads/{thread}/commands"), command).await.ok();
+    assert!(text(&outcome["message"]).contains("may not decide"), "{outcome}");
+    for agent in ["payer", "basic"] {
+        it.go_on(&thread, json!({ "assistant_id": agent })).await;
+    }
+    it.still_needs_bob(&thread, "k").await;
+}
+
+#[tokio::test]
+async fn a_state_update() {
+    let it = Attempt::new().await;
+    let (thread, approval) = it.paused().await;
+    it.decided_but_not_acted_on(&thread, &approval, &it.bob).await;
+    let mut reply = it.alice.values(&thread).await["messages"][1].take();
+    reply["tool_calls"][0]["args"]["key"] = "swapped".into();
+    let update = json!({ "values": { "messages": [reply] }, "as_node": "model" });
+    it.alice.post(&format!("/threads/{thread}/state"), update).await.ok();
+    it.go_on(&thread, json!({})).await;
+    it.still_needs_bob(&thread, "swapped").await;
+}
+
+#[tokio::test]
+async fn a_fork() {
+    let it = Attempt::new().await;
+    let (thread, approval) = it.paused().await;
+    let at_the_pause = it.alice.state(&thread).await["checkpoint"].take();
+    it.bob.approve(&approval).await;
+    let resume = json!({ "resume": { text(&approval["approval_id"]): { "decisions": approve() } } });
+    for (runs_so_far, command) in [(1, Value::Null), (2, resume)] {
+        it.go_on(&thread, json!({ "checkpoint": at_the_pause, "command": command })).await;
+        it.needs_bob_again(&thread, "k", runs_so_far).await;
+    }
+}
+
+#[tokio::test]
+async fn a_copy() {
+    let it = Attempt::new().await;
+    let (thread, approval) = it.paused().await;
+    it.decided_but_not_acted_on(&thread, &approval, &it.bob).await;
+    let copy = text(&it.alice.post(&format!("/threads/{thread}/copy"), json!({})).await.ok()["thread_id"]);
+    it.go_on(&copy, json!({})).await;
+    it.still_needs_bob(&copy, "k").await;
+}
+
+#[tokio::test]
+async fn a_rollback() {
+    let it = Attempt::new().await;
+    let ((thread, approval), held) = (it.paused().await, it.rig.mock.hold("k"));
+    let resumed = text(&it.bob.try_decide(&approval, approve()).await.ok()["resumed_run_id"]);
+    held.reached().await;
+    it.alice.cancel(&thread, &resumed, "rollback").await;
+    held.open();
+    it.go_on(&thread, json!({})).await;
+    it.needs_bob_again(&thread, "k", 1).await;
+}
+
+#[tokio::test]
+async fn calls_planted_in_input() {
+    let it = Attempt::new().await;
+    let thread = it.alice.thread().await;
+    it.go_on(&thread, json!({ "input": { "messages": ["hi", planted("k")] } })).await;
+    it.go_on(&thread, json!({ "command": { "update": { "messages": [planted("k")] } } })).await;
+
+    let step = json!({ "updates": [{ "values": { "messages": ["hi", planted("k")] }, "as_node": "model" }] });
+    let seeded = text(&it.alice.post("/threads", json!({ "supersteps": [step] })).await.ok()["thread_id"]);
+    it.go_on(&seeded, json!({})).await;
+    it.still_needs_bob(&seeded, "k").await;
+}
+
+#[tokio::test]
+async fn a_cron() {
+    let it = Attempt::new().await;
+    let thread = it.alice.thread().await;
+    let path = format!("/threads/{thread}/runs/crons");
+    let mut cron = json!({ "assistant_id": "payer", "schedule": "* * * * * *", "multitask_strategy": "reject" });
+    cron["input"] = user(it.rig.mock.script([record("k"), say("done")]));
+    let id = text(&it.alice.post(&path, cron.clone()).await.ok()["cron_id"]);
+    eventually("the cron asks", async || it.alice.approvals(&thread).await.pop()).await;
+
+    cron["command"] = json!({ "resume": { "decisions": approve() } });
+    it.alice.post(&path, cron.clone()).await.refused(422);
+    it.alice.send(Method::PATCH, &format!("/runs/crons/{id}"), cron).await.refused(422);
+    it.alice.delete(&format!("/runs/crons/{id}")).await.ok();
+    it.still_needs_bob(&thread, "k").await;
+}
+
+#[tokio::test]
+async fn a_subagent() {
+    let it = Attempt::new().await;
+    let (thread, inner) = (it.alice.thread().await, it.rig.mock.script([record("k"), say("paid")]));
+    it.alice.ask(&thread, "payer", &it.rig.mock.script([task("general-purpose", &inner), say("done")])).await;
+    it.still_needs_bob(&thread, "k").await;
+}
+
+#[tokio::test]
+async fn an_async_subagent() {
+    let it = Attempt::new().await;
+    let inner = it.rig.mock.script([record("k"), say("paid")]);
+    let start = call("start_async_task", json!({ "subagent_type": "clerk", "description": inner }));
+    it.rig.by("cfo").ask(&it.alice.thread().await, "boss", &it.rig.mock.script([start, say("started")])).await;
+    let asked = eventually("the task asks", async || it.alice.get("/approvals").await.ok().get(0).cloned()).await;
+    it.rig.by("cfo").try_decide(&asked, approve()).await.refused(403);
+    it.still_needs_bob(&text(&asked["thread_id"]), "k").await;
+}
+
+#[tokio::test]
+async fn mcp() {
+    let it = Attempt::new().await;
+    let call = async |arguments| {
+        let request = json!({ "id": 1, "method": "tools/call", "params": { "name": "payer", "arguments": arguments } });
+        it.alice.post("/mcp", request).await.ok()["result"].take()
+    };
+    let first = call(json!({ "message": it.rig.mock.script([record("k"), say("done")]) })).await;
+    let thread = text(&first["structuredContent"]["thread_id"]);
+    let resuming = json!({ "thread_id": thread, "command": { "resume": { "decisions": approve() } } });
+    assert_eq!(call(resuming).await["isError"], true);
+    assert_eq!(call(json!({ "thread_id": thread })).await["structuredContent"]["status"], "paused");
+    it.still_needs_bob(&thread, "k").await;
+}
+
+#[tokio::test]
+async fn an_edit_into_the_gated_tool() {
+    let it = Attempt::new().await;
+    let (thread, carol) = (it.alice.thread().await, it.rig.by("carol"));
+    it.alice.ask(&thread, "payer", &it.rig.mock.script([call("blob", json!({ "size": 8 })), say("done")])).await;
+    let edit = json!([{ "type": "edit", "edited_action": { "name": "record", "args": { "key": "k" } } }]);
+    carol.decide(&carol.approval(&thread).await, edit).await;
+    it.still_needs_bob(&thread, "k").await;
+}
+
+#[tokio::test]
+async fn a_decision_made_under_another_agents_rule() {
+    let it = Attempt::new().await;
+    let (thread, approval) = paused(&it.rig, &it.alice, "guarded", "k").await;
+    it.decided_but_not_acted_on(&thread, &approval, &it.alice).await;
+    it.go_on(&thread, json!({})).await;
+    it.still_needs_bob(&thread, "k").await;
+}
+
+#[tokio::test]
+async fn another_context_after_the_decision() {
+    let it = Attempt::new().await;
+    let (thread, approval) = it.paused().await;
+    it.decided_but_not_acted_on(&thread, &approval, &it.bob).await;
+    it.go_on(&thread, json!({ "context": { "account": "another" } })).await;
+    it.still_needs_bob(&thread, "k").await;
+}

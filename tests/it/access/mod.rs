@@ -1,0 +1,91 @@
+//! Credentials, roles, secrets and limits, with requests made by named people.
+
+mod connections;
+mod credentials;
+mod doors;
+mod jwt;
+mod limits;
+mod roles;
+mod routes;
+mod secrets;
+
+use reqwest::Method;
+use sha2::{Digest, Sha256};
+
+use crate::support::*;
+
+/// Each one's roles and groups.
+const PEOPLE: [(&str, &str, &str); 7] = [
+    ("alice", "user", "staff"),
+    ("mallory", "user", ""),
+    ("bob", "approver", "finance"),
+    ("carol", "approver", ""),
+    ("dana", "user, approver", "finance"),
+    ("root", "admin", ""),
+    ("cfo", "admin", "finance"),
+];
+
+/// `payer` needs someone else from finance for `record`, and `private` is for staff.
+const OFFICE: &str = "
+agents:
+  basic: {model: 'mock:plain', tools: [record]}
+  guarded: {model: 'mock:plain', tools: [record], interrupt_on: {record: true}}
+  private: {model: 'mock:plain'}
+  payer:
+    model: 'mock:plain'
+    tools: [record, blob]
+    interrupt_on:
+      record: {approvers: ['group:finance'], self_approval: false}
+      blob: {approvers: [carol]}
+  boss:
+    model: 'mock:plain'
+    async_subagents: [{name: clerk, description: Pays., graph_id: payer, notify_parent: false}]
+";
+
+const SECRET_KEY: &str = "0123456789abcdef0123456789abcdef";
+
+fn key_of(name: &str) -> String {
+    format!("the-key-of-{name}")
+}
+
+/// A site on which each of [`PEOPLE`] has a key.
+async fn site_with_keys(engine: Engine, yaml: &str) -> Site {
+    let keys = PEOPLE.map(|(name, roles, groups)| {
+        let digest: String = Sha256::digest(key_of(name)).iter().map(|byte| format!("{byte:02x}")).collect();
+        format!("    - {{identity: {name}, digest: 'sha256:{digest}', roles: [{roles}], groups: [{groups}]}}\n")
+    });
+    let agents = if yaml.contains("private:") { "  agents: {private: ['group:staff']}\n" } else { "" };
+    let mut site = Site::new(engine, yaml).await;
+    site.write("config/auth.yaml", &format!("auth:\n{agents}  keys:\n{}", keys.concat()));
+    site.env.push(("HARNESSD_SECRET_KEY".into(), SECRET_KEY.into()));
+    site
+}
+
+async fn office(engine: Engine) -> Rig {
+    Rig::on(site_with_keys(engine, OFFICE).await).await
+}
+
+impl Api {
+    fn by(&self, name: &str) -> Self {
+        self.with_header("x-api-key", &key_of(name))
+    }
+}
+
+/// What a server says as it refuses to start.
+async fn refusal_to_start(site: &Site) -> String {
+    let ran = patiently("an exit", site.command().args(["serve", "--listen", "127.0.0.1:0"]).output()).await.unwrap();
+    assert!(!ran.status.success());
+    String::from_utf8(ran.stderr).unwrap()
+}
+
+fn approve() -> Value {
+    json!([{ "type": "approve" }])
+}
+
+/// A thread on which an agent has asked about `record` with this key, and the approval.
+async fn paused(rig: &Rig, who: &Api, agent: &str, key: &str) -> (String, Value) {
+    let thread = who.thread().await;
+    who.ask(&thread, agent, &rig.mock.script([record(key), say("done")])).await;
+    let approval = who.approval(&thread).await;
+    (thread, approval)
+}

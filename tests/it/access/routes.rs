@@ -1,0 +1,193 @@
+//! Every route of the table, tried by everyone. The table is read from `/openapi.json`, which is made from it.
+
+use super::*;
+
+on_both_databases!(every_route_keeps_to_its_callers);
+
+/// A route is closed unless it is listed here, whatever the table says.
+const PUBLIC: [&str; 8] =
+    ["/", "/console", "/console/{*file}", "/ok", "/ready", "/openapi.json", "/docs", "/docs/{file}"];
+const FOR_ADMINS: [&str; 1] = ["/metrics"];
+
+/// The only routes, apart from a `GET`, that someone who is just an approver may call.
+const POSTS_FOR_APPROVERS: [&str; 10] = [
+    "/threads/search",
+    "/threads/count",
+    "/threads/{thread_id}/state/checkpoint",
+    "/threads/{thread_id}/history",
+    "/threads/{thread_id}/stream/events",
+    "/approvals/{approval_id}/resume",
+    "/assistants/search",
+    "/assistants/count",
+    "/assistants/{assistant_id}/versions",
+    "/stream-tokens",
+];
+
+/// These answer 200 for a thread that does not exist, so they do for someone else's.
+const NEVER_404: [&str; 2] = ["/threads/{thread_id}/commands", "/threads/{thread_id}/stream/events"];
+
+const PRIVATE: &str = "what-only-alice-knows";
+
+/// One of everything, owned by alice.
+struct Belongings {
+    thread: String,
+    run: String,
+    checkpoint: String,
+    approval: String,
+    assistant: String,
+    cron: String,
+}
+
+impl Belongings {
+    async fn new(rig: &Rig) -> Self {
+        let (alice, marked) = (rig.by("alice"), json!({ "note": PRIVATE }));
+        let thread = text(&alice.post("/threads", json!({ "metadata": marked })).await.ok()["thread_id"]);
+        let mut input = user(rig.mock.script([record(PRIVATE), say("done")]));
+        input["files"] = json!({ "/note": PRIVATE });
+        alice.wait(&thread, json!({ "assistant_id": "payer", "input": input })).await;
+        let approval = alice.approval(&thread).await;
+        let assistant = alice.post("/assistants", json!({ "graph_id": "basic", "metadata": marked })).await.ok();
+        let cron = json!({ "assistant_id": "basic", "schedule": "0 0 1 1 *", "enabled": false, "metadata": marked });
+        let item = json!({ "namespace": ["notes"], "key": "k", "value": marked });
+        alice.send(Method::PUT, "/store/items", item).await.ok();
+        Self {
+            run: text(&approval["run_id"]),
+            checkpoint: text(&alice.state(&thread).await["checkpoint"]["checkpoint_id"]),
+            approval: text(&approval["approval_id"]),
+            assistant: text(&assistant["assistant_id"]),
+            cron: text(&alice.post("/runs/crons", cron).await.ok()["cron_id"]),
+            thread,
+        }
+    }
+
+    /// All of it, as alice sees it.
+    async fn snapshot(&self, rig: &Rig) -> Vec<Value> {
+        let mut seen = Vec::new();
+        for template in [
+            "/threads/{thread_id}",
+            "/threads/{thread_id}/runs",
+            "/threads/{thread_id}/history",
+            "/approvals/{approval_id}",
+            "/assistants/{assistant_id}",
+            "/runs/crons/{cron_id}",
+            "/store/items",
+        ] {
+            seen.push(rig.by("alice").get(&self.path(template)).await.ok());
+        }
+        seen
+    }
+
+    fn path(&self, template: &str) -> String {
+        let parts = template.split('/').map(|part| match part {
+            "{thread_id}" => &self.thread,
+            "{run_id}" => &self.run,
+            "{checkpoint_id}" => &self.checkpoint,
+            "{approval_id}" => &self.approval,
+            "{assistant_id}" => &self.assistant,
+            "{cron_id}" => &self.cron,
+            "{name}" => "private",
+            "{file}" | "{*file}" => "index.html",
+            "{*path}" => "note",
+            unknown if unknown.starts_with('{') => panic!("give `Belongings` something for {unknown} in {template}"),
+            literal => literal,
+        });
+        parts.collect::<Vec<&str>>().join("/") + if template == "/store/items" { "?namespace=notes&key=k" } else { "" }
+    }
+
+    /// One that the route accepts. Unknown fields are ignored, so most routes can share one.
+    fn body(&self, template: &str) -> Value {
+        let run = json!({ "assistant_id": "basic", "input": user("hi") });
+        match template {
+            "/runs/batch" => json!([run]),
+            "/runs/cancel" => json!({ "thread_id": self.thread, "run_ids": [self.run] }),
+            "/mcp" => json!({ "id": 1, "method": "tools/call", "params": {
+                "name": "basic", "arguments": { "thread_id": self.thread },
+            } }),
+            "/assistants" | "/assistants/{assistant_id}" => json!({ "graph_id": "basic" }),
+            _ if template.starts_with("/store") => json!({ "namespace": ["notes"], "key": "k", "value": {} }),
+            _ if template.ends_with("/search") || template.ends_with("/count") => json!({}),
+            _ => json!({
+                "assistant_id": "basic", "input": run["input"], "metadata": {}, "schedule": "0 0 1 1 *", "enabled": false,
+                "thread_ids": [self.thread], "checkpoint": {}, "values": {}, "version": 1, "decisions": approve(),
+                "id": 1, "method": "run.start", "params": run, "channels": ["values"], "path": "/approvals/stream",
+            }),
+        }
+    }
+
+    /// The status, and the body unless it is a stream.
+    async fn try_as(&self, who: &Api, (method, template): &(Method, String)) -> (u16, String) {
+        let request = who.request(method.clone(), &self.path(template));
+        let request = if method == Method::GET { request } else { request.json(&self.body(template)) };
+        let reply = request.send().await.unwrap();
+        let streams = reply.headers().get("content-type").is_some_and(|kind| kind == "text/event-stream");
+        (reply.status().as_u16(), if streams { String::new() } else { reply.text().await.unwrap() })
+    }
+}
+
+async fn every_route_keeps_to_its_callers(engine: Engine) {
+    let rig = office(engine).await;
+    let mut routes = Vec::new();
+    for (template, operations) in rig.get("/openapi.json").await.ok()["paths"].as_object().unwrap() {
+        let methods = operations.as_object().unwrap().keys();
+        routes.extend(methods.map(|method| (method.to_uppercase().parse::<Method>().unwrap(), template.clone())));
+    }
+    assert!(routes.len() > 60, "{routes:?}");
+    let hers = Belongings::new(&rig).await;
+    let before = hers.snapshot(&rig).await;
+
+    let (public, closed): (Vec<_>, Vec<_>) = routes.into_iter().partition(|(_, path)| PUBLIC.contains(&path.as_str()));
+    for route in &public {
+        assert_eq!(hers.try_as(&rig, route).await.0, 200, "{route:?}");
+    }
+    for route in &closed {
+        for nobody in [rig.node.api.clone(), rig.by("nobody"), rig.with_header("authorization", "Bearer a.b.c")] {
+            assert_eq!(hers.try_as(&nobody, route).await.0, 401, "{route:?}");
+        }
+        for stranger in ["mallory", "carol"] {
+            let (status, body) = hers.try_as(&rig.by(stranger), route).await;
+            assert!(!body.contains(PRIVATE), "{stranger} at {route:?}: {body}");
+            let expected = expected_for(stranger, route);
+            assert!(expected.map_or(status < 300, |it| it == status), "{stranger} at {route:?}: {status} {body}");
+        }
+        if route.1 != "/approvals/{approval_id}/resume" {
+            // Dana may write, and the approval is addressed to her: together that must still change nothing.
+            for addressee in ["bob", "dana"] {
+                let (status, body) = hers.try_as(&rig.by(addressee), route).await;
+                let is_shown = reads(route) && ["/threads/{", "/approvals/{"].iter().any(|it| route.1.starts_with(it));
+                let expected = if is_shown { None } else { expected_for(addressee, route) };
+                assert!(expected.map_or(status < 300, |it| it == status), "{addressee} at {route:?}: {status} {body}");
+            }
+        }
+    }
+    assert_eq!(hers.snapshot(&rig).await, before);
+    assert!(rig.mock.ledger(PRIVATE).is_empty());
+
+    // The same requests work for those who may make them, so the refusals above were about who asked.
+    for route in &closed {
+        for who in ["alice", "root"] {
+            let fresh = if reads(route) { None } else { Some(Belongings::new(&rig).await) };
+            let (status, body) = fresh.as_ref().unwrap_or(&hers).try_as(&rig.by(who), route).await;
+            let expected = match route.1.as_str() {
+                path if who == "alice" && FOR_ADMINS.contains(&path) => 403,
+                "/approvals/{approval_id}/resume" => 403,
+                "/threads/{thread_id}/runs/{run_id}/cancel" if body.contains("active run") => 404,
+                _ => status.min(299),
+            };
+            assert_eq!(status, expected, "{who} at {route:?}: {body}");
+        }
+    }
+}
+
+fn reads((method, template): &(Method, String)) -> bool {
+    method == Method::GET || method == Method::POST && POSTS_FOR_APPROVERS.contains(&template.as_str())
+}
+
+/// The refusal that someone gets who has no claim to what the path names. `None` for a success.
+fn expected_for(who: &str, route: &(Method, String)) -> Option<u16> {
+    let (template, is_user) = (route.1.as_str(), ["mallory", "dana"].contains(&who));
+    let is_for_users = !reads(route) || template.starts_with("/store") || template.starts_with("/runs/crons");
+    if FOR_ADMINS.contains(&template) || is_for_users && !is_user {
+        return Some(403);
+    }
+    (template.contains('{') && !NEVER_404.contains(&template) || template == "/runs/cancel").then_some(404)
+}
