@@ -14,8 +14,8 @@ use crate::{
     files::Host,
     telemetry::ToolWatch,
     thread::{
-        Action, ActionRequest, Answer, ApprovalId, Decision, DecisionKind, Entry, Message, Moment, OpenCalls, Pause,
-        PauseKind, Progress, Review, Ruling, ToolCall, Work,
+        Action, ActionRequest, Answer, ApprovalId, Deciders, Decision, DecisionKind, Entry, Message, Moment, OpenCalls,
+        Pause, PauseKind, Progress, Review, Ruling, ToolCall, Work,
     },
 };
 
@@ -171,11 +171,27 @@ fn is_chosen_by_reviewer(call: &ToolCall, runtime: &Runtime) -> bool {
     })
 }
 
+fn deciders(call: &ToolCall, runtime: &Runtime) -> Deciders {
+    runtime.agent().gate.as_ref().map(|gate| gate.deciders(&call.name, runtime)).unwrap_or_default()
+}
+
+/// Whether a person has approved this call or written it, and under the rule that holds for it now.
+/// The run that asked may have had another agent, with a laxer one.
+fn is_allowed(call: &ToolCall, runtime: &Runtime) -> bool {
+    runtime.rulings(PauseKind::ToolCalls).iter().any(|Ruling { request, decision, .. }| {
+        let covers = match decision {
+            Decision::Approve | Decision::ApproveForThread => request.action.is(call),
+            Decision::Edit(action) => request.action.name == call.name && action.is(call),
+            Decision::Reject(_) | Decision::Respond(_) | Decision::Lapsed => false,
+        };
+        covers && [&request.review.deciders, &Deciders::default()].contains(&&deciders(call, runtime))
+    })
+}
+
 async fn gate_and_send(call: &ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError> {
     let review = match decided(call, runtime) {
         Decided::Answered(output) => return Ok(output),
-        Decided::Approved => None,
-        _ if is_chosen_by_reviewer(call, runtime) => None,
+        _ if is_allowed(call, runtime) => None,
         _ => match runtime.agent().gate.as_ref().filter(|_| runtime.tools().check(call).is_ok()) {
             Some(gate) => gate.review(call, runtime).await,
             None => None,
@@ -269,6 +285,8 @@ async fn instead_of_resending(
         ),
         [DecisionKind::Approve, DecisionKind::Reject, DecisionKind::Respond],
     );
+    // Otherwise one approval, and a cancel at the right moment, would buy any number of calls.
+    let review = Review { deciders: deciders(call, runtime), ..review };
     Ok(match runtime.ask(PauseKind::UnknownOutcome, Action::of(call), review).await? {
         Decision::Approve | Decision::ApproveForThread => None,
         Decision::Respond(text) => Some(ToolOutput::success(text)),

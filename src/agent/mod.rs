@@ -26,7 +26,7 @@ pub use tool::*;
 
 use crate::{
     model::{Model, Price},
-    thread::{Budget, PromptSlot, Review, ToolCall},
+    thread::{Budget, Deciders, PromptSlot, Review, ToolCall},
 };
 
 /// The step limit of an agent that sets none.
@@ -66,6 +66,9 @@ pub(crate) struct Agent {
 pub(crate) trait Gate: Send + Sync {
     /// The name of the ring that stands for it in the stack.
     fn name(&self) -> &str;
+
+    /// Who may decide about a tool's calls in this run.
+    fn deciders(&self, tool: &str, runtime: &Runtime) -> Deciders;
 
     /// What to ask about a call whose arguments are valid, or `None` if it may just run.
     async fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review>;

@@ -311,7 +311,8 @@ impl Runtime {
     /// A person's decision about an action. Until there is one this pauses the run, and the call or
     /// hook is entered again once there is.
     pub(crate) async fn ask(&self, kind: PauseKind, action: Action, review: Review) -> Result<Decision, RunError> {
-        match self.rulings(kind).into_iter().rfind(|ruling| ruling.request.action == action) {
+        let is_this = |asked: &ActionRequest| asked.action == action && asked.review.deciders == review.deciders;
+        match self.rulings(kind).into_iter().rfind(|ruling| is_this(&ruling.request)) {
             Some(ruling) => Ok(ruling.decision),
             None => Err(self.pause(kind, action, review).await),
         }

@@ -6,14 +6,14 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Condition, Filesystem, ScriptFault};
 use crate::{
-    agent::{Gate, Middleware, Runtime},
-    files::{Files, OptionFault, Permissions},
+    agent::{Gate, Middleware, Runtime, digest},
+    files::{Files, Host, OptionFault, Permissions},
     model::Seconds,
-    thread::{Deciders, DecisionKind, OnTimeout, Party, Review, ToolCall},
+    thread::{Deciders, DecisionKind, OnTimeout, Party, Review, Sealed, ToolCall},
 };
 
 /// How a person is asked about a tool's calls.
@@ -71,6 +71,8 @@ impl InterruptOptions {
             ("on_timeout", "there is no `timeout`; add one, in seconds")
         } else if self.on_timeout == Some(OnTimeout::Approve) && !can_approve {
             ("on_timeout", "`approve` is not among the `allowed_decisions`; add it there")
+        } else if self.on_timeout == Some(OnTimeout::Approve) && self.restricts_deciders() {
+            ("on_timeout", "by waiting, a user could get past `approvers` and `self_approval`; use `reject`")
         } else if self.allow_for_thread && !can_approve {
             ("allow_for_thread", "`approve` is not among the `allowed_decisions`; add it there")
         } else {
@@ -81,7 +83,7 @@ impl InterruptOptions {
 
     /// `None` if the call need not be asked about.
     fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review> {
-        if self.allow_for_thread && runtime.is_allowed_for_thread(&call.name, &self.deciders()) {
+        if self.allow_for_thread && runtime.is_allowed_for_thread(&call.name, &self.deciders(runtime)) {
             return None;
         }
         let remark = match self.when.as_ref().map_or(Ok(true), |when| when.holds(call, runtime)) {
@@ -91,7 +93,7 @@ impl InterruptOptions {
         };
         let usual = || format!("The agent wants to call `{}`, which needs approval.", call.name);
         Some(Review {
-            deciders: self.deciders(),
+            deciders: self.deciders(runtime),
             for_thread: self.allow_for_thread,
             timeout: self.timeout.map(|after| (after.0, self.on_timeout.unwrap_or_default())),
             ..Review::new(
@@ -101,8 +103,23 @@ impl InterruptOptions {
         })
     }
 
-    fn deciders(&self) -> Deciders {
-        Deciders { named: self.approvers.clone().unwrap_or_default(), others_only: self.self_approval == Some(false) }
+    fn restricts_deciders(&self) -> bool {
+        self.approvers.is_some() || self.self_approval == Some(false)
+    }
+
+    fn deciders(&self, runtime: &Runtime) -> Deciders {
+        if !self.restricts_deciders() {
+            return Deciders::default();
+        }
+        // The digest is stored, and a weak secret could be guessed from it.
+        let sealed = runtime.services().sealed(runtime.context());
+        let mut context = Value::from(Sealed::left_out_of(sealed.as_ref().unwrap_or(runtime.context())));
+        context.sort_all_objects();
+        Deciders {
+            named: self.approvers.clone().unwrap_or_default(),
+            others_only: self.self_approval == Some(false),
+            circumstances: digest(&(&runtime.run().spec.agent, context)),
+        }
     }
 }
 
@@ -154,6 +171,14 @@ impl Approvals {
 impl Gate for Approvals {
     fn name(&self) -> &str {
         "HumanInTheLoopMiddleware"
+    }
+
+    fn deciders(&self, tool: &str, runtime: &Runtime) -> Deciders {
+        self.interrupt_on
+            .get(tool)
+            .and_then(Option::as_ref)
+            .map(|options| options.deciders(runtime))
+            .unwrap_or_default()
     }
 
     async fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review> {

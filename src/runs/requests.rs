@@ -125,7 +125,14 @@ impl Runs {
             return Err(invalid("`input.messages` must have at least one message, and only the user's"));
         }
         let agent = self.registry().get(&agent);
-        let input = checked_update(input, |name| settable(&agent?.agent, name).filter(|(_, key)| key.input))?;
+        let input =
+            checked_update(self.limits(), input, |name| settable(&agent?.agent, name).filter(|(_, key)| key.input))?;
+        if !input.files.is_empty() {
+            let mut files = self.state(&self.store().thread(scope, thread).await?).await?.files(&Namespace::ROOT);
+            let before = files.len();
+            input.files.iter().for_each(|change| files.apply(change));
+            self.limits().check_file_count(before, files.len()).map_err(invalid)?;
+        }
         let ids = Changed::by(&input).messages;
         self.store().steer(scope, thread, run, input).await.map(|()| ids)
     }

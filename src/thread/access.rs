@@ -133,6 +133,10 @@ pub(crate) struct Deciders {
     /// Whoever the run is for may not, even if they are named.
     #[serde(skip_serializing_if = "is_default")]
     pub others_only: bool,
+    /// With either of those, a digest of the agent and the context. The owner chooses both anew for
+    /// each run, and must not be able to spend a decision on others than it was made for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub circumstances: String,
 }
 
 impl Deciders {

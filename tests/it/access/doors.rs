@@ -208,3 +208,36 @@ async fn another_context_after_the_decision() {
     it.go_on(&thread, json!({ "context": { "account": "another" } })).await;
     it.still_needs_bob(&thread, "k").await;
 }
+
+#[tokio::test]
+async fn an_expiry() {
+    let it = Attempt::new().await;
+    let thread = it.alice.thread().await;
+    it.alice.ask(&thread, "hasty", &it.rig.mock.script([record("k"), say("done")])).await;
+    eventually("the run goes on", async || (answer(&it.alice.values(&thread).await) == "done").then_some(())).await;
+    assert!(it.rig.mock.ledger("k").is_empty());
+}
+
+#[tokio::test]
+async fn leave_for_the_thread_under_another_rule() {
+    let it = Attempt::new().await;
+    let (thread, approval) = paused(&it.rig, &it.alice, "lenient", "own").await;
+    it.alice.decide(&approval, json!([{ "type": "approve", "for_thread": true }])).await;
+    it.alice.ask(&thread, "lenient", &it.rig.mock.script([record("own"), say("done")])).await;
+    assert_eq!(it.rig.mock.ledger("own").len(), 2);
+    it.alice.ask(&thread, "trusting", &it.rig.mock.script([record("k"), say("done")])).await;
+    it.still_needs_bob(&thread, "k").await;
+}
+
+#[tokio::test]
+async fn sending_a_cancelled_call_again() {
+    let it = Attempt::new().await;
+    let (thread, held) = (it.alice.thread().await, it.rig.mock.hold("k"));
+    it.alice.ask(&thread, "careful", &it.rig.mock.script([call("wire", json!({ "key": "k" })), say("done")])).await;
+    let decided = it.bob.try_decide(&it.alice.approval(&thread).await, approve()).await.ok();
+    held.reached().await;
+    it.alice.cancel(&thread, &text(&decided["resumed_run_id"]), "interrupt").await;
+    held.open();
+    it.go_on(&thread, json!({ "assistant_id": "careful" })).await;
+    it.needs_bob_again(&thread, "k", 1).await;
+}

@@ -27,6 +27,12 @@ const PEOPLE: [(&str, &str, &str); 7] = [
 
 /// `payer` needs someone else from finance for `record`, and `private` is for staff.
 const OFFICE: &str = "
+tools:
+  wire:
+    description: Like `record`, but a person decides whether it is sent again.
+    parameters: {type: object, properties: {key: {type: string}}}
+    http: {url: '${MOCK_URL}/tools/record'}
+    on_unknown: ask
 agents:
   basic: {model: 'mock:plain', tools: [record]}
   guarded: {model: 'mock:plain', tools: [record], interrupt_on: {record: true}}
@@ -37,6 +43,10 @@ agents:
     interrupt_on:
       record: {approvers: ['group:finance'], self_approval: false}
       blob: {approvers: [carol]}
+  lenient: {model: 'mock:plain', tools: [record], interrupt_on: {record: {allow_for_thread: true}}}
+  trusting: {model: 'mock:plain', tools: [record], interrupt_on: {record: {approvers: [bob], allow_for_thread: true}}}
+  hasty: {model: 'mock:plain', tools: [record], interrupt_on: {record: {approvers: [bob], timeout: 0.1}}}
+  careful: {model: 'mock:plain', tools: [wire], interrupt_on: {wire: {approvers: [bob]}}}
   boss:
     model: 'mock:plain'
     async_subagents: [{name: clerk, description: Pays., graph_id: payer, notify_parent: false}]

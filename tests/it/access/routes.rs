@@ -171,6 +171,7 @@ async fn every_route_keeps_to_its_callers(engine: Engine) {
                 path if who == "alice" && FOR_ADMINS.contains(&path) => 403,
                 "/approvals/{approval_id}/resume" => 403,
                 "/threads/{thread_id}/runs/{run_id}/cancel" if body.contains("active run") => 404,
+                "/threads/{thread_id}/runs/{run_id}/steer" => 409,
                 _ => status.min(299),
             };
             assert_eq!(status, expected, "{who} at {route:?}: {body}");
@@ -185,7 +186,7 @@ fn reads((method, template): &(Method, String)) -> bool {
 /// The refusal that someone gets who has no claim to what the path names. `None` for a success.
 fn expected_for(who: &str, route: &(Method, String)) -> Option<u16> {
     let (template, is_user) = (route.1.as_str(), ["mallory", "dana"].contains(&who));
-    let is_for_users = !reads(route) || template.starts_with("/store") || template.starts_with("/runs/crons");
+    let is_for_users = !reads(route) || ["/store", "/runs/crons", "/usage"].iter().any(|it| template.starts_with(it));
     if FOR_ADMINS.contains(&template) || is_for_users && !is_user {
         return Some(403);
     }
