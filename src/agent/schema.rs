@@ -47,6 +47,17 @@ impl Schema {
         properties.filter(|(_, schema)| schema["secret"] == true).map(|(name, _)| name)
     }
 
+    /// Whether it says `secret` in a place or a way that [`Self::secret_fields`] would pass over.
+    pub fn has_stray_secret(&self) -> bool {
+        fn marks(schema: &Value) -> usize {
+            // An object under that name is the schema of a property that is called `secret`.
+            let is_mark = schema.get("secret").is_some_and(|mark| !mark.is_object() && *mark != false);
+            let fields = schema.as_object().into_iter().flat_map(|fields| fields.values());
+            usize::from(is_mark) + fields.chain(schema.as_array().into_iter().flatten()).map(marks).sum::<usize>()
+        }
+        marks(&self.source) > self.secret_fields().count()
+    }
+
     /// The error names the fields at fault. It repeats no value, which may be long or secret.
     pub fn check(&self, value: &Value) -> Result<(), String> {
         let validator = self.validator()?;

@@ -113,6 +113,15 @@ impl Compiler<'_> {
         }
     }
 
+    fn context_schema(&mut self, source: &Located<Object>) -> Option<Schema> {
+        let schema = self.schema(source)?;
+        if schema.has_stray_secret() {
+            let remedy = "only `secret: true` on a top-level property seals it; mark the whole field that way";
+            self.faults.add(source.position(), remedy);
+        }
+        Some(schema)
+    }
+
     fn schema(&mut self, source: &Located<Object>) -> Option<Schema> {
         self.faults.accept(source.position(), Schema::new(source.value.clone().into()))
     }

@@ -70,7 +70,7 @@ impl Plan {
         let scope = Scope {
             main: main.clone(),
             state_keys: state::keys(compiler, &main.state),
-            context_schema: main.context_schema.as_ref().and_then(|source| compiler.schema(source)),
+            context_schema: main.context_schema.as_ref().and_then(|source| compiler.context_schema(source)),
         };
         Self {
             name: name.value.clone(),

@@ -56,6 +56,7 @@ async fn a_config_that_would_not_guard_the_server_is_refused() {
         ("auth: {jwt: {issuer: 'https://id.example', audience: a, algorithms: [HS256]}}", "public-key algorithms"),
         ("auth: {agents: {basic: ['role:boss']}}", "no role `boss`"),
         ("agents: {a: {interrupt_on: {ls: {approvers: [b], timeout: 1, on_timeout: approve}}}}", "by waiting"),
+        ("agents: {a: {context_schema: {properties: {b: {properties: {c: {secret: true}}}}}}}", "top-level property"),
         ("cors: {origins: ['*']}", "any page"),
         ("cors: {origins: ['https://app.example/chat']}", "a scheme and a host"),
     ] {

@@ -5,8 +5,7 @@ use super::*;
 on_both_databases!(every_route_keeps_to_its_callers);
 
 /// A route is closed unless it is listed here, whatever the table says.
-const PUBLIC: [&str; 8] =
-    ["/", "/console", "/console/{*file}", "/ok", "/ready", "/openapi.json", "/docs", "/docs/{file}"];
+const PUBLIC: [&str; 7] = ["/", "/console/{folder}/{file}", "/ok", "/ready", "/openapi.json", "/docs", "/docs/{file}"];
 const FOR_ADMINS: [&str; 1] = ["/metrics"];
 
 /// The only routes, apart from a `GET`, that someone who is just an approver may call.
@@ -86,8 +85,9 @@ impl Belongings {
             "{assistant_id}" => &self.assistant,
             "{cron_id}" => &self.cron,
             "{name}" => "private",
-            "{file}" | "{*file}" => "index.html",
-            "{*path}" => "note",
+            "{folder}" => "api",
+            "{file}" if template.starts_with("/console") => "client.js",
+            "{file}" => "index.html",
             unknown if unknown.starts_with('{') => panic!("give `Belongings` something for {unknown} in {template}"),
             literal => literal,
         });
