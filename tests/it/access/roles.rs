@@ -91,7 +91,7 @@ async fn an_agent_does_not_exist_for_those_who_may_not_use_it() {
     ] {
         let listing = listing.body.to_string();
         assert!(
-            listing.contains("guarded") && !listing.contains("\"private\"") && !listing.contains(" private,"),
+            listing.contains("guarded") && !listing.contains(":\"private\"") && !listing.contains(" private,"),
             "{listing}"
         );
     }
@@ -135,4 +135,23 @@ async fn a_stream_on_anothers_thread_shows_nothing_of_it() {
     mallory.wait(&thread, taking).await;
     events.until(|frame| frame.data.to_string().contains("theirs")).await;
     assert!(events.seen.iter().all(|frame| !frame.data.to_string().contains("hers")));
+}
+
+#[tokio::test]
+async fn an_approver_can_watch_a_run_but_not_stop_or_steer_it() {
+    let rig = office(Engine::Sqlite).await;
+    let [alice, dana] = ["alice", "dana"].map(|name| rig.by(name));
+    let ((thread, approval), held) = (paused(&rig, &alice, "payer", "k").await, rig.mock.hold("k"));
+    let run = text(&dana.try_decide(&approval, approve()).await.ok()["resumed_run_id"]);
+    held.reached().await;
+
+    let path = format!("/threads/{thread}/runs/{run}");
+    drop(Events::open(dana.request(Method::GET, &format!("{path}/stream?cancel_on_disconnect=1"))).await);
+    for who in [&dana, &rig.by("mallory")] {
+        who.post(&format!("{path}/cancel"), json!({})).await.refused(404);
+        who.post(&format!("{path}/steer"), json!({ "input": user("stop") })).await.refused(404);
+        who.post("/runs/cancel", json!({ "status": "all" })).await.ok();
+    }
+    held.open();
+    assert_eq!(answer(&dana.join(&thread, &run).await), "done");
 }

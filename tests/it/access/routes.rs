@@ -135,6 +135,12 @@ async fn every_route_keeps_to_its_callers(engine: Engine) {
     let hers = Belongings::new(&rig).await;
     let before = hers.snapshot(&rig).await;
 
+    let mut faults = Vec::new();
+    let mut expect = |who: &str, route: &(Method, String), refusal: Option<u16>, (status, body): (u16, String)| {
+        if !refusal.map_or(status < 300, |refusal| refusal == status) {
+            faults.push(format!("{who} at {route:?} got {status}, not {refusal:?}: {body}"));
+        }
+    };
     let (public, closed): (Vec<_>, Vec<_>) = routes.into_iter().partition(|(_, path)| PUBLIC.contains(&path.as_str()));
     for route in &public {
         assert_eq!(hers.try_as(&rig, route).await.0, 200, "{route:?}");
@@ -147,7 +153,7 @@ async fn every_route_keeps_to_its_callers(engine: Engine) {
             let (status, body) = hers.try_as(&rig.by(stranger), route).await;
             assert!(!body.contains(PRIVATE), "{stranger} at {route:?}: {body}");
             let expected = expected_for(stranger, route);
-            assert!(expected.map_or(status < 300, |it| it == status), "{stranger} at {route:?}: {status} {body}");
+            expect(stranger, route, expected, (status, body));
         }
         if route.1 != "/approvals/{approval_id}/resume" {
             // Dana may write, and the approval is addressed to her: together that must still change nothing.
@@ -155,7 +161,7 @@ async fn every_route_keeps_to_its_callers(engine: Engine) {
                 let (status, body) = hers.try_as(&rig.by(addressee), route).await;
                 let is_shown = reads(route) && ["/threads/{", "/approvals/{"].iter().any(|it| route.1.starts_with(it));
                 let expected = if is_shown { None } else { expected_for(addressee, route) };
-                assert!(expected.map_or(status < 300, |it| it == status), "{addressee} at {route:?}: {status} {body}");
+                expect(addressee, route, expected, (status, body));
             }
         }
     }
@@ -168,15 +174,16 @@ async fn every_route_keeps_to_its_callers(engine: Engine) {
             let fresh = if reads(route) { None } else { Some(Belongings::new(&rig).await) };
             let (status, body) = fresh.as_ref().unwrap_or(&hers).try_as(&rig.by(who), route).await;
             let expected = match route.1.as_str() {
-                path if who == "alice" && FOR_ADMINS.contains(&path) => 403,
-                "/approvals/{approval_id}/resume" => 403,
-                "/threads/{thread_id}/runs/{run_id}/cancel" if body.contains("active run") => 404,
-                "/threads/{thread_id}/runs/{run_id}/steer" => 409,
-                _ => status.min(299),
+                path if who == "alice" && FOR_ADMINS.contains(&path) => Some(403),
+                "/approvals/{approval_id}/resume" => Some(403),
+                "/threads/{thread_id}/runs/{run_id}/cancel" if body.contains("active run") => Some(404),
+                "/threads/{thread_id}/runs/{run_id}/steer" => Some(409),
+                _ => None,
             };
-            assert_eq!(status, expected, "{who} at {route:?}: {body}");
+            expect(who, route, expected, (status, body));
         }
     }
+    assert!(faults.is_empty(), "{faults:#?}");
 }
 
 fn reads((method, template): &(Method, String)) -> bool {
