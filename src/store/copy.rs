@@ -8,25 +8,9 @@ use super::{
     sql::{Row, Sql, Value, sql},
 };
 
-/// All but `nodes`, which lists only who is alive.
-const TABLES: [&str; 13] = [
-    "threads",
-    "commits",
-    "runs",
-    "events",
-    "approvals",
-    "items",
-    "cached_replies",
-    "assistants",
-    "assistant_versions",
-    "crons",
-    "notices",
-    "deliveries",
-    "usage",
-];
-
-/// The columns that number their own rows.
-const COUNTERS: [(&str, &str); 2] = [("threads", "key"), ("runs", "seq")];
+/// All but those that say who is alive and which migrations have been applied.
+const TABLES: &str = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' \
+     AND name NOT IN ('nodes', 'harnessd_migrations') ORDER BY rowid";
 
 const ROWS_AT_ONCE: usize = 100;
 
@@ -34,32 +18,31 @@ struct Column {
     name: String,
     /// Postgres's name for its type.
     kind: String,
+    /// It numbers its own rows.
+    counts: bool,
 }
 
 impl Store {
     /// Copies every row in one transaction, which commits only if what Postgres stored is what was
     /// read. Gives the number of rows in each table.
-    pub async fn copy_to(&self, target: &Self) -> anyhow::Result<Vec<(&'static str, usize)>> {
+    pub async fn copy_to(&self, target: &Self) -> anyhow::Result<Vec<(String, usize)>> {
         ensure!(!self.is_shared() && target.is_shared(), "a copy goes from a SQLite database to a Postgres one");
+        let tables =
+            self.db.all(sql!(TABLES)).await?.iter().map(|row| row.get("name")).collect::<Result<Vec<String>>>()?;
         let mut tx = target.db.begin().await?;
         tx.script("SET LOCAL idle_in_transaction_session_timeout = 0").await?;
         let mut counts = Vec::new();
-        for table in TABLES {
+        for table in &tables {
             tx.run(sql!(format!("LOCK TABLE @{table}"))).await?;
             if count(tx.one(counting(table)).await?)? > 0 {
                 bail!("the target already has data, in `{table}`; copy to an empty database or schema");
             }
         }
-        for table in TABLES {
+        for table in &tables {
             let copied = self.copy_table(table, &mut tx).await.with_context(|| format!("cannot copy `{table}`"))?;
             let (here, there) = (count(self.db.one(counting(table)).await?)?, count(tx.one(counting(table)).await?)?);
             ensure!([here, there] == [copied as i64; 2], "`{table}` has {here} rows, but its copy has {there}");
-            counts.push((table, copied));
-        }
-        for (table, column) in COUNTERS {
-            let advance =
-                format!("SELECT setval(pg_get_serial_sequence('@{table}', '{column}'), max({column})) FROM @{table}");
-            tx.run(sql!(advance)).await?;
+            counts.push((table.clone(), copied));
         }
         tx.commit().await?;
         Ok(counts)
@@ -74,7 +57,7 @@ impl Store {
             let select =
                 format!("SELECT rowid AS place, {names} FROM @{table} WHERE rowid > $1 ORDER BY rowid LIMIT $2");
             let rows = self.db.all(sql!(select, after, ROWS_AT_ONCE)).await?;
-            let Some(last) = rows.last() else { return Ok(copied) };
+            let Some(last) = rows.last() else { break };
             let read = rows.iter().map(values).collect::<Result<Vec<_>>>()?;
             let tuples = (0..rows.len()).map(|row| {
                 let places = (1..=columns.len()).map(|column| format!("${}", row * columns.len() + column));
@@ -86,6 +69,11 @@ impl Store {
             ensure!(stored.iter().map(values).collect::<Result<Vec<_>>>()? == read, "a row changed on its way");
             (copied, after) = (copied + rows.len(), last.get("place")?);
         }
+        for Column { name, .. } in columns.iter().filter(|column| column.counts) {
+            let counter = format!("pg_get_serial_sequence('@{table}', '{name}')");
+            tx.run(sql!(format!("SELECT setval({counter}, max({name})) FROM @{table}"))).await?;
+        }
+        Ok(copied)
     }
 }
 
@@ -106,14 +94,17 @@ impl Column {
 
 async fn columns_of(table: &str, tx: &mut Tx) -> Result<Vec<Column>> {
     let select = format!(
-        "SELECT attname::text AS name, format_type(atttypid, NULL) AS kind FROM pg_attribute \
-         WHERE attrelid = '@{table}'::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+        "SELECT attname::text AS name, format_type(atttypid, NULL) AS kind, attidentity::text AS identity \
+         FROM pg_attribute WHERE attrelid = '@{table}'::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
     );
-    tx.all(sql!(select))
-        .await?
-        .iter()
-        .map(|row| Ok(Column { name: row.get("name")?, kind: row.get("kind")? }))
-        .collect()
+    let column = |row: &Row| {
+        Ok(Column {
+            name: row.get("name")?,
+            kind: row.get("kind")?,
+            counts: !row.get::<String>("identity")?.is_empty(),
+        })
+    };
+    tx.all(sql!(select)).await?.iter().map(column).collect()
 }
 
 fn counting(table: &str) -> Sql {
@@ -122,13 +113,4 @@ fn counting(table: &str) -> Sql {
 
 fn count(row: Option<Row>) -> Result<i64> {
     row.map_or(Ok(0), |row| row.get("count"))
-}
-
-#[cfg(test)]
-#[test]
-fn every_table_is_copied() {
-    let schema =
-        super::migrate::MIGRATIONS.iter().flat_map(|migration| migration.postgres.split("CREATE TABLE ").skip(1));
-    let tables: Vec<_> = schema.filter_map(|rest| rest.split(' ').next()).filter(|table| *table != "nodes").collect();
-    assert_eq!(tables, TABLES);
 }

@@ -4,13 +4,13 @@ use anyhow::{Context, ensure};
 
 use super::{Result, Store, db::Tx, sql::sql};
 
-pub(super) struct Migration {
-    pub postgres: &'static str,
+struct Migration {
+    postgres: &'static str,
     sqlite: &'static str,
 }
 
 /// The schema's version is how many of these have been applied. A released one is never edited.
-pub(super) const MIGRATIONS: &[Migration] = &[Migration {
+const MIGRATIONS: &[Migration] = &[Migration {
     postgres: include_str!("../../migrations/postgres/0001_initial.sql"),
     sqlite: include_str!("../../migrations/sqlite/0001_initial.sql"),
 }];
