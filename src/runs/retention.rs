@@ -22,10 +22,10 @@ pub(super) async fn sweep_for_ever(node: Arc<Node>) {
 }
 
 async fn sweep(runs: &Runs) -> Result<()> {
-    let store = runs.store();
+    let (store, keep_events) = (runs.store(), Duration::from_secs(runs.0.options.keep_events.into()));
     // Bounded, in case another node holds the same threads each time.
     for _ in 0..50 {
-        let expired = store.expired_threads(EXPIRY_BATCH).await?;
+        let expired = store.expired_threads(keep_events, EXPIRY_BATCH).await?;
         for key in &expired {
             match store.expire_thread(*key).await? {
                 Some(Expired::Deleted(thread)) => runs.forget_files(&thread).await,
@@ -40,5 +40,5 @@ async fn sweep(runs: &Runs) -> Result<()> {
             break;
         }
     }
-    store.sweep(Duration::from_secs(runs.0.options.keep_events.into())).await
+    store.sweep(keep_events).await
 }

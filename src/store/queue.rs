@@ -13,8 +13,8 @@ use super::{
 };
 use crate::thread::*;
 
-/// How long a temporary thread outlives its last run: a little longer than the run's events.
-const TEMPORARY: Ttl = Ttl { after: Duration::from_secs(150), strategy: Pruning::Temporary };
+/// A temporary thread stays while its last run's events do, and at least until a waiter has read its result.
+const TEMPORARY: Ttl = Ttl { after: Duration::from_secs(5), strategy: Pruning::Temporary };
 
 /// What the node that accepts a run brings to it.
 #[derive(Debug, Clone, Default)]

@@ -41,9 +41,15 @@ impl Store {
     }
 
     /// Some threads whose time is up and that have no run.
-    pub async fn expired_threads(&self, limit: usize) -> Result<Vec<ThreadKey>> {
-        let select = "SELECT key FROM @threads WHERE expires_at <= $1 AND active_runs = 0 ORDER BY expires_at LIMIT $2";
-        self.db.all(sql!(select, Timestamp::now(), limit)).await?.iter().map(|row| row.get("key")).collect()
+    pub async fn expired_threads(&self, keep_events: Duration, limit: usize) -> Result<Vec<ThreadKey>> {
+        let select = "SELECT key FROM @threads WHERE expires_at <= $1 AND active_runs = 0 \
+             AND (on_expiry <> $2 OR updated_at <= $1 - $3) ORDER BY expires_at LIMIT $4";
+        self.db
+            .all(sql!(select, Timestamp::now(), Pruning::Temporary, keep_events, limit))
+            .await?
+            .iter()
+            .map(|row| row.get("key"))
+            .collect()
     }
 
     /// Deletes a thread whose time is up, unless something is owed on it.
