@@ -26,8 +26,7 @@ pub(super) async fn run(Command::Copy { from, to, schema }: Command) -> anyhow::
     // Opening would create a source that is missing.
     Store::inspect(&from, &DatabaseOptions::default()).await?.close().await;
     let source = Store::open(&from, &DatabaseOptions::default()).await?;
-    let target =
-        Store::open(&to, &DatabaseOptions { schema, prepared_statements: false, ..DatabaseOptions::default() }).await?;
+    let target = Store::open(&to, &DatabaseOptions { schema, ..DatabaseOptions::default() }).await?;
     for (table, rows) in source.copy_to(&target).await? {
         println!("{rows:>10} {table}");
     }

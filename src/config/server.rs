@@ -19,13 +19,13 @@ pub(crate) struct DatabaseOptions {
     pub pool_size: NonZeroU32,
     /// A URL that bypasses a pooler, for `LISTEN`. Without one, nodes behind a pooler poll.
     pub listen_url: Option<Secret>,
-    /// Set to false for a pooler that cannot follow prepared statements. Default: true.
-    pub prepared_statements: bool,
+    /// Whether to prepare statements, which not every pooler can follow. Default: unless a pooler is found.
+    pub prepared_statements: Option<bool>,
 }
 
 impl Default for DatabaseOptions {
     fn default() -> Self {
-        Self { schema: None, pool_size: NonZeroU32::MIN.saturating_add(9), listen_url: None, prepared_statements: true }
+        Self { schema: None, pool_size: NonZeroU32::MIN.saturating_add(9), listen_url: None, prepared_statements: None }
     }
 }
 

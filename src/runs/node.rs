@@ -223,7 +223,10 @@ impl Node {
                     }
                 }
                 Ok(Err(error)) => tracing::warn!(%error, "the heartbeat failed"),
-                Err(_) => tracing::warn!("the heartbeat got no answer"),
+                Err(_) => {
+                    tracing::warn!("the heartbeat got no answer; connecting afresh");
+                    self.store.reconnect();
+                }
             }
             while timeout(HEARTBEAT.saturating_sub(began.elapsed()), self.store.hints().signals.notified())
                 .await

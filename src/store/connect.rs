@@ -1,22 +1,21 @@
 //! Opening a database from its URL.
 
-use std::{fs::File, path::Path, str::FromStr, time::Duration};
+use std::{collections::HashSet, fs::File, path::Path, str::FromStr};
 
 use anyhow::{Context, bail, ensure};
 use sqlx::{
-    ConnectOptions, Connection, PgPool,
-    postgres::{PgConnectOptions, PgPoolOptions},
+    ConnectOptions, Connection, Row,
+    postgres::PgConnectOptions,
     sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
 
 use super::{
     Hints, Store,
     db::{Db, Engine},
+    pool::{CONNECT_TIMEOUT, Pool},
     sql::Dialect,
 };
 use crate::config::DatabaseOptions;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Store {
     /// Opens the database, creating it if it is a file, and brings its tables up to date.
@@ -59,24 +58,40 @@ async fn postgres(url: &str, options: &DatabaseOptions) -> anyhow::Result<Store>
         |name: &str| (1..=48).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     ensure!(schema.is_none_or(plain), "`database.schema` must be 1 to 48 letters, digits and underscores");
 
-    // A pool keeps trying until its time is up and then hides the cause, so try once without it.
+    // A pool keeps trying until its time is up and then hides the cause, so this is done without one.
     let place = format!("cannot connect to Postgres at {}:{}", target.get_host(), target.get_port());
-    let first = tokio::time::timeout(CONNECT_TIMEOUT, target.connect()).await;
-    first.context("no answer").and_then(|connection| Ok(connection?)).context(place)?.close().await.ok();
+    let probed = tokio::time::timeout(CONNECT_TIMEOUT, is_pooled(&target)).await;
+    let pooled = probed.context("no answer").and_then(|pooled| Ok(pooled?)).context(place)?;
+    if pooled {
+        tracing::info!("the database is behind a transaction pooler");
+    }
 
-    let listen = options.listen_url.as_ref().map_or(Ok(target.clone()), |url| parse(url.expose()))?;
-    let hints = Hints::new(schema, Some(pool(listen, 1)));
+    let listen = options.listen_url.as_ref().map(|url| parse(url.expose())).transpose()?;
+    let listen = listen.or_else(|| (!pooled).then(|| target.clone()));
+    let hints = Hints::new(schema, listen.map(|target| Pool::new(target, 1)));
     let dialect = Dialect::Postgres(schema.map(|schema| format!("\"{schema}\".")).unwrap_or_default());
+    let prepared = options.prepared_statements.unwrap_or(!pooled);
     let db = |size| {
-        let engine = Engine::Postgres { pool: pool(target.clone(), size), prepared: options.prepared_statements };
-        Db::new(engine, dialect.clone(), hints.clone())
+        Db::new(Engine::Postgres { pool: Pool::new(target.clone(), size), prepared }, dialect.clone(), hints.clone())
     };
     Ok(Store { db: db(options.pool_size.get()), heartbeat_db: db(1), hints, announces_approvals: false })
 }
 
-fn pool(target: PgConnectOptions, size: u32) -> PgPool {
-    let options = PgPoolOptions::new().max_connections(size).acquire_timeout(CONNECT_TIMEOUT);
-    options.test_before_acquire(false).connect_lazy_with(target)
+/// Whether two connections fail to keep a server process each. The order of their turns shows up
+/// both a pooler that reuses the latest process and one that takes them in rotation.
+async fn is_pooled(target: &PgConnectOptions) -> sqlx::Result<bool> {
+    let mut connections: [_; 2] = tokio::try_join!(target.connect(), target.connect())?.into();
+    let (mut pairs, mut processes) = (HashSet::new(), HashSet::new());
+    for turn in [0, 1, 1, 0, 0, 1] {
+        let row = sqlx::raw_sql("SELECT pg_backend_pid()").fetch_one(&mut connections[turn]).await?;
+        let process: i32 = row.try_get(0)?;
+        pairs.insert((turn, process));
+        processes.insert(process);
+    }
+    for connection in connections {
+        connection.close().await.ok();
+    }
+    Ok((pairs.len(), processes.len()) != (2, 2))
 }
 
 async fn sqlite(url: &str, access: Access) -> anyhow::Result<Store> {

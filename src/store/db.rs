@@ -11,14 +11,16 @@ use sqlx::{
 use super::{
     Result, StoreError, codec,
     hints::{Hint, Hints},
+    pool::{Generation, Pool},
     sql::{Dialect, Row, Sql, Value, sql},
 };
 
 /// No answer by then means that the connection is dead, though its socket may not know.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A statement must see what committed while it waited for a lock, whatever the database's default.
 /// A frozen node's locks are gone before its lease is, so they cannot hold a takeover up.
-const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'";
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'";
 
 #[derive(Clone)]
 pub(super) struct Db(Arc<Shared>);
@@ -31,7 +33,7 @@ struct Shared {
 
 pub(super) enum Engine {
     Postgres {
-        pool: PgPool,
+        pool: Pool,
         /// False behind a pooler that cannot follow named statements from one connection to the next.
         prepared: bool,
     },
@@ -62,6 +64,13 @@ impl Db {
         &self.0.dialect
     }
 
+    pub fn pool(&self) -> Option<&Pool> {
+        match &self.0.engine {
+            Engine::Postgres { pool, .. } => Some(pool),
+            Engine::Sqlite { .. } => None,
+        }
+    }
+
     /// Runs one statement, which must be safe to run twice: it is sent again if its connection dies.
     pub fn all(&self, statement: Sql) -> BoxFuture<'_, Result<Vec<Row>>> {
         async move {
@@ -69,11 +78,12 @@ impl Db {
             match &self.0.engine {
                 Engine::Postgres { prepared: false, .. } => self.alone_in_transaction(statement).await,
                 Engine::Postgres { pool, .. } => {
-                    on_a_live_connection(pool, || async {
-                        let mut connection = pool.acquire().await?;
+                    let pool = pool.current();
+                    let attempt = || async {
+                        let mut connection = pool.connections.acquire().await?;
                         on_postgres(&mut connection, text.clone(), &statement.values, true).await
-                    })
-                    .await
+                    };
+                    pool.attend(on_a_live_connection(&pool.connections, attempt)).await
                 }
                 Engine::Sqlite { writer, readers, .. } => {
                     let pool = if text.starts_with("SELECT") { readers } else { writer };
@@ -107,7 +117,10 @@ impl Db {
         async move {
             let (open, prepared) = match &self.0.engine {
                 Engine::Postgres { pool, prepared } => {
-                    (Open::Postgres(on_a_live_connection(pool, || bounded(pool.begin_with(BEGIN))).await?), *prepared)
+                    let pool = pool.current();
+                    let attempt = || bounded(pool.connections.begin_with(BEGIN));
+                    let tx = pool.attend(on_a_live_connection(&pool.connections, attempt)).await?;
+                    (Open::Postgres(tx, pool), *prepared)
                 }
                 Engine::Sqlite { writer, .. } => (Open::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?), true),
             };
@@ -118,7 +131,10 @@ impl Db {
 
     pub fn pool_use(&self) -> PoolUse {
         let (limit, open, idle) = match &self.0.engine {
-            Engine::Postgres { pool, .. } => (pool.options().get_max_connections(), pool.size(), pool.num_idle()),
+            Engine::Postgres { pool, .. } => {
+                let pool = &pool.current().connections;
+                (pool.options().get_max_connections(), pool.size(), pool.num_idle())
+            }
             Engine::Sqlite { writer, readers, .. } => (
                 writer.options().get_max_connections() + readers.options().get_max_connections(),
                 writer.size() + readers.size(),
@@ -130,7 +146,7 @@ impl Db {
 
     pub async fn close(&self) {
         match &self.0.engine {
-            Engine::Postgres { pool, .. } => pool.close().await,
+            Engine::Postgres { pool, .. } => pool.current().connections.close().await,
             Engine::Sqlite { writer, readers, .. } => {
                 readers.close().await;
                 writer.close().await;
@@ -148,7 +164,7 @@ pub(super) struct Tx {
 }
 
 enum Open {
-    Postgres(Transaction<'static, Postgres>),
+    Postgres(Transaction<'static, Postgres>, Arc<Generation>),
     Sqlite(Transaction<'static, Sqlite>),
 }
 
@@ -157,7 +173,7 @@ impl Tx {
         let text = self.db.dialect().spell(&statement.text);
         async move {
             match &mut self.open {
-                Open::Postgres(tx) => on_postgres(tx, text, &statement.values, self.prepared).await,
+                Open::Postgres(tx, pool) => pool.attend(on_postgres(tx, text, &statement.values, self.prepared)).await,
                 Open::Sqlite(tx) => on_sqlite(tx, text, statement.values).await,
             }
         }
@@ -176,7 +192,7 @@ impl Tx {
     pub async fn script(&mut self, text: &str) -> Result<()> {
         let script = sqlx::raw_sql(AssertSqlSafe(text));
         match &mut self.open {
-            Open::Postgres(tx) => drop(script.execute(&mut **tx).await?),
+            Open::Postgres(tx, _) => drop(script.execute(&mut **tx).await?),
             Open::Sqlite(tx) => drop(script.execute(&mut **tx).await?),
         }
         Ok(())
@@ -198,7 +214,7 @@ impl Tx {
 
     pub async fn commit(self) -> Result<()> {
         match self.open {
-            Open::Postgres(tx) => bounded(tx.commit()).await?,
+            Open::Postgres(tx, pool) => pool.attend(bounded(tx.commit())).await?,
             Open::Sqlite(tx) => tx.commit().await?,
         }
         self.hints.into_iter().for_each(|hint| self.db.0.hints.deliver(hint));

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{PgPool, postgres::PgListener};
 use tokio::sync::{Notify, watch};
 
+use super::{Result, pool::Pool};
 use crate::thread::ThreadKey;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,11 +36,11 @@ pub(crate) struct Hints {
     approvals: watch::Sender<()>,
     threads: Mutex<HashMap<ThreadKey, watch::Sender<()>>>,
     /// On Postgres, where to listen.
-    listen: Option<PgPool>,
+    listen: Option<Pool>,
 }
 
 impl Hints {
-    pub(super) fn new(schema: Option<&str>, listen: Option<PgPool>) -> Arc<Self> {
+    pub(super) fn new(schema: Option<&str>, listen: Option<Pool>) -> Arc<Self> {
         Arc::new(Self {
             channel: schema.map_or("harnessd".to_owned(), |schema| format!("harnessd_{schema}")),
             queue: Notify::new(),
@@ -55,6 +56,10 @@ impl Hints {
 
     pub(super) fn channel(&self) -> &str {
         &self.channel
+    }
+
+    pub(super) fn pool(&self) -> Option<&Pool> {
+        self.listen.as_ref()
     }
 
     /// Subscribe before querying, so that a change between the two is not missed.
@@ -88,14 +93,15 @@ impl Hints {
     pub async fn listen(&self) {
         let Some(pool) = &self.listen else { return };
         loop {
-            if let Err(error) = self.relay(pool).await {
+            let pool = pool.current();
+            if let Err(error) = pool.attend(self.relay(&pool.connections)).await {
                 tracing::debug!(%error, "not listening to other nodes for now; polling goes on");
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 
-    async fn relay(&self, pool: &PgPool) -> sqlx::Result<()> {
+    async fn relay(&self, pool: &PgPool) -> Result<()> {
         let mut listener = PgListener::connect_with(pool).await?;
         listener.listen(&self.channel).await?;
         loop {

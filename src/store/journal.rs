@@ -1,7 +1,7 @@
 //! Reading and writing the journal.
 
 use super::{
-    Lease, NewThread, Result, Scope, Store, StoreError, approvals, codec,
+    Lease, NewThread, Result, Scope, Store, StoreError, approvals, codec, crash,
     db::Tx,
     items, queue,
     sql::{Row, Sql, sql},
@@ -49,7 +49,7 @@ impl Store {
 
     /// Writes a run's commit, unless the run has been taken over. Writing it again adds nothing.
     pub async fn append(&self, lease: &Lease, commit: &Commit) -> Result<Appended> {
-        appended(self.db.one(fenced_insertion(lease, commit)).await?)
+        appended(crash::around(self.db.one(fenced_insertion(lease, commit))).await?)
     }
 
     /// The same, in one transaction with some effects.
@@ -76,7 +76,7 @@ impl Store {
             }
         }
         let outcome = appended(tx.one(fenced_insertion(lease, commit)).await?)?;
-        tx.commit().await?;
+        crash::around(tx.commit()).await?;
         Ok(outcome)
     }
 
@@ -87,7 +87,7 @@ impl Store {
         let outcome = appended(tx.one(fenced_insertion(lease, commit)).await?)?;
         tx.run(sql!("UPDATE @runs SET task = NULL WHERE run_id = $1", lease.run)).await?;
         self.settle(&mut tx, lease.thread, None, rest).await?;
-        tx.commit().await?;
+        crash::around(tx.commit()).await?;
         Ok(outcome)
     }
 

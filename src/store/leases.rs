@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Demand, EventBatch, LEASE, Rest, Result, Store, StoreError, Subject, approvals, codec,
+    Demand, EventBatch, LEASE, Rest, Result, Store, StoreError, Subject, approvals, codec, crash,
     db::Tx,
     deliveries, events,
     hints::Hint,
@@ -96,9 +96,13 @@ impl Store {
         if !due.is_empty() {
             let mut tx = self.db.begin().await?;
             for (thread, run) in due {
-                match threads::try_lock(&mut tx, thread).await? {
-                    Some(locked) => claims.extend(take(&mut tx, node, &locked, run).await?),
-                    // Whoever has the thread may not be claiming it.
+                let claim = match threads::try_lock(&mut tx, thread).await? {
+                    Some(locked) => take(&mut tx, node, &locked, run).await?,
+                    None => None,
+                };
+                match claim {
+                    Some(claim) => claims.push(claim),
+                    // Whoever got there first may not be claiming it, or may have no room for the runs behind it.
                     None => next = Some(Duration::from_millis(20)),
                 }
             }
@@ -123,7 +127,7 @@ impl Store {
 
     /// Puts the runs of nodes whose leases have lapsed back in the queue, and says how many.
     pub async fn release_dead_nodes(&self) -> Result<usize> {
-        let released = self.db.all(sql!(
+        let released = self.heartbeat_db.all(sql!(
             "UPDATE @runs SET node = NULL WHERE run_id IN (SELECT run_id FROM @runs WHERE ending IS NULL \
              AND node IS NOT NULL AND node NOT IN (SELECT node FROM @nodes WHERE seen_at > @now - $1) @try_lock) \
              RETURNING run_id",
@@ -192,7 +196,7 @@ impl Store {
         }
         notices::add(&mut tx, lease.run, &closing.run.spec).await?;
         announce_end(&mut tx, lease.thread, thread, signal.demand).await?;
-        tx.commit().await.map(|()| Closed::Yes)
+        crash::around(tx.commit()).await.map(|()| Closed::Yes)
     }
 
     /// Deletes a run and all that it wrote. `renewal` follows what is left, if that has open calls.

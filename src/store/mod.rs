@@ -8,6 +8,7 @@ mod backlog;
 mod codec;
 mod connect;
 mod copy;
+mod crash;
 mod crons;
 mod db;
 mod deliveries;
@@ -18,6 +19,7 @@ mod journal;
 mod leases;
 mod migrate;
 mod notices;
+mod pool;
 mod queue;
 mod retention;
 mod runs;
@@ -136,6 +138,11 @@ impl Store {
 
     pub async fn ping(&self) -> Result<()> {
         self.db.all(sql::sql!("SELECT 1")).await.map(drop)
+    }
+
+    /// Gives up every connection, and whatever waits on one, for new ones.
+    pub fn reconnect(&self) {
+        [self.db.pool(), self.heartbeat_db.pool(), self.hints.pool()].into_iter().flatten().for_each(pool::Pool::renew);
     }
 
     pub async fn close(&self) {

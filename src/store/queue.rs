@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{
     Claim, Decisions, Demand, Lease, NewThread, Result, RunRecord, Scope, Store, StoreError, Subject, approvals, codec,
+    crash,
     db::Tx,
     deliveries,
     hints::Hint,
@@ -55,7 +56,7 @@ impl Store {
                 None => Vec::new(),
             };
             let accepted = insert(&mut tx, scope, locked, new, offer).await?;
-            tx.commit().await?;
+            crash::around(tx.commit()).await?;
             Ok(Accepted { decided, ..accepted })
         };
         let error = match attempt.await {
