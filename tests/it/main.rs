@@ -10,6 +10,7 @@ mod api;
 mod control;
 mod deploy;
 mod extending;
+mod durability;
 mod files;
 mod harness;
 mod mcp_client;

@@ -2,16 +2,7 @@
 
 use std::net::TcpListener;
 
-use tokio::process::Command;
-
 use crate::support::*;
-
-/// What a command that must fail says.
-async fn complaint(command: &mut Command) -> String {
-    let output = patiently("the server to give up", command.output()).await.unwrap();
-    assert!(!output.status.success());
-    String::from_utf8(output.stderr).unwrap()
-}
 
 #[tokio::test]
 async fn a_flag_overrides_a_variable_which_overrides_the_config() {

@@ -3,7 +3,7 @@
 //! A user message that [`Mock::script`] made decides the replies after it. The position is read back
 //! from the call ids in the request, so it survives restarts and summaries. Anything else is answered "ok".
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -96,7 +96,11 @@ pub async fn serve(routes: Router) -> String {
 
 async fn record(State(log): State<Shared>, headers: HeaderMap, Json(args): Json<Value>) -> String {
     let key = args["key"].as_str().unwrap().to_owned();
+    let takes = args["sleep_ms"].as_u64().map(Duration::from_millis);
     log.lock().ledger.entry(key.clone()).or_default().push(Execution { args, headers });
+    if let Some(takes) = takes {
+        tokio::time::sleep(takes).await;
+    }
     let gate = log.lock().holds.get(&key).cloned();
     if let Some(gate) = gate {
         gate.pass().await;
@@ -223,7 +227,7 @@ async fn reply(api: Api, State(log): State<Shared>, Json(body): Json<Value>) -> 
     let [before, words, after] =
         if api == Api::OpenAi { openai_events } else { anthropic_events }(&step, &calls, input_tokens);
 
-    let (hold, opening) = (step.hold, before.len());
+    let (hold, pace, opening) = (step.hold, step.pace, before.len());
     let sent = step.cut.filter(|(_, times)| attempt < *times).map_or(usize::MAX, |(words, _)| opening + words);
     let events =
         stream::iter([before, words, after].concat().into_iter().take(sent).enumerate()).then(move |(index, event)| {
@@ -231,6 +235,9 @@ async fn reply(api: Api, State(log): State<Shared>, Json(body): Json<Value>) -> 
             async move {
                 if let Some((_, gate)) = gate {
                     gate.pass().await;
+                }
+                if let Some(pace) = pace {
+                    tokio::time::sleep(pace).await;
                 }
                 let name = event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default();
                 let data = event.as_str().map_or_else(|| event.to_string(), Into::into);

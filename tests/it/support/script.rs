@@ -1,6 +1,6 @@
 //! What the mock model is to say, step by step.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::sync::watch;
@@ -22,6 +22,7 @@ pub struct Step {
     /// After how many words the first so many attempts break off.
     pub(super) cut: Option<(usize, usize)>,
     pub(super) out_of_tokens: bool,
+    pub(super) pace: Option<Duration>,
 }
 
 /// A reply with this text, streamed word by word.
@@ -81,6 +82,11 @@ impl Step {
 
     pub fn held_after(self, words: usize, gate: &Gate) -> Self {
         Self { hold: Some((words, gate.clone())), ..self }
+    }
+
+    /// Waits this long before each event.
+    pub fn paced(self, pace: Duration) -> Self {
+        Self { pace: Some(pace), ..self }
     }
 
     pub fn failing(self, status: u16, times: usize) -> Self {

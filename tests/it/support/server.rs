@@ -94,6 +94,13 @@ pub fn harnessd(folder: &Path) -> Command {
     command
 }
 
+/// What a command that must fail says.
+pub async fn complaint(command: &mut Command) -> String {
+    let output = patiently("the server to give up", command.output()).await.unwrap();
+    assert!(!output.status.success());
+    String::from_utf8(output.stderr).unwrap()
+}
+
 /// A server process. It is killed when dropped, and its log is printed if the test has failed.
 pub struct Node {
     pub api: Api,

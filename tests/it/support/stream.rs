@@ -3,7 +3,7 @@
 use std::pin::Pin;
 
 use futures_util::{Stream, StreamExt};
-use reqwest::{RequestBuilder, header::HeaderMap};
+use reqwest::{RequestBuilder, Response, header::HeaderMap};
 use serde_json::Value;
 
 use super::patiently;
@@ -24,7 +24,10 @@ pub struct Events {
 
 impl Events {
     pub async fn open(request: RequestBuilder) -> Self {
-        let response = request.send().await.unwrap();
+        Self::of(request.send().await.unwrap()).await
+    }
+
+    pub async fn of(response: Response) -> Self {
         assert!(response.status().is_success(), "{}: {}", response.status(), response.text().await.unwrap());
         let headers = response.headers().clone();
         Self {

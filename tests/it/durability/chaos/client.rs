@@ -1,0 +1,203 @@
+//! The work that clients give, and what each checks of it against the ledger and its streams.
+
+use std::{cell::Cell, collections::HashMap};
+
+use reqwest::Method;
+
+use super::*;
+
+/// A run may wait out several takeovers in a row.
+const DEADLINE: Duration = Duration::from_secs(240);
+
+/// Long enough for faults to catch replies and calls under way.
+const WORD: Duration = Duration::from_millis(15);
+const CALL_MS: u64 = 400;
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub runs: Cell<u64>,
+    calls: Cell<u64>,
+    calls_in_doubt: Cell<u64>,
+    idempotent_calls_sent_again: Cell<u64>,
+    approvals: Cell<u64>,
+    streams: Cell<u64>,
+    rejoins: Cell<u64>,
+}
+
+fn add(counter: &Cell<u64>, more: usize) {
+    counter.update(|count| count + more as u64);
+}
+
+pub struct Client<'a> {
+    pub balancer: &'a Balancer,
+    pub mock: &'a Mock,
+    pub tally: &'a Tally,
+    pub rng: Rng,
+}
+
+impl Client<'_> {
+    pub async fn do_something(&mut self) {
+        let (thread, kind) = (format!("/threads/{}", uuid::Uuid::new_v4()), self.rng.u8(..10));
+        let work = async {
+            match kind {
+                0..3 => self.chat(&thread).await,
+                3..6 => self.use_tools(&thread).await,
+                6..8 => self.race_to_decide(&thread).await,
+                8 => self.crowd_a_thread(&thread).await,
+                _ => self.cancel(&thread).await,
+            }
+        };
+        assert!(tokio::time::timeout(DEADLINE, work).await.is_ok(), "work of kind {kind} on {thread} never ended");
+    }
+
+    async fn chat(&mut self, thread: &str) {
+        let words = self.rng.usize(5..30);
+        let values = self.follow(thread, &self.mock.script([tokens(words).paced(WORD)])).await;
+        assert_eq!(texts(&values)[1..], [numbered(words)]);
+    }
+
+    async fn use_tools(&mut self, thread: &str) {
+        let [plain, idempotent, inner] = [(); 3].map(|()| unique());
+        let subagent = delegated(self.mock, self.slow("record", &inner));
+        let reply = self.slow("record", &plain).and(self.slow("put", &idempotent)).and(subagent);
+        let values = self.follow(thread, &self.mock.script([reply, tokens(3).paced(WORD)])).await;
+
+        assert_eq!(kinds(&values).join(" "), "human ai tool tool tool ai");
+        let results = results(&values);
+        self.audit(&plain, &results[0]);
+        add(&self.tally.calls, 1);
+        add(&self.tally.idempotent_calls_sent_again, ran_under_one_key(self.mock, &idempotent, &results[1]) - 1);
+        self.audit(&inner, &results[2]);
+    }
+
+    async fn race_to_decide(&mut self, thread: &str) {
+        let key = unique();
+        let gated = self.slow("deploy", &key);
+        let gated = if self.rng.bool() { delegated(self.mock, gated) } else { gated };
+        let paused = self.follow(thread, &self.mock.script([gated])).await;
+        assert_eq!(sent(self.mock, [&key]), [0], "a gated call ran before any decision");
+
+        let approval = format!("/approvals/{}", text(&paused["__interrupt__"][0]["id"]));
+        let answers = join_all(["approve", "reject", "approve"].map(async |decision| {
+            let decisions = json!({ "decisions": [{ "type": decision }] });
+            self.balancer.call(Method::POST, &format!("{approval}/resume"), &decisions).await
+        }));
+        let (won, lost): (Vec<_>, Vec<_>) = answers.await.into_iter().partition(|(status, _)| *status == 200);
+        let decided = self.balancer.get(&approval).await;
+        // The winner may have lost its answer, and been refused when it asked again.
+        assert!(won.len() <= 1 && won.iter().all(|(_, told)| *told == decided), "{won:?}");
+        assert!(lost.iter().all(|(status, _)| *status == 409), "{lost:?}");
+
+        let [result] = results(&self.join(thread, &text(&decided["resumed_run_id"])).await).try_into().unwrap();
+        add(&self.tally.approvals, 1);
+        if decided["decisions"][0]["type"] == "approve" {
+            self.audit(&key, &result);
+        } else {
+            assert!(result.starts_with("A person refused") && sent(self.mock, [&key]) == [0], "{result}");
+        }
+    }
+
+    async fn crowd_a_thread(&mut self, thread: &str) {
+        let keys = [(); 3].map(|()| unique());
+        let scripts = keys.each_ref().map(|key| self.mock.script([self.slow("record", key), say(key)]));
+        join_all(scripts.iter().map(async |script| self.join(thread, &self.begin(thread, script).await).await)).await;
+
+        let said = texts(&self.balancer.get(thread).await["values"]);
+        assert_eq!(said.len(), 12);
+        for (script, key) in scripts.iter().zip(&keys) {
+            let turn = said.chunks(4).find(|turn| turn[0] == *script).unwrap();
+            assert_eq!(turn[3], *key);
+            self.audit(key, &turn[2]);
+        }
+    }
+
+    async fn cancel(&mut self, thread: &str) {
+        let key = unique();
+        let script = self.mock.script([self.slow("record", &key), tokens(30).paced(WORD)]);
+        let run = self.begin(thread, &script).await;
+        sleep(Duration::from_millis(self.rng.u64(..2 * CALL_MS))).await;
+        self.balancer.call(Method::POST, &format!("{thread}/runs/{run}/cancel"), &json!({})).await;
+        self.join(thread, &run).await;
+
+        // The mock refuses a history in which a call has no result.
+        let values = self.join(thread, &self.begin(thread, "again").await).await;
+        assert_eq!(answer(&values), "ok");
+        let [times] = sent(self.mock, [&key]);
+        match results(&values).pop().filter(|result| !result.starts_with("This call did not run")) {
+            Some(result) if result.starts_with("This call did not finish") => assert!(times <= 1),
+            Some(result) => self.audit(&key, &result),
+            None => assert_eq!(times, 0),
+        }
+    }
+
+    fn slow(&mut self, tool: &str, key: &str) -> Step {
+        call(tool, json!({ "key": key, "sleep_ms": self.rng.u64(CALL_MS / 2..CALL_MS) }))
+    }
+
+    fn audit(&self, key: &str, result: &str) {
+        add(&self.tally.calls, 1);
+        add(&self.tally.calls_in_doubt, usize::from(!ran_at_most_once(self.mock, key, result)));
+    }
+
+    async fn begin(&self, thread: &str, script: &str) -> String {
+        text(&self.balancer.succeed(Method::POST, &format!("{thread}/runs"), &creating(script)).await["run_id"])
+    }
+
+    /// Each run is joined once.
+    async fn join(&self, thread: &str, run: &str) -> Value {
+        let values = self.balancer.get(&format!("{thread}/runs/{run}/join")).await;
+        add(&self.tally.runs, 1);
+        values
+    }
+
+    /// Streams a run, rejoining until it has seen the state that the run left, and gives that.
+    async fn follow(&self, thread: &str, script: &str) -> Value {
+        let modes = json!({ "stream_mode": ["messages-tuple", "values"], "stream_resumable": true });
+        let (body, key, path) = (with(creating(script), modes), unique(), format!("{thread}/runs/stream"));
+        let start = |api: &Api| api.request(Method::POST, &path).header("idempotency-key", &key).json(&body);
+        let stream = Events::of(self.balancer.send(start).await).await;
+        let (run, mut frames) = (stream.run_id(), stream.all().await);
+        let reading = async {
+            let path = format!("{thread}/runs/{run}/stream");
+            while !payloads(&frames, "values").last().is_some_and(|values| is_final(values)) {
+                let rejoin = |api: &Api| api.request(Method::GET, &path).header("last-event-id", last_id(&frames));
+                let rest = Events::of(self.balancer.send(rejoin).await).await.all().await;
+                assert!(rest.iter().all(|frame| !["gap", "error"].contains(&&*frame.event)), "{rest:?}");
+                frames.extend(rest);
+                add(&self.tally.rejoins, 1);
+                sleep(Duration::from_millis(50)).await;
+            }
+        };
+        let (values, ()) = tokio::join!(self.join(thread, &run), reading);
+        assert_stream_was_true(&frames, &values);
+        add(&self.tally.streams, 1);
+        values
+    }
+}
+
+fn creating(script: &str) -> Value {
+    with(request(script), json!({ "if_not_exists": "create", "multitask_strategy": "enqueue" }))
+}
+
+/// Whether it shows a pause, or a reply that calls nothing.
+fn is_final(values: &Value) -> bool {
+    let last = values["messages"].as_array().and_then(|messages| messages.last());
+    values.get("__interrupt__").is_some() || last.is_some_and(|last| last["tool_calls"] == json!([]))
+}
+
+/// Nothing came twice or out of order, and all that was shown as finished is in the thread.
+fn assert_stream_was_true(frames: &[Frame], values: &Value) {
+    let ids: Vec<u64> = frames.iter().filter_map(|frame| frame.id.as_ref()).map(|id| id.parse().unwrap()).collect();
+    assert!(ids.is_sorted_by(|a, b| a < b) && payloads(frames, "gap").is_empty(), "{frames:?}");
+    let kept: HashMap<_, _> = each(values, "id").into_iter().zip(texts(values)).collect();
+    let shown = payloads(frames, "values").into_iter().filter_map(|values| values["messages"].as_array()).flatten();
+    let results = payloads(frames, "messages").into_iter().map(|data| &data[0]).filter(|it| it["type"] == "tool");
+    for message in shown.chain(results) {
+        assert_eq!(kept.get(&text(&message["id"])), Some(&text(&message["content"])), "{message} was lost");
+    }
+    for (id, whole) in kept.iter().filter(|(_, text)| text.starts_with("t0 ")) {
+        let streamed: String = frames.iter().filter(|it| it.data[0]["id"] == **id).filter_map(Frame::token).collect();
+        // A node can die with a reply committed and its last tokens not yet stored.
+        assert!(if attempts(frames) == [1] { *whole == streamed } else { whole.starts_with(&streamed) }, "{frames:?}");
+    }
+}

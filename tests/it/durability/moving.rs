@@ -1,0 +1,98 @@
+//! Data that moves: from SQLite to Postgres, and from one release to the next.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use tokio::process::Command;
+
+use super::{sample::Sample, *};
+
+on_both_databases!(every_releases_database_opens_and_goes_on);
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/databases");
+
+#[tokio::test]
+async fn a_copy_to_postgres_takes_everything_and_overwrites_nothing() {
+    let Some(engine) = Engine::postgres() else { return };
+    let (mut rig, target) = (Rig::start(Engine::Sqlite, CONFIG).await, Database::new(engine).await);
+    let sample = Sample::write(&rig, &rig.mock).await;
+    let assistant = rig.post("/assistants", json!({ "graph_id": "worker", "name": "kept" })).await.ok();
+    let cron = rig.post("/runs/crons", with(request("yearly"), json!({ "schedule": "0 0 1 1 *" }))).await.ok();
+    let (thread, tool) = (rig.thread().await, rig.mock.hold("k"));
+    let run = rig.begin(&thread, "worker", &rig.mock.script([record("k")])).await;
+    tool.reached().await;
+    let copy = |from: &str| {
+        let mut command = harnessd(rig.site.folder.path());
+        command.args(["db", "copy", from, &target.url, "--schema", "moved"]);
+        command
+    };
+    let source = rig.site.database.url.clone();
+
+    assert!(complaint(&mut copy(&source)).await.contains("another harnessd is using"));
+    assert!(complaint(&mut copy("sqlite://missing.db")).await.contains("missing.db"));
+    rig.node.kill().await;
+    tool.open();
+    let copied = copy(&source).output().await.unwrap();
+    assert!(String::from_utf8_lossy(&copied.stdout).contains("Copied and verified"), "{copied:?}");
+    assert!(complaint(&mut copy(&source)).await.contains("the target already has data"));
+
+    rig.site.database = target;
+    rig.site.configure(&format!("{CONFIG}database: {{schema: moved}}"));
+    let node = rig.site.node().await;
+    assert!(!ran_at_most_once(&rig.mock, "k", &results(&node.join(&thread, &run).await)[0]));
+    sample.check_and_continue(&node, &rig.mock).await;
+    assert_eq!(node.get(&format!("/assistants/{}", text(&assistant["assistant_id"]))).await.ok(), assistant);
+    assert_eq!(node.post("/runs/crons/search", json!({})).await.ok()[0]["cron_id"], cron["cron_id"]);
+}
+
+/// A release's database for an engine, and what it holds.
+fn fixture(release: &Path, engine: &Engine) -> (PathBuf, PathBuf) {
+    let database = release.join(if *engine == Engine::Sqlite { "sqlite.sqlite3" } else { "postgres.sql" });
+    (database.clone(), database.with_extension("json"))
+}
+
+async fn every_releases_database_opens_and_goes_on(engine: Engine) {
+    let releases: Vec<_> = fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!releases.is_empty());
+    for release in releases {
+        println!("opening {}", release.display());
+        let (site, (database, contents)) = (Site::new(engine.clone(), CONFIG).await, fixture(&release, &engine));
+        match site.database.url.strip_prefix("sqlite://") {
+            Some(path) => drop(fs::copy(database, path).unwrap()),
+            None => site.database.execute(&fs::read_to_string(database).unwrap()).await,
+        }
+        let sample: Sample = serde_json::from_slice(&fs::read(contents).unwrap()).unwrap();
+        sample.check_and_continue(&site.node().await.api, &site.mock).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "it replaces this version's fixtures, which must stay as they are once it is released"]
+async fn write_fixtures() {
+    let release = Path::new(FIXTURES).join(env!("CARGO_PKG_VERSION"));
+    fs::create_dir_all(&release).unwrap();
+    for engine in [Engine::postgres().unwrap(), Engine::Sqlite] {
+        let (database, contents) = fixture(&release, &engine);
+        let mut rig = Rig::start(engine.clone(), CONFIG).await;
+        let sample = Sample::write(&rig, &rig.mock).await;
+        assert!(rig.node.terminate().await.success());
+        fs::write(contents, serde_json::to_string_pretty(&sample).unwrap() + "\n").unwrap();
+        if engine == Engine::Sqlite {
+            fs::remove_file(&database).ok();
+            rig.site.database.execute(&format!("VACUUM INTO '{}'", database.display())).await;
+        } else {
+            fs::write(database, dump(&rig.site.database.url).await).unwrap();
+        }
+    }
+}
+
+/// Plain SQL, without what only `psql` or one version of Postgres understands.
+async fn dump(url: &str) -> String {
+    let dump =
+        Command::new("pg_dump").args(["--inserts", "--no-owner", "--no-privileges", url]).output().await.unwrap();
+    assert!(dump.status.success(), "{dump:?}");
+    let is_portable = |line: &&str| !["\n", "--", "\\", "SET "].iter().any(|start| line.starts_with(start));
+    String::from_utf8(dump.stdout).unwrap().split_inclusive('\n').filter(is_portable).collect()
+}
