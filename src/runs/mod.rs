@@ -37,7 +37,7 @@ use crate::{
     config::{Limits, RunsOptions, WebhookOptions},
     store::{Decisions, Demand, Offer, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
-    thread::{Approval, Ending, Namespace, NewRun, Thread, ThreadState},
+    thread::{Approval, Ending, Namespace, NewRun, Thread, ThreadState, ThreadStatus},
 };
 
 /// How often a waiter looks for itself, in case a hint was lost or cannot pass a pooler.
@@ -179,6 +179,10 @@ impl Runs {
 
     /// A thread's newest state.
     pub async fn state(&self, thread: &Thread) -> Result<Arc<ThreadState>> {
+        // Pruning, on any node, takes an epoch and leaves the head, whose checkpoint then has no parent.
+        if thread.status != ThreadStatus::Busy && thread.head.is_some_and(|head| head.epoch() < thread.epoch) {
+            self.0.states.forget(thread.key);
+        }
         self.0.state_at(thread.key, thread.head).await
     }
 }

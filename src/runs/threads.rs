@@ -108,7 +108,6 @@ impl Runs {
             let thread = self.idle_thread(scope, id).await?;
             let Some(kept) = self.store().commits(thread.key, None).await?.pruned(keep) else { return Ok(()) };
             if self.store().replace_commits(&thread, &kept).await? {
-                self.0.states.forget(thread.key);
                 return self.store().free_space().await;
             }
         }

@@ -147,6 +147,8 @@ impl Store {
         for commit in kept {
             tx.run(insertion(thread.key, commit)).await?;
         }
+        // An update that was planned on a checkpoint that is now gone must be planned again.
+        tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", thread.key, thread.epoch.next())).await?;
         tx.commit().await.map(|()| true)
     }
 }
