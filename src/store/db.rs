@@ -303,6 +303,10 @@ impl From<sqlx::Error> for StoreError {
         match error {
             Error::PoolTimedOut => Self::Unavailable("no connection could be had in time".into()),
             error if passing => Self::Unavailable(error.to_string()),
+            // A prepared statement is missing, or its name is taken.
+            Error::Database(fault) if matches!(fault.code().as_deref(), Some("26000" | "42P05")) => {
+                Self::Broken(format!("{fault}; behind a pooler, set `database.prepared_statements` to false"))
+            }
             error => Self::Broken(error.to_string()),
         }
     }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
-use sqlx::{Connection, PgConnection};
+use sqlx::{ConnectOptions, postgres::PgConnectOptions};
 use tempfile::TempDir;
 use tokio::{
     net::TcpSocket,
@@ -80,9 +80,11 @@ impl Home {
 
     async fn serve(&self, program: &Path, arguments: &str, url: &str) -> Daemon {
         let mut daemon = Daemon(self.spawn(program, arguments));
+        // PgBouncer refuses a connection that sets the float digits.
+        let target = url.parse::<PgConnectOptions>().unwrap().extra_float_digits(None);
         eventually("the database answers", async || {
             assert!(daemon.0.try_wait().unwrap().is_none(), "{}", self.log());
-            PgConnection::connect(url).await.ok()
+            target.connect().await.ok()
         })
         .await;
         daemon
