@@ -2,18 +2,17 @@
 
 use reqwest::Method;
 
-use super::*;
+use super::{daemons::Port, *};
 
 on_both_databases!(a_run_survives_a_crash_before_and_after_each_commit);
 
 async fn a_run_survives_a_crash_before_and_after_each_commit(engine: Engine) {
-    let site = Site::new(engine, CONFIG).await;
+    let (site, port) = (Site::new(engine, CONFIG).await, Port::reserve());
     let (mut points, mut in_doubt, mut resent) = (0, 0, 0);
     loop {
         println!("crash point {}", points + 1);
-        let mut command = site.command();
-        command.env("HARNESSD_CRASH_AT", (points + 1).to_string()).args(["serve", "--listen", "127.0.0.1:0"]);
-        let mut client = Client { site: &site, node: Node::start(&mut command).await, crashed: false };
+        let node = port.node(site.command().env("HARNESSD_CRASH_AT", (points + 1).to_string())).await;
+        let mut client = Client { site: &site, port: &port, node, crashed: false };
         let outcome = client.see_a_run_through().await;
         client.node.kill().await;
         if !client.crashed {
@@ -27,9 +26,23 @@ async fn a_run_survives_a_crash_before_and_after_each_commit(engine: Engine) {
     assert_one_writer(&site.database).await;
 }
 
+/// Lets parallel calls finish one by one, so that each try at the run makes the same commits in the same order.
+async fn conduct(api: &Api, thread: &str, turns: &[Gate]) {
+    for (finished, turn) in (1..).zip(turns) {
+        eventually("a result is committed", async || {
+            let response = api.request(Method::GET, &format!("/threads/{thread}/state")).send().await.ok()?;
+            let values = response.json::<Value>().await.ok()?["values"].take();
+            (values["messages"].is_array() && results(&values).len() >= finished).then_some(())
+        })
+        .await;
+        turn.open();
+    }
+}
+
 /// One that asks a new server again when the first has died.
 struct Client<'a> {
     site: &'a Site,
+    port: &'a Port,
     node: Node,
     crashed: bool,
 }
@@ -40,7 +53,8 @@ impl Client<'_> {
         let mock = &self.site.mock;
         let [plain, idempotent, inner, gated] = [(); 4].map(|()| unique());
         let (thread, note) = (self.node.thread().await, format!("/memories/{}", unique()));
-        let subagent = mock.script([record(&inner), echo()]);
+        let (api, turns) = (self.node.api.clone(), [Gate::default(), mock.hold(&idempotent)]);
+        let subagent = mock.script([record(&inner).held(&turns[0]), echo()]);
         let script = mock.script([
             record(&plain).and(send("put", &idempotent)).and(task("general-purpose", &subagent)),
             write_file(&note, "<>").and(edit_file(&note, ">", "x>")),
@@ -50,7 +64,9 @@ impl Client<'_> {
         ]);
 
         let runs = format!("/threads/{thread}/runs");
-        let paused = self.send(Method::POST, &format!("{runs}/wait"), request(&script)).await;
+        let wait = format!("{runs}/wait");
+        let (paused, ()) =
+            tokio::join!(self.send(Method::POST, &wait, request(&script)), conduct(&api, &thread, &turns));
         assert_eq!(sent(mock, [&gated]), [0]);
         let approval = format!("/approvals/{}", text(&paused["__interrupt__"][0]["id"]));
         self.send(Method::POST, &format!("{approval}/resume"), json!({ "decisions": [{ "type": "approve" }] })).await;
@@ -78,7 +94,7 @@ impl Client<'_> {
             }
             assert!(!self.node.exited().await.success() && !self.crashed);
             lapse_leases(&self.site.database).await;
-            (self.node, self.crashed) = (self.site.node().await, true);
+            (self.node, self.crashed) = (self.port.node(&mut self.site.command()).await, true);
         }
     }
 }

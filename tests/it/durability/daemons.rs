@@ -30,7 +30,11 @@ impl Port {
         Self(socket)
     }
 
-    pub fn number(&self) -> u16 {
+    pub async fn node(&self, harnessd: &mut Command) -> Node {
+        Node::start(harnessd.args(["serve", "--listen", &format!("127.0.0.1:{}", self.number())])).await
+    }
+
+    fn number(&self) -> u16 {
         self.0.local_addr().unwrap().port()
     }
 }

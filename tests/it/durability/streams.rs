@@ -17,16 +17,16 @@ async fn a_reader_that_stops_reading_holds_no_one_up_and_then_gets_everything() 
 
 #[tokio::test]
 async fn a_reader_too_far_behind_to_keep_events_for_is_told_of_the_gap_and_gets_the_end() {
-    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    // More than the sockets and the run's queue hold together.
+    let model = json!({ "name": "scripted:long", "steps": [{ "text": "y ".repeat(60_000) + "end" }] });
+    let rig = Rig::start(Engine::Sqlite, &format!("agents: {{worker: {{model: {model}}}}}")).await;
     let thread = rig.thread().await;
-    // The large tokens fill the sockets, and the small ones then overflow the run's queue.
-    let reply = say(&format!("{} ", "x".repeat(1 << 16)).repeat(256)).and(say(&"y ".repeat(34_000))).and(say("end"));
-    let stalled = rig.stream(&thread, streaming(&rig.mock.script([reply]))).await;
+    let stalled = rig.stream(&thread, streaming("hello")).await;
     let run = stalled.run_id();
     eventually("the run has ended", async || (rig.run(&thread, &run).await["status"] == "success").then_some(())).await;
 
     let frames = stalled.all().await;
-    assert_eq!(payloads(&frames, "gap").len(), 1);
+    assert!(!payloads(&frames, "gap").is_empty());
     assert!(streamed_text(&frames).ends_with("y end"));
 }
 

@@ -45,7 +45,7 @@ async fn the_promises_hold_while_nodes_and_the_database_fail() {
     let Some(mut postgres) = Postgres::create().await else { return };
     let site = Site::new(postgres.start().await, CONFIG).await;
     let ports = [(); 3].map(|()| Port::reserve());
-    let nodes = join_all(ports.iter().map(|port| node_on(&site, port))).await;
+    let nodes = join_all(ports.iter().map(async |port| port.node(&mut site.command()).await)).await;
     let balancer = Balancer::new(nodes.iter().map(|node| node.api.clone()));
     let mut cluster = Cluster { site: &site, postgres: &mut postgres, balancer: &balancer, ports, nodes };
     let (mut rng, tally, calm, began) = (Rng::with_seed(seed), Tally::default(), Cell::new(false), Instant::now());
@@ -87,10 +87,6 @@ async fn the_promises_hold_while_nodes_and_the_database_fail() {
     assert_one_writer(&site.database).await;
 }
 
-async fn node_on(site: &Site, port: &Port) -> Node {
-    Node::start(site.command().args(["serve", "--listen", &format!("127.0.0.1:{}", port.number())])).await
-}
-
 struct Cluster<'a> {
     site: &'a Site,
     postgres: &'a mut Postgres,
@@ -106,11 +102,11 @@ impl Cluster<'_> {
         match fault {
             Fault::Kill => {
                 node.kill().await;
-                *node = node_on(self.site, &self.ports[victim]).await;
+                *node = self.ports[victim].node(&mut self.site.command()).await;
             }
             Fault::Terminate => {
                 assert!(node.terminate().await.success());
-                *node = node_on(self.site, &self.ports[victim]).await;
+                *node = self.ports[victim].node(&mut self.site.command()).await;
             }
             Fault::Freeze | Fault::Stall => {
                 node.signal(Signal::STOP);
