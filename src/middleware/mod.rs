@@ -40,7 +40,6 @@ pub(crate) use response_cache::ResponseCache;
 pub(crate) use retry::{ModelRetry, ModelRetryOptions, ToolRetry, ToolRetryOptions};
 pub(crate) use rubric::{Grader, Rubric, RubricOptions};
 pub(crate) use scripting::{Condition, ScriptFault};
-pub(crate) use skills::Skills;
 #[cfg(any(test, fuzzing))]
 pub(crate) use skills::manifest::Manifest;
 pub(crate) use skills::{SkillSurvey, Skills};
