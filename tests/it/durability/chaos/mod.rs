@@ -27,7 +27,7 @@ const CLIENTS: usize = 24;
 #[derive(Debug, Clone, Copy)]
 enum Fault {
     Kill,
-    /// For long enough to lose its runs.
+    /// Until the moment that it loses its runs.
     Freeze,
     /// Frozen for up to about a lease, so that it may or may not.
     Stall,
@@ -80,11 +80,20 @@ async fn the_promises_hold_while_nodes_and_the_database_fail() {
     let count = async |which: &str| site.database.number(&format!("SELECT count(*) FROM runs WHERE {which}")).await;
     let (all, succeeded, moved) = (count("true").await, count("status = 'success'").await, count("attempt > 1").await);
     println!("seed {seed}, {faults} faults, {:.0?}: {all} runs, {succeeded} succeeded, {moved} moved", began.elapsed());
-    println!("{tally:#?}");
+    println!("{tally:?}");
     assert_eq!(all.cast_unsigned(), tally.runs.get(), "a request that is repeated must make one run");
     assert_eq!(count("ending IS NULL OR status = 'error'").await, 0);
     assert!(succeeded * 10 >= all * 7 && moved > 0, "too few runs succeeded, or no fault hit one");
     assert_one_writer(&site.database).await;
+}
+
+async fn a_takeover(database: &Database) {
+    let repeats =
+        async || database.number("SELECT coalesce(sum(attempt - 1), 0)::bigint FROM runs WHERE attempt > 1").await;
+    let before = repeats().await;
+    while repeats().await == before {
+        sleep(Duration::from_millis(50)).await;
+    }
 }
 
 struct Cluster<'a> {
@@ -111,7 +120,13 @@ impl Cluster<'_> {
             Fault::Freeze | Fault::Stall => {
                 node.signal(Signal::STOP);
                 self.balancer.avoid(Some(victim));
-                sleep(if matches!(fault, Fault::Freeze) { LEASE * 3 / 2 } else { a_while + LEASE / 6 }).await;
+                if matches!(fault, Fault::Freeze) {
+                    // The fence matters most while the successor is still at work on the same runs.
+                    sleep(LEASE * 2 / 3).await;
+                    tokio::time::timeout(LEASE, a_takeover(&self.site.database)).await.ok();
+                } else {
+                    sleep(a_while + LEASE / 6).await;
+                }
                 node.signal(Signal::CONT);
                 self.balancer.avoid(None);
             }
