@@ -84,8 +84,14 @@ impl<'a> Followed<'a> {
         let screen = transcript.screen;
         let cancelling = async {
             interrupts.recv().await;
-            screen.line(YELLOW, "Cancelling. Press Ctrl-C again to stop waiting for that.");
+            let explaining = async {
+                // Most runs have stopped by then, and the note would split their last words.
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                screen.line(YELLOW, "Cancelling. Press Ctrl-C again to stop waiting for that.");
+                std::future::pending().await
+            };
             tokio::select! {
+                never = explaining => never,
                 Err(error) = self.cancel(screen) => anyhow::Error::from(error),
                 _ = interrupts.recv() => anyhow::anyhow!("interrupted"),
             }
