@@ -26,7 +26,11 @@ const DATABASE_DEADLINE: Duration = Duration::from_secs(4);
 const MAX_REQUEST_ID_BYTES: usize = 128;
 
 pub(super) async fn check_readiness(State(api): State<Api>) -> ApiResult {
-    timeout(DATABASE_DEADLINE, api.store().ping()).await.map_err(|_| ApiError::Unavailable("no answer".into()))??;
+    let answer = timeout(DATABASE_DEADLINE, api.store().ping()).await;
+    // Even a failure that no retry will mend, such as a changed password, makes the node unready.
+    answer
+        .map_or(Err("no answer".to_owned()), |ping| ping.map_err(|fault| fault.to_string()))
+        .map_err(ApiError::Unavailable)?;
     if api.runs.is_draining() { Err(ApiError::Draining) } else { json(Health { ok: true }) }
 }
 
