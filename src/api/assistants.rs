@@ -226,6 +226,14 @@ pub(super) async fn get_subgraphs(State(api): State<Api>, caller: Caller, Path(n
     json(wire::Empty {})
 }
 
+pub(super) async fn get_subgraphs_below(
+    api: State<Api>,
+    caller: Caller,
+    Path((name, _namespace)): Path<(String, String)>,
+) -> ApiResult {
+    get_subgraphs(api, caller, Path(name)).await
+}
+
 async fn agent_of<'a>(api: &'a Api, caller: &Caller, assistant: &str) -> ApiResult<&'a Agent> {
     agent(api, caller, &api.runs.assistant(&caller.scope, assistant).await?.settings.agent)
 }

@@ -135,6 +135,8 @@ pub(super) fn table() -> Vec<Route> {
             .json::<Graph>(),
         get(AnyRole, "/assistants/{assistant_id}/subgraphs", assistants::get_subgraphs,
             "List subgraphs; agents have none").json::<Empty>(),
+        get(AnyRole, "/assistants/{assistant_id}/subgraphs/{namespace}", assistants::get_subgraphs_below,
+            "List the subgraphs in a namespace; agents have none").json::<Empty>(),
 
         put(User, "/store/items", items::put_item, "Store an item")
             .query::<items::Whose>().body::<ItemPut>().no_content(),

@@ -40,11 +40,13 @@ def session():
 
 
 @contextlib.contextmanager
-def things(client, http):
+def things(client, http, operation):
     """One of each resource, by the name of its path parameter. Random ids alone would only ever get 404."""
     thread = client.threads.create()["thread_id"]
     work = script(call("write_file", file_path="/a", content="x"), call("record", key=unique()))
     client.runs.wait(thread, "guarded", input=work.input)
+    if operation.path.endswith(("/cancel", "/steer")):
+        client.runs.create(thread, "basic", after_seconds=3600)
     cron = client.crons.create("basic", schedule="0 0 1 1 *", enabled=False)["cron_id"]
     try:
         yield {
@@ -74,6 +76,8 @@ def aim(case, existing):
             body["graph_id"] = "basic"
         if case.path.endswith("/crons") and not body.get("schedule"):
             body["schedule"] = "0 0 1 1 *"
+        if body.get("channels"):
+            body["channels"] = ["values"]
         # A run that was put off for years would hold up whoever waits for it or for its thread.
         if isinstance(body.get("after_seconds"), int | float) and 0 < body["after_seconds"] < 4e9:
             body["after_seconds"] = 0.01
@@ -104,7 +108,7 @@ def test_generated_requests(server_url, client, http, session, subtests):
     operations = [operation.ok() for operation in document.get_all_operations()]
     assert "POST /threads" in [operation.label for operation in operations]
     for operation in operations:
-        with subtests.test(operation.label), things(client, http) as existing:
+        with subtests.test(operation.label), things(client, http, operation) as existing:
             fuzz(operation, schemathesis.GenerationMode.POSITIVE, existing, session)
             # There is no wrong way to ask for a route that takes nothing but ids.
             if operation.body or operation.query:

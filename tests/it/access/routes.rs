@@ -86,6 +86,7 @@ impl Belongings {
             "{cron_id}" => &self.cron,
             "{name}" => "private",
             "{folder}" => "api",
+            "{namespace}" => "tools",
             "{file}" if template.starts_with("/console") => "client.js",
             "{file}" => "index.html",
             unknown if unknown.starts_with('{') => panic!("give `Belongings` something for {unknown} in {template}"),
