@@ -81,7 +81,7 @@ test("a run is steered, and another is stopped", async (t) => {
   const held = gate();
   const page = await begin(t, script("steer", ["working", held, { name: "record", args: {} }], ["not steered"]));
   await converses(page, "steer", "working");
-  await say(page, script("turn left", ["turned"]));
+  await Promise.all([page.waitForResponse("**/steer"), say(page, script("turn left", ["turned"]))]);
   await sees(page, "The agent reads this at its next step.");
   held.open();
   await converses(page, "steer", "working", "turn left", "turned");

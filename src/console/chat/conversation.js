@@ -19,6 +19,8 @@ const PAGE = 50;
 const REST_MS = 120;
 const RETRY_MS = 3000;
 
+/** @typedef {{ message: Message, steers: boolean, accepted: boolean }} Outgoing */
+
 /**
  * @typedef {object} Snapshot
  * @property {Thread} [thread] Is there once everything has loaded.
@@ -28,7 +30,7 @@ const RETRY_MS = 3000;
  * @property {State} state
  * @property {Run[]} runs The newest first.
  * @property {Approval[]} approvals Those that are pending, and those that the newest run carries out.
- * @property {{ message: Message, steers: boolean }[]} outbox Accepted by the server, but not yet in the conversation.
+ * @property {Outgoing[]} outbox Sent, but not yet in the conversation.
  */
 
 /** @param {Run} run */
@@ -104,9 +106,20 @@ export class Conversation {
   async send(text, files) {
     const message = userMessage(text);
     const [input, run] = [{ messages: [message], files }, this.snapshot.value.runs.findLast(isActive)];
-    const steers = run ? await api.steerRun(run, input).then(() => true, unlessEnded) : false;
-    if (!steers) await this.#start({ input });
-    this.snapshot.set({ outbox: [...this.snapshot.value.outbox, { message, steers }] });
+    /** @param {Outgoing[]} items */
+    const show = (...items) =>
+      this.snapshot.set({ outbox: [...this.snapshot.value.outbox.filter((it) => it.message !== message), ...items] });
+    // It is shown first, because the reply's first tokens can come before the request's answer.
+    show({ message, steers: Boolean(run), accepted: false });
+    try {
+      const steers = run ? await api.steerRun(run, input).then(() => true, unlessEnded) : false;
+      if (!steers) await this.#start({ input });
+      if (this.snapshot.value.outbox.some((item) => item.message === message))
+        show({ message, steers, accepted: true });
+    } catch (error) {
+      show();
+      throw error;
+    }
     await this.refresh();
   }
 
@@ -187,7 +200,7 @@ export class Conversation {
       const outbox = this.snapshot.value.outbox.filter(
         (item) =>
           !messages.some(({ id }) => id === item.message.id) &&
-          !(status?.thread.status === "idle" && sent.includes(item)),
+          !(status?.thread.status === "idle" && item.accepted && sent.includes(item)),
       );
       this.snapshot.set({ ...status, messages, total: page.total, state, outbox, error: undefined });
       this.live.release(bridged);

@@ -66,6 +66,7 @@ const TurnView = memo((/** @type {{ turn: Turn, activity: Activity }} */ { turn:
 function Reply({ message, results, activity }) {
   const [text, calls] = [textOf(message.content), callsOf(message)];
   const reasoning = message.additional_kwargs?.reasoning_content;
+  const isWhole = Boolean(message.response_metadata);
   const ending = ENDINGS[message.response_metadata?.finish_reason ?? ""];
   return html`<div class="message reply">
     <span class="hidden">The agent said:</span>
@@ -84,7 +85,7 @@ function Reply({ message, results, activity }) {
     ${
       text &&
       !calls.length &&
-      activity !== "running" &&
+      isWhole &&
       html`<div class="message-tools"><${CopyButton} text=${text} label="Copy the reply" /></div>`
     }
   </div>`;
