@@ -327,9 +327,17 @@ async fn the_time_server_is_spoken_to_without_a_handshake() {
 
 #[tokio::test]
 async fn a_current_server_that_starts_too_slowly_for_the_first_probe_is_still_used() {
-    let Some(program) = needs("mcp-server-time") else { return };
-    // The first time, it starts only once the client has given up on the probe and sent a handshake.
-    let late = r#"if [ -e probe ]; then exec "$0"; fi; head -n 2 >probe; cat probe - | "$0""#;
-    let rig = rig_with(json!({ "t": { "command": "sh", "args": ["-c", late, program], "connect_timeout": 80 } })).await;
-    assert_eq!(offered(&rig).await, ["t_convert_time", "t_get_current_time"]);
+    // The first time that it is started, it leaves the probe unanswered.
+    const LATE: &str = r#"
+        reply() { id=${line#*\"id\":}; echo "{\"jsonrpc\":\"2.0\",\"id\":${id%%,*},$1}"; }
+        result() { reply '"result":{"resultType":"complete","ttlMs":0,"cacheScope":"private",'"$1}"; }
+        while read -r line; do
+            case $line in
+            *'"initialize"'*) : >warm; reply '"error":{"code":-32022,"message":"No handshake"}' ;;
+            *server/discover*) [ -e warm ] && result '"supportedVersions":["2026-07-28"],"capabilities":{"tools":{}}' ;;
+            *tools/list*) result '"tools":[{"name":"now","inputSchema":{"type":"object"}}]' ;;
+            esac
+        done"#;
+    let rig = rig_with(json!({ "t": { "command": "sh", "args": ["-c", LATE.replace("${", "$${")] } })).await;
+    assert_eq!(offered(&rig).await, ["t_now"]);
 }
