@@ -271,6 +271,15 @@ impl Runtime {
         execution.draining.run_until_cancelled(waiting).await.is_some()
     }
 
+    /// The context without the fields that this agent, or one above it, marks `secret`.
+    pub(crate) fn context_to_show(&self) -> Object {
+        let line = || std::iter::successors(Some(&*self.activation), |agent| agent.parent.as_deref());
+        let schemas = || line().filter_map(|activation| activation.agent.context_schema.as_ref());
+        let mut context = self.context().clone();
+        context.retain(|field, _| schemas().all(|schema| schema.source()["properties"][field]["secret"] != true));
+        context
+    }
+
     /// Whether the agent would have to ask a person about this call.
     pub(crate) async fn needs_decision(&self, call: &ToolCall) -> bool {
         let Some(gate) = &self.agent().gate else { return false };

@@ -82,7 +82,7 @@ pub(super) fn input(name: &str, point: Point, about: Value, last_messages: Optio
         "thread_id": runtime.thread_id(),
         "run_id": runtime.run_id(),
         "user": runtime.user(),
-        "context": runtime.context(),
+        "context": runtime.context_to_show(),
     });
     input["state"] = state;
     if let (Value::Object(input), Value::Object(about)) = (&mut input, about) {

@@ -58,6 +58,17 @@ async fn a_script_is_a_node_that_updates_state_emits_jumps_and_refuses() {
     assert!(rig.mock.requests("").is_empty());
 }
 
+#[tokio::test]
+async fn a_hook_is_not_given_the_secret_fields_of_the_context() {
+    let rings = "{script: {name: s, source: 'fn before_agent(run) { #{ refuse: run.context.to_json() } }'}}";
+    let schema = "context_schema: {properties: {token: {type: string, secret: true}}}";
+    let mut site = Site::new(Engine::Sqlite, &format!("agents:\n{}", agent("a", rings, schema))).await;
+    site.env.push(("HARNESSD_SECRET_KEY".into(), "5e".repeat(32)));
+    let rig = Rig::on(site).await;
+    let request = json!({ "assistant_id": "a", "input": user("Hi"), "context": { "team": "red", "token": "hunter2" } });
+    assert_eq!(failure(&rig.wait(&rig.thread().await, request).await), r#"RefusedError: {"team":"red"}"#);
+}
+
 const GUARD: &str = r#"
 private fn key_of(run) { run.tool_call.args.key }
 
