@@ -170,7 +170,7 @@ impl Postgres {
 /// PgBouncer in transaction mode, with fewer server connections than a node has clients.
 pub struct Pooler {
     pub url: String,
-    _daemon: Daemon,
+    daemon: Daemon,
     _home: Home,
 }
 
@@ -188,6 +188,13 @@ impl Pooler {
         fs::write(home.path("pgbouncer.ini"), settings).unwrap();
         fs::set_permissions(home.path("pgbouncer.ini"), PermissionsExt::from_mode(0o644)).unwrap();
         let url = through(home.port.number(), &database.url);
-        Some(Self { _daemon: home.serve(&program, "pgbouncer.ini", &url).await, url, _home: home })
+        Some(Self { daemon: home.serve(&program, "pgbouncer.ini", &url).await, url, _home: home })
+    }
+}
+
+impl Drop for Pooler {
+    fn drop(&mut self) {
+        // It ignores SIGQUIT if the tests were started in the background.
+        self.daemon.signal(Signal::KILL);
     }
 }
