@@ -271,13 +271,9 @@ impl Runtime {
         execution.draining.run_until_cancelled(waiting).await.is_some()
     }
 
-    /// The context without the fields that this agent, or one above it, marks `secret`.
+    /// The context without its secret fields.
     pub(crate) fn context_to_show(&self) -> Object {
-        let line = || std::iter::successors(Some(&*self.activation), |agent| agent.parent.as_deref());
-        let schemas = || line().filter_map(|activation| activation.agent.context_schema.as_ref());
-        let mut context = self.context().clone();
-        context.retain(|field, _| schemas().all(|schema| schema.source()["properties"][field]["secret"] != true));
-        context
+        Sealed::left_out_of(&self.services().sealed(self.context()).unwrap_or_default())
     }
 
     /// Whether the agent would have to ask a person about this call.
