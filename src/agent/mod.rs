@@ -72,6 +72,9 @@ pub(crate) trait Gate: Send + Sync {
 
     /// What to ask about a call whose arguments are valid, or `None` if it may just run.
     async fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review>;
+
+    /// Who may decide about an action that is no tool call, in what ways and for how long, if the config says.
+    fn terms(&self, action: &str) -> Option<Review>;
 }
 
 /// The SHA-256 of a value's JSON, in hex.

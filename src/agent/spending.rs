@@ -1,6 +1,13 @@
 //! Measuring calls, and holding them to the budgets of their agent and of all above it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Instant,
+};
 
 use parking_lot::Mutex;
 
@@ -16,19 +23,23 @@ const ERROR_BYTES: usize = 160;
 
 /// The work that has begun and is not in the journal yet.
 #[derive(Default)]
-pub(super) struct UnderWay(Mutex<(u64, BTreeMap<u64, (Namespace, Span)>)>);
+pub(super) struct UnderWay {
+    begun: AtomicU64,
+    /// By the order in which they began.
+    spans: Mutex<BTreeMap<u64, (Namespace, Span)>>,
+}
 
 impl UnderWay {
     /// The records of the work that was dropped halfway.
     pub fn take_stopped(&self) -> Vec<Record> {
-        let stopped = std::mem::take(&mut self.0.lock().1).into_values();
+        let stopped = std::mem::take(&mut *self.spans.lock()).into_values();
         let error = || Some("it was stopped".to_owned());
         stopped.map(|(agent, span)| Record(agent, Entry::Spent(Span { error: error(), ..span }.into()))).collect()
     }
 
     fn tally(&self, below: &Namespace) -> Tally {
         let mut tally = Tally::default();
-        for (_, span) in self.0.lock().1.values().filter(|(agent, _)| below.contains(agent)) {
+        for (_, span) in self.spans.lock().values().filter(|(agent, _)| below.contains(agent)) {
             tally += Tally { micros: 0, ..span.into() };
         }
         tally
@@ -44,8 +55,8 @@ pub(super) struct Stopwatch<'a> {
 
 impl Stopwatch<'_> {
     fn stop(&self) -> Option<Span> {
-        let mut under_way = self.activation.execution.under_way.0.lock();
-        let (_, span) = under_way.1.get_mut(&self.number)?;
+        let mut under_way = self.activation.execution.under_way.spans.lock();
+        let (_, span) = under_way.get_mut(&self.number)?;
         span.micros = self.began.elapsed().as_micros().try_into().unwrap_or(u64::MAX);
         Some(span.clone())
     }
@@ -64,7 +75,7 @@ impl Stopwatch<'_> {
 
     /// For a call that is going to be entered again, and is counted then.
     pub fn discard(self) {
-        self.activation.execution.under_way.0.lock().1.remove(&self.number);
+        self.activation.execution.under_way.spans.lock().remove(&self.number);
     }
 }
 
@@ -86,10 +97,10 @@ impl Activation {
         let by = self.caller.as_ref().map(|caller| caller.subagent.clone());
         let (micros, usage, cost, error) = Default::default();
         let span = Span { kind, name, by, at: Timestamp::now(), micros, usage, cost, error };
-        let (number, spans) = &mut *self.execution.under_way.0.lock();
-        *number += 1;
-        spans.insert(*number, (self.namespace.clone(), span));
-        Stopwatch { activation: self, number: *number, began: Instant::now() }
+        let UnderWay { begun, spans } = &self.execution.under_way;
+        let number = begun.fetch_add(1, Ordering::Relaxed);
+        spans.lock().insert(number, (self.namespace.clone(), span));
+        Stopwatch { activation: self, number, began: Instant::now() }
     }
 
     /// Calls a model, and journals what that took.
@@ -153,7 +164,7 @@ impl Activation {
             }
             // Below the holder, what waits is its `task` call.
             let waiting = self.namespace.tasks().get(holder.namespace.tasks().len()).map(|task| task.1).or(call);
-            questions.push((holder, request_for_more(&budget, &reached, &news, waiting)));
+            questions.push((holder, holder.request_for_more(&budget, &reached, &news, waiting)));
         }
         match questions.into_iter().next() {
             Some((holder, request)) => Err(holder.pause(PauseKind::Budget, vec![request]).await),
@@ -167,16 +178,16 @@ impl Activation {
         });
         format!("`{}` has used up its budget: {}", self.agent.name, caps.collect::<Vec<_>>().join(", "))
     }
-}
 
-/// Proposes as much again, on top of what has been used.
-fn request_for_more(budget: &Budget, reached: &[Reached], news: &str, call: Option<usize>) -> ActionRequest {
-    let raised = reached.iter().map(|Reached { resource, used, .. }| {
-        (resource.name().to_owned(), resource.written(used + budget.cap(*resource).unwrap_or_default()))
-    });
-    let review = Review::new(
-        format!("{news}. Approve to go on with these caps, edit to choose others, or reject to stop it."),
-        [DecisionKind::Approve, DecisionKind::Edit, DecisionKind::Reject],
-    );
-    ActionRequest { call, action: Action { name: Budget::ACTION.to_owned(), args: raised.collect() }, review }
+    /// Proposes as much again, on top of what has been used.
+    fn request_for_more(&self, budget: &Budget, reached: &[Reached], news: &str, call: Option<usize>) -> ActionRequest {
+        let raised = reached.iter().map(|Reached { resource, used, .. }| {
+            (resource.name().to_owned(), resource.written(used + budget.cap(*resource).unwrap_or_default()))
+        });
+        let terms = self.agent.gate.as_ref().and_then(|gate| gate.terms(Budget::ACTION));
+        let mut review = terms.unwrap_or_else(|| Review::new("", DecisionKind::ALL));
+        review.allowed.retain(|kind| *kind != DecisionKind::Respond);
+        review.description = format!("{news}. Approve to go on with these caps, or reject to stop it.");
+        ActionRequest { call, action: Action { name: Budget::ACTION.to_owned(), args: raised.collect() }, review }
+    }
 }

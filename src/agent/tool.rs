@@ -124,6 +124,8 @@ pub(crate) trait ToolSource: Send + Sync {
     async fn tools(&self, run: &RunInfo) -> Vec<Arc<dyn Tool>>;
 }
 
+pub(crate) type WrapTool = Arc<dyn Fn(Arc<dyn Tool>) -> Arc<dyn Tool> + Send + Sync>;
+
 /// An agent's tools, in the order that they are offered.
 #[derive(Clone, Default)]
 pub(crate) struct Toolbox {
@@ -134,6 +136,8 @@ pub(crate) struct Toolbox {
     pub descriptions: HashMap<String, String>,
     /// Names that can be called but are not offered.
     pub hidden: GlobSet,
+    /// In a test of the agent, what each tool that is added goes through.
+    pub wrap: Option<WrapTool>,
 }
 
 struct Slot {
@@ -152,6 +156,7 @@ impl Toolbox {
                 Some(description) => ToolSpec::new(spec.name(), description, spec.parameters().clone()),
                 None => spec,
             };
+            let tool = self.wrap.iter().fold(tool, |tool, wrap| wrap(tool));
             self.slots.insert(spec.name().to_owned(), Slot { tool, spec: spec.into(), schema: OnceLock::new() }.into());
         }
         free

@@ -4,13 +4,25 @@ use std::{
     collections::BTreeSet,
     io::{Write, stdout},
     path::Path,
+    process::ExitCode,
 };
 
-use crate::compile::{self, Description, Extensions};
+use anyhow::Context;
+
+use crate::{
+    compile::{self, Description, Extensions, Registry},
+    config::Config,
+    runs::{Deploy, Secrets},
+    store::Store,
+};
 
 /// Compiles the config and lists its agents. The error holds every fault.
-pub(super) async fn check(config: Option<&Path>, extensions: &Extensions) -> anyhow::Result<()> {
-    let (_, registry) = compile::load(config, extensions)?;
+pub(super) async fn check(
+    config: Option<&Path>,
+    database: Option<&str>,
+    extensions: &Extensions,
+) -> anyhow::Result<ExitCode> {
+    let (loaded, registry) = compile::load(config, extensions)?;
     let mut out = stdout();
     match config {
         Some(path) => writeln!(out, "{} has no faults.", path.display())?,
@@ -26,7 +38,31 @@ pub(super) async fn check(config: Option<&Path>, extensions: &Extensions) -> any
             writeln!(out, "  {:width$}  warning: {warning}", "")?;
         }
     }
-    Ok(())
+    match database {
+        Some(url) => list_impacts(url, &loaded, &registry).await,
+        None => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Fails if some of the work in the database would.
+async fn list_impacts(url: &str, config: &Config, registry: &Registry) -> anyhow::Result<ExitCode> {
+    let key = super::access::secret_variable("HARNESSD_SECRET_KEY");
+    let secrets = Secrets::new(registry, key.as_deref()).map_err(anyhow::Error::msg)?;
+    let store = Store::inspect(url, &config.database).await?;
+    let impacts = Deploy { store: &store, registry, webhooks: &config.webhooks, secrets: &secrets }.impacts().await;
+    store.close().await;
+    let impacts = impacts.context("cannot read the database as one of harnessd's")?;
+    let mut out = stdout().lock();
+    for impact in &impacts {
+        writeln!(out, "\n{}, of {}", impact.subject, impact.owner)?;
+        impact.effects.iter().try_for_each(|effect| writeln!(out, "  {effect}"))?;
+    }
+    let broken = impacts.iter().filter(|impact| impact.breaks()).count();
+    match impacts.len() {
+        0 => writeln!(out, "\nNothing in the database is affected.")?,
+        affected => writeln!(out, "\n{affected} affected, of which {broken} would break.")?,
+    }
+    Ok(if broken == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// What does not keep an agent from running, but will disappoint.

@@ -1,6 +1,7 @@
 //! The commands, and the wiring of a server from its parts.
 
 mod access;
+mod cases;
 mod check;
 mod db;
 mod explain;
@@ -47,7 +48,15 @@ enum Command {
     #[command(subcommand)]
     Keys(keys::Command),
     /// Compile a config, and list every fault in it.
-    Check(ConfigPath),
+    Check {
+        #[command(flatten)]
+        config: ConfigPath,
+        /// Also list the threads, assistants and crons in this database that the config would affect.
+        #[arg(long, value_name = "URL")]
+        database_url: Option<String>,
+    },
+    /// Run test cases against the agents of a config.
+    Test(cases::Options),
     /// Show what an agent is compiled to.
     Explain {
         /// An agent, or a subagent as `AGENT/SUBAGENT`.
@@ -107,7 +116,10 @@ impl Command {
             Self::Completions { shell } => completions(shell)?,
             Self::Db(command) => db::run(command).await?,
             Self::Keys(command) => keys::run(command)?,
-            Self::Check(path) => check::check(path.config.as_deref(), extensions).await?,
+            Self::Check { config, database_url } => {
+                return check::check(config.config.as_deref(), database_url.as_deref(), extensions).await;
+            }
+            Self::Test(options) => return cases::run(options, extensions).await,
             Self::Explain { agent, json, config } => {
                 explain::explain(config.config.as_deref(), &agent, json, extensions).await?;
             }

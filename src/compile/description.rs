@@ -117,6 +117,8 @@ pub(crate) struct SubagentDesign {
     pub mode: SubagentMode,
     pub files: FileAccess,
     pub review: bool,
+    #[serde(skip)]
+    pub built: Arc<Agent>,
     #[serde(flatten)]
     pub compiled: Arc<Description>,
 }

@@ -1,11 +1,11 @@
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use indexmap::IndexMap;
 
 use crate::{
-    agent::{Middleware, Tool},
+    agent::{Middleware, Tool, WrapTool},
     files::{CustomBackends, FileBackend},
-    model::Model,
+    model::{Model, Step},
 };
 
 /// Parts written in Rust, under the names by which a config can use them.
@@ -15,9 +15,22 @@ pub struct Extensions {
     pub(super) middleware: IndexMap<String, Arc<dyn Middleware>>,
     pub(super) models: IndexMap<String, Arc<dyn Model>>,
     pub(super) file_backends: CustomBackends,
+    pub(super) stand_ins: Option<StandIns>,
+}
+
+/// What a test of an agent has in place of the real parts.
+#[derive(Clone)]
+pub(crate) struct StandIns {
+    /// The steps that replace the model of each agent or subagent. `None` keeps the models.
+    pub scripts: Option<HashMap<String, Vec<Step>>>,
+    pub tools: WrapTool,
 }
 
 impl Extensions {
+    pub(crate) fn with_stand_ins(self, stand_ins: StandIns) -> Self {
+        Self { stand_ins: Some(stand_ins), ..self }
+    }
+
     /// Adds a tool, which an agent lists under `tools` by the name in its spec.
     #[must_use]
     pub fn tool(mut self, tool: impl Tool + 'static) -> Self {

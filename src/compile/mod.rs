@@ -21,6 +21,7 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 
 pub(crate) use description::{Description, Inspection};
 pub use extensions::Extensions;
+pub(crate) use extensions::StandIns;
 pub(crate) use registry::{Registered, Registry};
 
 use self::{plan::Plan, profile::Exclusions, rings::Parts, toolset::Catalog};
@@ -74,7 +75,8 @@ struct Compiler<'a> {
 
 impl Compiler<'_> {
     fn agent(&mut self, plan: &Plan) -> Registered {
-        let model = model::resolve(self, plan.own.model.as_ref());
+        let mut model = model::resolve(self, plan.own.model.as_ref());
+        model::stand_in(self, &plan.name, &mut model);
         model::check_price(self, plan, &model);
         let profile = profile::look_up(self.config, &model.spec);
         let team = subagents::compile(self, plan, &profile);

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use super::{Compiler, plan::Plan};
 use crate::{
     config::{Config, Either, Faults, FieldFaults, Located},
-    model::{BuiltModel, Model, ModelOptions, ModelSpec, Price, Providers, SpecError},
+    model::{BuiltModel, Model, ModelOptions, ModelSpec, Price, Providers, Scripted, SpecError},
 };
 
 pub(super) struct Resolved {
@@ -57,6 +57,14 @@ pub(super) fn resolve(compiler: &mut Compiler<'_>, choice: Option<&Located<Eithe
             let name = own.name.clone().map(|value| Located { value, node: choice.node.under("name").clone() });
             build(compiler, name.as_ref(), own)
         }
+    }
+}
+
+/// In a scripted test, replaces the model but not its name, so that its profiles and price still apply.
+pub(super) fn stand_in(compiler: &Compiler<'_>, agent: &str, resolved: &mut Resolved) {
+    if let Some(scripts) = compiler.extensions.stand_ins.as_ref().and_then(|stand_ins| stand_ins.scripts.as_ref()) {
+        let options = ModelOptions { steps: scripts.get(agent).cloned(), pace: None, ..resolved.settings.clone() };
+        (resolved.model, resolved.unavailable) = (Arc::new(Scripted::new(&resolved.spec, &options)), None);
     }
 }
 

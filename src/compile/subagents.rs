@@ -54,7 +54,14 @@ pub(super) fn compile(compiler: &mut Compiler<'_>, parent: &Plan, profile: &Prof
         }
         let compiled = compiler.agent(&plan);
         let agent = reuses.map(|agent| agent.value);
-        designs.push(SubagentDesign { agent, mode, files, review, compiled: compiled.explained });
+        designs.push(SubagentDesign {
+            agent,
+            mode,
+            files,
+            review,
+            built: compiled.agent.clone(),
+            compiled: compiled.explained,
+        });
         delegates.insert(plan.name, Delegate { agent: compiled.agent, mode, files, review });
     }
     Team { ring: Subagents { roster, delegates: Arc::new(delegates), max_concurrent: parent.max_concurrent }, designs }

@@ -9,6 +9,7 @@ use crate::{
     agent::{Tool, ToolSource, Toolbox},
     config::{Config, Faults, Located, RingOptions},
     middleware::Subagents,
+    thread::Budget,
 };
 
 /// Tools that a config may speak of even if none of its agents has them, as a shared profile does.
@@ -77,7 +78,11 @@ impl<'a> Catalog<'a> {
         let prefixes: Vec<_> =
             servers.iter().map(|(name, server)| server.prefix.clone().unwrap_or(format!("{name}_"))).collect();
         let declared = self.entries.keys().copied().filter(|name| servers.get(name).is_none());
-        let known: BTreeSet<_> = declared.chain(BUILT_IN).chain(self.from_rings.iter().map(String::as_str)).collect();
+        let known: BTreeSet<_> = declared
+            .chain(BUILT_IN)
+            .chain([Budget::ACTION])
+            .chain(self.from_rings.iter().map(String::as_str))
+            .collect();
         for tool in &self.mentions {
             if !known.contains(tool.as_str()) && !prefixes.iter().any(|prefix| tool.starts_with(prefix)) {
                 faults.unknown("tool", tool, known.iter().copied());
@@ -92,8 +97,9 @@ pub(super) fn gather(
     parts: &Parts<'_>,
     stack: &Stack,
 ) -> (Toolbox, Vec<Arc<dyn ToolSource>>) {
-    let Compiler { catalog, faults, .. } = compiler;
+    let Compiler { catalog, faults, extensions, .. } = compiler;
     let mut toolbox = Toolbox::default();
+    toolbox.wrap = extensions.stand_ins.as_ref().map(|stand_ins| stand_ins.tools.clone());
     toolbox.excluded.extend(parts.profile.excluded_tools.iter().cloned());
     toolbox.descriptions.clone_from(&parts.profile.descriptions);
     if let Some(description) = toolbox.descriptions.get_mut(Subagents::TOOL) {

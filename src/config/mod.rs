@@ -72,6 +72,14 @@ pub(crate) struct Config {
     pub agents: Named<AgentConfig>,
 }
 
+/// Reads a file, or each one in a folder, by the same rules as a config.
+pub(crate) fn read_each<T: serde::de::DeserializeOwned>(path: &Path, faults: &mut Faults) -> Vec<T> {
+    let files = faults.accept(&Position::of_file(path), yaml::files_at(path)).unwrap_or_default();
+    let read =
+        |file: &std::path::PathBuf| reader::read(&yaml::read(file, &|name| std::env::var(name).ok(), faults)?, faults);
+    files.iter().filter_map(read).collect()
+}
+
 impl Config {
     /// Reads a file, or a folder of files. With no path, it is the built-in config.
     pub fn load(path: Option<&Path>) -> Result<Self, Faults> {

@@ -36,7 +36,7 @@ pub(super) fn read(path: &Path, environment: Environment<'_>, faults: &mut Fault
     Some(Node::new(at, Shape::Mapping(merge(&trees?, faults))))
 }
 
-fn files_at(path: &Path) -> Result<Vec<PathBuf>, String> {
+pub(super) fn files_at(path: &Path) -> Result<Vec<PathBuf>, String> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }

@@ -92,15 +92,26 @@ impl InterruptOptions {
             Err(fault) => format!(" (Its condition could not be evaluated: {}.)", fault.message),
         };
         let usual = || format!("The agent wants to call `{}`, which needs approval.", call.name);
+        let description = self.description.clone().unwrap_or_else(usual) + remark.as_str();
         Some(Review {
+            description,
             deciders: self.deciders(runtime),
             for_thread: self.allow_for_thread,
-            timeout: self.timeout.map(|after| (after.0, self.on_timeout.unwrap_or_default())),
-            ..Review::new(
-                self.description.clone().unwrap_or_else(usual) + remark.as_str(),
-                self.allowed_decisions.clone(),
-            )
+            ..self.terms()
         })
+    }
+
+    fn terms(&self) -> Review {
+        Review {
+            allowed: self.allowed_decisions.clone(),
+            deciders: Deciders {
+                named: self.approvers.clone().unwrap_or_default(),
+                others_only: self.self_approval == Some(false),
+                ..Deciders::default()
+            },
+            timeout: self.timeout.map(|after| (after.0, self.on_timeout.unwrap_or_default())),
+            ..Review::default()
+        }
     }
 
     fn restricts_deciders(&self) -> bool {
@@ -115,11 +126,7 @@ impl InterruptOptions {
         let sealed = runtime.services().sealed(runtime.context());
         let mut context = Value::from(Sealed::left_out_of(sealed.as_ref().unwrap_or(runtime.context())));
         context.sort_all_objects();
-        Deciders {
-            named: self.approvers.clone().unwrap_or_default(),
-            others_only: self.self_approval == Some(false),
-            circumstances: digest(&(&runtime.run().spec.agent, context)),
-        }
+        Deciders { circumstances: digest(&(&runtime.run().spec.agent, context)), ..self.terms().deciders }
     }
 }
 
@@ -179,6 +186,10 @@ impl Gate for Approvals {
             .and_then(Option::as_ref)
             .map(|options| options.deciders(runtime))
             .unwrap_or_default()
+    }
+
+    fn terms(&self, action: &str) -> Option<Review> {
+        self.interrupt_on.get(action)?.as_ref().map(InterruptOptions::terms)
     }
 
     async fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review> {

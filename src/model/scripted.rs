@@ -38,7 +38,7 @@ pub(crate) struct ScriptedCall {
 }
 
 /// It keeps no state, so it plays the same on any node, after any pause.
-pub(super) struct Scripted {
+pub(crate) struct Scripted {
     info: ModelInfo,
     steps: Vec<Step>,
     pace: Duration,

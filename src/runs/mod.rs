@@ -4,6 +4,7 @@ mod approvals;
 mod crons;
 mod expiry;
 mod feed;
+mod impact;
 mod keyring;
 mod node;
 mod notices;
@@ -25,6 +26,7 @@ use std::{sync::Arc, time::Duration};
 
 pub(crate) use approvals::ApprovalReader;
 use backon::{ExponentialBuilder, Retryable};
+pub(crate) use impact::Deploy;
 use node::Node;
 pub(crate) use reader::{From as ReadFrom, Reader, Reading};
 pub(crate) use requests::Planned;

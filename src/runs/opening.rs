@@ -54,7 +54,7 @@ impl Opening {
 }
 
 pub(super) enum Plan {
-    Work(Opening),
+    Work(Box<Opening>),
     /// A resume that found nothing to resume.
     Nothing,
     Fail(Failure),
@@ -92,17 +92,17 @@ async fn plan_task(node: &Node, claim: &Claim, task: Task, newest: &ThreadState)
             Entry::opening(without_repeats(input, &opening.state))
                 .into_iter()
                 .for_each(|entry| opening.push_root(entry));
-            return Ok(Plan::Work(opening));
+            return Ok(Plan::Work(opening.into()));
         }
         TaskKind::Wake if opening.state.pauses().next().is_some() => return Ok(Plan::Nothing),
         TaskKind::Wake => {
             Entry::opening(Update::default()).into_iter().for_each(|entry| opening.push_root(entry));
-            return Ok(Plan::Work(opening));
+            return Ok(Plan::Work(opening.into()));
         }
         TaskKind::Drop(update) => {
             opening.push_change(update);
             opening.push_root(Entry::checkpoint(Source::Update, Next::End));
-            return Ok(Plan::Work(opening));
+            return Ok(Plan::Work(opening.into()));
         }
         TaskKind::Continue(update) => (update, false),
         TaskKind::Resume(update) => (update, task.from.is_none()),
@@ -118,7 +118,7 @@ async fn plan_task(node: &Node, claim: &Claim, task: Task, newest: &ThreadState)
     } else if opening.state.main().checkpoint.is_none() {
         Plan::Fail(Failure::new("EmptyInputError", "the thread is empty, so a run on it needs `input`"))
     } else {
-        Plan::Work(opening)
+        Plan::Work(opening.into())
     })
 }
 

@@ -249,7 +249,7 @@ impl Runs {
 
 /// Lays a request over what its assistant or the paused run gave. Gives back the checkpoint id that
 /// it has in `configurable`, or null.
-fn apply(request: &RunCreate, spec: &mut RunSpec) -> Value {
+pub(super) fn apply(request: &RunCreate, spec: &mut RunSpec) -> Value {
     let mut configurable = request.config.configurable.clone().unwrap_or_default();
     // These say where the run goes, and are no part of its context.
     let [checkpoint, ..] = ["checkpoint_id", "checkpoint_ns", "thread_id"].map(|key| configurable.shift_remove(key));

@@ -139,7 +139,7 @@ impl Worker<'_> {
         let mut foregone = None;
         if let Some(task) = task {
             match Box::pin(opening::plan(node, claim, task, &state)).await? {
-                Plan::Work(opening) => state = self.commit_opening(opening, had_pauses).await?,
+                Plan::Work(opening) => state = self.commit_opening(*opening, had_pauses).await?,
                 Plan::Nothing if had_pauses => foregone = Some(Err(RunError::Paused)),
                 Plan::Nothing => foregone = Some(Ok(())),
                 Plan::Fail(Failure { error, message }) => foregone = Some(Err(RunError::failed(error, message))),

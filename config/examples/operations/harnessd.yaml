@@ -1,4 +1,4 @@
-# An operations agent that can look at anything and change nothing without a person.
+# An operations agent that can look at anything and change nothing in production without a person.
 #
 #   OPS_URL=https://ops.example.com OPS_TOKEN=... harnessd serve --config config/examples/operations
 
@@ -51,6 +51,9 @@ agents:
       restart_service:
         allowed_decisions: [approve, reject]
         description: A restart drops the requests in flight.
+        when: context.environment != "staging"
+        # By then the incident has moved on, so the restart is dropped.
+        timeout: 1800
 
     # The whole team shares the runbooks, so a change to one is reviewed.
     backend:

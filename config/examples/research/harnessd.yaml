@@ -42,6 +42,9 @@ agents:
         /skills/: {type: filesystem, root_dir: skills, read_only: true}
     skills: [/skills/]
 
+    # For the lead and all its subagents together. At the cap, a person is asked for more.
+    budget: {model_calls: 200, seconds: 1800, on_exceeded: ask}
+
     max_concurrent: 4
     subagents:
       - name: researcher

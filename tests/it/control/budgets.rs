@@ -17,6 +17,11 @@ agents:
   unpriced: {model: 'mock:other'}
   capped: {model: 'mock:plain', tools: [record, blob], budget: {model_calls: 3}, interrupt_on: {blob: true}}
   asking: {model: 'mock:plain', tools: [record], budget: {model_calls: 7, on_exceeded: ask}}
+  audited:
+    model: mock:plain
+    tools: [record]
+    budget: {tool_calls: 1, on_exceeded: ask}
+    interrupt_on: {raise_budget: {approvers: [ann]}}
   thrifty:
     model: mock:plain
     tools: [record]
@@ -70,6 +75,12 @@ async fn a_run_can_lower_its_budget_but_not_raise_it(engine: Engine) {
     let lower =
         ask_within(&rig, &rig.thread().await, "capped", &looping(&rig, "a", 9), json!({ "model_calls": 1 })).await;
     assert!(failure(&lower).ends_with("is at 1 of 1"));
+
+    let thread = rig.thread().await;
+    rig.ask(&thread, "audited", &looping(&rig, "c", 9)).await;
+    assert!(
+        rig.try_decide(&rig.approval(&thread).await, json!([{ "type": "approve" }])).await.refused(403).contains("ann")
+    );
 
     let config = json!({ "budget": { "model_calls": 50, "on_exceeded": "ask" } });
     let assistant = rig.post("/assistants", json!({ "graph_id": "capped", "config": config })).await.ok();

@@ -1,11 +1,19 @@
 //! How people stay in control: budgets, usage, steering, approval policy, safe deploys and agent tests.
 
 mod budgets;
+mod cases;
+mod deploys;
 mod policy;
 mod steering;
 mod usage;
 
 use crate::support::*;
+
+/// Whether a command succeeds, and all that it prints.
+async fn printed(command: &mut tokio::process::Command) -> (bool, String) {
+    let output = patiently("the command", command.output()).await.unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
 
 async fn usage_of(api: &Api, thread: &str, run: &str) -> Value {
     api.get(&format!("/threads/{thread}/runs/{run}/usage")).await.ok()

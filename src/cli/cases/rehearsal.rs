@@ -1,0 +1,129 @@
+//! Running one case, on an empty database, through the same code as a server.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{Answer, AnswerKind, Case, stand_ins::Stage};
+use crate::{
+    compile::{self, Extensions},
+    config::{Config, DatabaseOptions, Either, Limits, RunsOptions, WebhookOptions},
+    model::Seconds,
+    runs::{Runs, Secrets},
+    store::{Result, Scope, Store, StoreError},
+    thread::*,
+    wire,
+};
+
+const DEFAULT_TIMEOUT_SECONDS: u64 = 300;
+
+/// Gives all the ways in which the agent missed.
+pub(super) async fn run(case: &Case, config: &Config, extensions: &Extensions) -> anyhow::Result<Vec<String>> {
+    let (stage, stand_ins) = Stage::set(case);
+    let registry = compile::compile(config, &extensions.clone().with_stand_ins(stand_ins))?;
+    let folder = tempfile::tempdir()?;
+    let url = format!("sqlite://{}", folder.path().join("case.db").display());
+    let store = Store::open(&url, &DatabaseOptions::default()).await?;
+    let secrets = Secrets::new(&registry, Some(&uuid::Uuid::new_v4().to_string())).map_err(anyhow::Error::msg)?;
+    // Without the config's webhooks, so that no approver hears of a test.
+    let options = RunsOptions { shutdown_grace: 0, ..RunsOptions::default() };
+    let runs =
+        Runs::launch(store, registry.into(), options, WebhookOptions::default(), Limits::default(), secrets).await?;
+
+    let owner = case.user.as_deref().map_or(Owner::local(), Owner::from);
+    let mut rehearsal = Rehearsal { runs, scope: Scope::of(owner), stage, answers: case.decisions.iter().collect() };
+    let limit = Seconds::or(case.timeout, DEFAULT_TIMEOUT_SECONDS);
+    let mut misses = match tokio::time::timeout(limit, rehearsal.play(case)).await {
+        Ok(Ok((ending, state))) => {
+            let mut misses = case.expect.misses(&ending, &state, &rehearsal.stage.calls.lock());
+            misses.extend(rehearsal.answers.iter().map(|answer| format!("nobody was asked about `{}`", answer.tool)));
+            misses
+        }
+        Ok(Err(refusal)) => vec![refusal.to_string()],
+        Err(_) => vec![format!("it did not end within {} s; see `timeout`", limit.as_secs_f64())],
+    };
+    let Rehearsal { runs, stage, .. } = rehearsal;
+    let unprovided = std::mem::take(&mut *stage.unprovided.lock());
+    misses.extend(unprovided.iter().map(|tool| format!("`{tool}` was called, but has no result under `tools`")));
+    // Which also removes its workspace.
+    runs.delete_thread(&Scope::system(), stage.thread).await.ok();
+    runs.shut_down().await;
+    runs.store().close().await;
+    Ok(misses)
+}
+
+struct Rehearsal<'a> {
+    runs: Runs,
+    scope: Scope,
+    stage: Arc<Stage>,
+    /// Those that have not been asked for yet.
+    answers: Vec<&'a Answer>,
+}
+
+impl Rehearsal<'_> {
+    async fn play(&mut self, case: &Case) -> Result<(Ending, Arc<ThreadState>)> {
+        let input = match &case.input {
+            Either::Short(text) => json!({ "messages": text }),
+            Either::Mapping(input) => Value::Object(input.clone()),
+        };
+        let request =
+            json!({ "assistant_id": case.agent, "input": input, "context": case.context, "if_not_exists": "create" });
+        let (runs, scope, thread) = (self.runs.clone(), self.scope.clone(), self.stage.thread);
+        let planned = runs.plan(&scope, Some(thread), wire::read(request).map_err(StoreError::Invalid)?).await?;
+        let mut record = runs.start(&scope, planned.run, None).await?.record;
+        loop {
+            let ended = runs.wait(&record).await?;
+            let Some(approval) = runs.pending_approvals(&scope, thread).await?.into_iter().next() else {
+                return Ok(ended);
+            };
+            let Some(verdict) = self.decide(&approval).await?.verdict else { return Ok(ended) };
+            record = runs.store().run(&scope, thread, verdict.resumed_run).await?;
+        }
+    }
+
+    async fn decide(&mut self, approval: &Approval) -> Result<Approval> {
+        let (pause, mut answers) = (&approval.pause, Vec::new());
+        for ActionRequest { action: Action { name, args }, .. } in &pause.requests {
+            let unexpected = format!("a person was asked about `{name}` {}, which `decisions` lacks", json!(args));
+            let at = self.answers.iter().position(|answer| answer.tool == *name);
+            answers.push(self.answers.remove(at.ok_or(StoreError::Invalid(unexpected))?));
+        }
+        if let Some(silent) = answers.iter().find(|answer| answer.r#type == AnswerKind::Timeout) {
+            pause.timeout().ok_or_else(|| StoreError::Invalid(format!("`{}` has no `timeout`", silent.tool)))?;
+            return self.runs.decide(approval, pause.decisions_at_expiry(), None).await;
+        }
+        let decisions = answers.iter().map(|answer| answer.decision()).collect::<Result<Vec<_>>>()?;
+        self.runs.check_decisions(approval, &decisions)?;
+        let addressees = pause.requests.iter().flat_map(|request| request.review.deciders.addressees());
+        let by = answers.iter().filter_map(|answer| answer.by.as_ref()).chain(addressees).next();
+        self.runs.decide(approval, decisions, Some(someone(by).into())).await
+    }
+}
+
+impl Answer {
+    fn decision(&self) -> Result<Decision> {
+        let lacks = |field| StoreError::Invalid(format!("the decision about `{}` needs `{field}`", self.tool));
+        Ok(match self.r#type {
+            AnswerKind::Approve if self.for_thread => Decision::ApproveForThread,
+            AnswerKind::Approve => Decision::Approve,
+            AnswerKind::Edit => Decision::Edit(Action {
+                name: self.tool.clone(),
+                args: self.args.clone().ok_or_else(|| lacks("args"))?,
+            }),
+            AnswerKind::Reject => Decision::Reject(self.message.clone()),
+            AnswerKind::Respond => Decision::Respond(self.message.clone().ok_or_else(|| lacks("message"))?),
+            AnswerKind::Timeout => Decision::Lapsed,
+        })
+    }
+}
+
+fn someone(party: Option<&Party>) -> Principal {
+    let mut who = Principal { identity: "reviewer".into(), roles: Vec::new(), groups: Vec::new() };
+    match party.cloned() {
+        Some(Party::Identity(identity)) => who.identity = identity,
+        Some(Party::Group(group)) => who.groups.push(group),
+        Some(Party::Role(role)) => who.roles.push(role),
+        None => {}
+    }
+    who
+}

@@ -1,0 +1,92 @@
+//! What a case puts in place of models and of the world outside, and the calls that it sees.
+
+use std::{collections::HashMap, sync::Arc};
+
+use async_trait::async_trait;
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+
+use super::{Case, Outside};
+use crate::{
+    agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    compile::StandIns,
+    config::Either,
+    model::ToolSpec,
+    thread::{Object, ThreadId},
+};
+
+/// A call that got past the gate and has a result.
+pub(super) struct Call {
+    pub name: String,
+    pub args: Object,
+    pub by: String,
+    pub result: String,
+    pub failed: bool,
+}
+
+pub(super) struct Stage {
+    pub thread: ThreadId,
+    results: IndexMap<String, Either<String, Outside>>,
+    pub calls: Mutex<Vec<Call>>,
+    /// The tools with outside effects that were called, though the case says nothing of them.
+    pub unprovided: Mutex<Vec<String>>,
+}
+
+impl Stage {
+    pub fn set(case: &Case) -> (Arc<Self>, StandIns) {
+        let (calls, unprovided) = Default::default();
+        let stage = Arc::new(Self { thread: ThreadId::generate(), results: case.tools.clone(), calls, unprovided });
+        let scripts = case.script.as_ref().map(|scripts| {
+            scripts.iter().map(|(name, steps)| (name.value.clone(), steps.value.clone())).collect::<HashMap<_, _>>()
+        });
+        let shared = stage.clone();
+        let tools = Arc::new(move |tool| Arc::new(Watched { tool, stage: shared.clone() }) as Arc<dyn Tool>);
+        (stage, StandIns { scripts, tools })
+    }
+}
+
+struct Watched {
+    tool: Arc<dyn Tool>,
+    stage: Arc<Stage>,
+}
+
+#[async_trait]
+impl Tool for Watched {
+    fn spec(&self) -> ToolSpec {
+        self.tool.spec()
+    }
+
+    fn effect(&self) -> ToolEffect {
+        self.tool.effect()
+    }
+
+    fn is_serial(&self) -> bool {
+        self.tool.is_serial()
+    }
+
+    async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
+        let name = self.spec().name().to_owned();
+        let outcome = match self.stage.results.get(&name) {
+            Some(Either::Short(text)) => Ok(ToolOutput::success(text.as_str())),
+            Some(Either::Mapping(Outside { error: Some(text), .. })) => Ok(ToolOutput::error(text.as_str())),
+            Some(Either::Mapping(Outside { real: true, .. })) => self.tool.call(args, runtime).await,
+            _ if self.effect() == ToolEffect::Contained => self.tool.call(args, runtime).await,
+            // A case that is about to miss must not restart a real service.
+            _ => {
+                self.stage.unprovided.lock().push(name.clone());
+                Ok(ToolOutput::error("This is a test, and it has no result for this tool."))
+            }
+        };
+        let (result, failed) = match &outcome {
+            Ok(output) => (output.content.text().into_owned(), output.failed),
+            Err(ToolError::Failed(cause) | ToolError::InDoubt(cause)) => (cause.clone(), true),
+            Err(ToolError::Run(_)) => return outcome,
+        };
+        // A background task's calls come at no set time.
+        if runtime.thread_id() == self.stage.thread {
+            let by = runtime.agent().name.clone();
+            self.stage.calls.lock().push(Call { name, args: args.clone(), by, result, failed });
+        }
+        outcome
+    }
+}

@@ -1,0 +1,213 @@
+//! What a config would do to the work that a database holds. It only reads.
+
+use std::fmt;
+
+use super::{Secrets, requests::apply};
+use crate::{
+    agent::{Agent, Schema},
+    compile::{Description, Registered, Registry},
+    config::WebhookOptions,
+    store::{Page, Result, Scope, Store, StoreError, ThreadQuery},
+    thread::*,
+    wire::{self, RunCreate},
+};
+
+/// How one thread, assistant or cron would be affected.
+pub(crate) struct Impact {
+    pub subject: String,
+    pub owner: Owner,
+    pub effects: Vec<Consequence>,
+}
+
+pub(crate) enum Consequence {
+    /// Some work would fail or be lost.
+    Breaks(String),
+    Changes(String),
+}
+
+use Consequence::{Breaks, Changes};
+
+impl Impact {
+    pub fn breaks(&self) -> bool {
+        self.effects.iter().any(|effect| matches!(effect, Breaks(_)))
+    }
+}
+
+impl fmt::Display for Consequence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Breaks(how) => write!(f, "breaks: {how}"),
+            Changes(how) => write!(f, "changes: {how}"),
+        }
+    }
+}
+
+/// A config that is about to be served from a database.
+pub(crate) struct Deploy<'a> {
+    pub store: &'a Store,
+    pub registry: &'a Registry,
+    pub webhooks: &'a WebhookOptions,
+    pub secrets: &'a Secrets,
+}
+
+impl Deploy<'_> {
+    pub async fn impacts(&self) -> Result<Vec<Impact>> {
+        let (scope, mut impacts) = (Scope::system(), Vec::new());
+        let mut note = |subject, owner: &Owner, effects: Vec<_>| {
+            impacts.extend((!effects.is_empty()).then(|| Impact { subject, owner: owner.clone(), effects }));
+        };
+        for run in self.store.active_runs(&scope, None, Page::ALL).await? {
+            let stage = if run.status == RunStatus::Pending { "queued" } else { "running" };
+            note(format!("thread {}, {stage} run {}", run.thread_id, run.id), &run.owner, self.on_run(&run).await?);
+        }
+        let stopped = ThreadQuery { status: Some(ThreadStatus::Interrupted), ..ThreadQuery::default() };
+        for thread in self.store.search_threads(&scope, &stopped, Page::ALL).await? {
+            note(format!("thread {}, paused", thread.id), &thread.owner, self.on_paused(&thread).await?);
+        }
+        let assistants = self.store.assistants(&scope).await?;
+        for Assistant { id, owner, settings, .. } in &assistants {
+            note(format!("assistant {id} ({:?})", settings.name), owner, self.on_assistant(settings));
+        }
+        for cron in self.store.crons(&scope).await?.iter().filter(|cron| cron.enabled && cron.next_run.is_some()) {
+            let skipped =
+                self.check_cron(cron, &assistants).err().map(|why| Breaks(format!("{why}, so it is skipped")));
+            note(format!("cron {} ({})", cron.id, cron.schedule), &cron.owner, skipped.into_iter().collect());
+        }
+        Ok(impacts)
+    }
+
+    fn agent(&self, name: &str) -> Result<&Registered, String> {
+        let known = self.registry.get(name).ok_or_else(|| format!("there is no agent `{name}`"))?;
+        known.unavailable.as_ref().map_or(Ok(known), |reason| Err(format!("`{name}` is unavailable ({reason})")))
+    }
+
+    async fn on_run(&self, run: &Run) -> Result<Vec<Consequence>> {
+        let known = match self.agent(&run.spec.agent) {
+            Ok(known) => known,
+            Err(why) => return Ok(vec![Breaks(format!("{why}, so the run fails"))]),
+        };
+        let mut effects = self.on_spec(known, &run.spec, run.fingerprint.as_deref());
+        if run.status == RunStatus::Running && !effects.is_empty() {
+            match self.store.thread(&Scope::system(), run.thread_id).await {
+                Ok(thread) => effects.extend(on_calls(known, &self.state(&thread).await?)),
+                Err(StoreError::NotFound(_)) => return Ok(Vec::new()),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(effects)
+    }
+
+    async fn on_paused(&self, thread: &Thread) -> Result<Vec<Consequence>> {
+        let run = self.store.latest_run(thread.key).await?.map(|latest| latest.run);
+        let by_run = run.as_ref().map(|run| {
+            self.agent(&run.spec.agent).map(|known| self.on_spec(known, &run.spec, run.fingerprint.as_deref()))
+        });
+        // Most threads are done with here, without reading their journals.
+        if by_run.as_ref().is_some_and(|effects| effects.as_ref().is_ok_and(Vec::is_empty)) {
+            return Ok(Vec::new());
+        }
+        let state = self.state(thread).await?;
+        let waits = state.pauses().next().is_some() || run.is_some_and(|run| run.ending == Some(Ending::Paused));
+        let Some(header) = state.run.as_ref().filter(|_| waits) else { return Ok(Vec::new()) };
+        Ok(match self.agent(&header.agent) {
+            Ok(known) => by_run.into_iter().flatten().flatten().chain(on_calls(known, &state)).collect(),
+            Err(why) => vec![Breaks(format!("{why}, so it cannot be resumed"))],
+        })
+    }
+
+    async fn state(&self, thread: &Thread) -> Result<ThreadState> {
+        let tree = self.store.commits(thread.key, None).await?;
+        Ok(tree.state_at(tree.head()))
+    }
+
+    fn on_spec(&self, known: &Registered, spec: &RunSpec, fingerprint: Option<&str>) -> Vec<Consequence> {
+        let Agent { name, fingerprint: new, .. } = &*known.agent;
+        let changed = fingerprint.filter(|old| old != new).map(|old| format!("`{name}` goes from {old} to {new}"));
+        let context = match self.opened(&spec.context) {
+            Ok(context) => context,
+            Err(why) => return vec![Breaks(why)],
+        };
+        let misfit = check_context(&known.agent, &context).err().map(|why| format!("{why}, but is used as it is"));
+        let unsent = self.check_webhook(spec).err().map(Breaks);
+        changed.into_iter().chain(misfit).map(Changes).chain(unsent).collect()
+    }
+
+    fn on_assistant(&self, settings: &AssistantSettings) -> Vec<Consequence> {
+        let checked = self.agent(&settings.agent).and_then(|known| {
+            let Some(schema) = &known.agent.context_schema else { return Ok(()) };
+            // A run can add the fields that its assistant lacks.
+            let mut partial = (**schema.source()).clone();
+            partial.as_object_mut().map(|keywords| keywords.shift_remove("required"));
+            Schema::new(partial)?.check(&self.opened(&settings.context)?.into()).map_err(misfit)
+        });
+        checked.err().map(|why| Breaks(format!("{why}, so its runs are refused"))).into_iter().collect()
+    }
+
+    fn check_cron(&self, cron: &Cron, assistants: &[Assistant]) -> Result<(), String> {
+        let request: RunCreate = wire::read(cron.payload.clone().into())?;
+        let created = assistants.iter().find(|assistant| assistant.id == cron.assistant_id).map(|it| &it.settings);
+        let mut names = self.registry.iter().map(|known| &known.agent.name);
+        let name = created.map(|settings| &settings.agent);
+        let name = name.or_else(|| names.find(|name| AssistantId::built_in(name) == cron.assistant_id));
+        let agent = &self.agent(name.or(request.assistant_id.as_ref()).map_or("", String::as_str))?.agent;
+        let (context, (metadata, options)) =
+            (created.map(|it| it.context.clone()).unwrap_or_default(), Default::default());
+        let mut spec =
+            RunSpec { assistant_id: cron.assistant_id, agent: agent.name.clone(), metadata, context, options };
+        apply(&request, &mut spec);
+        check_context(agent, &self.opened(&spec.context)?)?;
+        agent.budget.zip(spec.options.budget.as_deref()).map_or(Ok(()), |(own, asked)| own.admit(asked))?;
+        self.check_webhook(&spec)
+    }
+
+    fn opened(&self, context: &Object) -> Result<Object, String> {
+        let mut context = context.clone();
+        self.secrets.open_context(&mut context).map(|()| context).map_err(|error| error.to_string())
+    }
+
+    fn check_webhook(&self, spec: &RunSpec) -> Result<(), String> {
+        spec.options.webhook.as_deref().map_or(Ok(()), |url| self.webhooks.admit(url).map(drop))
+    }
+}
+
+fn check_context(agent: &Agent, context: &Object) -> Result<(), String> {
+    agent.context_schema.as_ref().map_or(Ok(()), |schema| schema.check(&context.clone().into()).map_err(misfit))
+}
+
+fn misfit(fault: String) -> String {
+    format!("its context does not fit the schema ({fault})")
+}
+
+/// What becomes of the calls that have no result yet, in subagents too.
+fn on_calls(known: &Registered, state: &ThreadState) -> Vec<Consequence> {
+    let mut effects = Vec::new();
+    let mut agents: Vec<(Namespace, &Agent, &Description)> = vec![(Namespace::ROOT, &known.agent, &known.explained)];
+    while let Some((namespace, agent, description)) = agents.pop() {
+        let Some((own, open)) = state.agent(&namespace).and_then(|own| Some((own, own.open.as_ref()?))) else {
+            continue;
+        };
+        for (index, call) in open.unanswered().filter(|(_, call)| call.malformed.is_none()) {
+            let (tool, below) = (&call.name, namespace.child(open.task(index)));
+            let was_asked = own.pauses.iter().any(|pause| pause.holds(index))
+                || own.rulings.iter().any(|ruling| ruling.request.call == Some(index));
+            if let Some(name) = state.agent(&below).and_then(|subagent| subagent.name.as_ref()) {
+                match description.subagents.iter().find(|subagent| subagent.compiled.name == *name) {
+                    Some(subagent) => agents.push((below, &subagent.built, &subagent.compiled)),
+                    None => effects.push(Breaks(format!("there is no subagent `{name}`, so its work is dropped"))),
+                }
+            } else if agent.tools.spec(tool).is_none() {
+                effects.push(match agent.tool_sources.is_empty() {
+                    true => Breaks(format!("`{}` has no tool `{tool}`, so the waiting call cannot run", agent.name)),
+                    false => Changes(format!("the waiting call of `{tool}` runs only if an MCP server offers it")),
+                });
+            } else if agent.tools.check(call).is_err() {
+                effects.push(Breaks(format!(
+                    "the waiting call of `{tool}` does not fit its parameters, so it cannot run"
+                )));
+            } else if !was_asked && description.design.interrupt_on.get(tool).is_some_and(Option::is_some) {
+                effects.push(Changes(format!("the waiting call of `{tool}` may need an approval of its own")));
+            }
+        }
+    }
+    effects
+}
