@@ -75,7 +75,8 @@ pub fn front_matter(input: &[u8]) {
 
 #[test]
 fn every_target_passes_its_seeds() {
-    let targets: [(_, fn(&[u8])); _] = [
+    type Target = fn(&[u8]);
+    let targets: [(_, Target); _] = [
         ("front_matter", front_matter),
         ("message_input", message_input),
         ("paths", paths),

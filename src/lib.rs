@@ -3,8 +3,6 @@
 //! Most users run the `harnessd` binary with a YAML config. The library is for adding a [`Tool`],
 //! a [`Middleware`] or a [`Model`] written in Rust, and serving it beside the built-in ones.
 
-#![allow(dead_code, unused_imports)]
-
 mod agent;
 mod api;
 mod cli;

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     extract::{Request, State},
     http::{
-        HeaderName, HeaderValue,
+        HeaderValue,
         header::{CONTENT_LOCATION, HOST, LOCATION, ORIGIN, RETRY_AFTER},
     },
     middleware::Next,

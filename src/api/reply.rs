@@ -2,7 +2,7 @@
 
 use axum::{
     http::{HeaderName, StatusCode, header::CONTENT_TYPE},
-    response::{IntoResponse, Response},
+    response::IntoResponse,
 };
 use serde::Serialize;
 use serde_json::Value;

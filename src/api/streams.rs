@@ -5,7 +5,6 @@ use std::time::Duration;
 use axum::{
     extract::State,
     http::{HeaderMap, StatusCode, header::CONTENT_TYPE},
-    response::{IntoResponse, Response},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;

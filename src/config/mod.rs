@@ -81,13 +81,8 @@ pub(crate) fn read_each<T: serde::de::DeserializeOwned>(path: &Path, faults: &mu
 }
 
 impl Config {
-    /// Reads a file, or a folder of files. With no path, it is the built-in config.
-    pub fn load(path: Option<&Path>) -> Result<Self, Faults> {
-        let (config, faults) = Self::read(path);
-        faults.or(config.unwrap_or_default())
-    }
-
-    /// As much of a config as is sound, so that the compiler can add its own faults to the list.
+    /// As much of a file or a folder of files as is sound, so that the compiler can add its own faults
+    /// to the list. With no path, it is the built-in config.
     pub fn read(path: Option<&Path>) -> (Option<Self>, Faults) {
         let environment = |name: &str| std::env::var(name).ok();
         match path {

@@ -28,7 +28,7 @@ pub(crate) use options::*;
 pub(crate) use prices::Price;
 pub(crate) use providers::{BuiltModel, ModelSpec, Providers, SpecError};
 pub use request::*;
-pub(crate) use scripted::{Scripted, ScriptedCall, Step};
+pub(crate) use scripted::{Scripted, Step};
 pub(crate) use setting::*;
 
 use crate::thread::{Delta, Message};

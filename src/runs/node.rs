@@ -28,7 +28,7 @@ use crate::{
     config::{Limits, RunsOptions, WebhookOptions},
     store::{Claim, LEASE, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
-    thread::{Commit, Epoch, NodeId, RunId},
+    thread::{Commit, NodeId, RunId},
 };
 
 /// A dead node's runs move within a lease and one of these.

@@ -1,6 +1,6 @@
 //! Following all the runs of a thread, one after another.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tokio::sync::watch;
 

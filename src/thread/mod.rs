@@ -41,7 +41,7 @@ pub(crate) use run::*;
 pub(crate) use sealed::Sealed;
 pub use state::*;
 pub use time::Timestamp;
-pub use update::*;
+pub(crate) use update::*;
 pub(crate) use usage::*;
 
 /// A JSON object whose keys keep their order.

@@ -64,10 +64,8 @@ impl From<reqwest::Error> for ClientError {
 #[derive(Debug, Deserialize)]
 pub(crate) struct RemoteState {
     pub values: StateInput,
-    #[serde(default)]
-    pub next: Vec<String>,
-    #[serde(default)]
     /// Each is `{id, value}`. On another kind of server the value may be anything.
+    #[serde(default)]
     pub interrupts: Vec<Value>,
 }
 
@@ -99,11 +97,7 @@ impl Client {
     }
 
     /// Does nothing if the thread exists, so it is safe to repeat.
-    pub async fn create_thread(&self, thread: ThreadId) -> Result<(), ClientError> {
-        self.create_thread_with(thread, &Object::new()).await
-    }
-
-    pub async fn create_thread_with(&self, thread: ThreadId, metadata: &Object) -> Result<(), ClientError> {
+    pub async fn create_thread(&self, thread: ThreadId, metadata: &Object) -> Result<(), ClientError> {
         let body = json!({ "thread_id": thread, "metadata": metadata, "if_exists": "do_nothing" });
         send(self.request(Method::POST, "threads").json(&body).timeout(DEADLINE)).await.map(drop)
     }

@@ -23,7 +23,7 @@ pub(crate) use approval::*;
 pub(crate) use assistant::*;
 pub(crate) use body::*;
 pub(crate) use change::Change;
-pub(crate) use client::{Client, ClientError, ListedAgent, RemoteState, StreamPart};
+pub(crate) use client::{Client, ClientError, ListedAgent, StreamPart};
 pub(crate) use command::*;
 pub(crate) use cron::*;
 pub(crate) use input::StateInput;

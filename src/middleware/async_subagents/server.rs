@@ -77,7 +77,7 @@ impl Server {
         });
         webhook.into_iter().for_each(|url| run["webhook"] = url.into());
         let key = runtime.idempotency_key().map(|key| key.to_string());
-        client.create_thread_with(thread, &metadata).await.map_err(told)?;
+        client.create_thread(thread, &metadata).await.map_err(told)?;
         Ok(client.create_run(thread, &run, key.as_deref()).await.map_err(told)?.run_id)
     }
 

@@ -11,7 +11,7 @@ use crate::{
         text::split_chars,
     },
     model::ModelInfo,
-    thread::{Content, Message, Role},
+    thread::{Content, Role},
 };
 
 /// How much of a `read_file` result stays. Nothing shorter is worth moving to a file.

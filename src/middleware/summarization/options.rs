@@ -6,8 +6,6 @@ use serde::{
     de::{self, value},
 };
 
-use crate::files::OptionFault;
-
 /// When and how older turns are condensed. The thread keeps every message whatever is set here.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]

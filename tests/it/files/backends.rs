@@ -87,9 +87,10 @@ async fn a_namespace_can_depend_on_the_run() {
     assert_eq!(rig.get("/store/items?namespace=local.p-a%252Eb&key=/plan").await.ok()["value"]["content"], "mine");
 }
 
-/// Files by user and path.
+type UserAndPath = (String, FilePath);
+
 #[derive(Clone, Default)]
-struct Bucket(Arc<Mutex<BTreeMap<(String, FilePath), Vec<u8>>>>);
+struct Bucket(Arc<Mutex<BTreeMap<UserAndPath, Vec<u8>>>>);
 
 #[async_trait]
 impl FileBackend for Bucket {

@@ -52,7 +52,7 @@ pub fn left_out(tests: &str, remedy: &str) {
     let mut said = SAID.lock().unwrap();
     if !said.iter().any(|earlier| earlier == tests) {
         said.push(tests.to_owned());
-        writeln!(std::io::stderr(), "note: {tests} were left out: {remedy}").unwrap();
+        std::io::stderr().write_all(format!("note: {tests} were left out: {remedy}\n").as_bytes()).unwrap();
     }
 }
 
