@@ -1,6 +1,6 @@
 //! Approvals: one row for each pause, decided at most once.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use super::{
     Page, Rest, Result, Scope, Store, StoreError, Subject, codec,
@@ -53,7 +53,9 @@ impl Store {
             .and("agent = ?", query.agent.as_ref())
             .and_terms(Terms::of_names(query.tool.as_deref()));
         let order = if query.newest_first { "created_at DESC, approval_id DESC" } else { "created_at, approval_id" };
-        let rows = self.db.search(search.push(" ORDER BY ").push(order).page(page)).await?;
+        let search = search.push(" ORDER BY ").push(order).page(page);
+        // A thread has few, so one plan suits every search of them.
+        let rows = if query.thread_id.is_some() { self.db.all(search).await? } else { self.db.search(search).await? };
         rows.iter().map(approval_from).collect()
     }
 
@@ -123,8 +125,8 @@ pub(super) async fn decide(tx: &mut Tx, thread: &Thread, decisions: &Decisions, 
         let verdict = Verdict { decisions: answers.clone(), by, at: Timestamp::now(), resumed_run: run };
         approval.status = if verdict.by.is_some() { ApprovalStatus::Decided } else { ApprovalStatus::Expired };
         let record = "UPDATE @approvals SET status = $2, verdict = $3, changed_at = @now WHERE approval_id = $1";
-        tx.run(sql!(record, id, approval.status, codec::to_json(&verdict))).await?;
-        tx.hint_everywhere(Hint::Approvals).await?;
+        tx.write(sql!(record, id, approval.status, codec::to_json(&verdict)));
+        tx.hint_everywhere(Hint::Approvals);
         decided.push(Approval { verdict: Some(verdict), ..approval });
     }
     Ok(decided)
@@ -154,18 +156,11 @@ impl Store {
         rest: &Rest,
     ) -> Result<()> {
         let Some(pauses) = &rest.pauses else { return Ok(()) };
-        let open: HashSet<_> = pauses.iter().map(|pause| &pause.id).collect();
-        let mut changed = false;
-        for row in
-            tx.all(sql!("SELECT approval_id FROM @approvals WHERE thread = $1 AND status = 'pending'", thread)).await?
-        {
-            let id: ApprovalId = row.get("approval_id")?;
-            if !open.contains(&id) {
-                let abandon = "UPDATE @approvals SET status = 'abandoned', changed_at = @now WHERE approval_id = $1";
-                tx.run(sql!(abandon, id)).await?;
-                changed = true;
-            }
-        }
+        let abandon = "UPDATE @approvals SET status = 'abandoned', changed_at = @now \
+             WHERE thread = $1 AND status = 'pending'";
+        let abandon =
+            pauses.iter().fold(sql!(abandon, thread), |rest, open| rest.and("approval_id <> ?", Some(&open.id)));
+        let mut changed = !tx.all(abandon.push(" RETURNING approval_id")).await?.is_empty();
         if let Some(asker) = asker {
             for pause in pauses {
                 if tx.one(insertion(thread, asker, pause)).await?.is_none() {
@@ -181,7 +176,7 @@ impl Store {
             }
         }
         if changed {
-            tx.hint_everywhere(Hint::Approvals).await?;
+            tx.hint_everywhere(Hint::Approvals);
         }
         Ok(())
     }

@@ -4,15 +4,15 @@ use std::{fs::File, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use sqlx::{
-    Arguments, AssertSqlSafe, PgConnection, PgPool, Postgres, Sqlite, SqliteConnection, SqlitePool, Transaction,
-    postgres::PgArguments, sqlite::SqliteArguments,
+    Arguments, AssertSqlSafe, PgConnection, Sqlite, SqliteConnection, SqlitePool, Transaction, postgres::PgArguments,
+    sqlite::SqliteArguments,
 };
 
 use super::{
     Result, StoreError, codec,
     hints::{Hint, Hints},
-    pool::{Generation, Pool},
-    sql::{Dialect, Row, Sql, Value, sql},
+    pool::{Borrowed, Generation, Pool},
+    sql::{Dialect, Row, Sql, Value},
 };
 
 /// No answer by then means that the connection is dead, though its socket may not know.
@@ -80,10 +80,12 @@ impl Db {
                 Engine::Postgres { pool, .. } => {
                     let pool = pool.current();
                     let attempt = || async {
-                        let mut connection = pool.connections.acquire().await?;
-                        on_postgres(&mut connection, text.clone(), &statement.values, true).await
+                        let mut borrowed = pool.borrow().await?;
+                        let rows = on_postgres(borrowed.connection(), text.clone(), &statement.values, true).await?;
+                        borrowed.release();
+                        Ok(rows)
                     };
-                    pool.attend(on_a_live_connection(&pool.connections, attempt)).await
+                    pool.attend(on_a_live_connection(&pool, attempt)).await
                 }
                 Engine::Sqlite { writer, readers, .. } => {
                     let pool = if text.starts_with("SELECT") { readers } else { writer };
@@ -118,13 +120,17 @@ impl Db {
             let (open, prepared) = match &self.0.engine {
                 Engine::Postgres { pool, prepared } => {
                     let pool = pool.current();
-                    let attempt = || bounded(pool.connections.begin_with(BEGIN));
-                    let tx = pool.attend(on_a_live_connection(&pool.connections, attempt)).await?;
-                    (Open::Postgres(tx, pool), *prepared)
+                    let attempt = || async {
+                        let mut borrowed = pool.borrow().await?;
+                        borrowed.in_transaction = true;
+                        bounded(sqlx::raw_sql(BEGIN).execute(borrowed.connection())).await?;
+                        Ok(borrowed)
+                    };
+                    (Open::Postgres(pool.attend(on_a_live_connection(&pool, attempt)).await?), *prepared)
                 }
                 Engine::Sqlite { writer, .. } => (Open::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?), true),
             };
-            Ok(Tx { db: self.clone(), open, prepared, hints: Vec::new() })
+            Ok(Tx { db: self.clone(), open, prepared, writes: Vec::new(), hints: Vec::new(), broadcasts: Vec::new() })
         }
         .boxed()
     }
@@ -132,8 +138,8 @@ impl Db {
     pub fn pool_use(&self) -> PoolUse {
         let (limit, open, idle) = match &self.0.engine {
             Engine::Postgres { pool, .. } => {
-                let pool = &pool.current().connections;
-                (pool.options().get_max_connections(), pool.size(), pool.num_idle())
+                let pool = pool.current();
+                (pool.connections.options().get_max_connections(), pool.connections.size(), pool.idle())
             }
             Engine::Sqlite { writer, readers, .. } => (
                 writer.options().get_max_connections() + readers.options().get_max_connections(),
@@ -146,7 +152,7 @@ impl Db {
 
     pub async fn close(&self) {
         match &self.0.engine {
-            Engine::Postgres { pool, .. } => pool.current().connections.close().await,
+            Engine::Postgres { pool, .. } => pool.current().close().await,
             Engine::Sqlite { writer, readers, .. } => {
                 readers.close().await;
                 writer.close().await;
@@ -160,24 +166,55 @@ pub(super) struct Tx {
     db: Db,
     open: Open,
     prepared: bool,
+    /// Not sent yet.
+    writes: Vec<Sql>,
     hints: Vec<Hint>,
+    /// The hints that are for other nodes too.
+    broadcasts: Vec<Hint>,
 }
 
 enum Open {
-    Postgres(Transaction<'static, Postgres>, Arc<Generation>),
+    Postgres(Borrowed),
     Sqlite(Transaction<'static, Sqlite>),
 }
 
 impl Tx {
+    /// Runs a statement, after any writes that wait.
     pub fn all(&mut self, statement: Sql) -> BoxFuture<'_, Result<Vec<Row>>> {
-        let text = self.db.dialect().spell(&statement.text);
         async move {
-            match &mut self.open {
-                Open::Postgres(tx, pool) => pool.attend(on_postgres(tx, text, &statement.values, self.prepared)).await,
-                Open::Sqlite(tx) => on_sqlite(tx, text, statement.values).await,
+            let mut statements = std::mem::take(&mut self.writes);
+            statements.push(statement);
+            let mut rows = Vec::new();
+            for statement in self.db.dialect().combine(statements) {
+                rows = self.send(statement).await?;
             }
+            Ok(rows)
         }
         .boxed()
+    }
+
+    async fn send(&mut self, statement: Sql) -> Result<Vec<Row>> {
+        let text = self.db.dialect().spell(&statement.text);
+        match &mut self.open {
+            Open::Postgres(borrowed) => {
+                let pool = borrowed.pool.clone();
+                pool.attend(on_postgres(borrowed.connection(), text, &statement.values, self.prepared)).await
+            }
+            Open::Sqlite(tx) => on_sqlite(tx, text, statement.values).await,
+        }
+    }
+
+    /// A write that goes with the next statement, to save a round trip. The two may run in either
+    /// order, so it must need no lock that this transaction has yet to wait for.
+    pub fn write(&mut self, statement: Sql) {
+        self.writes.push(statement);
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        match self.writes.pop() {
+            Some(last) => self.run(last).await,
+            None => Ok(()),
+        }
     }
 
     pub async fn one(&mut self, statement: Sql) -> Result<Option<Row>> {
@@ -190,12 +227,12 @@ impl Tx {
 
     /// Runs statements that have no parameters, for as long as they take.
     pub async fn script(&mut self, text: &str) -> Result<()> {
+        self.flush().await?;
         let script = sqlx::raw_sql(AssertSqlSafe(text));
         match &mut self.open {
-            Open::Postgres(tx, _) => drop(script.execute(&mut **tx).await?),
-            Open::Sqlite(tx) => drop(script.execute(&mut **tx).await?),
+            Open::Postgres(borrowed) => Ok(script.execute(borrowed.connection()).await.map(drop)?),
+            Open::Sqlite(tx) => Ok(script.execute(&mut **tx).await.map(drop)?),
         }
-        Ok(())
     }
 
     /// Wakes those on this node who wait for something, once the transaction has committed.
@@ -204,17 +241,23 @@ impl Tx {
     }
 
     /// The same on every node. `NOTIFY` makes commits queue for one lock, so the usual run sends none.
-    pub async fn hint_everywhere(&mut self, hint: Hint) -> Result<()> {
+    pub fn hint_everywhere(&mut self, hint: Hint) {
         self.hint_here(hint);
-        if self.db.is_postgres() {
-            self.run(sql!("SELECT pg_notify($1, $2)", self.db.0.hints.channel(), codec::to_json(&hint))).await?;
-        }
-        Ok(())
+        self.broadcasts.push(hint);
     }
 
-    pub async fn commit(self) -> Result<()> {
+    pub async fn commit(mut self) -> Result<()> {
+        self.flush().await?;
         match self.open {
-            Open::Postgres(tx, pool) => pool.attend(bounded(tx.commit())).await?,
+            Open::Postgres(mut borrowed) => {
+                // Both are our own words and numbers, so neither can hold a quote.
+                let channel = self.db.0.hints.channel();
+                let notify = |hint| format!("NOTIFY \"{channel}\", '{}'; ", codec::to_json(hint));
+                let script: String = self.broadcasts.iter().map(notify).chain(["COMMIT".to_owned()]).collect();
+                let pool = borrowed.pool.clone();
+                pool.attend(bounded(sqlx::raw_sql(AssertSqlSafe(script)).execute(borrowed.connection()))).await?;
+                borrowed.release();
+            }
             Open::Sqlite(tx) => tx.commit().await?,
         }
         self.hints.into_iter().for_each(|hint| self.db.0.hints.deliver(hint));
@@ -224,8 +267,11 @@ impl Tx {
 
 /// Connections are not tested before use, which would cost a round trip each time. After the
 /// database has closed them, each one fails once, and this tries until it has a fresh one.
-async fn on_a_live_connection<T, F: Future<Output = Result<T>>>(pool: &PgPool, attempt: impl Fn() -> F) -> Result<T> {
-    for _ in 0..pool.num_idle() {
+async fn on_a_live_connection<T, F>(pool: &Generation, attempt: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    for _ in 0..pool.idle() {
         let began = tokio::time::Instant::now();
         match attempt().await {
             Err(StoreError::Unavailable(_)) if began.elapsed() < Duration::from_secs(1) => {}
@@ -294,8 +340,10 @@ impl From<sqlx::Error> for StoreError {
         let passing = match &error {
             Error::Io(_) | Error::Tls(_) | Error::Protocol(_) | Error::PoolTimedOut | Error::PoolClosed => true,
             Error::Database(fault) => fault.code().is_some_and(|code| {
-                // Postgres: connection, rollback, resources, shutdown, idle or read-only. SQLite: busy, full.
-                let postgres = ["08", "40", "53", "57", "25P03", "25006"].iter().any(|class| code.starts_with(class));
+                // Postgres: connection, rollback, resources, shutdown, closed, idle or read-only.
+                // SQLite: busy, full.
+                let classes = ["08", "40", "53", "57", "55000", "25P03", "25006"];
+                let postgres = classes.iter().any(|class| code.starts_with(class));
                 code.len() == 5 && postgres || ["5", "13"].contains(&&*code)
             }),
             _ => false,

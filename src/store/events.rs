@@ -24,7 +24,7 @@ impl Store {
         let mut tx = self.db.begin().await?;
         insert(&mut tx, batches).await?;
         for thread in wake {
-            tx.hint_everywhere(Hint::Thread(thread.0)).await?;
+            tx.hint_everywhere(Hint::Thread(thread.0));
         }
         tx.commit().await
     }

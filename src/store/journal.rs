@@ -85,7 +85,7 @@ impl Store {
         let mut tx = self.db.begin().await?;
         threads::lock(&mut tx, &Scope::system(), run.thread_id).await.map_err(lost_if_gone)?;
         let outcome = appended(tx.one(fenced_insertion(lease, commit)).await?)?;
-        tx.run(sql!("UPDATE @runs SET task = NULL WHERE run_id = $1", lease.run)).await?;
+        tx.write(sql!("UPDATE @runs SET task = NULL WHERE run_id = $1", lease.run));
         self.settle(&mut tx, lease.thread, None, rest).await?;
         crash::around(tx.commit()).await?;
         Ok(outcome)

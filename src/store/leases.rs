@@ -150,7 +150,7 @@ impl Store {
             "UPDATE @runs SET node = NULL, stalls = -1, attempt = $3, demand = $4 WHERE run_id = $1 AND epoch = $2";
         tx.run(sql!(release, lease.run, lease.epoch, i64::from(attempt), Demand::Live)).await?;
         events::insert(&mut tx, events).await?;
-        tx.hint_everywhere(Hint::Queue).await?;
+        tx.hint_everywhere(Hint::Queue);
         tx.commit().await
     }
 
@@ -187,7 +187,7 @@ impl Store {
             return Ok(Closed::Steered(signal.steered));
         }
         if let Some(commit) = closing.commit {
-            tx.run(journal::insertion(lease.thread, commit)).await?;
+            tx.write(journal::insertion(lease.thread, commit));
         }
         self.settle(&mut tx, lease.thread, Some(closing.run), closing.rest).await?;
         events::insert(&mut tx, closing.events.filter(|_| signal.demand >= Demand::Events)).await?;
@@ -195,7 +195,7 @@ impl Store {
             deliveries::add(&mut tx, lease.thread, url, &Subject::Run(closing.run.thread_id, lease.run)).await?;
         }
         notices::add(&mut tx, lease.run, &closing.run.spec).await?;
-        announce_end(&mut tx, lease.thread, thread, signal.demand).await?;
+        announce_end(&mut tx, lease.thread, thread, signal.demand)?;
         crash::around(tx.commit()).await.map(|()| Closed::Yes)
     }
 
@@ -217,18 +217,18 @@ impl Store {
         }
         let asker = approvals::latest_asker(&mut tx, key).await?;
         self.settle(&mut tx, key, asker.as_ref(), rest).await?;
-        announce_end(&mut tx, key, thread, demand).await?;
+        announce_end(&mut tx, key, thread, demand)?;
         tx.commit().await
     }
 }
 
-async fn announce_end(tx: &mut Tx, key: ThreadKey, thread: Option<Row>, demand: Demand) -> Result<()> {
+fn announce_end(tx: &mut Tx, key: ThreadKey, thread: Option<Row>, demand: Demand) -> Result<()> {
     if thread.map_or(Ok(0), |thread| thread.get::<i64>("active_runs"))? > 0 {
-        tx.hint_everywhere(Hint::Queue).await?;
+        tx.hint_everywhere(Hint::Queue);
     }
     match demand {
         Demand::Nothing => tx.hint_here(Hint::Thread(key.0)),
-        _ => tx.hint_everywhere(Hint::Thread(key.0)).await?,
+        _ => tx.hint_everywhere(Hint::Thread(key.0)),
     }
     Ok(())
 }

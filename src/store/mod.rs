@@ -43,7 +43,7 @@ pub(crate) use items::ItemQuery;
 pub(crate) use journal::{Appended, Rest};
 pub(crate) use leases::{Claim, Closed, Closing, Lease, Signal};
 pub(crate) use notices::Notice;
-pub(crate) use queue::{Accepted, Offer};
+pub(crate) use queue::Offer;
 pub(crate) use retention::Expired;
 pub(crate) use runs::{Demand, RunRecord};
 pub(crate) use scope::Scope;

@@ -3,9 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use sqlx::{
-    PgPool,
+    Connection as _, PgConnection, PgPool, Postgres,
+    pool::PoolConnection,
     postgres::{PgConnectOptions, PgPoolOptions},
+};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -13,11 +19,27 @@ use super::{Result, StoreError};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A connection that has gone unused for this long is left to the driver, which closes it in time.
+const STAYS_WARM: Duration = Duration::from_secs(30);
+
 pub(super) struct Pool(ArcSwap<Generation>);
 
 pub(super) struct Generation {
     pub connections: PgPool,
+    /// Newest last. The driver's pool spends a task and a round trip on each connection that comes
+    /// back, and takes them in rotation, which keeps every server process's caches cold.
+    warm: Mutex<Vec<(PoolConnection<Postgres>, Instant)>>,
+    /// So that no one waits for the driver's pool while there is a warm connection.
+    turns: Arc<Semaphore>,
     retired: CancellationToken,
+}
+
+/// The use of one connection. Unless it is [released](Self::release), it is cleaned up before it is used again.
+pub(super) struct Borrowed {
+    pub pool: Arc<Generation>,
+    held: Option<(PoolConnection<Postgres>, OwnedSemaphorePermit)>,
+    /// Set before `BEGIN` is sent, since the wait for its answer may be dropped.
+    pub in_transaction: bool,
 }
 
 impl Pool {
@@ -41,13 +63,86 @@ impl Pool {
 impl Generation {
     fn new(target: PgConnectOptions, size: u32) -> Arc<Self> {
         let options = PgPoolOptions::new().max_connections(size).acquire_timeout(CONNECT_TIMEOUT);
-        let connections = options.test_before_acquire(false).connect_lazy_with(target);
-        Arc::new(Self { connections, retired: CancellationToken::new() })
+        Arc::new(Self {
+            connections: options.test_before_acquire(false).connect_lazy_with(target),
+            warm: Mutex::default(),
+            turns: Semaphore::new(size as usize).into(),
+            retired: CancellationToken::new(),
+        })
     }
 
     /// Waits for work on these connections, unless they are given up first.
     pub async fn attend<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let outcome = self.retired.run_until_cancelled(work).await;
         outcome.unwrap_or_else(|| Err(StoreError::Unavailable("it has stopped answering".into())))
+    }
+
+    pub async fn borrow(self: &Arc<Self>) -> Result<Borrowed> {
+        let held = async {
+            let turn = self.turns.clone().acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed)?;
+            let connection = match self.warmest() {
+                Some(connection) => connection,
+                None => Box::pin(self.connections.acquire()).await?,
+            };
+            Ok((connection, turn))
+        };
+        let held = timeout(CONNECT_TIMEOUT, held).await.unwrap_or(Err(sqlx::Error::PoolTimedOut))?;
+        Ok(Borrowed { pool: self.clone(), held: Some(held), in_transaction: false })
+    }
+
+    pub fn idle(&self) -> usize {
+        self.warm.lock().len() + self.connections.num_idle()
+    }
+
+    pub async fn close(&self) {
+        let closed = self.connections.close();
+        self.warm.lock().clear();
+        closed.await;
+    }
+
+    fn warmest(&self) -> Option<PoolConnection<Postgres>> {
+        let mut warm = self.warm.lock();
+        warm.retain(|(_, since)| since.elapsed() < STAYS_WARM);
+        warm.pop().map(|(connection, _)| connection)
+    }
+
+    fn keep_warm(&self, connection: PoolConnection<Postgres>) {
+        let mut warm = self.warm.lock();
+        if !self.connections.is_closed() {
+            warm.push((connection, Instant::now()));
+        }
+    }
+}
+
+impl Borrowed {
+    pub fn connection(&mut self) -> &mut PgConnection {
+        &mut self.held.as_mut().expect("only the end of a borrow takes its connection").0
+    }
+
+    /// For a connection that has answered all it was asked, and is in no transaction.
+    pub fn release(mut self) {
+        if let Some((connection, _turn)) = self.held.take() {
+            self.pool.keep_warm(connection);
+        }
+    }
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        let Some((mut connection, turn)) = self.held.take() else { return };
+        let (pool, in_transaction) = (self.pool.clone(), self.in_transaction);
+        tokio::spawn(async move {
+            let cleaning = async {
+                match in_transaction {
+                    true => sqlx::raw_sql("ROLLBACK").execute(&mut *connection).await.map(drop),
+                    false => connection.ping().await,
+                }
+            };
+            match timeout(CONNECT_TIMEOUT, cleaning).await {
+                Ok(Ok(())) => pool.keep_warm(connection),
+                _ => drop(connection.detach()),
+            }
+            drop(turn);
+        });
     }
 }

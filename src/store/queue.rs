@@ -146,7 +146,7 @@ async fn insert(tx: &mut Tx, scope: &Scope, locked: Locked, new: &NewRun, offer:
     spec.metadata = inherited(&thread.metadata).chain(spec.metadata).collect();
     thread.metadata.insert("graph_id".into(), spec.agent.clone().into());
     thread.metadata.insert("assistant_id".into(), spec.assistant_id.to_string().into());
-    tx.run(sql!(
+    tx.write(sql!(
         "UPDATE @threads SET active_runs = active_runs + 1, epoch = $2, metadata = $3, terms = $4, updated_at = $5, \
          state_updated_at = $5 WHERE key = $1",
         thread.key,
@@ -154,8 +154,7 @@ async fn insert(tx: &mut Tx, scope: &Scope, locked: Locked, new: &NewRun, offer:
         codec::to_json(&thread.metadata),
         Terms::of(&thread.metadata),
         now,
-    ))
-    .await?;
+    ));
 
     let info = RunInfo { id: new.id, thread_id: thread.id, owner: thread.owner.clone(), spec };
     let opening =
@@ -192,13 +191,13 @@ async fn insert(tx: &mut Tx, scope: &Scope, locked: Locked, new: &NewRun, offer:
     let head = row.optional("head")?;
     let opening = opening.map(|commit| Commit { parent: head, ..commit });
     if let Some(commit) = &opening {
-        tx.run(super::journal::insertion(thread.key, commit)).await?;
+        tx.write(super::journal::insertion(thread.key, commit));
     }
     if node.is_none() {
-        tx.hint_everywhere(Hint::Queue).await?;
+        tx.hint_everywhere(Hint::Queue);
     }
     if watched {
-        tx.hint_everywhere(Hint::Thread(thread.key.0)).await?;
+        tx.hint_everywhere(Hint::Thread(thread.key.0));
     }
 
     let run = Run {
@@ -267,7 +266,7 @@ async fn cancel(tx: &mut Tx, thread: ThreadKey, only: Option<RunId>, action: Can
     for row in &rows {
         // One that has begun is ended by its worker, which may have text to save or steps to undo.
         if row.get::<RunStatus>("status")? != RunStatus::Pending {
-            tx.hint_everywhere(Hint::Signals).await?;
+            tx.hint_everywhere(Hint::Signals);
             continue;
         }
         let run: RunId = row.get("run_id")?;
@@ -285,7 +284,7 @@ async fn cancel(tx: &mut Tx, thread: ThreadKey, only: Option<RunId>, action: Can
         }
         let release = "UPDATE @threads SET active_runs = active_runs - 1, expires_at = $2 + lifetime WHERE key = $1";
         tx.run(sql!(release, thread, Timestamp::now())).await?;
-        tx.hint_everywhere(Hint::Thread(thread.0)).await?;
+        tx.hint_everywhere(Hint::Thread(thread.0));
         tx.hint_here(Hint::Queue);
     }
     Ok(rows.len())

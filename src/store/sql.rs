@@ -3,7 +3,7 @@
 //! In a statement's text, `@name` is a table in the configured schema, or one of the words in
 //! [`Dialect::word`] for what the engines spell differently.
 
-use std::{borrow::Cow, collections::HashSet, time::Duration};
+use std::{borrow::Cow, collections::HashSet, fmt::Write, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value as Json;
@@ -63,6 +63,19 @@ impl Sql {
     pub fn page(self, page: Page) -> Self {
         self.push_with(" LIMIT ?", page.limit).push_with(" OFFSET ?", page.offset)
     }
+
+    /// Appends another statement, whose parameters then follow this one's.
+    fn push_statement(mut self, other: Self) -> Self {
+        let mut pieces = other.text.split('$');
+        let text = self.text.to_mut();
+        text.extend(pieces.next());
+        for piece in pieces {
+            let (number, rest) = piece.split_at(piece.find(|c: char| !c.is_ascii_digit()).unwrap_or(piece.len()));
+            write!(text, "${}{rest}", number.parse().unwrap_or(0) + self.values.len()).ok();
+        }
+        self.values.extend(other.values);
+        self
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -96,8 +109,7 @@ impl Dialect {
         let mut pieces = text.split('@');
         let mut spelt = String::with_capacity(text.len() + 64) + pieces.next().unwrap_or_default();
         for piece in pieces {
-            let end = piece.find(|c: char| !c.is_ascii_lowercase() && c != '_').unwrap_or(piece.len());
-            let (word, rest) = piece.split_at(end);
+            let (word, rest) = first_word(piece);
             match (self.word(word), self) {
                 (Some(spelling), _) => spelt.extend([spelling, rest]),
                 (None, Self::Postgres(schema)) => spelt.extend([schema, piece]),
@@ -106,6 +118,42 @@ impl Dialect {
         }
         spelt
     }
+
+    /// Fewer statements that do the same and give the same last rows. All but the last must be writes.
+    ///
+    /// Postgres runs several writes as one statement, whose parts do not see each other's changes.
+    /// So only neighbours that name no table in common are joined.
+    pub fn combine(&self, statements: Vec<Sql>) -> Vec<Sql> {
+        if *self == Self::Sqlite || statements.len() == 1 {
+            return statements;
+        }
+        let mut groups: Vec<Vec<Sql>> = Vec::new();
+        for statement in statements {
+            let apart = |other: &Sql| self.tables(other).all(|table| self.tables(&statement).all(|own| own != table));
+            match groups.last_mut().filter(|group| group.iter().all(apart)) {
+                Some(group) => group.push(statement),
+                None => groups.push(vec![statement]),
+            }
+        }
+        let join = |mut writes: Vec<Sql>| {
+            let last = writes.pop()?;
+            let with = writes.into_iter().enumerate().fold(sql!(""), |with, (index, write)| {
+                let opening = format!("{} write{index} AS (", if index == 0 { "WITH" } else { "," });
+                with.push(&opening).push_statement(write).push(") ")
+            });
+            Some(with.push_statement(last))
+        };
+        groups.into_iter().filter_map(join).collect()
+    }
+
+    fn tables<'a>(&self, statement: &'a Sql) -> impl Iterator<Item = &'a str> {
+        let words = statement.text.split('@').skip(1).map(|piece| first_word(piece).0);
+        words.filter(|word| self.word(word).is_none())
+    }
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    text.split_at(text.find(|c: char| !c.is_ascii_lowercase() && c != '_').unwrap_or(text.len()))
 }
 
 /// A parameter. Nulls have a type, because Postgres wants one.
@@ -312,5 +360,30 @@ impl Param for Terms {
 
     fn value(&self) -> Value {
         Value::Terms(self.0.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writes_are_joined_unless_they_share_a_table() {
+        let statements = vec![
+            sql!("UPDATE @a SET x = $2, t = @now WHERE k = $1", 1i64, 2i64),
+            sql!("INSERT INTO @b VALUES ($1, $1, @now)", 3i64),
+            sql!("DELETE FROM @c WHERE k = $1", 4i64),
+            sql!("SELECT * FROM @d, @a WHERE k = $1", 5i64),
+        ];
+        assert_eq!(Dialect::Sqlite.combine(statements.clone()).len(), 4);
+
+        let [joined, apart] = &Dialect::Postgres(String::new()).combine(statements)[..] else { panic!("not two") };
+        assert_eq!(
+            joined.text,
+            "WITH write0 AS (UPDATE @a SET x = $2, t = @now WHERE k = $1) \
+             , write1 AS (INSERT INTO @b VALUES ($3, $3, @now)) DELETE FROM @c WHERE k = $4"
+        );
+        assert_eq!(joined.values, [1, 2, 3, 4].map(|number| Value::Int(Some(number))));
+        assert_eq!(apart.text, "SELECT * FROM @d, @a WHERE k = $1");
     }
 }

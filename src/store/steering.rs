@@ -34,7 +34,7 @@ impl Store {
         }
         let add = "UPDATE @runs SET steering = $2, steered = $3 WHERE run_id = $1";
         tx.run(sql!(add, run, packed, inputs.len())).await?;
-        tx.hint_everywhere(Hint::Signals).await?;
+        tx.hint_everywhere(Hint::Signals);
         tx.commit().await
     }
 

@@ -186,7 +186,7 @@ pub(super) async fn delete(tx: &mut Tx, thread: &Thread) -> Result<()> {
     tx.run(sql!("DELETE FROM @crons WHERE thread_id = $1", thread.id)).await?;
     tx.run(sql!("DELETE FROM @threads WHERE key = $1", thread.key)).await?;
     if thread.status == ThreadStatus::Busy {
-        tx.hint_everywhere(Hint::Signals).await?;
+        tx.hint_everywhere(Hint::Signals);
     }
     tx.hint_here(Hint::Thread(thread.key.0));
     Ok(())

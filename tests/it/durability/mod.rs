@@ -3,6 +3,7 @@
 mod approvals;
 mod calls;
 mod chaos;
+mod costs;
 #[cfg(debug_assertions)]
 mod crash_points;
 mod daemons;

@@ -10,7 +10,7 @@ use super::{
     *,
 };
 
-fn reach_database_at(site: &mut Site, url: &str) {
+pub fn reach_database_at(site: &mut Site, url: &str) {
     site.env.retain(|(name, _)| name != "HARNESSD_DATABASE_URL");
     site.env.push(("HARNESSD_DATABASE_URL".into(), url.into()));
 }

@@ -25,6 +25,7 @@ struct Faults {
     /// Whether the next commit's answer is lost, once answers are being lost at all.
     lose_next: Option<bool>,
     lost: usize,
+    round_trips: usize,
 }
 
 impl Proxy {
@@ -54,6 +55,10 @@ impl Proxy {
         self.faults.lock().lose_next = Some(true);
     }
 
+    pub fn round_trips(&self) -> usize {
+        self.faults.lock().round_trips
+    }
+
     pub fn answers_lost(&self) -> usize {
         self.faults.lock().lost
     }
@@ -78,6 +83,9 @@ async fn relay(mut node: TcpStream, mut database: TcpStream, faults: Arc<Mutex<F
         }
         if bytes.is_empty() || is_answer && confirms_commit(bytes) && faults.lock().loses_this() {
             return Ok(());
+        }
+        if is_answer && matches!(bytes, [.., b'Z', 0, 0, 0, 5, _]) {
+            faults.lock().round_trips += 1;
         }
         if is_answer { &mut node } else { &mut database }.write_all(bytes).await?;
     }
