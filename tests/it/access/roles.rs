@@ -126,7 +126,8 @@ async fn a_stream_on_anothers_thread_shows_nothing_of_it() {
     let request = mallory.request(Method::POST, &format!("/threads/{thread}/stream/events"));
     let mut events = Events::open(request.json(&json!({ "channels": ["values"] }))).await;
     alice.ask(&thread, "basic", "hers").await;
-    let taking = json!({ "assistant_id": "basic", "input": user("theirs"), "if_not_exists": "create" });
+    // Resumable, as this protocol's own runs are, since it may be over before the stream finds the thread.
+    let taking = json!({ "assistant_id": "basic", "input": user("theirs"), "if_not_exists": "create", "stream_resumable": true });
     mallory.post(&format!("/threads/{thread}/runs"), taking.clone()).await.refused(404);
     mallory.post("/threads", json!({ "thread_id": thread, "if_exists": "do_nothing" })).await.refused(409);
 

@@ -57,8 +57,9 @@ impl Client<'_> {
         let subagent = mock.script([record(&inner).held(&turns[0]), echo()]);
         let script = mock.script([
             record(&plain).and(send("put", &idempotent)).and(task("general-purpose", &subagent)),
-            write_file(&note, "<>").and(edit_file(&note, ">", "x>")),
             send("deploy", &gated),
+            // After the calls that can be in doubt, since a quick read lets a store write share the reply's commit.
+            write_file(&note, "<>").and(edit_file(&note, ">", "x>")),
             call("read_file", json!({ "file_path": note })),
             say("done"),
         ]);
@@ -73,15 +74,15 @@ impl Client<'_> {
         let resumed = text(&self.send(Method::GET, &approval, Value::Null).await["resumed_run_id"]);
         let values = self.send(Method::GET, &format!("{runs}/{resumed}/join"), Value::Null).await;
 
-        let expected = "human ai tool tool tool ai tool tool ai tool ai tool ai";
+        let expected = "human ai tool tool tool ai tool ai tool tool ai tool ai";
         assert_eq!((kinds(&values).join(" "), answer(&values)), (expected.into(), "done".into()), "{values}");
-        assert_eq!(values["messages"].as_array().unwrap()[..9], paused["messages"].as_array().unwrap()[..]);
+        assert_eq!(values["messages"].as_array().unwrap()[..6], paused["messages"].as_array().unwrap()[..]);
         assert_eq!(self.node.get(&runs).await.ok().as_array().unwrap().len(), 2);
         let asked = self.node.get(&format!("/approvals?status=all&thread_id={thread}")).await.ok();
         assert_eq!((asked.as_array().unwrap().len(), &asked[0]["status"]), (1, &json!("decided")));
         let results = results(&values);
         assert!(results[6].contains("<x>"), "the edit must be made once: {results:?}");
-        let unrepeatable = [(plain, &results[0]), (inner, &results[2]), (gated, &results[5])];
+        let unrepeatable = [(plain, &results[0]), (inner, &results[2]), (gated, &results[3])];
         let in_doubt = unrepeatable.iter().filter(|(key, result)| !ran_at_most_once(mock, key, result)).count();
         (in_doubt, ran_under_one_key(mock, &idempotent, &results[1]) - 1)
     }
