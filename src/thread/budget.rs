@@ -170,7 +170,7 @@ pub(crate) struct Account {
     /// By the agent and all below it.
     pub spent: Meter,
     /// The caps that people have granted, oldest first.
-    grants: Vec<Budget>,
+    pub(super) grants: Vec<Budget>,
     /// More was asked for, and this run is to do without.
     pub refused: bool,
 }

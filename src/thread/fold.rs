@@ -126,7 +126,10 @@ impl ThreadState {
         match entry {
             Entry::Snapshot(state) => *self = (**state).clone(),
             Entry::Run(header) => {
-                self.run = Some(header.clone());
+                // What was granted to one agent was not granted by those who may raise another's budget.
+                if self.run.replace(header.clone()).is_some_and(|last| last.agent != header.agent) {
+                    self.agents_mut().for_each(|agent| Arc::make_mut(&mut agent.account).grants.clear());
+                }
                 self.spent = Meter::default();
                 self.agents_mut().for_each(AgentState::begin_run);
             }

@@ -88,6 +88,20 @@ async fn a_run_can_lower_its_budget_but_not_raise_it(engine: Engine) {
     assert!(failure(&higher).ends_with("is at 3 of 3"));
 }
 
+#[tokio::test]
+async fn a_grant_to_one_agent_does_not_raise_the_budget_of_another() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    let (thread, own) = (rig.thread().await, json!({ "model_calls": 1, "on_exceeded": "ask" }));
+    ask_within(&rig, &thread, "free", &looping(&rig, "a", 1), own).await;
+    let grant = json!({ "type": "edit", "edited_action": { "name": "raise_budget", "args": { "model_calls": 99 } } });
+    assert_eq!(answer(&rig.decide(&rig.approval(&thread).await, json!([grant])).await), "done");
+
+    let work = json!({ "values": user(looping(&rig, "b", 9)), "as_node": "tools" });
+    rig.post(&format!("/threads/{thread}/state"), work).await.ok();
+    let result = rig.wait(&thread, json!({ "assistant_id": "capped" })).await;
+    assert!(failure(&result).ends_with("is at 3 of 3"), "{result}");
+}
+
 async fn parallel_subagents_share_one_budget_and_one_question(engine: Engine) {
     let mut rig = Rig::start(engine, CONFIG).await;
     let (thread, work) = (rig.thread().await, looping(&rig, "k", 5));
