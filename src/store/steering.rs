@@ -27,13 +27,12 @@ impl Store {
             return Ok(());
         }
         inputs.push(input);
-        let packed = codec::pack(&inputs);
-        if inputs.len() > MOST_INPUTS || packed.len() > MOST_BYTES {
+        if inputs.len() > MOST_INPUTS || codec::to_json(&inputs).len() > MOST_BYTES {
             let most = format!("{MOST_INPUTS} times, with {} MiB in all", MOST_BYTES >> 20);
             return Err(StoreError::Invalid(format!("a run can be steered at most {most}; start a new run")));
         }
         let add = "UPDATE @runs SET steering = $2, steered = $3 WHERE run_id = $1";
-        tx.run(sql!(add, run, packed, inputs.len())).await?;
+        tx.run(sql!(add, run, codec::pack(&inputs), inputs.len())).await?;
         tx.hint_everywhere(Hint::Signals);
         tx.commit().await
     }

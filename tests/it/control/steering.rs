@@ -40,6 +40,17 @@ async fn the_next_model_call_sees_the_message_once_even_after_a_crash(engine: En
     steer(&rig, &rig.thread().await, &run, user("astray")).await.refused(404);
 }
 
+#[tokio::test]
+async fn the_limit_on_steering_counts_what_was_sent_however_well_it_compresses() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let (thread, later) = (rig.thread().await, json!({ "assistant_id": "basic", "after_seconds": 3600 }));
+    let run = text(&rig.post(&format!("/threads/{thread}/runs"), later).await.ok()["run_id"]);
+    let long = "a".repeat(17 << 20);
+
+    steer(&rig, &thread, &run, user(&long)).await.ok();
+    assert!(steer(&rig, &thread, &run, user(&long)).await.refused(422).contains("32 MiB"));
+}
+
 async fn a_message_during_the_last_reply_is_answered(engine: Engine) {
     let rig = Rig::start(engine.clone(), AGENTS).await;
     let other = if engine == Engine::Sqlite { None } else { Some(rig.site.node().await) };
