@@ -93,7 +93,8 @@ impl WebhookOptions {
             let below = url.path().strip_prefix(allowed.path().trim_end_matches('/')).filter(|rest| !hides_slash(rest));
             allowed.origin() == url.origin() && below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        if !self.allow.iter().any(covers) {
+        // The parser drops or encodes control characters, but it is the address as given that is stored.
+        if address.contains(char::is_control) || !self.allow.iter().any(covers) {
             return Err("the server's config does not allow a webhook to that address; see `webhooks.allow`".into());
         }
         Ok((url, self.key()?))

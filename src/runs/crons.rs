@@ -44,7 +44,8 @@ impl Runs {
             // Counted from now, so that the times missed while no node was up make one run, not many.
             match self.store().fire_cron(&cron, cron.next_after(now).ok().flatten(), run.as_ref()).await {
                 Ok(()) | Err(StoreError::NotFound(_)) => wait = Duration::ZERO,
-                Err(error) => return Err(error),
+                Err(outage @ StoreError::Unavailable(_)) => return Err(outage),
+                Err(error) => tracing::warn!(cron_id = %cron.id, %error, "a cron cannot fire; the others go on"),
             }
         }
         Ok(wait)

@@ -123,6 +123,7 @@ async fn only_addresses_that_the_config_allows_are_accepted() {
         format!("{allowed}/hooks/../admin"),
         format!("{allowed}/hooks/%2e%2e/admin"),
         format!("{allowed}/hooks/..%2Fadmin"),
+        format!("{allowed}/hooks/a\0b"),
         format!("{allowed}@{}/hooks", other.trim_start_matches("http://")),
         format!("{}/hooks", allowed.replace("http", "https")),
     ] {
