@@ -61,6 +61,11 @@ impl Store {
         effects: &[Effect],
     ) -> Result<Appended> {
         let mut tx = self.db.begin().await?;
+        if self.db.is_postgres() {
+            // An earlier try whose connection was lost may still be committing. This waits for its end.
+            let name = format!("{} {}", lease.run, commit.last().0);
+            tx.run(sql!("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", name)).await?;
+        }
         let written = sql!("SELECT 1 FROM @commits WHERE thread = $1 AND id = $2", lease.thread, commit.last());
         // If it is there, this is a retry of a transaction that did commit.
         let effects = if tx.one(written).await?.is_some() { &[] } else { effects };
