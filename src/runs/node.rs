@@ -222,7 +222,13 @@ impl Node {
                         self.take_over().await;
                     }
                 }
-                Ok(Err(error)) => tracing::warn!(%error, "the heartbeat failed"),
+                Ok(Err(error)) => {
+                    tracing::warn!(%error, "the heartbeat failed");
+                    // After a failover, connections to the old server may still answer, but only to reads.
+                    if *self.sure_until.borrow() < Instant::now() {
+                        self.store.reconnect();
+                    }
+                }
                 Err(_) => {
                     tracing::warn!("the heartbeat got no answer; connecting afresh");
                     self.store.reconnect();
@@ -232,7 +238,8 @@ impl Node {
                 .await
                 .is_ok()
             {
-                if let Err(error) = self.pass_on_signals().await {
+                // If it gets no answer, the heartbeat finds out why.
+                if let Ok(Err(error)) = timeout(HEARTBEAT, self.pass_on_signals()).await {
                     tracing::warn!(%error, "cannot read the runs' flags");
                 }
                 if began.elapsed() >= HEARTBEAT {

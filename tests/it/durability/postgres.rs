@@ -107,6 +107,24 @@ async fn connections_that_go_silent_are_replaced() {
 }
 
 #[tokio::test]
+async fn connections_that_can_only_read_are_replaced() {
+    let Some(site) = postgres_site("").await else { return };
+    let (node, name) = (site.node().await, &site.database.name);
+    let read_only =
+        |state| format!("BEGIN READ WRITE; ALTER DATABASE {name} SET default_transaction_read_only = {state}; COMMIT");
+    site.database.execute(&read_only("on")).await;
+    let ours = "pg_stat_activity WHERE datname = current_database() AND application_name = 'harnessd'";
+    site.database.execute(&format!("SELECT pg_terminate_backend(pid) FROM {ours}")).await;
+    let refused = async || node.post("/threads", json!({})).await.body.to_string().contains("unavailable");
+    eventually("the heartbeat is refused", async || node.log().contains("read-only").then_some(())).await;
+    assert!(refused().await);
+
+    site.database.execute(&read_only("off")).await;
+    eventually("the node can write", async || (!refused().await).then_some(())).await;
+    assert_eq!(answer(&node.ask(&node.thread().await, "worker", "hello").await), "ok");
+}
+
+#[tokio::test]
 async fn two_hundred_open_streams_hold_none_of_five_connections() {
     let Some(site) = postgres_site("database: {pool_size: 5}").await else { return };
     let (node, model, tool) = (site.node().await, Gate::default(), site.mock.hold("k"));
