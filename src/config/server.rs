@@ -37,7 +37,7 @@ pub(crate) struct RunsOptions {
     pub max_concurrent: NonZeroUsize,
     /// Seconds that tool calls in flight get to finish at shutdown. Default: 20.
     pub shutdown_grace: u32,
-    /// Megabytes of threads' state to keep in memory. Default: 128.
+    /// Megabytes of threads' state to keep in memory. Default: 64.
     pub cache_mb: u32,
     /// Seconds after a run's end that its events can still be read. Default: 120.
     pub keep_events: u32,
@@ -48,7 +48,7 @@ impl Default for RunsOptions {
         Self {
             max_concurrent: NonZeroUsize::MIN.saturating_add(9_999),
             shutdown_grace: 20,
-            cache_mb: 128,
+            cache_mb: 64,
             keep_events: 120,
         }
     }

@@ -31,7 +31,11 @@ impl States {
         Self(Cache::with_weighter(64, u64::from(megabytes) << 20, Bytes))
     }
 
+    /// Unless the thread waits for a person, which it may do for days.
     pub fn keep(&self, thread: ThreadKey, state: Arc<ThreadState>) {
+        if state.pauses().next().is_some() {
+            return self.forget(thread);
+        }
         let weight = state.weight() as u64;
         self.0.insert(thread, Weighed(state, weight));
     }

@@ -241,13 +241,8 @@ impl Worker<'_> {
             last_resort: false,
         };
         let has_tasks = state.main().keys.contains_key(AsyncSubagents::KEY);
-        // Before the commit, which wakes those who will ask for it. A thread that waits for a
-        // person may wait for days, and should cost no memory meanwhile.
-        if state.pauses().next().is_none() {
-            node.states.keep(claim.lease.thread, state.into());
-        } else {
-            node.states.forget(claim.lease.thread);
-        }
+        // Before the commit, which wakes those who will ask for it.
+        node.states.keep(claim.lease.thread, state.into());
         match patiently(|| node.store.close_run(&claim.lease, &closing)).await? {
             Closed::RollBackInstead => return self.roll_back(writer).await.map(|()| Closed::Yes),
             steered @ Closed::Steered(_) => return Ok(steered),

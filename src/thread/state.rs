@@ -121,7 +121,7 @@ impl AgentState {
 
     pub(super) fn weight(&self) -> usize {
         let files = self.own_files.iter().flat_map(|files| files.iter());
-        1024 + object_weight(&self.keys)
+        2560 + object_weight(&self.keys)
             + object_weight(&self.private)
             + self.prompt.values().map(|text| text.len()).sum::<usize>()
             + files.map(|(path, file)| 128 + path.len() + file.content.len()).sum::<usize>()
