@@ -22,7 +22,8 @@ const STATUSES = {
 /** @type {Record<string, string | undefined>} */
 const CAUSES = {
   AgentNotFoundError: "This agent is no longer in the config",
-  BudgetError: "The run used up its budget",
+  BudgetError: "The run's budget cannot be applied",
+  BudgetExceededError: "The run used up its budget",
   ContextOverflowError: "The conversation is too long for the model",
   GraphRecursionError: "The agent reached its limit of steps",
   MiddlewareError: "One of the agent's middleware failed",
