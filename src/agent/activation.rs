@@ -265,8 +265,12 @@ impl Activation {
         self.namespace.is_root() && self.execution.journal.is_steered()
     }
 
+    /// Chat UIs send a limit with every run, which must not lift the one that keeps a subagent short.
     fn step_limit(&self) -> u32 {
-        self.execution.run.spec.options.recursion_limit.unwrap_or(self.agent.recursion_limit)
+        match self.execution.run.spec.options.recursion_limit {
+            Some(asked) if self.namespace.is_root() => asked,
+            asked => self.agent.recursion_limit.min(asked.unwrap_or(u32::MAX)),
+        }
     }
 
     fn out_of_steps(&self) -> RunError {

@@ -68,6 +68,7 @@ pub struct Server {
     address: SocketAddr,
     runs: Runs,
     router: axum::Router,
+    needs_credentials: bool,
 }
 
 impl Server {
@@ -89,7 +90,9 @@ impl Server {
             Store::open(options.database_url.as_deref().or(configured).unwrap_or(DEFAULT_DATABASE), &config.database)
                 .await?;
         let runs = Runs::launch(store, registry.into(), config.runs, config.webhooks, config.limits, secrets).await?;
-        Ok(Self { listener, address, router: api::router(runs.clone(), api::Options { guard, credentials }), runs })
+        let needs_credentials = credentials.is_some();
+        let router = api::router(runs.clone(), api::Options { guard, credentials });
+        Ok(Self { listener, address, runs, router, needs_credentials })
     }
 
     /// The address that it listens on.
@@ -164,8 +167,9 @@ fn greet(server: &Server) {
     }
     if let Some(known) = registry.iter().find(|known| known.unavailable.is_none()) {
         let request = serde_json::json!({ "assistant_id": known.agent.name, "input": { "messages": "Hello" }, "stream_mode": "updates" });
+        let key = if server.needs_credentials { r#" -H "x-api-key: $HARNESSD_API_KEY""# } else { "" };
         lines.push(format!(
-            "Try:\n  curl -N http://{reachable}/runs/stream -H 'content-type: application/json' -d '{request}'"
+            "Try:\n  curl -N http://{reachable}/runs/stream{key} -H 'content-type: application/json' -d '{request}'"
         ));
     }
     // Whoever started the server may have closed its output, which is no reason to stop.

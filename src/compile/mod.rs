@@ -128,3 +128,26 @@ impl Compiler<'_> {
         self.faults.accept(source.position(), Schema::new(source.value.clone().into()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_damaged_config_compiles_or_says_what_is_wrong(at in any::<prop::sample::Index>(), gap in 0..40_usize, junk in "[-:&*${}\\[\\]\" a\n]{0,4}") {
+            let mut text = include_str!("../../config/examples/operations/harnessd.yaml").to_owned();
+            let start = at.index(text.len());
+            text.replace_range(start..text.len().min(start + gap), &junk);
+            let (config, faults) = Config::parse(&text, &|_| None);
+            prop_assert!(config.is_some() || !faults.is_empty());
+            if let Some(Err(faults)) = config.map(|config| compile(&config, &Extensions::default())) {
+                prop_assert!(faults.to_string().lines().count() > 1);
+            }
+        }
+    }
+}

@@ -7,7 +7,8 @@ use crate::{
     agent::Middleware,
     config::{Located, Node, RingOptions},
     middleware::*,
-    model::{Model, OptionFault},
+    model::Model,
+    thread::OptionFault,
 };
 
 /// `at` is where the options are written. `None` if they have a fault, or are of another kind of ring.

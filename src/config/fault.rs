@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt, path::Path, sync::Arc};
 
 use super::{Located, Node};
-use crate::{files, model};
+use crate::thread::OptionFault;
 
 /// A place in a config file. Line 0 stands for the file as a whole.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,15 +108,9 @@ pub(crate) trait FieldFaults {
     fn report(self, node: &Node, faults: &mut Faults);
 }
 
-impl FieldFaults for files::OptionFault {
+impl FieldFaults for OptionFault {
     fn report(self, node: &Node, faults: &mut Faults) {
         faults.add_at_field(node, self.field.iter().map(String::as_str), &self.message);
-    }
-}
-
-impl FieldFaults for model::OptionFault {
-    fn report(self, node: &Node, faults: &mut Faults) {
-        faults.add_at_field(node, self.field.split('.'), &self.message);
     }
 }
 

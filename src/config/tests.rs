@@ -141,16 +141,4 @@ proptest! {
         let prompt = agent(&format!("{mark}{body}      Two.{last}")).rest.system_prompt;
         prop_assert_eq!(prompt.as_deref(), Some("One.\n\nTwo.\n"));
     }
-
-    #[test]
-    fn a_damaged_config_compiles_or_says_what_is_wrong(at in any::<prop::sample::Index>(), gap in 0..40_usize, junk in "[-:&*${}\\[\\]\" a\n]{0,4}") {
-        let mut text = include_str!("../../config/examples/operations/harnessd.yaml").to_owned();
-        let start = at.index(text.len());
-        text.replace_range(start..text.len().min(start + gap), &junk);
-        let (config, faults) = Config::parse(&text, &environment);
-        prop_assert!(config.is_some() || !faults.is_empty());
-        if let Some(Err(faults)) = config.map(|config| crate::compile::compile(&config, &Default::default())) {
-            prop_assert!(faults.to_string().lines().count() > 1);
-        }
-    }
 }

@@ -16,7 +16,7 @@ pub(crate) use backend::{Listed, Listing, Walk};
 pub(crate) use error::FileError;
 pub(crate) use host::{Host, Onlooker, Suspended, Unavailable};
 pub(crate) use mount::CustomBackends;
-pub(crate) use options::{BackendKind, BackendOptions, OptionFault};
+pub(crate) use options::{BackendKind, BackendOptions};
 pub use path::{FilePath, PathError};
 pub(crate) use pattern::Pattern;
 pub(crate) use permissions::{Mode, Operation, PermissionRule, Permissions};

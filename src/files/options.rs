@@ -1,6 +1,6 @@
 //! `backend:` in an agent's config.
 
-use std::{fmt, path::PathBuf};
+use std::path::PathBuf;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -104,32 +104,5 @@ impl BackendKind {
 
     pub fn has_shell(self) -> bool {
         matches!(self, Self::LocalShell | Self::Sandbox)
-    }
-}
-
-/// An option that cannot be used.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("`{}`: {message}", field.join("."))]
-pub(crate) struct OptionFault {
-    /// The keys and list indexes that lead to it, from the options that were passed.
-    pub field: Vec<String>,
-    pub message: String,
-}
-
-impl OptionFault {
-    pub fn new(field: impl fmt::Display, message: impl Into<String>) -> Self {
-        Self { field: vec![field.to_string()], message: message.into() }
-    }
-
-    /// Every value, or else every fault.
-    pub fn gather<T>(results: impl IntoIterator<Item = Result<T, Self>>) -> Result<Vec<T>, Vec<Self>> {
-        let mut faults = Vec::new();
-        let values = results.into_iter().filter_map(|result| result.map_err(|fault| faults.push(fault)).ok()).collect();
-        if faults.is_empty() { Ok(values) } else { Err(faults) }
-    }
-
-    pub fn under(mut self, parent: impl fmt::Display) -> Self {
-        self.field.insert(0, parent.to_string());
-        self
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Deref, str::FromStr};
 
-use super::OptionFault;
+use crate::thread::OptionFault;
 
 /// An absolute path as the model knows it, with no empty, `.` or `..` segment.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]

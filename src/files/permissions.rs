@@ -5,7 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FilePath, Files, OptionFault, Pattern};
+use super::{FilePath, Files, Pattern};
+use crate::thread::OptionFault;
 
 /// One rule. The first that has the operation and matches the path decides; no match means allow.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

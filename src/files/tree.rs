@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use super::{
-    BackendOptions, CustomBackends, FileError, FilePath, Host, Listed, Listing, OptionFault, Shell, Walk,
-    backend::Root, mount::Mount,
+    BackendOptions, CustomBackends, FileError, FilePath, Host, Listed, Listing, Shell, Walk, backend::Root,
+    mount::Mount,
 };
-use crate::thread::{FileData, Owner, Splice, ThreadId};
+use crate::thread::{FileData, OptionFault, Owner, Splice, ThreadId};
 
 /// How often an edit is worked out again because the file changed on disk meanwhile.
 const EDIT_ROUNDS: usize = 50;

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use super::{Condition, Filesystem, ScriptFault};
 use crate::{
     agent::{Gate, Middleware, Runtime, digest},
-    files::{Files, Host, OptionFault, Permissions},
+    files::{Files, Host, Permissions},
     model::Seconds,
-    thread::{Deciders, DecisionKind, OnTimeout, Party, Review, Sealed, ToolCall},
+    thread::{Deciders, DecisionKind, OnTimeout, OptionFault, Party, Review, Sealed, ToolCall},
 };
 
 /// How a person is asked about a tool's calls.

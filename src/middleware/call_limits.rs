@@ -7,8 +7,7 @@ use serde_json::json;
 
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime},
-    model::OptionFault,
-    thread::{AgentState, KeyChange, Message, Reducer, TaskId, ToolCall},
+    thread::{AgentState, KeyChange, Message, OptionFault, Reducer, TaskId, ToolCall},
 };
 
 /// A cap on model calls. At least one of the two limits is needed.

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     agent::{Middleware, NextModel, RunError},
-    model::{Model, ModelErrorKind, ModelRequest, OptionFault},
-    thread::Message,
+    model::{Model, ModelErrorKind, ModelRequest},
+    thread::{Message, OptionFault},
 };
 
 /// Models to turn to. Every call starts with the agent's own.

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use super::ToolNames;
 use crate::{
     agent::{Middleware, NextModel, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
-    model::{ModelRequest, OptionFault, ToolSpec},
-    thread::{Message, Object, Role, ToolCall},
+    model::{ModelRequest, ToolSpec},
+    thread::{Message, Object, OptionFault, Role, ToolCall},
 };
 
 const CALL_TOOL: &str = "call_tool";

@@ -14,6 +14,7 @@ use super::{
     scripted::Scripted,
     *,
 };
+use crate::thread::OptionFault;
 
 /// The declared providers and the presets.
 pub(crate) struct Providers(IndexMap<String, Provider>);

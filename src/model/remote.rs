@@ -26,7 +26,7 @@ use super::{
     sse::Events,
     *,
 };
-use crate::thread::{Object, Role, Withheld};
+use crate::thread::{Object, OptionFault, Role, Withheld};
 
 /// A provider that asks for a longer wait gets this one.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);

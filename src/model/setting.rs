@@ -7,20 +7,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// What is wrong with one field of an options struct.
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
-#[error("`{field}`: {message}")]
-pub(crate) struct OptionFault {
-    /// Its path inside the struct, such as `http.url`.
-    pub field: String,
-    pub message: String,
-}
-
-impl OptionFault {
-    pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { field: field.into(), message: message.into() }
-    }
-}
+use crate::thread::OptionFault;
 
 /// Text that may be a credential. It shows as `***` when it is printed or serialized.
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
@@ -101,7 +88,7 @@ pub(crate) fn header_map(headers: &IndexMap<String, Secret>) -> Result<HeaderMap
 }
 
 pub(crate) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), OptionFault> {
-    let fault = |message| OptionFault::new(format!("headers.{name}"), message);
+    let fault = |message| OptionFault::new("", message).under(name).under("headers");
     let name = HeaderName::try_from(name).map_err(|_| fault("this is not a valid header name"))?;
     let mut value =
         HeaderValue::try_from(value).map_err(|_| fault("a header holds only printable ASCII, on one line"))?;

@@ -23,8 +23,8 @@ use self::{
 use crate::{
     agent::{Runtime, Schema, Tool, ToolEffect, ToolError, ToolOutput},
     files::Host,
-    model::{OptionFault, Secret, ToolSpec, header, portable_name},
-    thread::Object,
+    model::{Secret, ToolSpec, header, portable_name},
+    thread::{Object, OptionFault},
 };
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 120;

@@ -43,13 +43,18 @@ async fn the_first_screen_streams_a_reply_and_resumes_an_approval() {
 #[tokio::test]
 async fn the_curl_line_that_the_server_prints_works() {
     let Some(_curl) = needs("curl") else { return };
-    let folder = tempfile::tempdir().unwrap();
-    let mut serve = harnessd(folder.path());
-    let mut server = serve.args(["serve", "--listen", "127.0.0.1:0"]).stdout(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(server.stdout.take().unwrap()).lines();
-    let curl = eventually("it prints a command", async || {
-        Some(lines.next_line().await.unwrap().unwrap()).filter(|line| line.trim_start().starts_with("curl "))
-    });
+    for key in ["", "a-key-that-is-long-enough-for-an-admin"] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut serve = harnessd(folder.path());
+        serve.args(["serve", "--listen", "127.0.0.1:0"]).env("HARNESSD_ADMIN_KEY", key);
+        let mut server = serve.stdout(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(server.stdout.take().unwrap()).lines();
+        let curl = eventually("it prints a command", async || {
+            Some(lines.next_line().await.unwrap().unwrap()).filter(|line| line.trim_start().starts_with("curl "))
+        })
+        .await;
 
-    assert!(shell(&curl.await).await.contains("I am a script, not a model"));
+        assert_eq!(curl.contains("x-api-key"), !key.is_empty());
+        assert!(shell(&format!("HARNESSD_API_KEY={key}\n{curl}")).await.contains("I am a script, not a model"));
+    }
 }

@@ -115,6 +115,7 @@ async fn approvals_are_listed_shown_and_decided() {
     let shown = ran(&rig, &["approvals", "show", &ids[1]]).await.exited(0).out;
     assert!(shown.contains("decided by local: reject") && shown.contains("key: no"), "{shown}");
 
+    assert!(ran(&rig, &["approvals", "review", "--json"]).await.exited(1).err.contains("no `--json`"));
     client(&rig, &["approvals", "review"]).send("l\napprove\n").await.end().await.exited(0);
     let pending = ran(&rig, &["approvals", "list", "--json"]).await.exited(0).json();
     assert_eq!(pending, json!([rig.get(&format!("/approvals/{}", ids[2])).await.ok()]));

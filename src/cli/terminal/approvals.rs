@@ -87,6 +87,7 @@ pub(in crate::cli) async fn run(Options { command, json, remote }: Options) -> a
                 Command::List(filters) => list(client, filters, json).await?,
                 Command::Show { id } if json => print(&json!(client.approval(&id.into()).await?).to_string())?,
                 Command::Show { id } => show(&client.approval(&id.into()).await?),
+                Command::Review { .. } if json => anyhow::bail!("`review` talks with a person, so it has no `--json`"),
                 Command::Review { id } => review(client, id.map(Into::into)).await?,
                 Command::Approve(verdict) => return decide(client, verdict, Decision::Approve, json).await,
                 Command::Reject { verdict, message } => {

@@ -8,8 +8,10 @@ use serde_json::Value;
 
 use super::{Backend, File, Listed, Listing, Walk};
 use crate::{
-    files::{FileError, FilePath, Host, OptionFault},
-    thread::{Encoding, Expected, FileData, Item, ItemKey, ItemWrite, Object, Owner, RunInfo, Splice, Timestamp},
+    files::{FileError, FilePath, Host},
+    thread::{
+        Encoding, Expected, FileData, Item, ItemKey, ItemWrite, Object, OptionFault, Owner, RunInfo, Splice, Timestamp,
+    },
 };
 
 /// What a variable's value may not bring into a namespace. `%` is among it, so two values never

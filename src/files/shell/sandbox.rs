@@ -6,7 +6,10 @@ use std::{
 };
 
 use super::DEFAULT_PATH;
-use crate::files::{BackendOptions, OptionFault, backend::Root, mount::existing_directory};
+use crate::{
+    files::{BackendOptions, backend::Root, mount::existing_directory},
+    thread::OptionFault,
+};
 
 const DEFAULT_MAX_MEMORY_MB: u32 = 2_048;
 const MAX_PROCESSES: u32 = 512;

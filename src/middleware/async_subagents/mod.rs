@@ -21,8 +21,8 @@ use self::{
 use super::{Roster, SubagentMode};
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime, Schema, Tool},
-    model::{OptionFault, Secret},
-    thread::Strategy,
+    model::Secret,
+    thread::{OptionFault, Strategy},
 };
 
 /// An agent that takes tasks in the background.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     agent::{Effect, Runtime},
     files::Host,
-    model::{OptionFault, header_map, http_client, web_url},
+    model::{header_map, http_client, web_url},
     thread::*,
     wire::{self, Client, ClientError},
 };

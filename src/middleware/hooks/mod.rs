@@ -13,8 +13,7 @@ pub(crate) use webhook::WebhookRingOptions;
 use super::ToolNames;
 use crate::{
     agent::{Flow, Hook, Middleware, NextTool, RunError, Runtime, ToolOutput},
-    model::OptionFault,
-    thread::ToolCall,
+    thread::{OptionFault, ToolCall},
 };
 
 /// Whatever answers the hooks.

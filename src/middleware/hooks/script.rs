@@ -13,7 +13,8 @@ use serde_json::Value;
 use super::{Hooks, OnError, Point, Responder, Settings};
 use crate::{
     middleware::{ToolNames, scripting::Program},
-    model::{OptionFault, Secret},
+    model::Secret,
+    thread::OptionFault,
 };
 
 /// A middleware whose hooks are the functions of a Rhai script.

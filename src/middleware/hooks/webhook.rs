@@ -13,7 +13,8 @@ use url::Url;
 use super::{Hooks, OnError, Point, Responder, Settings};
 use crate::{
     middleware::ToolNames,
-    model::{OptionFault, Seconds, Secret, cause_of, header_map, http_client, read_capped, web_url},
+    model::{Seconds, Secret, cause_of, header_map, http_client, read_capped, web_url},
+    thread::OptionFault,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

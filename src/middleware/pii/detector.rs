@@ -4,7 +4,7 @@ use std::{net::IpAddr, ops::Range, sync::LazyLock};
 
 use regex::Regex;
 
-use crate::model::OptionFault;
+use crate::thread::OptionFault;
 
 #[derive(Clone, Copy)]
 enum Kind {

@@ -13,8 +13,8 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     agent::{Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, ToolOutput},
-    model::{ModelRequest, OptionFault},
-    thread::{Content, Message, Role, ToolCall},
+    model::ModelRequest,
+    thread::{Content, Message, OptionFault, Role, ToolCall},
 };
 
 /// One kind of personal data, and what to do about it.

@@ -1,7 +1,7 @@
 //! The options, worked out for one model's window.
 
 use super::options::{Size, SummarizationOptions, Trigger};
-use crate::{files::OptionFault, model::ModelInfo};
+use crate::{model::ModelInfo, thread::OptionFault};
 
 pub(super) struct Limits {
     pub trigger: Threshold,

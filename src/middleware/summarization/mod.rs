@@ -23,9 +23,9 @@ use writer::Writer;
 use super::filesystem::eviction;
 use crate::{
     agent::{Middleware, NextModel, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
-    files::{Files, OptionFault},
+    files::Files,
     model::{Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, ToolSpec},
-    thread::{Message, Object},
+    thread::{Message, Object, OptionFault},
 };
 
 pub(crate) struct Summarization {

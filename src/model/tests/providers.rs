@@ -61,7 +61,7 @@ fn faults_name_their_field_and_secrets_stay_out_of_sight() {
         from(json!({ "base_url": "hunter2", "api_key": "hunter2\u{7}", "headers": { "a b": "hunter2" } }));
     let faults = options.faults("mine");
     assert_eq!(
-        faults.iter().map(|fault| &*fault.field).collect::<Vec<_>>(),
+        faults.iter().map(|fault| fault.field.join(".")).collect::<Vec<_>>(),
         ["api", "base_url", "api_key", "headers.a b"]
     );
     assert!(!format!("{faults:?} {options:?} {}", json!(options)).contains("hunter2"));

@@ -29,8 +29,8 @@ use super::{
 };
 use crate::{
     agent::{Tool, ToolSource},
-    model::{OptionFault, Seconds},
-    thread::{Object, RunInfo},
+    model::Seconds,
+    thread::{Object, OptionFault, RunInfo},
 };
 
 type Sessions = Mutex<HashMap<SessionKey, Arc<Session>>>;

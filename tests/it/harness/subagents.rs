@@ -152,6 +152,18 @@ async fn siblings_keep_each_others_edits_and_outlive_one_that_fails_or_never_sto
 }
 
 #[tokio::test]
+async fn a_runs_step_limit_lowers_a_subagents_and_never_raises_it() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    let endless = || rig.mock.script(vec![ls("/"); 9]);
+    let script = rig.mock.script([task("hasty", &endless()).and(task("helper", &endless()))]);
+    let request = json!({ "assistant_id": "lead", "input": user(script), "config": { "recursion_limit": 6 } });
+
+    let [hasty, helper] = outcomes(&rig.wait(&rig.thread().await, request).await);
+    hasty.refused("limit of 4 steps");
+    helper.refused("limit of 6 steps");
+}
+
+#[tokio::test]
 async fn cancelling_a_run_stops_its_subagents_and_the_next_run_is_told() {
     let rig = Rig::start(Engine::Sqlite, CONFIG).await;
     let (thread, gate) = (rig.thread().await, Gate::default());
