@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::Runs;
+use super::{Runs, UNTIL_HINTED};
 use crate::{
     store::{Result, Scope, StoreError},
     thread::{Cron, NewRun, Object, Timestamp},
@@ -13,15 +13,12 @@ use crate::{
 
 const BATCH: usize = 50;
 
-/// How long a cron that was made on another node can go unnoticed here. That node knows at once.
-const POLL: Duration = Duration::from_secs(5);
-
 impl Runs {
     pub(super) async fn fire_crons_for_ever(self) {
         loop {
             let wait = self.fire_due().await.unwrap_or_else(|error| {
                 tracing::warn!(%error, "cannot fire crons");
-                POLL
+                UNTIL_HINTED
             });
             timeout(wait, self.store().hints().crons.notified()).await.ok();
         }
@@ -29,7 +26,7 @@ impl Runs {
 
     /// Says how long it is until the next is due.
     async fn fire_due(&self) -> Result<Duration> {
-        let mut wait = POLL;
+        let mut wait = UNTIL_HINTED;
         for cron in self.store().next_crons(BATCH).await? {
             let now = Timestamp::now();
             if let Some(due) = cron.next_run.filter(|due| *due > now) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::Runs;
+use super::{Runs, UNTIL_HINTED};
 use crate::{
     store::{Result, Scope, StoreError},
     thread::{ApprovalId, Timestamp},
@@ -12,15 +12,12 @@ use crate::{
 
 const BATCH: usize = 50;
 
-/// How long an expiry that was set on another node can go unnoticed here. That node knows at once.
-const POLL: Duration = Duration::from_secs(5);
-
 impl Runs {
     pub(super) async fn expire_approvals_for_ever(self) {
         loop {
             let wait = self.expire_due().await.unwrap_or_else(|error| {
                 tracing::warn!(%error, "cannot expire approvals");
-                POLL
+                UNTIL_HINTED
             });
             timeout(wait, self.store().hints().expiries.notified()).await.ok();
         }
@@ -28,11 +25,11 @@ impl Runs {
 
     /// Says how long it is until the next is due.
     async fn expire_due(&self) -> Result<Duration> {
-        let mut wait = POLL;
+        let mut wait = UNTIL_HINTED;
         for (id, due) in self.store().next_expiries(BATCH).await? {
             let now = Timestamp::now();
             if due > now {
-                return Ok(POLL.min(due.since(now)));
+                return Ok(wait.min(due.since(now)));
             }
             match self.expire(&id).await {
                 Ok(()) | Err(StoreError::NotPending(_) | StoreError::NotFound(_)) => wait = Duration::ZERO,

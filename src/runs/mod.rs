@@ -4,6 +4,7 @@ mod approvals;
 mod crons;
 mod expiry;
 mod feed;
+mod heartbeat;
 mod impact;
 mod keyring;
 mod node;
@@ -36,7 +37,7 @@ pub(crate) use threads::AsNode;
 
 use crate::{
     compile::Registry,
-    config::{Limits, RunsOptions, WebhookOptions},
+    config::Limits,
     store::{Decisions, Demand, Offer, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
     thread::{Approval, Ending, Namespace, NewRun, Thread, ThreadState, ThreadStatus},
@@ -44,6 +45,9 @@ use crate::{
 
 /// How often a waiter looks for itself, in case a hint was lost or cannot pass a pooler.
 const POLL: Duration = Duration::from_millis(500);
+
+/// The wait of one who need not look for itself, because the heartbeat hints at whatever is due.
+const UNTIL_HINTED: Duration = Duration::MAX;
 
 /// A handle on this node. Cloning is cheap.
 #[derive(Clone)]
@@ -57,18 +61,6 @@ pub(crate) struct Started {
 }
 
 impl Runs {
-    /// Joins the cluster, and starts on whatever work is waiting.
-    pub async fn launch(
-        store: Store,
-        registry: Arc<Registry>,
-        options: RunsOptions,
-        webhooks: WebhookOptions,
-        limits: Limits,
-        secrets: Secrets,
-    ) -> Result<Self> {
-        Node::launch(store, registry, options, webhooks, limits, secrets).await.map(Self)
-    }
-
     pub fn store(&self) -> &Store {
         &self.0.store
     }

@@ -1,20 +1,18 @@
-//! The node: its heartbeat, the runs that it holds, and its way of taking more.
+//! The node: the runs that it holds, and its way of taking more.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore, watch},
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
+    Runs, UNTIL_HINTED,
     feed::{Feed, Tap},
+    heartbeat::{HEARTBEAT, HORIZON},
     notices, patiently,
     relay::Relay,
     retention,
@@ -30,9 +28,6 @@ use crate::{
     telemetry::Metrics,
     thread::{Commit, NodeId, RunId},
 };
-
-/// A dead node's runs move within a lease and one of these.
-const HEARTBEAT: Duration = Duration::from_millis(1500);
 
 const CLAIM_BATCH: usize = 32;
 
@@ -50,8 +45,8 @@ pub(super) struct Node {
     /// A background task has ended here, or a run of a thread that has some.
     pub notices_due: Notify,
     /// Until when no other node can have taken its runs.
-    sure_until: watch::Sender<Instant>,
-    workers: Mutex<HashMap<RunId, Arc<Control>>>,
+    pub sure_until: watch::Sender<Instant>,
+    pub workers: Mutex<HashMap<RunId, Arc<Control>>>,
     capacity: Arc<Semaphore>,
     working: TaskTracker,
     /// No new work is begun.
@@ -67,7 +62,8 @@ pub(super) struct Room {
     _working: tokio_util::task::task_tracker::TaskTrackerToken,
 }
 
-impl Node {
+impl Runs {
+    /// Joins the cluster, and starts on whatever work is waiting.
     pub async fn launch(
         store: Store,
         registry: Arc<Registry>,
@@ -75,8 +71,8 @@ impl Node {
         webhooks: WebhookOptions,
         limits: Limits,
         secrets: Secrets,
-    ) -> Result<Arc<Self>> {
-        let node = Arc::new(Self {
+    ) -> Result<Self> {
+        let node = Arc::new(Node {
             id: NodeId::generate(),
             states: States::new(options.cache_mb),
             capacity: Semaphore::new(options.max_concurrent.get().min(Semaphore::MAX_PERMITS)).into(),
@@ -96,7 +92,7 @@ impl Node {
             stopped: CancellationToken::new(),
         });
         if node.store.is_shared() {
-            node.store.heartbeat(node.id).await?;
+            node.store.heartbeat(node.id, HORIZON).await?;
         } else {
             // This process has the file to itself, so whoever held a run is gone.
             node.store.release_dead_nodes().await?;
@@ -105,14 +101,16 @@ impl Node {
         node.spawn_until(&node.stopped, |node| async move { node.relay.run(&node.store).await });
         node.spawn_until(&node.stopped, |node| async move { node.keep_alive().await });
         node.spawn_until(&node.draining, retention::sweep_for_ever);
-        node.spawn_until(&node.draining, |node| super::Runs(node).fire_crons_for_ever());
-        node.spawn_until(&node.draining, |node| async move { webhooks::deliver_for_ever(&node).await });
+        node.spawn_until(&node.draining, |node| Self(node).fire_crons_for_ever());
+        node.spawn_until(&node.draining, webhooks::deliver_for_ever);
         node.spawn_until(&node.draining, notices::run);
-        node.spawn_until(&node.draining, |node| super::Runs(node).expire_approvals_for_ever());
+        node.spawn_until(&node.draining, |node| Self(node).expire_approvals_for_ever());
         tokio::spawn(node.clone().take_runs());
-        Ok(node)
+        Ok(Self(node))
     }
+}
 
+impl Node {
     fn spawn_until<F>(self: &Arc<Self>, end: &CancellationToken, task: impl FnOnce(Arc<Self>) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
@@ -188,7 +186,7 @@ impl Node {
         while !self.draining.is_cancelled() {
             let wait = self.take_some().await.unwrap_or_else(|error| {
                 tracing::warn!(%error, "cannot read the queue");
-                HEARTBEAT
+                UNTIL_HINTED
             });
             self.draining.run_until_cancelled(timeout(wait, self.store.hints().queue.notified())).await;
         }
@@ -198,101 +196,14 @@ impl Node {
     async fn take_some(self: &Arc<Self>) -> Result<Duration> {
         let rooms: Vec<_> = std::iter::from_fn(|| self.room()).take(CLAIM_BATCH).collect();
         if rooms.is_empty() {
-            return Ok(HEARTBEAT);
+            return Ok(UNTIL_HINTED);
         }
         let (claims, next_due) = self.store.claim(self.id, rooms.len()).await?;
         let there_may_be_more = claims.len() == rooms.len();
         for (claim, room) in claims.into_iter().zip(rooms) {
             self.work_on(claim, None, room);
         }
-        Ok(if there_may_be_more { Duration::ZERO } else { next_due.unwrap_or(HEARTBEAT).min(HEARTBEAT) })
-    }
-
-    async fn keep_alive(&self) {
-        let (mut steady_since, mut orphans) = (Instant::now(), HashSet::new());
-        loop {
-            let began = Instant::now();
-            match timeout(LEASE, self.beat(&mut orphans)).await {
-                Ok(Ok(())) => {
-                    // After a gap here, others may have had one too. They get a whole lease to come back.
-                    if self.sure_until.send_replace(began + LEASE) + 2 * HEARTBEAT < Instant::now() + LEASE {
-                        steady_since = Instant::now();
-                    }
-                    if self.store.is_shared() && steady_since.elapsed() >= LEASE {
-                        self.take_over().await;
-                    }
-                }
-                Ok(Err(error)) => {
-                    tracing::warn!(%error, "the heartbeat failed");
-                    // After a failover, connections to the old server may still answer, but only to reads.
-                    if *self.sure_until.borrow() < Instant::now() {
-                        self.store.reconnect();
-                    }
-                }
-                Err(_) => {
-                    tracing::warn!("the heartbeat got no answer; connecting afresh");
-                    self.store.reconnect();
-                }
-            }
-            while timeout(HEARTBEAT.saturating_sub(began.elapsed()), self.store.hints().signals.notified())
-                .await
-                .is_ok()
-            {
-                // If it gets no answer, the heartbeat finds out why.
-                if let Ok(Err(error)) = timeout(HEARTBEAT, self.pass_on_signals()).await {
-                    tracing::warn!(%error, "cannot read the runs' flags");
-                }
-                if began.elapsed() >= HEARTBEAT {
-                    break;
-                }
-                // Lets a burst of signals share one query.
-                sleep(Duration::from_millis(5)).await;
-            }
-        }
-    }
-
-    async fn beat(&self, orphans: &mut HashSet<(RunId, i64)>) -> Result<()> {
-        if self.store.is_shared() {
-            self.store.heartbeat(self.id).await?;
-        }
-        // A run that has just been claimed has no worker for a moment, so it must be seen twice.
-        let before = std::mem::take(orphans);
-        for lease in self.pass_on_signals().await? {
-            if before.contains(&(lease.run, lease.epoch.0)) {
-                self.store.release(&lease).await?;
-                self.store.hints().queue.notify_one();
-            } else {
-                orphans.insert((lease.run, lease.epoch.0));
-            }
-        }
-        Ok(())
-    }
-
-    /// Tells each worker what the database says of its run, and gives the runs that have no worker.
-    async fn pass_on_signals(&self) -> Result<Vec<crate::store::Lease>> {
-        // Taken first: a worker that starts during the query may not be in its answer.
-        let mut workers = self.workers.lock().clone();
-        let mut orphans = Vec::new();
-        for (lease, signal) in self.store.held_by(self.id).await? {
-            match workers.remove(&lease.run) {
-                Some(control) if control.lease == lease => control.signal(signal),
-                Some(stale) => stale.order(Order::Abandon),
-                None => orphans.push(lease),
-            }
-        }
-        workers.values().for_each(|control| control.order(Order::Abandon));
-        Ok(orphans)
-    }
-
-    async fn take_over(&self) {
-        match timeout(HEARTBEAT, self.store.release_dead_nodes()).await {
-            Ok(Ok(0)) | Err(_) => {}
-            Ok(Ok(runs)) => {
-                tracing::info!(runs, "a node has gone silent; its runs are back in the queue");
-                self.store.hints().queue.notify_one();
-            }
-            Ok(Err(error)) => tracing::warn!(%error, "cannot look for dead nodes"),
-        }
+        Ok(if there_may_be_more { Duration::ZERO } else { next_due.unwrap_or(UNTIL_HINTED) })
     }
 }
 

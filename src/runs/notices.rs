@@ -1,8 +1,7 @@
 //! Waking a parent whose background task has news for it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::{Runs, node::Node};
@@ -13,24 +12,20 @@ use crate::{
     thread::*,
 };
 
-/// The node that ends a run looks at once. This finds what a node that died has left.
-const POLL: Duration = Duration::from_secs(3);
-
 const BATCH: usize = 100;
 
 pub(super) async fn run(node: Arc<Node>) {
     let runs = Runs(node);
-    let has_parents = runs.registry().iter().any(starts_tasks);
     loop {
         // Another server's tasks leave notices too, which only need to be dropped.
-        timeout(if has_parents { POLL } else { Duration::MAX }, runs.0.notices_due.notified()).await.ok();
+        runs.0.notices_due.notified().await;
         if let Err(error) = deliver(&runs).await {
             tracing::warn!(%error, "cannot wake the parents of background tasks");
         }
     }
 }
 
-fn starts_tasks(known: &Registered) -> bool {
+pub(super) fn starts_tasks(known: &Registered) -> bool {
     !known.explained.design.async_subagents.is_empty()
 }
 

@@ -1,15 +1,14 @@
 //! Delivering webhooks: at least once, signed, and only where the config allows.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde::Serialize;
-use tokio::time::timeout;
+use tokio::{task::JoinSet, time::timeout};
 use url::Url;
 
-use super::{Runs, node::Node};
+use super::{Runs, UNTIL_HINTED, node::Node};
 use crate::{
     model::{cause_of, http_client_without_redirects},
     store::{Delivery, Scope, StoreError, Subject},
@@ -27,8 +26,6 @@ const HOLD: Duration = Duration::from_secs(30);
 const MAX_ATTEMPTS: u32 = 36;
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
-const POLL: Duration = Duration::from_secs(5);
-
 impl Runs {
     /// Why the config does not allow a webhook to this address, if it does not.
     pub fn check_webhook(&self, url: &str) -> Result<(), String> {
@@ -36,25 +33,25 @@ impl Runs {
     }
 }
 
-pub(super) async fn deliver_for_ever(node: &Node) {
-    let (mut in_flight, mut wait) = (FuturesUnordered::new(), Duration::ZERO);
-    let hint = || node.store.hints().deliveries.notified();
+pub(super) async fn deliver_for_ever(node: Arc<Node>) {
+    // Tasks, since an attempt may hold the database connection that taking more has to wait for.
+    let (mut in_flight, mut wait) = (JoinSet::new(), Duration::ZERO);
     loop {
         tokio::select! {
-            Some(retry_in) = in_flight.next() => wait = Option::unwrap_or(retry_in, wait).min(wait),
-            _ = timeout(wait, hint()) => wait = POLL,
+            Some(retry_in) = in_flight.join_next() => wait = retry_in.ok().flatten().unwrap_or(wait).min(wait),
+            _ = timeout(wait, node.store.hints().deliveries.notified()) => wait = UNTIL_HINTED,
         }
         match node.store.take_deliveries(AT_ONCE - in_flight.len(), HOLD).await {
-            Ok(due) => in_flight.extend(due.into_iter().map(|delivery| attempt(node, delivery))),
+            Ok(due) => due.into_iter().for_each(|delivery| drop(in_flight.spawn(attempt(node.clone(), delivery)))),
             Err(error) => tracing::warn!(%error, "cannot read the webhooks that are due"),
         }
     }
 }
 
 /// Says when the next attempt is due, if there is to be one.
-async fn attempt(node: &Node, delivery: Delivery) -> Option<Duration> {
+async fn attempt(node: Arc<Node>, delivery: Delivery) -> Option<Duration> {
     let Delivery { id, attempts, .. } = delivery;
-    let retry_in = match send(node, &delivery).await {
+    let retry_in = match send(&node, &delivery).await {
         Ok(()) => None,
         Err(cause) if attempts >= MAX_ATTEMPTS => {
             tracing::error!(%id, attempts, cause, "giving up on a webhook");

@@ -78,17 +78,19 @@ impl Store {
 
     /// The pending approvals that expire soonest. The index holds no others.
     pub async fn next_expiries(&self, limit: usize) -> Result<Vec<(ApprovalId, Timestamp)>> {
-        let index = if self.db.is_postgres() { "" } else { "INDEXED BY approvals_expiring" };
-        let select = format!(
-            "SELECT approval_id, expires_at FROM @approvals {index} \
-             WHERE status = 'pending' AND expires_at IS NOT NULL ORDER BY expires_at LIMIT {limit}"
-        );
+        let select = format!("SELECT approval_id, expires_at {} LIMIT {limit}", self.expiring_approvals());
         self.db
             .all(sql!(select))
             .await?
             .iter()
             .map(|row| Ok((row.get("approval_id")?, row.get("expires_at")?)))
             .collect()
+    }
+
+    /// The rest of a query for the pending approvals that expire, soonest first.
+    pub(super) fn expiring_approvals(&self) -> String {
+        let index = if self.db.is_postgres() { "" } else { "INDEXED BY approvals_expiring" };
+        format!("FROM @approvals {index} WHERE status = 'pending' AND expires_at IS NOT NULL ORDER BY expires_at")
     }
 
     /// The decisions that have been made about some pauses.

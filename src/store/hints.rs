@@ -1,4 +1,4 @@
-//! Wake-ups for those who wait on the database. A hint may be lost, so every waiter also polls.
+//! Wake-ups for those who wait on the database. A hint may be lost, so a poll stands behind each.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! Which node holds which run: claiming, heartbeats, takeover, and ending a run.
+//! Which node holds which run: claiming, takeover, and ending a run.
 
 use std::time::Duration;
 
@@ -109,12 +109,6 @@ impl Store {
             tx.commit().await?;
         }
         Ok((claims, next))
-    }
-
-    /// Says that this node is alive, by the database's clock.
-    pub async fn heartbeat(&self, node: NodeId) -> Result<()> {
-        let beat = "INSERT INTO @nodes VALUES ($1, @now) ON CONFLICT (node) DO UPDATE SET seen_at = excluded.seen_at";
-        self.heartbeat_db.all(sql!(beat, node)).await.map(drop)
     }
 
     /// The runs that the database takes this node to hold.

@@ -39,6 +39,7 @@ on_both_engines!(
     an_item_write_that_lost_a_race_takes_its_entry_with_it,
     item_prefixes_match_whole_labels,
     attempts_that_commit_nothing_are_counted,
+    a_heartbeat_finds_the_runs_that_need_a_node,
 );
 
 async fn sqlite() -> (Store, TempDir) {
@@ -280,4 +281,18 @@ async fn attempts_that_commit_nothing_are_counted(store: &Store) {
         stalls.push(claim.stalls);
     }
     assert_eq!((stalls, claim.attempt), (vec![1, 2, 0, 0], 5));
+}
+
+async fn a_heartbeat_finds_the_runs_that_need_a_node(store: &Store) {
+    let (node, other, minute) = (NodeId::generate(), NodeId::generate(), Duration::from_secs(60));
+    let outlook = async |node, horizon| store.heartbeat(node, horizon).await.unwrap();
+    let later = NewRun { delay: 10 * minute, ..run_on(&thread_with(store, json!({})).await) };
+    store.accept(&ann(), &later, None, &Offer::default()).await.unwrap();
+    assert_eq!(outlook(other, minute).await, Outlook::default());
+    assert_eq!(outlook(other, 20 * minute).await, Outlook { queued: true, ..Outlook::default() });
+
+    queued(store, &thread_with(store, json!({})).await).await;
+    assert_eq!(store.claim(node, 1).await.unwrap().0.len(), 1);
+    assert_eq!(outlook(other, minute).await, Outlook { stranded: true, ..Outlook::default() });
+    assert_eq!(outlook(node, minute).await, Outlook { held: true, ..Outlook::default() });
 }

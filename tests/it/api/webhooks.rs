@@ -10,7 +10,11 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::*;
 
-on_both_databases!(a_webhook_is_signed_and_sent_until_it_is_taken, every_ending_is_told);
+on_both_databases!(
+    a_webhook_is_signed_and_sent_until_it_is_taken,
+    every_ending_is_told,
+    a_burst_of_webhooks_holds_nothing_up
+);
 
 const KEY: &[u8] = b"a key that only the two ends have";
 
@@ -83,6 +87,26 @@ async fn a_webhook_is_signed_and_sent_until_it_is_taken(engine: Engine) {
     assert_eq!((again, &repeated["values"]), (id, &values));
     let owed = async || rig.site.database.number("SELECT count(*) FROM deliveries").await;
     eventually("nothing is owed", async || (owed().await == 0).then_some(())).await;
+}
+
+async fn a_burst_of_webhooks_holds_nothing_up(engine: Engine) {
+    const RUNS: usize = 100;
+    let mut receiver = Receiver::start().await;
+    let rig = Rig::start(engine, &format!("database: {{pool_size: 1}}\n{}", receiver.config())).await;
+    let request = receiver.request("basic", "hi");
+    let starting = async {
+        for _ in 0..RUNS {
+            rig.post("/runs", request.clone()).await.ok();
+        }
+    };
+    let taking = async {
+        let mut ids = std::collections::HashSet::new();
+        while ids.len() < RUNS {
+            ids.insert(receiver.take(StatusCode::OK).await.0);
+        }
+    };
+    tokio::join!(starting, taking);
+    assert!(!rig.node.log().contains("no connection could be had"), "{}", rig.node.log());
 }
 
 async fn every_ending_is_told(engine: Engine) {

@@ -37,3 +37,26 @@ async fn runs_take_no_more_round_trips_commits_or_bytes_than_they_need() {
         .await;
     }
 }
+
+#[tokio::test]
+async fn an_idle_node_asks_only_once_for_each_heartbeat() {
+    let Some(mut site) = postgres_site("").await else { return };
+    let proxy = Proxy::before(&site.database).await;
+    reach_database_at(&mut site, &proxy.url);
+    let _node = site.node().await;
+    let next_beat = async || {
+        let seen = async || site.database.number("SELECT seen_at FROM nodes").await;
+        let before = seen().await;
+        eventually("a heartbeat", async || (seen().await > before).then_some(())).await;
+    };
+
+    // A try may take in a sweep for expired data, which is rarer.
+    eventually("two heartbeats take two round trips", async || {
+        next_beat().await;
+        let before = proxy.round_trips();
+        next_beat().await;
+        next_beat().await;
+        (proxy.round_trips() - before <= 2).then_some(())
+    })
+    .await;
+}

@@ -33,6 +33,30 @@ async fn a_dead_nodes_runs_are_taken_over_with_their_readers_and_their_cancels()
 }
 
 #[tokio::test]
+async fn a_dead_nodes_crons_expiries_and_webhooks_are_found_by_one_that_never_heard_of_them() {
+    let settings = "  hasty: {model: 'mock:plain', tools: [record], interrupt_on: {record: {timeout: 2}}}
+webhooks: {allow: ['${MOCK_URL}/nowhere'], secret: s}";
+    let Some(site) = postgres_site(settings).await else { return };
+    let (mut first, second) = two_nodes(&site).await;
+    let (ticking, paused) = (first.thread().await, first.thread().await);
+    let webhook = format!("{}/nowhere", site.mock.url);
+    let script = site.mock.script([record("k"), say("done")]);
+    first.wait(&paused, json!({ "assistant_id": "hasty", "input": user(script), "webhook": webhook })).await;
+    let cron = json!({ "assistant_id": "worker", "schedule": "* * * * * *", "input": user("tick") });
+    first.post(&format!("/threads/{ticking}/runs/crons"), cron).await.ok();
+    first.kill().await;
+    site.database.execute("UPDATE deliveries SET due_at = 0, attempts = 0").await;
+
+    let ticks = async || second.get(&format!("/threads/{ticking}/runs")).await.ok().as_array().unwrap().len();
+    let before = ticks().await;
+    eventually("the cron fires", async || (ticks().await > before).then_some(())).await;
+    let expired = "SELECT count(*) FROM approvals WHERE status = 'expired'";
+    for query in [expired, "SELECT count(*) FROM deliveries WHERE attempts > 0"] {
+        eventually(query, async || (site.database.number(query).await > 0).then_some(())).await;
+    }
+}
+
+#[tokio::test]
 async fn a_frozen_node_that_wakes_cannot_write() {
     let Some(site) = postgres_site("").await else { return };
     let ((first, second), mock, gate) = (two_nodes(&site).await, &site.mock, Gate::default());
