@@ -122,6 +122,10 @@ pub enum ToolError {
 pub(crate) trait ToolSource: Send + Sync {
     /// Answers within a deadline of its own, with no tools if it must.
     async fn tools(&self, run: &RunInfo) -> Vec<Arc<dyn Tool>>;
+
+    /// Whether it could have a tool of this name, which a setting speaks of. If it turns out to have
+    /// none, it says so in the log.
+    fn expect(&self, name: &str) -> bool;
 }
 
 pub(crate) type WrapTool = Arc<dyn Fn(Arc<dyn Tool>) -> Arc<dyn Tool> + Send + Sync>;

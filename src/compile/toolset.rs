@@ -75,16 +75,26 @@ impl<'a> Catalog<'a> {
     /// For the end, since a parent's setting may be about a tool that only a subagent has.
     pub fn check_mentions(&self, faults: &mut Faults) {
         let servers = &self.config.mcp_servers;
-        let prefixes: Vec<_> =
-            servers.iter().map(|(name, server)| server.prefix.clone().unwrap_or(format!("{name}_"))).collect();
         let declared = self.entries.keys().copied().filter(|name| servers.get(name).is_none());
         let known: BTreeSet<_> = declared
             .chain(BUILT_IN)
             .chain([Budget::ACTION])
             .chain(self.from_rings.iter().map(String::as_str))
             .collect();
-        for tool in &self.mentions {
-            if !known.contains(tool.as_str()) && !prefixes.iter().any(|prefix| tool.starts_with(prefix)) {
+        let may_be_served = |tool: &str| {
+            servers.iter().any(|(name, _)| match self.entries.get(name.as_str()) {
+                Some(Entry::Server(server)) => server.expect(tool),
+                // Its own fault has been reported, and its tools' names would only add to that.
+                _ => true,
+            })
+        };
+        for tool in self.mentions.iter().filter(|tool| !known.contains(tool.as_str())) {
+            if tool.contains('*') {
+                faults.add(
+                    tool.position(),
+                    format!("`{tool}` is a pattern, which this setting does not take; name each tool"),
+                );
+            } else if !may_be_served(tool) {
                 faults.unknown("tool", tool, known.iter().copied());
             }
         }

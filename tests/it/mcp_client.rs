@@ -138,6 +138,24 @@ async fn tools_are_paged_filtered_renamed_and_listed_afresh_for_each_run() {
 }
 
 #[tokio::test]
+async fn a_gate_that_matches_no_tool_of_a_server_does_not_go_unnoticed() {
+    let (_counter, url) = Counter::start().await;
+    let gating = |gates: Value| {
+        let agent = json!({ "model": "mock:plain", "tools": ["one"], "interrupt_on": gates });
+        format!("{:#}", json!({ "mcp_servers": { "one": { "url": url } }, "agents": { "a": agent } }))
+    };
+    for (name, cause) in [("one_*", "`one_*` is a pattern"), ("one_a.b", "there is no tool named `one_a.b`")] {
+        let site = Site::new(Engine::Sqlite, &gating(json!({ name: true }))).await;
+        assert!(complaint(site.command().arg("check")).await.contains(cause), "{name}");
+    }
+
+    let rig = Rig::start(Engine::Sqlite, &gating(json!({ "one_count": true, "one_cuont": true }))).await;
+    offered(&rig).await;
+    let log = rig.node.log();
+    assert!(log.contains("`one_cuont`, which this MCP server does not offer") && !log.contains("`one_count`"), "{log}");
+}
+
+#[tokio::test]
 async fn state_is_kept_within_a_scope_and_never_across_credentials() {
     let (_counter, url) = Counter::start().await;
     let rig = rig_with(json!({

@@ -10,7 +10,7 @@ mod session;
 mod tool;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     path::Path,
     sync::{Arc, Weak},
     time::Duration,
@@ -44,6 +44,8 @@ struct Server {
     idle_timeout: Duration,
     max_connections: usize,
     sessions: Arc<Sessions>,
+    /// Names from the config that have yet to be looked for among its tools.
+    expected: Mutex<BTreeSet<String>>,
 }
 
 /// What all sessions with a server have in common.
@@ -84,6 +86,7 @@ impl McpServerOptions {
             idle_timeout: Seconds::or(self.idle_timeout, 600),
             max_connections: self.max_connections.map_or(100, |most| most.get()),
             sessions: Arc::default(),
+            expected: Mutex::default(),
         }))
     }
 }
@@ -95,16 +98,35 @@ impl ToolSource for Server {
             return Vec::new();
         }
         match self.session(run) {
-            Ok(session) => self.catalog.offer(&session.list().await, &session),
+            Ok(session) => {
+                let tools = self.catalog.offer(&session.list().await, &session);
+                self.look_for_expected(&tools);
+                tools
+            }
             Err(cause) => {
                 tracing::warn!(server = self.settings.name, run = %run.id, "the run gets no MCP tools: {cause}");
                 Vec::new()
             }
         }
     }
+
+    fn expect(&self, name: &str) -> bool {
+        let could_have = self.catalog.could_offer(name);
+        self.expected.lock().extend(could_have.then(|| name.to_owned()));
+        could_have
+    }
 }
 
 impl Server {
+    fn look_for_expected(&self, tools: &[Arc<dyn Tool>]) {
+        // A server that is down has none.
+        let expected = if tools.is_empty() { BTreeSet::new() } else { std::mem::take(&mut *self.expected.lock()) };
+        for name in expected.iter().filter(|name| tools.iter().all(|tool| tool.spec().name() != *name)) {
+            let server = &self.settings.name;
+            tracing::warn!(server, "the config speaks of a tool `{name}`, which this MCP server does not offer");
+        }
+    }
+
     fn session(&self, run: &RunInfo) -> Result<Arc<Session>, String> {
         let headers = fill_headers(&self.headers, Values { args: &Object::new(), run });
         let headers: HeaderMap = headers.map_err(|cause| cause.to_string())?;

@@ -45,6 +45,10 @@ impl Catalog {
         }
     }
 
+    pub fn could_offer(&self, name: &str) -> bool {
+        name.starts_with(&self.prefix) && portable_name(name) == name
+    }
+
     /// Sorted by name, so that a server that shuffles its list does not spoil the prompt cache.
     pub fn offer(&self, listed: &[Listed], session: &Arc<Session>) -> Vec<Arc<dyn Tool>> {
         let is_included = |tool: &&Listed| self.included.as_ref().is_none_or(|included| included.is_match(&tool.name));
