@@ -49,8 +49,8 @@ impl Drop for Logging {
 }
 
 pub(super) fn start(format: LogFormat) -> anyhow::Result<Logging> {
-    let activity = if format == LogFormat::Json { "info" } else { "off" };
-    let levels = variable("HARNESSD_LOG").unwrap_or_else(|| format!("warn,harnessd=info,{ACTIVITY}={activity}"));
+    let activity = if format == LogFormat::Json { String::new() } else { format!("{ACTIVITY}=off,") };
+    let levels = activity + variable("HARNESSD_LOG").as_deref().unwrap_or("warn,harnessd=info");
     // The MCP SDK logs whole URLs, which may hold a credential. Its faults reach our own log without them.
     let filter =
         EnvFilter::try_new(format!("rmcp=off,{TRACES}=off,{levels}")).context("`HARNESSD_LOG` is not valid")?;

@@ -103,6 +103,18 @@ async fn a_draining_node_is_not_ready() {
 }
 
 #[tokio::test]
+async fn the_text_log_has_a_line_for_each_request_only_if_asked() {
+    for (levels, has_line) in [("harnessd=debug", false), ("harnessd=info,harnessd::activity=info", true)] {
+        let mut site = Site::new(Engine::Sqlite, AGENTS).await;
+        site.env.push(("HARNESSD_LOG".into(), levels.into()));
+        let mut rig = Rig::on(site).await;
+        rig.get("/nowhere").await.refused(404);
+        rig.node.terminate().await;
+        assert_eq!(rig.node.log().contains("/nowhere"), has_line, "{levels}");
+    }
+}
+
+#[tokio::test]
 async fn the_json_log_ties_a_request_to_its_thread_and_run() {
     let mut site = Site::new(Engine::Sqlite, AGENTS).await;
     site.env.push(("HARNESSD_LOG_FORMAT".into(), "json".into()));
