@@ -136,7 +136,7 @@ impl Ring {
 pub struct NextModel<'a> {
     pub(super) rings: &'a [Ring],
     pub(super) runtime: &'a Runtime,
-    pub(super) writer: Option<&'a ReplyWriter>,
+    pub(super) writer: Option<&'a Arc<ReplyWriter>>,
 }
 
 impl<'a> NextModel<'a> {
@@ -165,9 +165,9 @@ impl<'a> NextModel<'a> {
         let activation = self.runtime.activation();
         activation.check_price(request.model.info())?;
         activation.check_budgets(Work::Model, self.runtime.call_index()).await?;
-        Ok(match self.writer {
-            Some(writer) => activation.complete(&request, writer.stream(request.model.info())).await?,
-            None => activation.complete(&request, Unwatched).await?,
+        Ok(match self.writer.map(|writer| writer.stream(request.model.info())) {
+            Some(stream) => activation.complete(request, stream).await?,
+            None => activation.complete(request, Unwatched).await?,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! A frozen agent, and the loop that runs it.
 
 mod activation;
+mod apart;
 mod calls;
 mod error;
 mod graph;

@@ -76,18 +76,18 @@ impl ReplyWriter {
     }
 
     /// For one call of a model. A retry or a fallback makes another, which voids what this one sent.
-    pub fn stream(mut self: &Self, model: &ModelInfo) -> &Self {
-        self.restart();
+    pub fn stream(self: &Arc<Self>, model: &ModelInfo) -> Arc<Self> {
+        Self::restart(self);
         let mut sent = self.sent.lock();
         let tag = Arc::make_mut(&mut sent.tag);
         tag.provider.clone_from(&model.provider);
         tag.model.clone_from(&model.name);
-        self
+        self.clone()
     }
 
     /// Gives the reply the id that it was streamed under. If it is not the one that was streamed,
     /// because a ring replaced it or held it back, it is sent now.
-    pub fn complete(mut self: &Self, mut reply: Message) -> Result<Message, RunError> {
+    pub fn complete(&self, mut reply: Message) -> Result<Message, RunError> {
         if reply.generation().is_none() {
             return Err(RunError::failed("MiddlewareError", "a model call must give an AI message"));
         }
@@ -112,7 +112,7 @@ impl ReplyWriter {
         self.sent.lock().holds_calls = true;
     }
 
-    fn push_calls(mut self: &Self, reply: &Message) {
+    fn push_calls(&self, reply: &Message) {
         for (index, call) in reply.calls().iter().enumerate() {
             self.push(Delta::Call { index, id: call.id.clone(), name: call.name.clone() });
             self.push(Delta::Arguments { index, text: serde_json::to_string(&call.args).unwrap_or_default() });
@@ -130,10 +130,8 @@ impl ReplyWriter {
         };
         (!text.is_empty()).then(|| Message { id: tag.message.clone(), ..Message::new(Role::Ai(generation), &**text) })
     }
-}
 
-impl ReplyStream for &ReplyWriter {
-    fn push(&mut self, delta: Delta) {
+    fn push(&self, delta: Delta) {
         let Some(execution) = self.execution.upgrade() else { return };
         let mut sent = self.sent.lock();
         if sent.holds_calls && matches!(delta, Delta::Call { .. } | Delta::Arguments { .. }) {
@@ -146,7 +144,7 @@ impl ReplyStream for &ReplyWriter {
         execution.journal.emit(&self.namespace, EventKind::Delta(sent.tag.clone(), delta));
     }
 
-    fn restart(&mut self) {
+    fn restart(&self) {
         let mut sent = self.sent.lock();
         let Some(execution) = self.execution.upgrade().filter(|_| sent.anything) else { return };
         // A new id, so that even a client that ignores the attempt never joins the two texts.
@@ -154,5 +152,15 @@ impl ReplyStream for &ReplyWriter {
         sent.text.clear();
         sent.anything = false;
         execution.journal.emit(&self.namespace, EventKind::Attempt(execution.attempts.next()));
+    }
+}
+
+impl ReplyStream for Arc<ReplyWriter> {
+    fn push(&mut self, delta: Delta) {
+        ReplyWriter::push(self, delta);
+    }
+
+    fn restart(&mut self) {
+        ReplyWriter::restart(self);
     }
 }

@@ -187,7 +187,7 @@ impl Runtime {
 
     /// Calls a model for a ring's own ends, such as a summary. It counts toward usage and budgets.
     pub(crate) async fn consult(&self, request: &ModelRequest) -> Result<Message, ModelError> {
-        self.activation.complete(request, Unwatched).await
+        self.activation.complete(request.clone(), Unwatched).await
     }
 
     /// Notes that a reply came from the response cache.

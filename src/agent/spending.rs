@@ -10,8 +10,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tracing::Instrument;
 
-use super::{RunError, activation::Activation};
+use super::{RunError, activation::Activation, apart::apart};
 use crate::{
     model::{ModelError, ModelInfo, ModelRequest, ReplyStream},
     telemetry::call_model,
@@ -106,13 +107,15 @@ impl Activation {
     /// Calls a model, and journals what that took.
     pub(super) async fn complete(
         &self,
-        request: &ModelRequest,
-        stream: impl ReplyStream,
+        request: ModelRequest,
+        stream: impl ReplyStream + 'static,
     ) -> Result<Message, ModelError> {
         let name = request.model.info().full_name();
         let price = self.agent.prices.get(&name);
         let stopwatch = self.time(Work::Model, name);
-        let reply = call_model(self.execution.services.metrics(), request, stream).await;
+        let services = self.execution.services.clone();
+        let reply =
+            apart(async move { call_model(services.metrics(), &request, stream).await }.in_current_span()).await;
         let usage = reply.as_ref().ok().and_then(|reply| reply.generation()?.usage).unwrap_or_default();
         let error = reply.as_ref().err().map(|error| error.message.as_str());
         stopwatch.finish_with(usage, price.map(|price| price.of(&usage)), error).await;

@@ -14,7 +14,12 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, body::Bytes, http::Request, serve::Listener};
+use axum::{
+    Router,
+    body::Bytes,
+    http::{Extensions, Request},
+    serve::Listener,
+};
 use hyper::{
     body::{Body, Frame, Incoming, SizeHint},
     service::service_fn,
@@ -60,8 +65,10 @@ async fn converse(stream: TcpStream, router: Router, idle: Duration, closing: Ca
     let service = service_fn(|request: Request<Incoming>| {
         let (working, reply) = (Working::new(&activity), router.clone().oneshot(request));
         async move {
-            let watched = |body| Reply { body, activity: working.0.clone(), waiting: None };
-            reply.await.map(|reply| reply.map(watched))
+            reply.await.map(|mut reply| {
+                let _extensions = std::mem::take(reply.extensions_mut());
+                reply.map(|body| Reply { body, activity: working.0.clone(), waiting: None, _extensions })
+            })
         }
     });
     let mut builder = Builder::new(TokioExecutor::new());
@@ -119,6 +126,8 @@ struct Reply {
     body: axum::body::Body,
     activity: Arc<Activity>,
     waiting: Option<Working>,
+    /// What the reply holds until it has been sent, such as its place among the open streams.
+    _extensions: Extensions,
 }
 
 impl Body for Reply {

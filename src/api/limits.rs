@@ -137,16 +137,12 @@ impl Share {
         fits
     }
 
-    /// Keeps the share for as long as a reply stays open.
-    pub fn hold_during(self, reply: Response) -> Response {
-        if reply.body().size_hint().exact().is_some() {
-            return reply;
+    /// Keeps the share for as long as a reply stays open, as the connection does a reply's extensions.
+    pub fn hold_during(self, mut reply: Response) -> Response {
+        if reply.body().size_hint().exact().is_none() {
+            reply.extensions_mut().insert(Arc::new(self));
         }
-        reply.map(|body| {
-            Body::from_stream(body.into_data_stream().inspect(move |_| {
-                let _held = &self;
-            }))
-        })
+        reply
     }
 }
 

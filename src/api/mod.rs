@@ -27,16 +27,21 @@ mod streams;
 mod threads;
 mod usage;
 
-use std::sync::Arc;
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 pub(crate) use access::Credentials;
 use access::{Access, Caller, Door};
-use axum::{Router, extract::DefaultBodyLimit, http::Uri, middleware::from_fn_with_state, response::IntoResponse};
+use axum::{
+    Router,
+    extract::{DefaultBodyLimit, Request},
+    http::Uri,
+    middleware::{Next, from_fn, from_fn_with_state},
+};
 pub(crate) use connections::serve;
 use error::{ApiError, ApiResult};
+use futures_util::FutureExt;
 pub(crate) use guard::{Guard, Hosts};
 use limits::Limiter;
-use tower_http::catch_panic::CatchPanicLayer;
 
 use crate::{runs::Runs, store::Store};
 
@@ -79,9 +84,15 @@ pub(crate) fn router(runs: Runs, options: Options) -> Router {
         .layer(from_fn_with_state(runs, monitoring::observe))
         .layer(from_fn_with_state(options.guard.clone(), guard::admit))
         .layer(guard::cors(options.guard))
-        .layer(CatchPanicLayer::custom(|_| ApiError::Internal("a handler panicked".to_owned()).into_response()))
+        .layer(from_fn(outlive_panic))
         // Each door has applied the configured limit.
         .layer(DefaultBodyLimit::disable())
         .service(routes);
     Router::new().fallback_service(guarded)
+}
+
+/// The library's layer for this wraps each body twice more, and every token would pass through both.
+async fn outlive_panic(request: Request, next: Next) -> ApiResult {
+    let reply = AssertUnwindSafe(next.run(request)).catch_unwind().await;
+    reply.map_err(|_| ApiError::Internal("a handler panicked".to_owned()))
 }

@@ -40,19 +40,21 @@ pub(super) trait Source: Send + 'static {
 /// Sends `frames`, then what the source adds. If the source fails the stream just closes, which
 /// tells a client to rejoin.
 pub(super) fn events(source: impl Source, frames: Frames) -> Response {
-    let writes = unfold((source, frames, heartbeat()), |(mut source, mut frames, mut beat)| async move {
+    // Boxed, since it is moved at every write.
+    let writes = unfold(Box::new((source, frames, heartbeat())), |mut stream| async move {
+        let (source, frames, beat) = &mut *stream;
         while frames.is_empty() {
             tokio::select! {
                 biased;
                 _ = beat.tick() => frames.comment("heartbeat"),
-                more = source.fill(&mut frames) => {
+                more = source.fill(frames) => {
                     if !more.inspect_err(|error| tracing::debug!(%error, "a stream ends early")).unwrap_or(false) {
                         return None;
                     }
                 }
             }
         }
-        Some((Ok::<_, Infallible>(frames.take()), (source, frames, beat)))
+        Some((Ok::<_, Infallible>(frames.take()), stream))
     });
     (UNBUFFERED, [(CONTENT_TYPE, "text/event-stream")], Body::from_stream(writes)).into_response()
 }

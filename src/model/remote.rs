@@ -1,6 +1,6 @@
 //! Calling a model over HTTP: what is the same for every API.
 
-use std::{marker::PhantomData, sync::Arc, time::Duration};
+use std::{marker::PhantomData, pin::pin, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -13,7 +13,10 @@ use reqwest::{
 };
 use serde::Serialize;
 use serde_json::{Value, value::RawValue};
-use tokio::time::timeout;
+use tokio::{
+    task::yield_now,
+    time::{Instant, sleep, timeout},
+};
 use url::Url;
 
 use super::{
@@ -31,6 +34,7 @@ use crate::thread::{Object, OptionFault, Role, Withheld};
 /// A provider that asks for a longer wait gets this one.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const LONGEST_STREAM: usize = 256 << 20;
+const LONGEST_BURST: usize = 16 << 10;
 const LONGEST_ERROR_BODY: usize = 64 << 10;
 const LONGEST_ERROR_MESSAGE: usize = 1_000;
 
@@ -128,7 +132,7 @@ impl<D: Dialect> Remote<D> {
             let pause = failure.wait.map_or(pause, |asked| asked.min(LONGEST_WAIT));
             tracing::warn!(model = self.info.name, ?pause, "{}; trying again", self.error(&failure));
             stream.restart();
-            tokio::time::sleep(pause).await;
+            sleep(pause).await;
         }
     }
 
@@ -158,10 +162,22 @@ impl<D: Dialect> Remote<D> {
 
     async fn read(&self, mut response: Response, draft: Draft<'_>) -> Result<Message, Failure> {
         let mut reader = Reader::<D>::new(draft);
+        // Putting one timer off is far cheaper than setting a new one for each token.
+        let (mut silence, mut burst) = (pin!(sleep(self.endpoint.read_timeout)), Vec::new());
         while !reader.draft.closed {
-            match timeout(self.endpoint.read_timeout, response.chunk()).await.map_err(|_| self.silence())? {
-                Ok(Some(chunk)) => reader.feed(&chunk)?,
-                Ok(None) => return reader.end(),
+            let first = tokio::select! {
+                biased;
+                first = response.chunk() => first,
+                () = &mut silence => return Err(self.silence()),
+            };
+            let goes_on = gather(first, &mut response, &mut burst).await;
+            silence.as_mut().reset(Instant::now() + self.endpoint.read_timeout);
+            reader.feed(&burst)?;
+            burst.clear();
+            match goes_on {
+                Ok(true) => {}
+                Ok(false) => return reader.end(),
+                Err(_) if reader.draft.closed => return reader.end(),
                 Err(fault) => return Err(Failure::transient(format!("broke off its reply: {}", cause_of(fault)))),
             }
         }
@@ -219,6 +235,27 @@ impl<D: Dialect> Model for Remote<D> {
             stream.restart();
         }
     }
+}
+
+/// Takes a chunk and those that came with it, so that they reach a client in one write. False once
+/// the body has ended.
+async fn gather(
+    first: reqwest::Result<Option<Bytes>>,
+    response: &mut Response,
+    burst: &mut Vec<u8>,
+) -> reqwest::Result<bool> {
+    let mut next = first?;
+    while let Some(chunk) = next {
+        burst.extend_from_slice(&chunk);
+        // Taking a chunk wakes the connection's task, which hands over one at a time. Letting it run
+        // now also spares a second thread, which would be roused if a client's task were woken too.
+        yield_now().await;
+        match (burst.len() < LONGEST_BURST).then(|| response.chunk().now_or_never()).flatten() {
+            Some(more) => next = more?,
+            None => return Ok(true),
+        }
+    }
+    Ok(false)
 }
 
 /// From the bytes of one response to its message.

@@ -171,7 +171,8 @@ impl Queue {
 
     /// Some of the events after one, and the event that the first of them follows.
     fn after(&self, cursor: EventId, limit: usize) -> (Option<EventId>, Vec<Arc<Event>>) {
-        let start = self.events.partition_point(|event| event.id <= cursor);
+        // From the back, where a reader nearly always is.
+        let start = self.events.iter().rposition(|event| event.id <= cursor).map_or(0, |read| read + 1);
         let follows = start.checked_sub(1).map_or(self.dropped, |before| Some(self.events[before].id));
         (follows, self.events.range(start..).take(limit).cloned().collect())
     }

@@ -93,13 +93,30 @@ impl Reader {
     /// Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Option<Vec<Reading>>> {
         while !self.ended {
-            let batches = self.fetch().await?;
-            let readings = self.admit(batches).await?;
+            let readings = match self.live().await {
+                Some(batch) => self.admit([batch]),
+                // Boxed, so that this future, which is made anew for each token, stays small.
+                None => Box::pin(self.catch_up()).await?,
+            };
             if !readings.is_empty() {
                 return Ok(Some(readings));
             }
         }
         Ok(None)
+    }
+
+    /// The usual way: the run executes here, and this reader has kept up with it.
+    async fn live(&self) -> Option<EventBatch> {
+        self.tap.as_ref()?.read(self.cursor).await.filter(|batch| batch.follows <= Some(self.cursor))
+    }
+
+    async fn catch_up(&mut self) -> Result<Vec<Reading>> {
+        let mut batches = self.fetch().await?;
+        // All waiting is done before anything is marked as read.
+        for event in batches.iter_mut().flat_map(|batch| &mut batch.events).filter(|event| event.id > self.cursor) {
+            self.replay.fill_in(event, &self.node, self.record.thread).await?;
+        }
+        Ok(self.admit(batches))
     }
 
     async fn fetch(&mut self) -> Result<Vec<EventBatch>> {
@@ -147,11 +164,7 @@ impl Reader {
         EventBatch { run: self.record.run.id, follows: epochs.map(|_| end.id), events: vec![end.into()] }
     }
 
-    async fn admit(&mut self, mut batches: Vec<EventBatch>) -> Result<Vec<Reading>> {
-        // All waiting is done before anything is marked as read.
-        for event in batches.iter_mut().flat_map(|batch| &mut batch.events).filter(|event| event.id > self.cursor) {
-            self.replay.fill_in(event, &self.node, self.record.thread).await?;
-        }
+    fn admit(&mut self, batches: impl IntoIterator<Item = EventBatch>) -> Vec<Reading> {
         let mut readings = Vec::new();
         for EventBatch { follows, events, .. } in batches {
             let client_has = match self.from {
@@ -181,7 +194,7 @@ impl Reader {
                 readings.push(if is_past { Reading::Past(event) } else { Reading::Event(event) });
             }
         }
-        Ok(readings)
+        readings
     }
 }
 
