@@ -12,8 +12,9 @@ use axum::{
 };
 use futures_util::stream::unfold;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::ApiResult;
+use super::{ApiError, ApiResult};
 use crate::{
     runs::Reading,
     store::StoreError,
@@ -62,10 +63,15 @@ pub(super) fn events(source: impl Source, frames: Frames) -> Response {
 /// Sends the headers now and the JSON when it is ready, with newlines meanwhile so that no proxy
 /// gives up. A failure breaks the connection, which tells a client to ask again at `Location`.
 pub(super) fn eventually(json: impl Future<Output = ApiResult<Vec<u8>>> + Send + 'static) -> Response {
-    let writes = unfold(Some((Box::pin(json), heartbeat())), |waiting| async move {
+    // A body is not polled while its client has no room, and this may hold a database connection.
+    let json = AbortOnDropHandle::new(tokio::spawn(json));
+    let writes = unfold(Some((json, heartbeat())), |waiting| async move {
         let (mut json, mut beat) = waiting?;
         tokio::select! {
-            json = &mut json => Some((json.map(Bytes::from), None)),
+            json = &mut json => {
+                let json = json.unwrap_or_else(|panic| Err(ApiError::Internal(panic.to_string())));
+                Some((json.map(Bytes::from), None))
+            }
             _ = beat.tick() => Some((Ok(Bytes::from_static(b"\n")), Some((json, beat)))),
         }
     });

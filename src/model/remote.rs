@@ -34,7 +34,8 @@ use crate::thread::{Object, OptionFault, Role, Withheld};
 /// A provider that asks for a longer wait gets this one.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const LONGEST_STREAM: usize = 256 << 20;
-const LONGEST_BURST: usize = 16 << 10;
+/// How long a token may be held for others to join it.
+const LONGEST_BURST: Duration = Duration::from_millis(1);
 const LONGEST_ERROR_BODY: usize = 64 << 10;
 const LONGEST_ERROR_MESSAGE: usize = 1_000;
 
@@ -244,13 +245,12 @@ async fn gather(
     response: &mut Response,
     burst: &mut Vec<u8>,
 ) -> reqwest::Result<bool> {
-    let mut next = first?;
+    let (mut next, began) = (first?, Instant::now());
     while let Some(chunk) = next {
         burst.extend_from_slice(&chunk);
-        // Taking a chunk wakes the connection's task, which hands over one at a time. Letting it run
-        // now also spares a second thread, which would be roused if a client's task were woken too.
+        // The connection's task hands over one chunk at a time, so it must run before there can be another.
         yield_now().await;
-        match (burst.len() < LONGEST_BURST).then(|| response.chunk().now_or_never()).flatten() {
+        match (began.elapsed() < LONGEST_BURST).then(|| response.chunk().now_or_never()).flatten() {
             Some(more) => next = more?,
             None => return Ok(true),
         }

@@ -1,10 +1,10 @@
-//! A node's heartbeat, which renews its lease and finds whatever its hints have missed.
+//! A node's heartbeat, which renews its lease and finds the runs that its hints have missed.
 
 use std::{collections::HashSet, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{node::Node, notices, worker::Order};
+use super::{node::Node, worker::Order};
 use crate::{
     store::{LEASE, Lease, Outlook, Result},
     thread::RunId,
@@ -13,7 +13,7 @@ use crate::{
 /// A dead node's runs move within a lease and one of these.
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(1500);
 
-/// What is due this soon is told to its waiter now, which times the rest itself.
+/// The queue is read if a run is due this soon, and the rest of the wait is timed from there.
 pub(super) const HORIZON: Duration = HEARTBEAT.saturating_mul(2);
 
 impl Node {
@@ -27,7 +27,9 @@ impl Node {
                     if self.sure_until.send_replace(began + LEASE) + 2 * HEARTBEAT < Instant::now() + LEASE {
                         steady_since = Instant::now();
                     }
-                    self.wake_waiters(outlook);
+                    if outlook.queued {
+                        self.store.hints().queue.notify_one();
+                    }
                     if outlook.stranded && self.store.is_shared() && steady_since.elapsed() >= LEASE {
                         self.take_over().await;
                     }
@@ -77,19 +79,6 @@ impl Node {
             }
         }
         Ok(outlook)
-    }
-
-    fn wake_waiters(&self, outlook: Outlook) {
-        let hints = self.store.hints();
-        let waiters = [
-            (outlook.queued, &hints.queue),
-            (outlook.crons, &hints.crons),
-            (outlook.expiries, &hints.expiries),
-            (outlook.deliveries, &hints.deliveries),
-            // A node whose agents start no tasks would drop the notices that others' agents wait for.
-            (outlook.notices && self.registry.iter().any(notices::starts_tasks), &self.notices_due),
-        ];
-        waiters.iter().filter(|(is_due, _)| *is_due).for_each(|(_, waiter)| waiter.notify_one());
     }
 
     /// Tells each worker what the database says of its run, and gives the runs that have no worker.

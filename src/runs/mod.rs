@@ -19,6 +19,7 @@ mod services;
 mod states;
 mod thread_reader;
 mod threads;
+mod timers;
 mod webhooks;
 mod worker;
 mod writer;
@@ -46,7 +47,7 @@ use crate::{
 /// How often a waiter looks for itself, in case a hint was lost or cannot pass a pooler.
 const POLL: Duration = Duration::from_millis(500);
 
-/// The wait of one who need not look for itself, because the heartbeat hints at whatever is due.
+/// The wait of one who need not look for itself, because a shared poll hints at whatever is due.
 const UNTIL_HINTED: Duration = Duration::MAX;
 
 /// A handle on this node. Cloning is cheap.

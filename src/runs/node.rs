@@ -18,7 +18,7 @@ use super::{
     retention,
     secrets::Secrets,
     states::States,
-    webhooks,
+    timers, webhooks,
     worker::{self, Control, Order},
 };
 use crate::{
@@ -100,6 +100,7 @@ impl Runs {
         node.spawn_until(&node.stopped, |node| async move { node.store.hints().listen().await });
         node.spawn_until(&node.stopped, |node| async move { node.relay.run(&node.store).await });
         node.spawn_until(&node.stopped, |node| async move { node.keep_alive().await });
+        node.spawn_until(&node.draining, timers::poll_for_ever);
         node.spawn_until(&node.draining, retention::sweep_for_ever);
         node.spawn_until(&node.draining, |node| Self(node).fire_crons_for_ever());
         node.spawn_until(&node.draining, webhooks::deliver_for_ever);

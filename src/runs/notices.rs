@@ -17,7 +17,6 @@ const BATCH: usize = 100;
 pub(super) async fn run(node: Arc<Node>) {
     let runs = Runs(node);
     loop {
-        // Another server's tasks leave notices too, which only need to be dropped.
         runs.0.notices_due.notified().await;
         if let Err(error) = deliver(&runs).await {
             tracing::warn!(%error, "cannot wake the parents of background tasks");

@@ -39,7 +39,7 @@ async fn runs_take_no_more_round_trips_commits_or_bytes_than_they_need() {
 }
 
 #[tokio::test]
-async fn an_idle_node_asks_only_once_for_each_heartbeat() {
+async fn an_idle_node_sends_only_its_heartbeat_and_one_poll() {
     let Some(mut site) = postgres_site("").await else { return };
     let proxy = Proxy::before(&site.database).await;
     reach_database_at(&mut site, &proxy.url);
@@ -50,13 +50,14 @@ async fn an_idle_node_asks_only_once_for_each_heartbeat() {
         eventually("a heartbeat", async || (seen().await > before).then_some(())).await;
     };
 
-    // A try may take in a sweep for expired data, which is rarer.
-    eventually("two heartbeats take two round trips", async || {
+    // A try lasts six seconds, so any other poll would show. It may take in a sweep for expired data, which is rarer.
+    eventually("four heartbeats and two polls take six round trips", async || {
         next_beat().await;
         let before = proxy.round_trips();
-        next_beat().await;
-        next_beat().await;
-        (proxy.round_trips() - before <= 2).then_some(())
+        for _ in 0..4 {
+            next_beat().await;
+        }
+        (proxy.round_trips() - before <= 6).then_some(())
     })
     .await;
 }

@@ -6,6 +6,7 @@ use super::*;
 
 on_both_databases!(
     a_task_outlives_a_restart_and_wakes_its_idle_parent_once,
+    a_notice_that_no_node_has_heard_of_is_found,
     a_busy_parent_takes_another_turn_for_the_news,
     a_task_can_be_checked_updated_listed_and_cancelled,
     a_person_answers_on_the_tasks_thread_and_the_parent_follows,
@@ -125,6 +126,20 @@ async fn a_task_outlives_a_restart_and_wakes_its_idle_parent_once(engine: Engine
     assert_eq!([&own["metadata"]["subagent_name"], &own["metadata"]["parent_thread_id"]], ["analyst", &parent.thread]);
     assert!(own["metadata"]["parent_assistant_id"].is_string());
     assert_eq!((texts(&own["values"]).len(), &own["values"]["files"]), (2, &json!({})));
+}
+
+async fn a_notice_that_no_node_has_heard_of_is_found(engine: Engine) {
+    let (rig, gate) = (Rig::start(engine, CONFIG).await, Gate::default());
+    let parent = Parent::new(&rig).await;
+    let task = parent.starts("analyst", &rig.mock.script([say("late").held(&gate)])).await;
+    // The parent seems busy, so the node that ends the task leaves the notice, as it would if it died.
+    rig.site.database.execute("UPDATE threads SET active_runs = 1").await;
+    gate.open();
+    finished(&rig, &task).await;
+    assert_eq!(rig.site.database.number("SELECT count(*) FROM notices").await, 1);
+
+    rig.site.database.execute("UPDATE threads SET active_runs = 0").await;
+    assert!(parent.notice(1).await.contains("<result>late</result>"));
 }
 
 async fn a_busy_parent_takes_another_turn_for_the_news(engine: Engine) {
