@@ -4,6 +4,7 @@ CREATE TABLE threads (
     key INTEGER PRIMARY KEY AUTOINCREMENT,
     thread_id BLOB NOT NULL UNIQUE,
     epoch INTEGER NOT NULL DEFAULT 0,
+    revision INTEGER NOT NULL DEFAULT 0,
     active_runs INTEGER NOT NULL DEFAULT 0,
     created_at INTEGER NOT NULL,
     updated_at INTEGER NOT NULL,
@@ -107,7 +108,7 @@ CREATE TABLE approvals (
 ) STRICT;
 CREATE INDEX approvals_by_status ON approvals (status, created_at, approval_id);
 CREATE INDEX approvals_by_owner ON approvals (owner, status, created_at, approval_id);
-CREATE INDEX approvals_by_thread ON approvals (thread);
+CREATE INDEX approvals_by_thread ON approvals (thread, status);
 CREATE INDEX approvals_by_change ON approvals (changed_at);
 CREATE INDEX approvals_expiring ON approvals (expires_at) WHERE status = 'pending' AND expires_at IS NOT NULL;
 

@@ -123,6 +123,10 @@ impl Feed {
         self.enlist(&mut queue);
     }
 
+    pub fn demanded(&self) -> Demand {
+        self.queue.lock().demand
+    }
+
     /// The events that are not in the database, and whether a reader waits for them.
     pub fn unstored(&self, limit: usize) -> Option<(EventBatch, Demand)> {
         let queue = self.queue.lock();

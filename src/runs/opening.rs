@@ -15,7 +15,18 @@ pub(super) struct Opening {
 
 impl Opening {
     pub fn after(state: ThreadState, epoch: Epoch) -> Self {
-        Self { commit: Commit { parent: state.head, first: epoch.first_entry(), records: Vec::new() }, state }
+        let first = state.head.map(|head| head.plus(1)).unwrap_or_default().max(epoch.first_entry());
+        Self { commit: Commit { parent: state.head, first, records: Vec::new() }, state }
+    }
+
+    /// Whether a pause that was open is now closed without a decision, so that its approval must be abandoned.
+    pub fn drops_a_pause_of(&self, before: &ThreadState) -> bool {
+        let is_open = |id: &ApprovalId| self.state.pauses().any(|(_, pause)| pause.id == *id);
+        let is_decided = |id: &ApprovalId| {
+            let mut entries = self.commit.records.iter().map(|Record(_, entry)| entry);
+            entries.any(|entry| matches!(entry, Entry::Decision { pause, .. } if pause == id))
+        };
+        before.pauses().any(|(_, pause)| !is_open(&pause.id) && !is_decided(&pause.id))
     }
 
     pub fn push(&mut self, record: Record) {
@@ -112,7 +123,7 @@ async fn plan_task(node: &Node, claim: &Claim, task: Task, newest: &ThreadState)
         opening.push_change(update);
         opening.push_root(Entry::checkpoint(Source::Update, opening.still_due()));
     }
-    let decided = push_decisions(node, &mut opening).await?;
+    let decided = push_decisions(node, claim, &mut opening).await?;
     Ok(if only_if_decided && !decided && !updated {
         Plan::Nothing
     } else if opening.state.main().checkpoint.is_none() {
@@ -133,13 +144,17 @@ fn fork_point(tree: &Tree, from: CheckpointId, kind: &TaskKind) -> Option<Thread
 }
 
 /// Journals whatever has been decided about the open pauses, and says whether there was any.
-async fn push_decisions(node: &Node, opening: &mut Opening) -> Result<bool> {
+async fn push_decisions(node: &Node, claim: &Claim, opening: &mut Opening) -> Result<bool> {
     let (askers, open): (Vec<_>, Vec<_>) =
         opening.state.pauses().map(|(asker, pause)| (asker.clone(), pause.id.clone())).unzip();
-    if open.is_empty() {
-        return Ok(false);
-    }
-    let verdicts = patiently(|| node.store.verdicts(&open)).await?;
+    let known = |id: &ApprovalId| {
+        let verdict = claim.decided.iter().find(|approval| approval.pause.id == *id)?.verdict.clone()?;
+        Some((id.clone(), verdict))
+    };
+    let verdicts = match open.iter().map(known).collect::<Option<Vec<_>>>() {
+        Some(all) => all,
+        None => patiently(|| node.store.verdicts(&open)).await?,
+    };
     for (asker, id) in askers.into_iter().zip(open) {
         if let Some((_, verdict)) = verdicts.iter().find(|(decided, _)| *decided == id) {
             opening.push(Record(asker, Entry::Decision { pause: id, decisions: verdict.decisions.clone() }));

@@ -11,7 +11,7 @@ use crate::{
     compile::Registered,
     config::Limits,
     files::FilePath,
-    store::{ApprovalQuery, Decisions, Page, Result, Scope, StoreError},
+    store::{Decisions, Result, Scope, StoreError},
     thread::*,
     wire::{self, IfNotExists, OnCompletion, Resume, RunCreate, StateInput},
 };
@@ -21,6 +21,8 @@ pub(crate) struct Planned {
     pub run: NewRun,
     pub decisions: Option<Decisions>,
 }
+
+type Answer = (ApprovalId, Vec<Decision>);
 
 impl Runs {
     /// An agent, unless the caller may not use it.
@@ -55,14 +57,14 @@ impl Runs {
     pub async fn plan(&self, scope: &Scope, thread: Option<ThreadId>, mut request: RunCreate) -> Result<Planned> {
         let command = request.command.take().filter(|command| *command != wire::Command::default());
         let resume = command.as_ref().and_then(|command| command.resume.clone());
-        let answers = match thread.zip(resume) {
-            Some((thread, resume)) => self.answers(scope, thread, resume).await?,
-            None => Vec::new(),
+        let (answers, paused): (Vec<_>, Vec<_>) = match thread.zip(resume) {
+            Some((thread, resume)) => self.answers(scope, thread, resume).await?.into_iter().unzip(),
+            None => Default::default(),
         };
         let mut spec = self.spec_of_assistant(scope, thread, request.assistant_id.as_deref()).await?;
-        if let Some((approval, _)) = answers.first() {
+        if let Some(paused) = paused.into_iter().next() {
             // Whichever agent is named, the one that asked goes on, with all that its run was given.
-            spec = self.store().paused_spec(approval).await?;
+            spec = paused;
         }
         for context in [Some(&mut request.context), request.config.configurable.as_mut()].into_iter().flatten() {
             self.secrets().seal_context(context)?;
@@ -164,37 +166,31 @@ impl Runs {
         Ok(())
     }
 
-    /// Pairs answers with the thread's pending approvals. An answer to any other is passed over.
-    async fn answers(
-        &self,
-        scope: &Scope,
-        thread: ThreadId,
-        resume: Resume,
-    ) -> Result<Vec<(ApprovalId, Vec<Decision>)>> {
-        let pending = self.pending_approvals(scope, thread).await?;
+    /// Pairs answers with the thread's pending approvals, and the specs of the runs that asked. An answer
+    /// to any other approval is passed over.
+    async fn answers(&self, scope: &Scope, thread: ThreadId, resume: Resume) -> Result<Vec<(Answer, RunSpec)>> {
+        let pending = self.store().pending_approvals(scope, thread).await?;
         let mut by_id = match (resume, pending.as_slice()) {
             (Resume::ById(by_id), _) => by_id,
             (Resume::Only(_), []) => Default::default(),
-            (Resume::Only(answer), [only]) => [(only.pause.id.clone(), answer)].into(),
+            (Resume::Only(answer), [(only, _)]) => [(only.pause.id.clone(), answer)].into(),
             (Resume::Only(_), several) => {
-                let ids: Vec<_> = several.iter().map(|approval| &*approval.pause.id).collect();
+                let ids: Vec<_> = several.iter().map(|(approval, _)| &*approval.pause.id).collect();
                 return Err(invalid(format!(
                     "several interrupts are pending; answer each by its id: {}",
                     ids.join(", ")
                 )));
             }
         };
-        let answered = pending.iter().filter_map(|approval| {
+        let answered = pending.into_iter().filter_map(|(approval, spec)| {
             let decisions: Vec<_> = by_id.swap_remove(&approval.pause.id)?.into();
-            Some(self.check_decisions(approval, &decisions).map(|()| (approval.pause.id.clone(), decisions)))
+            Some(self.check_decisions(&approval, &decisions).map(|()| ((approval.pause.id, decisions), spec)))
         });
         answered.collect()
     }
 
     pub async fn pending_approvals(&self, scope: &Scope, thread: ThreadId) -> Result<Vec<Approval>> {
-        let query =
-            ApprovalQuery { status: Some(ApprovalStatus::Pending), thread_id: Some(thread), ..Default::default() };
-        self.store().approvals(scope, &query, Page::ALL).await
+        Ok(self.store().pending_approvals(scope, thread).await?.into_iter().map(|(approval, _)| approval).collect())
     }
 
     async fn spec_of_assistant(&self, scope: &Scope, thread: Option<ThreadId>, name: Option<&str>) -> Result<RunSpec> {

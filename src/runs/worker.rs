@@ -132,27 +132,31 @@ impl Worker<'_> {
     async fn run(&self, task: Option<Task>, opened: Option<Commit>) -> Result<()> {
         let Self { node, control, claim, .. } = self;
         let mut state = (*patiently(|| node.state_at(claim.lease.thread, claim.head)).await?).clone();
-        let had_pauses = state.pauses().next().is_some();
         opened.inspect(|commit| state.apply_commit(commit));
+        let mut opening = Opening::after(state, claim.lease.epoch);
 
         // What to end with, if there is nothing for the agent to do.
         let mut foregone = None;
         if let Some(task) = task {
-            match Box::pin(opening::plan(node, claim, task, &state)).await? {
-                Plan::Work(opening) => state = self.commit_opening(*opening, had_pauses).await?,
-                Plan::Nothing if had_pauses => foregone = Some(Err(RunError::Paused)),
+            match Box::pin(opening::plan(node, claim, task, &opening.state)).await? {
+                Plan::Work(planned) if planned.drops_a_pause_of(&opening.state) => {
+                    opening = self.commit_opening(*planned).await?
+                }
+                // It goes with the run's first commit.
+                Plan::Work(planned) => opening = *planned,
+                Plan::Nothing if opening.state.pauses().next().is_some() => foregone = Some(Err(RunError::Paused)),
                 Plan::Nothing => foregone = Some(Ok(())),
                 Plan::Fail(Failure { error, message }) => foregone = Some(Err(RunError::failed(error, message))),
             }
         }
+        let had_pauses = opening.state.pauses().next().is_some();
 
         let mut unsealed = claim.run.clone();
         if let Err(fault) = node.secrets.open_context(&mut unsealed.spec.context) {
             foregone.get_or_insert(Err(RunError::failed("SecretKeyError", fault.to_string())));
         }
 
-        let next = state.head.map(|head| head.plus(1)).unwrap_or_default().max(claim.lease.epoch.first_entry());
-        let writer = Writer::new((*node).clone(), (*control).clone(), claim.run.clone(), state, next);
+        let writer = Writer::new((*node).clone(), (*control).clone(), claim.run.clone(), opening);
         let execution =
             Execution::new(unsealed, claim.attempt, writer.clone(), (*node).clone(), node.draining.child_token());
         let mut stop = match foregone {
@@ -201,10 +205,11 @@ impl Worker<'_> {
         Ok(ControlFlow::Break(()))
     }
 
-    async fn commit_opening(&self, Opening { state, commit }: Opening, had_pauses: bool) -> Result<ThreadState> {
-        let (Claim { lease, run, .. }, rest) = (&self.claim, Rest::of(&state, had_pauses));
+    /// Commits an opening together with the abandonment of the approvals that it has closed.
+    async fn commit_opening(&self, Opening { state, commit }: Opening) -> Result<Opening> {
+        let (Claim { lease, run, .. }, rest) = (&self.claim, Rest::of(&state, true));
         self.control.heed(patiently(|| self.node.store.append_opening(lease, run, &commit, &rest)).await?);
-        Ok(state)
+        Ok(Opening::after(state, lease.epoch))
     }
 
     async fn execute(&self, execution: &Arc<Execution>, writer: &Writer) -> Result<Stop> {
@@ -237,6 +242,7 @@ impl Worker<'_> {
             rest: &Rest::of(&state, had_pauses),
             spent: state.spent_by(claim.run.id),
             steering_taken: state.steering_taken(claim.run.id),
+            demand: control.feed.demanded(),
             events: Some(&last),
             last_resort: false,
         };
@@ -299,6 +305,7 @@ impl Worker<'_> {
             rest: &Rest { status: ThreadStatus::Error, failure: Some(failure), pauses: None },
             spent: Tally::default(),
             steering_taken: 0,
+            demand: control.feed.demanded(),
             events: Some(&last),
             last_resort: true,
         };

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::{Notify, OwnedMutexGuard, oneshot, watch};
 
-use super::{node::Node, patiently, worker::Control};
+use super::{node::Node, opening::Opening, patiently, worker::Control};
 use crate::{
     agent::{Effect, Journal, Written},
     files::Unavailable,
@@ -54,12 +54,11 @@ pub(super) struct Remainder {
 }
 
 impl Writer {
-    /// `state` is all committed. It is the writer's to go on from, with entries numbered from `next`.
-    pub fn new(node: Arc<Node>, control: Arc<Control>, run: RunInfo, state: ThreadState, next: EntryId) -> Arc<Self> {
-        let head = state.head;
-        let pending = Commit { parent: head, first: next, records: Vec::new() };
-        let live = Live { state, pending, urgent: head, held: VecDeque::new(), with_effects: None, stopping: false };
-        let committed = watch::Sender::new(head);
+    /// Goes on from an opening, whose commit is yet to be written.
+    pub fn new(node: Arc<Node>, control: Arc<Control>, run: RunInfo, opening: Opening) -> Arc<Self> {
+        let Opening { state, commit: pending } = opening;
+        let (committed, urgent) = (watch::Sender::new(pending.parent), state.head);
+        let live = Live { state, pending, urgent, held: VecDeque::new(), with_effects: None, stopping: false };
         Arc::new(Self {
             node,
             control,

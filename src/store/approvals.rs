@@ -3,16 +3,24 @@
 use std::sync::Arc;
 
 use super::{
-    Page, Rest, Result, Scope, Store, StoreError, Subject, codec,
+    Page, Rest, Result, Scope, Store, StoreError, codec,
     db::Tx,
     deliveries,
     hints::Hint,
+    runs,
     sql::{Row, Sql, Terms, sql},
+    writes::Writes,
 };
 use crate::thread::*;
 
-const SELECT: &str = "SELECT approval_id, thread_id, run_id, owner, agent, status, pause, verdict, created_at, \
-     changed_at, expires_at FROM @approvals";
+macro_rules! columns {
+    () => {
+        "approval_id, thread_id, run_id, owner, agent, status, pause, verdict, created_at, changed_at, expires_at"
+    };
+}
+
+const SELECT: &str = concat!("SELECT ", columns!(), " FROM @approvals");
+const SELECT_WITH_SPEC: &str = concat!("SELECT ", columns!(), ", spec FROM @approvals");
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ApprovalQuery {
@@ -44,6 +52,16 @@ impl Store {
     pub async fn paused_spec(&self, id: &ApprovalId) -> Result<RunSpec> {
         let row = self.db.one(sql!("SELECT spec FROM @approvals WHERE approval_id = $1", id)).await?;
         row.ok_or_else(|| StoreError::not_found("approval", id))?.json("spec")
+    }
+
+    /// A thread's pending approvals, oldest first, each with what the run that resumes it inherits.
+    pub async fn pending_approvals(&self, scope: &Scope, thread: ThreadId) -> Result<Vec<(Approval, RunSpec)>> {
+        let pending = " WHERE thread = (SELECT key FROM @threads WHERE thread_id = ?) AND status = 'pending'";
+        let rows = self.db.all(sql!(SELECT_WITH_SPEC).push_with(pending, thread).and_approval_shown_to(scope)).await?;
+        let mut pending = rows.iter().map(with_spec_from).collect::<Result<Vec<_>>>()?;
+        // Sorted here, so that the planner is not drawn to an index that has everyone's in this order.
+        pending.sort_by_key(|(approval, _)| (approval.created_at, approval.pause.id.clone()));
+        Ok(pending)
     }
 
     pub async fn approvals(&self, scope: &Scope, query: &ApprovalQuery, page: Page) -> Result<Vec<Approval>> {
@@ -101,86 +119,75 @@ impl Store {
     }
 }
 
-/// Records decisions about the approvals of a locked thread. The lock is what makes each happen once.
-pub(super) async fn decide(tx: &mut Tx, thread: &Thread, decisions: &Decisions, run: RunId) -> Result<Vec<Approval>> {
-    let mut decided = Vec::new();
-    for (id, answers) in &decisions.answers {
-        let query = sql!(SELECT).push_with(" WHERE approval_id = ?", id).push_with(" AND thread = ?", thread.key);
-        let mut approval = match tx.one(query).await?.as_ref().map(approval_from).transpose()? {
-            Some(approval) => approval,
-            None if decisions.strict => return Err(StoreError::not_found("approval", id)),
-            None => continue,
-        };
-        let is_expiring = decisions.by.is_none() && approval.status == ApprovalStatus::Pending;
-        match approval.why_closed() {
-            _ if is_expiring => {}
-            Some(reason) if decisions.strict => return Err(StoreError::NotPending(reason)),
-            Some(_) => continue,
-            None => {
-                if let Some(who) = &decisions.by {
-                    admit(tx, &approval, who).await?;
-                }
-                approval.pause.check(answers)?;
-            }
-        }
-        let by = decisions.by.as_ref().map(|who| who.identity.clone());
-        let verdict = Verdict { decisions: answers.clone(), by, at: Timestamp::now(), resumed_run: run };
-        approval.status = if verdict.by.is_some() { ApprovalStatus::Decided } else { ApprovalStatus::Expired };
-        let record = "UPDATE @approvals SET status = $2, verdict = $3, changed_at = @now WHERE approval_id = $1";
-        tx.write(sql!(record, id, approval.status, codec::to_json(&verdict)));
-        tx.hint_everywhere(Hint::Approvals);
-        decided.push(Approval { verdict: Some(verdict), ..approval });
+impl Decisions {
+    /// Reads the approvals that these are about.
+    pub(super) fn subjects(&self, thread: ThreadKey) -> Sql {
+        let ids = self.answers.iter().map(|(id, _)| id);
+        sql!(SELECT_WITH_SPEC).push_with(" WHERE thread = ?", thread).and_in("approval_id", ids)
     }
-    Ok(decided)
+
+    /// Each decision happens once because the writes commit only if the thread is as it was when the
+    /// [subjects](Self::subjects) were read.
+    pub(super) fn record(&self, writes: &mut Writes, subjects: &[Row], run: RunId) -> Result<Vec<Approval>> {
+        let subjects = subjects.iter().map(with_spec_from).collect::<Result<Vec<_>>>()?;
+        let mut decided = Vec::new();
+        for (id, answers) in &self.answers {
+            let (approval, spec) = match subjects.iter().find(|(approval, _)| approval.pause.id == *id) {
+                Some(subject) => subject,
+                None if self.strict => return Err(StoreError::not_found("approval", id)),
+                None => continue,
+            };
+            let is_expiring = self.by.is_none() && approval.status == ApprovalStatus::Pending;
+            match approval.why_closed() {
+                _ if is_expiring => {}
+                Some(reason) if self.strict => return Err(StoreError::NotPending(reason)),
+                Some(_) => continue,
+                None => {
+                    self.by.as_ref().map_or(Ok(()), |who| admit(approval, spec, who))?;
+                    approval.pause.check(answers)?;
+                }
+            }
+            let by = self.by.as_ref().map(|who| who.identity.clone());
+            let verdict = Verdict { decisions: answers.clone(), by, at: Timestamp::now(), resumed_run: run };
+            let status = if verdict.by.is_some() { ApprovalStatus::Decided } else { ApprovalStatus::Expired };
+            let record = "UPDATE @approvals SET status = $2, verdict = $3, changed_at = @now WHERE approval_id = $1 AND @allowed";
+            writes.push(sql!(record, id, status, codec::to_json(&verdict)));
+            decided.push(Approval { status, verdict: Some(verdict), ..approval.clone() });
+        }
+        if !decided.is_empty() {
+            writes.hint_everywhere(Hint::Approvals);
+        }
+        Ok(decided)
+    }
 }
 
 /// Refuses someone who may not decide an approval. Every route's decisions come through here.
-async fn admit(tx: &mut Tx, approval: &Approval, who: &Principal) -> Result<()> {
-    let rules = || approval.pause.requests.iter().map(|request| &request.review.deciders);
-    let mut started_by = None;
-    if rules().any(|deciders| deciders.others_only)
-        && let Some(row) = tx.one(sql!("SELECT spec FROM @approvals WHERE approval_id = $1", approval.pause.id)).await?
-    {
-        started_by = row.json::<RunSpec>("spec")?.options.started_by;
-    }
-    let requesters = || [&approval.owner].into_iter().chain(&started_by);
-    rules().try_for_each(|deciders| deciders.admit(who, requesters())).map_err(StoreError::Forbidden)
+fn admit(approval: &Approval, paused: &RunSpec, who: &Principal) -> Result<()> {
+    let requesters = || [&approval.owner].into_iter().chain(&paused.options.started_by);
+    let mut rules = approval.pause.requests.iter().map(|request| &request.review.deciders);
+    rules.try_for_each(|deciders| deciders.admit(who, requesters())).map_err(StoreError::Forbidden)
 }
 
 impl Store {
-    /// Makes a locked thread's approvals agree with its open pauses: a pending one without a pause is
+    /// Makes a thread's approvals agree with its open pauses: a pending one without a pause is
     /// abandoned, and, given who asks, a pause without a row gets one.
-    pub(super) async fn settle(
-        &self,
-        tx: &mut Tx,
-        thread: ThreadKey,
-        asker: Option<&RunInfo>,
-        rest: &Rest,
-    ) -> Result<()> {
-        let Some(pauses) = &rest.pauses else { return Ok(()) };
+    pub(super) fn settle(&self, writes: &mut Writes, thread: ThreadKey, asker: Option<&RunInfo>, rest: &Rest) {
+        let Some(pauses) = &rest.pauses else { return };
         let abandon = "UPDATE @approvals SET status = 'abandoned', changed_at = @now \
-             WHERE thread = $1 AND status = 'pending'";
-        let abandon =
-            pauses.iter().fold(sql!(abandon, thread), |rest, open| rest.and("approval_id <> ?", Some(&open.id)));
-        let mut changed = !tx.all(abandon.push(" RETURNING approval_id")).await?.is_empty();
-        if let Some(asker) = asker {
-            for pause in pauses {
-                if tx.one(insertion(thread, asker, pause)).await?.is_none() {
-                    continue;
-                }
-                changed = true;
-                if pause.timeout().is_some() {
-                    tx.hint_here(Hint::Expiries);
-                }
-                if self.announces_approvals {
-                    deliveries::add(tx, thread, "", &Subject::Approval(pause.id.clone())).await?;
-                }
+             WHERE thread = $1 AND status = 'pending' AND @allowed";
+        writes
+            .push(pauses.iter().fold(sql!(abandon, thread), |rest, open| rest.and("approval_id <> ?", Some(&open.id))));
+        writes.hint_everywhere(Hint::Approvals);
+        let Some(asker) = asker else { return };
+        for pause in pauses {
+            if self.announces_approvals {
+                deliveries::add_for_approval(writes, thread, &pause.id);
+            }
+            writes.push(insertion(thread, asker, pause));
+            if pause.timeout().is_some() {
+                writes.hint_here(Hint::Expiries);
             }
         }
-        if changed {
-            tx.hint_everywhere(Hint::Approvals);
-        }
-        Ok(())
     }
 }
 
@@ -188,18 +195,16 @@ impl Store {
 pub(super) async fn latest_asker(tx: &mut Tx, thread: ThreadKey) -> Result<Option<RunInfo>> {
     let newest =
         "SELECT run_id, thread_id, owner, spec FROM @approvals WHERE thread = $1 ORDER BY created_at DESC LIMIT 1";
-    let Some(row) = tx.one(sql!(newest, thread)).await? else { return Ok(None) };
-    let (id, thread_id) = (row.get("run_id")?, row.get("thread_id")?);
-    Ok(Some(RunInfo { id, thread_id, owner: row.get("owner")?, spec: row.json("spec")? }))
+    tx.one(sql!(newest, thread)).await?.as_ref().map(runs::info_from).transpose()
 }
 
-/// Gives no row if the pause already has one.
+/// Does nothing if the pause already has a row.
 fn insertion(thread: ThreadKey, asker: &RunInfo, pause: &Pause) -> Sql {
     let now = Timestamp::now();
     sql!(
         "INSERT INTO @approvals (approval_id, thread, thread_id, run_id, owner, agent, status, spec, terms, pause, \
-         created_at, changed_at, expires_at) VALUES ($1, $2, $3, $4, $5, $6, 'pending', $7, $8, $9, $10, @now, $11) \
-         ON CONFLICT DO NOTHING RETURNING approval_id",
+         created_at, changed_at, expires_at) SELECT $1, $2, $3, $4, $5, $6, 'pending', $7, $8, $9, $10, @now, $11 \
+         WHERE @allowed ON CONFLICT DO NOTHING",
         pause.id,
         thread,
         asker.thread_id,
@@ -219,6 +224,10 @@ fn terms_of(pause: &Pause) -> Terms {
     let names = Terms::of_names(pause.requests.iter().map(|request| request.action.name.as_str()));
     let addressees = pause.requests.iter().flat_map(|request| request.review.deciders.addressees()).cloned();
     Terms([names.0, Terms::of_parties(addressees).0].concat())
+}
+
+fn with_spec_from(row: &Row) -> Result<(Approval, RunSpec)> {
+    Ok((approval_from(row)?, row.json("spec")?))
 }
 
 fn approval_from(row: &Row) -> Result<Approval> {

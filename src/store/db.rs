@@ -12,7 +12,8 @@ use super::{
     Result, StoreError, codec,
     hints::{Hint, Hints},
     pool::{Borrowed, Generation, Pool},
-    sql::{Dialect, Row, Sql, Value},
+    sql::{Dialect, Row, Sql, Value, sql},
+    writes::Writes,
 };
 
 /// No answer by then means that the connection is dead, though its socket may not know.
@@ -115,6 +116,27 @@ impl Db {
         Ok(rows)
     }
 
+    /// Runs `guard`, and if that gives a row, the writes, in one commit. The guard is sent again if its
+    /// connection dies, and must then give no row if it gave one before.
+    pub async fn commit_if(&self, guard: Sql, mut writes: Writes) -> Result<Option<Row>> {
+        if !self.is_postgres() || !writes.can_be_joined() {
+            let mut tx = self.begin().await?;
+            let row = tx.apply_if(guard, writes).await?;
+            return tx.commit().await.map(|()| row);
+        }
+        let hints = std::mem::take(&mut writes.hints);
+        let row = self.one(writes.joined(guard, self.0.hints.channel())).await?;
+        Ok(row.inspect(|_| hints.into_iter().for_each(|hint| self.0.hints.deliver(hint))))
+    }
+
+    /// Sends a hint that goes with no commit. It may be lost, as any may.
+    pub async fn hint_everywhere(&self, hint: Hint) {
+        self.0.hints.deliver(hint);
+        if self.is_postgres() {
+            self.all(sql!("SELECT pg_notify($1, $2)", self.0.hints.channel(), hint.text())).await.ok();
+        }
+    }
+
     pub fn begin(&self) -> BoxFuture<'_, Result<Tx>> {
         async move {
             let (open, prepared) = match &self.0.engine {
@@ -130,7 +152,7 @@ impl Db {
                 }
                 Engine::Sqlite { writer, .. } => (Open::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?), true),
             };
-            Ok(Tx { db: self.clone(), open, prepared, writes: Vec::new(), hints: Vec::new(), broadcasts: Vec::new() })
+            Ok(Tx { db: self.clone(), open, prepared, owed: Writes::default() })
         }
         .boxed()
     }
@@ -166,11 +188,8 @@ pub(super) struct Tx {
     db: Db,
     open: Open,
     prepared: bool,
-    /// Not sent yet.
-    writes: Vec<Sql>,
-    hints: Vec<Hint>,
-    /// The hints that are for other nodes too.
-    broadcasts: Vec<Hint>,
+    /// Only hints, for when it has committed.
+    owed: Writes,
 }
 
 enum Open {
@@ -179,42 +198,18 @@ enum Open {
 }
 
 impl Tx {
-    /// Runs a statement, after any writes that wait.
     pub fn all(&mut self, statement: Sql) -> BoxFuture<'_, Result<Vec<Row>>> {
         async move {
-            let mut statements = std::mem::take(&mut self.writes);
-            statements.push(statement);
-            let mut rows = Vec::new();
-            for statement in self.db.dialect().combine(statements) {
-                rows = self.send(statement).await?;
+            let text = self.db.dialect().spell(&statement.text);
+            match &mut self.open {
+                Open::Postgres(borrowed) => {
+                    let pool = borrowed.pool.clone();
+                    pool.attend(on_postgres(borrowed.connection(), text, &statement.values, self.prepared)).await
+                }
+                Open::Sqlite(tx) => on_sqlite(tx, text, statement.values).await,
             }
-            Ok(rows)
         }
         .boxed()
-    }
-
-    async fn send(&mut self, statement: Sql) -> Result<Vec<Row>> {
-        let text = self.db.dialect().spell(&statement.text);
-        match &mut self.open {
-            Open::Postgres(borrowed) => {
-                let pool = borrowed.pool.clone();
-                pool.attend(on_postgres(borrowed.connection(), text, &statement.values, self.prepared)).await
-            }
-            Open::Sqlite(tx) => on_sqlite(tx, text, statement.values).await,
-        }
-    }
-
-    /// A write that goes with the next statement, to save a round trip. The two may run in either
-    /// order, so it must need no lock that this transaction has yet to wait for.
-    pub fn write(&mut self, statement: Sql) {
-        self.writes.push(statement);
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        match self.writes.pop() {
-            Some(last) => self.run(last).await,
-            None => Ok(()),
-        }
     }
 
     pub async fn one(&mut self, statement: Sql) -> Result<Option<Row>> {
@@ -225,9 +220,30 @@ impl Tx {
         self.all(statement).await.map(drop)
     }
 
+    pub async fn apply(&mut self, writes: Writes) -> Result<()> {
+        for statement in writes.statements {
+            self.run(statement).await?;
+        }
+        self.owed.hints.extend(writes.hints);
+        self.owed.broadcasts.extend(writes.broadcasts);
+        Ok(())
+    }
+
+    /// Runs `guard`, and if that gives a row, the writes.
+    pub async fn apply_if(&mut self, guard: Sql, mut writes: Writes) -> Result<Option<Row>> {
+        let first = match self.db.is_postgres() && writes.can_be_joined() {
+            true => {
+                let statements = std::mem::take(&mut writes.statements);
+                Writes { statements, ..Writes::default() }.joined(guard, self.db.0.hints.channel())
+            }
+            false => guard,
+        };
+        let Some(row) = self.one(first).await? else { return Ok(None) };
+        self.apply(writes).await.map(|()| Some(row))
+    }
+
     /// Runs statements that have no parameters, for as long as they take.
     pub async fn script(&mut self, text: &str) -> Result<()> {
-        self.flush().await?;
         let script = sqlx::raw_sql(AssertSqlSafe(text));
         match &mut self.open {
             Open::Postgres(borrowed) => Ok(script.execute(borrowed.connection()).await.map(drop)?),
@@ -237,30 +253,28 @@ impl Tx {
 
     /// Wakes those on this node who wait for something, once the transaction has committed.
     pub fn hint_here(&mut self, hint: Hint) {
-        self.hints.push(hint);
+        self.owed.hint_here(hint);
     }
 
-    /// The same on every node. `NOTIFY` makes commits queue for one lock, so the usual run sends none.
+    /// The same on every node.
     pub fn hint_everywhere(&mut self, hint: Hint) {
-        self.hint_here(hint);
-        self.broadcasts.push(hint);
+        self.owed.hint_everywhere(hint);
     }
 
-    pub async fn commit(mut self) -> Result<()> {
-        self.flush().await?;
+    pub async fn commit(self) -> Result<()> {
         match self.open {
             Open::Postgres(mut borrowed) => {
                 // Both are our own words and numbers, so neither can hold a quote.
                 let channel = self.db.0.hints.channel();
-                let notify = |hint| format!("NOTIFY \"{channel}\", '{}'; ", codec::to_json(hint));
-                let script: String = self.broadcasts.iter().map(notify).chain(["COMMIT".to_owned()]).collect();
+                let notify = |hint: &Hint| format!("NOTIFY \"{channel}\", '{}'; ", hint.text());
+                let script: String = self.owed.broadcasts.iter().map(notify).chain(["COMMIT".to_owned()]).collect();
                 let pool = borrowed.pool.clone();
                 pool.attend(bounded(sqlx::raw_sql(AssertSqlSafe(script)).execute(borrowed.connection()))).await?;
                 borrowed.release();
             }
             Open::Sqlite(tx) => tx.commit().await?,
         }
-        self.hints.into_iter().for_each(|hint| self.db.0.hints.deliver(hint));
+        self.owed.hints.into_iter().for_each(|hint| self.db.0.hints.deliver(hint));
         Ok(())
     }
 }

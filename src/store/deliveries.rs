@@ -5,8 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Result, Store, codec, db::Tx, hints::Hint, sql::sql};
-use crate::thread::{ApprovalId, RunId, ThreadId, ThreadKey};
+use super::{
+    Result, Store, codec,
+    hints::Hint,
+    sql::{Sql, sql},
+    writes::Writes,
+};
+use crate::thread::{ApprovalId, RunId, RunInfo, ThreadId, ThreadKey};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Delivery {
@@ -58,8 +63,23 @@ impl Store {
     }
 }
 
-pub(super) async fn add(tx: &mut Tx, thread: ThreadKey, url: &str, subject: &Subject) -> Result<()> {
-    let insert = "INSERT INTO @deliveries (delivery_id, thread, due_at, url, subject) VALUES ($1, $2, @now, $3, $4)";
-    tx.hint_here(Hint::Deliveries);
-    tx.run(sql!(insert, Uuid::now_v7(), thread, url, codec::to_json(subject))).await
+/// Does nothing unless the run has a webhook.
+pub(super) fn add_for_run(writes: &mut Writes, thread: ThreadKey, run: &RunInfo) {
+    if let Some(url) = &run.spec.options.webhook {
+        writes.push(insertion(thread, url, &Subject::Run(run.thread_id, run.id)));
+        writes.hint_here(Hint::Deliveries);
+    }
+}
+
+/// Does nothing if the approval has a row already, so it goes before the write that adds one.
+pub(super) fn add_for_approval(writes: &mut Writes, thread: ThreadKey, id: &ApprovalId) {
+    let insert = insertion(thread, "", &Subject::Approval(id.clone()));
+    writes.push(insert.push_with(" AND NOT EXISTS (SELECT 1 FROM @approvals WHERE approval_id = ?)", id));
+    writes.hint_here(Hint::Deliveries);
+}
+
+fn insertion(thread: ThreadKey, url: &str, subject: &Subject) -> Sql {
+    let insert = "INSERT INTO @deliveries (delivery_id, thread, due_at, url, subject) \
+         SELECT $1, $2, @now, $3, $4 WHERE @allowed";
+    sql!(insert, Uuid::now_v7(), thread, url, codec::to_json(subject))
 }

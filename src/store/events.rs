@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Result, Store, codec, db::Tx, hints::Hint, sql::sql};
+use super::{Result, Store, codec, hints::Hint, sql::sql, writes::Writes};
 use crate::thread::{Event, EventId, RunId, ThreadKey};
 
 /// Well under either engine's limit on parameters.
@@ -21,11 +21,11 @@ pub(crate) struct EventBatch {
 impl Store {
     /// Stores the events of many runs in one commit, and wakes the readers of these threads.
     pub async fn store_events(&self, batches: &[EventBatch], wake: &[ThreadKey]) -> Result<()> {
+        let mut writes = Writes::default();
+        add(&mut writes, batches);
+        wake.iter().for_each(|thread| writes.hint_everywhere(Hint::Thread(thread.0)));
         let mut tx = self.db.begin().await?;
-        insert(&mut tx, batches).await?;
-        for thread in wake {
-            tx.hint_everywhere(Hint::Thread(thread.0));
-        }
+        tx.apply(writes).await?;
         tx.commit().await
     }
 
@@ -39,17 +39,16 @@ impl Store {
     }
 }
 
-pub(super) async fn insert<'a>(tx: &mut Tx, batches: impl IntoIterator<Item = &'a EventBatch>) -> Result<()> {
+pub(super) fn add<'a>(writes: &mut Writes, batches: impl IntoIterator<Item = &'a EventBatch>) {
     let batches: Vec<_> = batches.into_iter().collect();
     for chunk in batches.chunks(ROWS_PER_INSERT) {
-        let mut insert = sql!("INSERT INTO @events (run_id, id, follows, batch) VALUES");
+        let mut insert = sql!("INSERT INTO @events (run_id, id, follows, batch) SELECT * FROM (VALUES");
         for (index, batch) in chunk.iter().enumerate() {
             insert = (insert.push(if index == 0 { "" } else { "," }).push_with(" (?", batch.run))
                 .push_with(", ?", batch.events.last().map(|event| event.id))
                 .push_with(", ?", batch.follows)
                 .push_with(", ?)", codec::pack(&batch.events));
         }
-        tx.run(insert.push(" ON CONFLICT DO NOTHING")).await?;
+        writes.push(insert.push(") AS batches WHERE @allowed ON CONFLICT DO NOTHING"));
     }
-    Ok(())
 }

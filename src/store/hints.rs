@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{PgPool, postgres::PgListener};
 use tokio::sync::{Notify, watch};
 
-use super::{Result, pool::Pool};
+use super::{Result, codec, pool::Pool};
 use crate::thread::ThreadKey;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,13 @@ pub(super) enum Hint {
     Expiries,
     /// One of the thread's runs has begun, ended or stored events.
     Thread(i64),
+}
+
+impl Hint {
+    /// As a notification's payload.
+    pub fn text(self) -> String {
+        codec::to_json(&self)
+    }
 }
 
 pub(crate) struct Hints {

@@ -6,6 +6,7 @@ use super::{
     items, queue,
     sql::{Row, Sql, sql},
     steering, threads,
+    writes::Writes,
 };
 use crate::{agent::Effect, thread::*};
 
@@ -90,8 +91,9 @@ impl Store {
         let mut tx = self.db.begin().await?;
         threads::lock(&mut tx, &Scope::system(), run.thread_id).await.map_err(lost_if_gone)?;
         let outcome = appended(tx.one(fenced_insertion(lease, commit)).await?)?;
-        tx.write(sql!("UPDATE @runs SET task = NULL WHERE run_id = $1", lease.run));
-        self.settle(&mut tx, lease.thread, None, rest).await?;
+        let mut writes = Writes::default();
+        self.settle(&mut writes, lease.thread, None, rest);
+        tx.apply(writes).await?;
         crash::around(tx.commit()).await?;
         Ok(outcome)
     }
@@ -109,8 +111,7 @@ impl Store {
         }
         tx.run(insertion(thread.key, commit)).await?;
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", thread.key, thread.epoch.next())).await?;
-        come_to_rest(&mut tx, thread.key, rest, 0).await?;
-        self.settle(&mut tx, thread.key, None, rest).await?;
+        tx.apply(self.coming_to_rest(thread.key, None, rest, 0)).await?;
         tx.commit().await.map(|()| true)
     }
 
@@ -131,10 +132,9 @@ impl Store {
         }
         let epoch = commits.last().map(|commit| commit.last().epoch()).unwrap_or_default();
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", key, epoch)).await?;
-        come_to_rest(&mut tx, key, rest, 0).await?;
         let asker = approvals::latest_asker(&mut tx, source.key).await?;
         let asker = asker.map(|asker| RunInfo { thread_id: new.id, owner: scope.identity.clone(), ..asker });
-        self.settle(&mut tx, key, asker.as_ref(), rest).await?;
+        tx.apply(self.coming_to_rest(key, asker.as_ref(), rest, 0)).await?;
         tx.commit().await.map(|()| new.id)
     }
 
@@ -156,29 +156,37 @@ impl Store {
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", thread.key, thread.epoch.next())).await?;
         tx.commit().await.map(|()| true)
     }
+
+    /// Records how a thread stands, with some runs fewer, in its row and in its approvals.
+    pub(super) fn coming_to_rest(
+        &self,
+        thread: ThreadKey,
+        asker: Option<&RunInfo>,
+        rest: &Rest,
+        runs_ended: usize,
+    ) -> Writes {
+        let mut writes = Writes::default();
+        writes.push(sql!(
+            "UPDATE @threads SET resting = $2, failure = $3, active_runs = active_runs - $4, updated_at = $5, \
+             state_updated_at = $5, expires_at = $5 + lifetime WHERE key = $1 AND @allowed",
+            thread,
+            rest.status,
+            rest.failure.as_ref().map(codec::to_json),
+            runs_ended,
+            Timestamp::now(),
+        ));
+        self.settle(&mut writes, thread, asker, rest);
+        writes
+    }
 }
 
-/// Records how a thread stands, with some runs fewer. The row says whether it has more, or a watcher.
-pub(super) async fn come_to_rest(
-    tx: &mut Tx,
-    thread: ThreadKey,
-    rest: &Rest,
-    runs_ended: usize,
-) -> Result<Option<Row>> {
-    tx.one(sql!(
-        "UPDATE @threads SET resting = $2, failure = $3, active_runs = active_runs - $4, updated_at = $5, \
-         state_updated_at = $5, expires_at = $5 + lifetime WHERE key = $1 RETURNING active_runs",
-        thread,
-        rest.status,
-        rest.failure.as_ref().map(codec::to_json),
-        runs_ended,
-        Timestamp::now(),
-    ))
-    .await
+pub(super) async fn head(tx: &mut Tx, thread: ThreadKey) -> Result<Option<EntryId>> {
+    let newest = tx.one(sql!("SELECT max(id) AS head FROM @commits WHERE thread = $1", thread)).await?;
+    newest.map_or(Ok(None), |row| row.optional("head"))
 }
 
 pub(super) fn insertion(thread: ThreadKey, commit: &Commit) -> Sql {
-    let insert = "INSERT INTO @commits (thread, id, parent, entries) VALUES ($1, $2, $3, $4)";
+    let insert = "INSERT INTO @commits (thread, id, parent, entries) SELECT $1, $2, $3, $4 WHERE @allowed";
     sql!(insert, thread, commit.last(), commit.parent, codec::pack(&commit.records))
 }
 

@@ -1,17 +1,17 @@
-//! Which node holds which run: claiming, takeover, and ending a run.
+//! Which node holds which run: claiming, takeover and handing back.
 
 use std::time::Duration;
 
 use super::{
-    Demand, EventBatch, LEASE, Rest, Result, Store, StoreError, Subject, approvals, codec, crash,
+    Demand, EventBatch, LEASE, Result, Store, codec,
     db::Tx,
-    deliveries, events,
+    events,
     hints::Hint,
-    journal, notices,
+    runs,
     sql::{Row, sql},
     steering,
-    threads::{self, Locked},
-    usage,
+    threads::{self, Seen},
+    writes::Writes,
 };
 use crate::thread::*;
 
@@ -30,6 +30,8 @@ pub(crate) struct Claim {
     pub run: RunInfo,
     /// `None` if it is already in the journal.
     pub task: Option<Task>,
+    /// The approvals that were decided as it was claimed, whose verdicts need not be read.
+    pub decided: Vec<Approval>,
     pub head: Option<EntryId>,
     /// Everything from this epoch on is this run's.
     pub first_epoch: Epoch,
@@ -46,33 +48,6 @@ pub(crate) struct Signal {
     pub demand: Demand,
     /// How many inputs it has been steered with.
     pub steered: usize,
-}
-
-/// All that commits with the end of a run.
-pub(crate) struct Closing<'a> {
-    pub run: &'a RunInfo,
-    pub ending: &'a Ending,
-    pub fingerprint: Option<&'a str>,
-    pub commit: Option<&'a Commit>,
-    /// The thread's head after that commit.
-    pub head: Option<EntryId>,
-    pub rest: &'a Rest,
-    pub spent: Tally,
-    /// How many of the inputs that it was steered with are in the journal.
-    pub steering_taken: usize,
-    /// Its events that are not stored yet. They are dropped if no reader wants them.
-    pub events: Option<&'a EventBatch>,
-    /// The thread's journal cannot be worked with, so the run ends even if a rollback was asked for.
-    pub last_resort: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Closed {
-    Yes,
-    /// A rollback was asked for first, and nothing was written.
-    RollBackInstead,
-    /// It has now been steered with this many inputs, not all of them taken, and nothing was written.
-    Steered(usize),
 }
 
 impl Store {
@@ -143,92 +118,20 @@ impl Store {
         let release =
             "UPDATE @runs SET node = NULL, stalls = -1, attempt = $3, demand = $4 WHERE run_id = $1 AND epoch = $2";
         tx.run(sql!(release, lease.run, lease.epoch, i64::from(attempt), Demand::Live)).await?;
-        events::insert(&mut tx, events).await?;
-        tx.hint_everywhere(Hint::Queue);
+        let mut writes = Writes::default();
+        events::add(&mut writes, events);
+        writes.hint_everywhere(Hint::Queue);
+        tx.apply(writes).await?;
         tx.commit().await
     }
 
     pub async fn forget_node(&self, node: NodeId) -> Result<()> {
         self.db.all(sql!("DELETE FROM @nodes WHERE node = $1", node)).await.map(drop)
     }
-
-    /// Ends a run. Its last entries, its approvals, its last events and its webhook commit with it.
-    pub async fn close_run(&self, lease: &Lease, closing: &Closing<'_>) -> Result<Closed> {
-        let mut tx = self.db.begin().await?;
-        let thread = journal::come_to_rest(&mut tx, lease.thread, closing.rest, 1).await?;
-        let end = sql!(
-            "UPDATE @runs SET status = $3, ending = $4, head = $5, updated_at = $6, fingerprint = coalesce($7, fingerprint), \
-             node = NULL, task = NULL, steering = NULL,",
-            lease.run,
-            lease.epoch,
-            closing.ending.status(),
-            codec::to_json(closing.ending),
-            closing.head,
-            Timestamp::now(),
-            closing.fingerprint,
-        );
-        let fence = " WHERE run_id = $1 AND epoch = $2 AND ending IS NULL RETURNING cancel, demand, steered";
-        let ended = tx.one(usage::set(end, closing.run, &closing.spent).push(fence));
-        let Some(signal) = ended.await?.as_ref().map(signal_from).transpose()? else {
-            // Under this epoch only this worker can have ended it, in a try whose answer was lost.
-            let ours = sql!("SELECT 1 FROM @runs WHERE run_id = $1 AND epoch = $2", lease.run, lease.epoch);
-            return tx.one(ours).await?.map(|_| Closed::Yes).ok_or(StoreError::LeaseLost);
-        };
-        if signal.cancel == Some(CancelAction::Rollback) && !closing.last_resort {
-            return Ok(Closed::RollBackInstead);
-        }
-        if signal.steered > closing.steering_taken && !closing.last_resort {
-            return Ok(Closed::Steered(signal.steered));
-        }
-        if let Some(commit) = closing.commit {
-            tx.write(journal::insertion(lease.thread, commit));
-        }
-        self.settle(&mut tx, lease.thread, Some(closing.run), closing.rest).await?;
-        events::insert(&mut tx, closing.events.filter(|_| signal.demand >= Demand::Events)).await?;
-        if let Some(url) = &closing.run.spec.options.webhook {
-            deliveries::add(&mut tx, lease.thread, url, &Subject::Run(closing.run.thread_id, lease.run)).await?;
-        }
-        notices::add(&mut tx, lease.run, &closing.run.spec).await?;
-        announce_end(&mut tx, lease.thread, thread, signal.demand)?;
-        crash::around(tx.commit()).await.map(|()| Closed::Yes)
-    }
-
-    /// Deletes a run and all that it wrote. `renewal` follows what is left, if that has open calls.
-    pub async fn roll_back(&self, claim: &Claim, renewal: Option<&Commit>, rest: &Rest, spent: &Tally) -> Result<()> {
-        let Lease { run, thread: key, epoch } = claim.lease;
-        let mut tx = self.db.begin().await?;
-        let thread = journal::come_to_rest(&mut tx, key, rest, 1).await?;
-        // What it spent stays spent.
-        let charge = sql!("UPDATE @runs SET updated_at = $2,", run, Timestamp::now());
-        tx.run(usage::set(charge, &claim.run, spent).push(" WHERE run_id = $1")).await?;
-        usage::keep(&mut tx, key, Some(run)).await?;
-        let delete = "DELETE FROM @runs WHERE run_id = $1 AND epoch = $2 AND ending IS NULL RETURNING demand";
-        let demand = tx.one(sql!(delete, run, epoch)).await?.ok_or(StoreError::LeaseLost)?.get("demand")?;
-        tx.run(sql!("DELETE FROM @commits WHERE thread = $1 AND id >= $2", key, claim.first_epoch.first_entry()))
-            .await?;
-        if let Some(commit) = renewal {
-            tx.run(journal::insertion(key, commit)).await?;
-        }
-        let asker = approvals::latest_asker(&mut tx, key).await?;
-        self.settle(&mut tx, key, asker.as_ref(), rest).await?;
-        announce_end(&mut tx, key, thread, demand)?;
-        tx.commit().await
-    }
-}
-
-fn announce_end(tx: &mut Tx, key: ThreadKey, thread: Option<Row>, demand: Demand) -> Result<()> {
-    if thread.map_or(Ok(0), |thread| thread.get::<i64>("active_runs"))? > 0 {
-        tx.hint_everywhere(Hint::Queue);
-    }
-    match demand {
-        Demand::Nothing => tx.hint_here(Hint::Thread(key.0)),
-        _ => tx.hint_everywhere(Hint::Thread(key.0)),
-    }
-    Ok(())
 }
 
 /// `None` if the run was taken or cancelled before its thread was locked.
-async fn take(tx: &mut Tx, node: NodeId, locked: &Locked, run: RunId) -> Result<Option<Claim>> {
+async fn take(tx: &mut Tx, node: NodeId, locked: &Seen, run: RunId) -> Result<Option<Claim>> {
     let (thread, epoch) = (locked.thread.key, locked.thread.epoch.next());
     let taken = tx.one(sql!(
         "UPDATE @runs SET node = $2, epoch = $3, first_epoch = CASE WHEN first_epoch = 0 THEN $3 ELSE first_epoch END, \
@@ -254,12 +157,16 @@ async fn take(tx: &mut Tx, node: NodeId, locked: &Locked, run: RunId) -> Result<
         tx.run(sql!("UPDATE @runs SET stalls = $2 WHERE run_id = $1", run, stalls)).await?;
     }
     tx.hint_here(Hint::Thread(thread.0));
+    let first_epoch = row.get("first_epoch")?;
+    // A run's first commit holds its task.
+    let task = row.optional::<Vec<u8>>("task")?.filter(|_| head.is_none_or(|head| head.epoch() < first_epoch));
     Ok(Some(Claim {
         lease: lease_from(&row)?,
-        run: RunInfo { id: run, thread_id: locked.thread.id, owner: row.get("owner")?, spec: row.json("spec")? },
-        task: row.optional::<Vec<u8>>("task")?.map(|task| codec::unpack(&task)).transpose()?,
+        run: runs::info_from(&row)?,
+        task: task.map(|task| codec::unpack(&task)).transpose()?,
+        decided: Vec::new(),
         head,
-        first_epoch: row.get("first_epoch")?,
+        first_epoch,
         attempt: attempt.try_into().unwrap_or(u32::MAX),
         stalls: stalls.try_into().unwrap_or(u32::MAX),
         signal: signal_from(&row)?,
@@ -270,6 +177,6 @@ fn lease_from(row: &Row) -> Result<Lease> {
     Ok(Lease { run: row.get("run_id")?, thread: row.get("thread")?, epoch: row.get("epoch")? })
 }
 
-fn signal_from(row: &Row) -> Result<Signal> {
+pub(super) fn signal_from(row: &Row) -> Result<Signal> {
     Ok(Signal { cancel: row.optional("cancel")?, demand: row.get("demand")?, steered: steering::count(row)? })
 }

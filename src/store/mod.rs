@@ -2,9 +2,11 @@
 //!
 //! Whatever changes a thread's queue locks the thread's row first, and a run's row second.
 
+mod admission;
 mod approvals;
 mod assistants;
 mod backlog;
+mod closing;
 mod codec;
 mod connect;
 mod copy;
@@ -31,10 +33,13 @@ mod steering;
 mod tests;
 mod threads;
 mod usage;
+mod writes;
 
 use std::{sync::Arc, time::Duration};
 
+pub(crate) use admission::Offer;
 pub(crate) use approvals::{ApprovalQuery, Decisions};
+pub(crate) use closing::{Closed, Closing};
 use db::Db;
 pub(crate) use db::PoolUse;
 pub(crate) use deliveries::{Delivery, Subject};
@@ -42,10 +47,9 @@ pub(crate) use events::EventBatch;
 pub(crate) use hints::Hints;
 pub(crate) use items::ItemQuery;
 pub(crate) use journal::{Appended, Rest};
-pub(crate) use leases::{Claim, Closed, Closing, Lease, Signal};
+pub(crate) use leases::{Claim, Lease, Signal};
 pub(crate) use notices::Notice;
 pub(crate) use outlook::Outlook;
-pub(crate) use queue::Offer;
 pub(crate) use retention::Expired;
 pub(crate) use runs::{Demand, RunRecord};
 pub(crate) use scope::Scope;

@@ -3,8 +3,8 @@
 //! A row commits with the end of the task's run. It takes no lock on the parent, which may be
 //! locking the task's thread just then.
 
-use super::{Result, Store, db::Tx, sql::sql};
-use crate::thread::{Owner, RunId, RunSpec, ThreadId};
+use super::{Result, Store, sql::sql, writes::Writes};
+use crate::thread::{Owner, RunId, RunInfo, ThreadId};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Notice {
@@ -36,9 +36,9 @@ impl Store {
 }
 
 /// Does nothing unless the run is a task's whose parent wants to be told.
-pub(super) async fn add(tx: &mut Tx, run: RunId, spec: &RunSpec) -> Result<()> {
-    let Some(parent) = spec.parent_to_notify() else { return Ok(()) };
-    let insert = "INSERT INTO @notices (run_id, task_id, parent_id, owner) \
-         SELECT run_id, thread_id, $2, owner FROM @runs WHERE run_id = $1";
-    tx.run(sql!(insert, run, parent)).await
+pub(super) fn add(writes: &mut Writes, run: &RunInfo) {
+    if let Some(parent) = run.spec.parent_to_notify() {
+        let insert = "INSERT INTO @notices (run_id, task_id, parent_id, owner) SELECT $1, $2, $3, $4 WHERE @allowed";
+        writes.push(sql!(insert, run.id, run.thread_id, parent, run.owner));
+    }
 }

@@ -139,6 +139,11 @@ impl Store {
     }
 }
 
+pub(super) fn info_from(row: &Row) -> Result<RunInfo> {
+    let (id, thread_id) = (row.get("run_id")?, row.get("thread_id")?);
+    Ok(RunInfo { id, thread_id, owner: row.get("owner")?, spec: row.json("spec")? })
+}
+
 pub(super) fn record_from(row: &Row) -> Result<RunRecord> {
     let epochs = (row.get("first_epoch")?, row.get("epoch")?);
     Ok(RunRecord {

@@ -65,7 +65,7 @@ impl Sql {
     }
 
     /// Appends another statement, whose parameters then follow this one's.
-    fn push_statement(mut self, other: Self) -> Self {
+    pub fn push_statement(mut self, other: Self) -> Self {
         let mut pieces = other.text.split('$');
         let text = self.text.to_mut();
         text.extend(pieces.next());
@@ -92,6 +92,8 @@ impl Dialect {
             "now" => {
                 ("(extract(epoch FROM now()) * 1000000)::bigint", "cast(unixepoch('subsec') * 1000000 AS INTEGER)")
             }
+            // Unless `Writes::joined` has put a condition in its place.
+            "allowed" => ("true", "true"),
             "lock" => ("FOR NO KEY UPDATE", ""),
             "try_lock" => ("FOR NO KEY UPDATE SKIP LOCKED", ""),
             "position" => ("strpos", "instr"),
@@ -117,38 +119,6 @@ impl Dialect {
             }
         }
         spelt
-    }
-
-    /// Fewer statements that do the same and give the same last rows. All but the last must be writes.
-    ///
-    /// Postgres runs several writes as one statement, whose parts do not see each other's changes.
-    /// So only neighbours that name no table in common are joined.
-    pub fn combine(&self, statements: Vec<Sql>) -> Vec<Sql> {
-        if *self == Self::Sqlite || statements.len() == 1 {
-            return statements;
-        }
-        let mut groups: Vec<Vec<Sql>> = Vec::new();
-        for statement in statements {
-            let apart = |other: &Sql| self.tables(other).all(|table| self.tables(&statement).all(|own| own != table));
-            match groups.last_mut().filter(|group| group.iter().all(apart)) {
-                Some(group) => group.push(statement),
-                None => groups.push(vec![statement]),
-            }
-        }
-        let join = |mut writes: Vec<Sql>| {
-            let last = writes.pop()?;
-            let with = writes.into_iter().enumerate().fold(sql!(""), |with, (index, write)| {
-                let opening = format!("{} write{index} AS (", if index == 0 { "WITH" } else { "," });
-                with.push(&opening).push_statement(write).push(") ")
-            });
-            Some(with.push_statement(last))
-        };
-        groups.into_iter().filter_map(join).collect()
-    }
-
-    fn tables<'a>(&self, statement: &'a Sql) -> impl Iterator<Item = &'a str> {
-        let words = statement.text.split('@').skip(1).map(|piece| first_word(piece).0);
-        words.filter(|word| self.word(word).is_none())
     }
 }
 
@@ -360,30 +330,5 @@ impl Param for Terms {
 
     fn value(&self) -> Value {
         Value::Terms(self.0.clone())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn writes_are_joined_unless_they_share_a_table() {
-        let statements = vec![
-            sql!("UPDATE @a SET x = $2, t = @now WHERE k = $1", 1i64, 2i64),
-            sql!("INSERT INTO @b VALUES ($1, $1, @now)", 3i64),
-            sql!("DELETE FROM @c WHERE k = $1", 4i64),
-            sql!("SELECT * FROM @d, @a WHERE k = $1", 5i64),
-        ];
-        assert_eq!(Dialect::Sqlite.combine(statements.clone()).len(), 4);
-
-        let [joined, apart] = &Dialect::Postgres(String::new()).combine(statements)[..] else { panic!("not two") };
-        assert_eq!(
-            joined.text,
-            "WITH write0 AS (UPDATE @a SET x = $2, t = @now WHERE k = $1) \
-             , write1 AS (INSERT INTO @b VALUES ($3, $3, @now)) DELETE FROM @c WHERE k = $4"
-        );
-        assert_eq!(joined.values, [1, 2, 3, 4].map(|number| Value::Int(Some(number))));
-        assert_eq!(apart.text, "SELECT * FROM @d, @a WHERE k = $1");
     }
 }

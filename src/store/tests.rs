@@ -2,6 +2,7 @@
 
 use std::{io::Write, time::Duration};
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -36,6 +37,12 @@ on_both_engines!(
     runs_of_a_thread_are_claimed_one_at_a_time_in_order,
     racing_nodes_claim_each_run_once,
     racing_decisions_are_taken_once,
+    of_racing_runs_one_starts_and_the_rest_wait,
+    a_plan_is_void_once_its_thread_has_changed,
+    runs_that_end_and_arrive_at_once_are_all_counted,
+    a_run_stores_the_events_that_were_asked_for_as_it_ended,
+    each_of_many_pauses_gets_one_approval_and_one_webhook,
+    a_successor_gets_the_task_only_if_nothing_was_committed,
     an_item_write_that_lost_a_race_takes_its_entry_with_it,
     item_prefixes_match_whole_labels,
     attempts_that_commit_nothing_are_counted,
@@ -102,7 +109,26 @@ fn saying(claim: &Claim, text: &str) -> Commit {
     Commit { parent: claim.head, first: claim.lease.epoch.first_entry(), records }
 }
 
+fn starting() -> Offer {
+    Offer { node: Some(NodeId::generate()), ..Offer::default() }
+}
+
+fn pause() -> Pause {
+    let action = Action { name: "pay".into(), args: Object::new() };
+    let request = ActionRequest { call: Some(0), action, review: Review::new("", DecisionKind::ALL) };
+    Pause { id: ApprovalId::generate(), kind: PauseKind::ToolCalls, subagent: None, requests: vec![request] }
+}
+
 async fn close(store: &Store, claim: &Claim, pauses: Option<Vec<Pause>>) -> Result<Closed> {
+    close_with(store, claim, pauses, None).await
+}
+
+async fn close_with(
+    store: &Store,
+    claim: &Claim,
+    pauses: Option<Vec<Pause>>,
+    events: Option<&EventBatch>,
+) -> Result<Closed> {
     let closing = Closing {
         run: &claim.run,
         ending: &Ending::Finished,
@@ -112,7 +138,8 @@ async fn close(store: &Store, claim: &Claim, pauses: Option<Vec<Pause>>) -> Resu
         rest: &Rest { status: ThreadStatus::Idle, failure: None, pauses },
         spent: Tally::default(),
         steering_taken: 0,
-        events: None,
+        demand: Demand::Nothing,
+        events,
         last_resort: false,
     };
     store.close_run(&claim.lease, &closing).await
@@ -203,31 +230,125 @@ async fn racing_nodes_claim_each_run_once(store: &Store) {
     for _ in 0..20 {
         runs.push(queued(store, &thread_with(store, json!({})).await).await);
     }
-    let raced = futures_util::future::join_all((0..4).map(|_| claims(store))).await.concat();
+    let raced = join_all((0..4).map(|_| claims(store))).await.concat();
     let mut claimed: Vec<_> = raced.into_iter().chain(claims(store).await).map(|claim| claim.run.id).collect();
     claimed.sort();
     assert_eq!(claimed, runs);
 }
 
 async fn racing_decisions_are_taken_once(store: &Store) {
-    let (thread, claim) = running(store).await;
-    let action = Action { name: "pay".into(), args: Object::new() };
-    let request = ActionRequest { call: Some(0), action, review: Review::new("", DecisionKind::ALL) };
-    let pause: Pause =
-        serde_json::from_value(json!({ "id": ApprovalId::generate(), "kind": "tool_calls", "requests": [request] }))
-            .unwrap();
-    close(store, &claim, Some(vec![pause.clone()])).await.unwrap();
+    for offer in [Offer::default(), starting()] {
+        let (thread, pause) = (thread_with(store, json!({})).await, pause());
+        let claim = store.accept(&ann(), &run_on(&thread), None, &starting()).await.unwrap().claim.unwrap();
+        close(store, &claim, Some(vec![pause.clone()])).await.unwrap();
 
-    let decisions = Decisions {
-        answers: vec![(pause.id, vec![Decision::Approve])],
-        by: Some(Scope::of("ann".into()).who),
-        strict: true,
-    };
-    let decide = |_| async { store.accept(&ann(), &run_on(&thread), Some(&decisions), &Offer::default()).await };
-    let outcomes = futures_util::future::join_all((0..8).map(decide)).await;
-    assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 1);
-    assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Err(StoreError::NotPending(_)))).count(), 7);
-    assert_eq!(store.runs(&thread, None, ALL).await.unwrap().len(), 2);
+        let decisions =
+            Decisions { answers: vec![(pause.id, vec![Decision::Approve])], by: Some(ann().who), strict: true };
+        let decide = |_| async { store.accept(&ann(), &run_on(&thread), Some(&decisions), &offer).await };
+        let outcomes = join_all((0..8).map(decide)).await;
+        assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 1);
+        assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Err(StoreError::NotPending(_)))).count(), 7);
+        assert_eq!(store.runs(&thread, None, ALL).await.unwrap().len(), 2);
+    }
+}
+
+async fn of_racing_runs_one_starts_and_the_rest_wait(store: &Store) {
+    for _ in 0..5 {
+        let thread = thread_with(store, json!({})).await;
+        let accept = |_| async { store.accept(&ann(), &run_on(&thread), None, &starting()).await.unwrap() };
+        let accepted = join_all((0..8).map(accept)).await;
+        assert_eq!(accepted.iter().filter(|accepted| accepted.claim.is_some()).count(), 1);
+        assert_eq!(store.runs(&thread, Some(RunStatus::Pending), ALL).await.unwrap().len(), 7);
+    }
+}
+
+async fn a_plan_is_void_once_its_thread_has_changed(store: &Store) {
+    for change in ["nothing", "metadata", "state", "watcher", "a run that came and went", "deletion"] {
+        let thread = thread_with(store, json!({})).await;
+        let (scope, new, offer) = (&ann(), &run_on(&thread), &starting());
+        let seen = threads::look(&store.db, scope, thread.id).await.unwrap();
+        let plan = admission::Request { scope, new, decisions: None, offer }.plan(seen, &[]).unwrap();
+        match change {
+            "metadata" => drop(store.patch_thread(scope, thread.id, object(json!({ "a": 1 })), None).await.unwrap()),
+            "state" => {
+                let records = vec![Record::root(Entry::Renewed)];
+                let commit = Commit { parent: None, first: thread.epoch.next().first_entry(), records };
+                assert!(store.amend(&thread, &commit, &Rest::of(&ThreadState::default(), false)).await.unwrap());
+            }
+            "watcher" => store.watch_thread(thread.key, Timestamp::now()).await.unwrap(),
+            "a run that came and went" => {
+                store.cancel(scope, thread.id, queued(store, &thread).await, CancelAction::Rollback).await.unwrap()
+            }
+            "deletion" => drop(store.delete_thread(scope, thread.id).await.unwrap()),
+            _ => {}
+        }
+        let written = store.db.commit_if(plan.insertion, plan.writes).await.unwrap().is_some();
+        let is_busy = store.thread(scope, thread.id).await.is_ok_and(|thread| thread.status == ThreadStatus::Busy);
+        assert_eq!([written, is_busy], [change == "nothing"; 2], "{change}");
+    }
+}
+
+async fn runs_that_end_and_arrive_at_once_are_all_counted(store: &Store) {
+    let (thread, mut claim) = running(store).await;
+    for _ in 0..30 {
+        // It locks the thread and then the run, so a close that took them the other way round would deadlock.
+        let mut next = run_on(&thread);
+        next.spec.options.strategy = Strategy::Interrupt;
+        let (scope, offer) = (ann(), starting());
+        let (accepted, closed) = tokio::join!(store.accept(&scope, &next, None, &offer), close(store, &claim, None));
+        assert_eq!(closed.unwrap(), Closed::Yes);
+        claim = match accepted.unwrap().claim {
+            Some(claim) => claim,
+            None => claims(store).await.pop().unwrap(),
+        };
+        assert_eq!(store.thread(&ann(), thread.id).await.unwrap().status, ThreadStatus::Busy);
+    }
+    close(store, &claim, None).await.unwrap();
+    assert_eq!(store.thread(&ann(), thread.id).await.unwrap().status, ThreadStatus::Idle);
+}
+
+async fn a_run_stores_the_events_that_were_asked_for_as_it_ended(store: &Store) {
+    for (demand, stored) in [(Demand::End, 0), (Demand::Events, 1)] {
+        let (_, claim) = running(store).await;
+        let events = vec![Event::end(claim.lease.epoch, Ending::Finished).into()];
+        let last = EventBatch { run: claim.run.id, follows: None, events };
+        store.demand(claim.run.id, demand).await.unwrap();
+        assert_eq!(close_with(store, &claim, None, Some(&last)).await.unwrap(), Closed::Yes);
+        assert_eq!(store.events(claim.run.id, EventId::default(), 9).await.unwrap().len(), stored);
+    }
+}
+
+async fn each_of_many_pauses_gets_one_approval_and_one_webhook(store: &Store) {
+    let store = &store.clone().announcing_approvals(true);
+    for count in [2, 40] {
+        let (thread, first) = running(store).await;
+        let mut pauses: Vec<_> = (0..count).map(|_| pause()).collect();
+        close(store, &first, Some(pauses.clone())).await.unwrap();
+        queued(store, &thread).await;
+        pauses[0] = pause();
+        close(store, &claims(store).await[0], Some(pauses.clone())).await.unwrap();
+
+        let pending = store.pending_approvals(&ann(), thread.id).await.unwrap();
+        assert!(pending.len() == count && pending.iter().all(|(approval, _)| pauses.contains(&approval.pause)));
+        assert_eq!(store.take_deliveries(100, Duration::from_secs(600)).await.unwrap().len(), count + 1);
+    }
+}
+
+async fn a_successor_gets_the_task_only_if_nothing_was_committed(store: &Store) {
+    let (thread, earlier) = running(store).await;
+    store.append(&earlier.lease, &saying(&earlier, "an earlier run's")).await.unwrap();
+    close(store, &earlier, None).await.unwrap();
+    queued(store, &thread).await;
+    let mut has_task = Vec::new();
+    for attempt in 0..4 {
+        let claim = claims(store).await.pop().unwrap();
+        has_task.push(claim.task.is_some());
+        if attempt == 1 {
+            store.append(&claim.lease, &saying(&claim, "the task")).await.unwrap();
+        }
+        store.release(&claim.lease).await.unwrap();
+    }
+    assert_eq!(has_task, [true, true, false, false]);
 }
 
 fn put(namespace: &[&str], value: i64, expected: Expected) -> ItemWrite {

@@ -2,15 +2,21 @@
 
 use super::{
     Page, Result, Scope, Store, StoreError, codec,
-    db::Tx,
+    db::{Db, Tx},
     hints::Hint,
     sql::{Row, Sql, Terms, sql},
 };
 use crate::thread::*;
 
-const SELECT: &str = "SELECT key, thread_id, owner, epoch, active_runs, resting, failure, metadata, lifetime, on_expiry, \
-     created_at, updated_at, state_updated_at, watched_until, \
-     (SELECT max(id) FROM @commits WHERE thread = threads.key) AS head FROM @threads";
+macro_rules! columns {
+    () => {
+        "key, thread_id, owner, epoch, revision, active_runs, resting, failure, metadata, lifetime, on_expiry, \
+         created_at, updated_at, state_updated_at, watched_until, \
+         (SELECT max(id) FROM @commits WHERE thread = threads.key) AS head"
+    };
+}
+
+const SELECT: &str = concat!("SELECT ", columns!(), " FROM @threads");
 
 /// How many threads a search by metadata looks through by age, for each that it is to give or skip.
 const WALKED_PER_RESULT: usize = 20;
@@ -155,26 +161,38 @@ impl Store {
 
     /// Until then, every run that starts on the thread stores its events, for a reader of all of them.
     pub async fn watch_thread(&self, thread: ThreadKey, until: Timestamp) -> Result<()> {
-        let extend = "UPDATE @threads SET watched_until = $2 WHERE key = $1 AND watched_until < $2";
+        let extend =
+            "UPDATE @threads SET watched_until = $2, revision = revision + 1 WHERE key = $1 AND watched_until < $2";
         self.db.all(sql!(extend, thread, until)).await.map(drop)
     }
 }
 
-/// A thread whose row this transaction holds.
-pub(super) struct Locked {
-    /// Its `head` may be from before the lock was granted.
+/// What a change to a thread's queue is planned from.
+pub(super) struct Seen {
     pub thread: Thread,
     pub watched: bool,
+    /// While a thread without runs keeps this, neither its row, its journal nor its approvals have changed.
+    pub revision: Revision,
 }
 
-pub(super) async fn lock(tx: &mut Tx, scope: &Scope, id: ThreadId) -> Result<Locked> {
-    let row = tx.one(selection(id).and("owner = ?", scope.only()).push(" @lock")).await?;
-    locked_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
+/// Reads a thread that the caller may change, without a lock.
+pub(super) async fn look(db: &Db, scope: &Scope, id: ThreadId) -> Result<Seen> {
+    let row = db.one(selection(id).and("owner = ?", scope.only())).await?;
+    seen_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
 }
 
-/// `None` if it is gone, or another transaction has it.
-pub(super) async fn try_lock(tx: &mut Tx, key: ThreadKey) -> Result<Option<Locked>> {
-    tx.one(sql!(SELECT).push_with(" WHERE key = ? @try_lock", key)).await?.as_ref().map(locked_from).transpose()
+/// Raises the revision, which undoes any plan made without the lock. The `head` that it gives may be
+/// from before the lock was granted.
+pub(super) async fn lock(tx: &mut Tx, scope: &Scope, id: ThreadId) -> Result<Seen> {
+    let raise = sql!("UPDATE @threads SET revision = revision + 1 WHERE thread_id = $1", id);
+    let row = tx.one(raise.and("owner = ?", scope.only()).push(concat!(" RETURNING ", columns!()))).await?;
+    seen_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
+}
+
+/// `None` if it is gone, or another transaction has it. It leaves the revision, so it is only for a
+/// thread with runs, or for one that is to expire.
+pub(super) async fn try_lock(tx: &mut Tx, key: ThreadKey) -> Result<Option<Seen>> {
+    tx.one(sql!(SELECT).push_with(" WHERE key = ? @try_lock", key)).await?.as_ref().map(seen_from).transpose()
 }
 
 pub(super) async fn delete(tx: &mut Tx, thread: &Thread) -> Result<()> {
@@ -222,11 +240,12 @@ fn searchable(title: &str) -> String {
     title.to_lowercase().replace('\0', " ")
 }
 
-fn locked_from(row: &Row) -> Result<Locked> {
-    Ok(Locked { thread: thread_from(row)?, watched: row.get::<Timestamp>("watched_until")? > Timestamp::now() })
+pub(super) fn seen_from(row: &Row) -> Result<Seen> {
+    let watched = row.get::<Timestamp>("watched_until")? > Timestamp::now();
+    Ok(Seen { thread: thread_from(row)?, watched, revision: row.get("revision")? })
 }
 
-pub(super) fn thread_from(row: &Row) -> Result<Thread> {
+fn thread_from(row: &Row) -> Result<Thread> {
     let ttl = row.optional("lifetime")?.zip(row.optional("on_expiry")?);
     Ok(Thread {
         id: row.get("thread_id")?,

@@ -13,9 +13,9 @@ async fn runs_take_no_more_round_trips_commits_or_bytes_than_they_need() {
     let steps = |count| (0..count).map(|_| record("k")).chain([say("done")]).collect::<Vec<_>>();
 
     for (name, steps, resume, most_round_trips, commits, most_bytes) in [
-        ("a plain turn", steps(0), None, 10, 2, 1_200),
-        ("ten tool steps", steps(10), None, 30, 22, 9_000),
-        ("an approval", vec![send("deploy", "k"), say("done")], Some(&approve), 32, 6, 3_000),
+        ("a plain turn", steps(0), None, 3, 2, 1_200),
+        ("ten tool steps", steps(10), None, 23, 22, 9_000),
+        ("an approval", vec![send("deploy", "k"), say("done")], Some(&approve), 11, 5, 3_000),
     ] {
         // The node's own polls, and statements that are new to a connection, only ever add to a try's count.
         eventually(&format!("{name} takes {most_round_trips} round trips"), async || {

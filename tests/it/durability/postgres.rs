@@ -76,7 +76,7 @@ async fn a_write_whose_answer_is_lost_is_not_made_twice() {
     proxy.lose_answers();
     let values = node.decide(&json!({ "approval_id": approval }), json!([{ "type": "approve" }])).await;
 
-    assert!(proxy.answers_lost() >= 8, "{}", proxy.answers_lost());
+    assert!(proxy.answers_lost() >= 11, "{}", proxy.answers_lost());
     assert_eq!(results(&values)[3..], ["recorded k", "recorded gated"]);
     assert_eq!((sent(mock, ["k", "gated"]), mock.requests(&script).len()), ([1, 1], 6));
     assert_eq!(site.database.number("SELECT count(*) FROM runs").await, 2);

@@ -1,6 +1,6 @@
 //! A network between a node and Postgres that fails on demand.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -72,6 +72,7 @@ async fn relay(mut node: TcpStream, mut database: TcpStream, faults: Arc<Mutex<F
     };
     node.set_nodelay(true).and(database.set_nodelay(true))?;
     let (mut asked, mut answered) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+    let mut commits = Commits::default();
     loop {
         let (bytes, is_answer) = tokio::select! {
             read = node.read(&mut asked) => (&asked[..read?], false),
@@ -81,8 +82,11 @@ async fn relay(mut node: TcpStream, mut database: TcpStream, faults: Arc<Mutex<F
             drop(database);
             return std::future::pending().await;
         }
-        if bytes.is_empty() || is_answer && confirms_commit(bytes) && faults.lock().loses_this() {
+        if bytes.is_empty() || is_answer && commits.is_confirmed_by(bytes) && faults.lock().loses_this() {
             return Ok(());
+        }
+        if !is_answer {
+            commits.note(bytes);
         }
         if is_answer && matches!(bytes, [.., b'Z', 0, 0, 0, 5, _]) {
             faults.lock().round_trips += 1;
@@ -99,8 +103,29 @@ impl Faults {
     }
 }
 
-/// The end of a transaction, or of a lone insert that returns a row, as a heartbeat does not.
-fn confirms_commit(answer: &[u8]) -> bool {
-    let Some(done) = answer.strip_suffix(b"\0Z\0\0\0\x05I") else { return false };
-    done.ends_with(b"COMMIT") || done.ends_with(b"INSERT 0 1") && done.starts_with(b"2\0\0\0\x04D")
+/// Tells which of a connection's answers confirm that a run's work has committed.
+#[derive(Default)]
+struct Commits {
+    /// The names of the prepared statements that need no transaction to write for a run.
+    lone_writes: HashSet<Vec<u8>>,
+    is_writing: bool,
+}
+
+impl Commits {
+    fn note(&mut self, request: &[u8]) {
+        let fields: Vec<_> = request.get(5..).unwrap_or_default().split(|byte| *byte == 0).collect();
+        match (request[0], &fields[..]) {
+            (b'P', [name, text, ..]) if text.starts_with(b"WITH guard") || text.starts_with(b"INSERT INTO commits") => {
+                self.lone_writes.insert(name.to_vec());
+                self.is_writing = false;
+            }
+            (kind, fields) => {
+                self.is_writing = kind == b'B' && fields.get(1).is_some_and(|name| self.lone_writes.contains(*name));
+            }
+        }
+    }
+
+    fn is_confirmed_by(&self, answer: &[u8]) -> bool {
+        answer.strip_suffix(b"Z\0\0\0\x05I").is_some_and(|done| self.is_writing || done.ends_with(b"COMMIT\0"))
+    }
 }

@@ -1,0 +1,180 @@
+//! What accepting a run writes, planned from one look at its thread.
+
+use super::{
+    Claim, Decisions, Demand, Lease, Result, RunRecord, Scope, Signal, codec,
+    hints::Hint,
+    journal,
+    sql::{Row, Sql, Terms, sql},
+    threads::Seen,
+    writes::Writes,
+};
+use crate::thread::*;
+
+/// What the node that accepts a run brings to it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Offer {
+    /// Itself, if it has room to start the run at once.
+    pub node: Option<NodeId>,
+    pub fingerprint: Option<String>,
+    /// What its client will want, should another node get the run.
+    pub demand: Demand,
+    /// How many runs an owner may have waiting, should this one have to wait.
+    pub max_queued: Option<usize>,
+}
+
+pub(crate) struct Accepted {
+    pub record: RunRecord,
+    /// If the offering node now holds it.
+    pub claim: Option<Claim>,
+    /// The commit that opens the run, if that was written too.
+    pub opening: Option<Commit>,
+    /// The approvals that were decided with it.
+    pub decided: Vec<Approval>,
+}
+
+pub(super) struct Request<'a> {
+    pub scope: &'a Scope,
+    pub new: &'a NewRun,
+    pub decisions: Option<&'a Decisions>,
+    pub offer: &'a Offer,
+}
+
+pub(super) struct Admission {
+    /// The guard of the writes. It gives no row if the thread has changed since it was seen, or if the
+    /// run's id or idempotency key is taken.
+    pub insertion: Sql,
+    pub writes: Writes,
+    /// To be [numbered](Accepted::numbered).
+    pub accepted: Accepted,
+}
+
+impl Accepted {
+    /// With the place in the queue that its insertion gave.
+    pub(super) fn numbered(mut self, inserted: &Row) -> Result<Self> {
+        self.record.seq = inserted.get("seq")?;
+        Ok(self)
+    }
+}
+
+impl Request<'_> {
+    /// The node that starts the run, if its thread is free.
+    pub fn starter(&self) -> Option<NodeId> {
+        self.offer.node.filter(|_| self.new.delay.is_zero())
+    }
+
+    /// `subjects` are the approvals that its decisions are about, read after the thread.
+    pub fn plan(&self, seen: Seen, subjects: &[Row]) -> Result<Admission> {
+        let (Self { scope, new, decisions, offer }, Seen { thread, watched, revision }) = (self, seen);
+        let mut writes = Writes::default();
+        let decided = decisions.map_or(Ok(Vec::new()), |decisions| decisions.record(&mut writes, subjects, new.id))?;
+        let node = self.starter().filter(|_| thread.status != ThreadStatus::Busy);
+        let (epoch, now) = (node.map(|_| thread.epoch.next()), Timestamp::now());
+
+        let mut spec = new.spec.clone();
+        if scope.identity != thread.owner {
+            spec.options.started_by = Some(scope.identity.clone());
+        }
+        spec.metadata = inherited(&thread.metadata).chain(spec.metadata).collect();
+        let info = RunInfo { id: new.id, thread_id: thread.id, owner: thread.owner.clone(), spec };
+        writes.push(one_run_more(&thread, &info.spec, epoch, now));
+        let opening = epoch.and_then(|epoch| opening(&thread, &info, &new.task, epoch));
+        if let Some(commit) = &opening {
+            writes.push(journal::insertion(thread.key, commit));
+        }
+        if node.is_none() {
+            writes.hint_everywhere(Hint::Queue);
+        }
+        if watched {
+            writes.hint_everywhere(Hint::Thread(thread.key.0));
+        }
+
+        let task = Some(&new.task).filter(|_| opening.is_none());
+        let demand =
+            Demand::least(watched, info.spec.options.resumable).max(node.map_or(offer.demand, |_| Demand::Nothing));
+        let status = if node.is_some() { RunStatus::Running } else { RunStatus::Pending };
+        let started_at = node.map(|_| now);
+        let insertion = sql!(
+            "INSERT INTO @runs (run_id, thread, thread_id, owner, status, node, epoch, first_epoch, attempt, demand, \
+             not_before, created_at, updated_at, fingerprint, idempotency_key, request_digest, spec, task, started_at) \
+             SELECT $3, key, thread_id, owner, $4, $5, $6, $6, $7, $8, @now + $9, $10, $10, $11, $12, $13, $14, $15, $16 \
+             FROM @threads WHERE key = $1 AND revision = $2 @lock ON CONFLICT DO NOTHING RETURNING seq",
+            thread.key,
+            revision,
+            info.id,
+            status,
+            node,
+            epoch.unwrap_or_default(),
+            i64::from(node.is_some()),
+            demand,
+            new.delay,
+            now,
+            offer.fingerprint,
+            new.idempotency.as_ref().map(|idempotency| scoped_key(scope, idempotency)),
+            new.idempotency.as_ref().map(|idempotency| &idempotency.request),
+            codec::to_json(&info.spec),
+            task.map(codec::pack),
+            started_at,
+        );
+
+        let run = Run {
+            id: info.id,
+            thread_id: thread.id,
+            owner: thread.owner,
+            status,
+            spec: info.spec.clone(),
+            ending: None,
+            fingerprint: offer.fingerprint.clone(),
+            created_at: now,
+            updated_at: now,
+        };
+        let epochs = epoch.zip(epoch);
+        let record = RunRecord { run, thread: thread.key, seq: 0, epochs, head: None, demand, started_at };
+        let claim = epoch.map(|epoch| Claim {
+            lease: Lease { run: info.id, thread: thread.key, epoch },
+            run: info,
+            task: task.cloned(),
+            decided: decided.clone(),
+            head: thread.head,
+            first_epoch: epoch,
+            attempt: 1,
+            stalls: 0,
+            signal: Signal { cancel: None, demand, steered: 0 },
+        });
+        Ok(Admission { insertion, writes, accepted: Accepted { record, claim, opening, decided } })
+    }
+}
+
+fn one_run_more(thread: &Thread, spec: &RunSpec, epoch: Option<Epoch>, now: Timestamp) -> Sql {
+    let mut metadata = thread.metadata.clone();
+    metadata.insert("graph_id".into(), spec.agent.clone().into());
+    metadata.insert("assistant_id".into(), spec.assistant_id.to_string().into());
+    sql!(
+        "UPDATE @threads SET revision = revision + 1, active_runs = active_runs + 1, epoch = $2, metadata = $3, \
+         terms = $4, updated_at = $5, state_updated_at = $5 WHERE key = $1 AND @allowed",
+        thread.key,
+        epoch.unwrap_or(thread.epoch),
+        codec::to_json(&metadata),
+        Terms::of(&metadata),
+        now,
+    )
+}
+
+/// Keys are the caller's own, even on another's thread.
+pub(super) fn scoped_key(scope: &Scope, idempotency: &Idempotency) -> String {
+    codec::to_json(&(&scope.identity, &idempotency.key))
+}
+
+/// The part of a thread's metadata that its runs have too.
+fn inherited(metadata: &Object) -> impl Iterator<Item = (String, serde_json::Value)> {
+    metadata.clone().into_iter().filter(|(key, _)| key != "graph_id" && key != "assistant_id")
+}
+
+/// The usual turn, one message to an idle thread, needs no look at the thread's state. So it is
+/// journaled as it is accepted, which saves a commit.
+fn opening(thread: &Thread, run: &RunInfo, task: &Task, epoch: Epoch) -> Option<Commit> {
+    let Task { from: None, kind: TaskKind::Input(input) } = task else { return None };
+    (thread.status == ThreadStatus::Idle && input.messages.len() <= 1 && input.files.is_empty()).then(|| {
+        let entries = [Entry::Run(run.header().into())].into_iter().chain(Entry::opening(input.clone()));
+        Commit { parent: thread.head, first: epoch.first_entry(), records: entries.map(Record::root).collect() }
+    })
+}

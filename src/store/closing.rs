@@ -1,0 +1,141 @@
+//! Ending a run that this node holds.
+
+use super::{
+    Claim, Demand, EventBatch, Lease, Rest, Result, Store, StoreError, approvals, codec, crash, deliveries, events,
+    hints::Hint,
+    journal, leases, notices,
+    sql::{Sql, sql},
+    usage,
+    writes::Writes,
+};
+use crate::thread::*;
+
+/// All that commits with the end of a run.
+pub(crate) struct Closing<'a> {
+    pub run: &'a RunInfo,
+    pub ending: &'a Ending,
+    pub fingerprint: Option<&'a str>,
+    pub commit: Option<&'a Commit>,
+    /// The thread's head after that commit.
+    pub head: Option<EntryId>,
+    pub rest: &'a Rest,
+    pub spent: Tally,
+    /// How many of the inputs that it was steered with are in the journal.
+    pub steering_taken: usize,
+    /// What its readers want, as far as its worker has heard.
+    pub demand: Demand,
+    /// Its events that are not stored yet. They are dropped if no reader wants them.
+    pub events: Option<&'a EventBatch>,
+    /// The thread's journal cannot be worked with, so the run ends even if a rollback was asked for.
+    pub last_resort: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Closed {
+    Yes,
+    /// A rollback was asked for first, and nothing was written.
+    RollBackInstead,
+    /// It has now been steered with this many inputs, not all of them taken, and nothing was written.
+    Steered(usize),
+}
+
+impl Store {
+    /// Ends a run. Its last entries, its approvals, its last events and its webhook commit with it.
+    pub async fn close_run(&self, lease: &Lease, closing: &Closing<'_>) -> Result<Closed> {
+        let mut demand = closing.demand;
+        loop {
+            let (guard, writes) = (ending(lease, closing, demand), self.aftermath(lease, closing, demand));
+            if let Some(thread) = crash::around(self.db.commit_if(guard, writes)).await? {
+                if thread.get::<i64>("active_runs")? > 1 {
+                    self.db.hint_everywhere(Hint::Queue).await;
+                }
+                return Ok(Closed::Yes);
+            }
+            let ours = "SELECT ending, cancel, demand, steered FROM @runs WHERE run_id = $1 AND epoch = $2";
+            let row = self.db.one(sql!(ours, lease.run, lease.epoch)).await?.ok_or(StoreError::LeaseLost)?;
+            let (signal, heeds) = (leases::signal_from(&row)?, !closing.last_resort);
+            if row.optional::<String>("ending")?.is_some() {
+                // Under this epoch only this worker can have ended it, in a try whose answer was lost.
+                return Ok(Closed::Yes);
+            } else if heeds && signal.cancel == Some(CancelAction::Rollback) {
+                return Ok(Closed::RollBackInstead);
+            } else if heeds && signal.steered > closing.steering_taken {
+                return Ok(Closed::Steered(signal.steered));
+            } else if signal.demand <= demand {
+                return Err(StoreError::LeaseLost);
+            }
+            demand = signal.demand;
+        }
+    }
+
+    fn aftermath(&self, lease: &Lease, closing: &Closing<'_>, demand: Demand) -> Writes {
+        let mut writes = self.coming_to_rest(lease.thread, Some(closing.run), closing.rest, 1);
+        if let Some(commit) = closing.commit {
+            writes.push(journal::insertion(lease.thread, commit));
+        }
+        events::add(&mut writes, closing.events.filter(|_| demand >= Demand::Events));
+        deliveries::add_for_run(&mut writes, lease.thread, closing.run);
+        notices::add(&mut writes, closing.run);
+        wake_readers(&mut writes, lease.thread, demand);
+        writes
+    }
+
+    /// Deletes a run and all that it wrote. `renewal` follows what is left, if that has open calls.
+    pub async fn roll_back(&self, claim: &Claim, renewal: Option<&Commit>, rest: &Rest, spent: &Tally) -> Result<()> {
+        let Lease { run, thread: key, epoch } = claim.lease;
+        let mut tx = self.db.begin().await?;
+        let thread = tx.one(sql!("SELECT active_runs FROM @threads WHERE key = $1 @lock", key)).await?;
+        if thread.ok_or(StoreError::LeaseLost)?.get::<i64>("active_runs")? > 1 {
+            tx.hint_everywhere(Hint::Queue);
+        }
+        // What it spent stays spent.
+        let charge = sql!("UPDATE @runs SET updated_at = $2,", run, Timestamp::now());
+        tx.run(usage::set(charge, &claim.run, spent).push(" WHERE run_id = $1")).await?;
+        usage::keep(&mut tx, key, Some(run)).await?;
+        let delete = "DELETE FROM @runs WHERE run_id = $1 AND epoch = $2 AND ending IS NULL RETURNING demand";
+        let demand = tx.one(sql!(delete, run, epoch)).await?.ok_or(StoreError::LeaseLost)?.get("demand")?;
+        tx.run(sql!("DELETE FROM @commits WHERE thread = $1 AND id >= $2", key, claim.first_epoch.first_entry()))
+            .await?;
+        if let Some(commit) = renewal {
+            tx.run(journal::insertion(key, commit)).await?;
+        }
+        let asker = approvals::latest_asker(&mut tx, key).await?;
+        let mut writes = self.coming_to_rest(key, asker.as_ref(), rest, 1);
+        wake_readers(&mut writes, key, demand);
+        tx.apply(writes).await?;
+        tx.commit().await
+    }
+}
+
+/// Ends the run unless it has been taken over, or more has been asked of it than its worker knows.
+/// Gives the number of its thread's runs, itself included.
+fn ending(lease: &Lease, closing: &Closing<'_>, demand: Demand) -> Sql {
+    let end = sql!(
+        "UPDATE @runs SET status = $5, ending = $6, head = $7, updated_at = $8, fingerprint = coalesce($9, fingerprint), \
+         node = NULL, task = NULL, steering = NULL,",
+        lease.run,
+        lease.epoch,
+        lease.thread,
+        demand,
+        closing.ending.status(),
+        codec::to_json(closing.ending),
+        closing.head,
+        Timestamp::now(),
+        closing.fingerprint,
+    );
+    let unasked = "cancel IS DISTINCT FROM 'rollback' AND coalesce(steered, 0) <= ?";
+    // The first subquery locks the thread before the run. Only with a lock does the second see the runs
+    // that were added while the first waited.
+    (usage::set(end, closing.run, &closing.spent))
+        .push(" WHERE run_id = $1 AND epoch = $2 AND ending IS NULL AND demand <= $4")
+        .and(unasked, (!closing.last_resort).then_some(closing.steering_taken))
+        .push(" AND EXISTS (SELECT 1 FROM @threads WHERE key = $3 @lock)")
+        .push(" RETURNING (SELECT active_runs FROM @threads WHERE key = $3 @lock) AS active_runs")
+}
+
+fn wake_readers(writes: &mut Writes, thread: ThreadKey, demand: Demand) {
+    match demand {
+        Demand::Nothing => writes.hint_here(Hint::Thread(thread.0)),
+        _ => writes.hint_everywhere(Hint::Thread(thread.0)),
+    }
+}
