@@ -98,6 +98,7 @@ impl Runs {
             node.store.release_dead_nodes().await?;
         }
         node.spawn_until(&node.stopped, |node| async move { node.store.hints().listen().await });
+        node.spawn_until(&node.stopped, |node| async move { node.store.share_approval_changes().await });
         node.spawn_until(&node.stopped, |node| async move { node.relay.run(&node.store).await });
         node.spawn_until(&node.stopped, |node| async move { node.keep_alive().await });
         node.spawn_until(&node.draining, timers::poll_for_ever);
@@ -147,7 +148,8 @@ impl Node {
         }
         let shift = Shift { node: self.clone(), control, room: Some(room) };
         tokio::spawn(async move {
-            worker::work(&shift.node, &shift.control, claim, opening).await;
+            // Boxed, since the future is large and a task is moved several times as it is spawned.
+            Box::pin(worker::work(&shift.node, &shift.control, claim, opening)).await;
             drop(shift)
         });
         tap

@@ -1,7 +1,8 @@
 //! Folded threads, kept so that a warm turn reads no history.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
+use parking_lot::Mutex;
 use quick_cache::{Weighter, sync::Cache};
 
 use super::node::Node;
@@ -10,8 +11,15 @@ use crate::{
     thread::{EntryId, ThreadKey, ThreadState},
 };
 
+/// A thread may wait for a person for days, so only this many of the latest to pause are kept.
+const PAUSED_KEPT: usize = 64;
+
 /// A state is good for exactly its head. Entry ids are never reused, so nothing needs invalidating.
-pub(super) struct States(Cache<ThreadKey, Weighed, Bytes>);
+pub(super) struct States {
+    cache: Cache<ThreadKey, Weighed, Bytes>,
+    /// Oldest first.
+    paused: Mutex<VecDeque<ThreadKey>>,
+}
 
 #[derive(Clone)]
 struct Weighed(Arc<ThreadState>, u64);
@@ -28,20 +36,26 @@ impl Weighter<ThreadKey, Weighed> for Bytes {
 impl States {
     pub fn new(megabytes: u32) -> Self {
         // Few items are estimated so that it has few shards: a thread must fit in one.
-        Self(Cache::with_weighter(64, u64::from(megabytes) << 20, Bytes))
+        Self { cache: Cache::with_weighter(64, u64::from(megabytes) << 20, Bytes), paused: Mutex::default() }
     }
 
-    /// Unless the thread waits for a person, which it may do for days.
     pub fn keep(&self, thread: ThreadKey, state: Arc<ThreadState>) {
-        if state.pauses().next().is_some() {
-            return self.forget(thread);
-        }
-        let weight = state.weight() as u64;
-        self.0.insert(thread, Weighed(state, weight));
+        let (is_paused, weight) = (state.pauses().next().is_some(), state.weight() as u64);
+        self.cache.insert(thread, Weighed(state, weight));
+        let mut paused = self.paused.lock();
+        paused.retain(|other| *other != thread);
+        paused.extend(is_paused.then_some(thread));
+        let oldest = (paused.len() > PAUSED_KEPT).then(|| paused.pop_front()).flatten();
+        drop(paused);
+        oldest.inspect(|oldest| self.forget(*oldest));
     }
 
     pub fn forget(&self, thread: ThreadKey) {
-        self.0.remove(&thread);
+        self.cache.remove(&thread);
+    }
+
+    fn get(&self, thread: ThreadKey) -> Option<Arc<ThreadState>> {
+        self.cache.get(&thread).map(|Weighed(state, _)| state)
     }
 }
 
@@ -50,7 +64,7 @@ impl Node {
         if head.is_none() {
             return Ok(Arc::default());
         }
-        let cached = self.states.0.get(&thread).map(|Weighed(state, _)| state).filter(|state| state.head <= head);
+        let cached = self.states.get(thread).filter(|state| state.head <= head);
         if let Some(state) = &cached {
             if state.head == head {
                 return Ok(state.clone());
@@ -70,5 +84,26 @@ impl Node {
         let state = Arc::new(state);
         self.states.keep(thread, state.clone());
         state
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::thread::{ApprovalId, Entry, Pause, PauseKind, Record};
+
+    #[test]
+    fn only_the_latest_threads_to_pause_are_kept() {
+        let pause = Pause { id: ApprovalId::generate(), kind: PauseKind::Budget, subagent: None, requests: Vec::new() };
+        let (mut paused, states) = (ThreadState::default(), States::new(64));
+        paused.apply(EntryId(1), &Record::root(Entry::Pause(pause)));
+        let (paused, resumed) = (Arc::new(paused), ThreadKey(0));
+
+        states.keep(resumed, paused.clone());
+        states.keep(resumed, Arc::default());
+        (1..=1_000).for_each(|key| states.keep(ThreadKey(key), paused.clone()));
+
+        let kept: Vec<_> = (0..=1_000).filter(|key| states.get(ThreadKey(*key)).is_some()).collect();
+        assert_eq!(kept, [0].into_iter().chain(937..=1_000).collect::<Vec<_>>());
     }
 }

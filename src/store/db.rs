@@ -124,9 +124,8 @@ impl Db {
             let row = tx.apply_if(guard, writes).await?;
             return tx.commit().await.map(|()| row);
         }
-        let hints = std::mem::take(&mut writes.hints);
-        let row = self.one(writes.joined(guard, self.0.hints.channel())).await?;
-        Ok(row.inspect(|_| hints.into_iter().for_each(|hint| self.0.hints.deliver(hint))))
+        let row = self.one(writes.take_joined(guard, self.0.hints.channel())).await?;
+        Ok(row.inspect(|_| writes.hints.into_iter().for_each(|hint| self.0.hints.deliver(hint))))
     }
 
     /// Sends a hint that goes with no commit. It may be lost, as any may.
@@ -152,7 +151,7 @@ impl Db {
                 }
                 Engine::Sqlite { writer, .. } => (Open::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?), true),
             };
-            Ok(Tx { db: self.clone(), open, prepared, owed: Writes::default() })
+            Ok(Tx { db: self.clone(), open, prepared, hints: Vec::new(), broadcasts: Vec::new() })
         }
         .boxed()
     }
@@ -188,8 +187,9 @@ pub(super) struct Tx {
     db: Db,
     open: Open,
     prepared: bool,
-    /// Only hints, for when it has committed.
-    owed: Writes,
+    hints: Vec<Hint>,
+    /// The hints that are for other nodes too.
+    broadcasts: Vec<Hint>,
 }
 
 enum Open {
@@ -224,20 +224,15 @@ impl Tx {
         for statement in writes.statements {
             self.run(statement).await?;
         }
-        self.owed.hints.extend(writes.hints);
-        self.owed.broadcasts.extend(writes.broadcasts);
+        self.hints.extend(writes.hints);
+        self.broadcasts.extend(writes.broadcasts);
         Ok(())
     }
 
     /// Runs `guard`, and if that gives a row, the writes.
     pub async fn apply_if(&mut self, guard: Sql, mut writes: Writes) -> Result<Option<Row>> {
-        let first = match self.db.is_postgres() && writes.can_be_joined() {
-            true => {
-                let statements = std::mem::take(&mut writes.statements);
-                Writes { statements, ..Writes::default() }.joined(guard, self.db.0.hints.channel())
-            }
-            false => guard,
-        };
+        let joins = self.db.is_postgres() && writes.can_be_joined();
+        let first = if joins { writes.take_joined(guard, self.db.0.hints.channel()) } else { guard };
         let Some(row) = self.one(first).await? else { return Ok(None) };
         self.apply(writes).await.map(|()| Some(row))
     }
@@ -253,12 +248,13 @@ impl Tx {
 
     /// Wakes those on this node who wait for something, once the transaction has committed.
     pub fn hint_here(&mut self, hint: Hint) {
-        self.owed.hint_here(hint);
+        self.hints.push(hint);
     }
 
     /// The same on every node.
     pub fn hint_everywhere(&mut self, hint: Hint) {
-        self.owed.hint_everywhere(hint);
+        self.hint_here(hint);
+        self.broadcasts.push(hint);
     }
 
     pub async fn commit(self) -> Result<()> {
@@ -267,14 +263,14 @@ impl Tx {
                 // Both are our own words and numbers, so neither can hold a quote.
                 let channel = self.db.0.hints.channel();
                 let notify = |hint: &Hint| format!("NOTIFY \"{channel}\", '{}'; ", hint.text());
-                let script: String = self.owed.broadcasts.iter().map(notify).chain(["COMMIT".to_owned()]).collect();
+                let script: String = self.broadcasts.iter().map(notify).chain(["COMMIT".to_owned()]).collect();
                 let pool = borrowed.pool.clone();
                 pool.attend(bounded(sqlx::raw_sql(AssertSqlSafe(script)).execute(borrowed.connection()))).await?;
                 borrowed.release();
             }
             Open::Sqlite(tx) => tx.commit().await?,
         }
-        self.owed.hints.into_iter().for_each(|hint| self.db.0.hints.deliver(hint));
+        self.hints.into_iter().for_each(|hint| self.db.0.hints.deliver(hint));
         Ok(())
     }
 }

@@ -19,7 +19,10 @@ pub(super) enum Hint {
     Signals,
     Crons,
     Deliveries,
+    /// Some approval has been made or changed.
     Approvals,
+    /// The same, by this node, which has yet to tell the others.
+    OwnApprovals,
     /// An approval that expires has been made.
     Expiries,
     /// One of the thread's runs has begun, ended or stored events.
@@ -41,6 +44,7 @@ pub(crate) struct Hints {
     pub deliveries: Notify,
     pub expiries: Notify,
     approvals: watch::Sender<()>,
+    pub(super) own_approvals: Notify,
     threads: Mutex<HashMap<ThreadKey, watch::Sender<()>>>,
     /// On Postgres, where to listen.
     listen: Option<Pool>,
@@ -56,6 +60,7 @@ impl Hints {
             deliveries: Notify::new(),
             expiries: Notify::new(),
             approvals: watch::Sender::new(()),
+            own_approvals: Notify::new(),
             threads: Mutex::default(),
             listen,
         })
@@ -90,6 +95,10 @@ impl Hints {
             Hint::Deliveries => self.deliveries.notify_one(),
             Hint::Expiries => self.expiries.notify_one(),
             Hint::Approvals => self.approvals.send_replace(()),
+            Hint::OwnApprovals => {
+                self.approvals.send_replace(());
+                self.own_approvals.notify_one();
+            }
             Hint::Thread(key) => {
                 self.threads.lock().get(&ThreadKey(key)).map_or((), |watchers| watchers.send_replace(()))
             }

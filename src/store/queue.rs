@@ -51,13 +51,13 @@ impl Store {
     /// The usual way, for a run that can start at once: a read, and a write on condition that nothing
     /// has changed since. `None` if the run must be accepted under the thread's lock.
     async fn accept_unlocked(&self, request: &Request<'_>) -> Result<Option<Accepted>> {
-        if request.new.if_missing != IfMissing::Reject || request.starter().is_none() {
+        if request.new.if_missing == IfMissing::CreateTemporary || request.starter().is_none() {
             return Ok(None);
         }
-        let seen = threads::look(&self.db, request.scope, request.new.thread_id).await?;
-        if seen.thread.status == ThreadStatus::Busy {
-            return Ok(None);
-        }
+        let seen = match threads::look(&self.db, request.scope, request.new.thread_id).await? {
+            Some(seen) if seen.thread.status != ThreadStatus::Busy => seen,
+            _ => return Ok(None),
+        };
         let subjects = match request.decisions {
             Some(decisions) => self.db.all(decisions.subjects(seen.thread.key)).await?,
             None => Vec::new(),

@@ -266,7 +266,7 @@ async fn a_plan_is_void_once_its_thread_has_changed(store: &Store) {
     for change in ["nothing", "metadata", "state", "watcher", "a run that came and went", "deletion"] {
         let thread = thread_with(store, json!({})).await;
         let (scope, new, offer) = (&ann(), &run_on(&thread), &starting());
-        let seen = threads::look(&store.db, scope, thread.id).await.unwrap();
+        let seen = threads::look(&store.db, scope, thread.id).await.unwrap().unwrap();
         let plan = admission::Request { scope, new, decisions: None, offer }.plan(seen, &[]).unwrap();
         match change {
             "metadata" => drop(store.patch_thread(scope, thread.id, object(json!({ "a": 1 })), None).await.unwrap()),
@@ -416,4 +416,24 @@ async fn a_heartbeat_finds_the_runs_that_need_a_node(store: &Store) {
     assert_eq!(store.claim(node, 1).await.unwrap().0.len(), 1);
     assert_eq!(outlook(other, minute).await, Outlook { stranded: true, ..Outlook::default() });
     assert_eq!(outlook(node, minute).await, Outlook { held: true, ..Outlook::default() });
+}
+
+#[tokio::test]
+async fn other_nodes_are_told_of_approvals() {
+    let Some((store, schema)) = postgres().await else { return };
+    let options = DatabaseOptions { schema: Some(schema.clone()), ..DatabaseOptions::default() };
+    let other = Store::open(&std::env::var("TEST_DATABASE_URL").unwrap(), &options).await.unwrap();
+    let mut told = other.hints().approvals();
+    // Again and again, since those made before the other node listens are missed.
+    let asking = async {
+        loop {
+            close(&store, &running(&store).await.1, Some(vec![pause()])).await.unwrap();
+        }
+    };
+    let nodes = async { tokio::join!(other.hints().listen(), store.share_approval_changes(), asking) };
+    tokio::select! {
+        told = tokio::time::timeout(Duration::from_secs(60), told.changed()) => told.unwrap().unwrap(),
+        _ = nodes => unreachable!(),
+    }
+    store.db.all(sql!(format!("DROP SCHEMA {schema} CASCADE"))).await.unwrap();
 }

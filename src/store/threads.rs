@@ -176,9 +176,8 @@ pub(super) struct Seen {
 }
 
 /// Reads a thread that the caller may change, without a lock.
-pub(super) async fn look(db: &Db, scope: &Scope, id: ThreadId) -> Result<Seen> {
-    let row = db.one(selection(id).and("owner = ?", scope.only())).await?;
-    seen_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
+pub(super) async fn look(db: &Db, scope: &Scope, id: ThreadId) -> Result<Option<Seen>> {
+    db.one(selection(id).and("owner = ?", scope.only())).await?.as_ref().map(seen_from).transpose()
 }
 
 /// Raises the revision, which undoes any plan made without the lock. The `head` that it gives may be

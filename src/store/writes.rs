@@ -44,15 +44,15 @@ impl Writes {
     }
 
     /// One statement for Postgres, which gives the guard's row and does the rest only if there is one.
-    /// Each write waits for that row, so the guard takes its locks first.
-    pub fn joined(self, guard: Sql, channel: &str) -> Sql {
+    /// Each write waits for that row, so the guard takes its locks first. Only this node's hints are left.
+    pub fn take_joined(&mut self, guard: Sql, channel: &str) -> Sql {
         let mut joined = sql!("WITH guard AS (").push_statement(guard).push(")");
-        for (index, write) in self.statements.into_iter().enumerate() {
+        for (index, write) in self.statements.drain(..).enumerate() {
             let write = Sql { text: write.text.replace("@allowed", "EXISTS (SELECT FROM guard)").into(), ..write };
             joined = joined.push(&format!(", write{index} AS (")).push_statement(write).push(")");
         }
         let notify =
-            |select: Sql, hint: &Hint| select.push_with(", pg_notify(?", channel).push_with(", ?)", hint.text());
-        self.broadcasts.iter().fold(joined.push(" SELECT *"), notify).push(" FROM guard")
+            |select: Sql, hint: Hint| select.push_with(", pg_notify(?", channel).push_with(", ?)", hint.text());
+        self.broadcasts.drain(..).fold(joined.push(" SELECT *"), notify).push(" FROM guard")
     }
 }
