@@ -15,7 +15,8 @@ async fn runs_take_no_more_round_trips_commits_or_bytes_than_they_need() {
     for (name, steps, resume, most_round_trips, commits, most_bytes) in [
         ("a plain turn", steps(0), None, 3, 2, 1_200),
         ("ten tool steps", steps(10), None, 23, 22, 9_000),
-        ("an approval", vec![send("deploy", "k"), say("done")], Some(&approve), 11, 5, 3_000),
+        // Two of these are notifications, which approvals share when they come close together.
+        ("an approval", vec![send("deploy", "k"), say("done")], Some(&approve), 12, 5, 3_000),
     ] {
         // The node's own polls, and statements that are new to a connection, only ever add to a try's count.
         eventually(&format!("{name} takes {most_round_trips} round trips"), async || {
