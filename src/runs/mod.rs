@@ -174,9 +174,8 @@ impl Runs {
 
     /// A thread's newest state.
     pub async fn state(&self, thread: &Thread) -> Result<Arc<ThreadState>> {
-        // Pruning, on any node, takes an epoch and leaves the head, whose checkpoint then has no parent.
-        if thread.status != ThreadStatus::Busy && thread.head.is_some_and(|head| head.epoch() < thread.epoch) {
-            self.0.states.forget(thread.key);
+        if thread.status != ThreadStatus::Busy {
+            self.0.states.forget_if_pruned(thread.key, thread.head, thread.epoch.next());
         }
         self.0.state_at(thread.key, thread.head).await
     }

@@ -98,7 +98,7 @@ impl Runs {
             node.store.release_dead_nodes().await?;
         }
         node.spawn_until(&node.stopped, |node| async move { node.store.hints().listen().await });
-        node.spawn_until(&node.stopped, |node| async move { node.store.share_approval_changes().await });
+        node.spawn_until(&node.stopped, |node| async move { node.store.share_hints().await });
         node.spawn_until(&node.stopped, |node| async move { node.relay.run(&node.store).await });
         node.spawn_until(&node.stopped, |node| async move { node.keep_alive().await });
         node.spawn_until(&node.draining, timers::poll_for_ever);

@@ -19,6 +19,10 @@ impl Opening {
         Self { commit: Commit { parent: state.head, first, records: Vec::new() }, state }
     }
 
+    pub fn has_only_decisions(&self) -> bool {
+        self.commit.records.iter().all(|Record(_, entry)| matches!(entry, Entry::Run(_) | Entry::Decision { .. }))
+    }
+
     /// Whether a pause that was open is now closed without a decision, so that its approval must be abandoned.
     pub fn drops_a_pause_of(&self, before: &ThreadState) -> bool {
         let is_open = |id: &ApprovalId| self.state.pauses().any(|(_, pause)| pause.id == *id);

@@ -57,14 +57,14 @@ impl Runs {
     pub async fn plan(&self, scope: &Scope, thread: Option<ThreadId>, mut request: RunCreate) -> Result<Planned> {
         let command = request.command.take().filter(|command| *command != wire::Command::default());
         let resume = command.as_ref().and_then(|command| command.resume.clone());
-        let (answers, paused): (Vec<_>, Vec<_>) = match thread.zip(resume) {
-            Some((thread, resume)) => self.answers(scope, thread, resume).await?.into_iter().unzip(),
-            None => Default::default(),
+        let answered = match thread.zip(resume) {
+            Some((thread, resume)) => self.answers(scope, thread, resume).await?,
+            None => Vec::new(),
         };
         let mut spec = self.spec_of_assistant(scope, thread, request.assistant_id.as_deref()).await?;
-        if let Some(paused) = paused.into_iter().next() {
+        if let Some((_, paused)) = answered.first() {
             // Whichever agent is named, the one that asked goes on, with all that its run was given.
-            spec = paused;
+            spec = paused.clone();
         }
         for context in [Some(&mut request.context), request.config.configurable.as_mut()].into_iter().flatten() {
             self.secrets().seal_context(context)?;
@@ -109,6 +109,7 @@ impl Runs {
             delay: request.after_seconds.0,
             idempotency: None,
         };
+        let answers: Vec<_> = answered.into_iter().map(|(answer, _)| answer).collect();
         let by = Some(scope.who.clone());
         Ok(Planned { run, decisions: (!answers.is_empty()).then_some(Decisions { answers, by, strict: false }) })
     }

@@ -8,10 +8,10 @@ use quick_cache::{Weighter, sync::Cache};
 use super::node::Node;
 use crate::{
     store::Result,
-    thread::{EntryId, ThreadKey, ThreadState},
+    thread::{EntryId, Epoch, ThreadKey, ThreadState},
 };
 
-/// A thread may wait for a person for days, so only this many of the latest to pause are kept.
+/// A thread may wait for a person for days, so only this many such are kept: the last to pause or be loaded.
 const PAUSED_KEPT: usize = 64;
 
 /// A state is good for exactly its head. Entry ids are never reused, so nothing needs invalidating.
@@ -44,13 +44,25 @@ impl States {
         self.cache.insert(thread, Weighed(state, weight));
         let mut paused = self.paused.lock();
         paused.retain(|other| *other != thread);
-        paused.extend(is_paused.then_some(thread));
-        let oldest = (paused.len() > PAUSED_KEPT).then(|| paused.pop_front()).flatten();
-        drop(paused);
-        oldest.inspect(|oldest| self.forget(*oldest));
+        if is_paused {
+            paused.push_back(thread);
+        }
+        if paused.len() > PAUSED_KEPT
+            && let Some(oldest) = paused.pop_front()
+        {
+            self.forget(oldest);
+        }
     }
 
-    pub fn forget(&self, thread: ThreadKey) {
+    /// Pruning, on any node, takes an epoch and leaves the head, whose checkpoint then has no parent.
+    /// `next` is the epoch of whoever is to write after the head.
+    pub fn forget_if_pruned(&self, thread: ThreadKey, head: Option<EntryId>, next: Epoch) {
+        if head.is_some_and(|head| head.epoch().next() < next) {
+            self.forget(thread);
+        }
+    }
+
+    fn forget(&self, thread: ThreadKey) {
         self.cache.remove(&thread);
     }
 

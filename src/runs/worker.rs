@@ -129,21 +129,18 @@ enum Stop {
 }
 
 impl Worker<'_> {
-    async fn run(&self, task: Option<Task>, opened: Option<Commit>) -> Result<()> {
+    async fn run(&self, task: Option<Task>, journaled: Option<Commit>) -> Result<()> {
         let Self { node, control, claim, .. } = self;
+        node.states.forget_if_pruned(claim.lease.thread, claim.head, claim.lease.epoch);
         let mut state = (*patiently(|| node.state_at(claim.lease.thread, claim.head)).await?).clone();
-        opened.inspect(|commit| state.apply_commit(commit));
+        journaled.inspect(|commit| state.apply_commit(commit));
         let mut opening = Opening::after(state, claim.lease.epoch);
 
         // What to end with, if there is nothing for the agent to do.
         let mut foregone = None;
         if let Some(task) = task {
             match Box::pin(opening::plan(node, claim, task, &opening.state)).await? {
-                Plan::Work(planned) if planned.drops_a_pause_of(&opening.state) => {
-                    opening = self.commit_opening(*planned).await?
-                }
-                // It goes with the run's first commit.
-                Plan::Work(planned) => opening = *planned,
+                Plan::Work(planned) => opening = self.open(*planned, &opening.state).await?,
                 Plan::Nothing if opening.state.pauses().next().is_some() => foregone = Some(Err(RunError::Paused)),
                 Plan::Nothing => foregone = Some(Ok(())),
                 Plan::Fail(Failure { error, message }) => foregone = Some(Err(RunError::failed(error, message))),
@@ -205,11 +202,20 @@ impl Worker<'_> {
         Ok(ControlFlow::Break(()))
     }
 
-    /// Commits an opening together with the abandonment of the approvals that it has closed.
-    async fn commit_opening(&self, Opening { state, commit }: Opening) -> Result<Opening> {
-        let (Claim { lease, run, .. }, rest) = (&self.claim, Rest::of(&state, true));
-        self.control.heed(patiently(|| self.node.store.append_opening(lease, run, &commit, &rest)).await?);
-        Ok(Opening::after(state, lease.epoch))
+    /// Commits an opening, and gives what is left for the run's next commit.
+    async fn open(&self, opening: Opening, before: &ThreadState) -> Result<Opening> {
+        let (store, Claim { lease, run, .. }) = (&self.node.store, &self.claim);
+        let appended = if opening.drops_a_pause_of(before) {
+            let rest = Rest::of(&opening.state, true);
+            patiently(|| store.append_opening(lease, run, &opening.commit, &rest)).await?
+        } else if opening.has_only_decisions() {
+            // They are safe in their approvals' rows, so they can go with the start of the calls.
+            return Ok(opening);
+        } else {
+            patiently(|| store.append(lease, &opening.commit)).await?
+        };
+        self.control.heed(appended);
+        Ok(Opening::after(opening.state, lease.epoch))
     }
 
     async fn execute(&self, execution: &Arc<Execution>, writer: &Writer) -> Result<Stop> {

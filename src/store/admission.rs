@@ -2,7 +2,7 @@
 
 use super::{
     Claim, Decisions, Demand, Lease, Result, RunRecord, Scope, Signal, codec,
-    hints::Hint,
+    hints::{Hint, Reach},
     journal,
     sql::{Row, Sql, Terms, sql},
     threads::Seen,
@@ -64,11 +64,12 @@ impl Request<'_> {
 
     /// `subjects` are the approvals that its decisions are about, read after the thread.
     pub fn plan(&self, seen: Seen, subjects: &[Row]) -> Result<Admission> {
-        let (Self { scope, new, decisions, offer }, Seen { thread, watched, revision }) = (self, seen);
+        let Self { scope, new, decisions, offer } = self;
+        let Seen { thread, watched, revision } = seen;
         let mut writes = Writes::default();
         let decided = decisions.map_or(Ok(Vec::new()), |decisions| decisions.record(&mut writes, subjects, new.id))?;
         let node = self.starter().filter(|_| thread.status != ThreadStatus::Busy);
-        let (epoch, now) = (node.map(|_| thread.epoch.next()), Timestamp::now());
+        let epoch = node.map(|_| thread.epoch.next());
 
         let mut spec = new.spec.clone();
         if scope.identity != thread.owner {
@@ -76,59 +77,24 @@ impl Request<'_> {
         }
         spec.metadata = inherited(&thread.metadata).chain(spec.metadata).collect();
         let info = RunInfo { id: new.id, thread_id: thread.id, owner: thread.owner.clone(), spec };
-        writes.push(one_run_more(&thread, &info.spec, epoch, now));
+        let least_demand = Demand::least(watched, info.spec.options.resumable);
+        let demand = if node.is_some() { least_demand } else { least_demand.max(offer.demand) };
+        let record = self.record(&info, thread.key, epoch, demand);
+
+        writes.push(one_run_more(&thread, &info.spec, epoch, record.run.created_at));
         let opening = epoch.and_then(|epoch| opening(&thread, &info, &new.task, epoch));
         if let Some(commit) = &opening {
             writes.push(journal::insertion(thread.key, commit));
         }
         if node.is_none() {
-            writes.hint_everywhere(Hint::Queue);
+            writes.hint(Hint::Queue, Reach::Everywhere);
         }
         if watched {
-            writes.hint_everywhere(Hint::Thread(thread.key.0));
+            writes.hint(Hint::Thread(thread.key.0), Reach::Everywhere);
         }
 
         let task = Some(&new.task).filter(|_| opening.is_none());
-        let demand =
-            Demand::least(watched, info.spec.options.resumable).max(node.map_or(offer.demand, |_| Demand::Nothing));
-        let status = if node.is_some() { RunStatus::Running } else { RunStatus::Pending };
-        let started_at = node.map(|_| now);
-        let insertion = sql!(
-            "INSERT INTO @runs (run_id, thread, thread_id, owner, status, node, epoch, first_epoch, attempt, demand, \
-             not_before, created_at, updated_at, fingerprint, idempotency_key, request_digest, spec, task, started_at) \
-             SELECT $3, key, thread_id, owner, $4, $5, $6, $6, $7, $8, @now + $9, $10, $10, $11, $12, $13, $14, $15, $16 \
-             FROM @threads WHERE key = $1 AND revision = $2 @lock ON CONFLICT DO NOTHING RETURNING seq",
-            thread.key,
-            revision,
-            info.id,
-            status,
-            node,
-            epoch.unwrap_or_default(),
-            i64::from(node.is_some()),
-            demand,
-            new.delay,
-            now,
-            offer.fingerprint,
-            new.idempotency.as_ref().map(|idempotency| scoped_key(scope, idempotency)),
-            new.idempotency.as_ref().map(|idempotency| &idempotency.request),
-            codec::to_json(&info.spec),
-            task.map(codec::pack),
-            started_at,
-        );
-
-        let run = Run {
-            id: info.id,
-            thread_id: thread.id,
-            owner: thread.owner,
-            status,
-            spec: info.spec.clone(),
-            ending: None,
-            fingerprint: offer.fingerprint.clone(),
-            created_at: now,
-            updated_at: now,
-        };
-        let epochs = epoch.zip(epoch);
-        let record = RunRecord { run, thread: thread.key, seq: 0, epochs, head: None, demand, started_at };
+        let insertion = self.insertion(&record, revision, node, task);
         let claim = epoch.map(|epoch| Claim {
             lease: Lease { run: info.id, thread: thread.key, epoch },
             run: info,
@@ -141,6 +107,50 @@ impl Request<'_> {
             signal: Signal { cancel: None, demand, steered: 0 },
         });
         Ok(Admission { insertion, writes, accepted: Accepted { record, claim, opening, decided } })
+    }
+
+    /// It has an epoch if it starts now.
+    fn record(&self, info: &RunInfo, thread: ThreadKey, epoch: Option<Epoch>, demand: Demand) -> RunRecord {
+        let now = Timestamp::now();
+        let run = Run {
+            id: info.id,
+            thread_id: info.thread_id,
+            owner: info.owner.clone(),
+            status: if epoch.is_some() { RunStatus::Running } else { RunStatus::Pending },
+            spec: info.spec.clone(),
+            ending: None,
+            fingerprint: self.offer.fingerprint.clone(),
+            created_at: now,
+            updated_at: now,
+        };
+        let epochs = epoch.map(|first| (first, first));
+        RunRecord { run, thread, seq: 0, epochs, head: None, demand, started_at: epoch.map(|_| now) }
+    }
+
+    fn insertion(&self, record: &RunRecord, revision: Revision, node: Option<NodeId>, task: Option<&Task>) -> Sql {
+        let idempotency = self.new.idempotency.as_ref();
+        sql!(
+            "INSERT INTO @runs (run_id, thread, thread_id, owner, status, node, epoch, first_epoch, attempt, demand, \
+             not_before, created_at, updated_at, fingerprint, idempotency_key, request_digest, spec, task, started_at) \
+             SELECT $3, key, thread_id, owner, $4, $5, $6, $6, $7, $8, @now + $9, $10, $10, $11, $12, $13, $14, $15, $16 \
+             FROM @threads WHERE key = $1 AND revision = $2 @lock ON CONFLICT DO NOTHING RETURNING seq",
+            record.thread,
+            revision,
+            record.run.id,
+            record.run.status,
+            node,
+            record.epochs.unwrap_or_default().0,
+            i64::from(node.is_some()),
+            record.demand,
+            self.new.delay,
+            record.run.created_at,
+            record.run.fingerprint,
+            idempotency.map(|idempotency| scoped_key(self.scope, idempotency)),
+            idempotency.map(|idempotency| &idempotency.request),
+            codec::to_json(&record.run.spec),
+            task.map(codec::pack),
+            record.started_at,
+        )
     }
 }
 

@@ -1,12 +1,12 @@
 //! Approvals: one row for each pause, decided at most once.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use super::{
     Page, Rest, Result, Scope, Store, StoreError, codec,
     db::Tx,
     deliveries,
-    hints::Hint,
+    hints::{Hint, Reach},
     runs,
     sql::{Row, Sql, Terms, sql},
     writes::Writes,
@@ -21,9 +21,6 @@ macro_rules! columns {
 
 const SELECT: &str = concat!("SELECT ", columns!(), " FROM @approvals");
 const SELECT_WITH_SPEC: &str = concat!("SELECT ", columns!(), ", spec FROM @approvals");
-
-/// The least time between two notifications about approvals.
-const NOTIFYING_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ApprovalQuery {
@@ -78,16 +75,6 @@ impl Store {
         // A thread has few, so one plan suits every search of them.
         let rows = if query.thread_id.is_some() { self.db.all(search).await? } else { self.db.search(search).await? };
         rows.iter().map(approval_from).collect()
-    }
-
-    /// Tells other nodes, for ever, when this one has changed approvals. Changes that come together share
-    /// a notification, and their commits do not queue for the lock that it takes.
-    pub async fn share_approval_changes(&self) {
-        while self.is_shared() {
-            self.hints.own_approvals.notified().await;
-            self.db.hint_everywhere(Hint::Approvals).await;
-            tokio::time::sleep(NOTIFYING_PAUSE).await;
-        }
     }
 
     /// The database's clock, which [`Self::approvals_changed`] goes by.
@@ -168,7 +155,7 @@ impl Decisions {
             decided.push(Approval { status, verdict: Some(verdict), ..approval.clone() });
         }
         if !decided.is_empty() {
-            writes.hint_here(Hint::OwnApprovals);
+            writes.hint(Hint::Approvals, Reach::Soon);
         }
         Ok(decided)
     }
@@ -188,9 +175,10 @@ impl Store {
         let Some(pauses) = &rest.pauses else { return };
         let abandon = "UPDATE @approvals SET status = 'abandoned', changed_at = @now \
              WHERE thread = $1 AND status = 'pending' AND @allowed";
-        writes
-            .push(pauses.iter().fold(sql!(abandon, thread), |rest, open| rest.and("approval_id <> ?", Some(&open.id))));
-        writes.hint_here(Hint::OwnApprovals);
+        writes.push(
+            pauses.iter().fold(sql!(abandon, thread), |others, open| others.and("approval_id <> ?", Some(&open.id))),
+        );
+        writes.hint(Hint::Approvals, Reach::Soon);
         let Some(asker) = asker else { return };
         for pause in pauses {
             if self.announces_approvals {
@@ -198,7 +186,7 @@ impl Store {
             }
             writes.push(insertion(thread, asker, pause));
             if pause.timeout().is_some() {
-                writes.hint_here(Hint::Expiries);
+                writes.hint(Hint::Expiries, Reach::Here);
             }
         }
     }

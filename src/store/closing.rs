@@ -2,13 +2,16 @@
 
 use super::{
     Claim, Demand, EventBatch, Lease, Rest, Result, Store, StoreError, approvals, codec, crash, deliveries, events,
-    hints::Hint,
+    hints::{Hint, Reach},
     journal, leases, notices,
     sql::{Sql, sql},
     usage,
     writes::Writes,
 };
 use crate::thread::*;
+
+/// Most often this node takes it, having just made room.
+const NEXT_RUN: (Hint, Reach) = (Hint::Queue, Reach::Soon);
 
 /// All that commits with the end of a run.
 pub(crate) struct Closing<'a> {
@@ -44,25 +47,26 @@ impl Store {
     pub async fn close_run(&self, lease: &Lease, closing: &Closing<'_>) -> Result<Closed> {
         let mut demand = closing.demand;
         loop {
-            let (guard, writes) = (ending(lease, closing, demand), self.aftermath(lease, closing, demand));
-            if let Some(thread) = crash::around(self.db.commit_if(guard, writes)).await? {
-                if thread.get::<i64>("active_runs")? > 1 {
-                    self.db.hint_everywhere(Hint::Queue).await;
-                }
+            let writes = self.aftermath(lease, closing, demand);
+            let hints = writes.hints.clone();
+            if let Some(thread) = crash::around(self.db.commit_if(ending(lease, closing, demand), writes)).await? {
+                self.hints.raise((thread.get::<i64>("active_runs")? > 1).then_some(NEXT_RUN));
                 return Ok(Closed::Yes);
             }
             let ours = "SELECT ending, cancel, demand, steered FROM @runs WHERE run_id = $1 AND epoch = $2";
             let row = self.db.one(sql!(ours, lease.run, lease.epoch)).await?.ok_or(StoreError::LeaseLost)?;
-            let (signal, heeds) = (leases::signal_from(&row)?, !closing.last_resort);
             if row.optional::<String>("ending")?.is_some() {
                 // Under this epoch only this worker can have ended it, in a try whose answer was lost.
+                self.hints.raise(hints.into_iter().chain([NEXT_RUN]));
                 return Ok(Closed::Yes);
-            } else if heeds && signal.cancel == Some(CancelAction::Rollback) {
+            }
+            let signal = leases::signal_from(&row)?;
+            if signal.cancel == Some(CancelAction::Rollback) && !closing.last_resort {
                 return Ok(Closed::RollBackInstead);
-            } else if heeds && signal.steered > closing.steering_taken {
+            } else if signal.steered > closing.steering_taken && !closing.last_resort {
                 return Ok(Closed::Steered(signal.steered));
             } else if signal.demand <= demand {
-                return Err(StoreError::LeaseLost);
+                return Err(StoreError::Broken(format!("run `{}` has no thread", lease.run)));
             }
             demand = signal.demand;
         }
@@ -86,7 +90,7 @@ impl Store {
         let mut tx = self.db.begin().await?;
         let thread = tx.one(sql!("SELECT active_runs FROM @threads WHERE key = $1 @lock", key)).await?;
         if thread.ok_or(StoreError::LeaseLost)?.get::<i64>("active_runs")? > 1 {
-            tx.hint_everywhere(Hint::Queue);
+            tx.hint(Hint::Queue, Reach::Everywhere);
         }
         // What it spent stays spent.
         let charge = sql!("UPDATE @runs SET updated_at = $2,", run, Timestamp::now());
@@ -123,19 +127,16 @@ fn ending(lease: &Lease, closing: &Closing<'_>, demand: Demand) -> Sql {
         Timestamp::now(),
         closing.fingerprint,
     );
-    let unasked = "cancel IS DISTINCT FROM 'rollback' AND coalesce(steered, 0) <= ?";
+    let has_heard_all = "cancel IS DISTINCT FROM 'rollback' AND coalesce(steered, 0) <= ?";
     // The first subquery locks the thread before the run. Only with a lock does the second see the runs
     // that were added while the first waited.
     (usage::set(end, closing.run, &closing.spent))
         .push(" WHERE run_id = $1 AND epoch = $2 AND ending IS NULL AND demand <= $4")
-        .and(unasked, (!closing.last_resort).then_some(closing.steering_taken))
+        .and(has_heard_all, (!closing.last_resort).then_some(closing.steering_taken))
         .push(" AND EXISTS (SELECT 1 FROM @threads WHERE key = $3 @lock)")
         .push(" RETURNING (SELECT active_runs FROM @threads WHERE key = $3 @lock) AS active_runs")
 }
 
 fn wake_readers(writes: &mut Writes, thread: ThreadKey, demand: Demand) {
-    match demand {
-        Demand::Nothing => writes.hint_here(Hint::Thread(thread.0)),
-        _ => writes.hint_everywhere(Hint::Thread(thread.0)),
-    }
+    writes.hint(Hint::Thread(thread.0), if demand == Demand::Nothing { Reach::Here } else { Reach::Everywhere });
 }

@@ -3,7 +3,7 @@
 use super::{
     Result, Scope, Store, StoreError, codec,
     db::Tx,
-    hints::Hint,
+    hints::{Hint, Reach},
     queue,
     sql::{Sql, sql},
     threads,
@@ -18,7 +18,7 @@ impl Store {
         }
         let insert = "INSERT INTO @crons (cron_id, due_at, cron, thread_id, owner) VALUES ($1, $2, $3, $4, $5)";
         tx.run(sql!(insert, cron.id, due_at(cron), codec::to_json(cron), cron.thread_id, cron.owner)).await?;
-        tx.hint_here(Hint::Crons);
+        tx.hint(Hint::Crons, Reach::Here);
         tx.commit().await
     }
 
@@ -45,7 +45,7 @@ impl Store {
         change(&mut cron).map_err(StoreError::Invalid)?;
         cron.updated_at = Timestamp::now();
         save(&mut tx, &cron).await?;
-        tx.hint_here(Hint::Crons);
+        tx.hint(Hint::Crons, Reach::Here);
         tx.commit().await.map(|()| cron)
     }
 

@@ -10,9 +10,9 @@ use sqlx::{
 
 use super::{
     Result, StoreError, codec,
-    hints::{Hint, Hints},
+    hints::{Hint, Hints, Reach},
     pool::{Borrowed, Generation, Pool},
-    sql::{Dialect, Row, Sql, Value, sql},
+    sql::{Dialect, Row, Sql, Value},
     writes::Writes,
 };
 
@@ -118,22 +118,17 @@ impl Db {
 
     /// Runs `guard`, and if that gives a row, the writes, in one commit. The guard is sent again if its
     /// connection dies, and must then give no row if it gave one before.
-    pub async fn commit_if(&self, guard: Sql, mut writes: Writes) -> Result<Option<Row>> {
-        if !self.is_postgres() || !writes.can_be_joined() {
-            let mut tx = self.begin().await?;
-            let row = tx.apply_if(guard, writes).await?;
-            return tx.commit().await.map(|()| row);
+    ///
+    /// A lone statement has the database's default isolation. A strict one makes it fail as
+    /// [`StoreError::Unavailable`] where it would have waited for a lock and gone on.
+    pub async fn commit_if(&self, guard: Sql, writes: Writes) -> Result<Option<Row>> {
+        if writes.can_be_joined(self.dialect()) {
+            let (joined, left) = writes.join(guard, self.0.hints.channel());
+            return Ok(self.one(joined).await?.inspect(|_| self.0.hints.raise(left.hints)));
         }
-        let row = self.one(writes.take_joined(guard, self.0.hints.channel())).await?;
-        Ok(row.inspect(|_| writes.hints.into_iter().for_each(|hint| self.0.hints.deliver(hint))))
-    }
-
-    /// Sends a hint that goes with no commit. It may be lost, as any may.
-    pub async fn hint_everywhere(&self, hint: Hint) {
-        self.0.hints.deliver(hint);
-        if self.is_postgres() {
-            self.all(sql!("SELECT pg_notify($1, $2)", self.0.hints.channel(), hint.text())).await.ok();
-        }
+        let mut tx = self.begin().await?;
+        let row = tx.apply_if(guard, writes).await?;
+        tx.commit().await.map(|()| row)
     }
 
     pub fn begin(&self) -> BoxFuture<'_, Result<Tx>> {
@@ -151,7 +146,7 @@ impl Db {
                 }
                 Engine::Sqlite { writer, .. } => (Open::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?), true),
             };
-            Ok(Tx { db: self.clone(), open, prepared, hints: Vec::new(), broadcasts: Vec::new() })
+            Ok(Tx { db: self.clone(), open, prepared, hints: Vec::new() })
         }
         .boxed()
     }
@@ -187,9 +182,7 @@ pub(super) struct Tx {
     db: Db,
     open: Open,
     prepared: bool,
-    hints: Vec<Hint>,
-    /// The hints that are for other nodes too.
-    broadcasts: Vec<Hint>,
+    hints: Vec<(Hint, Reach)>,
 }
 
 enum Open {
@@ -225,16 +218,17 @@ impl Tx {
             self.run(statement).await?;
         }
         self.hints.extend(writes.hints);
-        self.broadcasts.extend(writes.broadcasts);
         Ok(())
     }
 
     /// Runs `guard`, and if that gives a row, the writes.
-    pub async fn apply_if(&mut self, guard: Sql, mut writes: Writes) -> Result<Option<Row>> {
-        let joins = self.db.is_postgres() && writes.can_be_joined();
-        let first = if joins { writes.take_joined(guard, self.db.0.hints.channel()) } else { guard };
+    pub async fn apply_if(&mut self, guard: Sql, writes: Writes) -> Result<Option<Row>> {
+        let (first, left) = match writes.can_be_joined(self.db.dialect()) {
+            true => writes.join(guard, self.db.0.hints.channel()),
+            false => (guard, writes),
+        };
         let Some(row) = self.one(first).await? else { return Ok(None) };
-        self.apply(writes).await.map(|()| Some(row))
+        self.apply(left).await.map(|()| Some(row))
     }
 
     /// Runs statements that have no parameters, for as long as they take.
@@ -246,15 +240,9 @@ impl Tx {
         }
     }
 
-    /// Wakes those on this node who wait for something, once the transaction has committed.
-    pub fn hint_here(&mut self, hint: Hint) {
-        self.hints.push(hint);
-    }
-
-    /// The same on every node.
-    pub fn hint_everywhere(&mut self, hint: Hint) {
-        self.hint_here(hint);
-        self.broadcasts.push(hint);
+    /// Wakes those who wait for something, once the transaction has committed.
+    pub fn hint(&mut self, hint: Hint, reach: Reach) {
+        self.hints.push((hint, reach));
     }
 
     pub async fn commit(self) -> Result<()> {
@@ -262,15 +250,16 @@ impl Tx {
             Open::Postgres(mut borrowed) => {
                 // Both are our own words and numbers, so neither can hold a quote.
                 let channel = self.db.0.hints.channel();
-                let notify = |hint: &Hint| format!("NOTIFY \"{channel}\", '{}'; ", hint.text());
-                let script: String = self.broadcasts.iter().map(notify).chain(["COMMIT".to_owned()]).collect();
+                let broadcasts = self.hints.iter().filter(|(_, reach)| *reach == Reach::Everywhere);
+                let notify = |(hint, _): &(Hint, _)| format!("NOTIFY \"{channel}\", '{}'; ", hint.text());
+                let script: String = broadcasts.map(notify).chain(["COMMIT".to_owned()]).collect();
                 let pool = borrowed.pool.clone();
                 pool.attend(bounded(sqlx::raw_sql(AssertSqlSafe(script)).execute(borrowed.connection()))).await?;
                 borrowed.release();
             }
             Open::Sqlite(tx) => tx.commit().await?,
         }
-        self.hints.into_iter().for_each(|hint| self.db.0.hints.deliver(hint));
+        self.db.0.hints.raise(self.hints);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{
     Result, Store, codec,
-    hints::Hint,
+    hints::{Hint, Reach},
     sql::{Sql, sql},
     writes::Writes,
 };
@@ -67,7 +67,7 @@ impl Store {
 pub(super) fn add_for_run(writes: &mut Writes, thread: ThreadKey, run: &RunInfo) {
     if let Some(url) = &run.spec.options.webhook {
         writes.push(insertion(thread, url, &Subject::Run(run.thread_id, run.id)));
-        writes.hint_here(Hint::Deliveries);
+        writes.hint(Hint::Deliveries, Reach::Here);
     }
 }
 
@@ -75,7 +75,7 @@ pub(super) fn add_for_run(writes: &mut Writes, thread: ThreadKey, run: &RunInfo)
 pub(super) fn add_for_approval(writes: &mut Writes, thread: ThreadKey, id: &ApprovalId) {
     let insert = insertion(thread, "", &Subject::Approval(id.clone()));
     writes.push(insert.push_with(" AND NOT EXISTS (SELECT 1 FROM @approvals WHERE approval_id = ?)", id));
-    writes.hint_here(Hint::Deliveries);
+    writes.hint(Hint::Deliveries, Reach::Here);
 }
 
 fn insertion(thread: ThreadKey, url: &str, subject: &Subject) -> Sql {

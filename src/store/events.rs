@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Result, Store, codec, hints::Hint, sql::sql, writes::Writes};
+use super::{
+    Result, Store, codec,
+    hints::{Hint, Reach},
+    sql::sql,
+    writes::Writes,
+};
 use crate::thread::{Event, EventId, RunId, ThreadKey};
 
 /// Well under either engine's limit on parameters.
@@ -23,7 +28,7 @@ impl Store {
     pub async fn store_events(&self, batches: &[EventBatch], wake: &[ThreadKey]) -> Result<()> {
         let mut writes = Writes::default();
         add(&mut writes, batches);
-        wake.iter().for_each(|thread| writes.hint_everywhere(Hint::Thread(thread.0)));
+        wake.iter().for_each(|thread| writes.hint(Hint::Thread(thread.0), Reach::Everywhere));
         let mut tx = self.db.begin().await?;
         tx.apply(writes).await?;
         tx.commit().await

@@ -7,8 +7,11 @@ use serde::{Deserialize, Serialize};
 use sqlx::{PgPool, postgres::PgListener};
 use tokio::sync::{Notify, watch};
 
-use super::{Result, codec, pool::Pool};
+use super::{Result, Store, codec, pool::Pool, sql::sql};
 use crate::thread::ThreadKey;
+
+/// The least time between two notifications of a hint that goes out [`Reach::Soon`].
+const SHARING_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,14 +22,21 @@ pub(super) enum Hint {
     Signals,
     Crons,
     Deliveries,
-    /// Some approval has been made or changed.
     Approvals,
-    /// The same, by this node, which has yet to tell the others.
-    OwnApprovals,
     /// An approval that expires has been made.
     Expiries,
     /// One of the thread's runs has begun, ended or stored events.
     Thread(i64),
+}
+
+/// Who is given a hint, once what it tells of has committed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    Here,
+    /// Other nodes too, in a notification that it shares with any repeats.
+    Soon,
+    /// Other nodes too, with the commit. `NOTIFY` makes commits queue for one lock, so the usual run has none.
+    Everywhere,
 }
 
 impl Hint {
@@ -44,7 +54,9 @@ pub(crate) struct Hints {
     pub deliveries: Notify,
     pub expiries: Notify,
     approvals: watch::Sender<()>,
-    pub(super) own_approvals: Notify,
+    /// For other nodes, each at most once.
+    unshared: Mutex<Vec<Hint>>,
+    has_unshared: Notify,
     threads: Mutex<HashMap<ThreadKey, watch::Sender<()>>>,
     /// On Postgres, where to listen.
     listen: Option<Pool>,
@@ -60,7 +72,8 @@ impl Hints {
             deliveries: Notify::new(),
             expiries: Notify::new(),
             approvals: watch::Sender::new(()),
-            own_approvals: Notify::new(),
+            unshared: Mutex::default(),
+            has_unshared: Notify::new(),
             threads: Mutex::default(),
             listen,
         })
@@ -87,7 +100,20 @@ impl Hints {
         threads.entry(thread).or_default().subscribe()
     }
 
-    pub(super) fn deliver(&self, hint: Hint) {
+    /// Does this node's part with some hints whose commit has been made.
+    pub(super) fn raise(&self, hints: impl IntoIterator<Item = (Hint, Reach)>) {
+        for (hint, reach) in hints {
+            self.deliver(hint);
+            if reach == Reach::Soon {
+                let mut unshared = self.unshared.lock();
+                unshared.retain(|other| *other != hint);
+                unshared.push(hint);
+                self.has_unshared.notify_one();
+            }
+        }
+    }
+
+    fn deliver(&self, hint: Hint) {
         match hint {
             Hint::Queue => self.queue.notify_one(),
             Hint::Signals => self.signals.notify_one(),
@@ -95,10 +121,6 @@ impl Hints {
             Hint::Deliveries => self.deliveries.notify_one(),
             Hint::Expiries => self.expiries.notify_one(),
             Hint::Approvals => self.approvals.send_replace(()),
-            Hint::OwnApprovals => {
-                self.approvals.send_replace(());
-                self.own_approvals.notify_one();
-            }
             Hint::Thread(key) => {
                 self.threads.lock().get(&ThreadKey(key)).map_or((), |watchers| watchers.send_replace(()))
             }
@@ -124,6 +146,23 @@ impl Hints {
             if let Ok(hint) = serde_json::from_str(listener.recv().await?.payload()) {
                 self.deliver(hint);
             }
+        }
+    }
+}
+
+impl Store {
+    /// Passes this node's hints on to the others, for ever.
+    pub async fn share_hints(&self) {
+        if !self.is_shared() {
+            return;
+        }
+        loop {
+            self.hints.has_unshared.notified().await;
+            let unshared = std::mem::take(&mut *self.hints.unshared.lock());
+            for hint in unshared {
+                self.db.all(sql!("SELECT pg_notify($1, $2)", self.hints.channel, hint.text())).await.ok();
+            }
+            tokio::time::sleep(SHARING_PAUSE).await;
         }
     }
 }

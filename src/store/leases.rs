@@ -6,7 +6,7 @@ use super::{
     Demand, EventBatch, LEASE, Result, Store, codec,
     db::Tx,
     events,
-    hints::Hint,
+    hints::{Hint, Reach},
     runs,
     sql::{Row, sql},
     steering,
@@ -120,7 +120,7 @@ impl Store {
         tx.run(sql!(release, lease.run, lease.epoch, i64::from(attempt), Demand::Live)).await?;
         let mut writes = Writes::default();
         events::add(&mut writes, events);
-        writes.hint_everywhere(Hint::Queue);
+        writes.hint(Hint::Queue, Reach::Everywhere);
         tx.apply(writes).await?;
         tx.commit().await
     }
@@ -156,7 +156,7 @@ async fn take(tx: &mut Tx, node: NodeId, locked: &Seen, run: RunId) -> Result<Op
         stalls = if progressed { 0 } else { row.get::<i64>("stalls")? + 1 };
         tx.run(sql!("UPDATE @runs SET stalls = $2 WHERE run_id = $1", run, stalls)).await?;
     }
-    tx.hint_here(Hint::Thread(thread.0));
+    tx.hint(Hint::Thread(thread.0), Reach::Here);
     let first_epoch = row.get("first_epoch")?;
     // A run's first commit holds its task.
     let task = row.optional::<Vec<u8>>("task")?.filter(|_| head.is_none_or(|head| head.epoch() < first_epoch));

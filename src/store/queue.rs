@@ -8,7 +8,7 @@ use super::{
     codec, crash,
     db::Tx,
     deliveries,
-    hints::Hint,
+    hints::{Hint, Reach},
     journal, notices, runs,
     sql::sql,
     threads::{self, Seen},
@@ -105,7 +105,8 @@ pub(super) async fn enqueue(tx: &mut Tx, scope: &Scope, new: &NewRun) -> Result<
 async fn accept_locked(tx: &mut Tx, request: &Request<'_>) -> Result<Accepted> {
     let Request { scope, new, decisions, offer } = request;
     let mut seen = lock_or_create(tx, scope, new).await?;
-    let (busy, thread) = (seen.thread.status == ThreadStatus::Busy, &mut seen.thread);
+    let thread = &mut seen.thread;
+    let busy = thread.status == ThreadStatus::Busy;
     let subjects = match decisions {
         Some(decisions) => tx.all(decisions.subjects(thread.key)).await?,
         None => Vec::new(),
@@ -168,7 +169,7 @@ async fn cancel(tx: &mut Tx, thread: ThreadKey, only: Option<RunId>, action: Can
     for row in &rows {
         // One that has begun is ended by its worker, which may have text to save or steps to undo.
         if row.get::<RunStatus>("status")? != RunStatus::Pending {
-            tx.hint_everywhere(Hint::Signals);
+            tx.hint(Hint::Signals, Reach::Everywhere);
             continue;
         }
         let run: RunId = row.get("run_id")?;
@@ -185,8 +186,8 @@ async fn cancel(tx: &mut Tx, thread: ThreadKey, only: Option<RunId>, action: Can
         }
         let release = "UPDATE @threads SET active_runs = active_runs - 1, expires_at = $2 + lifetime WHERE key = $1";
         tx.run(sql!(release, thread, Timestamp::now())).await?;
-        tx.hint_everywhere(Hint::Thread(thread.0));
-        tx.hint_here(Hint::Queue);
+        tx.hint(Hint::Thread(thread.0), Reach::Everywhere);
+        tx.hint(Hint::Queue, Reach::Here);
     }
     Ok(rows.len())
 }

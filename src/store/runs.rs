@@ -2,7 +2,7 @@
 
 use super::{
     Page, Result, Scope, Store, StoreError,
-    hints::Hint,
+    hints::{Hint, Reach},
     sql::{Column, Param, Row, Sql, Value, sql},
     threads, usage,
 };
@@ -133,7 +133,7 @@ impl Store {
         let mut tx = self.db.begin().await?;
         let raise = "UPDATE @runs SET demand = $2 WHERE run_id = $1 AND demand < $2 AND ending IS NULL RETURNING epoch";
         if tx.one(sql!(raise, run, demand)).await?.is_some() && demand >= Demand::Events {
-            tx.hint_everywhere(Hint::Signals);
+            tx.hint(Hint::Signals, Reach::Everywhere);
         }
         tx.commit().await
     }

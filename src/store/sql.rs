@@ -92,7 +92,7 @@ impl Dialect {
             "now" => {
                 ("(extract(epoch FROM now()) * 1000000)::bigint", "cast(unixepoch('subsec') * 1000000 AS INTEGER)")
             }
-            // Unless `Writes::take_joined` has put a condition in its place.
+            // Unless `Writes::join` has put a condition in its place.
             "allowed" => ("true", "true"),
             "lock" => ("FOR NO KEY UPDATE", ""),
             "try_lock" => ("FOR NO KEY UPDATE SKIP LOCKED", ""),

@@ -2,7 +2,7 @@
 
 use super::{
     Lease, Result, Scope, Store, StoreError, codec,
-    hints::Hint,
+    hints::{Hint, Reach},
     sql::{Row, sql},
     threads,
 };
@@ -33,7 +33,7 @@ impl Store {
         }
         let add = "UPDATE @runs SET steering = $2, steered = $3 WHERE run_id = $1";
         tx.run(sql!(add, run, codec::pack(&inputs), inputs.len())).await?;
-        tx.hint_everywhere(Hint::Signals);
+        tx.hint(Hint::Signals, Reach::Everywhere);
         tx.commit().await
     }
 

@@ -2,7 +2,7 @@
 
 use std::{io::Write, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -418,11 +418,47 @@ async fn a_heartbeat_finds_the_runs_that_need_a_node(store: &Store) {
     assert_eq!(outlook(node, minute).await, Outlook { held: true, ..Outlook::default() });
 }
 
+async fn another_node(schema: &str) -> Store {
+    let options = DatabaseOptions { schema: Some(schema.into()), ..DatabaseOptions::default() };
+    Store::open(&std::env::var("TEST_DATABASE_URL").unwrap(), &options).await.unwrap()
+}
+
+/// Commits a transaction once `work` is waiting for one of its locks.
+async fn behind<T>(mut tx: db::Tx, work: impl Future<Output = T>) -> T {
+    let releasing = async {
+        let waiting = "SELECT 1 FROM pg_locks WHERE NOT granted AND pg_backend_pid() = any(pg_blocking_pids(pid))";
+        while tx.one(sql!(waiting)).await.unwrap().is_none() {}
+        tx.commit().await.unwrap();
+    };
+    tokio::time::timeout(Duration::from_secs(60), async { tokio::join!(work, releasing).0 }).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_statement_sees_what_committed_while_it_waited_for_the_thread() {
+    let Some((store, schema)) = postgres().await else { return };
+    let (other, scope, offer) = (another_node(&schema).await, ann(), starting());
+    let thread = thread_with(&store, json!({})).await;
+    let enqueuing = async || {
+        let mut tx = other.db.begin().await.unwrap();
+        queue::enqueue(&mut tx, &scope, &run_on(&thread)).await.unwrap();
+        tx
+    };
+    let accepted = behind(enqueuing().await, store.accept(&scope, &run_on(&thread), None, &offer)).await;
+    assert!(accepted.unwrap().claim.is_none(), "the thread was no longer free");
+    close(&store, &claims(&store).await[0], None).await.unwrap();
+
+    let last = claims(&store).await.pop().unwrap();
+    store.hints().queue.notified().now_or_never();
+    assert_eq!(behind(enqueuing().await, close(&store, &last, None)).await.unwrap(), Closed::Yes);
+    assert!(store.hints().queue.notified().now_or_never().is_some(), "the node is told of the next run");
+    assert_eq!(store.thread(&scope, thread.id).await.unwrap().status, ThreadStatus::Busy);
+    store.db.all(sql!(format!("DROP SCHEMA {schema} CASCADE"))).await.unwrap();
+}
+
 #[tokio::test]
 async fn other_nodes_are_told_of_approvals() {
     let Some((store, schema)) = postgres().await else { return };
-    let options = DatabaseOptions { schema: Some(schema.clone()), ..DatabaseOptions::default() };
-    let other = Store::open(&std::env::var("TEST_DATABASE_URL").unwrap(), &options).await.unwrap();
+    let other = another_node(&schema).await;
     let mut told = other.hints().approvals();
     // Again and again, since those made before the other node listens are missed.
     let asking = async {
@@ -430,7 +466,7 @@ async fn other_nodes_are_told_of_approvals() {
             close(&store, &running(&store).await.1, Some(vec![pause()])).await.unwrap();
         }
     };
-    let nodes = async { tokio::join!(other.hints().listen(), store.share_approval_changes(), asking) };
+    let nodes = async { tokio::join!(other.hints().listen(), store.share_hints(), asking) };
     tokio::select! {
         told = tokio::time::timeout(Duration::from_secs(60), told.changed()) => told.unwrap().unwrap(),
         _ = nodes => unreachable!(),

@@ -3,7 +3,7 @@
 use super::{
     Page, Result, Scope, Store, StoreError, codec,
     db::{Db, Tx},
-    hints::Hint,
+    hints::{Hint, Reach},
     sql::{Row, Sql, Terms, sql},
 };
 use crate::thread::*;
@@ -171,7 +171,7 @@ impl Store {
 pub(super) struct Seen {
     pub thread: Thread,
     pub watched: bool,
-    /// While a thread without runs keeps this, neither its row, its journal nor its approvals have changed.
+    /// Whatever changes these, the journal or the approvals of a thread without runs raises it.
     pub revision: Revision,
 }
 
@@ -203,9 +203,9 @@ pub(super) async fn delete(tx: &mut Tx, thread: &Thread) -> Result<()> {
     tx.run(sql!("DELETE FROM @crons WHERE thread_id = $1", thread.id)).await?;
     tx.run(sql!("DELETE FROM @threads WHERE key = $1", thread.key)).await?;
     if thread.status == ThreadStatus::Busy {
-        tx.hint_everywhere(Hint::Signals);
+        tx.hint(Hint::Signals, Reach::Everywhere);
     }
-    tx.hint_here(Hint::Thread(thread.key.0));
+    tx.hint(Hint::Thread(thread.key.0), Reach::Here);
     Ok(())
 }
 

@@ -4,7 +4,11 @@ use futures_util::future::join_all;
 
 use super::*;
 
-on_both_databases!(an_approval_is_decided_once, the_inbox_is_filtered_and_streamed);
+on_both_databases!(
+    an_approval_is_decided_once,
+    the_inbox_is_filtered_and_streamed,
+    a_thread_that_was_pruned_while_paused_resumes_from_what_is_left
+);
 
 async fn an_approval_is_decided_once(engine: Engine) {
     let rig = Rig::start(engine, AGENTS).await;
@@ -144,4 +148,16 @@ async fn an_update_that_comes_with_an_answer_is_merged_first() {
     let command = json!({ "resume": approve(), "update": { "files": { "/note": "from the reviewer" } } });
     let values = rig.wait(&thread, json!({ "assistant_id": "guarded", "command": command })).await;
     assert!(answer(&values).contains("from the reviewer"), "{values}");
+}
+
+async fn a_thread_that_was_pruned_while_paused_resumes_from_what_is_left(engine: Engine) {
+    let rig = Rig::start(engine, AGENTS).await;
+    let thread = paused(&rig, "k").await;
+    rig.post("/threads/prune", json!({ "thread_ids": [thread], "strategy": "keep_latest" })).await.ok();
+
+    let resume = json!({ "assistant_id": "guarded", "command": { "resume": approve() }, "stream_mode": "checkpoints" });
+    let frames = rig.stream(&thread, resume).await.all().await;
+    let first = frames.iter().find(|frame| frame.event == "checkpoints").unwrap();
+    assert_eq!((&first.data["next"], &first.data["parent_config"]), (&json!(["tools"]), &Value::Null));
+    assert_eq!(answer(&rig.values(&thread).await), "done");
 }
