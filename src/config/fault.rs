@@ -85,6 +85,15 @@ impl Faults {
         self.found.is_empty()
     }
 
+    /// How many there are, and then a line for each.
+    pub fn listed(&self) -> String {
+        let count = match self.found.len() {
+            1 => "a fault".to_owned(),
+            count => format!("{count} faults"),
+        };
+        self.found.iter().fold(count, |list, (at, message)| format!("{list}\n{at}: {message}"))
+    }
+
     /// The value, if nothing is wrong.
     pub fn or<T>(self, value: T) -> Result<T, Self> {
         if self.is_empty() { Ok(value) } else { Err(self) }
@@ -93,11 +102,7 @@ impl Faults {
 
 impl fmt::Display for Faults {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.found.len() {
-            1 => write!(f, "the config has a fault")?,
-            count => write!(f, "the config has {count} faults")?,
-        }
-        self.found.iter().try_for_each(|(at, message)| write!(f, "\n{at}: {message}"))
+        write!(f, "the config has {}", self.listed())
     }
 }
 

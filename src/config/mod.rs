@@ -102,7 +102,9 @@ impl Config {
         if faults.is_empty() && config.iter().all(|config| config.agents.names().next().is_none()) {
             faults.add(root.under("agents").position(), "there are no agents; declare one under `agents`");
         }
-        if config.iter().any(|Self { webhooks, .. }| !webhooks.allow.is_empty() && webhooks.secret.is_none()) {
+        // A secret that is written but cannot be read has a fault of its own.
+        let lacks_secret = root.under("webhooks").get("secret").is_none_or(Node::is_null);
+        if lacks_secret && config.iter().any(|config| !config.webhooks.allow.is_empty()) {
             faults.add(root.under("webhooks").position(), "webhooks are signed; add the key as `secret`");
         }
         config.iter().for_each(|config| auth::check(config, &mut faults));

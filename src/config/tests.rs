@@ -43,6 +43,15 @@ fn a_variable_is_only_ever_a_value() {
 }
 
 #[test]
+fn a_webhook_secret_that_is_missing_or_unset_is_one_fault() {
+    for (secret, cause) in [("", "add the key"), (", secret: ~", "add the key"), (", secret: '${UNSET}'", "is not set")]
+    {
+        let found = faults(&format!("agents: {{a: {{}}}}\nwebhooks: {{allow: ['https://example.com']{secret}}}"));
+        assert!(matches!(&found[..], [only] if only.contains(cause)), "{found:?}");
+    }
+}
+
+#[test]
 fn a_fault_shows_a_variable_by_its_name() {
     assert_eq!(
         faults("agents:\n  a:\n    recursion_limit: ${SECRET}\n    tool_execution: ${SECRET}"),

@@ -10,7 +10,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
@@ -100,7 +100,7 @@ pub(super) async fn run(options: Options, extensions: &Extensions) -> anyhow::Re
     let path = options.config.config.as_deref();
     let (config, registry) = compile::load(path, extensions)?;
     let places = if options.cases.is_empty() { vec![usual_place(path)?] } else { options.cases };
-    let mut cases = read(&places, &registry)?;
+    let mut cases = read(&places, &registry).map_err(|faults| anyhow!("the cases have {}", faults.listed()))?;
     cases.retain(|case| options.only.as_ref().is_none_or(|text| case.name.contains(text)));
     ensure!(!cases.is_empty(), "there are no cases to run");
 

@@ -73,4 +73,5 @@ cases:
         !passed && ["basic", "guarded", "text"].iter().all(|name| output.contains(&format!("`{name}`?"))),
         "{output}"
     );
+    assert!(output.contains("the cases have 3 faults"), "{output}");
 }
