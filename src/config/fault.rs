@@ -91,7 +91,8 @@ impl Faults {
             1 => "a fault".to_owned(),
             count => format!("{count} faults"),
         };
-        self.found.iter().fold(count, |list, (at, message)| format!("{list}\n{at}: {message}"))
+        let lines = self.found.iter().map(|(at, message)| format!("\n{at}: {message}"));
+        std::iter::once(count).chain(lines).collect()
     }
 
     /// The value, if nothing is wrong.

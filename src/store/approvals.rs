@@ -44,7 +44,8 @@ pub(crate) struct Decisions {
 
 impl Store {
     pub async fn approval(&self, scope: &Scope, id: &ApprovalId) -> Result<Approval> {
-        let query = sql!(SELECT).push_with(" WHERE approval_id = ?", id).and_approval_shown_to(scope);
+        let query =
+            sql!(SELECT).push_with(" WHERE approval_id = ?", id).and_test(|test| test.and_approval_shown_to(scope));
         approval_from(&self.db.one(query).await?.ok_or_else(|| StoreError::not_found("approval", id))?)
     }
 
@@ -57,7 +58,8 @@ impl Store {
     /// A thread's pending approvals, oldest first, each with what the run that resumes it inherits.
     pub async fn pending_approvals(&self, scope: &Scope, thread: ThreadId) -> Result<Vec<(Approval, RunSpec)>> {
         let pending = " WHERE thread = (SELECT key FROM @threads WHERE thread_id = ?) AND status = 'pending'";
-        let rows = self.db.all(sql!(SELECT_WITH_SPEC).push_with(pending, thread).and_approval_shown_to(scope)).await?;
+        let query = sql!(SELECT_WITH_SPEC).push_with(pending, thread);
+        let rows = self.db.all(query.and_test(|test| test.and_approval_shown_to(scope))).await?;
         let mut pending = rows.iter().map(with_spec_from).collect::<Result<Vec<_>>>()?;
         // Sorted here, so that the planner is not drawn to an index that has everyone's in this order.
         pending.sort_by_key(|(approval, _)| (approval.created_at, approval.pause.id.clone()));

@@ -96,7 +96,7 @@ impl Store {
         let charge = sql!("UPDATE @runs SET updated_at = $2,", run, Timestamp::now());
         tx.run(usage::set(charge, &claim.run, spent).push(" WHERE run_id = $1")).await?;
         usage::keep(&mut tx, key, Some(run)).await?;
-        let delete = "DELETE FROM @runs WHERE run_id = $1 AND epoch = $2 AND ending IS NULL RETURNING demand";
+        let delete = "DELETE FROM @runs WHERE run_id = $1 AND epoch = $2 AND @unended RETURNING demand";
         let demand = tx.one(sql!(delete, run, epoch)).await?.ok_or(StoreError::LeaseLost)?.get("demand")?;
         tx.run(sql!("DELETE FROM @commits WHERE thread = $1 AND id >= $2", key, claim.first_epoch.first_entry()))
             .await?;
@@ -131,7 +131,7 @@ fn ending(lease: &Lease, closing: &Closing<'_>, demand: Demand) -> Sql {
     // The first subquery locks the thread before the run. Only with a lock does the second see the runs
     // that were added while the first waited.
     (usage::set(end, closing.run, &closing.spent))
-        .push(" WHERE run_id = $1 AND epoch = $2 AND ending IS NULL AND demand <= $4")
+        .push(" WHERE run_id = $1 AND epoch = $2 AND @unended AND demand <= $4")
         .and(has_heard_all, (!closing.last_resort).then_some(closing.steering_taken))
         .push(" AND EXISTS (SELECT 1 FROM @threads WHERE key = $3 @lock)")
         .push(" RETURNING (SELECT active_runs FROM @threads WHERE key = $3 @lock) AS active_runs")

@@ -193,10 +193,10 @@ pub(super) fn insertion(thread: ThreadKey, commit: &Commit) -> Sql {
 /// A stalled worker can wake after another node has taken its run. Checking the epoch in the insert
 /// itself turns that late write into an error, and holds no lock between round trips. The share
 /// lock makes a takeover wait for a write in flight, so the successor reads all that was written.
-fn fenced_insertion(lease: &Lease, commit: &Commit) -> Sql {
+pub(super) fn fenced_insertion(lease: &Lease, commit: &Commit) -> Sql {
     sql!(
         "INSERT INTO @commits (thread, id, parent, entries) \
-         SELECT thread, $3, $4, $5 FROM @runs WHERE run_id = $1 AND epoch = $2 AND ending IS NULL @share \
+         SELECT thread, $3, $4, $5 FROM @runs WHERE run_id = $1 AND epoch = $2 AND @unended @share \
          ON CONFLICT (thread, id) DO UPDATE SET parent = excluded.parent \
          RETURNING (SELECT cancel FROM @runs WHERE run_id = $1) AS cancel, \
          (SELECT steered FROM @runs WHERE run_id = $1) AS steered",

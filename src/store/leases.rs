@@ -137,7 +137,7 @@ async fn take(tx: &mut Tx, node: NodeId, locked: &Seen, run: RunId) -> Result<Op
         "UPDATE @runs SET node = $2, epoch = $3, first_epoch = CASE WHEN first_epoch = 0 THEN $3 ELSE first_epoch END, \
          status = 'running', attempt = attempt + 1, updated_at = $4, started_at = coalesce(started_at, $4), \
          demand = CASE WHEN demand < $5 THEN $5 ELSE demand END \
-         WHERE run_id = $1 AND node IS NULL AND ending IS NULL RETURNING *",
+         WHERE run_id = $1 AND node IS NULL AND @unended RETURNING *",
         run,
         node,
         epoch,

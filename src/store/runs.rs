@@ -131,7 +131,7 @@ impl Store {
     /// Tells whichever node has the run, now or later, what a reader wants.
     pub async fn demand(&self, run: RunId, demand: Demand) -> Result<()> {
         let mut tx = self.db.begin().await?;
-        let raise = "UPDATE @runs SET demand = $2 WHERE run_id = $1 AND demand < $2 AND ending IS NULL RETURNING epoch";
+        let raise = "UPDATE @runs SET demand = $2 WHERE run_id = $1 AND demand < $2 AND @unended RETURNING epoch";
         if tx.one(sql!(raise, run, demand)).await?.is_some() && demand >= Demand::Events {
             tx.hint(Hint::Signals, Reach::Everywhere);
         }

@@ -52,6 +52,11 @@ impl Scope {
 }
 
 impl Sql {
+    /// Appends a test that a row, found by its id, can be changed.
+    pub fn and_owned_by(self, scope: &Scope) -> Self {
+        self.and_test(|test| test.and("owner = ?", scope.only()))
+    }
+
     /// Appends a condition that the approval can be read.
     pub fn and_approval_shown_to(self, scope: &Scope) -> Self {
         match scope.reviewer() {
@@ -62,14 +67,14 @@ impl Sql {
         }
     }
 
-    /// Appends a condition that the row can be read. `thread` is the column with its thread's key.
+    /// Appends a test that a row, found by its id, can be read. `thread` is the column with its thread's key.
     pub fn and_thread_shown_to(self, scope: &Scope, thread: &'static str) -> Self {
         match scope.reviewer() {
             Some((owner, terms)) => (self.push_with(" AND (owner = ?", owner))
                 .push(" OR EXISTS (SELECT 1 FROM @approvals AS asked WHERE asked.thread = ")
                 .push(thread)
                 .push_with(" AND @terms_meet ? @terms_meet_end))", terms),
-            None => self.and("owner = ?", scope.only()),
+            None => self.and_owned_by(scope),
         }
     }
 }

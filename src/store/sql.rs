@@ -49,6 +49,12 @@ impl Sql {
         }
     }
 
+    /// Appends conditions that only test the rows found by the earlier ones. A plan that is made while a
+    /// table is small may otherwise prefer an index on these, and is kept as the table grows.
+    pub fn and_test(self, conditions: impl FnOnce(Self) -> Self) -> Self {
+        conditions(self.push(" AND coalesce(true")).push(", false)")
+    }
+
     /// Appends a condition that a column is among some values.
     pub fn and_in(self, column: &'static str, values: impl IntoIterator<Item = impl Param>) -> Self {
         let list = self.push(" AND ").push(column).push(" IN (NULL");
@@ -94,6 +100,9 @@ impl Dialect {
             }
             // Unless `Writes::join` has put a condition in its place.
             "allowed" => ("true", "true"),
+            // For a run that is found by its id. Given `ending IS NULL`, Postgres walks the index of active
+            // runs instead, which was nearly empty when it was last analyzed.
+            "unended" => ("coalesce(ending, '') = ''", "ending IS NULL"),
             "lock" => ("FOR NO KEY UPDATE", ""),
             "try_lock" => ("FOR NO KEY UPDATE SKIP LOCKED", ""),
             "position" => ("strpos", "instr"),

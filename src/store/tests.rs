@@ -473,3 +473,27 @@ async fn other_nodes_are_told_of_approvals() {
     }
     store.db.all(sql!(format!("DROP SCHEMA {schema} CASCADE"))).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_row_that_is_wanted_by_its_id_is_not_sought_in_another_index() {
+    let Some((store, schema)) = postgres().await else { return };
+    let (thread, claim) = running(&store).await;
+    let mut tx = store.db.begin().await.unwrap();
+    // Now any other index that could serve would be chosen.
+    tx.script(&format!(
+        "SET LOCAL enable_seqscan = off; ALTER TABLE {schema}.runs DROP CONSTRAINT runs_pkey; \
+         ALTER TABLE {schema}.threads DROP CONSTRAINT threads_thread_id_key"
+    ))
+    .await
+    .unwrap();
+    for (statement, other_index) in [
+        (journal::fenced_insertion(&claim.lease, &saying(&claim, "a step")), "runs_active"),
+        (sql!("SELECT * FROM @threads WHERE thread_id = $1", thread.id).and_owned_by(&ann()), "threads_by_owner"),
+    ] {
+        let lines = tx.all(sql!("EXPLAIN ").push_statement(statement)).await.unwrap();
+        let plan: String = lines.iter().map(|line| line.get::<String>("QUERY PLAN").unwrap()).collect();
+        assert!(plan.contains("Seq Scan") && !plan.contains(other_index), "{plan}");
+    }
+    tx.script(&format!("DROP SCHEMA {schema} CASCADE")).await.unwrap();
+    tx.commit().await.unwrap();
+}

@@ -177,14 +177,14 @@ pub(super) struct Seen {
 
 /// Reads a thread that the caller may change, without a lock.
 pub(super) async fn look(db: &Db, scope: &Scope, id: ThreadId) -> Result<Option<Seen>> {
-    db.one(selection(id).and("owner = ?", scope.only())).await?.as_ref().map(seen_from).transpose()
+    db.one(selection(id).and_owned_by(scope)).await?.as_ref().map(seen_from).transpose()
 }
 
 /// Raises the revision, which undoes any plan made without the lock. The `head` that it gives may be
 /// from before the lock was granted.
 pub(super) async fn lock(tx: &mut Tx, scope: &Scope, id: ThreadId) -> Result<Seen> {
     let raise = sql!("UPDATE @threads SET revision = revision + 1 WHERE thread_id = $1", id);
-    let row = tx.one(raise.and("owner = ?", scope.only()).push(concat!(" RETURNING ", columns!()))).await?;
+    let row = tx.one(raise.and_owned_by(scope).push(concat!(" RETURNING ", columns!()))).await?;
     seen_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
 }
 
