@@ -77,8 +77,9 @@ impl Client<'_> {
         let expected = "human ai tool tool tool ai tool ai tool tool ai tool ai";
         assert_eq!((kinds(&values).join(" "), answer(&values)), (expected.into(), "done".into()), "{values}");
         assert_eq!(values["messages"].as_array().unwrap()[..6], paused["messages"].as_array().unwrap()[..]);
-        assert_eq!(self.node.get(&runs).await.ok().as_array().unwrap().len(), 2);
-        let asked = self.node.get(&format!("/approvals?status=all&thread_id={thread}")).await.ok();
+        // The last commit can be read before the server reaches the crash point that follows it.
+        assert_eq!(self.send(Method::GET, &runs, Value::Null).await.as_array().unwrap().len(), 2);
+        let asked = self.send(Method::GET, &format!("/approvals?status=all&thread_id={thread}"), Value::Null).await;
         assert_eq!((asked.as_array().unwrap().len(), &asked[0]["status"]), (1, &json!("decided")));
         let results = results(&values);
         assert!(results[6].contains("<x>"), "the edit must be made once: {results:?}");
