@@ -9,6 +9,7 @@ mod cli;
 mod compile;
 mod config;
 mod console;
+mod fairness;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;

@@ -1,11 +1,8 @@
 //! What one identity may have of this node: requests, open streams and bodies.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
 };
 
 use axum::{
@@ -14,10 +11,13 @@ use axum::{
 };
 use futures_util::StreamExt;
 use governor::{DefaultKeyedRateLimiter, Quota};
-use parking_lot::Mutex;
 
 use super::{ApiError, ApiResult};
-use crate::{config::Limits, thread::Owner};
+use crate::{
+    config::Limits,
+    fairness::{Allowance, Charge},
+    thread::Owner,
+};
 
 /// How many bodies of the largest size one identity may be sending at once.
 const BODIES_AT_ONCE: usize = 8;
@@ -29,8 +29,8 @@ pub(super) struct Limiter {
     limits: Limits,
     rates: DefaultKeyedRateLimiter<Owner>,
     requests: AtomicUsize,
-    streams: Ledger,
-    arriving_bytes: Ledger,
+    streams: Allowance,
+    arriving_bytes: Allowance,
 }
 
 impl Limiter {
@@ -40,8 +40,8 @@ impl Limiter {
             limits,
             rates,
             requests: AtomicUsize::new(1),
-            streams: Ledger::default(),
-            arriving_bytes: Ledger::default(),
+            streams: Allowance::new(limits.open_streams.get()),
+            arriving_bytes: Allowance::new(limits.body_bytes().saturating_mul(BODIES_AT_ONCE)),
         }
     }
 
@@ -56,14 +56,14 @@ impl Limiter {
     }
 
     /// Taken before the handler runs, so that a refused request has started nothing.
-    pub fn open_stream(&self, who: &Owner) -> ApiResult<Share> {
-        let (mut share, most) = (self.streams.share_of(who), self.limits.open_streams.get());
-        if !share.grow(1, most) {
+    pub fn open_stream(&self, who: &Owner) -> ApiResult<Charge> {
+        let (mut charge, most) = (self.streams.open(who), self.limits.open_streams);
+        if !charge.try_grow(1) {
             return Err(ApiError::TooMany(format!(
                 "`{who}` has {most} streams and waits open (`limits.open_streams`); close some"
             )));
         }
-        Ok(share)
+        Ok(charge)
     }
 
     /// Reads a whole body. One that says it is too large is refused unread.
@@ -76,13 +76,13 @@ impl Limiter {
         }
         let reading = async {
             let (mut chunks, mut whole) = (body.into_data_stream(), Vec::new());
-            let mut share = self.arriving_bytes.share_of(who);
+            let mut charge = self.arriving_bytes.open(who);
             while let Some(chunk) = chunks.next().await {
                 let chunk = chunk.map_err(|fault| ApiError::BadRequest(format!("the body broke off: {fault}")))?;
                 if whole.len() + chunk.len() > most {
                     return Err(too_large());
                 }
-                if !share.grow(chunk.len(), most.saturating_mul(BODIES_AT_ONCE)) {
+                if !charge.try_grow(chunk.len()) {
                     return Err(ApiError::TooMany(format!(
                         "`{who}` is sending over {BODIES_AT_ONCE} times {body_mb} MiB at once (`limits.body_mb`)"
                     )));
@@ -108,52 +108,12 @@ impl Limiter {
     }
 }
 
-/// How much of something each identity holds. One that holds none has no entry.
-#[derive(Clone, Default)]
-struct Ledger(Arc<Mutex<HashMap<Owner, usize>>>);
-
-impl Ledger {
-    fn share_of(&self, who: &Owner) -> Share {
-        Share { ledger: self.clone(), who: who.clone(), amount: 0 }
+/// Keeps a charge for as long as a reply stays open, as the connection does a reply's extensions.
+pub(super) fn hold_during(charge: Charge, mut reply: Response) -> Response {
+    if reply.body().size_hint().exact().is_none() {
+        reply.extensions_mut().insert(Arc::new(charge));
     }
-}
-
-/// One request's part of what its identity holds. It is given back when dropped.
-pub(super) struct Share {
-    ledger: Ledger,
-    who: Owner,
-    amount: usize,
-}
-
-impl Share {
-    fn grow(&mut self, more: usize, most: usize) -> bool {
-        let mut ledger = self.ledger.0.lock();
-        let held = ledger.entry(self.who.clone()).or_default();
-        let fits = *held + more <= most;
-        if fits {
-            *held += more;
-            self.amount += more;
-        }
-        fits
-    }
-
-    /// Keeps the share for as long as a reply stays open, as the connection does a reply's extensions.
-    pub fn hold_during(self, mut reply: Response) -> Response {
-        if reply.body().size_hint().exact().is_none() {
-            reply.extensions_mut().insert(Arc::new(self));
-        }
-        reply
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        let mut ledger = self.ledger.0.lock();
-        match ledger.get_mut(&self.who) {
-            Some(held) if *held > self.amount => *held -= self.amount,
-            _ => drop(ledger.remove(&self.who)),
-        }
-    }
+    reply
 }
 
 /// The size of a JSON text, measured without building it.

@@ -24,6 +24,15 @@ pub(crate) struct Limits {
     pub file_mb: NonZeroU32,
     /// Files that a client may bring a thread to. Default: 10,000.
     pub files_per_thread: NonZeroUsize,
+    /// Kibibytes of JSON in the metadata of a thread, run, assistant or cron. Default: 256.
+    pub metadata_kb: NonZeroU32,
+    /// Mebibytes of a node's memory that one owner's running runs may hold before their next one waits. Their
+    /// unread replies, and the results of their tool calls in flight, may each hold half as much. Default: 256.
+    pub memory_mb: NonZeroU32,
+    /// Tool calls that one agent of a run has in flight at once. The rest of a reply's calls wait. Default: 64.
+    pub parallel_calls: NonZeroUsize,
+    /// Crons that one owner may have. Default: 10,000.
+    pub crons: NonZeroUsize,
     /// Runs of one owner that have not begun, over all nodes. Default: 10,000.
     pub queued_runs: NonZeroUsize,
     /// Streams and waits that one identity has open on a node. Default: 10,000.
@@ -46,6 +55,10 @@ impl Default for Limits {
             json_values: count(1_000_000),
             file_mb: small(10),
             files_per_thread: count(10_000),
+            metadata_kb: small(256),
+            memory_mb: small(256),
+            parallel_calls: count(64),
+            crons: count(10_000),
             queued_runs: count(10_000),
             open_streams: count(10_000),
             requests_per_second: small(20_000),
@@ -59,6 +72,10 @@ impl Default for Limits {
 impl Limits {
     pub fn body_bytes(&self) -> usize {
         (self.body_mb.get() as usize).saturating_mul(1 << 20)
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        (self.memory_mb.get() as usize).saturating_mul(1 << 20)
     }
 
     pub fn check_file(&self, path: &str, bytes: u64) -> Result<(), String> {

@@ -24,6 +24,7 @@ use super::{
 use crate::{
     compile::Registry,
     config::{Limits, RunsOptions, WebhookOptions},
+    fairness::on_behalf_of,
     store::{Claim, LEASE, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
     thread::{Commit, NodeId, RunId},
@@ -147,11 +148,11 @@ impl Node {
             stale.order(Order::Abandon);
         }
         let shift = Shift { node: self.clone(), control, room: Some(room) };
-        tokio::spawn(async move {
+        tokio::spawn(on_behalf_of(claim.run.owner.clone(), async move {
             // Boxed, since the future is large and a task is moved several times as it is spawned.
             Box::pin(worker::work(&shift.node, &shift.control, claim, opening)).await;
             drop(shift)
-        });
+        }));
         tap
     }
 

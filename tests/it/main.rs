@@ -11,6 +11,7 @@ mod control;
 mod deploy;
 mod durability;
 mod extending;
+mod fairness;
 mod files;
 mod harness;
 mod mcp_client;

@@ -16,8 +16,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 pub(super) use tokens::{StreamToken, StreamTokenRequest, create_stream_token};
 
-use super::{Api, ApiError, ApiResult, reply::json, route::Route};
+use super::{Api, ApiError, ApiResult, limits, reply::json, route::Route};
 use crate::{
+    fairness::on_behalf_of,
     store::Scope,
     thread::{AccessRole, Owner, Principal},
 };
@@ -119,10 +120,11 @@ pub(super) async fn admit(State(door): State<Door>, request: Request, next: Next
         }
         body = bytes.into();
     }
+    let identity = scope.identity.clone();
     parts.extensions.insert(Caller { scope });
-    let reply = next.run(Request::from_parts(parts, body)).await;
+    let reply = on_behalf_of(identity, next.run(Request::from_parts(parts, body))).await;
     Ok(match stream {
-        Some(stream) => stream.hold_during(reply),
+        Some(stream) => limits::hold_during(stream, reply),
         None => reply,
     })
 }

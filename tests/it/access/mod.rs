@@ -59,7 +59,7 @@ fn key_of(name: &str) -> String {
 }
 
 /// A site on which each of [`PEOPLE`] has a key.
-async fn site_with_keys(engine: Engine, yaml: &str) -> Site {
+pub async fn site_with_keys(engine: Engine, yaml: &str) -> Site {
     let keys = PEOPLE.map(|(name, roles, groups)| {
         let digest: String = Sha256::digest(key_of(name)).iter().map(|byte| format!("{byte:02x}")).collect();
         format!("    - {{identity: {name}, digest: 'sha256:{digest}', roles: [{roles}], groups: [{groups}]}}\n")
@@ -76,7 +76,7 @@ async fn office(engine: Engine) -> Rig {
 }
 
 impl Api {
-    fn by(&self, name: &str) -> Self {
+    pub fn by(&self, name: &str) -> Self {
         self.with_header("x-api-key", &key_of(name))
     }
 }

@@ -1,0 +1,50 @@
+//! Heavy computation, kept off the threads that serve everyone.
+
+use std::{num::NonZeroUsize, panic::resume_unwind, sync::LazyLock, thread};
+
+use tokio::{
+    runtime::{Handle, RuntimeFlavor},
+    task::block_in_place,
+};
+
+use super::Turns;
+
+/// Parsing, writing or folding this many bytes takes about a millisecond, which an async worker can spare.
+pub(crate) const LARGE: usize = 256 << 10;
+
+/// One owner's heavy work gets half of the cores. The process has one set of cores, however many servers it runs.
+static CORES: LazyLock<Turns> = LazyLock::new(|| {
+    let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get).max(2);
+    Turns::new(cores, cores / 2)
+});
+
+/// Waits for the current owner's turn, and does `work` on a thread of low priority.
+///
+/// The work may borrow, so it cannot be dropped halfway, and the rest of the calling task waits for it.
+/// Work whose time does not follow from a bounded size needs a deadline of its own.
+pub(crate) async fn offload<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let _turn = CORES.take().await;
+    let on_own_thread = || {
+        let work = || {
+            lower_priority();
+            work()
+        };
+        thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| resume_unwind(panic))
+    };
+    match Handle::current().runtime_flavor() {
+        RuntimeFlavor::MultiThread => block_in_place(on_own_thread),
+        // A program that embeds the server on one thread has no other worker to hand its tasks to.
+        _ => on_own_thread(),
+    }
+}
+
+/// The same for work on this many bytes, unless it is quicker done on the spot.
+pub(crate) async fn offload_if_large<T: Send>(bytes: usize, work: impl FnOnce() -> T + Send) -> T {
+    if bytes < LARGE { work() } else { Box::pin(offload(work)).await }
+}
+
+/// Only Linux gives each thread a priority of its own. Elsewhere the call would slow the whole process.
+fn lower_priority() {
+    #[cfg(target_os = "linux")]
+    rustix::process::nice(10).ok();
+}

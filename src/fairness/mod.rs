@@ -1,0 +1,28 @@
+//! Sharing what a node has among owners, so that none can keep the others from it.
+//!
+//! Each request and each run is wrapped in [`on_behalf_of`]. The code below it, down to the database's
+//! pool, then knows whose turn it is taking without being told at every call.
+
+mod allowance;
+mod cpu;
+mod turns;
+
+pub(crate) use allowance::{Allowance, Charge};
+pub(crate) use cpu::{LARGE, offload, offload_if_large};
+pub(crate) use turns::{Turn, Turns};
+
+use crate::thread::Owner;
+
+tokio::task_local! {
+    static OWNER: Owner;
+}
+
+/// Counts all that `work` does as this owner's. A task that it spawns must be wrapped again.
+pub(crate) fn on_behalf_of<F: Future>(owner: Owner, work: F) -> impl Future<Output = F::Output> {
+    OWNER.scope(owner, work)
+}
+
+/// Whom the running task works for. The server's own work takes its turns as one more owner.
+pub(crate) fn current_owner() -> Owner {
+    OWNER.try_with(Owner::clone).unwrap_or_else(|_| Owner::shared())
+}

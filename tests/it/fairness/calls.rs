@@ -1,0 +1,1 @@
+//! What one user's tool calls, hooks and searches of files can cost a node.

@@ -1,0 +1,1 @@
+//! What one user's streams, searches and crons can cost the database.

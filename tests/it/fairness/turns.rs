@@ -1,0 +1,1 @@
+//! Owners' turns at runs and webhooks.
