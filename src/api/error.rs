@@ -43,6 +43,8 @@ pub(crate) enum ApiError {
     IssuerUnavailable,
     #[error("this node is shutting down")]
     Draining,
+    #[error("stored data that this request needs is damaged, or from a newer release; the server log has the cause")]
+    Unreadable(String),
     #[error("internal error; the server log has the cause")]
     Internal(String),
 }
@@ -54,7 +56,7 @@ impl ApiError {
 
     /// Logs the cause of a failure that is the server's, which the client is not told.
     pub fn log(&self) {
-        if let Self::Unavailable(cause) | Self::Internal(cause) = self {
+        if let Self::Unavailable(cause) | Self::Unreadable(cause) | Self::Internal(cause) = self {
             tracing::error!("request failed: {cause}");
         }
     }
@@ -71,6 +73,7 @@ impl From<StoreError> for ApiError {
             }
             StoreError::Misfit(_) | StoreError::Invalid(_) => Self::Invalid,
             StoreError::Unavailable(_) => Self::Unavailable,
+            StoreError::Unreadable(_) => Self::Unreadable,
             StoreError::LeaseLost | StoreError::Broken(_) => Self::Internal,
         };
         kind(error.to_string())
@@ -98,7 +101,7 @@ impl IntoResponse for ApiError {
             Self::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::Unavailable(_) | Self::IssuerUnavailable | Self::Draining => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Unreadable(_) | Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         let advice = match status {
             StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),

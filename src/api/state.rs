@@ -60,7 +60,7 @@ async fn state_at(api: &Api, caller: &Caller, id: ThreadId, which: CheckpointRef
     if which == CheckpointRef::default() {
         return json(wire::State::new(id, &newest(api, &thread).await?));
     }
-    let tree = api.store().commits(thread.key, None).await?;
+    let tree = api.store().commits(thread.key).await?.tree;
     let checkpoint = which.id.or_else(|| tree.checkpoints(&which.namespace).next());
     let checkpoint = checkpoint.ok_or_else(|| ApiError::not_found("namespace", &which.namespace))?;
     json(wire::State::new(id, &tree.view(checkpoint).ok_or_else(|| ApiError::not_found("checkpoint", checkpoint))?))
@@ -125,7 +125,7 @@ pub(super) async fn search_history(
 ) -> ApiResult {
     let HistoryRequest { limit, before, metadata, checkpoint } = request;
     let thread = api.store().thread(&caller.scope, id).await?;
-    let tree = api.store().commits(thread.key, None).await?;
+    let tree = api.store().commits(thread.key).await?.tree;
     if let Some(unknown) = checkpoint.id.into_iter().chain(before.id).find(|named| tree.owner_of(*named).is_none()) {
         return Err(ApiError::not_found("checkpoint", unknown));
     }
@@ -165,7 +165,7 @@ pub(super) async fn list_changes(
         None => None,
     };
     let epochs = epochs.map(|(first, last)| first..=last);
-    let tree = api.store().commits(api.store().thread(&caller.scope, id).await?.key, None).await?;
+    let tree = api.store().commits(api.store().thread(&caller.scope, id).await?.key).await?.tree;
     let differences = match query.message_id {
         Some(message) => Vec::from_iter(tree.change_of(&MessageId::from(message.as_str()))),
         None => tree.changes(&ChangesQuery { epochs, before: query.before, limit: query.limit.0 as usize }),
@@ -194,7 +194,7 @@ pub(super) async fn list_messages(
     let thread = api.store().thread(&caller.scope, id).await?;
     let agent = match query.tool_call_id {
         None => api.runs.state(&thread).await?.main().clone(),
-        Some(call) => (api.store().commits(thread.key, None).await?.delegate_of(&CallId::from(call.as_str())))
+        Some(call) => (api.store().commits(thread.key).await?.tree.delegate_of(&CallId::from(call.as_str())))
             .ok_or_else(|| ApiError::NotFound(format!("no subagent was started by a call `{call}`")))?,
     };
     let (all, limit) = (&agent.messages, query.limit.0 as usize);

@@ -116,7 +116,7 @@ impl Deploy<'_> {
     }
 
     async fn state(&self, thread: &Thread) -> Result<ThreadState> {
-        let tree = self.store.commits(thread.key, None).await?;
+        let tree = self.store.commits(thread.key).await?.tree;
         Ok(tree.state_at(tree.head()))
     }
 

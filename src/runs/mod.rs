@@ -12,6 +12,7 @@ mod notices;
 mod opening;
 mod reader;
 mod relay;
+mod replay;
 mod requests;
 mod retention;
 mod secrets;
@@ -41,7 +42,7 @@ use crate::{
     config::Limits,
     store::{Decisions, Demand, Offer, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
-    thread::{Approval, Ending, Namespace, NewRun, Thread, ThreadState, ThreadStatus},
+    thread::{Approval, Ending, Namespace, NewRun, Thread, ThreadState},
 };
 
 /// How often a waiter looks for itself, in case a hint was lost or cannot pass a pooler.
@@ -125,7 +126,7 @@ impl Runs {
             let thread = self.store().thread(scope, run.thread_id).await?;
             if self.state(&thread).await?.main().checkpoint.as_ref().is_some_and(|newest| newest.id == from) {
                 run.task.from = None;
-            } else if self.store().commits(thread.key, None).await?.owner_of(from) == Some(&Namespace::ROOT) {
+            } else if self.store().commits(thread.key).await?.tree.owner_of(from) == Some(&Namespace::ROOT) {
                 // The calls at a fork are new ones, which no decision made so far is about.
                 decisions = None;
             } else {
@@ -174,9 +175,6 @@ impl Runs {
 
     /// A thread's newest state.
     pub async fn state(&self, thread: &Thread) -> Result<Arc<ThreadState>> {
-        if thread.status != ThreadStatus::Busy {
-            self.0.states.forget_if_pruned(thread.key, thread.head, thread.epoch.next());
-        }
         self.0.state_at(thread.key, thread.head).await
     }
 }

@@ -90,7 +90,7 @@ async fn plan_task(node: &Node, claim: &Claim, task: Task, newest: &ThreadState)
     let state = match task.from {
         None => newest.clone(),
         Some(from) => {
-            let tree = patiently(|| node.store.commits(claim.lease.thread, None)).await?;
+            let tree = patiently(|| node.store.commits(claim.lease.thread)).await?.tree;
             let Some(state) = fork_point(&tree, from, &task.kind) else {
                 return Ok(Plan::Fail(Failure::new("CheckpointNotFoundError", format!("checkpoint `{from}` is gone"))));
             };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{POLL, Runs, feed::Tap, node::Node, patiently};
+use super::{POLL, Runs, feed::Tap, node::Node, patiently, replay::Replay};
 use crate::{
     store::{Demand, EventBatch, Result, RunRecord},
     thread::*,
@@ -195,29 +195,5 @@ impl Reader {
             }
         }
         readings
-    }
-}
-
-/// Folds the journal alongside stored events, which hold only the id of the state that they show.
-#[derive(Default)]
-struct Replay {
-    tree: Tree,
-    state: ThreadState,
-}
-
-impl Replay {
-    /// Leaves the view out if the entry has been rolled back or pruned.
-    async fn fill_in(&mut self, event: &mut Arc<Event>, node: &Node, thread: ThreadKey) -> Result<()> {
-        let EventKind::Moment(_, Sight { entry, view: None }) = event.kind else { return Ok(()) };
-        if entry > self.tree.head() {
-            let newer = patiently(|| node.store.commits(thread, self.tree.head())).await?;
-            self.tree.extend(newer);
-        }
-        self.tree.advance(&mut self.state, entry);
-        let view = (self.state.head == entry).then(|| self.state.view(&event.namespace).into());
-        if let EventKind::Moment(_, sight) = &mut Arc::make_mut(event).kind {
-            sight.view = view;
-        }
-        Ok(())
     }
 }

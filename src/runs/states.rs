@@ -7,14 +7,14 @@ use quick_cache::{Weighter, sync::Cache};
 
 use super::node::Node;
 use crate::{
-    store::Result,
-    thread::{EntryId, Epoch, ThreadKey, ThreadState},
+    store::{Result, Stored},
+    thread::{Head, ThreadKey, ThreadState},
 };
 
 /// A thread may wait for a person for days, so only this many such are kept: the last to pause or be loaded.
 const PAUSED_KEPT: usize = 64;
 
-/// A state is good for exactly its head. Entry ids are never reused, so nothing needs invalidating.
+/// A state is good for exactly its [`Head`], which names no other state, so nothing needs invalidating.
 pub(super) struct States {
     cache: Cache<ThreadKey, Weighed, Bytes>,
     /// Oldest first.
@@ -22,14 +22,18 @@ pub(super) struct States {
 }
 
 #[derive(Clone)]
-struct Weighed(Arc<ThreadState>, u64);
+struct Weighed {
+    head: Head,
+    state: Arc<ThreadState>,
+    bytes: u64,
+}
 
 #[derive(Clone)]
 struct Bytes;
 
 impl Weighter<ThreadKey, Weighed> for Bytes {
-    fn weight(&self, _: &ThreadKey, state: &Weighed) -> u64 {
-        state.1
+    fn weight(&self, _: &ThreadKey, weighed: &Weighed) -> u64 {
+        weighed.bytes
     }
 }
 
@@ -39,9 +43,9 @@ impl States {
         Self { cache: Cache::with_weighter(64, u64::from(megabytes) << 20, Bytes), paused: Mutex::default() }
     }
 
-    pub fn keep(&self, thread: ThreadKey, state: Arc<ThreadState>) {
-        let (is_paused, weight) = (state.pauses().next().is_some(), state.weight() as u64);
-        self.cache.insert(thread, Weighed(state, weight));
+    pub fn keep(&self, thread: ThreadKey, head: Head, state: Arc<ThreadState>) {
+        let (is_paused, bytes) = (state.pauses().next().is_some(), state.weight() as u64);
+        self.cache.insert(thread, Weighed { head, state, bytes });
         let mut paused = self.paused.lock();
         paused.retain(|other| *other != thread);
         if is_paused {
@@ -50,51 +54,42 @@ impl States {
         if paused.len() > PAUSED_KEPT
             && let Some(oldest) = paused.pop_front()
         {
-            self.forget(oldest);
+            self.cache.remove(&oldest);
         }
     }
 
-    /// Pruning, on any node, takes an epoch and leaves the head, whose checkpoint then has no parent.
-    /// `next` is the epoch of whoever is to write after the head.
-    pub fn forget_if_pruned(&self, thread: ThreadKey, head: Option<EntryId>, next: Epoch) {
-        if head.is_some_and(|head| head.epoch().next() < next) {
-            self.forget(thread);
-        }
-    }
-
-    fn forget(&self, thread: ThreadKey) {
-        self.cache.remove(&thread);
-    }
-
-    fn get(&self, thread: ThreadKey) -> Option<Arc<ThreadState>> {
-        self.cache.get(&thread).map(|Weighed(state, _)| state)
+    fn get(&self, thread: ThreadKey) -> Option<(Head, Arc<ThreadState>)> {
+        self.cache.get(&thread).map(|Weighed { head, state, .. }| (head, state))
     }
 }
 
 impl Node {
-    pub async fn state_at(&self, thread: ThreadKey, head: Option<EntryId>) -> Result<Arc<ThreadState>> {
-        if head.is_none() {
-            return Ok(Arc::default());
-        }
-        let cached = self.states.get(thread).filter(|state| state.head <= head);
-        if let Some(state) = &cached {
-            if state.head == head {
-                return Ok(state.clone());
+    /// A thread's state at a head. If that has since been rolled back or pruned, it is the newest state.
+    pub async fn state_at(&self, thread: ThreadKey, head: Option<Head>) -> Result<Arc<ThreadState>> {
+        let Some(head) = head else { return Ok(Arc::default()) };
+        if let Some((known, state)) = self.states.get(thread).filter(|(known, _)| known.id <= head.id) {
+            if known == head {
+                return Ok(state);
             }
             // Most often the thread has only grown, here or on another node.
-            let newer = self.store.commits(thread, state.head).await?;
-            if let Some(grown) = newer.continuing(state, head) {
-                return Ok(self.kept(thread, grown));
+            match self.store.commits_after(thread, known).await? {
+                Some(_) if known.id == head.id => return Ok(state),
+                Some(newer) if let Some(grown) = newer.tree.continuing(&state, Some(head.id)) => {
+                    return Ok(self.kept_if_newest(thread, &newer, grown));
+                }
+                _ => {}
             }
         }
-        let tree = self.store.commits(thread, None).await?;
-        let state = tree.state_at(head);
-        Ok(if head == tree.head() { self.kept(thread, state) } else { state.into() })
+        let all = self.store.commits(thread).await?;
+        let state = all.tree.state_at(if all.tree.has(head.id) { Some(head.id) } else { all.tree.head() });
+        Ok(self.kept_if_newest(thread, &all, state))
     }
 
-    fn kept(&self, thread: ThreadKey, state: ThreadState) -> Arc<ThreadState> {
+    fn kept_if_newest(&self, thread: ThreadKey, stored: &Stored, state: ThreadState) -> Arc<ThreadState> {
         let state = Arc::new(state);
-        self.states.keep(thread, state.clone());
+        if let Some(head) = stored.head.filter(|head| Some(head.id) == state.head) {
+            self.states.keep(thread, head, state.clone());
+        }
         state
     }
 }
@@ -102,7 +97,7 @@ impl Node {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::thread::{ApprovalId, Entry, Pause, PauseKind, Record};
+    use crate::thread::{ApprovalId, Entry, EntryId, Pause, PauseKind, Record, Stamp};
 
     #[test]
     fn only_the_latest_threads_to_pause_are_kept() {
@@ -110,10 +105,11 @@ mod tests {
         let (mut paused, states) = (ThreadState::default(), States::new(64));
         paused.apply(EntryId(1), &Record::root(Entry::Pause(pause)));
         let (paused, resumed) = (Arc::new(paused), ThreadKey(0));
+        let head = Head { id: EntryId(1), stamp: Stamp::generate() };
 
-        states.keep(resumed, paused.clone());
-        states.keep(resumed, Arc::default());
-        (1..=1_000).for_each(|key| states.keep(ThreadKey(key), paused.clone()));
+        states.keep(resumed, head, paused.clone());
+        states.keep(resumed, head, Arc::default());
+        (1..=1_000).for_each(|key| states.keep(ThreadKey(key), head, paused.clone()));
 
         let kept: Vec<_> = (0..=1_000).filter(|key| states.get(ThreadKey(*key)).is_some()).collect();
         assert_eq!(kept, [0].into_iter().chain(937..=1_000).collect::<Vec<_>>());

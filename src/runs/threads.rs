@@ -51,7 +51,7 @@ impl Runs {
             let fork = from.filter(|from| newest.main().checkpoint.as_ref().is_none_or(|newest| newest.id != *from));
             let mut opening = Opening::after((*newest).clone(), thread.epoch.next());
             if let Some(from) = fork {
-                let tree = self.store().commits(thread.key, None).await?;
+                let tree = self.store().commits(thread.key).await?.tree;
                 tree.owner_of(from)
                     .filter(|owner| owner.is_root())
                     .ok_or_else(|| StoreError::not_found("checkpoint", from))?;
@@ -90,7 +90,7 @@ impl Runs {
     /// A new thread with the same checkpoints. Its open calls are new calls, with approvals of their own.
     pub async fn copy_thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
         let source = self.store().thread(scope, id).await?;
-        let tree = self.store().commits(source.key, None).await?;
+        let tree = self.store().commits(source.key).await?.tree;
         let epoch = tree.head().map(EntryId::epoch).unwrap_or_default().next();
         let mut renewal = Opening::after(tree.state_at(tree.head()), epoch);
         let mut commits = tree.commits().to_vec();
@@ -106,7 +106,7 @@ impl Runs {
     pub async fn prune(&self, scope: &Scope, id: ThreadId, keep: usize) -> Result<()> {
         for _ in 0..RACES {
             let thread = self.idle_thread(scope, id).await?;
-            let Some(kept) = self.store().commits(thread.key, None).await?.pruned(keep) else { return Ok(()) };
+            let Some(kept) = self.store().commits(thread.key).await?.tree.pruned(keep) else { return Ok(()) };
             if self.store().replace_commits(&thread, &kept).await? {
                 return self.store().free_space().await;
             }

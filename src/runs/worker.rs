@@ -107,7 +107,9 @@ pub(super) async fn work(node: &Arc<Node>, control: &Arc<Control>, mut claim: Cl
             if worker.claim.stalls < MAX_STALLS { worker.run(task, opening).await } else { worker.give_up().await };
         match outcome {
             Ok(()) => {}
-            Err(StoreError::LeaseLost) => tracing::info!("the run has been taken over or deleted"),
+            Err(StoreError::LeaseLost) => {
+                tracing::info!("the run has been taken over or deleted, or the database has lost its latest steps")
+            }
             // The heartbeat finds the run without a worker, and puts it back in the queue.
             Err(error) => tracing::error!(%error, "this attempt at the run has failed"),
         }
@@ -131,8 +133,11 @@ enum Stop {
 impl Worker<'_> {
     async fn run(&self, task: Option<Task>, journaled: Option<Commit>) -> Result<()> {
         let Self { node, control, claim, .. } = self;
-        node.states.forget_if_pruned(claim.lease.thread, claim.head, claim.lease.epoch);
         let mut state = (*patiently(|| node.state_at(claim.lease.thread, claim.head)).await?).clone();
+        if state.head != claim.head.map(|head| head.id) {
+            // Nothing else can write to the thread, so the database has lost its head, and the claim with it.
+            return Err(StoreError::LeaseLost);
+        }
         journaled.inspect(|commit| state.apply_commit(commit));
         let mut opening = Opening::after(state, claim.lease.epoch);
 
@@ -254,7 +259,9 @@ impl Worker<'_> {
         };
         let has_tasks = state.main().keys.contains_key(AsyncSubagents::KEY);
         // Before the commit, which wakes those who will ask for it.
-        node.states.keep(claim.lease.thread, state.into());
+        if let Some(id) = state.head.filter(|id| id.epoch() == claim.lease.epoch) {
+            node.states.keep(claim.lease.thread, Head { id, stamp: claim.lease.stamp }, state.into());
+        }
         match patiently(|| node.store.close_run(&claim.lease, &closing)).await? {
             Closed::RollBackInstead => return self.roll_back(writer).await.map(|()| Closed::Yes),
             steered @ Closed::Steered(_) => return Ok(steered),
@@ -279,7 +286,7 @@ impl Worker<'_> {
 
     async fn roll_back(&self, writer: &Writer) -> Result<()> {
         let Self { node, control, claim, .. } = self;
-        let tree = patiently(|| node.store.commits(claim.lease.thread, None)).await?;
+        let tree = patiently(|| node.store.commits(claim.lease.thread)).await?.tree;
         let before = tree.commits().iter().map(Commit::last).rfind(|id| id.epoch() < claim.first_epoch);
         let mut renewal = Opening::after(tree.state_at(before), claim.lease.epoch);
         renewal.commit.first = writer.next_entry();
@@ -307,7 +314,7 @@ impl Worker<'_> {
             ending: &ending,
             fingerprint: None,
             commit: None,
-            head: claim.head,
+            head: claim.head.map(|head| head.id),
             rest: &Rest { status: ThreadStatus::Error, failure: Some(failure), pauses: None },
             spent: Tally::default(),
             steering_taken: 0,

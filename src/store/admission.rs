@@ -69,7 +69,7 @@ impl Request<'_> {
         let mut writes = Writes::default();
         let decided = decisions.map_or(Ok(Vec::new()), |decisions| decisions.record(&mut writes, subjects, new.id))?;
         let node = self.starter().filter(|_| thread.status != ThreadStatus::Busy);
-        let epoch = node.map(|_| thread.epoch.next());
+        let (epoch, stamp) = (node.map(|_| thread.epoch.next()), Stamp::generate());
 
         let mut spec = new.spec.clone();
         if scope.identity != thread.owner {
@@ -79,12 +79,12 @@ impl Request<'_> {
         let info = RunInfo { id: new.id, thread_id: thread.id, owner: thread.owner.clone(), spec };
         let least_demand = Demand::least(watched, info.spec.options.resumable);
         let demand = if node.is_some() { least_demand } else { least_demand.max(offer.demand) };
-        let record = self.record(&info, thread.key, epoch, demand);
+        let record = self.record(&info, thread.key, epoch, stamp, demand);
 
         writes.push(one_run_more(&thread, &info.spec, epoch, record.run.created_at));
         let opening = epoch.and_then(|epoch| opening(&thread, &info, &new.task, epoch));
         if let Some(commit) = &opening {
-            writes.push(journal::insertion(thread.key, commit));
+            writes.push(journal::insertion(thread.key, stamp, commit));
         }
         if node.is_none() {
             writes.hint(Hint::Queue, Reach::Everywhere);
@@ -96,7 +96,7 @@ impl Request<'_> {
         let task = Some(&new.task).filter(|_| opening.is_none());
         let insertion = self.insertion(&record, revision, node, task);
         let claim = epoch.map(|epoch| Claim {
-            lease: Lease { run: info.id, thread: thread.key, epoch },
+            lease: Lease { run: info.id, thread: thread.key, epoch, stamp },
             run: info,
             task: task.cloned(),
             decided: decided.clone(),
@@ -110,7 +110,14 @@ impl Request<'_> {
     }
 
     /// It has an epoch if it starts now.
-    fn record(&self, info: &RunInfo, thread: ThreadKey, epoch: Option<Epoch>, demand: Demand) -> RunRecord {
+    fn record(
+        &self,
+        info: &RunInfo,
+        thread: ThreadKey,
+        epoch: Option<Epoch>,
+        stamp: Stamp,
+        demand: Demand,
+    ) -> RunRecord {
         let now = Timestamp::now();
         let run = Run {
             id: info.id,
@@ -124,16 +131,17 @@ impl Request<'_> {
             updated_at: now,
         };
         let epochs = epoch.map(|first| (first, first));
-        RunRecord { run, thread, seq: 0, epochs, head: None, demand, started_at: epoch.map(|_| now) }
+        RunRecord { run, thread, seq: 0, epochs, stamp, head: None, demand, started_at: epoch.map(|_| now) }
     }
 
     fn insertion(&self, record: &RunRecord, revision: Revision, node: Option<NodeId>, task: Option<&Task>) -> Sql {
         let idempotency = self.new.idempotency.as_ref();
         sql!(
             "INSERT INTO @runs (run_id, thread, thread_id, owner, status, node, epoch, first_epoch, attempt, demand, \
-             not_before, created_at, updated_at, fingerprint, idempotency_key, request_digest, spec, task, started_at) \
-             SELECT $3, key, thread_id, owner, $4, $5, $6, $6, $7, $8, @now + $9, $10, $10, $11, $12, $13, $14, $15, $16 \
-             FROM @threads WHERE key = $1 AND revision = $2 @lock ON CONFLICT DO NOTHING RETURNING seq",
+             not_before, created_at, updated_at, fingerprint, idempotency_key, request_digest, spec, task, started_at, \
+             stamp) \
+             SELECT $3, key, thread_id, owner, $4, $5, $6, $6, $7, $8, @now + $9, $10, $10, $11, $12, $13, $14, $15, $16, \
+             $17 FROM @threads WHERE key = $1 AND revision = $2 @lock ON CONFLICT DO NOTHING RETURNING seq",
             record.thread,
             revision,
             record.run.id,
@@ -150,6 +158,7 @@ impl Request<'_> {
             codec::to_json(&record.run.spec),
             task.map(codec::pack),
             record.started_at,
+            record.stamp,
         )
     }
 }
@@ -159,7 +168,7 @@ fn one_run_more(thread: &Thread, spec: &RunSpec, epoch: Option<Epoch>, now: Time
     metadata.insert("graph_id".into(), spec.agent.clone().into());
     metadata.insert("assistant_id".into(), spec.assistant_id.to_string().into());
     sql!(
-        "UPDATE @threads SET revision = revision + 1, active_runs = active_runs + 1, epoch = $2, metadata = $3, \
+        "UPDATE @threads SET revision = @new_revision, active_runs = active_runs + 1, epoch = $2, metadata = $3, \
          terms = $4, updated_at = $5, state_updated_at = $5 WHERE key = $1 AND @allowed",
         thread.key,
         epoch.unwrap_or(thread.epoch),
@@ -185,6 +194,10 @@ fn opening(thread: &Thread, run: &RunInfo, task: &Task, epoch: Epoch) -> Option<
     let Task { from: None, kind: TaskKind::Input(input) } = task else { return None };
     (thread.status == ThreadStatus::Idle && input.messages.len() <= 1 && input.files.is_empty()).then(|| {
         let entries = [Entry::Run(run.header().into())].into_iter().chain(Entry::opening(input.clone()));
-        Commit { parent: thread.head, first: epoch.first_entry(), records: entries.map(Record::root).collect() }
+        Commit {
+            parent: thread.head.map(|head| head.id),
+            first: epoch.first_entry(),
+            records: entries.map(Record::root).collect(),
+        }
     })
 }

@@ -33,6 +33,13 @@ pub(crate) struct Closing<'a> {
     pub last_resort: bool,
 }
 
+impl Closing<'_> {
+    /// The newest entry that must be in the journal already.
+    fn builds_on(&self) -> Option<EntryId> {
+        self.commit.map_or(self.head, |commit| commit.parent)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Closed {
     Yes,
@@ -53,8 +60,9 @@ impl Store {
                 self.hints.raise((thread.get::<i64>("active_runs")? > 1).then_some(NEXT_RUN));
                 return Ok(Closed::Yes);
             }
-            let ours = "SELECT ending, cancel, demand, steered FROM @runs WHERE run_id = $1 AND epoch = $2";
-            let row = self.db.one(sql!(ours, lease.run, lease.epoch)).await?.ok_or(StoreError::LeaseLost)?;
+            let ours = sql!("SELECT ending, cancel, demand, steered FROM @runs").where_held(lease);
+            let ours = ours.and_not_lost(lease, closing.builds_on());
+            let row = self.db.one(ours).await?.ok_or(StoreError::LeaseLost)?;
             if row.optional::<String>("ending")?.is_some() {
                 // Under this epoch only this worker can have ended it, in a try whose answer was lost.
                 self.hints.raise(hints.into_iter().chain([NEXT_RUN]));
@@ -75,7 +83,7 @@ impl Store {
     fn aftermath(&self, lease: &Lease, closing: &Closing<'_>, demand: Demand) -> Writes {
         let mut writes = self.coming_to_rest(lease.thread, Some(closing.run), closing.rest, 1);
         if let Some(commit) = closing.commit {
-            writes.push(journal::insertion(lease.thread, commit));
+            writes.push(journal::insertion(lease.thread, lease.stamp, commit));
         }
         events::add(&mut writes, closing.events.filter(|_| demand >= Demand::Events));
         deliveries::add_for_run(&mut writes, lease.thread, closing.run);
@@ -86,7 +94,7 @@ impl Store {
 
     /// Deletes a run and all that it wrote. `renewal` follows what is left, if that has open calls.
     pub async fn roll_back(&self, claim: &Claim, renewal: Option<&Commit>, rest: &Rest, spent: &Tally) -> Result<()> {
-        let Lease { run, thread: key, epoch } = claim.lease;
+        let Lease { run, thread: key, stamp, .. } = claim.lease;
         let mut tx = self.db.begin().await?;
         let thread = tx.one(sql!("SELECT active_runs FROM @threads WHERE key = $1 @lock", key)).await?;
         if thread.ok_or(StoreError::LeaseLost)?.get::<i64>("active_runs")? > 1 {
@@ -96,12 +104,12 @@ impl Store {
         let charge = sql!("UPDATE @runs SET updated_at = $2,", run, Timestamp::now());
         tx.run(usage::set(charge, &claim.run, spent).push(" WHERE run_id = $1")).await?;
         usage::keep(&mut tx, key, Some(run)).await?;
-        let delete = "DELETE FROM @runs WHERE run_id = $1 AND epoch = $2 AND @unended RETURNING demand";
-        let demand = tx.one(sql!(delete, run, epoch)).await?.ok_or(StoreError::LeaseLost)?.get("demand")?;
+        let delete = sql!("DELETE FROM @runs").where_held(&claim.lease).push(" AND @unended RETURNING demand");
+        let demand = tx.one(delete).await?.ok_or(StoreError::LeaseLost)?.get("demand")?;
         tx.run(sql!("DELETE FROM @commits WHERE thread = $1 AND id >= $2", key, claim.first_epoch.first_entry()))
             .await?;
         if let Some(commit) = renewal {
-            tx.run(journal::insertion(key, commit)).await?;
+            tx.run(journal::insertion(key, stamp, commit)).await?;
         }
         let asker = approvals::latest_asker(&mut tx, key).await?;
         let mut writes = self.coming_to_rest(key, asker.as_ref(), rest, 1);
@@ -115,10 +123,8 @@ impl Store {
 /// Gives the number of its thread's runs, itself included.
 fn ending(lease: &Lease, closing: &Closing<'_>, demand: Demand) -> Sql {
     let end = sql!(
-        "UPDATE @runs SET status = $5, ending = $6, head = $7, updated_at = $8, fingerprint = coalesce($9, fingerprint), \
+        "UPDATE @runs SET status = $3, ending = $4, head = $5, updated_at = $6, fingerprint = coalesce($7, fingerprint), \
          node = NULL, task = NULL, steering = NULL,",
-        lease.run,
-        lease.epoch,
         lease.thread,
         demand,
         closing.ending.status(),
@@ -131,10 +137,12 @@ fn ending(lease: &Lease, closing: &Closing<'_>, demand: Demand) -> Sql {
     // The first subquery locks the thread before the run. Only with a lock does the second see the runs
     // that were added while the first waited.
     (usage::set(end, closing.run, &closing.spent))
-        .push(" WHERE run_id = $1 AND epoch = $2 AND @unended AND demand <= $4")
+        .where_held(lease)
+        .and_not_lost(lease, closing.builds_on())
+        .push(" AND @unended AND demand <= $2")
         .and(has_heard_all, (!closing.last_resort).then_some(closing.steering_taken))
-        .push(" AND EXISTS (SELECT 1 FROM @threads WHERE key = $3 @lock)")
-        .push(" RETURNING (SELECT active_runs FROM @threads WHERE key = $3 @lock) AS active_runs")
+        .push(" AND EXISTS (SELECT 1 FROM @threads WHERE key = $1 @lock)")
+        .push(" RETURNING (SELECT active_runs FROM @threads WHERE key = $1 @lock) AS active_runs")
 }
 
 fn wake_readers(writes: &mut Writes, thread: ThreadKey, demand: Demand) {

@@ -54,5 +54,5 @@ pub(super) fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 }
 
 pub(super) fn unreadable(cause: impl std::fmt::Display) -> StoreError {
-    StoreError::Broken(format!("a stored value cannot be read: {cause}"))
+    StoreError::Unreadable(cause.to_string())
 }

@@ -1,9 +1,7 @@
-//! Reading and writing the journal.
+//! Writing the journal.
 
 use super::{
-    Lease, NewThread, Result, Scope, Store, StoreError, approvals, codec, crash,
-    db::Tx,
-    items, queue,
+    Lease, NewThread, Result, Scope, Store, StoreError, approvals, codec, crash, items, queue,
     sql::{Row, Sql, sql},
     steering, threads,
     writes::Writes,
@@ -41,13 +39,6 @@ impl Rest {
 }
 
 impl Store {
-    /// A thread's commits after an entry, on all branches, in one query.
-    pub async fn commits(&self, thread: ThreadKey, after: Option<EntryId>) -> Result<Tree> {
-        let select = "SELECT id, parent, entries FROM @commits WHERE thread = $1 AND id > $2 ORDER BY id";
-        let rows = self.db.all(sql!(select, thread, after.unwrap_or_default())).await?;
-        Ok(Tree::new(rows.iter().map(commit_from).collect::<Result<_>>()?))
-    }
-
     /// Writes a run's commit, unless the run has been taken over. Writing it again adds nothing.
     pub async fn append(&self, lease: &Lease, commit: &Commit) -> Result<Appended> {
         appended(crash::around(self.db.one(fenced_insertion(lease, commit))).await?)
@@ -106,10 +97,10 @@ impl Store {
         if current.status == ThreadStatus::Busy {
             return Err(StoreError::Busy(thread.id));
         }
-        if (current.key, current.epoch) != (thread.key, thread.epoch) {
+        if !is_unchanged(&current, thread) {
             return Ok(false);
         }
-        tx.run(insertion(thread.key, commit)).await?;
+        tx.run(insertion(thread.key, Stamp::generate(), commit)).await?;
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", thread.key, thread.epoch.next())).await?;
         tx.apply(self.coming_to_rest(thread.key, None, rest, 0)).await?;
         tx.commit().await.map(|()| true)
@@ -127,8 +118,9 @@ impl Store {
         let mut tx = self.db.begin().await?;
         let row = tx.one(threads::insertion(&scope.identity, &new, Timestamp::now())).await?;
         let key = row.ok_or_else(|| StoreError::Exists(format!("thread `{}`", new.id)))?.get("key")?;
+        let stamp = Stamp::generate();
         for commit in commits {
-            tx.run(insertion(key, commit)).await?;
+            tx.run(insertion(key, stamp, commit)).await?;
         }
         let epoch = commits.last().map(|commit| commit.last().epoch()).unwrap_or_default();
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", key, epoch)).await?;
@@ -142,15 +134,17 @@ impl Store {
     pub async fn replace_commits(&self, thread: &Thread, kept: &[Commit]) -> Result<bool> {
         let mut tx = self.db.begin().await?;
         let current = threads::lock(&mut tx, &Scope::system(), thread.id).await?.thread;
-        if (current.key, current.epoch) != (thread.key, thread.epoch) || current.status == ThreadStatus::Busy {
+        if !is_unchanged(&current, thread) || current.status == ThreadStatus::Busy {
             return Ok(false);
         }
         tx.run(sql!("DELETE FROM @commits WHERE thread = $1", thread.key)).await?;
         // Stored events point into what is being dropped.
         tx.run(sql!("DELETE FROM @events WHERE run_id IN (SELECT run_id FROM @runs WHERE thread = $1)", thread.key))
             .await?;
+        // The head keeps its id, so the new stamp is what tells every node's cache.
+        let stamp = Stamp::generate();
         for commit in kept {
-            tx.run(insertion(thread.key, commit)).await?;
+            tx.run(insertion(thread.key, stamp, commit)).await?;
         }
         // An update that was planned on a checkpoint that is now gone must be planned again.
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", thread.key, thread.epoch.next())).await?;
@@ -168,7 +162,7 @@ impl Store {
         let mut writes = Writes::default();
         writes.push(sql!(
             "UPDATE @threads SET resting = $2, failure = $3, active_runs = active_runs - $4, updated_at = $5, \
-             state_updated_at = $5, expires_at = $5 + lifetime WHERE key = $1 AND @allowed",
+             revision = @new_revision, state_updated_at = $5, expires_at = $5 + lifetime WHERE key = $1 AND @allowed",
             thread,
             rest.status,
             rest.failure.as_ref().map(codec::to_json),
@@ -180,32 +174,31 @@ impl Store {
     }
 }
 
-pub(super) async fn head(tx: &mut Tx, thread: ThreadKey) -> Result<Option<EntryId>> {
-    let newest = tx.one(sql!("SELECT max(id) AS head FROM @commits WHERE thread = $1", thread)).await?;
-    newest.map_or(Ok(None), |row| row.optional("head"))
+/// Whether nothing has been written to a thread's journal between two readings of its row.
+fn is_unchanged(now: &Thread, before: &Thread) -> bool {
+    (now.key, now.epoch, now.head) == (before.key, before.epoch, before.head)
 }
 
-pub(super) fn insertion(thread: ThreadKey, commit: &Commit) -> Sql {
-    let insert = "INSERT INTO @commits (thread, id, parent, entries) SELECT $1, $2, $3, $4 WHERE @allowed";
-    sql!(insert, thread, commit.last(), commit.parent, codec::pack(&commit.records))
+pub(super) fn insertion(thread: ThreadKey, stamp: Stamp, commit: &Commit) -> Sql {
+    let insert = "INSERT INTO @commits (thread, id, stamp, parent, entries) SELECT $1, $2, $3, $4, $5 WHERE @allowed";
+    sql!(insert, thread, commit.last(), stamp, commit.parent, codec::pack(&commit.records))
 }
 
 /// A stalled worker can wake after another node has taken its run. Checking the epoch in the insert
 /// itself turns that late write into an error, and holds no lock between round trips. The share
 /// lock makes a takeover wait for a write in flight, so the successor reads all that was written.
 pub(super) fn fenced_insertion(lease: &Lease, commit: &Commit) -> Sql {
-    sql!(
-        "INSERT INTO @commits (thread, id, parent, entries) \
-         SELECT thread, $3, $4, $5 FROM @runs WHERE run_id = $1 AND epoch = $2 AND @unended @share \
-         ON CONFLICT (thread, id) DO UPDATE SET parent = excluded.parent \
-         RETURNING (SELECT cancel FROM @runs WHERE run_id = $1) AS cancel, \
-         (SELECT steered FROM @runs WHERE run_id = $1) AS steered",
-        lease.run,
-        lease.epoch,
-        commit.last(),
-        commit.parent,
-        codec::pack(&commit.records),
-    )
+    let insert =
+        "INSERT INTO @commits (thread, id, stamp, parent, entries) SELECT thread, $1, stamp, $2, $3 FROM @runs";
+    (sql!(insert, commit.last(), commit.parent, codec::pack(&commit.records)))
+        .where_held(lease)
+        .and_not_lost(lease, commit.parent)
+        .push(" AND @unended @share ON CONFLICT (thread, id) DO UPDATE SET parent = excluded.parent")
+        .push_with(
+            " RETURNING (SELECT cancel FROM @runs WHERE run_id = ?) AS cancel, \
+             (SELECT steered FROM @runs WHERE run_id = ?) AS steered",
+            lease.run,
+        )
 }
 
 fn appended(row: Option<Row>) -> Result<Appended> {
@@ -223,9 +216,4 @@ fn or_gone<T>(outcome: Result<T>) -> Result<bool> {
 
 fn lost_if_gone(error: StoreError) -> StoreError {
     if matches!(error, StoreError::NotFound(_)) { StoreError::LeaseLost } else { error }
-}
-
-fn commit_from(row: &Row) -> Result<Commit> {
-    let (last, records): (EntryId, Vec<Record>) = (row.get("id")?, row.unpack("entries")?);
-    Ok(Commit { parent: row.optional("parent")?, first: EntryId(last.0 + 1 - records.len() as i64), records })
 }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::{
-    Demand, EventBatch, LEASE, Result, Store, codec,
+    Demand, EventBatch, LEASE, Result, Store, codec, commits,
     db::Tx,
     events,
     hints::{Hint, Reach},
     runs,
-    sql::{Row, sql},
+    sql::{Row, Sql, sql},
     steering,
     threads::{self, Seen},
     writes::Writes,
@@ -21,6 +21,27 @@ pub(crate) struct Lease {
     pub run: RunId,
     pub thread: ThreadKey,
     pub epoch: Epoch,
+    pub stamp: Stamp,
+}
+
+impl Sql {
+    /// Appends the condition that finds a run's row while this lease is the latest on it.
+    pub(super) fn where_held(self, lease: &Lease) -> Self {
+        (self.push_with(" WHERE run_id = ?", lease.run))
+            .push_with(" AND epoch = ?", lease.epoch)
+            .push_with(" AND stamp = ?", lease.stamp)
+    }
+
+    /// Appends a condition that the journal has an entry that was committed under this lease. A promoted
+    /// replica may have the claim and lack that commit. What came before the claim it cannot lack.
+    pub(super) fn and_not_lost(self, lease: &Lease, entry: Option<EntryId>) -> Self {
+        match entry.filter(|entry| entry.epoch() == lease.epoch) {
+            Some(entry) => self
+                .push_with(" AND EXISTS (SELECT 1 FROM @commits WHERE thread = ?", lease.thread)
+                .push_with(" AND id = ?)", entry),
+            None => self,
+        }
+    }
 }
 
 /// A run that this node has just taken.
@@ -32,7 +53,7 @@ pub(crate) struct Claim {
     pub task: Option<Task>,
     /// The approvals that were decided as it was claimed, whose verdicts need not be read.
     pub decided: Vec<Approval>,
-    pub head: Option<EntryId>,
+    pub head: Option<Head>,
     /// Everything from this epoch on is this run's.
     pub first_epoch: Epoch,
     pub attempt: u32,
@@ -88,8 +109,7 @@ impl Store {
 
     /// The runs that the database takes this node to hold.
     pub async fn held_by(&self, node: NodeId) -> Result<Vec<(Lease, Signal)>> {
-        let held =
-            "SELECT run_id, thread, epoch, cancel, demand, steered FROM @runs WHERE ending IS NULL AND node = $1";
+        let held = "SELECT run_id, thread, epoch, stamp, cancel, demand, steered FROM @runs WHERE ending IS NULL AND node = $1";
         let rows = self.heartbeat_db.all(sql!(held, node)).await?;
         rows.iter().map(|row| Ok((lease_from(row)?, signal_from(row)?))).collect()
     }
@@ -107,17 +127,15 @@ impl Store {
 
     /// Puts back a run that this node holds but has no worker for.
     pub async fn release(&self, lease: &Lease) -> Result<()> {
-        let release = "UPDATE @runs SET node = NULL WHERE run_id = $1 AND epoch = $2";
-        self.db.all(sql!(release, lease.run, lease.epoch)).await.map(drop)
+        self.db.all(sql!("UPDATE @runs SET node = NULL").where_held(lease)).await.map(drop)
     }
 
     /// Puts a run back in good order, with its last events, for another node to go on with.
     pub async fn hand_back(&self, lease: &Lease, attempt: u32, events: Option<&EventBatch>) -> Result<()> {
         let mut tx = self.db.begin().await?;
         // The next claim counts an attempt without a commit as a stall, which this one is not.
-        let release =
-            "UPDATE @runs SET node = NULL, stalls = -1, attempt = $3, demand = $4 WHERE run_id = $1 AND epoch = $2";
-        tx.run(sql!(release, lease.run, lease.epoch, i64::from(attempt), Demand::Live)).await?;
+        let release = "UPDATE @runs SET node = NULL, stalls = -1, attempt = $1, demand = $2";
+        tx.run(sql!(release, i64::from(attempt), Demand::Live).where_held(lease)).await?;
         let mut writes = Writes::default();
         events::add(&mut writes, events);
         writes.hint(Hint::Queue, Reach::Everywhere);
@@ -135,7 +153,7 @@ async fn take(tx: &mut Tx, node: NodeId, locked: &Seen, run: RunId) -> Result<Op
     let (thread, epoch) = (locked.thread.key, locked.thread.epoch.next());
     let taken = tx.one(sql!(
         "UPDATE @runs SET node = $2, epoch = $3, first_epoch = CASE WHEN first_epoch = 0 THEN $3 ELSE first_epoch END, \
-         status = 'running', attempt = attempt + 1, updated_at = $4, started_at = coalesce(started_at, $4), \
+         stamp = $6, status = 'running', attempt = attempt + 1, updated_at = $4, started_at = coalesce(started_at, $4), \
          demand = CASE WHEN demand < $5 THEN $5 ELSE demand END \
          WHERE run_id = $1 AND node IS NULL AND @unended RETURNING *",
         run,
@@ -143,23 +161,23 @@ async fn take(tx: &mut Tx, node: NodeId, locked: &Seen, run: RunId) -> Result<Op
         epoch,
         Timestamp::now(),
         Demand::least(locked.watched, false),
+        Stamp::generate(),
     ));
     let Some(row) = taken.await? else { return Ok(None) };
     // Only now is the fence up, so only a later statement sees the last holder's last write.
-    let advance = "UPDATE @threads SET epoch = $2 WHERE key = $1 \
-         RETURNING (SELECT max(id) FROM @commits WHERE thread = $1) AS head";
-    let head = tx.one(sql!(advance, thread, epoch)).await?.map_or(Ok(None), |row| row.optional::<EntryId>("head"))?;
+    let advance = concat!("UPDATE @threads SET epoch = $2 WHERE key = $1 RETURNING ", commits::head_columns!());
+    let head = tx.one(sql!(advance, thread, epoch)).await?.as_ref().map_or(Ok(None), commits::head_from)?;
     let attempt = row.get::<i64>("attempt")?;
     let mut stalls = 0;
     if attempt > 1 {
-        let progressed = head.is_some_and(|head| head.epoch() == locked.thread.epoch);
+        let progressed = head.is_some_and(|head| head.id.epoch() == locked.thread.epoch);
         stalls = if progressed { 0 } else { row.get::<i64>("stalls")? + 1 };
         tx.run(sql!("UPDATE @runs SET stalls = $2 WHERE run_id = $1", run, stalls)).await?;
     }
     tx.hint(Hint::Thread(thread.0), Reach::Here);
     let first_epoch = row.get("first_epoch")?;
     // A run's first commit holds its task.
-    let task = row.optional::<Vec<u8>>("task")?.filter(|_| head.is_none_or(|head| head.epoch() < first_epoch));
+    let task = row.optional::<Vec<u8>>("task")?.filter(|_| head.is_none_or(|head| head.id.epoch() < first_epoch));
     Ok(Some(Claim {
         lease: lease_from(&row)?,
         run: runs::info_from(&row)?,
@@ -174,7 +192,12 @@ async fn take(tx: &mut Tx, node: NodeId, locked: &Seen, run: RunId) -> Result<Op
 }
 
 fn lease_from(row: &Row) -> Result<Lease> {
-    Ok(Lease { run: row.get("run_id")?, thread: row.get("thread")?, epoch: row.get("epoch")? })
+    Ok(Lease {
+        run: row.get("run_id")?,
+        thread: row.get("thread")?,
+        epoch: row.get("epoch")?,
+        stamp: row.get("stamp")?,
+    })
 }
 
 pub(super) fn signal_from(row: &Row) -> Result<Signal> {

@@ -10,10 +10,16 @@ struct Migration {
 }
 
 /// The schema's version is how many of these have been applied. A released one is never edited.
-const MIGRATIONS: &[Migration] = &[Migration {
-    postgres: include_str!("../../migrations/postgres/0001_initial.sql"),
-    sqlite: include_str!("../../migrations/sqlite/0001_initial.sql"),
-}];
+const MIGRATIONS: &[Migration] = &[
+    Migration {
+        postgres: include_str!("../../migrations/postgres/0001_initial.sql"),
+        sqlite: include_str!("../../migrations/sqlite/0001_initial.sql"),
+    },
+    Migration {
+        postgres: include_str!("../../migrations/postgres/0002_failover_and_turns.sql"),
+        sqlite: include_str!("../../migrations/sqlite/0002_failover_and_turns.sql"),
+    },
+];
 
 /// "harnessd" in ASCII.
 const LOCK: i64 = 0x6861_726e_6573_7364;

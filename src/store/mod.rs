@@ -8,6 +8,7 @@ mod assistants;
 mod backlog;
 mod closing;
 mod codec;
+mod commits;
 mod connect;
 mod copy;
 mod crash;
@@ -40,6 +41,7 @@ use std::{sync::Arc, time::Duration};
 pub(crate) use admission::Offer;
 pub(crate) use approvals::{ApprovalQuery, Decisions};
 pub(crate) use closing::{Closed, Closing};
+pub(crate) use commits::Stored;
 use db::Db;
 pub(crate) use db::PoolUse;
 pub(crate) use deliveries::{Delivery, Subject};
@@ -106,12 +108,15 @@ pub(crate) enum StoreError {
     /// The caller's mistake.
     #[error("{0}")]
     Invalid(String),
-    /// The run has been taken over or deleted.
+    /// The run has been taken over or deleted, or the database has lost some of what it wrote.
     #[error("this node no longer holds the run")]
     LeaseLost,
     /// Trying again may work.
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
+    /// A row is damaged or from a newer release, or one that it follows is missing. Other rows are not affected.
+    #[error("stored data cannot be read: {0}")]
+    Unreadable(String),
     #[error("the database failed: {0}")]
     Broken(String),
 }

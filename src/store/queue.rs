@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::{
     Decisions, NewThread, Offer, Result, RunRecord, Scope, Store, StoreError,
     admission::{Accepted, Admission, Request, scoped_key},
-    codec, crash,
+    codec, commits, crash,
     db::Tx,
     deliveries,
     hints::{Hint, Reach},
-    journal, notices, runs,
+    notices, runs,
     sql::sql,
     threads::{self, Seen},
     writes::Writes,
@@ -65,7 +65,7 @@ impl Store {
         let Admission { insertion, writes, accepted } = request.plan(seen, &subjects)?;
         match crash::around(self.db.commit_if(insertion, writes)).await {
             Ok(row) => row.map(|row| accepted.numbered(&row)).transpose(),
-            // It may yet commit. The lock waits for that, or else raises the revision and prevents it.
+            // It may yet commit. The lock waits for that, or else changes the revision and prevents it.
             Err(StoreError::Unavailable(_)) => Ok(None),
             Err(error) => Err(error),
         }
@@ -123,7 +123,7 @@ async fn accept_locked(tx: &mut Tx, request: &Request<'_>) -> Result<Accepted> {
     }
     // Nothing is journaled before the first epoch.
     if !waits && thread.epoch != Epoch::default() {
-        thread.head = journal::head(tx, thread.key).await?;
+        thread.head = commits::head(tx, thread.key).await?;
     }
     let Admission { insertion, writes, accepted } = request.plan(seen, &subjects)?;
     let row = tx.apply_if(insertion, writes).await?;

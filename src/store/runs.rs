@@ -9,7 +9,7 @@ use super::{
 use crate::thread::*;
 
 pub(super) const SELECT: &str = "SELECT run_id, seq, thread, thread_id, owner, status, spec, ending, fingerprint, epoch, \
-     first_epoch, head, demand, request_digest, started_at, created_at, updated_at FROM @runs";
+     first_epoch, stamp, head, demand, request_digest, started_at, created_at, updated_at FROM @runs";
 
 /// A run, with what a reader needs to follow it.
 #[derive(Debug, Clone, PartialEq)]
@@ -20,8 +20,10 @@ pub(crate) struct RunRecord {
     pub seq: i64,
     /// Its first epoch and its latest, once it has been claimed.
     pub epochs: Option<(Epoch, Epoch)>,
-    /// The thread's head when it ended.
-    pub head: Option<EntryId>,
+    /// That of its latest epoch.
+    pub stamp: Stamp,
+    /// The thread's head when it ended. If it wrote nothing itself, the stamp is not that of the commit.
+    pub head: Option<Head>,
     pub demand: Demand,
     pub started_at: Option<Timestamp>,
 }
@@ -146,6 +148,7 @@ pub(super) fn info_from(row: &Row) -> Result<RunInfo> {
 
 pub(super) fn record_from(row: &Row) -> Result<RunRecord> {
     let epochs = (row.get("first_epoch")?, row.get("epoch")?);
+    let stamp = row.get("stamp")?;
     Ok(RunRecord {
         run: Run {
             id: row.get("run_id")?,
@@ -161,7 +164,8 @@ pub(super) fn record_from(row: &Row) -> Result<RunRecord> {
         thread: row.get("thread")?,
         seq: row.get("seq")?,
         epochs: Some(epochs).filter(|(_, latest)| *latest != Epoch::default()),
-        head: row.optional("head")?,
+        stamp,
+        head: row.optional("head")?.map(|id| Head { id, stamp }),
         demand: row.get("demand")?,
         started_at: row.optional("started_at")?,
     })

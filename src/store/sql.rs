@@ -103,6 +103,8 @@ impl Dialect {
             // For a run that is found by its id. Given `ending IS NULL`, Postgres walks the index of active
             // runs instead, which was nearly empty when it was last analyzed.
             "unended" => ("coalesce(ending, '') = ''", "ending IS NULL"),
+            // A counter would repeat its values after a failover.
+            "new_revision" => ("(random() * 9e18)::bigint", "random()"),
             "lock" => ("FOR NO KEY UPDATE", ""),
             "try_lock" => ("FOR NO KEY UPDATE SKIP LOCKED", ""),
             "position" => ("strpos", "instr"),
@@ -269,6 +271,7 @@ stored_as! {
     CronId => Uuid, |id| id.0, CronId;
     ThreadKey => Int, |key| key.0, ThreadKey;
     Epoch => Int, |epoch| epoch.0, Epoch;
+    Stamp => Int, |stamp| stamp.0, Stamp;
     EntryId => Int, |id| id.0, EntryId;
     EventId => Int, |id| id.0, EventId;
     Revision => Int, |revision| revision.0, Revision;

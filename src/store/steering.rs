@@ -39,8 +39,7 @@ impl Store {
 
     /// All the inputs that a run has been steered with, oldest first.
     pub async fn steering(&self, lease: &Lease) -> Result<Vec<Update>> {
-        let select = "SELECT steering FROM @runs WHERE run_id = $1 AND epoch = $2 AND @unended";
-        let row = self.db.one(sql!(select, lease.run, lease.epoch)).await?;
+        let row = self.db.one(sql!("SELECT steering FROM @runs").where_held(lease).push(" AND @unended")).await?;
         inputs(row.ok_or(StoreError::LeaseLost)?.optional("steering")?)
     }
 }

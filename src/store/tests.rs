@@ -106,7 +106,7 @@ async fn running(store: &Store) -> (Thread, Claim) {
 
 fn saying(claim: &Claim, text: &str) -> Commit {
     let records = vec![Record::root(Entry::Change(Update::message(Message::human(text))))];
-    Commit { parent: claim.head, first: claim.lease.epoch.first_entry(), records }
+    Commit { parent: claim.head.map(|head| head.id), first: claim.lease.epoch.first_entry(), records }
 }
 
 fn starting() -> Offer {
@@ -134,7 +134,7 @@ async fn close_with(
         ending: &Ending::Finished,
         fingerprint: None,
         commit: None,
-        head: claim.head,
+        head: claim.head.map(|head| head.id),
         rest: &Rest { status: ThreadStatus::Idle, failure: None, pauses },
         spent: Tally::default(),
         steering_taken: 0,
@@ -193,7 +193,7 @@ async fn a_write_after_a_takeover_is_refused(store: &Store) {
     assert!(matches!(close(store, &frozen, None).await, Err(StoreError::LeaseLost)));
     let commit = saying(&successor, "mine");
     store.append(&successor.lease, &commit).await.unwrap();
-    assert_eq!(store.commits(thread.key, None).await.unwrap().commits(), [commit]);
+    assert_eq!(store.commits(thread.key).await.unwrap().tree.commits(), [commit]);
     assert_eq!(store.thread(&ann(), thread.id).await.unwrap().status, ThreadStatus::Busy);
 }
 
@@ -208,7 +208,7 @@ async fn a_write_that_is_sent_twice_is_stored_once(store: &Store) {
     for _ in 0..2 {
         assert_eq!(close(store, &claim, None).await.unwrap(), Closed::Yes);
     }
-    assert_eq!(store.commits(thread.key, None).await.unwrap().commits(), [commit]);
+    assert_eq!(store.commits(thread.key).await.unwrap().tree.commits(), [commit]);
     assert_eq!(store.runs(&child, None, ALL).await.unwrap().len(), 1);
     queued(store, &thread).await;
     assert_eq!(store.thread(&ann(), thread.id).await.unwrap().status, ThreadStatus::Busy, "its end was counted once");
@@ -374,7 +374,7 @@ async fn an_item_write_that_lost_a_race_takes_its_entry_with_it(store: &Store) {
     }
     let item = store.item(&first.key).await.unwrap().unwrap();
     assert_eq!((&item.value["n"], item.created_at), (&json!(2), read.created_at));
-    assert!(store.commits(thread.key, None).await.unwrap().commits().is_empty());
+    assert!(store.commits(thread.key).await.unwrap().tree.commits().is_empty());
 }
 
 async fn item_prefixes_match_whole_labels(store: &Store) {

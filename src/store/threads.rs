@@ -1,7 +1,7 @@
 //! Threads' rows.
 
 use super::{
-    Page, Result, Scope, Store, StoreError, codec,
+    Page, Result, Scope, Store, StoreError, codec, commits,
     db::{Db, Tx},
     hints::{Hint, Reach},
     sql::{Row, Sql, Terms, sql},
@@ -10,9 +10,11 @@ use crate::thread::*;
 
 macro_rules! columns {
     () => {
-        "key, thread_id, owner, epoch, revision, active_runs, resting, failure, metadata, lifetime, on_expiry, \
-         created_at, updated_at, state_updated_at, watched_until, \
-         (SELECT max(id) FROM @commits WHERE thread = threads.key) AS head"
+        concat!(
+            "key, thread_id, owner, epoch, revision, active_runs, resting, failure, metadata, lifetime, on_expiry, \
+             created_at, updated_at, state_updated_at, watched_until, ",
+            commits::head_columns!()
+        )
     };
 }
 
@@ -162,7 +164,7 @@ impl Store {
     /// Until then, every run that starts on the thread stores its events, for a reader of all of them.
     pub async fn watch_thread(&self, thread: ThreadKey, until: Timestamp) -> Result<()> {
         let extend =
-            "UPDATE @threads SET watched_until = $2, revision = revision + 1 WHERE key = $1 AND watched_until < $2";
+            "UPDATE @threads SET watched_until = $2, revision = @new_revision WHERE key = $1 AND watched_until < $2";
         self.db.all(sql!(extend, thread, until)).await.map(drop)
     }
 }
@@ -171,7 +173,7 @@ impl Store {
 pub(super) struct Seen {
     pub thread: Thread,
     pub watched: bool,
-    /// Whatever changes these, the journal or the approvals of a thread without runs raises it.
+    /// Whatever changes these, the journal or the approvals of a thread without runs changes it.
     pub revision: Revision,
 }
 
@@ -180,10 +182,10 @@ pub(super) async fn look(db: &Db, scope: &Scope, id: ThreadId) -> Result<Option<
     db.one(selection(id).and_owned_by(scope)).await?.as_ref().map(seen_from).transpose()
 }
 
-/// Raises the revision, which undoes any plan made without the lock. The `head` that it gives may be
+/// Changes the revision, which undoes any plan made without the lock. The `head` that it gives may be
 /// from before the lock was granted.
 pub(super) async fn lock(tx: &mut Tx, scope: &Scope, id: ThreadId) -> Result<Seen> {
-    let raise = sql!("UPDATE @threads SET revision = revision + 1 WHERE thread_id = $1", id);
+    let raise = sql!("UPDATE @threads SET revision = @new_revision WHERE thread_id = $1", id);
     let row = tx.one(raise.and_owned_by(scope).push(concat!(" RETURNING ", columns!()))).await?;
     seen_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
 }
@@ -218,7 +220,7 @@ pub(super) fn insertion(owner: &Owner, new: &NewThread, now: Timestamp) -> Sql {
     sql!(
         "INSERT INTO @threads (thread_id, owner, metadata, terms, created_at, updated_at, state_updated_at, lifetime, \
          expires_at, on_expiry, title) VALUES ($1, $2, $3, $4, $5, $5, $5, $6, $5 + $6, $7, $8) ON CONFLICT DO NOTHING \
-         RETURNING *, cast(NULL AS bigint) AS head",
+         RETURNING *, cast(NULL AS bigint) AS head, cast(NULL AS bigint) AS head_stamp",
         new.id,
         owner,
         codec::to_json(&new.metadata),
@@ -253,7 +255,7 @@ fn thread_from(row: &Row) -> Result<Thread> {
         status: if row.get::<i64>("active_runs")? > 0 { ThreadStatus::Busy } else { row.get("resting")? },
         metadata: row.json("metadata")?,
         epoch: row.get("epoch")?,
-        head: row.optional("head")?,
+        head: commits::head_from(row)?,
         failure: row.optional_json("failure")?,
         ttl: ttl.map(|(after, strategy)| Ttl { after, strategy }),
         created_at: row.get("created_at")?,

@@ -37,6 +37,15 @@ impl Tree {
         self.commits.last().map(Commit::last)
     }
 
+    /// An entry that some commit follows, but that no commit holds.
+    pub fn missing_link(&self) -> Option<EntryId> {
+        self.commits.iter().filter_map(|commit| commit.parent).find(|parent| self.locate(*parent).is_none())
+    }
+
+    pub fn has(&self, id: EntryId) -> bool {
+        self.locate(id).is_some()
+    }
+
     /// The commit that holds an entry, and the entry's place in it.
     fn locate(&self, id: EntryId) -> Option<(&Commit, usize)> {
         let commit = self.commits.get(self.commits.partition_point(|commit| commit.last() < id))?;

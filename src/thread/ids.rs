@@ -187,6 +187,24 @@ impl EntryId {
     }
 }
 
+/// A random number that a writer draws with its epoch. A failover can make the database issue an epoch
+/// and its entry ids a second time, but not with the same stamp.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Stamp(pub i64);
+
+impl Stamp {
+    pub fn generate() -> Self {
+        Self(Uuid::new_v4().as_u64_pair().1.cast_signed())
+    }
+}
+
+/// The last entry of a commit, and its writer's stamp. Together they name one state of a thread for good.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Head {
+    pub id: EntryId,
+    pub stamp: Stamp,
+}
+
 /// An event's place among all the events of its thread.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]

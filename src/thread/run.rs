@@ -284,7 +284,7 @@ pub(crate) struct Thread {
     /// The latest that it has given out.
     pub epoch: Epoch,
     /// The newest entry of its journal.
-    pub head: Option<EntryId>,
+    pub head: Option<Head>,
     /// Why its last run failed.
     pub failure: Option<Failure>,
     pub ttl: Option<Ttl>,
@@ -293,7 +293,7 @@ pub(crate) struct Thread {
     pub state_updated_at: Timestamp,
 }
 
-/// The database's own number for a thread. Unlike a client's id, it is never used twice.
+/// The database's own number for a thread. Unlike a client's id, it is never used twice, even after a failover.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct ThreadKey(pub i64);
 
