@@ -89,9 +89,7 @@ pub(super) async fn stream_approvals(State(api): State<Api>, caller: Caller) -> 
 
 impl Source for ApprovalReader {
     async fn fill(&mut self, frames: &mut Frames) -> Result<bool, StoreError> {
-        for approval in self.next().await? {
-            frames.notice("approval", &wire::Approval::from(&approval));
-        }
+        frames.notice("approval", &wire::Approval::from(&self.next().await?));
         Ok(true)
     }
 }

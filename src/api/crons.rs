@@ -45,7 +45,7 @@ async fn create(api: &Api, caller: &Caller, thread_id: Option<ThreadId>, mut new
         updated_at: now,
     };
     apply(new, &mut cron).map_err(ApiError::Invalid)?;
-    api.store().create_cron(&caller.scope, &cron).await?;
+    api.store().create_cron(&caller.scope, &cron, api.runs.limits().crons).await?;
     json(wire::Cron::from(&cron))
 }
 

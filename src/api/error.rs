@@ -41,8 +41,8 @@ pub(crate) enum ApiError {
     Unavailable(String),
     #[error("the token cannot be checked, because its issuer's keys cannot be fetched; try again shortly")]
     IssuerUnavailable,
-    #[error("this node is shutting down")]
-    Draining,
+    #[error("{0}")]
+    Unready(String),
     #[error("stored data that this request needs is damaged, or from a newer release; the server log has the cause")]
     Unreadable(String),
     #[error("internal error; the server log has the cause")]
@@ -100,7 +100,7 @@ impl IntoResponse for ApiError {
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            Self::Unavailable(_) | Self::IssuerUnavailable | Self::Draining => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unavailable(_) | Self::IssuerUnavailable | Self::Unready(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Unreadable(_) | Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         let advice = match status {

@@ -16,7 +16,10 @@ use tracing::{Instrument, Span, field};
 use uuid::Uuid;
 
 use super::{Api, ApiError, ApiResult, reply::json, service::Health};
-use crate::{runs::Runs, telemetry::ACTIVITY};
+use crate::{
+    runs::{Runs, Unready},
+    telemetry::ACTIVITY,
+};
 
 pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 pub(super) const OPEN_METRICS: &str = "application/openmetrics-text";
@@ -26,12 +29,13 @@ const DATABASE_DEADLINE: Duration = Duration::from_secs(4);
 const MAX_REQUEST_ID_BYTES: usize = 128;
 
 pub(super) async fn check_readiness(State(api): State<Api>) -> ApiResult {
-    let answer = timeout(DATABASE_DEADLINE, api.store().ping()).await;
-    // Even a failure that no retry will mend, such as a changed password, makes the node unready.
-    answer
-        .map_or(Err("no answer".to_owned()), |ping| ping.map_err(|fault| fault.to_string()))
-        .map_err(ApiError::Unavailable)?;
-    if api.runs.is_draining() { Err(ApiError::Draining) } else { json(Health { ok: true }) }
+    match timeout(DATABASE_DEADLINE, api.runs.check_ready()).await {
+        Ok(Ok(())) => json(Health { ok: true }),
+        // Even a failure that no retry will mend, such as a changed password, makes the node unready.
+        Ok(Err(Unready::Database(fault))) => Err(ApiError::Unavailable(fault.to_string())),
+        Ok(Err(reason)) => Err(ApiError::Unready(reason.to_string())),
+        Err(_) => Err(ApiError::Unavailable("no answer".to_owned())),
+    }
 }
 
 pub(super) async fn get_metrics(State(api): State<Api>) -> ApiResult {

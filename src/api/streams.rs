@@ -1,7 +1,5 @@
 //! Following a run, or all the runs of a thread.
 
-use std::time::Duration;
-
 use axum::{
     extract::State,
     http::{HeaderMap, StatusCode, header::CONTENT_TYPE},
@@ -16,8 +14,8 @@ use super::{
     sse::{self, Backlog, Source},
 };
 use crate::{
-    runs::{ReadFrom, Reader, Reading, Runs, ThreadFrom, ThreadReader},
-    store::{Scope, StoreError},
+    runs::{AwaitedThread, ReadFrom, Reader, Reading, ThreadFrom, ThreadReader},
+    store::StoreError,
     thread::{EventId, Run, RunId, StreamMode, ThreadId},
     wire::stream::{Frames, ModeRenderer, ProtocolRenderer, RelayRenderer, Render, Subscription, ThreadMode},
 };
@@ -111,7 +109,7 @@ pub(super) async fn stream_thread_events(
     let from = since.map_or(ThreadFrom::CurrentRun, ThreadFrom::After);
     let thread = match api.store().thread(&caller.scope, id).await {
         Ok(thread) => Followed::Open(api.runs.read_thread(thread, from).await?.into()),
-        Err(StoreError::NotFound(_)) => Followed::Awaited(api.runs.clone(), caller.scope, id),
+        Err(StoreError::NotFound(_)) => Followed::Awaited(api.runs.await_thread(caller.scope, id)),
         Err(error) => return Err(error.into()),
     };
     let renderer = move |run: &Run| ProtocolRenderer::new(run, subscription.clone());
@@ -175,23 +173,16 @@ struct ThreadSource<F, R> {
 
 enum Followed {
     /// A client may open its stream ahead of the command that makes the thread.
-    Awaited(Runs, Scope, ThreadId),
+    Awaited(AwaitedThread),
     Open(Box<ThreadReader>),
 }
 
 impl Followed {
     async fn reader(&mut self) -> Result<&mut ThreadReader, StoreError> {
         loop {
-            let (runs, scope, id) = match self {
+            match self {
                 Self::Open(reader) => return Ok(reader),
-                Self::Awaited(runs, scope, id) => (&*runs, &*scope, *id),
-            };
-            match runs.store().thread(scope, id).await {
-                Ok(thread) => *self = Self::Open(runs.read_thread(thread, ThreadFrom::CurrentRun).await?.into()),
-                Err(StoreError::NotFound(_)) if !runs.is_draining() => {
-                    tokio::time::sleep(Duration::from_millis(250)).await
-                }
-                Err(error) => return Err(error),
+                Self::Awaited(awaited) => *self = Self::Open(awaited.open().await?.into()),
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::{
     api,
     compile::{self, Extensions},
     config::NoAuth,
-    runs::{Runs, Secrets},
+    runs::{Runs, Secrets, Settings},
     store::Store,
     telemetry::ACTIVITY,
 };
@@ -89,8 +89,14 @@ impl Server {
         let store =
             Store::open(options.database_url.as_deref().or(configured).unwrap_or(DEFAULT_DATABASE), &config.database)
                 .await?;
-        let runs = Runs::launch(store, registry.into(), config.runs, config.webhooks, config.limits, secrets).await?;
         let needs_credentials = credentials.is_some();
+        let settings = Settings {
+            runs: config.runs,
+            webhooks: config.webhooks,
+            limits: config.limits,
+            has_identities: needs_credentials,
+        };
+        let runs = Runs::launch(store, registry.into(), settings, secrets).await?;
         let router = api::router(runs.clone(), api::Options { guard, credentials });
         Ok(Self { listener, address, runs, router, needs_credentials })
     }

@@ -1,13 +1,16 @@
 //! The settings of the parts of a server that sit above the config.
 
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::{
+    num::{NonZeroU32, NonZeroUsize},
+    time::Duration,
+};
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 use url::Url;
 
 use super::{Faults, Located};
-use crate::model::{Secret, web_url};
+use crate::model::{Seconds, Secret, web_url};
 
 /// How to use the database. Only Postgres has settings.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -41,6 +44,18 @@ pub(crate) struct RunsOptions {
     pub cache_mb: u32,
     /// Seconds after a run's end that its events can still be read. Default: 120.
     pub keep_events: u32,
+    /// Seconds that this node may be silent before others take its runs, from 1 to 600. Default: 6.
+    #[serde(deserialize_with = "lease")]
+    #[schemars(with = "f64", range(min = 1, max = 600))]
+    pub lease: Seconds,
+}
+
+fn lease<'de, D: Deserializer<'de>>(input: D) -> Result<Seconds, D::Error> {
+    let lease = Seconds::deserialize(input)?;
+    match lease.0.as_secs_f64() {
+        1.0..=600.0 => Ok(lease),
+        _ => Err(D::Error::custom("expected a number of seconds, from 1 to 600")),
+    }
 }
 
 impl Default for RunsOptions {
@@ -50,6 +65,7 @@ impl Default for RunsOptions {
             shutdown_grace: 20,
             cache_mb: 64,
             keep_events: 120,
+            lease: Seconds(Duration::from_secs(6)),
         }
     }
 }

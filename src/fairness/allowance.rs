@@ -46,6 +46,12 @@ impl Allowance {
         held.iter().filter(|(_, held)| **held >= self.0.limit).map(|(owner, _)| owner.clone()).collect()
     }
 
+    /// The most that can be given to any one owner who is below the limit, without taking them past it.
+    pub fn least_left(&self) -> usize {
+        let held = self.0.held.lock();
+        self.0.limit - held.values().filter(|held| **held < self.0.limit).max().unwrap_or(&0)
+    }
+
     /// Waits until the owner is below the limit, and then charges them. They may pass the limit by this
     /// one amount, so that nothing is too large to ever get its turn.
     pub async fn reserve(&self, owner: &Owner, amount: usize) -> Charge {

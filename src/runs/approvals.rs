@@ -1,19 +1,12 @@
-//! Deciding approvals, and following them as they change.
+//! Deciding approvals.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use tokio::sync::watch;
-
-use super::{POLL, Runs, patiently};
+use super::Runs;
 use crate::{
-    store::{Decisions, Page, Result, Scope, StoreError},
-    thread::*,
+    store::{Decisions, Result, Scope},
+    thread::{Approval, Decision, NewRun, Principal, RunOptions, Strategy, TaskKind, Update},
 };
-
-/// A change is stamped when its transaction begins, so it can appear this long after later ones.
-const COMMIT_LAG: Duration = Duration::from_secs(6);
-
-const PAGE: usize = 500;
 
 impl Runs {
     /// Records a decision and queues the run that acts on it, in one transaction.
@@ -39,55 +32,6 @@ impl Runs {
             Some(decided) => Ok(decided),
             // The commit's answer was lost, and the run was found afterwards.
             None => self.store().approval(&scope, id).await,
-        }
-    }
-
-    /// Follows the approvals that are made or changed from now on.
-    pub async fn read_approvals(&self, scope: Scope) -> Result<ApprovalReader> {
-        let hints = self.store().hints().approvals();
-        let start = self.store().now().await?;
-        Ok(ApprovalReader { runs: self.clone(), scope, hints, start, newest: start, seen: HashMap::new() })
-    }
-}
-
-pub(crate) struct ApprovalReader {
-    runs: Runs,
-    scope: Scope,
-    hints: watch::Receiver<()>,
-    start: Timestamp,
-    /// The database's time at the last look.
-    newest: Timestamp,
-    /// The changes that are recent enough to be read again.
-    seen: HashMap<ApprovalId, (Timestamp, ApprovalStatus)>,
-}
-
-impl ApprovalReader {
-    /// Waits for some to change. Dropping the future loses nothing.
-    pub async fn next(&mut self) -> Result<Vec<Approval>, StoreError> {
-        loop {
-            self.hints.mark_unchanged();
-            let store = self.runs.store();
-            let now = patiently(|| store.now()).await?;
-            let lag = i64::try_from(COMMIT_LAG.as_micros()).unwrap_or_default();
-            let since =
-                Timestamp::from_micros(self.newest.micros() - lag).max(Timestamp::from_micros(self.start.micros() - 1));
-            let mut recent = Vec::new();
-            loop {
-                let page = Page { limit: PAGE, offset: recent.len() };
-                recent.extend(patiently(|| store.approvals_changed(&self.scope, since, page)).await?);
-                if recent.len() < page.offset + PAGE {
-                    break;
-                }
-            }
-            self.newest = now;
-            self.seen.retain(|_, (at, _)| *at > since);
-            recent.retain(|(at, approval)| {
-                self.seen.insert(approval.pause.id.clone(), (*at, approval.status)) != Some((*at, approval.status))
-            });
-            if !recent.is_empty() {
-                return Ok(recent.into_iter().map(|(_, approval)| approval).collect());
-            }
-            self.runs.0.pause(&mut self.hints, 4 * POLL).await?;
         }
     }
 }

@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{Runs, UNTIL_HINTED};
 use crate::{
-    store::{Result, Scope, StoreError},
-    thread::{Cron, NewRun, Object, Timestamp},
+    store::{DueCron, Firing, Result, Scope, StoreError},
+    thread::{Cron, NewRun, Object, Owner},
     wire::{self, OnCompletion, RunCreate},
 };
 
-const BATCH: usize = 50;
+/// How long a cron that cannot fire is left alone.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+
+/// Keeps an owner's crons that fire in vain from keeping the database busy.
+const PAUSE_AFTER_SKIP: Duration = Duration::from_millis(20);
 
 impl Runs {
     pub(super) async fn fire_crons_for_ever(self) {
@@ -24,28 +28,41 @@ impl Runs {
         }
     }
 
-    /// Says how long it is until the next is due.
+    /// Fires one of each owner's in turn, and says how long it is until the next is due.
     async fn fire_due(&self) -> Result<Duration> {
-        let mut wait = UNTIL_HINTED;
-        for cron in self.store().next_crons(BATCH).await? {
-            let now = Timestamp::now();
-            if let Some(due) = cron.next_run.filter(|due| *due > now) {
-                return Ok(wait.min(due.since(now)));
-            }
-            let run = match self.plan_firing(&cron).await {
+        let mut last_served = Owner::shared();
+        while let Some(due) = self.store().next_due_cron(&last_served).await? {
+            let id = due.id;
+            last_served = due.owner.clone();
+            match self.fire(due).await {
+                Ok(Firing::Done) => {}
+                Ok(Firing::QueueFull) => {
+                    tracing::warn!(cron_id = %id, "a cron's run is skipped: its owner is at `limits.queued_runs`");
+                    sleep(PAUSE_AFTER_SKIP).await;
+                }
                 Err(outage @ StoreError::Unavailable(_)) => return Err(outage),
-                planned => planned
-                    .inspect_err(|error| tracing::warn!(cron_id = %cron.id, %error, "a cron's run is skipped"))
-                    .ok(),
-            };
-            // Counted from now, so that the times missed while no node was up make one run, not many.
-            match self.store().fire_cron(&cron, cron.next_after(now).ok().flatten(), run.as_ref()).await {
-                Ok(()) | Err(StoreError::NotFound(_)) => wait = Duration::ZERO,
-                Err(outage @ StoreError::Unavailable(_)) => return Err(outage),
-                Err(error) => tracing::warn!(cron_id = %cron.id, %error, "a cron cannot fire; the others go on"),
+                Err(error) => {
+                    tracing::warn!(cron_id = %id, %error, "a cron cannot fire; the others go on");
+                    self.store().postpone_cron(id, RETRY_AFTER).await?;
+                }
             }
         }
-        Ok(wait)
+        Ok(self.store().time_to_next_cron().await?.unwrap_or(UNTIL_HINTED))
+    }
+
+    async fn fire(&self, DueCron { cron, now, .. }: DueCron) -> Result<Firing> {
+        let cron = cron?;
+        let run = match self.plan_firing(&cron).await {
+            Ok(run) => Some(run),
+            Err(outage @ StoreError::Unavailable(_)) => return Err(outage),
+            Err(error) => {
+                tracing::warn!(cron_id = %cron.id, %error, "a cron's run is skipped");
+                None
+            }
+        };
+        // Counted from now, so that the times missed while no node was up make one run, not many.
+        let next_run = cron.next_after(now).ok().flatten();
+        self.store().fire_cron(&cron, next_run, run.as_ref(), self.limits().queued_runs.get()).await
     }
 
     /// The request in a cron's payload, with its secrets opened as a client would have sent them.

@@ -6,8 +6,8 @@ use tokio::time::timeout;
 
 use super::{Runs, UNTIL_HINTED};
 use crate::{
-    store::{Result, Scope, StoreError},
-    thread::{ApprovalId, Timestamp},
+    store::{Page, Result, Scope, StoreError},
+    thread::ApprovalId,
 };
 
 const BATCH: usize = 50;
@@ -25,19 +25,27 @@ impl Runs {
 
     /// Says how long it is until the next is due.
     async fn expire_due(&self) -> Result<Duration> {
-        let mut wait = UNTIL_HINTED;
-        for (id, due) in self.store().next_expiries(BATCH).await? {
-            let now = Timestamp::now();
-            if due > now {
-                return Ok(wait.min(due.since(now)));
+        // Those that cannot be expired stay first in line, so they are read past.
+        let mut page = Page { limit: BATCH, offset: 0 };
+        loop {
+            let soonest = self.store().next_expiries(page).await?;
+            if soonest.is_empty() {
+                return Ok(UNTIL_HINTED);
             }
-            match self.expire(&id).await {
-                Ok(()) | Err(StoreError::NotPending(_) | StoreError::NotFound(_)) => wait = Duration::ZERO,
-                Err(outage @ StoreError::Unavailable(_)) => return Err(outage),
-                Err(error) => tracing::warn!(%error, approval_id = %id, "cannot expire an approval"),
+            for (id, time_left) in soonest {
+                if !time_left.is_zero() {
+                    return Ok(time_left);
+                }
+                match self.expire(&id).await {
+                    Ok(()) | Err(StoreError::NotPending(_)) => {}
+                    Err(outage @ StoreError::Unavailable(_)) => return Err(outage),
+                    Err(error) => {
+                        tracing::warn!(%error, approval_id = %id, "cannot expire an approval; the others go on");
+                        page.offset += 1;
+                    }
+                }
             }
         }
-        Ok(wait)
     }
 
     async fn expire(&self, id: &ApprovalId) -> Result<()> {

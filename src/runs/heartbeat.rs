@@ -1,43 +1,83 @@
-//! A node's heartbeat, which renews its lease and finds the runs that its hints have missed.
+//! Renewing a node's lease. It has a thread and a connection of its own, so that no work can delay it.
 
-use std::{collections::HashSet, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{node::Node, worker::Order};
+use super::node::Node;
 use crate::{
-    store::{LEASE, Lease, Outlook, Result},
-    thread::RunId,
+    store::{Outlook, Result, StoreError},
+    thread::Timestamp,
 };
 
-/// A dead node's runs move within a lease and one of these.
-pub(super) const HEARTBEAT: Duration = Duration::from_millis(1500);
+/// Heartbeats also find runs that hints have missed, so they are no rarer than this under a long lease.
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(1500);
 
-/// The queue is read if a run is due this soon, and the rest of the wait is timed from there.
-pub(super) const HORIZON: Duration = HEARTBEAT.saturating_mul(2);
+/// A short lease is no reason to give up on connections sooner.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(6);
+
+/// The latest heartbeat that the database answered.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Beat {
+    /// Until when no other node can have taken this one's runs.
+    pub sure_until: Instant,
+    /// Since when there has been no gap in the heartbeats.
+    pub steady_since: Instant,
+    pub outlook: Outlook,
+}
+
+impl Beat {
+    /// What a node has before its first heartbeat.
+    pub fn none() -> Self {
+        Self { sure_until: Instant::now(), steady_since: Instant::now(), outlook: Outlook::default() }
+    }
+}
 
 impl Node {
-    pub async fn keep_alive(&self) {
-        let (mut steady_since, mut orphans) = (Instant::now(), HashSet::new());
+    pub fn lease(&self) -> Duration {
+        self.options.lease.0
+    }
+
+    /// A dead node's runs move within a lease and one of these.
+    pub fn heartbeat_pause(&self) -> Duration {
+        LONGEST_PAUSE.min(self.lease() / 4)
+    }
+
+    /// Makes the first heartbeat, and goes on until the guard is dropped.
+    pub async fn start_heartbeat(self: &Arc<Self>) -> Result<DropGuard> {
+        let (node, stop, (tell, first)) = (self.clone(), CancellationToken::new(), tokio::sync::oneshot::channel());
+        let guard = stop.clone().drop_guard();
+        let beating = async move {
+            // On this thread too, since a connection is driven by the runtime that opened it.
+            tell.send(node.beat().await).ok();
+            node.supervisor.run("heartbeat", || node.keep_alive()).await;
+        };
+        let cannot_start = |cause: std::io::Error| StoreError::Broken(format!("cannot start the heartbeat: {cause}"));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+        let thread = std::thread::Builder::new().name("heartbeat".to_owned());
+        thread.spawn(move || runtime.block_on(stop.run_until_cancelled(beating))).map_err(cannot_start)?;
+        first.await.map_err(|_| StoreError::Broken("the first heartbeat panicked".into()))??;
+        Ok(guard)
+    }
+
+    async fn keep_alive(&self) {
+        let (mut began, mut clock_was_wrong) = (Instant::now(), false);
         loop {
-            let began = Instant::now();
-            match timeout(LEASE, self.beat(&mut orphans)).await {
-                Ok(Ok(outlook)) => {
-                    // After a gap here, others may have had one too. They get a whole lease to come back.
-                    if self.sure_until.send_replace(began + LEASE) + 2 * HEARTBEAT < Instant::now() + LEASE {
-                        steady_since = Instant::now();
-                    }
-                    if outlook.queued {
-                        self.store.hints().queue.notify_one();
-                    }
-                    if outlook.stranded && self.store.is_shared() && steady_since.elapsed() >= LEASE {
-                        self.take_over().await;
-                    }
-                }
+            let clock_error = Timestamp::clock_error();
+            if let Some(by) = clock_error.filter(|_| !clock_was_wrong) {
+                tracing::warn!(?by, "this machine's clock differs from the database's, which is used in its place");
+            }
+            clock_was_wrong = clock_error.is_some();
+
+            sleep_until(began + self.heartbeat_pause()).await;
+            began = Instant::now();
+            match timeout(ANSWER_TIMEOUT, self.beat()).await {
+                Ok(Ok(())) => {}
                 Ok(Err(error)) => {
                     tracing::warn!(%error, "the heartbeat failed");
                     // After a failover, connections to the old server may still answer, but only to reads.
-                    if *self.sure_until.borrow() < Instant::now() {
+                    if !self.is_sure_of_lease() {
                         self.store.reconnect();
                     }
                 }
@@ -46,65 +86,30 @@ impl Node {
                     self.store.reconnect();
                 }
             }
-            while timeout(HEARTBEAT.saturating_sub(began.elapsed()), self.store.hints().signals.notified())
-                .await
-                .is_ok()
-            {
-                // If it gets no answer, the heartbeat finds out why.
-                if let Ok(Err(error)) = timeout(HEARTBEAT, self.pass_on_signals()).await {
-                    tracing::warn!(%error, "cannot read the runs' flags");
-                }
-                if began.elapsed() >= HEARTBEAT {
-                    break;
-                }
-                // Lets a burst of signals share one query.
-                sleep(Duration::from_millis(5)).await;
-            }
         }
     }
 
-    async fn beat(&self, orphans: &mut HashSet<(RunId, i64)>) -> Result<Outlook> {
-        let outlook = self.store.heartbeat(self.id, HORIZON).await?;
-        // A run that has just been claimed has no worker for a moment, so it must be seen twice.
-        let before = std::mem::take(orphans);
-        if !outlook.held && self.active_runs() == 0 {
-            return Ok(outlook);
+    async fn beat(&self) -> Result<()> {
+        let began = Instant::now();
+        let outlook = self.store.heartbeat(self.id, self.lease()).await?;
+        let last = *self.beats.borrow();
+        let had_gap = last.sure_until + 2 * self.heartbeat_pause() < Instant::now() + self.lease();
+        let steady_since = if had_gap { Instant::now() } else { last.steady_since };
+        self.beats.send_replace(Beat { sure_until: began + self.lease(), steady_since, outlook });
+        if outlook.outdated && !last.outlook.outdated {
+            tracing::error!("a newer release has migrated the database, so this node takes no more runs");
         }
-        for lease in self.pass_on_signals().await? {
-            if before.contains(&(lease.run, lease.epoch.0)) {
-                self.store.release(&lease).await?;
-                self.store.hints().queue.notify_one();
-            } else {
-                orphans.insert((lease.run, lease.epoch.0));
-            }
-        }
-        Ok(outlook)
+        Ok(())
     }
 
-    /// Tells each worker what the database says of its run, and gives the runs that have no worker.
-    async fn pass_on_signals(&self) -> Result<Vec<Lease>> {
-        // Taken first: a worker that starts during the query may not be in its answer.
-        let mut workers = self.workers.lock().clone();
-        let mut orphans = Vec::new();
-        for (lease, signal) in self.store.held_by(self.id).await? {
-            match workers.remove(&lease.run) {
-                Some(control) if control.lease == lease => control.signal(signal),
-                Some(stale) => stale.order(Order::Abandon),
-                None => orphans.push(lease),
-            }
-        }
-        workers.values().for_each(|control| control.order(Order::Abandon));
-        Ok(orphans)
+    pub fn is_sure_of_lease(&self) -> bool {
+        !self.store.is_shared() || Instant::now() < self.beats.borrow().sure_until
     }
 
-    async fn take_over(&self) {
-        match timeout(HEARTBEAT, self.store.release_dead_nodes()).await {
-            Ok(Ok(0)) | Err(_) => {}
-            Ok(Ok(runs)) => {
-                tracing::info!(runs, "a node has gone silent; its runs are back in the queue");
-                self.store.hints().queue.notify_one();
-            }
-            Ok(Err(error)) => tracing::warn!(%error, "cannot look for dead nodes"),
+    /// Waits until the node's lease is known to hold.
+    pub async fn sure_of_lease(&self) {
+        if self.store.is_shared() {
+            self.beats.subscribe().wait_for(|beat| Instant::now() < beat.sure_until).await.ok();
         }
     }
 }

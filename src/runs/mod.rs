@@ -1,6 +1,8 @@
 //! This node's part in the cluster: taking runs from the queue, executing them, and their live events.
 
+mod approval_reader;
 mod approvals;
+mod capacity;
 mod crons;
 mod expiry;
 mod feed;
@@ -10,6 +12,7 @@ mod keyring;
 mod node;
 mod notices;
 mod opening;
+mod probation;
 mod reader;
 mod relay;
 mod replay;
@@ -17,36 +20,38 @@ mod requests;
 mod retention;
 mod secrets;
 mod services;
+mod signals;
 mod states;
+mod supervisor;
 mod thread_reader;
 mod threads;
 mod timers;
+mod watchlist;
 mod webhooks;
 mod worker;
 mod writer;
 
 use std::{sync::Arc, time::Duration};
 
-pub(crate) use approvals::ApprovalReader;
+pub(crate) use approval_reader::ApprovalReader;
 use backon::{ExponentialBuilder, Retryable};
 pub(crate) use impact::Deploy;
 use node::Node;
+pub(crate) use node::{Settings, Unready};
 pub(crate) use reader::{From as ReadFrom, Reader, Reading};
 pub(crate) use requests::Planned;
 pub(crate) use secrets::Secrets;
-pub(crate) use thread_reader::{ThreadFrom, ThreadReader};
+pub(crate) use thread_reader::{AwaitedThread, ThreadFrom, ThreadReader};
 pub(crate) use threads::AsNode;
 
 use crate::{
     compile::Registry,
     config::Limits,
+    fairness::on_behalf_of,
     store::{Decisions, Demand, Offer, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
     thread::{Approval, Ending, Namespace, NewRun, Thread, ThreadState},
 };
-
-/// How often a waiter looks for itself, in case a hint was lost or cannot pass a pooler.
-const POLL: Duration = Duration::from_millis(500);
 
 /// The wait of one who need not look for itself, because a shared poll hints at whatever is due.
 const UNTIL_HINTED: Duration = Duration::MAX;
@@ -86,11 +91,6 @@ impl Runs {
     /// How many runs this node executes, and how many it may.
     pub fn load(&self) -> (usize, usize) {
         (self.0.active_runs(), self.0.options.max_concurrent.get())
-    }
-
-    /// Whether the node has been told to stop, and so takes no more runs.
-    pub fn is_draining(&self) -> bool {
-        self.0.draining.is_cancelled()
     }
 
     /// Lets tool calls in flight finish, hands every run back, and then ends all readers.
@@ -135,8 +135,8 @@ impl Runs {
         }
         let (node, scope) = (self.0.clone(), scope.clone());
         // In a task of its own, so that a client that hangs up cannot leave a claimed run without a worker.
-        let accepting = tokio::spawn(async move {
-            let room = node.room();
+        let accepting = tokio::spawn(on_behalf_of(scope.identity.clone(), async move {
+            let room = node.room_for(&scope.identity);
             let fingerprint = node.registry.get(&run.spec.agent).map(|known| known.agent.fingerprint.clone());
             // A decision is never turned away: it may be an approver's, who cannot drain the owner's queue.
             let max_queued = decisions.is_none().then_some(node.limits.queued_runs.get());
@@ -144,14 +144,14 @@ impl Runs {
             let accepted = node.store.accept(&scope, &run, decisions.as_ref(), &offer).await?;
             let tap = accepted.claim.zip(room).map(|(claim, room)| node.work_on(claim, accepted.opening, room));
             Ok((Started { record: accepted.record, decided: accepted.decided }, tap))
-        });
+        }));
         accepting.await.map_err(|panic| StoreError::Broken(panic.to_string()))?
     }
 
     /// Waits for a run to end, and gives the state that it left. One that was rolled back or
     /// deleted counts as cancelled.
     pub async fn wait(&self, record: &RunRecord) -> Result<(Ending, Arc<ThreadState>)> {
-        let (node, mut hints) = (&self.0, self.store().hints().thread(record.thread));
+        let (node, mut hints) = (&self.0, self.store().hints().threads.subscribe(record.thread));
         loop {
             let current = node.reread(record).await?;
             match &current {
@@ -160,7 +160,8 @@ impl Runs {
                 }
                 Some(current) if current.run.ending.is_none() => {}
                 _ => {
-                    let thread = node.store.thread(&Scope::system(), record.run.thread_id).await?;
+                    // Someone else may have made a thread of the same id since.
+                    let thread = node.store.thread(&Scope::of(record.run.owner.clone()), record.run.thread_id).await?;
                     return Ok((Ending::Cancelled, self.state(&thread).await?));
                 }
             }
@@ -169,7 +170,7 @@ impl Runs {
                 patiently(|| node.store.demand(record.run.id, Demand::End)).await?;
                 continue;
             }
-            node.pause(&mut hints, if here { 10 * POLL } else { POLL }).await?;
+            node.wait_for_hint(&mut hints).await?;
         }
     }
 

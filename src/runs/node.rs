@@ -1,36 +1,53 @@
-//! The node: the runs that it holds, and its way of taking more.
+//! The node: its background tasks, and the runs that it holds.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, OwnedSemaphorePermit, Semaphore, watch},
-    time::{Instant, timeout},
+    sync::{Notify, watch},
+    time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    Runs, UNTIL_HINTED,
+    Runs,
+    approval_reader::ApprovalFeed,
+    capacity::{Capacity, Room},
     feed::{Feed, Tap},
-    heartbeat::{HEARTBEAT, HORIZON},
+    heartbeat::{Beat, LONGEST_PAUSE},
     notices, patiently,
+    probation::Probation,
     relay::Relay,
     retention,
     secrets::Secrets,
     states::States,
-    timers, webhooks,
+    supervisor::Supervisor,
+    timers,
+    watchlist::Watchlist,
+    webhooks,
     worker::{self, Control, Order},
 };
 use crate::{
     compile::Registry,
     config::{Limits, RunsOptions, WebhookOptions},
     fairness::on_behalf_of,
-    store::{Claim, LEASE, Result, RunRecord, Scope, Store, StoreError},
+    store::{Claim, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
     thread::{Commit, NodeId, RunId},
 };
 
-const CLAIM_BATCH: usize = 32;
+/// How long the runs get to be handed back, once the grace period is over.
+const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(6);
+
+/// What a node takes from the config.
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub runs: RunsOptions,
+    pub webhooks: WebhookOptions,
+    pub limits: Limits,
+    /// Whether clients have credentials, so that there can be more than one owner.
+    pub has_identities: bool,
+}
 
 pub(super) struct Node {
     pub id: NodeId,
@@ -43,40 +60,43 @@ pub(super) struct Node {
     pub states: States,
     pub metrics: Metrics,
     pub relay: Arc<Relay>,
+    pub watchlist: Watchlist,
+    pub approvals: ApprovalFeed,
+    pub supervisor: Supervisor,
     /// A background task has ended here, or a run of a thread that has some.
     pub notices_due: Notify,
-    /// Until when no other node can have taken its runs.
-    pub sure_until: watch::Sender<Instant>,
+    pub beats: watch::Sender<Beat>,
     pub workers: Mutex<HashMap<RunId, Arc<Control>>>,
-    capacity: Arc<Semaphore>,
-    working: TaskTracker,
+    pub capacity: Capacity,
+    pub probation: Probation,
+    pub working: TaskTracker,
     /// No new work is begun.
     pub draining: CancellationToken,
     /// All work has been handed back.
     pub stopped: CancellationToken,
 }
 
-/// Leave to execute one more run.
-pub(super) struct Room {
-    _permit: OwnedSemaphorePermit,
-    /// So that shutting down waits for a run that is still being claimed.
-    _working: tokio_util::task::task_tracker::TaskTrackerToken,
+/// Why a node should be sent no work.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unready {
+    #[error(transparent)]
+    Database(#[from] StoreError),
+    #[error("this node is shutting down")]
+    Draining,
+    #[error("a newer release has migrated the database; replace this node")]
+    Outdated,
+    #[error("this node's background task `{0}` has died; the server log has the cause")]
+    TaskDown(&'static str),
 }
 
 impl Runs {
     /// Joins the cluster, and starts on whatever work is waiting.
-    pub async fn launch(
-        store: Store,
-        registry: Arc<Registry>,
-        options: RunsOptions,
-        webhooks: WebhookOptions,
-        limits: Limits,
-        secrets: Secrets,
-    ) -> Result<Self> {
+    pub async fn launch(store: Store, registry: Arc<Registry>, settings: Settings, secrets: Secrets) -> Result<Self> {
+        let Settings { runs: options, webhooks, limits, has_identities } = settings;
         let node = Arc::new(Node {
             id: NodeId::generate(),
             states: States::new(options.cache_mb),
-            capacity: Semaphore::new(options.max_concurrent.get().min(Semaphore::MAX_PERMITS)).into(),
+            capacity: Capacity::new(&options, &limits, has_identities),
             store: store.announcing_approvals(webhooks.approvals.is_some()),
             registry,
             options,
@@ -85,40 +105,73 @@ impl Runs {
             secrets,
             metrics: Metrics::default(),
             relay: Arc::default(),
+            watchlist: Watchlist::default(),
+            approvals: ApprovalFeed::default(),
+            supervisor: Supervisor::default(),
             notices_due: Notify::new(),
-            sure_until: watch::Sender::new(Instant::now() + LEASE),
+            beats: watch::Sender::new(Beat::none()),
             workers: Mutex::default(),
+            probation: Probation::default(),
             working: TaskTracker::new(),
             draining: CancellationToken::new(),
             stopped: CancellationToken::new(),
         });
-        if node.store.is_shared() {
-            node.store.heartbeat(node.id, HORIZON).await?;
-        } else {
+        let heartbeat = node.start_heartbeat().await?;
+        if !node.store.is_shared() {
             // This process has the file to itself, so whoever held a run is gone.
             node.store.release_dead_nodes().await?;
         }
-        node.spawn_until(&node.stopped, |node| async move { node.store.hints().listen().await });
-        node.spawn_until(&node.stopped, |node| async move { node.store.share_hints().await });
-        node.spawn_until(&node.stopped, |node| async move { node.relay.run(&node.store).await });
-        node.spawn_until(&node.stopped, |node| async move { node.keep_alive().await });
-        node.spawn_until(&node.draining, timers::poll_for_ever);
-        node.spawn_until(&node.draining, retention::sweep_for_ever);
-        node.spawn_until(&node.draining, |node| Self(node).fire_crons_for_ever());
-        node.spawn_until(&node.draining, webhooks::deliver_for_ever);
-        node.spawn_until(&node.draining, notices::run);
-        node.spawn_until(&node.draining, |node| Self(node).expire_approvals_for_ever());
-        tokio::spawn(node.clone().take_runs());
+        let (stopped, draining) = (&node.stopped, &node.draining);
+        let until_stopped = stopped.clone().cancelled_owned();
+        // Held by a task, so that the heartbeat also ends if the runtime that executes the runs does.
+        tokio::spawn(async move {
+            until_stopped.await;
+            drop(heartbeat);
+        });
+        node.supervise("listener", stopped, |node| async move { node.store.hints().listen().await });
+        node.supervise("hints", stopped, |node| async move { node.store.share_hints().await });
+        node.supervise("relay", stopped, |node| async move { node.relay.run(&node.store).await });
+        node.supervise("signals", stopped, |node| async move { node.follow_signals().await });
+        node.supervise("thread poll", stopped, |node| async move { node.poll_threads().await });
+        node.supervise("new thread poll", stopped, |node| async move { node.poll_awaited_threads().await });
+        node.supervise("approval poll", stopped, |node| async move { node.poll_approvals().await });
+        node.supervise("queue", stopped, Node::take_runs);
+        node.supervise("timers", draining, timers::poll_for_ever);
+        node.supervise("retention", draining, retention::sweep_for_ever);
+        node.supervise("crons", draining, |node| Self(node).fire_crons_for_ever());
+        node.supervise("webhooks", draining, webhooks::deliver_for_ever);
+        node.supervise("notices", draining, notices::run);
+        node.supervise("expiry", draining, |node| Self(node).expire_approvals_for_ever());
         Ok(Self(node))
+    }
+
+    pub async fn check_ready(&self) -> Result<(), Unready> {
+        let node = &self.0;
+        node.store.check_storage(node.id).await?;
+        if node.draining.is_cancelled() {
+            Err(Unready::Draining)
+        } else if node.beats.borrow().outlook.outdated {
+            Err(Unready::Outdated)
+        } else if let Some(task) = node.supervisor.first_down() {
+            Err(Unready::TaskDown(task))
+        } else if !node.is_sure_of_lease() {
+            Err(StoreError::Unavailable("it has not taken this node's heartbeats".into()).into())
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Node {
-    fn spawn_until<F>(self: &Arc<Self>, end: &CancellationToken, task: impl FnOnce(Arc<Self>) -> F)
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        tokio::spawn(end.clone().run_until_cancelled_owned(task(self.clone())));
+    fn supervise<F: Future<Output = ()> + Send>(
+        self: &Arc<Self>,
+        name: &'static str,
+        end: &CancellationToken,
+        task: impl Fn(Arc<Self>) -> F + Send + Sync + 'static,
+    ) {
+        let node = self.clone();
+        let supervised = async move { node.supervisor.run(name, || task(node.clone())).await };
+        tokio::spawn(end.clone().run_until_cancelled_owned(supervised));
     }
 
     pub async fn shut_down(&self) {
@@ -127,22 +180,16 @@ impl Node {
         if timeout(Duration::from_secs(self.options.shutdown_grace.into()), self.working.wait()).await.is_err() {
             tracing::warn!("the grace period is over; tool calls still in flight will have unknown outcomes");
             self.workers.lock().values().for_each(|control| control.order(Order::HandBack));
-            timeout(LEASE, self.working.wait()).await.ok();
+            timeout(HAND_BACK_TIMEOUT, self.working.wait()).await.ok();
         }
         self.stopped.cancel();
         // If this fails, the lease lapses by itself.
-        timeout(HEARTBEAT, self.store.forget_node(self.id)).await.ok();
-    }
-
-    pub fn room(&self) -> Option<Room> {
-        let _working = self.working.token();
-        let permit = self.capacity.clone().try_acquire_owned().ok().filter(|_| !self.draining.is_cancelled());
-        permit.map(|_permit| Room { _permit, _working })
+        timeout(LONGEST_PAUSE, self.store.forget_node(self.id)).await.ok();
     }
 
     /// Starts a worker. The tap is there before the first event.
     pub fn work_on(self: &Arc<Self>, claim: Claim, opening: Option<Commit>, room: Room) -> Tap {
-        let control = Arc::new(Control::new(&claim, self.relay.clone()));
+        let control = Arc::new(Control::new(&claim, self));
         let tap = control.feed.tap();
         if let Some(stale) = self.workers.lock().insert(claim.lease.run, control.clone()) {
             stale.order(Order::Abandon);
@@ -164,11 +211,9 @@ impl Node {
         self.workers.lock().get(&run).map(|control| control.feed.clone())
     }
 
-    /// Waits until the node's lease is known to hold.
-    pub async fn sure_of_lease(&self) {
-        if self.store.is_shared() {
-            self.sure_until.subscribe().wait_for(|until| Instant::now() < *until).await.ok();
-        }
+    /// Waits until a worker has been ordered to stop, or the node to drain.
+    pub async fn told_to_stop(&self, control: &Control) {
+        self.draining.run_until_cancelled(control.ordered_to_stop()).await;
     }
 
     /// A run's row as it is now, or `None` if it has been deleted.
@@ -180,34 +225,10 @@ impl Node {
         }
     }
 
-    /// Waits for a hint, or until it is time to look anyway.
-    pub async fn pause(&self, hints: &mut watch::Receiver<()>, at_most: Duration) -> Result<()> {
-        let waited = self.stopped.run_until_cancelled(timeout(at_most, hints.changed())).await;
+    /// Waits for a hint. A shared poll stands behind each, so there is no need to look sooner.
+    pub async fn wait_for_hint(&self, hints: &mut watch::Receiver<()>) -> Result<()> {
+        let waited = self.stopped.run_until_cancelled(hints.changed()).await;
         waited.map(drop).ok_or_else(|| StoreError::Unavailable("this node is shutting down".into()))
-    }
-
-    async fn take_runs(self: Arc<Self>) {
-        while !self.draining.is_cancelled() {
-            let wait = self.take_some().await.unwrap_or_else(|error| {
-                tracing::warn!(%error, "cannot read the queue");
-                UNTIL_HINTED
-            });
-            self.draining.run_until_cancelled(timeout(wait, self.store.hints().queue.notified())).await;
-        }
-    }
-
-    /// Says how long to wait before looking again.
-    async fn take_some(self: &Arc<Self>) -> Result<Duration> {
-        let rooms: Vec<_> = std::iter::from_fn(|| self.room()).take(CLAIM_BATCH).collect();
-        if rooms.is_empty() {
-            return Ok(UNTIL_HINTED);
-        }
-        let (claims, next_due) = self.store.claim(self.id, rooms.len()).await?;
-        let there_may_be_more = claims.len() == rooms.len();
-        for (claim, room) in claims.into_iter().zip(rooms) {
-            self.work_on(claim, None, room);
-        }
-        Ok(if there_may_be_more { Duration::ZERO } else { next_due.unwrap_or(UNTIL_HINTED) })
     }
 }
 
@@ -226,9 +247,10 @@ impl Drop for Shift {
         }
         drop(workers);
         self.control.feed.close();
-        let was_full = self.node.capacity.available_permits() < CLAIM_BATCH;
+        let others_may_wait = self.node.capacity.keeps_waiting(&self.control.owner);
+        self.control.memory.lock().set(0);
         self.room = None;
-        if was_full {
+        if others_may_wait {
             self.node.store.hints().queue.notify_one();
         }
     }

@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{POLL, Runs, feed::Tap, node::Node, patiently, replay::Replay};
+use super::{Runs, feed::Tap, node::Node, patiently, replay::Replay};
 use crate::{
-    store::{Demand, EventBatch, Result, RunRecord},
+    store::{Demand, EventBatch, Result, RunRecord, StoreError},
     thread::*,
 };
-
-const BATCHES_PER_QUERY: usize = 32;
 
 /// Where a reader joins a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,6 +41,8 @@ pub(crate) struct Reader {
     past: Option<EventId>,
     attempt: u32,
     hints: Option<watch::Receiver<()>>,
+    /// The database has nothing after the cursor, unless a hint has come since.
+    is_up_to_date: bool,
     replay: Replay,
     ended: bool,
 }
@@ -78,6 +78,7 @@ impl Reader {
             past: Some(cursor),
             attempt: 0,
             hints: None,
+            is_up_to_date: false,
             replay,
             ended: false,
         }
@@ -131,9 +132,17 @@ impl Reader {
                     None => self.tap = None,
                 }
             }
-            self.hints.get_or_insert_with(|| node.store.hints().thread(self.record.thread)).mark_unchanged();
+            let hints = self.hints.get_or_insert_with(|| node.store.hints().threads.subscribe(self.record.thread));
+            if self.is_up_to_date {
+                node.wait_for_hint(hints).await?;
+                self.is_up_to_date = false;
+            }
+            hints.mark_unchanged();
             // The row is read first: if it says that the run has ended, all its events are stored by then.
             let (current, feed) = (node.reread(&self.record).await?, node.feed_of(run));
+            if let Some(current) = &current {
+                self.check_for_failover(current)?;
+            }
             let stored = self.stored().await?;
             if !stored.is_empty() {
                 return Ok(stored);
@@ -144,8 +153,8 @@ impl Reader {
                 (Some(current), None) if current.run.ending.is_none() => {
                     if current.demand < Demand::Live {
                         patiently(|| node.store.demand(run, Demand::Live)).await?;
-                    } else if let Some(hints) = &mut self.hints {
-                        node.pause(hints, POLL).await?;
+                    } else {
+                        self.is_up_to_date = true;
                     }
                 }
                 (ended, None) => return Ok(vec![self.ending_of(ended)]),
@@ -153,8 +162,19 @@ impl Reader {
         }
     }
 
+    /// If the database has lost a claim of the run, its next attempt numbers its events as the lost one did.
+    fn check_for_failover(&mut self, current: &RunRecord) -> Result<()> {
+        let latest = |record: &RunRecord| record.epochs.map(|(_, latest)| latest);
+        let (known, now) = (latest(&self.record), latest(current));
+        if known.is_some() && (now < known || now == known && current.stamp != self.record.stamp) {
+            return Err(StoreError::Unavailable("it has lost the attempt that was being read".into()));
+        }
+        (self.record.epochs, self.record.stamp) = (current.epochs, current.stamp);
+        Ok(())
+    }
+
     async fn stored(&self) -> Result<Vec<EventBatch>> {
-        patiently(|| self.node.store.events(self.record.run.id, self.cursor, BATCHES_PER_QUERY)).await
+        patiently(|| self.node.store.events(self.record.run.id, self.cursor)).await
     }
 
     /// The last event of a run whose own is not stored: it never began, was rolled back, or has none kept.

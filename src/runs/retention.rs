@@ -5,11 +5,17 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::sleep;
 
 use super::{Runs, node::Node};
-use crate::store::{Expired, Result, Scope, StoreError};
+use crate::{
+    store::{Expired, Result, Scope, StoreError},
+    thread::ThreadKey,
+};
 
 const SWEEP: Duration = Duration::from_secs(10);
 
 const EXPIRY_BATCH: usize = 200;
+
+/// How long a thread that cannot be expired is left alone.
+const RETRY_AFTER: Duration = Duration::from_secs(600);
 
 pub(super) async fn sweep_for_ever(node: Arc<Node>) {
     let runs = Runs(node);
@@ -27,13 +33,13 @@ async fn sweep(runs: &Runs) -> Result<()> {
     for _ in 0..50 {
         let expired = store.expired_threads(keep_events, EXPIRY_BATCH).await?;
         for key in &expired {
-            match store.expire_thread(*key).await? {
-                Some(Expired::Deleted(thread)) => runs.forget_files(&thread).await,
-                Some(Expired::ToPrune(thread)) => match runs.prune(&Scope::system(), thread.id, 1).await {
-                    Ok(()) | Err(StoreError::Busy(_) | StoreError::NotFound(_)) => {}
-                    Err(error) => return Err(error),
-                },
-                None => {}
+            match expire(runs, *key).await {
+                Ok(()) | Err(StoreError::Busy(_) | StoreError::NotFound(_)) => {}
+                Err(outage @ StoreError::Unavailable(_)) => return Err(outage),
+                Err(error) => {
+                    tracing::warn!(%error, thread_key = key.0, "cannot expire a thread; the others go on");
+                    store.postpone_expiry(*key, RETRY_AFTER).await?;
+                }
             }
         }
         if expired.len() < EXPIRY_BATCH {
@@ -41,4 +47,13 @@ async fn sweep(runs: &Runs) -> Result<()> {
         }
     }
     store.sweep(keep_events).await
+}
+
+async fn expire(runs: &Runs, key: ThreadKey) -> Result<()> {
+    match runs.store().expire_thread(key).await? {
+        Some(Expired::Deleted(thread)) => runs.forget_files(&thread).await,
+        Some(Expired::ToPrune(thread)) => runs.prune(&Scope::system(), thread.id, 1).await?,
+        None => {}
+    }
+    Ok(())
 }

@@ -1,17 +1,12 @@
 //! Following all the runs of a thread, one after another.
 
-use std::time::Duration;
-
 use tokio::sync::watch;
 
-use super::{POLL, ReadFrom, Reader, Reading, Runs, patiently};
+use super::{ReadFrom, Reader, Reading, Runs, patiently};
 use crate::{
-    store::{Result, RunRecord, Scope},
-    thread::*,
+    store::{Result, RunRecord, Scope, StoreError},
+    thread::{EventId, Thread, ThreadId, ThreadKey},
 };
-
-/// How long after a reader was last heard of that the thread's runs go on storing their events.
-const WATCH: Duration = Duration::from_secs(60);
 
 /// Where a reader joins a thread.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,21 +19,32 @@ pub(crate) enum ThreadFrom {
 
 pub(crate) struct ThreadReader {
     runs: Runs,
-    thread: Thread,
-    /// The place in the queue of the run that is being read, or was read last.
-    seq: i64,
+    id: ThreadId,
+    key: ThreadKey,
+    /// The run that was read last, once it has ended.
+    last: Option<RunRecord>,
     reader: Option<Reader>,
     hints: watch::Receiver<()>,
-    renew_at: Timestamp,
+    /// The thread has no run after `last`, unless a hint has come since.
+    is_up_to_date: bool,
+    _followed: watch::Receiver<()>,
+}
+
+/// Waits for a thread that a client is about to create.
+pub(crate) struct AwaitedThread {
+    runs: Runs,
+    scope: Scope,
+    id: ThreadId,
+    created: watch::Receiver<()>,
+    /// It is not there, unless a hint has come since.
+    is_missing: bool,
 }
 
 impl Runs {
-    pub async fn read_thread(&self, thread: Thread, from: ThreadFrom) -> Result<ThreadReader> {
-        let (store, key) = (self.store(), thread.key);
-        let hints = store.hints().thread(key);
-        let mut reader =
-            ThreadReader { runs: self.clone(), thread, seq: 0, reader: None, hints, renew_at: Timestamp::now() };
-        reader.keep_watching().await?;
+    pub async fn read_thread(&self, Thread { id, key, .. }: Thread, from: ThreadFrom) -> Result<ThreadReader> {
+        let store = self.store();
+        let (hints, _followed) = (store.hints().threads.subscribe(key), self.0.watchlist.followed.subscribe(key));
+        store.watch_thread(key).await?;
         let first = match from {
             ThreadFrom::After(id) => store.run_at(key, id).await?,
             ThreadFrom::Now | ThreadFrom::CurrentRun => match store.current_run(key).await? {
@@ -46,55 +52,67 @@ impl Runs {
                 None => store.latest_run(key).await?,
             },
         };
-        if let Some(record) = first {
-            let from = match from {
-                ThreadFrom::Now => ReadFrom::Now,
-                ThreadFrom::CurrentRun => ReadFrom::Start,
-                ThreadFrom::After(id) => ReadFrom::After(id),
-            };
-            reader.open(record, from).await?;
+        let from = match from {
+            ThreadFrom::Now => ReadFrom::Now,
+            ThreadFrom::CurrentRun => ReadFrom::Start,
+            ThreadFrom::After(id) => ReadFrom::After(id),
+        };
+        let reader = match first {
+            Some(record) => Some(self.read(record, from).await?),
+            None => None,
+        };
+        Ok(ThreadReader { runs: self.clone(), id, key, last: None, reader, hints, is_up_to_date: false, _followed })
+    }
+
+    pub fn await_thread(&self, scope: Scope, id: ThreadId) -> AwaitedThread {
+        let created = self.0.watchlist.awaited.subscribe(id);
+        AwaitedThread { runs: self.clone(), scope, id, created, is_missing: false }
+    }
+}
+
+impl AwaitedThread {
+    /// Waits until the thread exists and is within the caller's reach. Dropping the future loses nothing.
+    pub async fn open(&mut self) -> Result<ThreadReader> {
+        loop {
+            if self.is_missing {
+                self.runs.0.wait_for_hint(&mut self.created).await?;
+                self.is_missing = false;
+            }
+            match self.runs.store().thread(&self.scope, self.id).await {
+                Ok(thread) => return self.runs.read_thread(thread, ThreadFrom::CurrentRun).await,
+                Err(StoreError::NotFound(_)) => self.is_missing = true,
+                Err(error) => return Err(error),
+            }
         }
-        Ok(reader)
     }
 }
 
 impl ThreadReader {
     /// Waits for more of some run. It never ends, but fails once the thread has been deleted.
     ///
-    /// Dropping the future loses nothing.
+    /// Dropping the future loses nothing, and costs no query.
     pub async fn next(&mut self) -> Result<(RunRecord, Vec<Reading>)> {
         loop {
-            self.keep_watching().await?;
             if let Some(reader) = &mut self.reader {
-                let Ok(read) = tokio::time::timeout(WATCH / 4, reader.next()).await else { continue };
-                match read? {
-                    Some(readings) => return Ok((reader.record().clone(), readings)),
-                    None => self.reader = None,
+                if let Some(readings) = reader.next().await? {
+                    return Ok((reader.record().clone(), readings));
                 }
+                self.last = Some(reader.record().clone());
+                self.reader = None;
+            }
+            if self.is_up_to_date {
+                self.runs.0.wait_for_hint(&mut self.hints).await?;
+                self.is_up_to_date = false;
             }
             self.hints.mark_unchanged();
-            let node = self.runs.0.clone();
-            match patiently(|| node.store.run_after(self.thread.key, self.seq)).await? {
-                Some(record) => self.open(record, ReadFrom::Start).await?,
-                None => node.pause(&mut self.hints, 2 * POLL).await?,
+            let store = self.runs.store();
+            if let Some(record) = patiently(|| store.run_after(self.key, self.last.as_ref())).await? {
+                self.reader = Some(self.runs.read(record, ReadFrom::Start).await?);
+            } else if patiently(|| store.has_thread(self.key)).await? {
+                self.is_up_to_date = true;
+            } else {
+                return Err(StoreError::not_found("thread", self.id));
             }
         }
-    }
-
-    async fn open(&mut self, record: RunRecord, from: ReadFrom) -> Result<()> {
-        let seq = record.seq;
-        self.reader = Some(self.runs.read(record, from).await?);
-        self.seq = seq;
-        Ok(())
-    }
-
-    async fn keep_watching(&mut self) -> Result<()> {
-        let (store, now, scope) = (self.runs.store(), Timestamp::now(), Scope::system());
-        if now >= self.renew_at {
-            patiently(|| store.thread(&scope, self.thread.id)).await?;
-            patiently(|| store.watch_thread(self.thread.key, now + WATCH)).await?;
-            self.renew_at = now + WATCH / 2;
-        }
-        Ok(())
     }
 }

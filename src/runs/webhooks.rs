@@ -1,22 +1,29 @@
 //! Delivering webhooks: at least once, signed, and only where the config allows.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
-use tokio::{task::JoinSet, time::timeout};
+use tokio::{
+    task::{self, JoinSet},
+    time::timeout,
+};
 use url::Url;
 
 use super::{Runs, UNTIL_HINTED, node::Node};
 use crate::{
+    fairness::{Allowance, Charge, LARGE, offload_if_large, on_behalf_of},
     model::{cause_of, http_client_without_redirects},
-    store::{Delivery, Scope, StoreError, Subject},
+    store::{Delivery, Receiver, Scope, StoreError, Subject},
     thread::{ApprovalId, Namespace, RunId, ThreadId, Timestamp},
     wire::{self, Time, Values},
 };
 
-const AT_ONCE: usize = 32;
+/// How many may be in flight in each of a receiver's [groups](Receiver::groups). The config's list of
+/// addresses bounds the origins, and so the sum.
+const AT_ONCE: [usize; 3] = [256, 64, 32];
+
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// If this node dies in mid-delivery, another tries after this long.
@@ -34,24 +41,62 @@ impl Runs {
 }
 
 pub(super) async fn deliver_for_ever(node: Arc<Node>) {
-    // Tasks, since an attempt may hold the database connection that taking more has to wait for.
-    let (mut in_flight, mut wait) = (JoinSet::new(), Duration::ZERO);
+    let bodies = Allowance::new(node.limits.memory_bytes() / 4);
+    let mut sender = Sender { node, attempts: JoinSet::new(), receivers: HashMap::new(), bodies };
+    let mut wait = Duration::ZERO;
     loop {
         tokio::select! {
-            Some(retry_in) = in_flight.join_next() => wait = retry_in.ok().flatten().unwrap_or(wait).min(wait),
-            _ = timeout(wait, node.store.hints().deliveries.notified()) => wait = UNTIL_HINTED,
+            Some(ended) = sender.attempts.join_next_with_id() => {
+                let (task, retry_in) = ended.unwrap_or_else(|panic| (panic.id(), None));
+                sender.receivers.remove(&task);
+                wait = retry_in.unwrap_or(wait).min(wait);
+            }
+            _ = timeout(wait, sender.node.store.hints().deliveries.notified()) => wait = UNTIL_HINTED,
         }
-        match node.store.take_deliveries(AT_ONCE - in_flight.len(), HOLD).await {
-            Ok(due) => due.into_iter().for_each(|delivery| drop(in_flight.spawn(attempt(node.clone(), delivery)))),
-            Err(error) => tracing::warn!(%error, "cannot read the webhooks that are due"),
+        if let Err(error) = sender.start_due().await {
+            tracing::warn!(%error, "cannot read the webhooks that are due");
         }
     }
 }
 
+struct Sender {
+    node: Arc<Node>,
+    /// Tasks, since an attempt may hold the database connection that taking more has to wait for.
+    attempts: JoinSet<Option<Duration>>,
+    /// Where each of those goes.
+    receivers: HashMap<task::Id, Receiver>,
+    /// The bytes of the large bodies that are being sent for each owner.
+    bodies: Allowance,
+}
+
+impl Sender {
+    /// Goes through the receivers that are owed something. One that hangs fills only its own groups.
+    async fn start_due(&mut self) -> Result<(), StoreError> {
+        let mut passed: Option<String> = None;
+        while let Some(receiver) = self.node.store.next_receiver(passed.as_deref()).await? {
+            let room = receiver.groups().zip(AT_ONCE).map(|(group, most)| most.saturating_sub(self.in_flight(group)));
+            if let Some(room @ 1..) = room.min() {
+                for delivery in self.node.store.take_deliveries(&receiver, room, HOLD).await? {
+                    let task = self.attempts.spawn(attempt(self.node.clone(), self.bodies.clone(), delivery));
+                    self.receivers.insert(task.id(), receiver.clone());
+                }
+            }
+            let full = receiver.groups().zip(AT_ONCE).find(|(group, most)| self.in_flight(group) >= *most);
+            passed = Some(full.map_or(receiver.as_str(), |(group, _)| group).to_owned());
+        }
+        Ok(())
+    }
+
+    fn in_flight(&self, group: &str) -> usize {
+        self.receivers.values().filter(|receiver| receiver.as_str().starts_with(group)).count()
+    }
+}
+
 /// Says when the next attempt is due, if there is to be one.
-async fn attempt(node: Arc<Node>, delivery: Delivery) -> Option<Duration> {
+async fn attempt(node: Arc<Node>, bodies: Allowance, delivery: Delivery) -> Option<Duration> {
     let Delivery { id, attempts, .. } = delivery;
-    let retry_in = match send(&node, &delivery).await {
+    let sent = timeout(HOLD, send(&node, &bodies, &delivery)).await;
+    let retry_in = match sent.unwrap_or_else(|_| Err("it could not be sent in time".to_owned())) {
         Ok(()) => None,
         Err(cause) if attempts >= MAX_ATTEMPTS => {
             tracing::error!(%id, attempts, cause, "giving up on a webhook");
@@ -69,16 +114,16 @@ async fn attempt(node: Arc<Node>, delivery: Delivery) -> Option<Duration> {
     noted.inspect_err(|error| tracing::warn!(%id, %error, "a webhook may be sent again")).ok().and(retry_in)
 }
 
-async fn send(node: &Node, delivery: &Delivery) -> Result<(), String> {
+async fn send(node: &Node, bodies: &Allowance, delivery: &Delivery) -> Result<(), String> {
     // The config may have changed since it was accepted.
-    let ((url, secret), body) = match &delivery.subject {
-        Subject::Run(thread, run) => (node.webhooks.admit(&delivery.url)?, run_body(node, *thread, *run).await),
+    let ((url, secret), body) = match delivery.subject.as_ref().ok_or("its row cannot be read")? {
+        Subject::Run(thread, run) => (node.webhooks.admit(&delivery.url)?, run_body(node, bodies, *thread, *run).await),
         Subject::Approval(id) => {
             let Some(target) = node.webhooks.for_approvals() else { return Ok(()) };
-            (target?, approval_body(node, id).await)
+            (target?, approval_body(node, id).await.map(|body| (body, None)))
         }
     };
-    let body = match body {
+    let (body, _charge) = match body {
         Err(StoreError::NotFound(_)) => return Ok(()),
         body => body.map_err(|error| error.to_string())?,
     };
@@ -107,7 +152,12 @@ async fn approval_body(node: &Node, id: &ApprovalId) -> Result<String, StoreErro
     serde_json::to_string(&wire::Approval::from(&approval)).map_err(|error| StoreError::Broken(error.to_string()))
 }
 
-async fn run_body(node: &Node, thread: ThreadId, run: RunId) -> Result<String, StoreError> {
+async fn run_body(
+    node: &Node,
+    bodies: &Allowance,
+    thread: ThreadId,
+    run: RunId,
+) -> Result<(String, Option<Charge>), StoreError> {
     #[derive(Serialize)]
     struct Body<'a> {
         #[serde(flatten)]
@@ -119,13 +169,27 @@ async fn run_body(node: &Node, thread: ThreadId, run: RunId) -> Result<String, S
     }
 
     let record = node.store.run(&Scope::system(), thread, run).await?;
-    let view = node.state_at(record.thread, record.head).await?.view(&Namespace::ROOT);
-    let body = Body {
-        run: (&record.run).into(),
-        values: Values::with_interrupts(&view),
-        run_started_at: record.started_at.map(Time),
-        run_ended_at: Time(record.run.updated_at),
-        webhook_sent_at: Time(Timestamp::now()),
-    };
-    serde_json::to_string(&body).map_err(|error| StoreError::Broken(error.to_string()))
+    let owner = &record.run.owner;
+    on_behalf_of(owner.clone(), async {
+        let load = || node.state_at(record.thread, record.head);
+        let mut state = load().await?;
+        let (bytes, mut charge) = (state.weight(), None);
+        if bytes >= LARGE {
+            // A delivery that waits for room must not hold the state.
+            drop(state);
+            charge = Some(bodies.reserve(owner, bytes).await);
+            state = load().await?;
+        }
+        let view = state.view(&Namespace::ROOT);
+        let body = Body {
+            run: (&record.run).into(),
+            values: Values::with_interrupts(&view),
+            run_started_at: record.started_at.map(Time),
+            run_ended_at: Time(record.run.updated_at),
+            webhook_sent_at: Time(Timestamp::now()),
+        };
+        let text = offload_if_large(bytes, || serde_json::to_string(&body)).await;
+        Ok((text.map_err(|error| StoreError::Broken(error.to_string()))?, charge))
+    })
+    .await
 }

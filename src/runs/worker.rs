@@ -8,27 +8,27 @@ use std::{
     },
 };
 
-use tokio::sync::watch;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::{
     feed::Feed,
     node::Node,
     opening::{self, Opening, Plan},
-    patiently,
-    relay::Relay,
+    patiently, probation,
     writer::{Remainder, Writer},
 };
 use crate::{
     agent::{Execution, Journal, RunError},
+    fairness::Charge,
     middleware::AsyncSubagents,
-    store::{Appended, Claim, Closed, Closing, EventBatch, Lease, Rest, Result, Signal, StoreError},
+    store::{Appended, Claim, ClaimedTask, Closed, Closing, EventBatch, Lease, Rest, Result, Signal, StoreError},
     telemetry::RunWatch,
     thread::*,
 };
-
-/// A run that has brought this many workers down in a row would bring the next one down too.
-const MAX_STALLS: u32 = 5;
 
 /// What a worker is told to do. A later variant overrides an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,16 +53,28 @@ impl From<CancelAction> for Order {
 /// The node's hold on a worker.
 pub(super) struct Control {
     pub lease: Lease,
+    pub owner: Owner,
     pub feed: Arc<Feed>,
+    /// The bytes that the run holds, as a part of its owner's.
+    pub memory: Mutex<Charge>,
+    /// A model's reply or a call's result has been committed.
+    pub progressed: Notify,
     order: watch::Sender<Order>,
     /// How many inputs the run is known to have been steered with.
     steered: AtomicUsize,
 }
 
 impl Control {
-    pub fn new(claim: &Claim, relay: Arc<Relay>) -> Self {
-        let feed = Feed::new(claim.lease, claim.first_epoch == claim.lease.epoch, relay);
-        let control = Self { lease: claim.lease, feed, order: watch::Sender::new(Order::Work), steered: 0.into() };
+    pub fn new(claim: &Claim, node: &Node) -> Self {
+        let control = Self {
+            lease: claim.lease,
+            owner: claim.run.owner.clone(),
+            feed: Feed::new(claim.lease, claim.first_epoch == claim.lease.epoch, node.relay.clone()),
+            memory: node.capacity.memory.open(&claim.run.owner).into(),
+            progressed: Notify::new(),
+            order: watch::Sender::new(Order::Work),
+            steered: 0.into(),
+        };
         control.signal(claim.signal);
         control
     }
@@ -92,7 +104,7 @@ impl Control {
         *self.order.borrow() != Order::Work
     }
 
-    async fn ordered_to_stop(&self) -> Order {
+    pub async fn ordered_to_stop(&self) -> Order {
         self.order.subscribe().wait_for(|order| *order != Order::Work).await.map_or(Order::Abandon, |order| *order)
     }
 }
@@ -103,8 +115,13 @@ pub(super) async fn work(node: &Arc<Node>, control: &Arc<Control>, mut claim: Cl
     let task = claim.task.take();
     let worker = Worker { node, control, watch: RunWatch::start(&claim.run, claim.attempt), claim };
     let attempt = async {
-        let outcome =
-            if worker.claim.stalls < MAX_STALLS { worker.run(task, opening).await } else { worker.give_up().await };
+        let outcome = match worker.attempt(task, opening).await {
+            Err(fault @ StoreError::Unreadable(_)) => {
+                tracing::error!(%fault, "the run fails");
+                worker.give_up(StoreError::unreadable_failure()).await
+            }
+            outcome => outcome,
+        };
         match outcome {
             Ok(()) => {}
             Err(StoreError::LeaseLost) => {
@@ -131,9 +148,45 @@ enum Stop {
 }
 
 impl Worker<'_> {
-    async fn run(&self, task: Option<Task>, journaled: Option<Commit>) -> Result<()> {
+    async fn attempt(&self, task: Option<ClaimedTask>, journaled: Option<Commit>) -> Result<()> {
         let Self { node, control, claim, .. } = self;
-        let mut state = (*patiently(|| node.state_at(claim.lease.thread, claim.head)).await?).clone();
+        if let Some(failure) = probation::verdict(claim.retries) {
+            return self.give_up(failure).await;
+        }
+        let trial = match claim.attempt {
+            1 => None,
+            _ => Some(Box::pin(node.begin_trial(control, claim.retries)).await?),
+        };
+        // In a task of its own, so that the run's commits are not held up by it.
+        let _watching =
+            trial.map(|trial| AbortOnDropHandle::new(tokio::spawn(trial.watch((*node).clone(), (*control).clone()))));
+        self.run(task, journaled).await
+    }
+
+    /// Loads the thread, once its owner's other runs leave enough memory for it and the run's task.
+    async fn load(&self, task: Option<&ClaimedTask>) -> Result<ThreadState> {
+        let Self { node, control, claim, .. } = self;
+        let load = || patiently(|| node.state_at(claim.lease.thread, claim.head));
+        let mut state = load().await?;
+        let bytes = state.weight() + task.map_or(0, ClaimedTask::undecoded_bytes);
+        let reserve = || node.capacity.memory.reserve(&claim.run.owner, bytes);
+        if let Some(charge) = reserve().now_or_never() {
+            *control.memory.lock() = charge;
+        } else {
+            // Its size is known only once it is loaded, but a run that waits must not hold it.
+            drop(state);
+            tokio::select! {
+                charge = reserve() => *control.memory.lock() = charge,
+                () = node.told_to_stop(control) => {}
+            }
+            state = Box::pin(load()).await?;
+        }
+        Ok((*state).clone())
+    }
+
+    async fn run(&self, task: Option<ClaimedTask>, journaled: Option<Commit>) -> Result<()> {
+        let Self { node, control, claim, .. } = self;
+        let mut state = self.load(task.as_ref()).await?;
         if state.head != claim.head.map(|head| head.id) {
             // Nothing else can write to the thread, so the database has lost its head, and the claim with it.
             return Err(StoreError::LeaseLost);
@@ -144,7 +197,7 @@ impl Worker<'_> {
         // What to end with, if there is nothing for the agent to do.
         let mut foregone = None;
         if let Some(task) = task {
-            match Box::pin(opening::plan(node, claim, task, &opening.state)).await? {
+            match Box::pin(opening::plan(node, claim, task.decode().await?, &opening.state)).await? {
                 Plan::Work(planned) => opening = self.open(*planned, &opening.state).await?,
                 Plan::Nothing if opening.state.pauses().next().is_some() => foregone = Some(Err(RunError::Paused)),
                 Plan::Nothing => foregone = Some(Ok(())),
@@ -302,11 +355,8 @@ impl Worker<'_> {
     }
 
     /// Ends the run without reading its journal, which may be what brings workers down.
-    async fn give_up(&self) -> Result<()> {
+    async fn give_up(&self, failure: Failure) -> Result<()> {
         let Self { node, control, claim, .. } = self;
-        let message =
-            format!("{MAX_STALLS} attempts at this run stopped without getting anywhere; the server log has the cause");
-        let failure = Failure::new("RunStalledError", message);
         let ending = Ending::Failed(failure.clone());
         let last = control.feed.last_batch(Vec::new(), &ending);
         let closing = Closing {

@@ -57,6 +57,7 @@ impl Writer {
     /// Goes on from an opening, whose commit is yet to be written.
     pub fn new(node: Arc<Node>, control: Arc<Control>, run: RunInfo, opening: Opening) -> Arc<Self> {
         let Opening { state, commit: pending } = opening;
+        control.memory.lock().set(state.weight());
         let (committed, urgent) = (watch::Sender::new(pending.parent), state.head);
         let live = Live { state, pending, urgent, held: VecDeque::new(), with_effects: None, stopping: false };
         Arc::new(Self {
@@ -109,7 +110,7 @@ impl Writer {
 
     async fn commit(&self, commit: &Commit) -> Result<()> {
         let appended = patiently(|| self.node.store.append(&self.control.lease, commit)).await?;
-        self.acknowledge(commit.last(), appended);
+        self.acknowledge(commit, appended);
         Ok(())
     }
 
@@ -127,16 +128,20 @@ impl Writer {
             live.push(record);
             live.take_pending();
         }
-        self.acknowledge(commit.last(), appended);
+        self.acknowledge(&commit, appended);
         outcome.send(Written::Yes).ok();
         Ok(())
     }
 
-    fn acknowledge(&self, committed: EntryId, appended: Appended) {
+    fn acknowledge(&self, commit: &Commit, appended: Appended) {
         // Before the agent is woken, so that it starts no call for a run that is cancelled.
         self.control.heed(appended);
+        if commit.records.iter().any(|Record(_, entry)| matches!(entry, Entry::Reply(_) | Entry::Finished { .. })) {
+            self.control.progressed.notify_one();
+        }
         let mut live = self.live.lock();
-        self.committed.send_replace(Some(committed));
+        self.control.memory.lock().set(live.state.weight());
+        self.committed.send_replace(Some(commit.last()));
         self.release_events(&mut live);
     }
 

@@ -1,7 +1,9 @@
 //! What accepting a run writes, planned from one look at its thread.
 
+use std::time::Duration;
+
 use super::{
-    Claim, Decisions, Demand, Lease, Result, RunRecord, Scope, Signal, codec,
+    Claim, ClaimedTask, Decisions, Demand, Lease, Result, Retries, RunRecord, Scope, Signal, codec,
     hints::{Hint, Reach},
     journal,
     sql::{Row, Sql, Terms, sql},
@@ -81,7 +83,8 @@ impl Request<'_> {
         let demand = if node.is_some() { least_demand } else { least_demand.max(offer.demand) };
         let record = self.record(&info, thread.key, epoch, stamp, demand);
 
-        writes.push(one_run_more(&thread, &info.spec, epoch, record.run.created_at));
+        let wait = node.is_none().then_some(new.delay);
+        writes.push(one_run_more(&thread, &info.spec, epoch, wait, record.run.created_at));
         let opening = epoch.and_then(|epoch| opening(&thread, &info, &new.task, epoch));
         if let Some(commit) = &opening {
             writes.push(journal::insertion(thread.key, stamp, commit));
@@ -98,12 +101,12 @@ impl Request<'_> {
         let claim = epoch.map(|epoch| Claim {
             lease: Lease { run: info.id, thread: thread.key, epoch, stamp },
             run: info,
-            task: task.cloned(),
+            task: task.cloned().map(ClaimedTask::Given),
             decided: decided.clone(),
             head: thread.head,
             first_epoch: epoch,
             attempt: 1,
-            stalls: 0,
+            retries: Retries::default(),
             signal: Signal { cancel: None, demand, steered: 0 },
         });
         Ok(Admission { insertion, writes, accepted: Accepted { record, claim, opening, decided } })
@@ -163,18 +166,21 @@ impl Request<'_> {
     }
 }
 
-fn one_run_more(thread: &Thread, spec: &RunSpec, epoch: Option<Epoch>, now: Timestamp) -> Sql {
+/// A run that has to `wait` puts its thread in the queue, unless it is behind another run.
+fn one_run_more(thread: &Thread, spec: &RunSpec, epoch: Option<Epoch>, wait: Option<Duration>, now: Timestamp) -> Sql {
     let mut metadata = thread.metadata.clone();
     metadata.insert("graph_id".into(), spec.agent.clone().into());
     metadata.insert("assistant_id".into(), spec.assistant_id.to_string().into());
     sql!(
         "UPDATE @threads SET revision = @new_revision, active_runs = active_runs + 1, epoch = $2, metadata = $3, \
-         terms = $4, updated_at = $5, state_updated_at = $5 WHERE key = $1 AND @allowed",
+         terms = $4, updated_at = $5, state_updated_at = $5, \
+         queued_at = CASE WHEN active_runs = 0 THEN @now + $6 ELSE queued_at END WHERE key = $1 AND @allowed",
         thread.key,
         epoch.unwrap_or(thread.epoch),
         codec::to_json(&metadata),
         Terms::of(&metadata),
         now,
+        wait,
     )
 }
 

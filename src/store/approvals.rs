@@ -1,6 +1,6 @@
 //! Approvals: one row for each pause, decided at most once.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Page, Rest, Result, Scope, Store, StoreError, codec,
@@ -30,6 +30,16 @@ pub(crate) struct ApprovalQuery {
     /// The name of one of its actions.
     pub tool: Option<String>,
     pub newest_first: bool,
+}
+
+/// That an approval was made or changed, with just enough to tell who may read it.
+#[derive(Debug, Clone)]
+pub(crate) struct ApprovalChange {
+    pub id: ApprovalId,
+    pub at: Timestamp,
+    pub status: ApprovalStatus,
+    pub(super) owner: Owner,
+    pub(super) terms: Terms,
 }
 
 /// Answers to approvals, which the run that carries them will act on.
@@ -84,27 +94,27 @@ impl Store {
         self.db.one(sql!("SELECT @now AS now")).await?.map_or(Ok(Timestamp::now()), |row| row.get("now"))
     }
 
-    /// The approvals made or changed after a time, in that order, each with the time.
+    /// Everyone's changes after a time, in that order. A page goes on after the id of the last one's last.
     pub async fn approvals_changed(
         &self,
-        scope: &Scope,
-        after: Timestamp,
-        page: Page,
-    ) -> Result<Vec<(Timestamp, Approval)>> {
-        let query = sql!(SELECT).push_with(" WHERE changed_at > ?", after).and_approval_shown_to(scope);
-        let rows = self.db.all(query.push(" ORDER BY changed_at, approval_id").page(page)).await?;
-        rows.iter().map(|row| Ok((row.get("changed_at")?, approval_from(row)?))).collect()
+        (after, after_id): (Timestamp, &ApprovalId),
+        limit: usize,
+    ) -> Result<Vec<ApprovalChange>> {
+        let select = "SELECT approval_id, changed_at, status, owner, terms FROM @approvals \
+             WHERE changed_at >= $1 AND (changed_at > $1 OR approval_id > $2) ORDER BY changed_at, approval_id LIMIT $3";
+        let change = |row: &Row| {
+            let (id, at, status) = (row.get("approval_id")?, row.get("changed_at")?, row.get("status")?);
+            Ok(ApprovalChange { id, at, status, owner: row.get("owner")?, terms: row.get("terms")? })
+        };
+        self.db.all(sql!(select, after, after_id, limit)).await?.iter().map(change).collect()
     }
 
-    /// The pending approvals that expire soonest. The index holds no others.
-    pub async fn next_expiries(&self, limit: usize) -> Result<Vec<(ApprovalId, Timestamp)>> {
-        let select = format!("SELECT approval_id, expires_at {} LIMIT {limit}", self.expiring_approvals());
-        self.db
-            .all(sql!(select))
-            .await?
-            .iter()
-            .map(|row| Ok((row.get("approval_id")?, row.get("expires_at")?)))
-            .collect()
+    /// The pending approvals that expire soonest, each with how long it has left by the database's clock.
+    pub async fn next_expiries(&self, page: Page) -> Result<Vec<(ApprovalId, Duration)>> {
+        let left = "CASE WHEN expires_at > @now THEN expires_at - @now ELSE 0 END";
+        let select = format!("SELECT approval_id, {left} AS time_left {}", self.expiring_approvals());
+        let rows = self.db.all(sql!(select).page(page)).await?;
+        rows.iter().map(|row| Ok((row.get("approval_id")?, row.get("time_left")?))).collect()
     }
 
     /// The rest of a query for the pending approvals that expire, soonest first.
@@ -184,7 +194,7 @@ impl Store {
         let Some(asker) = asker else { return };
         for pause in pauses {
             if self.announces_approvals {
-                deliveries::add_for_approval(writes, thread, &pause.id);
+                deliveries::add_for_approval(writes, thread, &asker.owner, &pause.id);
             }
             writes.push(insertion(thread, asker, pause));
             if pause.timeout().is_some() {

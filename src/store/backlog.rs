@@ -21,13 +21,13 @@ pub(crate) struct Waiting {
 impl Store {
     pub async fn backlog(&self) -> Result<Backlog> {
         let all = self.db.one(sql!(
-            "SELECT queued, queued_for, approvals, approvals_for, \
-               (SELECT count(*) FROM @runs WHERE ending IS NULL AND node IS NULL) - queued AS deferred \
-             FROM (SELECT count(*) AS queued, @now - min(not_before) AS queued_for FROM @runs AS run \
-                   WHERE ending IS NULL AND node IS NULL AND not_before <= @now AND NOT EXISTS \
-                   (SELECT 1 FROM @runs WHERE thread = run.thread AND ending IS NULL AND seq < run.seq)) AS queue, \
-                  (SELECT count(*) AS approvals, @now - min(created_at) AS approvals_for FROM @approvals \
-                   WHERE status = 'pending') AS inbox"
+            "SELECT queued, queued_for, waiting - queued AS deferred, approvals, approvals_for FROM \
+               (SELECT count(*) AS waiting, count(ready_at) AS queued, @now - min(ready_at) AS queued_for FROM \
+                 (SELECT node, CASE WHEN row_number() OVER (PARTITION BY thread ORDER BY seq) = 1 \
+                    AND not_before <= @now THEN not_before END AS ready_at FROM @runs WHERE ending IS NULL) AS active \
+                WHERE node IS NULL) AS queue, \
+               (SELECT count(*) AS approvals, @now - min(created_at) AS approvals_for FROM @approvals \
+                WHERE status = 'pending') AS inbox"
         ));
         let row = all.await?.ok_or_else(|| StoreError::Broken("counting gave no row".into()))?;
         let number = |column| Ok::<_, StoreError>(row.optional::<i64>(column)?.unwrap_or(0).max(0).unsigned_abs());

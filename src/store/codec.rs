@@ -53,6 +53,16 @@ pub(super) fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     }
 }
 
+/// How many bytes of JSON a packed value holds.
+pub(super) fn unpacked_size(bytes: &[u8]) -> usize {
+    match bytes {
+        [ZSTD_JSON_V1, frame @ ..] => {
+            zstd::zstd_safe::get_frame_content_size(frame).ok().flatten().unwrap_or(0) as usize
+        }
+        _ => bytes.len(),
+    }
+}
+
 pub(super) fn unreadable(cause: impl std::fmt::Display) -> StoreError {
     StoreError::Unreadable(cause.to_string())
 }

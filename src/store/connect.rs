@@ -14,6 +14,7 @@ use super::{
     db::{Db, Engine},
     pool::{CONNECT_TIMEOUT, Pool},
     sql::Dialect,
+    sqlite::{READERS, SharedPool, SqliteFile},
 };
 use crate::config::DatabaseOptions;
 
@@ -112,9 +113,10 @@ async fn sqlite(url: &str, access: Access) -> anyhow::Result<Store> {
     let pool = |size| SqlitePoolOptions::new().max_connections(size).test_before_acquire(false);
     let writer = pool(1).idle_timeout(None).max_lifetime(None).connect_with(writing).await;
     let writer = writer.with_context(|| format!("cannot open the SQLite database {}", path.display()))?;
-    let readers = pool(4).connect_lazy_with(target.read_only(true));
+    let readers = pool(READERS).connect_lazy_with(target.read_only(true));
     let hints = Hints::new(None, None);
-    let db = Db::new(Engine::Sqlite { writer, readers, _lock: lock }, Dialect::Sqlite, hints.clone());
+    let file = SqliteFile { writer: SharedPool::new(writer), readers: SharedPool::new(readers), _lock: lock };
+    let db = Db::new(Engine::Sqlite(file), Dialect::Sqlite, hints.clone());
     Ok(Store { heartbeat_db: db.clone(), db, hints, announces_approvals: false })
 }
 

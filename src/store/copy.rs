@@ -5,7 +5,7 @@ use anyhow::{Context, bail, ensure};
 use super::{
     Result, Store, codec,
     db::Tx,
-    sql::{Row, Sql, Value, sql},
+    sql::{Row, Sql, Terms, Value, sql},
 };
 
 /// All but those that say who is alive and which migrations have been applied.
@@ -80,14 +80,13 @@ impl Store {
 impl Column {
     fn read(&self, row: &Row) -> Result<Value> {
         let name = &self.name;
-        Ok(match (&*self.kind, row) {
-            ("bigint", _) => Value::Int(row.optional(name)?),
-            ("bytea", _) => Value::Bytes(row.optional(name)?),
-            ("uuid", _) => Value::Uuid(row.optional(name)?),
-            ("text", _) => Value::Text(row.optional(name)?),
-            ("bigint[]", Row::Sqlite(_)) => Value::Terms(row.json(name)?),
-            ("bigint[]", Row::Postgres(row)) => Value::Terms(sqlx::Row::try_get(row, name.as_str())?),
-            (kind, _) => return Err(codec::unreadable(format!("column `{name}` has the unexpected type {kind}"))),
+        Ok(match &*self.kind {
+            "bigint" => Value::Int(row.optional(name)?),
+            "bytea" => Value::Bytes(row.optional(name)?),
+            "uuid" => Value::Uuid(row.optional(name)?),
+            "text" => Value::Text(row.optional(name)?),
+            "bigint[]" => Value::Terms(row.get::<Terms>(name)?.0),
+            kind => return Err(codec::unreadable(format!("column `{name}` has the unexpected type {kind}"))),
         })
     }
 }

@@ -1,5 +1,7 @@
 //! Crons, and firing each of them once.
 
+use std::{num::NonZeroUsize, time::Duration};
+
 use super::{
     Result, Scope, Store, StoreError, codec,
     db::Tx,
@@ -8,11 +10,34 @@ use super::{
     sql::{Sql, sql},
     threads,
 };
-use crate::thread::{Cron, CronId, NewRun, Timestamp};
+use crate::thread::{Cron, CronId, NewRun, Owner, Timestamp};
+
+/// A cron whose time has come.
+pub(crate) struct DueCron {
+    pub id: CronId,
+    pub owner: Owner,
+    /// An error if its row cannot be decoded.
+    pub cron: Result<Cron>,
+    /// By the database's clock.
+    pub now: Timestamp,
+}
+
+/// What a cron's firing came to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Firing {
+    Done,
+    /// It queued no run, because its owner has as many waiting as they may.
+    QueueFull,
+}
 
 impl Store {
-    pub async fn create_cron(&self, scope: &Scope, cron: &Cron) -> Result<()> {
+    /// Refuses it if its owner has the `most` that they may.
+    pub async fn create_cron(&self, scope: &Scope, cron: &Cron, most: NonZeroUsize) -> Result<()> {
         let mut tx = self.db.begin().await?;
+        let last_place = sql!("SELECT 1 FROM @crons WHERE owner = $1 LIMIT 1 OFFSET $2", cron.owner, most.get() - 1);
+        if tx.one(last_place).await?.is_some() {
+            return Err(StoreError::Full(format!("`{}` has {most} crons (`limits.crons`); delete some", cron.owner)));
+        }
         if let Some(thread) = cron.thread_id {
             threads::lock(&mut tx, scope, thread).await?;
         }
@@ -54,15 +79,43 @@ impl Store {
         self.db.all(sql!("DELETE FROM @crons WHERE cron_id = $1", id)).await.map(drop)
     }
 
-    /// The crons that are to fire soonest, due or not.
-    pub async fn next_crons(&self, limit: usize) -> Result<Vec<Cron>> {
-        let rows =
-            self.db.all(sql!("SELECT cron FROM @crons WHERE due_at IS NOT NULL ORDER BY due_at LIMIT $1", limit));
-        rows.await?.iter().map(|row| row.json("cron")).collect()
+    /// The longest due cron of the next owner in rotation who has one.
+    pub async fn next_due_cron(&self, after: &Owner) -> Result<Option<DueCron>> {
+        let (due, first) = ("SELECT cron_id FROM @crons WHERE due_at <= @now", "ORDER BY owner, due_at LIMIT 1");
+        let select = format!(
+            "SELECT cron_id, owner, cron, @now AS now FROM @crons \
+             WHERE cron_id = coalesce(({due} AND owner > $1 {first}), ({due} {first}))"
+        );
+        let Some(row) = self.db.one(sql!(select, after)).await? else { return Ok(None) };
+        Ok(Some(DueCron {
+            id: row.get("cron_id")?,
+            owner: row.get("owner")?,
+            cron: row.json("cron"),
+            now: row.get("now")?,
+        }))
+    }
+
+    /// How long it is until some cron is due, by the database's clock.
+    pub async fn time_to_next_cron(&self) -> Result<Option<Duration>> {
+        let select = "SELECT CASE WHEN due_at > @now THEN due_at - @now ELSE 0 END AS wait FROM @crons \
+             WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1";
+        self.db.one(sql!(select)).await?.map(|row| row.get("wait")).transpose()
+    }
+
+    /// Takes a cron that cannot fire out of the others' way for a while.
+    pub async fn postpone_cron(&self, id: CronId, by: Duration) -> Result<()> {
+        let postpone = "UPDATE @crons SET due_at = @now + $2 WHERE cron_id = $1 AND due_at <= @now";
+        self.db.all(sql!(postpone, id, by)).await.map(drop)
     }
 
     /// Moves a cron to its next time and queues its run, unless another node has, or it has been changed.
-    pub async fn fire_cron(&self, cron: &Cron, next_run: Option<Timestamp>, run: Option<&NewRun>) -> Result<()> {
+    pub async fn fire_cron(
+        &self,
+        cron: &Cron,
+        next_run: Option<Timestamp>,
+        run: Option<&NewRun>,
+        max_queued: usize,
+    ) -> Result<Firing> {
         let scope = Scope::of(cron.owner.clone());
         let mut tx = self.db.begin().await?;
         let mut run = run;
@@ -74,16 +127,20 @@ impl Store {
         }
         let current = tx.one(selection(&scope, cron.id).push(" @lock")).await?;
         if current.map(|row| row.json::<Cron>("cron")).transpose()?.as_ref() != Some(cron) {
-            return Ok(());
+            return Ok(Firing::Done);
         }
         save(&mut tx, &Cron { next_run, ..cron.clone() }).await?;
-        if let Some(run) = run {
-            match queue::enqueue(&mut tx, &Scope { everyone: cron.thread_id.is_some(), ..scope }, run).await {
-                Ok(()) | Err(StoreError::Busy(_)) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        tx.commit().await
+        let enqueue = async {
+            let Some(run) = run else { return Ok(()) };
+            queue::check_room(&mut tx, &cron.owner, max_queued).await?;
+            queue::enqueue(&mut tx, &Scope { everyone: cron.thread_id.is_some(), ..scope }, run).await
+        };
+        let firing = match enqueue.await {
+            Ok(()) | Err(StoreError::Busy(_)) => Firing::Done,
+            Err(StoreError::Full(_)) => Firing::QueueFull,
+            Err(error) => return Err(error),
+        };
+        tx.commit().await.map(|()| firing)
     }
 }
 

@@ -1,20 +1,24 @@
 //! Running statements and transactions on either engine.
 
-use std::{fs::File, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
 use sqlx::{
-    Arguments, AssertSqlSafe, PgConnection, Sqlite, SqliteConnection, SqlitePool, Transaction, postgres::PgArguments,
+    Arguments, AssertSqlSafe, PgConnection, Sqlite, SqliteConnection, Transaction, postgres::PgArguments,
     sqlite::SqliteArguments,
 };
+use tokio::time::{Instant, timeout};
 
 use super::{
-    Result, StoreError, codec,
+    Result, StoreError, codec, failure,
     hints::{Hint, Hints, Reach},
     pool::{Borrowed, Generation, Pool},
     sql::{Dialect, Row, Sql, Value},
+    sqlite::{READERS, SqliteFile},
     writes::Writes,
 };
+use crate::fairness::{Turn, Turns, current_owner, on_behalf_of};
 
 /// No answer by then means that the connection is dead, though its socket may not know.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,6 +34,10 @@ struct Shared {
     engine: Engine,
     dialect: Dialect,
     hints: Arc<Hints>,
+    /// A search can take long, so they get half of the connections, and one owner's get a fifth.
+    searches: Turns,
+    /// When a statement last failed for a full or failing disk.
+    storage_failed_at: Mutex<Option<Instant>>,
 }
 
 pub(super) enum Engine {
@@ -38,11 +46,7 @@ pub(super) enum Engine {
         /// False behind a pooler that cannot follow named statements from one connection to the next.
         prepared: bool,
     },
-    Sqlite {
-        writer: SqlitePool,
-        readers: SqlitePool,
-        _lock: Option<File>,
-    },
+    Sqlite(SqliteFile),
 }
 
 /// Numbers of connections.
@@ -54,7 +58,24 @@ pub(crate) struct PoolUse {
 
 impl Db {
     pub fn new(engine: Engine, dialect: Dialect, hints: Arc<Hints>) -> Self {
-        Self(Arc::new(Shared { engine, dialect, hints }))
+        let size = match &engine {
+            Engine::Postgres { pool, .. } => pool.current().connections.options().get_max_connections(),
+            Engine::Sqlite(_) => READERS,
+        } as usize;
+        let searches = Turns::new(size.div_ceil(2), size.div_ceil(5));
+        Self(Arc::new(Shared { engine, dialect, hints, searches, storage_failed_at: Mutex::default() }))
+    }
+
+    pub fn storage_failed_at(&self) -> &Mutex<Option<Instant>> {
+        &self.0.storage_failed_at
+    }
+
+    /// The room that is left for the database, if it is on this machine.
+    pub fn free_bytes(&self) -> Option<u64> {
+        match &self.0.engine {
+            Engine::Postgres { .. } => None,
+            Engine::Sqlite(file) => file.free_bytes(),
+        }
     }
 
     pub fn is_postgres(&self) -> bool {
@@ -68,7 +89,7 @@ impl Db {
     pub fn pool(&self) -> Option<&Pool> {
         match &self.0.engine {
             Engine::Postgres { pool, .. } => Some(pool),
-            Engine::Sqlite { .. } => None,
+            Engine::Sqlite(_) => None,
         }
     }
 
@@ -82,15 +103,17 @@ impl Db {
                     let pool = pool.current();
                     let attempt = || async {
                         let mut borrowed = pool.borrow().await?;
-                        let rows = on_postgres(borrowed.connection(), text.clone(), &statement.values, true).await?;
+                        let rows =
+                            self.on_postgres(borrowed.connection(), text.clone(), &statement.values, true).await?;
                         borrowed.release();
                         Ok(rows)
                     };
                     pool.attend(on_a_live_connection(&pool, attempt)).await
                 }
-                Engine::Sqlite { writer, readers, .. } => {
-                    let pool = if text.starts_with("SELECT") { readers } else { writer };
-                    on_sqlite(&mut *pool.acquire().await?, text, statement.values).await
+                Engine::Sqlite(file) => {
+                    let pool = if text.starts_with("SELECT") { &file.readers } else { &file.writer };
+                    let (mut connection, _turn) = pool.borrow().await?;
+                    self.on_sqlite(&mut connection, text, statement.values).await
                 }
             }
         }
@@ -103,7 +126,14 @@ impl Db {
 
     /// Runs a query whose best plan depends on its parameters, as a search's does.
     pub async fn search(&self, statement: Sql) -> Result<Vec<Row>> {
-        if self.is_postgres() { self.alone_in_transaction(statement).await } else { self.all(statement).await }
+        let turn = timeout(STATEMENT_TIMEOUT, self.0.searches.take()).await.map_err(|_| sqlx::Error::PoolTimedOut)?;
+        let db = self.clone();
+        // In a task of its own: the database goes on with a search whose client has left, so its turn must too.
+        let search = tokio::spawn(on_behalf_of(current_owner(), async move {
+            let _turn = turn;
+            if db.is_postgres() { db.alone_in_transaction(statement).await } else { db.all(statement).await }
+        }));
+        search.await.map_err(|panic| StoreError::Broken(panic.to_string()))?
     }
 
     /// An unnamed statement is planned for its values. It takes two round trips, and only a
@@ -139,12 +169,16 @@ impl Db {
                     let attempt = || async {
                         let mut borrowed = pool.borrow().await?;
                         borrowed.in_transaction = true;
-                        bounded(sqlx::raw_sql(BEGIN).execute(borrowed.connection())).await?;
+                        self.answer(sqlx::raw_sql(BEGIN).execute(borrowed.connection())).await?;
                         Ok(borrowed)
                     };
                     (Open::Postgres(pool.attend(on_a_live_connection(&pool, attempt)).await?), *prepared)
                 }
-                Engine::Sqlite { writer, .. } => (Open::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?), true),
+                Engine::Sqlite(SqliteFile { writer, .. }) => {
+                    let _turn = writer.turn().await?;
+                    let tx = self.answer(writer.connections.begin_with("BEGIN IMMEDIATE")).await?;
+                    (Open::Sqlite { tx, _turn }, true)
+                }
             };
             Ok(Tx { db: self.clone(), open, prepared, hints: Vec::new() })
         }
@@ -157,11 +191,11 @@ impl Db {
                 let pool = pool.current();
                 (pool.connections.options().get_max_connections(), pool.connections.size(), pool.idle())
             }
-            Engine::Sqlite { writer, readers, .. } => (
-                writer.options().get_max_connections() + readers.options().get_max_connections(),
-                writer.size() + readers.size(),
-                writer.num_idle() + readers.num_idle(),
-            ),
+            Engine::Sqlite(file) => {
+                let (writer, readers) = (&file.writer.connections, &file.readers.connections);
+                let limit = writer.options().get_max_connections() + readers.options().get_max_connections();
+                (limit, writer.size() + readers.size(), writer.num_idle() + readers.num_idle())
+            }
         };
         PoolUse { limit: limit as usize, open: open as usize, in_use: (open as usize).saturating_sub(idle) }
     }
@@ -169,9 +203,9 @@ impl Db {
     pub async fn close(&self) {
         match &self.0.engine {
             Engine::Postgres { pool, .. } => pool.current().close().await,
-            Engine::Sqlite { writer, readers, .. } => {
-                readers.close().await;
-                writer.close().await;
+            Engine::Sqlite(file) => {
+                file.readers.connections.close().await;
+                file.writer.connections.close().await;
             }
         }
     }
@@ -187,7 +221,7 @@ pub(super) struct Tx {
 
 enum Open {
     Postgres(Borrowed),
-    Sqlite(Transaction<'static, Sqlite>),
+    Sqlite { tx: Transaction<'static, Sqlite>, _turn: Turn },
 }
 
 impl Tx {
@@ -197,9 +231,10 @@ impl Tx {
             match &mut self.open {
                 Open::Postgres(borrowed) => {
                     let pool = borrowed.pool.clone();
-                    pool.attend(on_postgres(borrowed.connection(), text, &statement.values, self.prepared)).await
+                    pool.attend(self.db.on_postgres(borrowed.connection(), text, &statement.values, self.prepared))
+                        .await
                 }
-                Open::Sqlite(tx) => on_sqlite(tx, text, statement.values).await,
+                Open::Sqlite { tx, .. } => self.db.on_sqlite(tx, text, statement.values).await,
             }
         }
         .boxed()
@@ -236,7 +271,7 @@ impl Tx {
         let script = sqlx::raw_sql(AssertSqlSafe(text));
         match &mut self.open {
             Open::Postgres(borrowed) => Ok(script.execute(borrowed.connection()).await.map(drop)?),
-            Open::Sqlite(tx) => Ok(script.execute(&mut **tx).await.map(drop)?),
+            Open::Sqlite { tx, .. } => Ok(script.execute(&mut **tx).await.map(drop)?),
         }
     }
 
@@ -254,10 +289,11 @@ impl Tx {
                 let notify = |(hint, _): &(Hint, _)| format!("NOTIFY \"{channel}\", '{}'; ", hint.text());
                 let script: String = broadcasts.map(notify).chain(["COMMIT".to_owned()]).collect();
                 let pool = borrowed.pool.clone();
-                pool.attend(bounded(sqlx::raw_sql(AssertSqlSafe(script)).execute(borrowed.connection()))).await?;
+                pool.attend(self.db.answer(sqlx::raw_sql(AssertSqlSafe(script)).execute(borrowed.connection())))
+                    .await?;
                 borrowed.release();
             }
-            Open::Sqlite(tx) => tx.commit().await?,
+            Open::Sqlite { tx, _turn } => self.db.answer(tx.commit()).await?,
         }
         self.db.0.hints.raise(self.hints);
         Ok(())
@@ -271,7 +307,7 @@ where
     F: Future<Output = Result<T>>,
 {
     for _ in 0..pool.idle() {
-        let began = tokio::time::Instant::now();
+        let began = Instant::now();
         match attempt().await {
             Err(StoreError::Unavailable(_)) if began.elapsed() < Duration::from_secs(1) => {}
             outcome => return outcome,
@@ -280,47 +316,55 @@ where
     attempt().await
 }
 
-async fn bounded<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    let timed_out = |_| StoreError::Unavailable(format!("no answer in {} s", STATEMENT_TIMEOUT.as_secs()));
-    Ok(tokio::time::timeout(STATEMENT_TIMEOUT, work).await.map_err(timed_out)??)
-}
-
-async fn on_postgres(
-    connection: &mut PgConnection,
-    text: String,
-    values: &[Value],
-    prepared: bool,
-) -> Result<Vec<Row>> {
-    let mut arguments = PgArguments::default();
-    for value in values {
-        match checked(value)? {
-            Value::Int(value) => arguments.add(value),
-            Value::Text(value) => arguments.add(value),
-            Value::Bytes(value) => arguments.add(value),
-            Value::Uuid(value) => arguments.add(value),
-            Value::Terms(terms) => arguments.add(terms),
+impl Db {
+    /// Waits for the driver, but not for ever, and takes note of a failing disk.
+    async fn answer<T>(&self, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+        let timed_out = |_| StoreError::Unavailable(format!("no answer in {} s", STATEMENT_TIMEOUT.as_secs()));
+        let answer = timeout(STATEMENT_TIMEOUT, work).await.map_err(timed_out)?;
+        if answer.as_ref().is_err_and(failure::is_of_storage) {
+            *self.0.storage_failed_at.lock() = Some(Instant::now());
         }
-        .map_err(sqlx::Error::Encode)?;
+        Ok(answer?)
     }
-    let query = sqlx::query_with(AssertSqlSafe(text), arguments).persistent(prepared);
-    Ok(bounded(query.fetch_all(connection)).await?.into_iter().map(Row::Postgres).collect())
-}
 
-async fn on_sqlite(connection: &mut SqliteConnection, text: String, values: Vec<Value>) -> Result<Vec<Row>> {
-    let mut arguments = SqliteArguments::default();
-    for value in values {
-        checked(&value)?;
-        match value {
-            Value::Int(value) => arguments.add(value),
-            Value::Text(value) => arguments.add(value),
-            Value::Bytes(value) => arguments.add(value),
-            Value::Uuid(value) => arguments.add(value),
-            Value::Terms(terms) => arguments.add(codec::to_json(&terms)),
+    async fn on_postgres(
+        &self,
+        connection: &mut PgConnection,
+        text: String,
+        values: &[Value],
+        prepared: bool,
+    ) -> Result<Vec<Row>> {
+        let mut arguments = PgArguments::default();
+        for value in values {
+            match checked(value)? {
+                Value::Int(value) => arguments.add(value),
+                Value::Text(value) => arguments.add(value),
+                Value::Bytes(value) => arguments.add(value),
+                Value::Uuid(value) => arguments.add(value),
+                Value::Terms(terms) => arguments.add(terms),
+            }
+            .map_err(sqlx::Error::Encode)?;
         }
-        .map_err(sqlx::Error::Encode)?;
+        let query = sqlx::query_with(AssertSqlSafe(text), arguments).persistent(prepared);
+        Ok(self.answer(query.fetch_all(connection)).await?.into_iter().map(Row::Postgres).collect())
     }
-    let query = sqlx::query_with(AssertSqlSafe(text), arguments);
-    Ok(bounded(query.fetch_all(connection)).await?.into_iter().map(Row::Sqlite).collect())
+
+    async fn on_sqlite(&self, connection: &mut SqliteConnection, text: String, values: Vec<Value>) -> Result<Vec<Row>> {
+        let mut arguments = SqliteArguments::default();
+        for value in values {
+            checked(&value)?;
+            match value {
+                Value::Int(value) => arguments.add(value),
+                Value::Text(value) => arguments.add(value),
+                Value::Bytes(value) => arguments.add(value),
+                Value::Uuid(value) => arguments.add(value),
+                Value::Terms(terms) => arguments.add(codec::to_json(&terms)),
+            }
+            .map_err(sqlx::Error::Encode)?;
+        }
+        let query = sqlx::query_with(AssertSqlSafe(text), arguments);
+        Ok(self.answer(query.fetch_all(connection)).await?.into_iter().map(Row::Sqlite).collect())
+    }
 }
 
 /// Postgres refuses NUL in text. SQLite is held to the same rule, so that its data can be moved.
@@ -330,31 +374,5 @@ fn checked(value: &Value) -> Result<&Value> {
             Err(StoreError::Invalid("an id, name or key must not contain the character U+0000".into()))
         }
         _ => Ok(value),
-    }
-}
-
-impl From<sqlx::Error> for StoreError {
-    fn from(error: sqlx::Error) -> Self {
-        use sqlx::Error;
-        let passing = match &error {
-            Error::Io(_) | Error::Tls(_) | Error::Protocol(_) | Error::PoolTimedOut | Error::PoolClosed => true,
-            Error::Database(fault) => fault.code().is_some_and(|code| {
-                // Postgres: connection, rollback, resources, shutdown, closed, idle or read-only.
-                // SQLite: busy, full.
-                let classes = ["08", "40", "53", "57", "55000", "25P03", "25006"];
-                let postgres = classes.iter().any(|class| code.starts_with(class));
-                code.len() == 5 && postgres || ["5", "13"].contains(&&*code)
-            }),
-            _ => false,
-        };
-        match error {
-            Error::PoolTimedOut => Self::Unavailable("no connection could be had in time".into()),
-            error if passing => Self::Unavailable(error.to_string()),
-            // A prepared statement is missing, or its name is taken.
-            Error::Database(fault) if matches!(fault.code().as_deref(), Some("26000" | "42P05")) => {
-                Self::Broken(format!("{fault}; behind a pooler, set `database.prepared_statements` to false"))
-            }
-            error => Self::Broken(error.to_string()),
-        }
     }
 }

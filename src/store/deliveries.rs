@@ -2,23 +2,49 @@
 
 use std::time::Duration;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
+use url::Url;
 use uuid::Uuid;
 
 use super::{
     Result, Store, codec,
     hints::{Hint, Reach},
-    sql::{Sql, sql},
+    sql::{Row, Sql, sql},
     writes::Writes,
 };
-use crate::thread::{ApprovalId, RunId, RunInfo, ThreadId, ThreadKey};
+use crate::thread::{ApprovalId, Owner, RunId, RunInfo, ThreadId, ThreadKey};
+
+/// Where a webhook goes and for whom: the origin, the owner and the path, each followed by a space.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Receiver(String);
+
+impl Receiver {
+    /// The query is left out, since it often differs from run to run.
+    fn new(url: &str, owner: &Owner) -> Self {
+        let url = Url::parse(url).ok();
+        let (origin, path) =
+            url.as_ref().map_or_else(Default::default, |url| (url.origin().ascii_serialization(), url.path()));
+        Self(format!("{origin} {} {path} ", utf8_percent_encode(owner, NON_ALPHANUMERIC)))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The groups that it is in, widest first: its origin, its owner's part of that, and itself.
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        self.0.match_indices(' ').map(|(at, _)| &self.0[..=at])
+    }
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Delivery {
     /// The same for each attempt, so that a receiver can drop repeats.
     pub id: Uuid,
     pub url: String,
-    pub subject: Subject,
+    /// `None` if it cannot be decoded.
+    pub subject: Option<Subject>,
     /// This one included.
     pub attempts: u32,
 }
@@ -33,25 +59,34 @@ pub(crate) enum Subject {
 }
 
 impl Store {
-    /// Takes some deliveries that are due. No one else is given them for the time that they are held.
-    pub async fn take_deliveries(&self, limit: usize, hold: Duration) -> Result<Vec<Delivery>> {
+    /// The next receiver that is owed a webhook now, after all those of a [group](Receiver::groups).
+    pub async fn next_receiver(&self, after_group: Option<&str>) -> Result<Option<Receiver>> {
+        let after = after_group.map(|group| format!("{group}{}", char::MAX)).unwrap_or_default();
+        let select =
+            "SELECT receiver FROM @deliveries WHERE receiver > $1 AND due_at <= @now ORDER BY receiver LIMIT 1";
+        self.db.one(sql!(select, after)).await?.map(|row| row.get("receiver").map(Receiver)).transpose()
+    }
+
+    /// Takes some of a receiver's deliveries that are due. No one else is given them while they are held.
+    pub async fn take_deliveries(&self, receiver: &Receiver, limit: usize, hold: Duration) -> Result<Vec<Delivery>> {
         let rows = self.db.all(sql!(
-            "UPDATE @deliveries SET due_at = @now + $2, attempts = attempts + 1 WHERE delivery_id IN \
-             (SELECT delivery_id FROM @deliveries WHERE due_at <= @now ORDER BY due_at LIMIT $1 @try_lock) RETURNING *",
+            "UPDATE @deliveries SET due_at = @now + $3, attempts = attempts + 1 WHERE delivery_id IN \
+             (SELECT delivery_id FROM @deliveries WHERE receiver = $1 AND due_at <= @now \
+             ORDER BY due_at LIMIT $2 @try_lock) RETURNING *",
+            receiver.0,
             limit,
             hold,
         ));
-        (rows.await?.iter())
-            .map(|row| {
-                let attempts = row.get::<i64>("attempts")?.try_into().unwrap_or(u32::MAX);
-                Ok(Delivery {
-                    id: row.get("delivery_id")?,
-                    url: row.get("url")?,
-                    subject: row.json("subject")?,
-                    attempts,
-                })
+        let delivery = |row: &Row| {
+            let attempts = row.get::<i64>("attempts")?.try_into().unwrap_or(u32::MAX);
+            Ok(Delivery {
+                id: row.get("delivery_id")?,
+                url: row.get("url")?,
+                subject: row.json("subject").ok(),
+                attempts,
             })
-            .collect()
+        };
+        rows.await?.iter().map(delivery).collect()
     }
 
     pub async fn retry_delivery(&self, id: Uuid, after: Duration) -> Result<()> {
@@ -66,20 +101,20 @@ impl Store {
 /// Does nothing unless the run has a webhook.
 pub(super) fn add_for_run(writes: &mut Writes, thread: ThreadKey, run: &RunInfo) {
     if let Some(url) = &run.spec.options.webhook {
-        writes.push(insertion(thread, url, &Subject::Run(run.thread_id, run.id)));
+        writes.push(insertion(thread, url, &run.owner, &Subject::Run(run.thread_id, run.id)));
         writes.hint(Hint::Deliveries, Reach::Here);
     }
 }
 
 /// Does nothing if the approval has a row already, so it goes before the write that adds one.
-pub(super) fn add_for_approval(writes: &mut Writes, thread: ThreadKey, id: &ApprovalId) {
-    let insert = insertion(thread, "", &Subject::Approval(id.clone()));
+pub(super) fn add_for_approval(writes: &mut Writes, thread: ThreadKey, owner: &Owner, id: &ApprovalId) {
+    let insert = insertion(thread, "", owner, &Subject::Approval(id.clone()));
     writes.push(insert.push_with(" AND NOT EXISTS (SELECT 1 FROM @approvals WHERE approval_id = ?)", id));
     writes.hint(Hint::Deliveries, Reach::Here);
 }
 
-fn insertion(thread: ThreadKey, url: &str, subject: &Subject) -> Sql {
-    let insert = "INSERT INTO @deliveries (delivery_id, thread, due_at, url, subject) \
-         SELECT $1, $2, @now, $3, $4 WHERE @allowed";
-    sql!(insert, Uuid::now_v7(), thread, url, codec::to_json(subject))
+fn insertion(thread: ThreadKey, url: &str, owner: &Owner, subject: &Subject) -> Sql {
+    let insert = "INSERT INTO @deliveries (delivery_id, thread, due_at, url, subject, receiver) \
+         SELECT $1, $2, @now, $3, $4, $5 WHERE @allowed";
+    sql!(insert, Uuid::now_v7(), thread, url, codec::to_json(subject), Receiver::new(url, owner).0)
 }

@@ -8,10 +8,18 @@ use super::{
     sql::sql,
     writes::Writes,
 };
-use crate::thread::{Event, EventId, RunId, ThreadKey};
+use crate::{
+    fairness::offload_if_large,
+    thread::{Event, EventId, RunId, ThreadKey},
+};
 
 /// Well under either engine's limit on parameters.
 const ROWS_PER_INSERT: usize = 200;
+
+/// A reader decodes whole rows, so these bound what each one holds.
+const EVENTS_PER_ROW: usize = 256;
+const ROWS_PER_READ: usize = 16;
+const BYTES_PER_READ: usize = 128 << 10;
 
 /// Events of one run that follow one another.
 #[derive(Debug, Clone, PartialEq)]
@@ -35,17 +43,39 @@ impl Store {
     }
 
     /// The first few batches that end after an event. They may overlap, and begin before it.
-    pub async fn events(&self, run: RunId, after: EventId, limit: usize) -> Result<Vec<EventBatch>> {
+    pub async fn events(&self, run: RunId, after: EventId) -> Result<Vec<EventBatch>> {
         let select = "SELECT follows, batch FROM @events WHERE run_id = $1 AND id > $2 ORDER BY id LIMIT $3";
-        let rows = self.db.all(sql!(select, run, after, limit)).await?;
-        rows.iter()
-            .map(|row| Ok(EventBatch { run, follows: row.optional("follows")?, events: row.unpack("batch")? }))
-            .collect()
+        let (mut batches, mut bytes) = (Vec::new(), 0);
+        for row in self.db.all(sql!(select, run, after, ROWS_PER_READ)).await? {
+            let packed: Vec<u8> = row.get("batch")?;
+            let size = codec::unpacked_size(&packed);
+            let events = offload_if_large(size, || codec::unpack(&packed)).await?;
+            batches.push(EventBatch { run, follows: row.optional("follows")?, events });
+            bytes += size;
+            if bytes >= BYTES_PER_READ {
+                break;
+            }
+        }
+        Ok(batches)
+    }
+}
+
+impl EventBatch {
+    /// Takes off its first events, as a batch of their own. What is left may be empty.
+    pub fn split_front(&mut self, count: usize) -> Self {
+        let events: Vec<_> = self.events.drain(..count.min(self.events.len())).collect();
+        let follows = self.follows;
+        self.follows = events.last().map(|event| event.id).or(follows);
+        Self { run: self.run, follows, events }
+    }
+
+    fn into_rows(mut self) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || (!self.events.is_empty()).then(|| self.split_front(EVENTS_PER_ROW)))
     }
 }
 
 pub(super) fn add<'a>(writes: &mut Writes, batches: impl IntoIterator<Item = &'a EventBatch>) {
-    let batches: Vec<_> = batches.into_iter().collect();
+    let batches: Vec<_> = batches.into_iter().cloned().flat_map(EventBatch::into_rows).collect();
     for chunk in batches.chunks(ROWS_PER_INSERT) {
         let mut insert = sql!("INSERT INTO @events (run_id, id, follows, batch) SELECT * FROM (VALUES");
         for (index, batch) in chunk.iter().enumerate() {

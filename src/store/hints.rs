@@ -1,13 +1,13 @@
 //! Wake-ups for those who wait on the database. A hint may be lost, so a poll stands behind each.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sqlx::{PgPool, postgres::PgListener};
 use tokio::sync::{Notify, watch};
 
-use super::{Result, Store, codec, pool::Pool, sql::sql};
+use super::{Result, Store, Watchers, codec, pool::Pool, sql::sql};
 use crate::thread::ThreadKey;
 
 /// The least time between two notifications of a hint that goes out [`Reach::Soon`].
@@ -57,7 +57,7 @@ pub(crate) struct Hints {
     /// For other nodes, each at most once.
     unshared: Mutex<Vec<Hint>>,
     has_unshared: Notify,
-    threads: Mutex<HashMap<ThreadKey, watch::Sender<()>>>,
+    pub threads: Watchers<ThreadKey>,
     /// On Postgres, where to listen.
     listen: Option<Pool>,
 }
@@ -74,7 +74,7 @@ impl Hints {
             approvals: watch::Sender::new(()),
             unshared: Mutex::default(),
             has_unshared: Notify::new(),
-            threads: Mutex::default(),
+            threads: Watchers::default(),
             listen,
         })
     }
@@ -90,14 +90,6 @@ impl Hints {
     /// Subscribe before querying, so that a change between the two is not missed.
     pub fn approvals(&self) -> watch::Receiver<()> {
         self.approvals.subscribe()
-    }
-
-    pub fn thread(&self, thread: ThreadKey) -> watch::Receiver<()> {
-        let mut threads = self.threads.lock();
-        if threads.len() == threads.capacity() {
-            threads.retain(|_, watchers| !watchers.is_closed());
-        }
-        threads.entry(thread).or_default().subscribe()
     }
 
     /// Does this node's part with some hints whose commit has been made.
@@ -121,9 +113,7 @@ impl Hints {
             Hint::Deliveries => self.deliveries.notify_one(),
             Hint::Expiries => self.expiries.notify_one(),
             Hint::Approvals => self.approvals.send_replace(()),
-            Hint::Thread(key) => {
-                self.threads.lock().get(&ThreadKey(key)).map_or((), |watchers| watchers.send_replace(()))
-            }
+            Hint::Thread(key) => self.threads.wake(ThreadKey(key)),
         }
     }
 

@@ -162,7 +162,8 @@ impl Store {
         let mut writes = Writes::default();
         writes.push(sql!(
             "UPDATE @threads SET resting = $2, failure = $3, active_runs = active_runs - $4, updated_at = $5, \
-             revision = @new_revision, state_updated_at = $5, expires_at = $5 + lifetime WHERE key = $1 AND @allowed",
+             revision = @new_revision, state_updated_at = $5, expires_at = $5 + lifetime, \
+             queued_at = CASE WHEN active_runs > $4 THEN @now END WHERE key = $1 AND @allowed",
             thread,
             rest.status,
             rest.failure.as_ref().map(codec::to_json),

@@ -24,6 +24,11 @@ const MIGRATIONS: &[Migration] = &[
 /// "harnessd" in ASCII.
 const LOCK: i64 = 0x6861_726e_6573_7364;
 
+/// Whether a schema at this version was made by a later release.
+pub(super) fn is_newer(version: i64) -> bool {
+    version > MIGRATIONS.len() as i64
+}
+
 impl Store {
     pub(super) async fn migrate(&self, schema: Option<&str>) -> anyhow::Result<()> {
         let mut tx = self.db.begin().await?;

@@ -2,10 +2,12 @@
 //!
 //! Whatever changes a thread's queue locks the thread's row first, and a run's row second.
 
+mod activity;
 mod admission;
 mod approvals;
 mod assistants;
 mod backlog;
+mod claims;
 mod closing;
 mod codec;
 mod commits;
@@ -16,6 +18,8 @@ mod crons;
 mod db;
 mod deliveries;
 mod events;
+mod failure;
+mod health;
 mod hints;
 mod items;
 mod journal;
@@ -29,27 +33,31 @@ mod retention;
 mod runs;
 mod scope;
 mod sql;
+mod sqlite;
 mod steering;
 #[cfg(test)]
 mod tests;
 mod threads;
 mod usage;
+mod watchers;
 mod writes;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 pub(crate) use admission::Offer;
-pub(crate) use approvals::{ApprovalQuery, Decisions};
+pub(crate) use approvals::{ApprovalChange, ApprovalQuery, Decisions};
+pub(crate) use claims::{Claim, ClaimedTask, Retries, Wanted};
 pub(crate) use closing::{Closed, Closing};
 pub(crate) use commits::Stored;
+pub(crate) use crons::{DueCron, Firing};
 use db::Db;
 pub(crate) use db::PoolUse;
-pub(crate) use deliveries::{Delivery, Subject};
+pub(crate) use deliveries::{Delivery, Receiver, Subject};
 pub(crate) use events::EventBatch;
 pub(crate) use hints::Hints;
 pub(crate) use items::ItemQuery;
 pub(crate) use journal::{Appended, Rest};
-pub(crate) use leases::{Claim, Lease, Signal};
+pub(crate) use leases::{Lease, Signal};
 pub(crate) use notices::Notice;
 pub(crate) use outlook::Outlook;
 pub(crate) use retention::Expired;
@@ -57,11 +65,9 @@ pub(crate) use runs::{Demand, RunRecord};
 pub(crate) use scope::Scope;
 pub(crate) use threads::{NewThread, ThreadOrder, ThreadQuery};
 pub(crate) use usage::UsageQuery;
+pub(crate) use watchers::Watchers;
 
 use crate::thread::{Misfit, RunId, ThreadId};
-
-/// How long a node may go without a heartbeat before its runs are taken over.
-pub(crate) const LEASE: Duration = Duration::from_secs(6);
 
 /// The database. Cloning is cheap.
 #[derive(Clone)]
@@ -145,10 +151,6 @@ impl Store {
 
     pub fn pool_use(&self) -> PoolUse {
         self.db.pool_use()
-    }
-
-    pub async fn ping(&self) -> Result<()> {
-        self.db.all(sql::sql!("SELECT 1")).await.map(drop)
     }
 
     /// Gives up every connection, and whatever waits on one, for new ones.

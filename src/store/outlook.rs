@@ -1,28 +1,31 @@
 //! The polls that stand behind a node's hints. Each is one statement, since waking an idle database
 //! costs more than all that they ask of it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{
-    LEASE, Result, Store, StoreError,
+    Result, Store, StoreError, migrate,
     sql::{Row, sql},
 };
 use crate::thread::{NodeId, Timestamp};
 
-/// Which kinds of unfinished runs there are.
+/// What a heartbeat finds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Outlook {
-    /// This node's.
+    /// This node has runs.
     pub held: bool,
-    /// Those of a node whose lease has lapsed.
+    /// A node whose lease has lapsed has runs.
     pub stranded: bool,
-    /// Those that have no node, and are due within the horizon.
-    pub queued: bool,
+    /// Some runs have begun and have no node.
+    pub released: bool,
+    /// A newer release has migrated the database.
+    pub outdated: bool,
 }
 
 /// Which kinds of timed work there are.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Due {
+    pub runs: bool,
     pub crons: bool,
     pub expiries: bool,
     pub deliveries: bool,
@@ -30,31 +33,47 @@ pub(crate) struct Due {
 }
 
 impl Store {
-    /// Says that this node is alive, by the database's clock. It reads no table but the runs, so that
-    /// a lock on another cannot cost a node its lease.
-    pub async fn heartbeat(&self, node: NodeId, horizon: Duration) -> Result<Outlook> {
-        let beat = "INSERT INTO @nodes VALUES ($1, @now) ON CONFLICT (node) DO UPDATE SET seen_at = excluded.seen_at";
-        // SQLite has one node, whose death needs no detecting.
-        let beat = if self.is_shared() { format!("WITH beat AS ({beat}) ") } else { String::new() };
-        let look = "SELECT count(*) FILTER (WHERE node = $1) AS held, \
-             count(*) FILTER (WHERE node <> $1 AND node NOT IN (SELECT node FROM @nodes WHERE seen_at > @now - $2)) \
-             AS stranded, count(*) FILTER (WHERE node IS NULL AND not_before <= @now + $3) AS queued \
-             FROM @runs WHERE ending IS NULL";
-        let row = counted(self.heartbeat_db.one(sql!(beat + look, node, LEASE, horizon)).await?)?;
-        Ok(Outlook { held: any(&row, "held")?, stranded: any(&row, "stranded")?, queued: any(&row, "queued")? })
+    /// Says that this node is alive for another lease, by the database's clock, and sets the node's time by
+    /// that clock. It reads only the running runs, so that neither a backlog nor a lock on another table can
+    /// cost a node its lease.
+    pub async fn heartbeat(&self, node: NodeId, lease: Duration) -> Result<Outlook> {
+        let look = "SELECT @now AS now, (SELECT max(version) FROM @harnessd_migrations) AS version, \
+             count(*) FILTER (WHERE node = $1) AS held, count(*) FILTER (WHERE node IS NULL) AS released, \
+             count(*) FILTER (WHERE node <> $1 AND node NOT IN (SELECT node FROM @nodes WHERE seen_at + lease > @now)) \
+             AS stranded FROM @runs WHERE status = 'running'";
+        let beat = "INSERT INTO @nodes (node, seen_at, lease) VALUES ($1, @now, $2) \
+             ON CONFLICT (node) DO UPDATE SET seen_at = excluded.seen_at";
+        let statement = match self.is_shared() {
+            true => sql!(format!("WITH beat AS ({beat}) {look}"), node, lease),
+            // SQLite has one node, whose death needs no detecting.
+            false => sql!(look, node),
+        };
+        let sent = Instant::now();
+        let row = counted(self.heartbeat_db.one(statement).await?)?;
+        if self.is_shared() {
+            Timestamp::follow_database(row.get("now")?, sent.elapsed());
+        }
+        Ok(Outlook {
+            held: any(&row, "held")?,
+            stranded: any(&row, "stranded")?,
+            released: any(&row, "released")?,
+            outdated: migrate::is_newer(row.get("version")?),
+        })
     }
 
-    /// Crons and expiries count if they are due within the horizon, and the others only if due now.
+    /// Runs, crons and expiries count if they are due within the horizon, and the others only if due now.
     pub async fn due(&self, horizon: Duration) -> Result<Due> {
         let look = format!(
-            "SELECT (SELECT min(due_at) FROM @crons WHERE due_at IS NOT NULL) - $1 AS cron, \
-             (SELECT expires_at {} LIMIT 1) - $1 AS expiry, (SELECT min(due_at) FROM @deliveries) - @now AS delivery, \
-             (SELECT count(*) FROM @notices) AS notices",
+            "SELECT (SELECT min(queued_at) FROM @threads WHERE queued_at IS NOT NULL) - @now - $1 AS run, \
+             (SELECT min(due_at) FROM @crons WHERE due_at IS NOT NULL) - @now - $1 AS cron, \
+             (SELECT expires_at {} LIMIT 1) - @now - $1 AS expiry, \
+             (SELECT min(due_at) FROM @deliveries) - @now AS delivery, (SELECT count(*) FROM @notices) AS notices",
             self.expiring_approvals(),
         );
-        let row = counted(self.db.one(sql!(look, Timestamp::now() + horizon)).await?)?;
+        let row = counted(self.db.one(sql!(look, horizon)).await?)?;
         let is_due = |wait| row.optional::<i64>(wait).map(|wait| wait.is_some_and(|wait| wait <= 0));
         Ok(Due {
+            runs: is_due("run")?,
             crons: is_due("cron")?,
             expiries: is_due("expiry")?,
             deliveries: is_due("delivery")?,

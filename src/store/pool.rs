@@ -9,13 +9,11 @@ use sqlx::{
     pool::PoolConnection,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Result, StoreError};
+use crate::fairness::{Turn, Turns};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -29,15 +27,16 @@ pub(super) struct Generation {
     /// Newest last. The driver's pool spends a task and a round trip on each connection that comes
     /// back, and takes them in rotation, which keeps every server process's caches cold.
     warm: Mutex<Vec<(PoolConnection<Postgres>, Instant)>>,
-    /// So that no one waits for the driver's pool while there is a warm connection.
-    turns: Arc<Semaphore>,
+    /// So that no one waits for the driver's pool while there is a warm connection. Owners get
+    /// them in rotation, and none gets the last fifth.
+    turns: Turns,
     retired: CancellationToken,
 }
 
 /// The use of one connection. Unless it is [released](Self::release), it is cleaned up before it is used again.
 pub(super) struct Borrowed {
     pub pool: Arc<Generation>,
-    held: Option<(PoolConnection<Postgres>, OwnedSemaphorePermit)>,
+    held: Option<(PoolConnection<Postgres>, Turn)>,
     /// Set before `BEGIN` is sent, since the wait for its answer may be dropped.
     pub in_transaction: bool,
 }
@@ -66,7 +65,7 @@ impl Generation {
         Arc::new(Self {
             connections: options.test_before_acquire(false).connect_lazy_with(target),
             warm: Mutex::default(),
-            turns: Semaphore::new(size as usize).into(),
+            turns: Turns::new(size as usize, (size - size / 5) as usize),
             retired: CancellationToken::new(),
         })
     }
@@ -79,7 +78,7 @@ impl Generation {
 
     pub async fn borrow(self: &Arc<Self>) -> Result<Borrowed> {
         let held = async {
-            let turn = self.turns.clone().acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed)?;
+            let turn = self.turns.take().await;
             let connection = match self.warmest() {
                 Some(connection) => connection,
                 None => Box::pin(self.connections.acquire()).await?,

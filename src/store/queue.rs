@@ -144,7 +144,7 @@ async fn lock_or_create(tx: &mut Tx, scope: &Scope, new: &NewRun) -> Result<Seen
 }
 
 /// Takes no lock, so requests that come together can pass the limit by as many as there are connections.
-async fn check_room(tx: &mut Tx, owner: &Owner, most: usize) -> Result<()> {
+pub(super) async fn check_room(tx: &mut Tx, owner: &Owner, most: usize) -> Result<()> {
     let last_place = "SELECT 1 FROM @runs WHERE owner = $1 AND status = 'pending' LIMIT 1 OFFSET $2";
     if tx.one(sql!(last_place, owner, most.saturating_sub(1))).await?.is_some() {
         return Err(StoreError::Full(format!(
@@ -179,12 +179,16 @@ async fn cancel(tx: &mut Tx, thread: ThreadKey, only: Option<RunId>, action: Can
             let end = "UPDATE @runs SET status = $2, ending = $3, task = NULL, steering = NULL, updated_at = $4 WHERE run_id = $1";
             tx.run(sql!(end, run, RunStatus::Interrupted, codec::to_json(&Ending::Cancelled), Timestamp::now()))
                 .await?;
-            let (info, mut writes) = (runs::info_from(row)?, Writes::default());
-            notices::add(&mut writes, &info);
-            deliveries::add_for_run(&mut writes, thread, &info);
+            let mut writes = Writes::default();
+            // A run that cannot be read can still be cancelled.
+            if let Ok(info) = runs::info_from(row) {
+                notices::add(&mut writes, &info);
+                deliveries::add_for_run(&mut writes, thread, &info);
+            }
             tx.apply(writes).await?;
         }
-        let release = "UPDATE @threads SET active_runs = active_runs - 1, expires_at = $2 + lifetime WHERE key = $1";
+        let release = "UPDATE @threads SET active_runs = active_runs - 1, expires_at = $2 + lifetime, \
+             queued_at = CASE WHEN active_runs > 1 THEN @now END WHERE key = $1";
         tx.run(sql!(release, thread, Timestamp::now())).await?;
         tx.hint(Hint::Thread(thread.0), Reach::Everywhere);
         tx.hint(Hint::Queue, Reach::Here);

@@ -18,13 +18,12 @@ impl Store {
         let statements = [
             sql!(
                 "DELETE FROM @events WHERE NOT EXISTS (SELECT 1 FROM @runs WHERE run_id = events.run_id \
-                 AND (ending IS NULL OR updated_at > $1 - $2))",
-                Timestamp::now(),
+                 AND (ending IS NULL OR updated_at > @now - $1))",
                 keep_events,
             ),
             sql!("DELETE FROM @items WHERE expires_at <= @now"),
             sql!("DELETE FROM @cached_replies WHERE expires_at <= @now"),
-            sql!("DELETE FROM @nodes WHERE seen_at < @now - $1", Duration::from_secs(3600)),
+            sql!("DELETE FROM @nodes WHERE seen_at + lease < @now - $1", Duration::from_secs(3600)),
         ];
         for statement in statements {
             self.db.all(statement).await?;
@@ -42,14 +41,20 @@ impl Store {
 
     /// Some threads whose time is up and that have no run.
     pub async fn expired_threads(&self, keep_events: Duration, limit: usize) -> Result<Vec<ThreadKey>> {
-        let select = "SELECT key FROM @threads WHERE expires_at <= $1 AND active_runs = 0 \
-             AND (on_expiry <> $2 OR updated_at <= $1 - $3) ORDER BY expires_at LIMIT $4";
+        let select = "SELECT key FROM @threads WHERE expires_at <= @now AND active_runs = 0 \
+             AND (on_expiry <> $1 OR updated_at <= @now - $2) ORDER BY expires_at LIMIT $3";
         self.db
-            .all(sql!(select, Timestamp::now(), Pruning::Temporary, keep_events, limit))
+            .all(sql!(select, Pruning::Temporary, keep_events, limit))
             .await?
             .iter()
             .map(|row| row.get("key"))
             .collect()
+    }
+
+    /// Takes a thread that cannot be expired out of the others' way for a while.
+    pub async fn postpone_expiry(&self, key: ThreadKey, by: Duration) -> Result<()> {
+        let postpone = "UPDATE @threads SET expires_at = @now + $2 WHERE key = $1 AND expires_at <= @now";
+        self.db.all(sql!(postpone, key, by)).await.map(drop)
     }
 
     /// Deletes a thread whose time is up, unless something is owed on it.

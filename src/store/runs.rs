@@ -102,10 +102,22 @@ impl Store {
         self.first(sql!(SELECT).push_with(begun, thread)).await
     }
 
-    /// The run that follows a place in the queue, but for any that were cancelled before they began.
-    pub async fn run_after(&self, thread: ThreadKey, seq: i64) -> Result<Option<RunRecord>> {
-        let query = sql!(SELECT).push_with(" WHERE thread = ? AND (epoch > 0 OR ending IS NULL)", thread);
-        self.first(query.push_with(" AND seq > ? ORDER BY seq LIMIT 1", seq)).await
+    /// The run that follows another, or the first, but for any that were cancelled before they began.
+    pub async fn run_after(&self, thread: ThreadKey, last: Option<&RunRecord>) -> Result<Option<RunRecord>> {
+        let begun = sql!(SELECT).push_with(" WHERE thread = ? AND (epoch > 0 OR ending IS NULL)", thread);
+        let query = match last {
+            Some(last) if self.has_run(last.run.id).await? => begun.push_with(" AND seq > ?", last.seq),
+            // If a failover lost it, later runs may have been given lower places in the queue.
+            Some(last) => {
+                begun.push_with(" AND (seq > ?", last.seq).push_with(" OR created_at > ?)", last.run.created_at)
+            }
+            None => begun,
+        };
+        self.first(query.push(" ORDER BY seq LIMIT 1")).await
+    }
+
+    async fn has_run(&self, id: RunId) -> Result<bool> {
+        Ok(self.db.one(sql!("SELECT 1 FROM @runs WHERE run_id = $1", id)).await?.is_some())
     }
 
     /// The run that an event belongs to, or else the last one before it.

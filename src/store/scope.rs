@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::sql::{Sql, Terms};
+use super::{
+    ApprovalChange,
+    sql::{Sql, Terms},
+};
 use crate::thread::{Owner, Principal};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -38,6 +41,12 @@ impl Scope {
 
     pub fn may_use(&self, agent: &str) -> bool {
         !self.barred_agents.iter().any(|barred| barred == agent)
+    }
+
+    /// Whether an approval is one that [`Sql::and_approval_shown_to`] would let through.
+    pub fn is_shown(&self, change: &ApprovalChange) -> bool {
+        let is_addressed = |(_, theirs): (_, Terms)| theirs.0.iter().any(|term| change.terms.0.contains(term));
+        self.only().is_none_or(|owner| *owner == change.owner) || self.reviewer().is_some_and(is_addressed)
     }
 
     /// The owner that rows must have, if any.

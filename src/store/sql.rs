@@ -62,8 +62,15 @@ impl Sql {
     }
 
     /// Appends a condition that the `terms` column has all of these.
-    pub fn and_terms(self, terms: Terms) -> Self {
-        self.and("@terms_include ? @terms_end", Some(terms).filter(|terms| !terms.0.is_empty()))
+    ///
+    /// An index lookup, and the test that goes with it, take the product of both lengths. So only a few
+    /// terms are looked up, and the rows that have those are tested for the rest by hashing.
+    pub fn and_terms(self, Terms(mut looked_up): Terms) -> Self {
+        const LOOKED_UP: usize = 8;
+        let rest = looked_up.split_off(looked_up.len().min(LOOKED_UP));
+        let unless_empty = |terms: Vec<i64>| (!terms.is_empty()).then_some(Terms(terms));
+        self.and("@terms_include ? @terms_end", unless_empty(looked_up))
+            .and("@terms_hold ? @terms_hold_end", unless_empty(rest))
     }
 
     pub fn page(self, page: Page) -> Self {
@@ -111,6 +118,11 @@ impl Dialect {
             "share" => ("FOR SHARE", ""),
             "terms_include" => ("terms @>", "NOT EXISTS (SELECT value FROM json_each("),
             "terms_end" => ("", ") EXCEPT SELECT value FROM json_each(terms))"),
+            "terms_hold" => ("NOT EXISTS (SELECT unnest(", "NOT EXISTS (SELECT value FROM json_each("),
+            "terms_hold_end" => (") EXCEPT SELECT unnest(terms))", ") EXCEPT SELECT value FROM json_each(terms))"),
+            // Around a JSON array.
+            "among" => ("= ANY(ARRAY(SELECT json_array_elements_text(", "IN (SELECT value FROM json_each("),
+            "among_numbers" => ("::json)::bigint))", "))"),
             "terms_meet" => ("terms &&", "EXISTS (SELECT value FROM json_each("),
             "terms_meet_end" => ("", ") INTERSECT SELECT value FROM json_each(terms))"),
             _ => return None,
@@ -342,5 +354,14 @@ impl Param for Terms {
 
     fn value(&self) -> Value {
         Value::Terms(self.0.clone())
+    }
+}
+
+impl Column for Terms {
+    fn read(row: &Row, name: &str) -> Result<Option<Self>> {
+        Ok(match row {
+            Row::Postgres(row) => row.try_get::<Option<_>, _>(name)?.map(Self),
+            Row::Sqlite(_) => row.optional_json(name)?.map(Self),
+        })
     }
 }

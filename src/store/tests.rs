@@ -45,7 +45,9 @@ on_both_engines!(
     a_successor_gets_the_task_only_if_nothing_was_committed,
     an_item_write_that_lost_a_race_takes_its_entry_with_it,
     item_prefixes_match_whole_labels,
-    attempts_that_commit_nothing_are_counted,
+    retries_are_kept_until_the_run_is_handed_back,
+    owners_are_claimed_in_rotation,
+    a_write_is_refused_if_the_database_has_lost_what_it_rests_on,
     a_heartbeat_finds_the_runs_that_need_a_node,
 );
 
@@ -94,7 +96,15 @@ async fn queued(store: &Store, thread: &Thread) -> RunId {
 }
 
 async fn claims(store: &Store) -> Vec<Claim> {
-    store.claim(NodeId::generate(), 100).await.unwrap().0
+    claims_of(store, wanted(NodeId::generate(), 100)).await
+}
+
+fn wanted(node: NodeId, limit: usize) -> Wanted {
+    Wanted { node, limit, after: Owner::shared(), excluded: Vec::new() }
+}
+
+async fn claims_of(store: &Store, wanted: Wanted) -> Vec<Claim> {
+    store.claim(&wanted).await.unwrap().claims
 }
 
 /// A claimed run on a new thread.
@@ -275,7 +285,7 @@ async fn a_plan_is_void_once_its_thread_has_changed(store: &Store) {
                 let commit = Commit { parent: None, first: thread.epoch.next().first_entry(), records };
                 assert!(store.amend(&thread, &commit, &Rest::of(&ThreadState::default(), false)).await.unwrap());
             }
-            "watcher" => store.watch_thread(thread.key, Timestamp::now()).await.unwrap(),
+            "watcher" => store.watch_thread(thread.key).await.unwrap(),
             "a run that came and went" => {
                 store.cancel(scope, thread.id, queued(store, &thread).await, CancelAction::Rollback).await.unwrap()
             }
@@ -314,7 +324,7 @@ async fn a_run_stores_the_events_that_were_asked_for_as_it_ended(store: &Store) 
         let last = EventBatch { run: claim.run.id, follows: None, events };
         store.demand(claim.run.id, demand).await.unwrap();
         assert_eq!(close_with(store, &claim, None, Some(&last)).await.unwrap(), Closed::Yes);
-        assert_eq!(store.events(claim.run.id, EventId::default(), 9).await.unwrap().len(), stored);
+        assert_eq!(store.events(claim.run.id, EventId::default()).await.unwrap().len(), stored);
     }
 }
 
@@ -330,7 +340,8 @@ async fn each_of_many_pauses_gets_one_approval_and_one_webhook(store: &Store) {
 
         let pending = store.pending_approvals(&ann(), thread.id).await.unwrap();
         assert!(pending.len() == count && pending.iter().all(|(approval, _)| pauses.contains(&approval.pause)));
-        assert_eq!(store.take_deliveries(100, Duration::from_secs(600)).await.unwrap().len(), count + 1);
+        let receiver = store.next_receiver(None).await.unwrap().unwrap();
+        assert_eq!(store.take_deliveries(&receiver, 100, Duration::from_secs(600)).await.unwrap().len(), count + 1);
     }
 }
 
@@ -388,34 +399,65 @@ async fn item_prefixes_match_whole_labels(store: &Store) {
     assert!(store.namespaces(&"bob".into(), prefix).await.unwrap().is_empty());
 }
 
-async fn attempts_that_commit_nothing_are_counted(store: &Store) {
-    let (_, mut claim) = running(store).await;
-    let mut stalls = Vec::new();
-    for attempt in 0..4 {
-        match attempt {
-            2 => drop(store.append(&claim.lease, &saying(&claim, "progress")).await.unwrap()),
-            3 => store.hand_back(&claim.lease, claim.attempt, None).await.unwrap(),
-            _ => {}
-        }
-        store.release(&claim.lease).await.unwrap();
-        claim = claims(store).await.pop().unwrap();
-        stalls.push(claim.stalls);
+async fn retries_are_kept_until_the_run_is_handed_back(store: &Store) {
+    let (retries, (_, first)) = (Retries { crashes: 3, stalls: 2 }, running(store).await);
+    store.set_retries(&first.lease, retries).await.unwrap();
+    store.release(&first.lease).await.unwrap();
+    let second = claims(store).await.pop().unwrap();
+    store.hand_back(&second.lease, second.attempt, None).await.unwrap();
+    let third = claims(store).await.pop().unwrap();
+    assert_eq!([first.retries, second.retries, third.retries], [Retries::default(), retries, Retries::default()]);
+    assert_eq!(third.attempt, 3);
+}
+
+async fn owners_are_claimed_in_rotation(store: &Store) {
+    for owner in "aaaaabbccc".chars() {
+        let scope = Scope::of(owner.to_string().into());
+        let new = NewThread { id: ThreadId::generate(), metadata: Object::new(), ttl: None };
+        let thread = store.create_thread(&scope, &new).await.unwrap();
+        store.accept(&scope, &run_on(&thread), None, &Offer::default()).await.unwrap();
     }
-    assert_eq!((stalls, claim.attempt), (vec![1, 2, 0, 0], 5));
+    let owners = async |limit, after: &str, excluded: &[&str]| {
+        let excluded = excluded.iter().map(|&owner| owner.into()).collect();
+        let claims = claims_of(store, Wanted { node: NodeId::generate(), limit, after: after.into(), excluded }).await;
+        claims.iter().map(|claim| &*claim.run.owner).collect::<String>()
+    };
+    assert_eq!(owners(4, "a", &[]).await, "bcab");
+    assert_eq!(owners(9, "b", &["a"]).await, "cc");
+    assert_eq!(owners(9, "c", &[]).await, "aaaa");
+}
+
+async fn a_write_is_refused_if_the_database_has_lost_what_it_rests_on(store: &Store) {
+    let (thread, claim) = running(store).await;
+    let first = saying(&claim, "lost");
+    let second = Commit { parent: Some(first.last()), first: first.last().plus(1), ..saying(&claim, "next") };
+    store.append(&claim.lease, &first).await.unwrap();
+    store.db.all(sql!("DELETE FROM @commits")).await.unwrap();
+    assert!(matches!(store.append(&claim.lease, &second).await, Err(StoreError::LeaseLost)));
+    let ended_there = Claim { head: Some(Head { id: first.last(), stamp: claim.lease.stamp }), ..claim.clone() };
+    assert!(matches!(close(store, &ended_there, None).await, Err(StoreError::LeaseLost)));
+
+    // The claim is lost too, and the same epoch goes to another node.
+    store.db.all(sql!("UPDATE @runs SET node = NULL")).await.unwrap();
+    store.db.all(sql!("UPDATE @threads SET epoch = $1", thread.epoch)).await.unwrap();
+    assert_eq!(claims(store).await[0].lease.epoch, claim.lease.epoch);
+    assert!(matches!(store.append(&claim.lease, &first).await, Err(StoreError::LeaseLost)));
 }
 
 async fn a_heartbeat_finds_the_runs_that_need_a_node(store: &Store) {
     let (node, other, minute) = (NodeId::generate(), NodeId::generate(), Duration::from_secs(60));
-    let outlook = async |node, horizon| store.heartbeat(node, horizon).await.unwrap();
+    let outlook = async |node| store.heartbeat(node, minute).await.unwrap();
     let later = NewRun { delay: 10 * minute, ..run_on(&thread_with(store, json!({})).await) };
     store.accept(&ann(), &later, None, &Offer::default()).await.unwrap();
-    assert_eq!(outlook(other, minute).await, Outlook::default());
-    assert_eq!(outlook(other, 20 * minute).await, Outlook { queued: true, ..Outlook::default() });
+    assert_eq!(outlook(other).await, Outlook::default());
+    assert_eq!([store.due(minute).await.unwrap().runs, store.due(20 * minute).await.unwrap().runs], [false, true]);
 
     queued(store, &thread_with(store, json!({})).await).await;
-    assert_eq!(store.claim(node, 1).await.unwrap().0.len(), 1);
-    assert_eq!(outlook(other, minute).await, Outlook { stranded: true, ..Outlook::default() });
-    assert_eq!(outlook(node, minute).await, Outlook { held: true, ..Outlook::default() });
+    let [claim] = claims_of(store, wanted(node, 2)).await.try_into().unwrap();
+    assert_eq!(outlook(other).await, Outlook { stranded: true, ..Outlook::default() });
+    assert_eq!(outlook(node).await, Outlook { held: true, ..Outlook::default() });
+    store.release(&claim.lease).await.unwrap();
+    assert_eq!(outlook(node).await, Outlook { released: true, ..Outlook::default() });
 }
 
 async fn another_node(schema: &str) -> Store {

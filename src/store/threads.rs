@@ -88,6 +88,10 @@ impl Store {
         thread_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
     }
 
+    pub async fn has_thread(&self, key: ThreadKey) -> Result<bool> {
+        Ok(self.db.one(sql!("SELECT 1 FROM @threads WHERE key = $1", key)).await?.is_some())
+    }
+
     pub async fn search_threads(&self, scope: &Scope, query: &ThreadQuery, page: Page) -> Result<Vec<Thread>> {
         let column = match query.order {
             ThreadOrder::UpdatedAt => "updated_at",
@@ -160,13 +164,6 @@ impl Store {
         tx.commit().await?;
         Ok(thread)
     }
-
-    /// Until then, every run that starts on the thread stores its events, for a reader of all of them.
-    pub async fn watch_thread(&self, thread: ThreadKey, until: Timestamp) -> Result<()> {
-        let extend =
-            "UPDATE @threads SET watched_until = $2, revision = @new_revision WHERE key = $1 AND watched_until < $2";
-        self.db.all(sql!(extend, thread, until)).await.map(drop)
-    }
 }
 
 /// What a change to a thread's queue is planned from.
@@ -191,7 +188,7 @@ pub(super) async fn lock(tx: &mut Tx, scope: &Scope, id: ThreadId) -> Result<See
 }
 
 /// `None` if it is gone, or another transaction has it. It leaves the revision, so it is only for a
-/// thread with runs, or for one that is to expire.
+/// thread that is to expire.
 pub(super) async fn try_lock(tx: &mut Tx, key: ThreadKey) -> Result<Option<Seen>> {
     tx.one(sql!(SELECT).push_with(" WHERE key = ? @try_lock", key)).await?.as_ref().map(seen_from).transpose()
 }

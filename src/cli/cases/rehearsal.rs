@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::{Answer, AnswerKind, Case, stand_ins::Stage};
 use crate::{
     compile::{self, Extensions},
-    config::{Config, DatabaseOptions, Either, Limits, RunsOptions, WebhookOptions},
+    config::{Config, DatabaseOptions, Either, RunsOptions},
     model::Seconds,
-    runs::{Runs, Secrets},
+    runs::{Runs, Secrets, Settings},
     store::{Result, Scope, Store, StoreError},
     thread::*,
     wire,
@@ -27,8 +27,7 @@ pub(super) async fn run(case: &Case, config: &Config, extensions: &Extensions) -
     let secrets = Secrets::new(&registry, Some(&uuid::Uuid::new_v4().to_string())).map_err(anyhow::Error::msg)?;
     // Without the config's webhooks, so that no approver hears of a test.
     let options = RunsOptions { shutdown_grace: 0, ..RunsOptions::default() };
-    let runs =
-        Runs::launch(store, registry.into(), options, WebhookOptions::default(), Limits::default(), secrets).await?;
+    let runs = Runs::launch(store, registry.into(), Settings { runs: options, ..Settings::default() }, secrets).await?;
 
     let owner = case.user.as_deref().map_or(Owner::local(), Owner::from);
     let mut rehearsal = Rehearsal { runs, scope: Scope::of(owner), stage, answers: case.decisions.iter().collect() };

@@ -1,0 +1,125 @@
+//! How many runs a node executes, how much of that one owner may have, and taking more from the queue.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::{UNTIL_HINTED, node::Node};
+use crate::{
+    config::{Limits, RunsOptions},
+    fairness::{Allowance, Charge},
+    store::{Result, Wanted},
+    thread::Owner,
+};
+
+const CLAIM_BATCH: usize = 32;
+
+pub(super) struct Capacity {
+    slots: Arc<Semaphore>,
+    /// The slots that each owner's runs have.
+    shares: Allowance,
+    /// The bytes that each owner's runs hold.
+    pub memory: Allowance,
+    /// Runs may be waiting for a slot, so a new one must not go past them.
+    has_backlog: AtomicBool,
+}
+
+/// A permit for one more concurrent run on this node.
+pub(super) struct Room {
+    _slot: OwnedSemaphorePermit,
+    /// So that shutting down waits for a run that is still being claimed.
+    _working: TaskTrackerToken,
+    /// The slot as a part of an owner's share, once it is known whose run it is for.
+    _share: Option<Charge>,
+}
+
+impl Capacity {
+    /// Where there are several identities, a tenth of the slots is out of any one's reach.
+    pub fn new(options: &RunsOptions, limits: &Limits, has_identities: bool) -> Self {
+        let slots = options.max_concurrent.get().min(Semaphore::MAX_PERMITS);
+        Self {
+            slots: Semaphore::new(slots).into(),
+            shares: Allowance::new(if has_identities { slots - slots / 10 } else { slots }),
+            memory: Allowance::new(limits.memory_bytes()),
+            has_backlog: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether the queue may hold runs that only a lack of room here has kept from starting.
+    pub fn keeps_waiting(&self, owner: &Owner) -> bool {
+        self.has_backlog.load(Ordering::Relaxed)
+            || self.slots.available_permits() == 0
+            || self.shares.is_spent_by(owner)
+            || self.memory.is_spent_by(owner)
+    }
+
+    fn given_to(&self, owner: &Owner, room: Room) -> Room {
+        let mut share = self.shares.open(owner);
+        share.set(1);
+        Room { _share: Some(share), ..room }
+    }
+}
+
+impl Node {
+    /// Room for a new run to start without passing through the queue.
+    pub fn room_for(&self, owner: &Owner) -> Option<Room> {
+        if self.capacity.keeps_waiting(owner) {
+            return None;
+        }
+        Some(self.capacity.given_to(owner, self.room()?))
+    }
+
+    fn room(&self) -> Option<Room> {
+        let _working = self.working.token();
+        let takes_runs = !self.draining.is_cancelled() && !self.beats.borrow().outlook.outdated;
+        let _slot = self.capacity.slots.clone().try_acquire_owned().ok().filter(|_| takes_runs)?;
+        Some(Room { _slot, _working, _share: None })
+    }
+
+    /// Takes runs from the queue until the node drains. It is not dropped sooner, which could orphan a claim.
+    pub async fn take_runs(self: Arc<Self>) {
+        let mut last_served = Owner::shared();
+        while !self.draining.is_cancelled() {
+            let wait = self.take_some(&mut last_served).await.unwrap_or_else(|error| {
+                tracing::warn!(%error, "cannot read the queue");
+                UNTIL_HINTED
+            });
+            self.draining.run_until_cancelled(timeout(wait, self.store.hints().queue.notified())).await;
+        }
+    }
+
+    /// Says how long to wait before looking again.
+    async fn take_some(self: &Arc<Self>, last_served: &mut Owner) -> Result<Duration> {
+        let capacity = &self.capacity;
+        // One owner may get the whole batch, so it must fit in what is left of each one's share.
+        let most = CLAIM_BATCH.min(capacity.shares.least_left());
+        // Set first, so that a run that ends from now on gives the hint.
+        capacity.has_backlog.fetch_or(capacity.slots.available_permits() <= most, Ordering::Relaxed);
+        let rooms: Vec<_> = std::iter::from_fn(|| self.room()).take(most).collect();
+        if rooms.is_empty() {
+            return Ok(UNTIL_HINTED);
+        }
+        let excluded = [capacity.shares.spenders(), capacity.memory.spenders()].concat();
+        let wanted = Wanted { node: self.id, limit: rooms.len(), after: last_served.clone(), excluded };
+        let claimed = self.store.claim(&wanted).await?;
+        if claimed.claims.len() < rooms.len() {
+            capacity.has_backlog.store(false, Ordering::Relaxed);
+        }
+        for (claim, room) in claimed.claims.into_iter().zip(rooms) {
+            last_served.clone_from(&claim.run.owner);
+            let room = capacity.given_to(&claim.run.owner, room);
+            self.work_on(claim, None, room);
+        }
+        Ok(claimed.look_again.unwrap_or(UNTIL_HINTED))
+    }
+}

@@ -1,0 +1,255 @@
+//! Taking runs from the queue, with owners in rotation.
+//!
+//! The queue is of threads, not runs: `threads.queued_at` says from when a thread's first run may need a
+//! node. So a look at the queue costs the same however many runs wait behind a busy thread.
+
+use std::time::Duration;
+
+use super::{
+    Demand, Lease, Rest, Result, Signal, Store, StoreError, codec, commits,
+    db::Tx,
+    hints::{Hint, Reach},
+    leases, runs,
+    sql::{Row, sql},
+};
+use crate::{
+    fairness::offload_if_large,
+    thread::{
+        Approval, Ending, Epoch, Failure, Head, NodeId, Owner, RunId, RunInfo, RunStatus, Stamp, Task, ThreadKey,
+        ThreadStatus, Timestamp,
+    },
+};
+
+/// A batch ends once its stored tasks are this large, since the node has not yet counted their memory.
+const BATCH_BYTES: usize = 4 << 20;
+
+/// How soon to look again at a thread that another transaction had locked.
+const LOCKED_RETRY: Duration = Duration::from_millis(20);
+
+/// The thread whose key is `$1` has this run first in line.
+const FIRST_IN_LINE: &str = "FROM @runs WHERE thread = $1 AND ending IS NULL ORDER BY seq LIMIT 1";
+
+const THREAD: &str = "SELECT key, owner, epoch, watched_until FROM @threads";
+
+/// A run that this node has just taken.
+#[derive(Debug, Clone)]
+pub(crate) struct Claim {
+    pub lease: Lease,
+    pub run: RunInfo,
+    /// `None` if it is already in the journal.
+    pub task: Option<ClaimedTask>,
+    /// The approvals that were decided as it was claimed, whose verdicts need not be read.
+    pub decided: Vec<Approval>,
+    pub head: Option<Head>,
+    /// Everything from this epoch on is this run's.
+    pub first_epoch: Epoch,
+    pub attempt: u32,
+    pub retries: Retries,
+    pub signal: Signal,
+}
+
+/// What became of a run's attempts after its first, since it was last handed back in good order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Retries {
+    /// How many in a row have died.
+    pub crashes: u32,
+    /// How many in a row have died without finishing a model call or a tool call.
+    pub stalls: u32,
+}
+
+/// A task from the queue is decoded by its worker, so that a large or damaged one holds up no other claim.
+#[derive(Debug, Clone)]
+pub(crate) enum ClaimedTask {
+    Given(Task),
+    Stored(Vec<u8>),
+}
+
+impl ClaimedTask {
+    /// How many bytes decoding it adds to what is in memory, roughly.
+    pub fn undecoded_bytes(&self) -> usize {
+        match self {
+            Self::Given(_) => 0,
+            Self::Stored(packed) => codec::unpacked_size(packed),
+        }
+    }
+
+    pub async fn decode(self) -> Result<Task> {
+        let bytes = self.undecoded_bytes();
+        match self {
+            Self::Given(task) => Ok(task),
+            Self::Stored(packed) => offload_if_large(bytes, || codec::unpack(&packed)).await,
+        }
+    }
+}
+
+/// What a node has room for.
+pub(crate) struct Wanted {
+    pub node: NodeId,
+    pub limit: usize,
+    /// The owner who had the last turn. The rotation goes on after them.
+    pub after: Owner,
+    /// The owners who have as much of the node as they may.
+    pub excluded: Vec<Owner>,
+}
+
+pub(crate) struct Claimed {
+    /// In the order of their turns.
+    pub claims: Vec<Claim>,
+    /// When there may be more to take, without a hint to say so.
+    pub look_again: Option<Duration>,
+}
+
+impl Store {
+    /// Claims runs that are first on their threads and have no node, one of each owner's in turn.
+    pub async fn claim(&self, wanted: &Wanted) -> Result<Claimed> {
+        let look = self.db.one(sql!(
+            "SELECT (SELECT min(queued_at) FROM @threads WHERE queued_at <= @now) AS due, \
+             (SELECT min(queued_at) FROM @threads WHERE queued_at > @now) - @now AS later, \
+             (SELECT count(*) FROM @runs WHERE status = 'running' AND node IS NULL) AS released"
+        ));
+        let look = look.await?.ok_or_else(|| StoreError::Broken("counting gave no row".into()))?;
+        let (has_due, has_released) = (look.optional::<i64>("due")?.is_some(), look.get::<i64>("released")? > 0);
+        let later = look.optional("later")?;
+        if !has_due && !has_released {
+            return Ok(Claimed { claims: Vec::new(), look_again: later });
+        }
+
+        let mut batch = Batch { store: self, tx: self.db.begin().await?, wanted, claims: Vec::new(), visited: 0 };
+        if has_released {
+            // They were running already, so they go first, but leave half of the room to those that wait.
+            batch.take_released(wanted.limit.div_ceil(2)).await?;
+        }
+        if has_due {
+            batch.take_queued().await?;
+        }
+        let Batch { tx, claims, visited, .. } = batch;
+        tx.commit().await?;
+        let look_again = match visited {
+            0 if wanted.excluded.is_empty() => Some(LOCKED_RETRY),
+            0 => later,
+            _ => Some(Duration::ZERO),
+        };
+        Ok(Claimed { claims, look_again })
+    }
+}
+
+/// The claims of one transaction.
+struct Batch<'a> {
+    store: &'a Store,
+    tx: Tx,
+    wanted: &'a Wanted,
+    claims: Vec<Claim>,
+    /// How many threads have been dealt with, whether or not they had a run to take.
+    visited: usize,
+}
+
+impl Batch<'_> {
+    fn is_full(&self) -> bool {
+        let tasks = self.claims.iter().filter_map(|claim| claim.task.as_ref());
+        self.visited >= self.wanted.limit || tasks.map(ClaimedTask::undecoded_bytes).sum::<usize>() >= BATCH_BYTES
+    }
+
+    /// Takes runs that have lost their node.
+    async fn take_released(&mut self, limit: usize) -> Result<()> {
+        let released = sql!("SELECT thread FROM @runs WHERE status = 'running' AND node IS NULL");
+        let released = self.wanted.excluded.iter().fold(released, |query, owner| query.and("owner <> ?", Some(owner)));
+        let in_turn = " ORDER BY row_number() OVER (PARTITION BY owner ORDER BY seq), seq LIMIT ?";
+        for run in self.tx.all(released.push_with(in_turn, limit)).await? {
+            let lock = sql!(THREAD).push_with(" WHERE key = ? @try_lock", run.get::<ThreadKey>("thread")?);
+            if let Some(thread) = self.tx.one(lock).await? {
+                self.visit(&thread).await?;
+            }
+            if self.is_full() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn take_queued(&mut self) -> Result<()> {
+        let due = "SELECT key FROM @threads WHERE queued_at <= @now";
+        let first = "ORDER BY owner, queued_at LIMIT 1 @try_lock";
+        let next_in_turn = format!("{THREAD} WHERE key = coalesce(({due} AND owner > $1 {first}), ({due} {first}))");
+        let (mut after, mut passed_over) = (self.wanted.after.clone(), 0);
+        // Passing over more owners in a row than are excluded means that the rotation has come round.
+        while !self.is_full() && passed_over <= self.wanted.excluded.len() {
+            let Some(thread) = self.tx.one(sql!(next_in_turn.clone(), after)).await? else { break };
+            after = thread.get("owner")?;
+            if self.wanted.excluded.contains(&after) {
+                passed_over += 1;
+            } else {
+                passed_over = 0;
+                self.visit(&thread).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Claims a locked thread's first run if that is due, and leaves `queued_at` true in any case.
+    async fn visit(&mut self, thread: &Row) -> Result<()> {
+        self.visited += 1;
+        let (key, epoch) = (thread.get::<ThreadKey>("key")?, thread.get::<Epoch>("epoch")?.next());
+        let (now, stamp) = (Timestamp::now(), Stamp::generate());
+        let take = format!(
+            "UPDATE @runs SET node = $2, epoch = $3, stamp = $4, status = 'running', attempt = attempt + 1, \
+             first_epoch = CASE WHEN first_epoch = 0 THEN $3 ELSE first_epoch END, updated_at = $5, \
+             started_at = coalesce(started_at, $5), demand = CASE WHEN demand < $6 THEN $6 ELSE demand END \
+             WHERE run_id = (SELECT run_id {FIRST_IN_LINE}) AND coalesce(node IS NULL AND not_before <= @now, false) \
+             RETURNING *"
+        );
+        let least_demand = Demand::least(thread.get::<Timestamp>("watched_until")? > now, false);
+        let Some(run) = self.tx.one(sql!(take, key, self.wanted.node, epoch, stamp, now, least_demand)).await? else {
+            let due = format!("SELECT CASE WHEN node IS NULL THEN not_before END {FIRST_IN_LINE}");
+            return self.tx.run(sql!(format!("UPDATE @threads SET queued_at = ({due}) WHERE key = $1"), key)).await;
+        };
+        // Only now is the fence up, so only a later statement sees the last holder's last write.
+        let advance = concat!(
+            "UPDATE @threads SET epoch = $2, queued_at = NULL WHERE key = $1 RETURNING ",
+            commits::head_columns!()
+        );
+        let head = self.tx.one(sql!(advance, key, epoch)).await?.as_ref().map_or(Ok(None), commits::head_from)?;
+        self.tx.hint(Hint::Thread(key.0), Reach::Here);
+        match claim_from(&run, head) {
+            Ok(claim) => self.claims.push(claim),
+            Err(fault) => self.fail(key, run.get("run_id")?, &fault).await?,
+        }
+        Ok(())
+    }
+
+    /// Ends a run whose row cannot be decoded, which would otherwise stay first in line for ever.
+    async fn fail(&mut self, thread: ThreadKey, run: RunId, fault: &StoreError) -> Result<()> {
+        tracing::error!(run_id = %run, %fault, "a queued run cannot be read, and has failed");
+        let failure = StoreError::unreadable_failure();
+        let end = "UPDATE @runs SET status = $2, ending = $3, node = NULL WHERE run_id = $1";
+        self.tx.run(sql!(end, run, RunStatus::Error, codec::to_json(&Ending::Failed(failure.clone())))).await?;
+        let rest = Rest { status: ThreadStatus::Error, failure: Some(failure), pauses: None };
+        self.tx.apply(self.store.coming_to_rest(thread, None, &rest, 1)).await
+    }
+}
+
+impl StoreError {
+    /// What a run fails with when something that it needs is [`Self::Unreadable`].
+    pub fn unreadable_failure() -> Failure {
+        let message = "the run or its thread has stored data that is damaged, or from a newer release; \
+             the server log has the cause";
+        Failure::new("UnreadableDataError", message)
+    }
+}
+
+fn claim_from(row: &Row, head: Option<Head>) -> Result<Claim> {
+    let count = |column| Ok::<_, StoreError>(row.get::<i64>(column)?.try_into().unwrap_or(u32::MAX));
+    let first_epoch = row.get("first_epoch")?;
+    // A run's first commit holds its task.
+    let task = row.optional("task")?.filter(|_| head.is_none_or(|head| head.id.epoch() < first_epoch));
+    Ok(Claim {
+        lease: leases::lease_from(row)?,
+        run: runs::info_from(row)?,
+        task: task.map(ClaimedTask::Stored),
+        decided: Vec::new(),
+        head,
+        first_epoch,
+        attempt: count("attempt")?,
+        retries: Retries { crashes: count("crashes")?, stalls: count("stalls")? },
+        signal: leases::signal_from(row)?,
+    })
+}
