@@ -56,7 +56,7 @@ async fn pages_read_few_rows_among_a_hundred_thousand_threads() {
 }
 
 /// A connection reports its counts as it closes, so this waits until there is no other.
-async fn rows_read(database: &Database) -> i64 {
+pub async fn rows_read(database: &Database) -> i64 {
     let others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
     eventually("all connections have closed", async || (database.number(others).await == 0).then_some(())).await;
     let scanned = "(SELECT sum(seq_tup_read) FROM pg_stat_user_tables)";

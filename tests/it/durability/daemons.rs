@@ -159,6 +159,24 @@ impl Postgres {
         Engine::Postgres(url)
     }
 
+    /// Makes a replica that has all that is committed so far, and gets nothing more.
+    pub async fn replicate(&self) {
+        let source = format!("-h 127.0.0.1 -p {} -U postgres", self.home.port.number());
+        let arguments = format!("{source} -D replica --checkpoint fast --no-sync");
+        self.home.run(&self.program.with_file_name("pg_basebackup"), &arguments).await;
+        fs::write(self.home.path("replica/standby.signal"), "").unwrap();
+        chown(self.home.path("replica/standby.signal"), self.home.user, None).unwrap();
+    }
+
+    /// Crashes, and promotes the replica at the same address.
+    pub async fn fail_over(&mut self) {
+        self.stop(Signal::QUIT).await;
+        fs::rename(self.home.path("data"), self.home.path(&unique())).unwrap();
+        fs::rename(self.home.path("replica"), self.home.path("data")).unwrap();
+        self.start().await;
+        self.home.run(&self.program.with_file_name("pg_ctl"), "promote -D data --wait").await;
+    }
+
     /// SIGINT is an orderly stop. After SIGQUIT it has to recover, as from a crash.
     pub async fn stop(&mut self, signal: Signal) {
         let mut daemon = self.daemon.take().unwrap();

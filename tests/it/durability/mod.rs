@@ -7,10 +7,12 @@ mod costs;
 #[cfg(debug_assertions)]
 mod crash_points;
 mod daemons;
+mod failover;
 mod moving;
 mod nodes;
-mod postgres;
-mod proxy;
+mod poison;
+pub mod postgres;
+pub mod proxy;
 mod sample;
 mod storage;
 mod streams;
@@ -19,8 +21,11 @@ use std::{collections::HashSet, time::Duration};
 
 use crate::support::*;
 
-/// How long a silent node keeps its runs.
+/// How long a silent node keeps its runs, by default.
 const LEASE: Duration = Duration::from_secs(6);
+
+/// For tests that wait for a lease to pass.
+const SHORT_LEASE: &str = "runs: {lease: 1}";
 
 /// Three more tools that write to the mock's ledger: `put` is idempotent, `pay` asks when its
 /// outcome is unknown, and `deploy` needs approval.

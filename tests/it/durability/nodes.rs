@@ -90,12 +90,14 @@ async fn a_frozen_node_that_wakes_cannot_write() {
 
 #[tokio::test]
 async fn a_call_that_outlasts_three_leases_runs_once() {
-    let Some(site) = postgres_site("").await else { return };
+    let Some(site) = postgres_site("runs: {lease: 2}").await else { return };
     let ((first, second), tool) = (two_nodes(&site).await, site.mock.hold("k"));
     let thread = first.thread().await;
     let stream = first.stream(&thread, request(&site.mock.script([record("k")]))).await;
     tool.reached().await;
-    tokio::time::sleep(3 * LEASE).await;
+    let now = "SELECT min(seen_at) FROM nodes";
+    let three_leases_on = site.database.number(now).await + 3 * 2_000_000;
+    eventually("three leases pass", async || (site.database.number(now).await > three_leases_on).then_some(())).await;
     tool.open();
 
     assert_eq!(attempts(&stream.all().await), [1]);

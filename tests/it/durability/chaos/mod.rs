@@ -1,10 +1,12 @@
 //! Three nodes under mixed runs, while nodes are killed, frozen and stopped and Postgres restarts.
+//! Then replicas that have lagged are promoted under the same nodes.
 //!
-//! `CHAOS_RUNS` and `CHAOS_FAULTS` set the least that is done. `CHAOS_SEED` chooses the faults and
-//! each client's work, though not how they interleave.
+//! `CHAOS_RUNS`, `CHAOS_FAULTS` and `CHAOS_FAILOVERS` set the least that is done. `CHAOS_SEED` chooses the
+//! faults and each client's work, though not how they interleave.
 
 mod balancer;
 mod client;
+mod failover;
 
 use std::{cell::Cell, time::Instant};
 
@@ -84,6 +86,14 @@ async fn the_promises_hold_while_nodes_and_the_database_fail() {
     assert_eq!(all.cast_unsigned(), tally.runs.get(), "a request that is repeated must make one run");
     assert_eq!(count("ending IS NULL OR status = 'error'").await, 0);
     assert!(succeeded * 10 >= all * 7 && moved > 0, "too few runs succeeded, or no fault hit one");
+    assert_one_writer(&site.database).await;
+
+    for number in 1..=setting("CHAOS_FAILOVERS", 1) {
+        let lost = failover::promote_a_lagging_replica(&mut cluster, &mut rng).await;
+        println!("{:>6.0?}: failover {number} lost {lost} turns, none of them replicated", began.elapsed());
+        assert!(lost > 0, "the replica did not lag");
+    }
+    assert_eq!(count("ending IS NULL OR status = 'error'").await, 0);
     assert_one_writer(&site.database).await;
 }
 
