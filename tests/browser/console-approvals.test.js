@@ -118,6 +118,69 @@ test("the keyboard alone rejects one request and answers the next", async (t) =>
   assert.deepEqual(await decisions(second), [{ type: "respond", message: "just a remark" }]);
 });
 
+const statusOf = async ({ approval }) => (await site.api(`/approvals/${approval}`, undefined, "author")).status;
+
+/** Counts the decisions that a page sends. */
+function decisionsFrom(page) {
+  const sent = [];
+  page.on("request", (request) => request.url().endsWith("/resume") && sent.push(request.url()));
+  return sent;
+}
+
+const decideElsewhere = ({ approval }) =>
+  site.api(`/approvals/${approval}/resume`, { decisions: [{ type: "reject" }] }, "reviewer");
+const moveOn = ({ thread }) =>
+  site.api(`/threads/${thread}/runs/wait`, { assistant_id: "guarded", input: { messages: "never mind" } }, "author");
+
+for (const [place, hash, cause, takeAway] of [
+  ["the inbox", ({ approval }) => `approvals/${approval}`, "decided", decideElsewhere],
+  ["the inbox", ({ approval }) => `approvals/${approval}`, "withdrawn", moveOn],
+  ["a chat", ({ thread }) => `threads/${thread}`, "withdrawn", moveOn],
+]) {
+  test(`in ${place}, typing goes on and decides nothing when its approval is ${cause}`, async (t) => {
+    const name = `${place} ${cause}`;
+    const [mine, other] = [await paused(name, [record({ key: name })]), await paused("other", [record({ key: "x" })])];
+    const page = await site.visit(t, hash(mine), { as: "author" });
+    const sent = decisionsFrom(page);
+    await press(page, "Reject");
+    await page.locator(".pending textarea:focus").waitFor();
+    await page.keyboard.type("Not now,");
+    await takeAway(mine);
+    await reads(page, ".pending", []);
+
+    await page.keyboard.type(" just a moment\nja \n", { delay: 50 });
+    await page.keyboard.press("Control+Enter");
+    assert.deepEqual([sent, await statusOf(other)], [[], "pending"]);
+    assert.equal(await page.getByLabel("What you typed").inputValue(), "Not now, just a moment\nja \n");
+    await press(page, "Dismiss");
+    await reads(page, ".unsent", []);
+    await decideElsewhere(other);
+  });
+}
+
+test("words typed outside any field decide nothing, and neither does a held key", async (t) => {
+  const waiting = await paused("stray", [record({ key: "stray" })]);
+  const page = await site.visit(t, `approvals/${waiting.approval}`, { as: "reviewer" });
+  const sent = decisionsFrom(page);
+  await reads(page, ".pending .arguments dd", ["stray"]);
+  for (const words of ["a\n", "a ", "ask Bob\n"]) {
+    await page.keyboard.press("Escape");
+    await page.keyboard.type(words);
+  }
+  await page.keyboard.press("Control+Enter");
+
+  await page.keyboard.press("Escape");
+  await page.keyboard.press("a");
+  await page.keyboard.down("Enter");
+  await page.keyboard.down("Control");
+  await page.keyboard.down("Enter");
+  await page.keyboard.up("Enter");
+  assert.deepEqual([sent, await statusOf(waiting)], [[], "pending"]);
+
+  await page.keyboard.press("Enter");
+  await sees(page, "Approved by you");
+});
+
 test("on a phone, a file change shows its diff, and each call gets its own decision", async (t) => {
   const calls = [
     { name: "write_file", args: { file_path: "/plan.md", content: "keep\nnew\n" } },

@@ -4,6 +4,7 @@ import { useEffect, useErrorBoundary, useRef, useState } from "preact/hooks";
 import { AgentsPage } from "../agents/page.js";
 import { inbox, watchInbox } from "../approvals/inbox.js";
 import { ApprovalsPage } from "../approvals/page.js";
+import { Unsent } from "../approvals/unsent.js";
 import { ChatPage } from "../chat/page.js";
 import { Welcome } from "../chat/welcome.js";
 import { ThreadsOverview } from "../runs/overview.js";
@@ -86,7 +87,7 @@ export function Shell() {
   return html`<div class="shell">
     <button type="button" class="skip button" onClick=${() => main.current?.focus()}>Skip to the page</button>
     <${narrow ? TopBar : Sidebar} segments=${segments} />
-    <main ref=${main} tabindex="-1"><${Offline} /><${Page} segments=${segments} /><${Toasts} /></main>
+    <main ref=${main} tabindex="-1"><${Offline} /><${Unsent} /><${Page} segments=${segments} /><${Toasts} /></main>
     <${TabTitle} />
   </div>`;
 }

@@ -4,7 +4,7 @@
 /** @import { IconName } from "../ui/icons.js" */
 /** @import { Choice } from "./choices.js" */
 
-import { useId, useRef, useState } from "preact/hooks";
+import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { decideApproval, getApproval } from "../api/client.js";
 import { hasStatus } from "../api/http.js";
 import { Button, onSubmit, Segments } from "../ui/controls.js";
@@ -14,9 +14,10 @@ import { Icon } from "../ui/icons.js";
 import { Problem } from "../ui/states.js";
 import { notify } from "../ui/toasts.js";
 import { Action, ChoiceFields } from "./action.js";
-import { choiceOf, toDecision } from "./choices.js";
+import { choiceOf, toDecision, typedIn } from "./choices.js";
 import { approvalChanged } from "./inbox.js";
 import { nameOf, questionOf, TimeLeft } from "./outcome.js";
+import { keepUnsent } from "./unsent.js";
 
 /** @type {{ type: DecisionType, label: string, confirm: string, icon: IconName, key: string }[]} */
 const OPTIONS = [
@@ -27,6 +28,8 @@ const OPTIONS = [
 ];
 
 /**
+ * Says whether the decision was used.
+ *
  * @param {Approval} approval
  * @param {Choice[]} choices
  */
@@ -34,6 +37,7 @@ async function decide(approval, choices) {
   const decisions = approval.action_requests.map((request, at) => toDecision(request, choices[at]));
   try {
     approvalChanged(await decideApproval(approval.approval_id, decisions));
+    return true;
   } catch (error) {
     if (!hasStatus(error, 409)) throw error;
     const current = await getApproval(approval.approval_id);
@@ -42,7 +46,38 @@ async function decide(approval, choices) {
       : "It is no longer waiting";
     notify(`${cause}, so your decision was not used.`);
     approvalChanged(current);
+    return false;
   }
+}
+
+/**
+ * Keeps what was typed if the form goes away without having sent it. Gives a wrapper for sending.
+ *
+ * @param {{ current: HTMLFormElement | null }} form
+ * @param {Choice[]} choices
+ */
+function useUnsentText(form, choices) {
+  const draft = useRef({ text: "", sent: false }).current;
+  draft.text = typedIn(choices);
+  useLayoutEffect(() => {
+    const element = form.current;
+    return () => {
+      const wasTyping = Boolean(element?.querySelector("textarea:focus"));
+      if (!draft.sent && (draft.text || wasTyping)) keepUnsent(draft.text, wasTyping);
+    };
+  }, []);
+  /** @param {() => Promise<boolean>} send */
+  return async (send) => {
+    // Before the request, since word of the decision can take the form away ahead of the reply.
+    draft.sent = true;
+    let used = false;
+    try {
+      used = await send();
+    } finally {
+      draft.sent = used;
+      if (!used && !form.current && draft.text) keepUnsent(draft.text, false);
+    }
+  };
 }
 
 /** @param {{ approval: Approval, shortcuts?: boolean }} props */
@@ -52,33 +87,53 @@ export function ApprovalCard({ approval, shortcuts }) {
   const initial = offered.map(([first]) => choiceOf(first.type));
   const [choices, setChoices] = useState(initial);
   const { busy, error, run } = useAction();
-  const [id, confirm] = [useId(), useRef(/** @type {HTMLButtonElement | null} */ (null))];
+  const [id, form] = [useId(), useRef(/** @type {HTMLFormElement | null} */ (null))];
+  const sending = useUnsentText(form, choices);
 
   const common = OPTIONS.filter((option) => offered.every((options) => options.includes(option)));
   const unanimous = common.find(({ type }) => choices.every((choice) => choice.type === type));
   const untouched = choices.every((choice, at) => choice.type === initial[at].type);
   const several = requests.length > 1;
-  const submit = () => run(() => decide(approval, choices));
+  const submit = () => run(() => sending(() => decide(approval, choices)));
   /** @type {(at: number, changes: Partial<Choice>) => void} */
   const change = (at, changes) => setChoices(choices.with(at, { ...choices[at], ...changes }));
-  /** A key only chooses, and Enter confirms, so that a stray one decides nothing. @param {DecisionType} type */
+  /**
+   * The focus goes to the form and not to its button, which a space or an Enter among typed words would press.
+   *
+   * @param {DecisionType} type
+   */
   const chooseForAll = (type) => {
     setChoices(choices.map((choice) => ({ ...choice, type })));
-    confirm.current?.focus();
+    form.current?.focus();
   };
   const cancel = () => {
     setChoices(initial);
-    confirm.current?.form?.focus();
+    form.current?.focus();
   };
   /** @param {KeyboardEvent} event */
   const pressed = (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) onSubmit(submit)(event);
-    if (event.key === "Escape") cancel();
+    const { key, target } = event;
+    if (key === "Escape") {
+      cancel();
+    } else if (key === "Enter" && (event.ctrlKey || event.metaKey)) {
+      event.preventDefault();
+      if (!event.repeat && !event.isComposing) submit();
+    } else if (
+      key === "Enter" &&
+      (target instanceof HTMLInputElement || (event.repeat && target instanceof HTMLButtonElement))
+    ) {
+      // The browser would submit the form.
+      event.preventDefault();
+    } else if (key.length === 1 && target === form.current) {
+      // These may be words, whose Ctrl+Enter must not send what one of their letters chose. A shortcut focuses it again.
+      form.current?.blur();
+    }
   };
   useKeys(shortcuts ? Object.fromEntries(common.map(({ key, type }) => [key, () => chooseForAll(type)])) : {});
 
   const all = several ? " all" : "";
   return html`<form
+    ref=${form}
     class="card approval pending"
     aria-labelledby=${id}
     tabindex="-1"
@@ -110,11 +165,7 @@ export function ApprovalCard({ approval, shortcuts }) {
     <div class="approval-foot stack">
       <${Problem} error=${error} />
       <div class="buttons">
-        <button
-          ref=${confirm}
-          class="button ${unanimous?.type === "reject" ? "destructive" : "primary"}"
-          aria-busy=${busy}
-        >
+        <button class="button ${unanimous?.type === "reject" ? "destructive" : "primary"}" aria-busy=${busy}>
           <${Icon} name=${unanimous?.icon ?? "check"} />
           ${unanimous?.type === "approve" ? `Approve${all}` : (unanimous?.confirm ?? "Send these decisions")}
         </button>

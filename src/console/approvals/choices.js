@@ -27,6 +27,17 @@ export const choiceOf = (type) => ({ type, edits: {}, message: "", forThread: fa
 export const editable = (value) => (typeof value === "string" ? value : prettyJson(value));
 
 /**
+ * All that was typed for these choices.
+ *
+ * @param {Choice[]} choices
+ */
+export const typedIn = (choices) =>
+  choices
+    .flatMap(({ message, edits }) => [...Object.values(edits), message])
+    .filter(Boolean)
+    .join("\n\n");
+
+/**
  * @param {ActionRequest} request
  * @param {Choice["edits"]} edits
  */

@@ -1,0 +1,48 @@
+// What a person had typed into an approval's form when the form went away.
+
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { Button, onInput } from "../ui/controls.js";
+import { html } from "../ui/html.js";
+import { Store, useStore } from "../ui/store.js";
+
+/** `text` is null while there is nothing to show. `handovers` counts the times that it had to take the keyboard. */
+const unsent = new Store(/** @type {{ text: string | null, handovers: number }} */ ({ text: null, handovers: 0 }));
+
+/**
+ * @param {string} text
+ * @param {boolean} wasTyping Their next keys then go on with the text, and reach nothing else.
+ */
+export function keepUnsent(text, wasTyping) {
+  const { text: earlier, handovers } = unsent.value;
+  unsent.set({ text: [earlier, text].filter(Boolean).join("\n\n"), handovers: handovers + Number(wasTyping) });
+}
+
+export const forgetUnsent = () => unsent.set({ text: null, handovers: 0 });
+
+export function Unsent() {
+  const { text, handovers } = useStore(unsent);
+  const field = useRef(/** @type {HTMLTextAreaElement | null} */ (null));
+  useLayoutEffect(() => {
+    if (!handovers || !field.current) return;
+    field.current.focus();
+    field.current.selectionStart = field.current.value.length;
+  }, [handovers]);
+  // The next person to sign in here must not find it.
+  useLayoutEffect(() => forgetUnsent, []);
+  if (text === null) return null;
+  /** @param {KeyboardEvent} event */
+  const pressed = (event) => event.key === "Escape" && field.current?.blur();
+  return html`<div class="unsent" role="status">
+    <label class="field">
+      What you typed was not sent: the approval is no longer waiting, or you left it.
+      <textarea
+        ref=${field}
+        rows="2"
+        value=${text}
+        onInput=${onInput((typed) => unsent.set({ text: typed }))}
+        onKeyDown=${pressed}
+      />
+    </label>
+    <${Button} onClick=${forgetUnsent}>Dismiss<//>
+  </div>`;
+}
