@@ -13,7 +13,7 @@ use super::Turns;
 pub(crate) const LARGE: usize = 256 << 10;
 
 /// One owner's heavy work gets half of the cores. The process has one set of cores, however many servers it runs.
-static CORES: LazyLock<Turns> = LazyLock::new(|| {
+pub(super) static CORES: LazyLock<Turns> = LazyLock::new(|| {
     let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get).max(2);
     Turns::new(cores, cores / 2)
 });
@@ -21,7 +21,7 @@ static CORES: LazyLock<Turns> = LazyLock::new(|| {
 /// Waits for the current owner's turn, and does `work` on a thread of low priority.
 ///
 /// The work may borrow, so it cannot be dropped halfway, and the rest of the calling task waits for it.
-/// Work whose time does not follow from a bounded size needs a deadline of its own.
+/// Work whose time does not follow from a bounded size belongs in [`super::offload_with_deadline`].
 pub(crate) async fn offload<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let _turn = CORES.take().await;
     let on_own_thread = || {
@@ -44,7 +44,7 @@ pub(crate) async fn offload_if_large<T: Send>(bytes: usize, work: impl FnOnce() 
 }
 
 /// Only Linux gives each thread a priority of its own. Elsewhere the call would slow the whole process.
-fn lower_priority() {
+pub(super) fn lower_priority() {
     #[cfg(target_os = "linux")]
     rustix::process::nice(10).ok();
 }

@@ -5,10 +5,14 @@
 
 mod allowance;
 mod cpu;
+mod deadline;
+mod panics;
 mod turns;
 
 pub(crate) use allowance::{Allowance, Charge};
 pub(crate) use cpu::{LARGE, offload, offload_if_large};
+pub(crate) use deadline::{Deadline, TimedOut, offload_if_slow, offload_with_deadline};
+pub(crate) use panics::catch_panic;
 pub(crate) use turns::{Turn, Turns};
 
 use crate::thread::Owner;

@@ -1,0 +1,176 @@
+//! Computation whose time does not follow from its size, such as a regular expression or a script.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    sync::{Arc, LazyLock},
+    thread,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::{runtime::Handle, sync::oneshot, task};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    LARGE, Turn, Turns,
+    cpu::{CORES, lower_priority},
+    current_owner, on_behalf_of,
+};
+use crate::thread::Owner;
+
+/// How long work may hold an async worker before it is begun again on a thread of its own.
+const ON_THE_SPOT: Duration = Duration::from_millis(1);
+/// How long work keeps a core before others who wait get their turn.
+const SLICE: Duration = Duration::from_millis(20);
+
+/// Work keeps its thread between its turns at a core, so threads need a bound of their own.
+static THREADS: LazyLock<Turns> = LazyLock::new(|| Turns::new(128, 16));
+
+/// The work ran out of time, or nobody waits for it any more.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TimedOut;
+
+/// What long work consults every few milliseconds at most. Cloning is cheap.
+#[derive(Clone)]
+pub(crate) struct Deadline(Kind);
+
+#[derive(Clone)]
+enum Kind {
+    Fixed(Instant),
+    Offloaded(Arc<Offloaded>),
+}
+
+struct Offloaded {
+    owner: Owner,
+    runtime: Handle,
+    abandoned: CancellationToken,
+    clock: Mutex<Clock>,
+}
+
+struct Clock {
+    /// Waiting for a core does not count, so that others' load cannot make this work fail.
+    left: Duration,
+    /// The turn at a core, and when it began.
+    turn: Option<(Turn, Instant)>,
+}
+
+impl Deadline {
+    pub fn after(limit: Duration) -> Self {
+        Self(Kind::Fixed(Instant::now() + limit))
+    }
+
+    /// Says whether to go on. On a thread of its own, it may first wait for the owner's next turn.
+    pub fn check(&self) -> Result<(), TimedOut> {
+        match &self.0 {
+            Kind::Fixed(end) if Instant::now() < *end => Ok(()),
+            Kind::Fixed(_) => Err(TimedOut),
+            Kind::Offloaded(work) => work.check(),
+        }
+    }
+}
+
+impl Offloaded {
+    fn check(&self) -> Result<(), TimedOut> {
+        let mut clock = self.clock.lock();
+        if let Some((_, began)) = &clock.turn {
+            let used = began.elapsed();
+            if used < SLICE {
+                return Ok(());
+            }
+            clock.left = clock.left.saturating_sub(used);
+            clock.turn = None;
+        }
+        if clock.left.is_zero() {
+            return Err(TimedOut);
+        }
+        let next_turn = on_behalf_of(self.owner.clone(), CORES.take());
+        let turn = self.runtime.block_on(self.abandoned.run_until_cancelled(next_turn)).ok_or(TimedOut)?;
+        clock.turn = Some((turn, Instant::now()));
+        Ok(())
+    }
+}
+
+/// Does `work` on a thread of low priority, in turns with other owners' work, for at most `limit`.
+///
+/// The calling task goes on meanwhile, so its run can be cancelled. Dropping the future stops the work.
+pub(crate) async fn offload_with_deadline<T: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce(&Deadline) -> Result<T, TimedOut> + Send + 'static,
+) -> Result<T, TimedOut> {
+    let place = THREADS.take().await;
+    let abandoned = CancellationToken::new();
+    let _abandon_on_drop = abandoned.clone().drop_guard();
+    let clock = Mutex::new(Clock { left: limit, turn: None });
+    let offloaded = Offloaded { owner: current_owner(), runtime: Handle::current(), abandoned, clock };
+    let (send, outcome) = oneshot::channel();
+    let span = tracing::Span::current();
+    let on_own_thread = move || {
+        let (_place, _span) = (place, span.entered());
+        lower_priority();
+        let deadline = Deadline(Kind::Offloaded(offloaded.into()));
+        let done = catch_unwind(AssertUnwindSafe(|| deadline.check().and_then(|()| work(&deadline))));
+        send.send(done).ok();
+    };
+    if let Err(error) = thread::Builder::new().name("offloaded".to_owned()).spawn(on_own_thread) {
+        tracing::error!(%error, "no thread could be started for heavy work");
+    }
+    outcome.await.map_err(|_| TimedOut)?.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// The same, unless it turns out to be quick. `work` may be begun twice, so it must have no effect.
+///
+/// `bytes` stands for the most that it does between two checks of its deadline.
+pub(crate) async fn offload_if_slow<T: Send + 'static>(
+    bytes: usize,
+    limit: Duration,
+    work: impl Fn(&Deadline) -> Result<T, TimedOut> + Send + 'static,
+) -> Result<T, TimedOut> {
+    let began = Instant::now();
+    if bytes < LARGE
+        && let Ok(done) = work(&Deadline::after(ON_THE_SPOT))
+    {
+        // Callers come here in loops, and many short pieces would add up to a long one.
+        if began.elapsed() > ON_THE_SPOT / 10 {
+            task::yield_now().await;
+        }
+        return Ok(done);
+    }
+    Box::pin(offload_with_deadline(limit, work)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NEVER: Duration = Duration::from_secs(3600);
+
+    fn spin(deadline: &Deadline) -> Result<(), TimedOut> {
+        loop {
+            deadline.check()?;
+        }
+    }
+
+    #[tokio::test]
+    async fn endless_work_ends_at_its_limit() {
+        assert_eq!(offload_if_slow(0, SLICE, spin).await, Err(TimedOut));
+    }
+
+    #[tokio::test]
+    async fn endless_work_lets_other_work_by_and_stops_when_it_is_dropped() {
+        let ((begun, has_begun), (held, is_dropped)) = (oneshot::channel(), oneshot::channel::<()>());
+        let endless = offload_with_deadline(NEVER, move |deadline| {
+            let _held = held;
+            begun.send(()).ok();
+            spin(deadline)
+        });
+        let other = async {
+            has_begun.await.unwrap();
+            offload_with_deadline(NEVER, |_| Ok(7)).await
+        };
+        tokio::select! {
+            _ = endless => unreachable!(),
+            done = other => assert_eq!(done, Ok(7)),
+        }
+        assert!(is_dropped.await.is_err());
+    }
+}
