@@ -183,6 +183,39 @@ async fn a_workspace_goes_when_its_thread_is_deleted_or_expires() {
         .await;
 }
 
+/// A server to which file modes apply. Root passes over them, unless it gives up two capabilities.
+async fn node_bound_by_modes(site: &Site) -> Option<Node> {
+    if !rustix::process::geteuid().is_root() {
+        return Some(site.node().await);
+    }
+    let (usual, mut command) = (site.command(), tokio::process::Command::new(needs("setpriv")?));
+    let variables = usual.as_std().get_envs().filter_map(|(name, value)| Some((name, value?)));
+    command.current_dir(site.folder.path()).env_clear().envs(variables).kill_on_drop(true);
+    command.args(["--bounding-set", "-dac_override,-dac_read_search", "--inh-caps", "-all"]);
+    Some(Node::start(command.arg(usual.as_std().get_program()).args(["serve", "--listen", "127.0.0.1:0"])).await)
+}
+
+#[tokio::test]
+async fn a_workspace_goes_whatever_its_modes_and_its_depth() {
+    let Some(_) = needs("bwrap") else { return };
+    let site = site(SANDBOXES).await;
+    let Some(node) = node_bound_by_modes(&site).await else { return };
+    let outside = site.folder.path().join("mounted");
+    let mode_outside = fs::metadata(&outside).unwrap().permissions();
+    let locked = format!(
+        "mkdir -p a/b/c && touch a/f a/b/f a/b/c/f && ln -s {} a/link && chmod 0 a/b/c && chmod 111 a/b && chmod 555 a .",
+        outside.display()
+    );
+    for command in [locked, format!("mkdir -p {}", "d/".repeat(300))] {
+        let thread = node.thread().await;
+        outcomes::<1>(&node.ask(&thread, "boxed", &site.mock.script([execute(&command)])).await)[0].says("code 0]");
+        node.delete(&format!("/threads/{thread}")).await.ok();
+        assert!(!site.folder.path().join("work/local").join(&thread).exists(), "{command}");
+    }
+    assert!(outside.join("data").exists());
+    assert_eq!(fs::metadata(&outside).unwrap().permissions(), mode_outside);
+}
+
 #[tokio::test]
 async fn directories_nested_without_end_give_an_error_and_not_a_crash() {
     let Some(rig) = sandboxes().await else { return };
