@@ -38,6 +38,10 @@ pub(super) async fn check(
             writeln!(out, "  {:width$}  warning: {warning}", "")?;
         }
     }
+    for (at, variable) in &loaded.expansions.in_prompts {
+        let risk = "which the model can repeat to any user; keep secrets out of prompts";
+        writeln!(out, "{at}: warning: the variable `{variable}` is expanded into a prompt, {risk}")?;
+    }
     match database {
         Some(url) => list_impacts(url, &loaded, &registry).await,
         None => Ok(ExitCode::SUCCESS),

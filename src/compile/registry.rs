@@ -3,7 +3,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::Description;
-use crate::{agent::Agent, files::Files};
+use crate::{agent::Agent, files::Files, model::Secret};
 
 /// The agents that a server has, in the order of the config.
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub(crate) struct Registered {
     pub unavailable: Option<String>,
     /// What was compiled, as `harnessd explain` and `GET /agents` show it.
     pub explained: Arc<Description>,
+    /// What the config took from the environment that must not show in that.
+    pub credentials: Vec<Secret>,
 }
 
 impl Registry {

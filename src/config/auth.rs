@@ -34,6 +34,19 @@ pub(crate) struct AuthOptions {
     pub jwt: Option<Located<JwtOptions>>,
     /// Who may use an agent, by its name. One that is not listed is for every user.
     pub agents: Named<Vec<Party>>,
+    /// Who is shown agents' prompts and rules by `/agents` and the console. Default: `everyone`.
+    pub agent_details: AgentDetails,
+}
+
+/// Who is shown an agent's prompts and rules.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum AgentDetails {
+    /// Whoever may use the agent.
+    #[default]
+    Everyone,
+    /// Only those who have the role `admin`.
+    Admins,
 }
 
 /// An API key, and whose it is.

@@ -2,6 +2,7 @@
 
 mod agent;
 mod auth;
+mod expansions;
 mod fault;
 mod limits;
 mod node;
@@ -18,7 +19,7 @@ mod yaml;
 use std::path::Path;
 
 pub(crate) use agent::*;
-pub(crate) use auth::{Auth, AuthOptions, CorsOptions, JwtOptions, KeyDigest, NoAuth, Origin};
+pub(crate) use auth::{AgentDetails, Auth, AuthOptions, CorsOptions, JwtOptions, KeyDigest, NoAuth, Origin};
 pub(crate) use fault::{Faults, FieldFaults, Position, choices};
 pub(crate) use limits::Limits;
 pub(crate) use node::Node;
@@ -29,7 +30,7 @@ use serde::Deserialize;
 pub(crate) use server::{DatabaseOptions, RunsOptions, WebhookOptions};
 pub(crate) use shapes::{Either, Joined, Located, Named, names_in};
 
-use self::variables::Environment;
+use self::{expansions::Expansions, variables::Environment};
 use crate::{
     model::{Price, ProviderOptions, Secret},
     tools::{McpServerOptions, ToolOptions},
@@ -70,6 +71,8 @@ pub(crate) struct Config {
     pub mcp_servers: Named<McpServerOptions>,
     /// The agents, by name.
     pub agents: Named<AgentConfig>,
+    #[serde(skip)]
+    pub expansions: Expansions,
 }
 
 /// Reads a file, or each one in a folder, by the same rules as a config.
@@ -86,19 +89,23 @@ impl Config {
     pub fn read(path: Option<&Path>) -> (Option<Self>, Faults) {
         let environment = |name: &str| std::env::var(name).ok();
         match path {
-            Some(path) => Self::from_tree(|faults| yaml::read(path, &environment, faults)),
+            Some(path) => Self::from_tree(&environment, |faults| yaml::read(path, &environment, faults)),
             None => Self::parse(include_str!("built_in.yaml"), &environment),
         }
     }
 
     pub fn parse(text: &str, environment: Environment<'_>) -> (Option<Self>, Faults) {
-        Self::from_tree(|faults| yaml::parse(text, Path::new("built-in"), environment, faults))
+        Self::from_tree(environment, |faults| yaml::parse(text, Path::new("built-in"), environment, faults))
     }
 
-    fn from_tree(tree: impl FnOnce(&mut Faults) -> Option<Node>) -> (Option<Self>, Faults) {
+    fn from_tree(
+        environment: Environment<'_>,
+        tree: impl FnOnce(&mut Faults) -> Option<Node>,
+    ) -> (Option<Self>, Faults) {
         let mut faults = Faults::default();
         let Some(root) = tree(&mut faults) else { return (None, faults) };
         let config = reader::read::<Self>(&root, &mut faults);
+        let config = config.map(|config| Self { expansions: Expansions::of(&root, environment), ..config });
         if faults.is_empty() && config.iter().all(|config| config.agents.names().next().is_none()) {
             faults.add(root.under("agents").position(), "there are no agents; declare one under `agents`");
         }

@@ -8,7 +8,8 @@ use axum::http::{HeaderMap, header::AUTHORIZATION};
 use super::jwt::Issuer;
 use crate::{
     api::{ApiError, ApiResult},
-    config::{AuthOptions, KeyDigest},
+    compile::Audience,
+    config::{AgentDetails, AuthOptions, KeyDigest},
     thread::{AccessRole, Party, Principal},
 };
 
@@ -21,6 +22,7 @@ pub(crate) struct Credentials {
     keys: HashMap<KeyDigest, Arc<Principal>>,
     issuer: Option<Issuer>,
     agents: Vec<(String, Vec<Party>)>,
+    agent_details: AgentDetails,
 }
 
 impl Credentials {
@@ -44,7 +46,21 @@ impl Credentials {
             "`auth` would let nobody in; add `keys` or `jwt` to it, or set HARNESSD_ADMIN_KEY"
         );
         let agents = options.agents.iter().map(|(agent, users)| (agent.value.clone(), users.value.clone())).collect();
-        Ok(Self { keys, issuer: options.jwt.map(|jwt| Issuer::new(jwt.value)), agents })
+        Ok(Self {
+            keys,
+            issuer: options.jwt.map(|jwt| Issuer::new(jwt.value)),
+            agents,
+            agent_details: options.agent_details,
+        })
+    }
+
+    /// How much of an agent this person is shown.
+    pub(in crate::api) fn audience_of(&self, who: &Principal) -> Audience {
+        match self.agent_details {
+            _ if who.has(AccessRole::Admin) => Audience::Admin,
+            AgentDetails::Everyone => Audience::User,
+            AgentDetails::Admins => Audience::RestrictedUser,
+        }
     }
 
     /// Either header may hold the credential, since SDKs and proxies fill the other with their own.

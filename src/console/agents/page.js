@@ -97,8 +97,14 @@ function AgentDetail({ agent, path }) {
       </div>
       <${Tools} agent=${agent} />
       <${Subagents} agent=${agent} path=${path} />
-      <${Permissions} rules=${agent.permissions} />
-      <${Section} title="Prompt"><${Code} text=${agent.prompt} label="Skills and memory are added to this" /><//>
+      ${
+        agent.details_hidden
+          ? html`<${Notice} icon="shield">This server shows prompts and rules to admins only.<//>`
+          : html`<${Permissions} rules=${agent.permissions} />
+              <${Section} title="Prompt"
+                ><${Code} text=${agent.prompt} label="Skills and memory are added to this"
+              /><//>`
+      }
     </div>
   </div>`;
 }

@@ -145,6 +145,7 @@
  * @property {JsonObject | null} context_schema
  * @property {number} recursion_limit
  * @property {string} prompt
+ * @property {boolean} details_hidden Its prompt and its rules are for admins, and are empty here.
  * @property {Agent[]} subagents
  * @property {Graph} graph
  */

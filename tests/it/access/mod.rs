@@ -1,5 +1,6 @@
 //! Credentials, roles, secrets and limits, with requests made by named people.
 
+mod agents;
 mod connections;
 mod credentials;
 mod doors;
