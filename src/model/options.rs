@@ -30,7 +30,7 @@ pub(crate) struct ProviderOptions {
     pub read_timeout: Option<Seconds>,
     /// How many times a call that may yet work is sent again. Default: 2.
     pub max_retries: Option<u32>,
-    /// The most calls that this server makes to it at once. Others wait their turn. Default: no limit.
+    /// The most calls that this server makes to it at once. Others wait, and owners take turns. Default: no limit.
     pub max_concurrent: Option<NonZeroU32>,
     /// What `openai-chat` calls the output limit. Default: `max_completion_tokens` for OpenAI and
     /// Azure, and `max_tokens` elsewhere.

@@ -5,7 +5,6 @@ use std::{fmt, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use indexmap::IndexMap;
 use reqwest::header::HeaderMap;
-use tokio::sync::Semaphore;
 use url::Url;
 
 use super::{
@@ -14,7 +13,7 @@ use super::{
     scripted::Scripted,
     *,
 };
-use crate::thread::OptionFault;
+use crate::{fairness::Turns, thread::OptionFault};
 
 /// The declared providers and the presets.
 pub(crate) struct Providers(IndexMap<String, Provider>);
@@ -38,7 +37,7 @@ pub(super) struct Endpoint {
     pub connect_timeout: Duration,
     pub read_timeout: Duration,
     pub max_retries: u32,
-    pub turns: Option<Semaphore>,
+    pub turns: Option<Turns>,
     pub max_tokens_field: MaxTokensField,
 }
 
@@ -254,7 +253,7 @@ impl ProviderOptions {
             connect_timeout: Seconds::or(self.connect_timeout, 5),
             read_timeout: Seconds::or(self.read_timeout, 300),
             max_retries: self.max_retries.unwrap_or(2),
-            turns: self.max_concurrent.map(|most| Semaphore::new(most.get() as usize)),
+            turns: self.max_concurrent.map(|most| Turns::new(most.get() as usize, most.get() as usize)),
             max_tokens_field: self.max_tokens_field.unwrap_or(usual_field),
         })))
     }

@@ -253,6 +253,49 @@ async fn connections_are_bounded_in_number_and_in_idle_time() {
     }
 }
 
+/// A server whose agent has connections to the counter for this many threads at once.
+async fn rig_with_people(url: &str, max_connections: usize) -> Rig {
+    let server = json!({ "url": url, "scope": "thread", "max_connections": max_connections, "connect_timeout": 600 });
+    let config =
+        json!({ "mcp_servers": { "s": server }, "agents": { "a": { "model": "mock:plain", "tools": ["s"] } } });
+    Rig::on(crate::access::site_with_keys(Engine::Sqlite, &format!("{config:#}")).await).await
+}
+
+#[tokio::test]
+async fn an_owner_who_holds_every_connection_gives_one_up_to_another() {
+    let (counter, url) = Counter::start().await;
+    let rig = rig_with_people(&url, 2).await;
+    let (alice, mallory, gate) = (rig.by("alice"), rig.by("mallory"), Gate::default());
+    let (slow, mut runs) = (rig.mock.script([call("s_count", json!({})).held(&gate), echo()]), Vec::new());
+    for thread in [mallory.thread().await, mallory.thread().await] {
+        runs.push((mallory.begin(&thread, "a", &slow).await, thread));
+    }
+    gate.reached_by(2).await;
+
+    let quick = rig.mock.script([call("s_count", json!({})), echo()]);
+    assert_eq!(answer(&alice.ask(&alice.thread().await, "a", &quick).await), "1");
+    gate.open();
+    for (run, thread) in runs {
+        assert_eq!(answer(&mallory.join(&thread, &run).await), "1");
+    }
+    eventually("the limit holds", async || (counter.0.lock().sessions.len() <= 2).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_run_waits_for_a_connection_instead_of_going_without_its_tools() {
+    let (_counter, url) = Counter::start().await;
+    let rig = rig_with_people(&url, 1).await;
+    let (alice, mallory, gate) = (rig.by("alice"), rig.by("mallory"), Gate::default());
+    mallory.begin(&mallory.thread().await, "a", &rig.mock.script([say("done").held(&gate)])).await;
+    gate.reached().await;
+
+    let (thread, input) = (alice.thread().await, user(rig.mock.script([call("s_count", json!({})), echo()])));
+    let mut events = alice.stream(&thread, json!({ "assistant_id": "a", "input": input })).await;
+    events.until(|frame| frame.event == "metadata").await;
+    gate.open();
+    assert_eq!(answer(&alice.join(&thread, &events.run_id()).await), "1");
+}
+
 async fn uses_everything(rig: &Rig) {
     let calls = [("e_get-sum", json!({ "a": 19, "b": 23 })), ("e_get-tiny-image", json!({})), ("e_get-env", json!({}))];
     let results = results(rig, &rig.thread().await, &calls).await;

@@ -1,27 +1,27 @@
 //! Tools that an MCP server offers.
 //!
-//! A [`Server`] keeps one [`Session`] for each user or thread that needs it. A session outlives its
+//! A [`Server`]'s [`Pool`] keeps one session for each user or thread that needs it. A session outlives its
 //! connections: when one is lost, the next use opens another.
 
 mod connection;
 mod http_client;
 mod options;
+mod pool;
 mod session;
 mod tool;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    path::Path,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use reqwest::header::{HeaderMap, HeaderValue};
 
 pub(crate) use self::options::McpServerOptions;
-use self::{connection::Address, options::Scope, session::Session, tool::Catalog};
+use self::{
+    connection::Address,
+    options::Scope,
+    pool::{Lease, Pool},
+    tool::Catalog,
+};
 use super::{
     DEFAULT_TIMEOUT_SECONDS, Faults,
     http::fill_headers,
@@ -33,17 +33,12 @@ use crate::{
     thread::{Object, OptionFault, RunInfo},
 };
 
-type Sessions = Mutex<HashMap<SessionKey, Arc<Session>>>;
-
 struct Server {
-    settings: Arc<Settings>,
+    pool: Arc<Pool>,
     catalog: Catalog,
     headers: Vec<(String, Template)>,
     scope: Scope,
     disabled: bool,
-    idle_timeout: Duration,
-    max_connections: usize,
-    sessions: Arc<Sessions>,
     /// Names from the config that have yet to be looked for among its tools.
     expected: Mutex<BTreeSet<String>>,
 }
@@ -54,13 +49,8 @@ struct Settings {
     address: Address,
     connect_timeout: Duration,
     call_timeout: Duration,
-}
-
-/// Runs that present different credentials never share a session, whatever the scope.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct SessionKey {
-    sharers: String,
-    headers: Vec<HeaderValue>,
+    idle_timeout: Duration,
+    max_connections: usize,
 }
 
 impl McpServerOptions {
@@ -76,16 +66,15 @@ impl McpServerOptions {
             address,
             connect_timeout: Seconds::or(self.connect_timeout, 30),
             call_timeout: Seconds::or(self.timeout, DEFAULT_TIMEOUT_SECONDS),
+            idle_timeout: Seconds::or(self.idle_timeout, 600),
+            max_connections: self.max_connections.map_or(100, |most| most.get()),
         };
         Ok(Arc::new(Server {
-            settings: settings.into(),
+            pool: Pool::new(settings),
             catalog,
             headers,
             scope: self.scope,
             disabled: self.disabled,
-            idle_timeout: Seconds::or(self.idle_timeout, 600),
-            max_connections: self.max_connections.map_or(100, |most| most.get()),
-            sessions: Arc::default(),
             expected: Mutex::default(),
         }))
     }
@@ -97,14 +86,13 @@ impl ToolSource for Server {
         if self.disabled {
             return Vec::new();
         }
-        match self.session(run) {
-            Ok(session) => {
-                let tools = self.catalog.offer(&session.list().await, &session);
+        match self.offer(run).await {
+            Ok(tools) => {
                 self.look_for_expected(&tools);
                 tools
             }
             Err(cause) => {
-                tracing::warn!(server = self.settings.name, run = %run.id, "the run gets no MCP tools: {cause}");
+                tracing::warn!(server = self.pool.settings().name, run = %run.id, "the run gets no MCP tools: {cause}");
                 Vec::new()
             }
         }
@@ -122,46 +110,24 @@ impl Server {
         // A server that is down has none.
         let expected = if tools.is_empty() { BTreeSet::new() } else { std::mem::take(&mut *self.expected.lock()) };
         for name in expected.iter().filter(|name| tools.iter().all(|tool| tool.spec().name() != *name)) {
-            let server = &self.settings.name;
+            let server = &self.pool.settings().name;
             tracing::warn!(server, "the config speaks of a tool `{name}`, which this MCP server does not offer");
         }
     }
 
-    fn session(&self, run: &RunInfo) -> Result<Arc<Session>, String> {
+    async fn offer(&self, run: &RunInfo) -> Result<Vec<Arc<dyn Tool>>, String> {
+        let lease = Arc::new(self.lease(run)?);
+        let listed = lease.session().await?.session.list().await;
+        Ok(self.catalog.offer(&listed, &lease))
+    }
+
+    fn lease(&self, run: &RunInfo) -> Result<Lease, String> {
         let headers = fill_headers(&self.headers, Values { args: &Object::new(), run });
-        let headers: HeaderMap = headers.map_err(|cause| cause.to_string())?;
         let sharers = match self.scope {
             Scope::Thread => format!("{} {}", run.thread_id, run.owner),
             Scope::User => run.owner.to_string(),
             Scope::Shared => String::new(),
         };
-        let key = SessionKey { sharers, headers: headers.values().cloned().collect() };
-
-        let mut sessions = self.sessions.lock();
-        if let Some(session) = sessions.get(&key) {
-            return Ok(session.clone());
-        }
-        if sessions.len() >= self.max_connections {
-            let idle = sessions.iter().filter_map(|(key, session)| Some((idle_time(session)?, key)));
-            let longest = idle.max_by_key(|(time, _)| *time).map(|(_, key)| key.clone());
-            sessions.remove(&longest.ok_or("all of its `max_connections` are in use")?);
-        }
-        let session = Arc::new(Session::new(self.settings.clone(), headers));
-        sessions.insert(key, session.clone());
-        tokio::spawn(close_when_idle(Arc::downgrade(&session), Arc::downgrade(&self.sessions), self.idle_timeout));
-        Ok(session)
-    }
-}
-
-/// How long a session in the map has gone unused, or `None` while a run holds its tools.
-fn idle_time(session: &Arc<Session>) -> Option<Duration> {
-    (Arc::strong_count(session) == 1).then(|| session.since_last_use())
-}
-
-async fn close_when_idle(session: Weak<Session>, sessions: Weak<Sessions>, limit: Duration) {
-    while session.strong_count() > 0 {
-        tokio::time::sleep((limit / 4).max(Duration::from_millis(50))).await;
-        let Some(sessions) = sessions.upgrade() else { return };
-        sessions.lock().retain(|_, session| idle_time(session).is_none_or(|idle| idle < limit));
+        Ok(self.pool.lease(sharers, run.owner.clone(), headers.map_err(|cause| cause.to_string())?))
     }
 }

@@ -46,7 +46,8 @@ pub(crate) struct McpServerOptions {
     pub timeout: Option<Seconds>,
     /// Seconds until a connection that no run uses is closed. Default: 600.
     pub idle_timeout: Option<Seconds>,
-    /// The most connections at once. The longest idle one makes room for a new one. Default: 100.
+    /// The most connections at once. The longest idle one makes room for a new one, and if none is
+    /// idle, owners take turns. Default: 100.
     pub max_connections: Option<NonZeroUsize>,
     /// Tools whose calls are sent again after a crash, by the server's names. `*` is a wildcard.
     pub idempotent_tools: Vec<String>,

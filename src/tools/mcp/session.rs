@@ -2,10 +2,9 @@
 
 use std::{sync::Arc, time::Instant};
 
-use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
-use tokio::time::{Duration, timeout};
+use tokio::time::timeout;
 
 use super::{
     Settings,
@@ -26,7 +25,6 @@ pub(super) struct Session {
     headers: HeaderMap,
     /// Held while connecting, so that runs that start together share one connection.
     link: tokio::sync::Mutex<Link>,
-    last_use: Mutex<Instant>,
 }
 
 #[derive(Default)]
@@ -41,11 +39,7 @@ struct Link {
 
 impl Session {
     pub fn new(settings: Arc<Settings>, headers: HeaderMap) -> Self {
-        Self { settings, headers, link: Link::default().into(), last_use: Mutex::new(Instant::now()) }
-    }
-
-    pub fn since_last_use(&self) -> Duration {
-        self.last_use.lock().elapsed()
+        Self { settings, headers, link: Link::default().into() }
     }
 
     /// The server's tools as they are now, or else as they last were.
@@ -61,7 +55,6 @@ impl Session {
         {
             tracing::warn!(server = self.settings.name, "an MCP server is unavailable: {cause}");
         }
-        *self.last_use.lock() = Instant::now();
         link.tools.clone()
     }
 
@@ -75,7 +68,6 @@ impl Session {
                 ToolError::Failed(format!("The MCP server `{name}` is unavailable, so the call was not sent: {cause}"))
             })?;
             let outcome = timeout(*call_timeout, connection.call(tool, args)).await;
-            *self.last_use.lock() = Instant::now();
             let in_doubt = matches!(outcome, Ok(Err(Fault::Lost(_))) | Err(_));
             let cause = self.redacted(match outcome {
                 Ok(Ok(result)) => return Ok(result),

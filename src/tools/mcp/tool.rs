@@ -1,17 +1,24 @@
 //! Turns what an MCP server lists into tools, and what it answers into results.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use globset::{Glob, GlobSet};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{McpServerOptions, connection::Listed, session::Session};
+use super::{McpServerOptions, connection::Listed, pool::Lease};
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    fairness::offload_if_large,
+    files::Host,
     model::{ToolSpec, digest, portable_name},
-    thread::{Content, Object},
-    tools::{Faults, OnUnknown},
+    thread::{Content, Object, value_weight},
+    tools::{Faults, OnUnknown, intake::SMALL_RESULT},
 };
 
 /// Which of a server's tools are offered, and as what.
@@ -22,7 +29,11 @@ pub(super) struct Catalog {
     idempotent: GlobSet,
     on_unknown: OnUnknown,
     serial: bool,
+    large_results: LargeResults,
 }
+
+/// The size of the last result of each tool whose last result was large, by the server's name for it.
+type LargeResults = Arc<Mutex<HashMap<String, usize>>>;
 
 impl Catalog {
     pub fn new(server: &str, options: &McpServerOptions, faults: &mut Faults) -> Self {
@@ -42,6 +53,7 @@ impl Catalog {
             idempotent: patterns("idempotent_tools", &options.idempotent_tools),
             on_unknown: options.on_unknown,
             serial: options.serial,
+            large_results: Arc::default(),
         }
     }
 
@@ -50,7 +62,7 @@ impl Catalog {
     }
 
     /// Sorted by name, so that a server that shuffles its list does not spoil the prompt cache.
-    pub fn offer(&self, listed: &[Listed], session: &Arc<Session>) -> Vec<Arc<dyn Tool>> {
+    pub fn offer(&self, listed: &[Listed], lease: &Arc<Lease>) -> Vec<Arc<dyn Tool>> {
         let is_included = |tool: &&Listed| self.included.as_ref().is_none_or(|included| included.is_match(&tool.name));
         let mut wanted: Vec<_> =
             listed.iter().filter(is_included).filter(|t| !self.excluded.is_match(&t.name)).collect();
@@ -73,7 +85,8 @@ impl Catalog {
                 name_at_server: tool.name.clone(),
                 effect: self.on_unknown.effect(self.idempotent.is_match(&tool.name)),
                 serial: self.serial,
-                session: session.clone(),
+                lease: lease.clone(),
+                large_results: self.large_results.clone(),
             }) as Arc<dyn Tool>
         });
         tools.collect()
@@ -98,7 +111,26 @@ struct McpTool {
     name_at_server: String,
     effect: ToolEffect,
     serial: bool,
-    session: Arc<Session>,
+    lease: Arc<Lease>,
+    large_results: LargeResults,
+}
+
+impl McpTool {
+    /// The SDK reads each result whole, so the room is taken before the call, for as much as came last time.
+    async fn make_room(&self, runtime: &Runtime) -> Result<(), String> {
+        let Some(bytes) = self.large_results.lock().get(&self.name_at_server).copied() else { return Ok(()) };
+        runtime.reserve_memory(bytes).await;
+        // The wait may have been long, and the run may no longer be this node's.
+        runtime.wait_to_resend(Duration::ZERO).await.then_some(()).ok_or("the server is shutting down".to_owned())
+    }
+
+    fn note_size(&self, bytes: usize) {
+        let mut large = self.large_results.lock();
+        match bytes > SMALL_RESULT {
+            true => large.insert(self.name_at_server.clone(), bytes),
+            false => large.remove(&self.name_at_server),
+        };
+    }
 }
 
 #[async_trait]
@@ -115,8 +147,13 @@ impl Tool for McpTool {
         self.serial
     }
 
-    async fn call(&self, args: &Object, _: &Runtime) -> Result<ToolOutput, ToolError> {
-        self.session.call(&self.name_at_server, args).await.map(output)
+    async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
+        let not_sent = |cause| ToolError::Failed(format!("The call was not sent to its MCP server: {cause}."));
+        self.make_room(runtime).await.map_err(not_sent)?;
+        let result = self.lease.session().await.map_err(not_sent)?.session.call(&self.name_at_server, args).await?;
+        let bytes = value_weight(&result);
+        self.note_size(bytes);
+        Ok(offload_if_large(bytes, || output(result)).await)
     }
 }
 
