@@ -45,6 +45,9 @@ agents:
     system_prompt: You are a careful assistant. Keep drafts and findings in files.
     tools: [today]
 
+    # If the provider is down or overloaded, a run keeps trying for this many seconds before it fails.
+    outage_timeout: 600
+
     # Files live in the thread, but those under /memories/ are shared by all of a user's threads.
     backend:
       type: state

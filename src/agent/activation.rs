@@ -9,11 +9,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Agent, Flow, Hook, Journal, NextModel, Ring, RunError, Runtime, Services, Toolbox, Written,
+    limits::ResultBytes,
+    outage::Outage,
     reply::{Attempts, ReplyWriter},
     spending::UnderWay,
 };
 use crate::{
-    model::{ModelRequest, PromptPart},
+    fairness::catch_panic,
+    model::{ModelErrorKind, ModelRequest, PromptPart},
     thread::{AgentState, Caller, Entry, Message, Moment, Namespace, Next, PromptSlot, Record, RunInfo, Source, Work},
 };
 
@@ -34,6 +37,7 @@ pub(crate) struct Execution {
     /// Turns for subagents, by depth, so that no parent holds a turn that its child waits for.
     pub(super) delegation_turns: Mutex<HashMap<usize, Arc<Semaphore>>>,
     pub(super) under_way: UnderWay,
+    pub(super) result_bytes: ResultBytes,
     /// The reply that the main agent is writing.
     writing: Mutex<Option<Arc<ReplyWriter>>>,
 }
@@ -56,13 +60,17 @@ impl Execution {
             serial_turn: tokio::sync::Mutex::default(),
             delegation_turns: Mutex::default(),
             under_way: UnderWay::default(),
+            result_bytes: ResultBytes::default(),
             writing: Mutex::default(),
         })
     }
 
     /// Runs the main agent until it has finished or must stop. The future may be dropped at any point.
     pub async fn run(self: &Arc<Self>, agent: Arc<Agent>) -> Result<(), RunError> {
-        Activation::new(self.clone(), agent, Namespace::ROOT, None).await.run().await
+        let run = async { Activation::new(self.clone(), agent, Namespace::ROOT, None).await.run().await };
+        // Calls and hooks catch their own. This is for the rest, such as a middleware's list of its hooks.
+        let ran = catch_panic(run, || "the agent".to_owned()).await;
+        ran.map_err(|panic| RunError::failed("InternalError", panic))?
     }
 
     /// Journals the time of the calls that were dropped halfway. Only for when the run's future is gone.
@@ -89,6 +97,8 @@ pub(super) struct Activation {
     pub namespace: Namespace,
     pub caller: Option<Caller>,
     pub parent: Option<Arc<Self>>,
+    /// Held while a call is checked. A check that has to wait would otherwise let later calls overtake it.
+    pub check_turn: tokio::sync::Mutex<()>,
 }
 
 impl Activation {
@@ -107,7 +117,7 @@ impl Activation {
             }
         }
         let (parent, caller) = called_by.unzip();
-        Arc::new(Self { execution, agent, tools, namespace, caller, parent })
+        Arc::new(Self { execution, agent, tools, namespace, caller, parent, check_turn: tokio::sync::Mutex::default() })
     }
 
     pub async fn run(self: &Arc<Self>) -> Result<(), RunError> {
@@ -160,16 +170,37 @@ impl Activation {
         let writer = Arc::new(ReplyWriter::new(self));
         let shown = |writer| self.namespace.is_root().then(|| *self.execution.writing.lock() = writer);
         shown(Some(writer.clone()));
-        let runtime = Runtime::new(self.clone(), None);
-        let inward = NextModel { rings: &self.agent.stack, runtime: &runtime, writer: Some(&writer) };
-        let request = self.request();
-        self.log_input("model", request.messages.rsplit(|message| message.generation().is_some()).next());
-        let reply = self.execution.draining.run_until_cancelled(inward.run(request)).await;
-        let reply = writer.complete(reply.ok_or(RunError::Suspended)??)?;
+        let asked = self.execution.draining.run_until_cancelled(self.ask_model(&writer)).await;
+        let (reply, runtime) = asked.ok_or(RunError::Suspended)??;
+        let reply = writer.complete(reply)?;
         runtime.save_whatever_changed().await;
         self.append(Entry::Reply(reply.into())).await;
         shown(None);
         Ok(())
+    }
+
+    /// Goes through the whole stack, and again while the provider is down and `outage_timeout` allows.
+    /// The runtime holds what the wrappers of the try that worked have changed.
+    async fn ask_model(self: &Arc<Self>, writer: &Arc<ReplyWriter>) -> Result<(Message, Runtime), RunError> {
+        let mut outage = None;
+        loop {
+            let runtime = Runtime::new(self.clone(), None);
+            let inward = NextModel { rings: &self.agent.stack, runtime: &runtime, writer: Some(writer) };
+            let request = self.request();
+            self.log_input("model", request.messages.rsplit(|message| message.generation().is_some()).next());
+            let error = match inward.run(request).await {
+                Err(RunError::Model(error)) if error.kind == ModelErrorKind::Transient => error,
+                settled => return settled.map(|reply| (reply, runtime)),
+            };
+            let outage = outage.get_or_insert_with(|| Outage::begin(self.agent.outage_timeout));
+            let Some(pause) = outage.pause_after_failure() else { return Err(error.into()) };
+            tracing::warn!(agent = self.agent.name, ?pause, "{error}; waiting for the outage to end");
+            writer.restart();
+            runtime.emit(outage.event(&error, pause));
+            // It may hold the turn to change files, which other agents of the run need meanwhile.
+            drop(runtime);
+            tokio::time::sleep(pause).await;
+        }
     }
 
     async fn finish_model_step(self: &Arc<Self>) -> Result<(), RunError> {

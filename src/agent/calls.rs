@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::task::{consume_budget, unconstrained};
 use tracing::Instrument;
 
 use super::{
     NextTool, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, Written,
     activation::{Activation, CONFLICT_ROUNDS},
+    limits::cut_short,
     runtime::CallSite,
 };
 use crate::{
+    fairness::{catch_panic, offload_if_large},
     files::Host,
     telemetry::ToolWatch,
     thread::{
@@ -26,20 +29,36 @@ impl Activation {
         if self.is_untouched(&open) {
             self.gate_reply(&open).await?;
         }
-        let calls = open.unanswered().map(|(index, _)| self.run_call(&open, index));
-        if self.agent.serial {
-            for call in calls.collect::<Vec<_>>() {
-                call.await?;
-            }
-            return Ok(());
+        if self.namespace.is_root() {
+            self.execution.result_bytes.reset();
         }
-        let stops = join_all(calls).await.into_iter().filter_map(Result::err);
-        let gravest = stops.min_by_key(|stop| match stop {
-            RunError::Model(_) | RunError::Failed { .. } => 0,
-            RunError::Suspended => 1,
-            RunError::Paused => 2,
+        let due: Vec<_> = open.unanswered().map(|(index, _)| index).collect();
+        if !self.agent.serial {
+            return self.run_side_by_side(&open, due).await;
+        }
+        for index in due {
+            self.run_call(&open, index).await?;
+        }
+        Ok(())
+    }
+
+    /// Begins the calls in order, each as soon as fewer than `limits.parallel_calls` are in flight.
+    async fn run_side_by_side(self: &Arc<Self>, open: &OpenCalls, due: Vec<usize>) -> Result<(), RunError> {
+        let (mut due, mut in_flight, mut stops) = (due.into_iter(), FuturesUnordered::new(), Vec::new());
+        loop {
+            for index in due.by_ref().take(self.agent.call_limits.parallel_calls - in_flight.len()) {
+                in_flight.push(async move { self.run_call(open, index).await.map_err(|stop| (index, stop)) });
+            }
+            let Some(ended) = in_flight.next().await else { break };
+            stops.extend(ended.err());
+            consume_budget().await;
+        }
+        let gravest = stops.into_iter().min_by_key(|(index, stop)| match stop {
+            RunError::Model(_) | RunError::Failed { .. } => (0, *index),
+            RunError::Suspended => (1, *index),
+            RunError::Paused => (2, *index),
         });
-        gravest.map_or(Ok(()), Err)
+        gravest.map_or(Ok(()), |(_, stop)| Err(stop))
     }
 
     fn is_untouched(&self, open: &OpenCalls) -> bool {
@@ -60,11 +79,12 @@ impl Activation {
         let runtime = Runtime::new(self.clone(), None);
         let mut requests = Vec::new();
         for (index, call) in open.unanswered() {
-            if self.tools.check(call).is_ok()
+            if self.tools.check_in_turn(call).await.is_ok()
                 && let Some(review) = gate.review(call, &runtime).await
             {
                 requests.push(ActionRequest { call: Some(index), action: Action::of(call), review });
             }
+            consume_budget().await;
         }
         let mut outcome = Ok(());
         // One person answers a whole pause, so calls that are for different people are asked apart.
@@ -189,22 +209,31 @@ fn is_allowed(call: &ToolCall, runtime: &Runtime) -> bool {
 }
 
 async fn gate_and_send(call: &ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError> {
-    let review = match decided(call, runtime) {
-        Decided::Answered(output) => return Ok(output),
-        _ if is_allowed(call, runtime) => None,
-        _ => match runtime.agent().gate.as_ref().filter(|_| runtime.tools().check(call).is_ok()) {
-            Some(gate) => gate.review(call, runtime).await,
-            None => None,
-        },
+    if let Decided::Answered(output) = decided(call, runtime) {
+        return Ok(output);
+    }
+    // A call that is sent again must not hold the room of its last result while it waits for its turns.
+    runtime.release_memory();
+    // Unconstrained, because a call that yielded here before it had joined the line would lose its place.
+    let in_order = unconstrained(runtime.activation().check_turn.lock()).await;
+    let checked = runtime.tools().check_in_turn(call).await;
+    let review = match &runtime.agent().gate {
+        Some(gate) if checked.is_ok() && !is_allowed(call, runtime) => gate.review(call, runtime).await,
+        _ => None,
     };
+    drop(in_order);
     match review {
         Some(review) => Err(runtime.pause(PauseKind::ToolCalls, Action::of(call), review).await),
-        None => send(call, runtime).await,
+        None => send(call, checked, runtime).await,
     }
 }
 
-async fn send(call: &ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError> {
-    let tool = match runtime.tools().check(call) {
+async fn send(
+    call: &ToolCall,
+    checked: Result<&Arc<dyn Tool>, String>,
+    runtime: &Runtime,
+) -> Result<ToolOutput, RunError> {
+    let tool = match checked {
         Ok(tool) => tool,
         Err(reason) if runtime.is_in_doubt() => return Ok(ToolOutput::refusal(format!("{OUTCOME_UNKNOWN} {reason}"))),
         Err(reason) => return Ok(ToolOutput::refusal(reason)),
@@ -236,16 +265,31 @@ async fn start(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<To
         runtime.start_outside_call().await?;
     }
     let watch = ToolWatch::start(call);
-    let output = match tool.call(&call.args, runtime).instrument(watch.span.clone()).await {
+    let called = catch_panic(tool.call(&call.args, runtime), || format!("The tool `{}`", call.name));
+    let called = called.instrument(watch.span.clone()).await.unwrap_or_else(|panic| match tool.effect() {
+        ToolEffect::Idempotent => {
+            runtime.discard_changes();
+            Err(ToolError::Failed(format!("{panic}.")))
+        }
+        _ => Err(ToolError::InDoubt(runtime.recover_from(panic))),
+    });
+    let output = match called {
         Ok(output) => output,
         Err(ToolError::Failed(cause)) => ToolOutput::error(cause),
         Err(ToolError::InDoubt(cause)) if tool.effect() == ToolEffect::Idempotent => ToolOutput::error(cause),
         Err(ToolError::InDoubt(cause)) => ToolOutput::refusal(cause),
         Err(ToolError::Run(stop)) => return Err(stop),
     };
-    let output = output.without(&runtime.services().secrets_in(runtime.context()));
+    let (bytes, secrets) = (output.weight(), runtime.services().secrets_in(runtime.context()));
+    let output = if secrets.is_empty() { output } else { offload_if_large(bytes, || output.without(&secrets)).await };
     watch.end(runtime.services().metrics(), &output.content, output.failed);
-    Ok(if output.failed { output } else { kept_in_state(call, output, runtime) })
+    if !runtime.activation().execution.result_bytes.admit(bytes, &runtime.agent().call_limits) {
+        return Ok(cut_short(&output));
+    }
+    if output.failed || !runtime.agent().state_keys.take_results_of(&call.name) {
+        return Ok(output);
+    }
+    Ok(offload_if_large(bytes, || kept_in_state(call, output, runtime)).await)
 }
 
 /// Writes a result to the state keys that take it. The tool has had its effect, so a result that

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 
 use super::{RunError, Runtime, Tool, ToolOutput, calls, reply::ReplyWriter};
 use crate::{
+    fairness::catch_panic,
     model::{ModelRequest, Unwatched},
     thread::{Message, ToolCall, Work, paired},
 };
@@ -14,7 +15,7 @@ use crate::{
 /// back again. The first ring's wrappers are outermost.
 ///
 /// What a hook changes through its [`Runtime`] is journaled when it returns. After a crash, a hook
-/// may run again.
+/// may run again. A panic fails the run, except in `wrap_tool_call`, where it is the call's error result.
 #[async_trait]
 pub trait Middleware: Send + Sync {
     /// Which of the four before and after hooks it has. Only those are called.
@@ -96,12 +97,14 @@ impl Hook {
     }
 
     pub(super) async fn call(self, ring: &Ring, runtime: &Runtime) -> Result<Flow, RunError> {
-        match self {
-            Self::BeforeAgent => ring.middleware.before_agent(runtime).await,
-            Self::BeforeModel => ring.middleware.before_model(runtime).await,
-            Self::AfterModel => ring.middleware.after_model(runtime).await,
-            Self::AfterAgent => ring.middleware.after_agent(runtime).await,
-        }
+        let hook = match self {
+            Self::BeforeAgent => ring.middleware.before_agent(runtime),
+            Self::BeforeModel => ring.middleware.before_model(runtime),
+            Self::AfterModel => ring.middleware.after_model(runtime),
+            Self::AfterAgent => ring.middleware.after_agent(runtime),
+        };
+        let called = catch_panic(hook, || format!("the hook `{}`", ring.node(self))).await;
+        called.map_err(|panic| RunError::failed("MiddlewareError", panic))?
     }
 }
 
@@ -159,7 +162,9 @@ impl<'a> NextModel<'a> {
     /// Goes inward.
     pub async fn run(self, mut request: ModelRequest) -> Result<Message, RunError> {
         if let Some((ring, rings)) = self.rings.split_first() {
-            return ring.middleware.wrap_model_call(request, Self { rings, ..self }).await;
+            let wrapper = ring.middleware.wrap_model_call(request, Self { rings, ..self });
+            let called = catch_panic(wrapper, || format!("the hook `{}.wrap_model_call`", ring.name)).await;
+            return called.map_err(|panic| RunError::failed("MiddlewareError", panic))?;
         }
         request.messages = paired(request.messages);
         let activation = self.runtime.activation();
@@ -187,9 +192,9 @@ impl<'a> NextTool<'a> {
 
     /// Goes inward.
     pub async fn run(self, call: ToolCall) -> Result<ToolOutput, RunError> {
-        match self.rings.split_first() {
-            Some((ring, rings)) => ring.middleware.wrap_tool_call(call, Self { rings, ..self }).await,
-            None => calls::innermost(call, self.runtime).await,
-        }
+        let Some((ring, rings)) = self.rings.split_first() else { return calls::innermost(call, self.runtime).await };
+        let wrapper = ring.middleware.wrap_tool_call(call, Self { rings, ..self });
+        let called = catch_panic(wrapper, || format!("The middleware `{}`", ring.name)).await;
+        called.unwrap_or_else(|panic| Ok(ToolOutput::refusal(self.runtime.recover_from(panic))))
     }
 }

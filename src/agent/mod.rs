@@ -6,20 +6,23 @@ mod calls;
 mod error;
 mod graph;
 mod journal;
+mod limits;
 mod middleware;
+mod outage;
 mod reply;
 mod runtime;
 mod schema;
 mod spending;
 mod tool;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 pub(crate) use activation::Execution;
 use async_trait::async_trait;
 pub use error::RunError;
 pub(crate) use graph::Graph;
 pub(crate) use journal::{Effect, Journal, Services, Written};
+pub(crate) use limits::CallLimits;
 pub use middleware::*;
 pub use runtime::Runtime;
 pub(crate) use schema::{Schema, StateKey, StateKeys};
@@ -50,6 +53,9 @@ pub(crate) struct Agent {
     pub state_keys: StateKeys,
     pub context_schema: Option<Schema>,
     pub recursion_limit: u32,
+    /// How long a model step is tried again while it fails with a transient error.
+    pub outage_timeout: Duration,
+    pub call_limits: CallLimits,
     /// For itself and its subagents together.
     pub budget: Option<Budget>,
     /// By `provider:model`.

@@ -144,7 +144,8 @@ impl ReplyWriter {
         execution.journal.emit(&self.namespace, EventKind::Delta(sent.tag.clone(), delta));
     }
 
-    fn restart(&self) {
+    /// Tells clients to discard what they have been sent of this reply, if anything.
+    pub fn restart(&self) {
         let mut sent = self.sent.lock();
         let Some(execution) = self.execution.upgrade().filter(|_| sent.anything) else { return };
         // A new id, so that even a client that ignores the attempt never joins the two texts.

@@ -5,11 +5,15 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::{MutexGuard, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{MutexGuard, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore},
+    task::unconstrained,
+};
 use tracing::Instrument;
 
 use super::{Agent, Effect, RunError, Schema, Services, Toolbox, Written, activation::Activation};
 use crate::{
+    fairness::Charge,
     files::{Host, Suspended, Unavailable},
     model::{ModelError, ModelInfo, ModelRequest, Unwatched},
     telemetry,
@@ -23,6 +27,8 @@ pub struct Runtime {
     activation: Arc<Activation>,
     call: Option<CallSite>,
     draft: Mutex<Draft>,
+    /// The room for a large result, held until that is in the journal.
+    memory: Mutex<Option<Charge>>,
 }
 
 /// Which call of the open reply a runtime is for.
@@ -113,7 +119,7 @@ impl Runtime {
 
 impl Runtime {
     pub(super) fn new(activation: Arc<Activation>, call: Option<CallSite>) -> Self {
-        Self { activation, call, draft: Mutex::default() }
+        Self { activation, call, draft: Mutex::default(), memory: Mutex::default() }
     }
 
     pub(super) fn activation(&self) -> &Activation {
@@ -213,7 +219,29 @@ impl Runtime {
     /// Waits for the changes to files that earlier calls have begun, so that this one sees them.
     pub(crate) async fn files_settled(&self) {
         if self.draft.lock().file_turn.is_none() {
-            drop(self.activation.execution.file_turn.lock().await);
+            drop(self.file_turn().await);
+        }
+    }
+
+    /// Unconstrained, because a call that yielded before it had joined the line would lose its place in call order.
+    async fn file_turn(&self) -> OwnedMutexGuard<()> {
+        unconstrained(self.activation.execution.file_turn.clone().lock_owned()).await
+    }
+
+    pub(super) fn release_memory(&self) {
+        self.memory.lock().take();
+    }
+
+    pub(super) fn discard_changes(&self) {
+        drop(self.take_draft());
+    }
+
+    /// Drops the changes that a panic may have left half made, and gives what to tell the model.
+    pub(super) fn recover_from(&self, panic: String) -> String {
+        self.discard_changes();
+        match self.draft.lock().sent || self.is_in_doubt() {
+            true => format!("{panic}. The call may have had its effect, so check before you repeat it."),
+            false => format!("{panic}."),
         }
     }
 
@@ -330,15 +358,18 @@ impl Runtime {
         turns.acquire_owned().await.ok()
     }
 
-    /// How many calls of the reply being answered `pick` picks.
-    pub(crate) fn count_calls(&self, pick: impl Fn(&ToolCall) -> bool) -> usize {
-        self.read(|state| state.open.iter().flat_map(|open| open.reply.calls()).filter(|call| pick(call)).count())
+    /// Whether the reply being answered calls this tool more than once.
+    pub(crate) fn is_called_twice(&self, tool: &str) -> bool {
+        let is_it = |call: &&ToolCall| call.name == tool;
+        self.read(|state| state.open.iter().flat_map(|open| open.reply.calls()).filter(is_it).nth(1).is_some())
     }
 
     /// Runs a subagent for this tool call and gives its last state. One that has begun goes on
     /// from where it stands, and one that has finished just gives its state again.
     pub(crate) async fn delegate(&self, agent: Arc<Agent>, spawn: Spawn, input: Update) -> Result<View, RunError> {
         let call = self.call.as_ref().ok_or_else(|| RunError::failed("MiddlewareError", "only a tool can delegate"))?;
+        // The subagent's own calls may have to wait for it.
+        self.release_memory();
         let execution = &self.activation.execution;
         let namespace = self.namespace().child(call.task);
         let caller = Caller { subagent: spawn.name.clone(), call: call.id.clone() };
@@ -395,9 +426,19 @@ impl Host for Runtime {
 
     async fn lock_files(&self) {
         if self.draft.lock().file_turn.is_none() {
-            let turn = self.activation.execution.file_turn.clone().lock_owned().await;
+            let turn = self.file_turn().await;
             self.draft.lock().file_turn = Some(turn);
         }
+    }
+
+    async fn reserve_memory(&self, bytes: usize) {
+        self.release_memory();
+        let (allowance, owner) = (&self.agent().call_limits.receiving, &self.run().owner);
+        // Calls that have room wait for the turn to change files, so its holder must not wait for them.
+        let holds_file_turn = self.draft.lock().file_turn.is_some();
+        let mut charge = if holds_file_turn { allowance.open(owner) } else { allowance.reserve(owner, bytes).await };
+        charge.set(bytes);
+        *self.memory.lock() = Some(charge);
     }
 
     fn state_files(&self) -> FileTree {

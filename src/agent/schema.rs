@@ -92,6 +92,10 @@ pub(crate) struct StateKey {
 pub(crate) struct StateKeys(pub IndexMap<String, StateKey>);
 
 impl StateKeys {
+    pub fn take_results_of(&self, tool: &str) -> bool {
+        self.0.values().flat_map(|key| &key.from_tools).any(|source| source == tool)
+    }
+
     /// What a tool's successful result changes.
     pub fn changes_by(&self, tool: &str, result: &Content) -> impl Iterator<Item = Result<KeyChange, String>> {
         let fed = self.0.iter().filter(move |(_, key)| key.from_tools.iter().any(|source| source == tool));

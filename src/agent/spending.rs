@@ -14,7 +14,8 @@ use tracing::Instrument;
 
 use super::{RunError, activation::Activation, apart::apart};
 use crate::{
-    model::{ModelError, ModelInfo, ModelRequest, ReplyStream},
+    fairness::catch_panic,
+    model::{ModelError, ModelErrorKind, ModelInfo, ModelRequest, ReplyStream},
     telemetry::call_model,
     thread::*,
 };
@@ -114,8 +115,12 @@ impl Activation {
         let price = self.agent.prices.get(&name);
         let stopwatch = self.time(Work::Model, name);
         let services = self.execution.services.clone();
-        let reply =
-            apart(async move { call_model(services.metrics(), &request, stream).await }.in_current_span()).await;
+        let call = async move {
+            let culprit = || format!("the model `{}`", request.model.info().full_name());
+            let called = catch_panic(call_model(services.metrics(), &request, stream), culprit).await;
+            called.unwrap_or_else(|panic| Err(ModelError::new(ModelErrorKind::Refused, panic)))
+        };
+        let reply = apart(call.in_current_span()).await;
         let usage = reply.as_ref().ok().and_then(|reply| reply.generation()?.usage).unwrap_or_default();
         let error = reply.as_ref().err().map(|error| error.message.as_str());
         stopwatch.finish_with(usage, price.map(|price| price.of(&usage)), error).await;

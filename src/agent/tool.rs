@@ -12,8 +12,9 @@ use serde_json::Value;
 
 use super::{RunError, Runtime, Schema};
 use crate::{
+    fairness::offload_if_large,
     model::ToolSpec,
-    thread::{Content, Object, RunInfo, ToolCall},
+    thread::{Content, Object, RunInfo, ToolCall, object_weight, value_weight},
 };
 
 /// Something that a model can call.
@@ -32,7 +33,7 @@ pub trait Tool: Send + Sync {
         false
     }
 
-    /// Runs it. The arguments fit its parameters.
+    /// Runs it. The arguments fit its parameters. A panic becomes an error result.
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError>;
 }
 
@@ -65,6 +66,15 @@ pub struct ToolOutput {
 }
 
 impl ToolOutput {
+    /// Roughly how many bytes of memory it takes.
+    pub(crate) fn weight(&self) -> usize {
+        let content = match &self.content {
+            Content::Text(text) => text.len(),
+            Content::Blocks(blocks) => blocks.iter().map(value_weight).sum(),
+        };
+        content + self.artifact.as_ref().map_or(0, value_weight)
+    }
+
     /// With these texts starred out, for a tool that repeats what it was sent.
     pub(super) fn without(mut self, secrets: &[&str]) -> Self {
         if secrets.is_empty() {
@@ -180,6 +190,11 @@ impl Toolbox {
 
     pub fn get(&self, name: &str) -> Option<&Arc<dyn Tool>> {
         self.slots.get(name).map(|slot| &slot.tool)
+    }
+
+    /// The same as [`Self::check`], off the async workers if the arguments are large.
+    pub async fn check_in_turn(&self, call: &ToolCall) -> Result<&Arc<dyn Tool>, String> {
+        offload_if_large(object_weight(&call.args), || self.check(call)).await
     }
 
     /// The tool that a call is for, or what to tell the model about why it cannot run.

@@ -66,6 +66,7 @@ impl Display for AsText<'_> {
             ("max depth", json!(design.max_depth)),
             ("max concurrent", json!(design.max_concurrent)),
             ("recursion limit", json!(design.recursion_limit)),
+            ("outage timeout", json!(Some(compiled.outage_timeout).filter(|timeout| !timeout.0.is_zero()))),
             ("fixed tokens", json!(format!("about {} a call", design.fixed_tokens()))),
         ];
         for (label, value) in facts.map(|(label, value)| (label, brief(value))) {

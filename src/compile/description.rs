@@ -1,4 +1,4 @@
-//! What was compiled, in a form for people. It holds no secret, and the fingerprint is made from it.
+//! What was compiled, in a form for people. The fingerprint is made from it, and clients get it through `disclosure`.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::{
     config::{CacheOptions, Config, RingEntry, RingOptions, StateKeyOptions, ToolExecution},
     files::{BackendOptions, Files, PermissionRule},
     middleware::{FileAccess, InterruptOptions, SkillSurvey, SubagentMode},
-    model::ToolSpec,
+    model::{Seconds, ToolSpec},
     thread::{Budget, Object},
 };
 
@@ -29,8 +29,12 @@ pub(crate) struct Description {
     pub fingerprint: String,
     /// Why it cannot run, such as a key that is not set.
     pub unavailable: Option<String>,
+    /// Whether its prompts and rules are left empty, because they are for admins.
+    pub details_hidden: bool,
     #[serde(flatten)]
     pub design: Design,
+    /// Seconds for which a provider's outage is waited out. It changes no request, so it is not in the fingerprint.
+    pub outage_timeout: Seconds,
     pub subagents: Vec<SubagentDesign>,
     #[serde(serialize_with = "with_mermaid")]
     #[schemars(with = "DrawnGraph<'static>")]
@@ -134,7 +138,9 @@ impl Description {
             description: parts.plan.own.description.clone(),
             fingerprint,
             unavailable: parts.model.unavailable.clone(),
+            details_hidden: false,
             design,
+            outage_timeout: Seconds(agent.outage_timeout),
             subagents,
             graph: Graph::of(agent),
             files: parts.plan.files.clone(),

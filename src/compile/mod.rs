@@ -4,6 +4,7 @@
 //! that finds a fault notes it and carries on with what it has, so that one run finds them all.
 
 mod description;
+mod disclosure;
 mod extensions;
 mod model;
 mod optional;
@@ -20,15 +21,16 @@ mod toolset;
 use std::{collections::HashMap, path::Path, sync::Arc};
 
 pub(crate) use description::{Description, Inspection};
+pub(crate) use disclosure::{Audience, disclose};
 pub use extensions::Extensions;
 pub(crate) use extensions::StandIns;
 pub(crate) use registry::{Registered, Registry};
 
 use self::{plan::Plan, profile::Exclusions, rings::Parts, toolset::Catalog};
 use crate::{
-    agent::{Agent, DEFAULT_RECURSION_LIMIT, Schema},
+    agent::{Agent, CallLimits, DEFAULT_RECURSION_LIMIT, Schema},
     config::{Config, Faults, Located, ToolExecution},
-    model::{Price, Providers},
+    model::{Price, Providers, Seconds},
     thread::Object,
 };
 
@@ -49,8 +51,17 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
     let catalog = Catalog::new(config, extensions, &mut faults);
     let prices = Arc::new(model::prices(config, &mut faults));
     config.webhooks.check(&mut faults);
-    let mut compiler =
-        Compiler { config, extensions, providers, prices, catalog, exclusions: Exclusions::default(), faults };
+    let call_limits = CallLimits::new(config.limits.parallel_calls, config.limits.memory_bytes() / 2);
+    let mut compiler = Compiler {
+        config,
+        extensions,
+        providers,
+        prices,
+        call_limits,
+        catalog,
+        exclusions: Exclusions::default(),
+        faults,
+    };
     subagents::check_cycles(config, &mut compiler.faults);
     let agents = config.agents.iter().map(|(name, declared)| {
         let plan = Plan::main(&mut compiler, name, declared);
@@ -68,6 +79,7 @@ struct Compiler<'a> {
     extensions: &'a Extensions,
     providers: Providers,
     prices: Arc<HashMap<String, Price>>,
+    call_limits: CallLimits,
     catalog: Catalog<'a>,
     exclusions: Exclusions,
     faults: Faults,
@@ -97,6 +109,8 @@ impl Compiler<'_> {
             state_keys: plan.scope.state_keys.clone(),
             context_schema: plan.scope.context_schema.clone(),
             recursion_limit: plan.own.recursion_limit.map_or(DEFAULT_RECURSION_LIMIT, Into::into),
+            outage_timeout: Seconds::or(plan.own.outage_timeout, 0),
+            call_limits: self.call_limits.clone(),
             budget: plan.own.budget.as_ref().map(|budget| budget.value),
             prices: self.prices.clone(),
             serial: plan.own.tool_execution == Some(ToolExecution::Serial),
@@ -112,6 +126,7 @@ impl Compiler<'_> {
             description,
             unavailable,
             explained: explained.into(),
+            credentials: self.config.expansions.credentials.clone(),
         }
     }
 

@@ -98,6 +98,7 @@ impl Plan {
             tool_execution: given.tool_execution.or(parent.tool_execution),
             cache: given.cache.or(parent.cache),
             recursion_limit: given.recursion_limit.or(parent.recursion_limit),
+            outage_timeout: given.outage_timeout.or(parent.outage_timeout),
             middleware: self.with_guards(given.middleware),
             ..given
         };

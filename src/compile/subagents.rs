@@ -165,6 +165,7 @@ fn reused(
     let can_be_bound = plan.files.shell().is_none() || Arc::ptr_eq(&plan.files, &parent.files);
     plan.own.permissions = plan.own.permissions.or_else(|| parent.own.permissions.clone().filter(|_| can_be_bound));
     plan.own.interrupt_on = plan.own.interrupt_on.or_else(|| parent.own.interrupt_on.clone());
+    plan.own.outage_timeout = plan.own.outage_timeout.or(parent.own.outage_timeout);
     plan.cost_cap_above = parent.cost_cap().cloned();
     plan.own.middleware = parent.with_guards(plan.own.middleware);
     let depth_left = plan.depth_left.min(parent.depth_left - 1);

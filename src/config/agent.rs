@@ -71,6 +71,9 @@ pub(crate) struct Behaviour {
     pub cache: Option<CacheOptions>,
     /// The most steps that it takes in one run. Default: 9,999.
     pub recursion_limit: Option<NonZeroU32>,
+    /// Seconds for which a model call that keeps failing with a transient error is tried again, after
+    /// the provider's and the middleware's own retries. Default: 0, so the run fails at once.
+    pub outage_timeout: Option<Seconds>,
     /// The most that it and its subagents may spend on one input. Default: no cap.
     pub budget: Option<Located<Budget>>,
 }

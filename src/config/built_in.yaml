@@ -3,6 +3,7 @@
 agents:
   general:
     description: A general agent, on the first well-known provider that has a key in the environment.
+    outage_timeout: 600
 
   demo:
     description: A script, not a model. It shows streaming and an approval without a key.

@@ -13,6 +13,10 @@ pub(crate) trait Host: Send + Sync {
     /// journal. Take it before reading what is to be changed. Taking it again does nothing.
     async fn lock_files(&self);
 
+    /// Waits until the owner has room in memory for something large that the call is about to take in.
+    /// The room replaces any that the call had, and is held until its result is in the journal.
+    async fn reserve_memory(&self, bytes: usize);
+
     fn state_files(&self) -> FileTree;
 
     fn change_state_file(&self, change: FileChange);
@@ -48,6 +52,8 @@ impl Host for Onlooker {
     }
 
     async fn lock_files(&self) {}
+
+    async fn reserve_memory(&self, _: usize) {}
 
     fn state_files(&self) -> FileTree {
         FileTree::default()

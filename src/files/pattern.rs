@@ -43,6 +43,11 @@ impl Pattern {
         Ok(Self { alternatives: alternatives.collect::<Result<_, _>>()?, wildcards_match_dot_names: true })
     }
 
+    /// How many segments it has, with its braces written out. Each is tried on each name of a path.
+    pub fn size(&self) -> usize {
+        self.alternatives.iter().map(Vec::len).sum()
+    }
+
     pub fn matches(&self, path: &FilePath) -> bool {
         self.alternatives.iter().any(|segments| self.reached(segments, path)[segments.len()])
     }

@@ -6,7 +6,10 @@ use super::{
     BackendOptions, CustomBackends, FileError, FilePath, Host, Listed, Listing, Shell, Walk, backend::Root,
     mount::Mount,
 };
-use crate::thread::{FileData, OptionFault, Owner, Splice, ThreadId};
+use crate::{
+    fairness::offload_if_large,
+    thread::{FileData, OptionFault, Owner, Splice, ThreadId},
+};
 
 /// How often an edit is worked out again because the file changed on disk meanwhile.
 const EDIT_ROUNDS: usize = 50;
@@ -191,10 +194,13 @@ impl Files {
                 all.partial |= listing.partial;
             }
         }
-        all.entries.sort_by(|a, b| a.path.cmp(&b.path));
-        if inner_routes.is_empty() {
-            all.entries.sort_by_key(|entry| std::cmp::Reverse(entry.data.as_ref().map(|data| data.modified_at)));
-        }
+        offload_if_large(all.weight(), || {
+            all.entries.sort_by(|a, b| a.path.cmp(&b.path));
+            if inner_routes.is_empty() {
+                all.entries.sort_by_key(|entry| std::cmp::Reverse(entry.data.as_ref().map(|data| data.modified_at)));
+            }
+        })
+        .await;
         Ok(all)
     }
 
@@ -208,11 +214,12 @@ impl Files {
         let (base, enters) = (mount.base.clone(), walk.enters.clone());
         let walk = Walk { enters: Arc::new(move |inner| enters(&base.join(inner))), deadline: walk.deadline };
         let mut listing = mount.backend.list(host, &mount.inner(directory), &walk).await?;
-        listing.entries.retain_mut(|entry| {
+        let place_in_tree = |entry: &mut Listed| {
             entry.path = mount.base.join(&entry.path);
             entry.target = entry.target.take().map(|target| mount.base.join(&target));
             self.mount(&entry.path).at == mount.at
-        });
+        };
+        offload_if_large(listing.weight(), || listing.entries.retain_mut(place_in_tree)).await;
         Ok(listing)
     }
 
@@ -222,7 +229,7 @@ impl Files {
         &self,
         host: &dyn Host,
         directory: &FilePath,
-        visible: impl Fn(&Listed) -> bool,
+        visible: impl Fn(&Listed) -> bool + Sync,
     ) -> Result<BTreeMap<FilePath, bool>, FileError> {
         let listing = self.list(host, directory, &Walk::children()).await?;
         let children = listing.entries.iter().filter(|entry| visible(entry)).filter_map(|entry| {
@@ -230,7 +237,7 @@ impl Files {
             let is_directory = entry.is_directory || child != entry.path;
             visible(&Listed::directory(child.clone())).then_some((child, is_directory))
         });
-        Ok(children.collect())
+        Ok(offload_if_large(listing.weight(), || children.collect()).await)
     }
 
     /// Takes the turn to change files, and gives the mount in which `path` may be changed.
@@ -267,27 +274,27 @@ impl Files {
         backend.write(host, &inner, data).await
     }
 
-    /// Changes a text file by the splices that `plan` makes for it, and says how many there were.
-    pub async fn edit(
+    /// Changes a text file by the splices that `plan` makes for it, and gives what `plan` said beside them.
+    pub async fn edit<T: Send>(
         &self,
         host: &dyn Host,
         path: &FilePath,
         by: Author,
-        plan: impl Fn(&str) -> Result<Vec<Splice>, FileError>,
-    ) -> Result<usize, FileError> {
+        plan: impl Fn(&str) -> Result<(Vec<Splice>, T), FileError> + Sync,
+    ) -> Result<T, FileError> {
         let mount = self.writable(host, path).await?;
         let inner = mount.inner(path);
         for _ in 0..EDIT_ROUNDS {
             let old = mount.backend.read(host, &inner).await?.ok_or(FileError::NotFound)?;
-            let splices = plan(old.data.as_text()?)?;
-            let (count, before) = (splices.len(), old.data.content.len());
+            let before = old.data.content.len();
+            let (splices, planned) = offload_if_large(before, || plan(old.data.as_text()?)).await?;
             let after = splices.iter().fold(before, |size, cut| size + cut.text.len() - (cut.end - cut.start));
             if by == Author::Model && after > before && after as u64 > mount.max_file_bytes {
                 return Err(FileError::TooLarge(mount.max_file_bytes));
             }
             match mount.backend.edit(host, &inner, &old, splices).await {
                 Err(FileError::Changed) => {}
-                done => return done.map(|()| count),
+                done => return done.map(|()| planned),
             }
         }
         Err(FileError::Changed)
@@ -295,10 +302,10 @@ impl Files {
 
     /// Adds to the end of one of the harness's own files, which need not exist.
     pub async fn append(&self, host: &dyn Host, path: &FilePath, text: &str) -> Result<(), FileError> {
-        let at_the_end = |old: &str| Ok(vec![Splice { start: old.len(), end: old.len(), text: text.to_owned() }]);
+        let at_the_end = |old: &str| Ok((vec![Splice { start: old.len(), end: old.len(), text: text.to_owned() }], ()));
         match self.edit(host, path, Author::Harness, at_the_end).await {
             Err(FileError::NotFound) => self.write(host, path, FileData::text(text), Author::Harness).await,
-            done => done.map(drop),
+            done => done,
         }
     }
 

@@ -8,12 +8,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Condition, Filesystem, ScriptFault};
+use super::{
+    Condition, Filesystem, ScriptFault,
+    scripting::{SCRIPT_TIME, until},
+};
 use crate::{
     agent::{Gate, Middleware, Runtime, digest},
+    fairness::{Deadline, offload_if_slow},
     files::{Files, Host, Permissions},
     model::Seconds,
-    thread::{Deciders, DecisionKind, OnTimeout, OptionFault, Party, Review, Sealed, ToolCall},
+    thread::{Deciders, DecisionKind, OnTimeout, OptionFault, Party, Review, Sealed, ToolCall, value_weight},
 };
 
 /// How a person is asked about a tool's calls.
@@ -82,11 +86,15 @@ impl InterruptOptions {
     }
 
     /// `None` if the call need not be asked about.
-    fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review> {
+    async fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review> {
         if self.allow_for_thread && runtime.is_allowed_for_thread(&call.name, &self.deciders(runtime)) {
             return None;
         }
-        let remark = match self.when.as_ref().map_or(Ok(true), |when| when.holds(call, runtime)) {
+        let applies = match &self.when {
+            Some(when) => when.holds(call, runtime).await,
+            None => Ok(true),
+        };
+        let remark = match applies {
             Ok(true) => String::new(),
             Ok(false) => return None,
             Err(fault) => format!(" (Its condition could not be evaluated: {}.)", fault.message),
@@ -137,8 +145,11 @@ impl InterruptOptions {
 pub(crate) struct When(String, Arc<Condition>);
 
 impl When {
-    fn holds(&self, call: &ToolCall, runtime: &Runtime) -> Result<bool, ScriptFault> {
-        self.1.holds(json!({ "args": call.args, "context": runtime.context(), "user": runtime.user() }))
+    async fn holds(&self, call: &ToolCall, runtime: &Runtime) -> Result<bool, ScriptFault> {
+        let variables = json!({ "args": call.args, "context": runtime.context(), "user": runtime.user() });
+        let (condition, bytes) = (self.1.clone(), value_weight(&variables));
+        let evaluate = move |deadline: &Deadline| until(deadline, || condition.holds(&variables));
+        offload_if_slow(bytes, SCRIPT_TIME, evaluate).await?
     }
 }
 
@@ -194,16 +205,18 @@ impl Gate for Approvals {
 
     async fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review> {
         let by_name = match self.interrupt_on.get(&call.name) {
-            Some(options) => options.as_ref()?.review(call, runtime),
+            Some(options) => options.as_ref()?.review(call, runtime).await,
             None => None,
         };
         // A false condition, or leave for the whole thread, does not lift a rule about a path.
-        let review = by_name.or_else(|| {
-            Filesystem::needs_approval(&self.permissions, call).then_some(())?;
-            let options = self.interrupt_on.get(&call.name).cloned().flatten();
-            InterruptOptions { when: None, allow_for_thread: false, ..options.unwrap_or_default() }
-                .review(call, runtime)
-        })?;
+        let review = match by_name {
+            Some(review) => review,
+            None if Filesystem::needs_approval(&self.permissions, call) => {
+                let options = self.interrupt_on.get(&call.name).cloned().flatten().unwrap_or_default();
+                InterruptOptions { when: None, allow_for_thread: false, ..options }.review(call, runtime).await?
+            }
+            None => return None,
+        };
         let is_known_to_server = runtime.namespace().is_root() && runtime.agent().tools.spec(&call.name).is_some();
         let editable = !is_known_to_server && review.allowed.contains(&DecisionKind::Edit);
         Some(Review {

@@ -1,5 +1,7 @@
 //! Caps on how often one agent calls its model, or its tools.
 
+use std::collections::HashSet;
+
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -178,8 +180,9 @@ impl ToolCallLimit {
 /// The latest reply's calls that no other ring has answered.
 fn open_calls(state: &AgentState) -> Vec<ToolCall> {
     let Some(at) = state.messages.iter().rposition(|message| message.generation().is_some()) else { return Vec::new() };
-    let answers = || state.messages[at..].iter().filter_map(|message| message.answer());
-    state.messages[at].calls().iter().filter(|call| answers().all(|answer| answer.call != call.id)).cloned().collect()
+    let answered: HashSet<_> =
+        state.messages[at..].iter().filter_map(|message| Some(&message.answer()?.call)).collect();
+    state.messages[at].calls().iter().filter(|call| !answered.contains(&call.id)).cloned().collect()
 }
 
 #[async_trait]

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{ToolNames, summarization::Meter};
 use crate::{
     agent::{Middleware, NextModel, RunError},
+    fairness::offload_if_large,
     model::ModelRequest,
     thread::{Message, Role},
 };
@@ -74,9 +75,12 @@ impl Middleware for ContextEditing {
     async fn wrap_model_call(&self, mut request: ModelRequest, next: NextModel<'_>) -> Result<Message, RunError> {
         let system = request.system.iter().map(|part| &*part.text);
         let meter = Meter::new(request.model.info(), system, request.tools.iter());
-        if meter.request(&request.messages) > self.trigger {
-            self.clear(&mut request.messages, meter);
-        }
+        offload_if_large(Meter::cost(&request.messages), || {
+            if meter.request(&request.messages) > self.trigger {
+                self.clear(&mut request.messages, meter);
+            }
+        })
+        .await;
         next.run(request).await
     }
 }

@@ -1,10 +1,12 @@
 //! Answers the calls that new input has left without a result.
 
+use std::{collections::HashMap, sync::Arc};
+
 use async_trait::async_trait;
 
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime},
-    thread::{Abandoned, AgentState, Message, MessageChange, ToolCall, Update, unanswered_calls},
+    thread::{Abandoned, AgentState, Message, MessageChange, Update, unanswered_calls},
 };
 
 pub(crate) struct PatchToolCalls;
@@ -23,18 +25,32 @@ impl Middleware for PatchToolCalls {
 
 /// Each result goes after that of the nearest earlier call, so the later ones are inserted first.
 fn repairs(state: &AgentState) -> Vec<MessageChange> {
-    let insertions = unanswered_calls(&state.messages).map(|(reply, call)| {
-        let earlier: Vec<_> = reply.calls().iter().take_while(|other| other.id != call.id).map(|c| &c.id).collect();
-        let following = state.messages[state.position(&reply.id).map_or(0, |at| at + 1)..].iter();
-        let results = following.take_while(|message| message.answer().is_some_and(|a| earlier.contains(&&a.call)));
-        let anchor = results.last().map_or(&reply.id, |result| &result.id);
-        MessageChange::InsertAfter(anchor.clone(), Message::failure(call, cause(state, call)).into())
-    });
-    insertions.collect::<Vec<_>>().into_iter().rev().collect()
+    let fates: HashMap<_, _> = state.abandoned.iter().map(|(call, fate)| (call, fate)).collect();
+    let unanswered: Vec<_> = unanswered_calls(&state.messages).collect();
+    let mut insertions = Vec::new();
+    for of_reply in unanswered.chunk_by(|(one, _), (other, _)| one.id == other.id) {
+        let (reply, _) = of_reply[0];
+        let places: HashMap<_, _> = reply.calls().iter().enumerate().rev().map(|(at, call)| (&call.id, at)).collect();
+        let mut following = state.messages[state.position(&reply.id).map_or(0, |at| at + 1)..].iter().peekable();
+        let mut anchor = &reply.id;
+        for (_, call) in of_reply {
+            let is_earlier = |message: &&Arc<Message>| {
+                let place = message.answer().and_then(|answer| places.get(&answer.call));
+                place.is_some() && place < places.get(&call.id)
+            };
+            while let Some(result) = following.next_if(is_earlier) {
+                anchor = &result.id;
+            }
+            let result = Message::failure(call, cause(fates.get(&call.id).copied()));
+            insertions.push(MessageChange::InsertAfter(anchor.clone(), result.into()));
+        }
+    }
+    insertions.reverse();
+    insertions
 }
 
-fn cause(state: &AgentState, call: &ToolCall) -> &'static str {
-    match state.abandoned.iter().rfind(|(id, _)| *id == call.id).map(|(_, fate)| fate) {
+fn cause(fate: Option<&Abandoned>) -> &'static str {
+    match fate {
         Some(Abandoned::AwaitingApproval) => {
             "This call did not run: it was waiting for approval when a new message came, and was dropped."
         }

@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 
 use crate::{
     agent::{Middleware, NextModel, RunError, digest},
+    fairness::offload_if_large,
     files::Host,
     model::ModelRequest,
     thread::{Finish, Message, Role},
@@ -21,7 +22,7 @@ impl Middleware for ResponseCache {
     async fn wrap_model_call(&self, request: ModelRequest, next: NextModel<'_>) -> Result<Message, RunError> {
         let runtime = next.runtime();
         let (services, owner) = (runtime.services(), &runtime.run().owner);
-        let key = key(&runtime.agent().fingerprint, &request);
+        let key = offload_if_large(request.weight(), || key(&runtime.agent().fingerprint, &request)).await;
         // A cache that cannot be reached only costs a model call.
         let kept = services.recall(owner, &key).await.inspect_err(|error| tracing::warn!(%error, "cache not read"));
         if let Some(reply) = kept.ok().flatten().and_then(|bytes| serde_json::from_slice(&bytes).ok()) {

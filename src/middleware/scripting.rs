@@ -1,12 +1,16 @@
 //! Rhai, for the conditions and hooks of a config. A script sees only the values that it is given,
 //! and always ends.
 
-use std::{fmt, sync::LazyLock};
+use std::{cell::RefCell, fmt, sync::LazyLock, time::Duration};
 
 use rhai::{AST, Dynamic, Engine, EvalAltResult, ImmutableString, ParseError, Scope};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::fairness::{Deadline, TimedOut};
+
+/// One operation on a long text can take milliseconds, so counting operations does not bound the time.
+pub(super) const SCRIPT_TIME: Duration = Duration::from_secs(10);
 const MOST_OPERATIONS: u64 = 1_000_000;
 /// The interpreter recurses, and must fit the stack of a worker thread.
 const DEEPEST_CALL: usize = 16;
@@ -15,12 +19,18 @@ const DEEPEST_EXPRESSION: usize = 48;
 const MOST_TEXT_BYTES: usize = 64 << 20;
 const MOST_ITEMS: usize = 1 << 20;
 
+thread_local! {
+    /// That of the script which this thread is running. All scripts share one engine, and so one callback.
+    static DEADLINE: RefCell<Option<Deadline>> = const { RefCell::new(None) };
+}
+
 /// Built at first use, so that a config without scripts pays nothing.
 static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
     let no_sleep = || -> Result<(), Box<EvalAltResult>> { Err("`sleep` is not available".into()) };
     let mut engine = Engine::new();
     engine
         .set_max_operations(MOST_OPERATIONS)
+        .on_progress(|_| DEADLINE.with_borrow(|deadline| deadline.as_ref()?.check().err().map(|_| Dynamic::UNIT)))
         .set_max_call_levels(DEEPEST_CALL)
         .set_max_expr_depths(DEEPEST_EXPRESSION, DEEPEST_EXPRESSION)
         .set_max_string_size(MOST_TEXT_BYTES)
@@ -59,6 +69,20 @@ fn refuse_to_order<NoNumber: Clone + Send + Sync + 'static>(engine: &mut Engine)
     }
 }
 
+/// Runs a script until it ends or the deadline stops it.
+pub(super) fn until<T>(
+    deadline: &Deadline,
+    script: impl FnOnce() -> Result<T, ScriptFault>,
+) -> Result<Result<T, ScriptFault>, TimedOut> {
+    DEADLINE.set(Some(deadline.clone()));
+    let outcome = script();
+    DEADLINE.set(None);
+    if outcome.is_err() {
+        deadline.check()?;
+    }
+    Ok(outcome)
+}
+
 /// Why a script did not compile, or did not finish.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub(crate) struct ScriptFault {
@@ -79,6 +103,12 @@ impl fmt::Display for ScriptFault {
             Some(line) => write!(f, "line {line} of the script: {}", self.message),
             None => f.write_str(&self.message),
         }
+    }
+}
+
+impl From<TimedOut> for ScriptFault {
+    fn from(_: TimedOut) -> Self {
+        Self::new(format!("it was stopped after {SCRIPT_TIME:?}"))
     }
 }
 
@@ -184,6 +214,13 @@ mod tests {
     fn a_fault_gives_its_line() {
         assert_eq!(run("let a = 1;\nlet b = ;").unwrap_err().line, Some(3));
         assert_eq!(run("let a = 1;\n\ninput.missing").unwrap_err().line, Some(4));
+    }
+
+    #[test]
+    fn a_script_cannot_catch_its_deadline() {
+        let endless = || run("loop { try { loop {} } catch {} }");
+        assert_eq!(until(&Deadline::after(Duration::ZERO), endless), Err(TimedOut));
+        assert_eq!(run("1"), Ok(json!(1)));
     }
 
     #[test]

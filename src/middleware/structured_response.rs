@@ -193,7 +193,7 @@ impl Tool for Respond {
 
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
         let name = self.spec.name();
-        if runtime.count_calls(|call| call.name == name) > 1 {
+        if runtime.is_called_twice(name) {
             return Ok(ToolOutput::refusal(format!("No answer was taken. Call `{name}` once, with one answer.")));
         }
         let value = if self.wrapped { args.get("value").cloned().unwrap_or_default() } else { args.clone().into() };

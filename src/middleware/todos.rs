@@ -68,7 +68,7 @@ impl Tool for WriteTodos {
     }
 
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
-        if runtime.count_calls(|call| call.name == TOOL) > 1 {
+        if runtime.is_called_twice(TOOL) {
             return Ok(ToolOutput::refusal("The list was not changed. Call `write_todos` once, with the whole list."));
         }
         let todos = args.get("todos").cloned().unwrap_or_default();

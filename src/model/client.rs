@@ -7,6 +7,10 @@ use reqwest::{Client, redirect::Policy};
 use url::{Host, Url};
 
 const MOST_REDIRECTS: usize = 5;
+/// What an HTTP/2 response may send ahead of its reader. A result that waits for memory is not read, and
+/// must not use up the window of the connection that it shares with others.
+const STREAM_WINDOW: u32 = 512 << 10;
+const CONNECTION_WINDOW: u32 = 1 << 30;
 
 /// What reqwest can only be told when a client is built.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +67,8 @@ impl Kind {
             .user_agent(concat!("harnessd/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(self.connect_timeout)
             .redirect(within_origin)
+            .http2_initial_stream_window_size(STREAM_WINDOW)
+            .http2_initial_connection_window_size(CONNECTION_WINDOW)
             // Otherwise a dead HTTP/2 connection stays in the pool, and takes every retry with it.
             .http2_keep_alive_interval(Duration::from_secs(30));
         if !self.tls {

@@ -1,5 +1,7 @@
 //! A reply that is being read from a provider.
 
+use std::{borrow::Cow, collections::HashSet};
+
 use serde_json::{Value, json};
 
 use super::{ModelRequest, ReplyStream, failure::Failure};
@@ -13,6 +15,8 @@ pub(super) struct Draft<'a> {
     stream: &'a mut dyn ReplyStream,
     text: String,
     calls: Vec<OpenCall>,
+    /// The call ids of the conversation and of this reply. Gathered at the first call.
+    taken_ids: Option<HashSet<Cow<'a, str>>>,
     layout: Vec<Slot>,
     pub usage: Option<Usage>,
     /// Set once the provider has said that the reply is whole.
@@ -40,7 +44,7 @@ enum Slot {
 impl<'a> Draft<'a> {
     pub fn new(request: &'a ModelRequest, stream: &'a mut dyn ReplyStream) -> Self {
         let (text, calls, layout) = Default::default();
-        Self { request, stream, text, calls, layout, usage: None, finish: None, closed: false }
+        Self { request, stream, text, calls, taken_ids: None, layout, usage: None, finish: None, closed: false }
     }
 
     pub fn text(&mut self, text: String) {
@@ -78,8 +82,10 @@ impl<'a> Draft<'a> {
 
     /// Begins a call and gives its index. An id that is missing or taken is replaced.
     pub fn call(&mut self, id: Option<&str>, name: &str) -> usize {
-        let usable = |id: &&str| (1..=LONGEST_CALL_ID).contains(&id.len()) && !self.is_taken(id);
+        let taken = self.taken_ids();
+        let usable = |id: &&str| (1..=LONGEST_CALL_ID).contains(&id.len()) && !taken.contains(*id);
         let id = id.filter(usable).map_or_else(CallId::generate, CallId::from);
+        taken.insert(id.to_string().into());
         let index = self.calls.len();
         self.calls.push(OpenCall { id, name: String::new(), arguments: String::new(), tags: Object::new() });
         self.layout.push(Slot::Call(index));
@@ -87,10 +93,14 @@ impl<'a> Draft<'a> {
         index
     }
 
-    fn is_taken(&self, id: &str) -> bool {
+    fn taken_ids(&mut self) -> &mut HashSet<Cow<'a, str>> {
         let earlier = self.request.messages.iter().chain(self.request.transcript.iter());
-        let earlier = earlier.flat_map(|message| message.calls()).map(|call| &call.id);
-        self.calls.iter().map(|call| &call.id).chain(earlier).any(|taken| **taken == *id)
+        let earlier = earlier.flat_map(|message| message.calls()).map(|call| Cow::Borrowed(&*call.id));
+        self.taken_ids.get_or_insert_with(|| earlier.collect())
+    }
+
+    pub fn argument_bytes(&self) -> usize {
+        self.calls.iter().map(|call| call.arguments.len()).sum()
     }
 
     /// The first name wins. Readers hear of a call only once it has one.
@@ -156,7 +166,7 @@ impl<'a> Draft<'a> {
             .chain(messages.iter().map(|message| message.text().len()))
             .chain(calls.map(|call| serde_json::to_string(&call.args).map_or(0, |args| args.len())))
             .chain(tools.iter().map(|tool| tool.description().len() + tool.parameters_json().get().len()));
-        let output = self.text.len() + self.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+        let output = self.text.len() + self.argument_bytes();
         Usage { input: tokens(input.sum()), output: tokens(output), ..Usage::default() }
     }
 }

@@ -29,7 +29,10 @@ use super::{
     sse::Events,
     *,
 };
-use crate::thread::{Object, OptionFault, Role, Withheld};
+use crate::{
+    fairness::offload_if_large,
+    thread::{Object, OptionFault, Role, Withheld},
+};
 
 /// A provider that asks for a longer wait gets this one.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -140,7 +143,7 @@ impl<D: Dialect> Remote<D> {
     async fn attempt(&self, body: Bytes, draft: Draft<'_>) -> Result<Message, Failure> {
         let Endpoint { turns, connect_timeout, read_timeout, .. } = &*self.endpoint;
         let _turn = match turns {
-            Some(turns) => turns.acquire().await.ok(),
+            Some(turns) => Some(turns.take().await),
             None => None,
         };
         let unreachable =
@@ -173,12 +176,12 @@ impl<D: Dialect> Remote<D> {
             };
             let goes_on = gather(first, &mut response, &mut burst).await;
             silence.as_mut().reset(Instant::now() + self.endpoint.read_timeout);
-            reader.feed(&burst)?;
+            offload_if_large(burst.len(), || reader.feed(&burst)).await?;
             burst.clear();
             match goes_on {
                 Ok(true) => {}
-                Ok(false) => return reader.end(),
-                Err(_) if reader.draft.closed => return reader.end(),
+                Ok(false) => return reader.end_in_turn().await,
+                Err(_) if reader.draft.closed => return reader.end_in_turn().await,
                 Err(fault) => return Err(Failure::transient(format!("broke off its reply: {}", cause_of(fault)))),
             }
         }
@@ -186,7 +189,7 @@ impl<D: Dialect> Remote<D> {
         if !matches!(response.chunk().now_or_never(), Some(Ok(None))) {
             tokio::spawn(timeout(Duration::from_secs(2), read_capped(response, LONGEST_ERROR_BODY)));
         }
-        reader.end()
+        reader.end_in_turn().await
     }
 
     fn silence(&self) -> Failure {
@@ -213,7 +216,8 @@ impl<D: Dialect> Model for Remote<D> {
     async fn complete(&self, request: &ModelRequest, stream: &mut dyn ReplyStream) -> Result<Message, ModelError> {
         let mut withheld = Withheld::default();
         loop {
-            let (body, holds) = self.encode(request, withheld).map_err(|fault| {
+            let encoded = offload_if_large(request.weight(), || self.encode(request, withheld)).await;
+            let (body, holds) = encoded.map_err(|fault| {
                 ModelError::new(ModelErrorKind::Refused, format!("the request cannot be written as JSON: {fault}"))
             })?;
             let failure = match self.persist(body, request, stream).await {
@@ -286,6 +290,11 @@ impl<'a, D: Dialect> Reader<'a, D> {
             opening.extend_from_slice(chunk);
         }
         Ok(())
+    }
+
+    /// The same as [`Self::end`], which parses the arguments of all the calls.
+    async fn end_in_turn(self) -> Result<Message, Failure> {
+        offload_if_large(self.draft.argument_bytes(), || self.end()).await
     }
 
     pub fn end(mut self) -> Result<Message, Failure> {

@@ -44,6 +44,12 @@ impl ModelRequest {
             transcript: Arc::default(),
         }
     }
+
+    /// Roughly how many bytes it comes to.
+    pub(crate) fn weight(&self) -> usize {
+        let system = self.system.iter().map(|part| part.text.len());
+        system.chain(self.messages.iter().map(|message| message.weight())).sum()
+    }
 }
 
 /// A part of a system prompt.

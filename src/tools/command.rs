@@ -10,19 +10,18 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    time::timeout,
-};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{
     DEFAULT_OUTPUT_BYTES, DEFAULT_TIMEOUT_SECONDS, Faults,
+    intake::Intake,
     process::{Launcher, Process},
     template::{Template, Unfilled, Values},
     text_of,
 };
 use crate::{
     agent::{ToolError, ToolOutput},
+    fairness::offload_if_large,
     model::{Seconds, Secret},
     thread::IdempotencyKey,
 };
@@ -73,7 +72,12 @@ impl Program {
         })
     }
 
-    pub async fn run(&self, values: Values<'_>, key: Option<IdempotencyKey>) -> Result<ToolOutput, ToolError> {
+    pub async fn run(
+        &self,
+        values: Values<'_>,
+        key: Option<IdempotencyKey>,
+        intake: &Intake<'_>,
+    ) -> Result<ToolOutput, ToolError> {
         let mut env: Vec<_> = key.iter().map(|key| ("HARNESSD_IDEMPOTENCY_KEY", key.to_string())).collect();
         for (name, template) in &self.env {
             env.extend(template.fill(values)?.map(|value| (&**name, value)));
@@ -83,17 +87,17 @@ impl Program {
 
         let (mut stdout, mut stderr) = (Captured::new(self.limit), Captured::new(self.limit));
         let input = serde_json::to_vec(values.args).unwrap_or_default();
-        let ended = timeout(self.timeout, converse(process, &input, &mut stdout, &mut stderr)).await;
-        let exited = matches!(&ended, Ok(Ok(status)) if status.code().is_some());
+        let ended = intake.within(self.timeout, converse(process, &input, &mut stdout, &mut stderr, intake)).await;
+        let exited = matches!(&ended, Some(Ok(status)) if status.code().is_some());
         let ending = match ended {
-            Ok(Ok(status)) if status.success() => return Ok(ToolOutput::success(stdout.text())),
-            Ok(Ok(status)) => format!("The command failed, with {status}."),
-            Ok(Err(fault)) => format!("The command was lost: {fault}."),
-            Err(_) => {
+            Some(Ok(status)) if status.success() => return Ok(ToolOutput::success(stdout.text().await)),
+            Some(Ok(status)) => format!("The command failed, with {status}."),
+            Some(Err(fault)) => format!("The command was lost: {fault}."),
+            None => {
                 format!("The command timed out after {:?} and was killed. It may have had an effect.", self.timeout)
             }
         };
-        let parts = [ending, stdout.text(), stderr.text()];
+        let parts = [ending, stdout.text().await, stderr.text().await];
         let parts: Vec<_> = parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).collect();
         Err(if exited { ToolError::Failed } else { ToolError::InDoubt }(parts.join("\n")))
     }
@@ -122,16 +126,17 @@ async fn converse(
     input: &[u8],
     stdout: &mut Captured,
     stderr: &mut Captured,
+    intake: &Intake<'_>,
 ) -> std::io::Result<ExitStatus> {
     let Process { mut group, mut stdin, stdout: out, stderr: err } = process;
     // A program need not read its input.
     let writing = async move { stdin.write_all(input).await.ok() };
-    let mut pipes = std::pin::pin!(async { tokio::join!(writing, stdout.read(out), stderr.read(err)) });
+    let mut pipes = std::pin::pin!(async { tokio::join!(writing, stdout.read(out, intake), stderr.read(err, intake)) });
     tokio::select! {
         _ = &mut pipes => group.wait().await,
         status = group.wait() => {
             drop(group);
-            timeout(LAST_OUTPUT, pipes).await.ok();
+            intake.within(LAST_OUTPUT, pipes).await;
             status
         }
     }
@@ -150,16 +155,18 @@ impl Captured {
     }
 
     /// Reads on past the limit, or the program would block.
-    async fn read(&mut self, mut pipe: impl AsyncRead + Unpin) {
+    async fn read(&mut self, mut pipe: impl AsyncRead + Unpin, intake: &Intake<'_>) {
         let mut chunk = vec![0; 16 << 10];
         while let Ok(read @ 1..) = pipe.read(&mut chunk).await {
             let room = self.limit - self.bytes.len();
             self.bytes.extend_from_slice(&chunk[..read.min(room)]);
             self.cut |= read > room;
+            // For both of the program's outputs.
+            intake.make_room(self.bytes.len(), self.limit.saturating_mul(2)).await;
         }
     }
 
-    fn text(&self) -> String {
-        text_of(&self.bytes, self.cut)
+    async fn text(&self) -> String {
+        offload_if_large(self.bytes.len(), || text_of(&self.bytes, self.cut)).await
     }
 }

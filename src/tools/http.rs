@@ -5,7 +5,10 @@ use std::{borrow::Cow, time::Duration};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use indexmap::IndexMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use reqwest::{
+    RequestBuilder, Response, StatusCode,
+    header::{CONTENT_TYPE, HeaderMap},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -13,17 +16,20 @@ use url::Url;
 
 use super::{
     DEFAULT_OUTPUT_BYTES, DEFAULT_TIMEOUT_SECONDS, Faults,
+    intake::Intake,
     template::{Template, Unfilled, Values, as_text},
     text_of,
 };
 use crate::{
     agent::{ToolError, ToolOutput},
-    model::{Seconds, Secret, cause_of, credentials, header, http_client, read_capped, redact, web_url},
+    fairness::offload_if_large,
+    model::{Seconds, Secret, cause_of, credentials, header, http_client, redact, web_url},
     thread::{Content, IdempotencyKey},
 };
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_ERROR_BODY: usize = 16 << 10;
+const IN_DOUBT: &str = "The request may still have had its effect.";
 /// All that has a meaning in a URL.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
@@ -82,6 +88,14 @@ pub(super) struct Request {
     limit: usize,
 }
 
+struct Reply {
+    status: StatusCode,
+    mime: String,
+    body: Vec<u8>,
+    /// There was more than `body`.
+    cut: bool,
+}
+
 impl Request {
     pub fn new(options: &HttpOptions, parameters: &[&str], faults: &mut Faults) -> Option<Self> {
         let url = faults.check("http.url", Template::parse(options.url.expose(), parameters).and_then(with_fixed_host));
@@ -95,7 +109,12 @@ impl Request {
         })
     }
 
-    pub async fn send(&self, values: Values<'_>, key: Option<IdempotencyKey>) -> Result<ToolOutput, ToolError> {
+    pub async fn send(
+        &self,
+        values: Values<'_>,
+        key: Option<IdempotencyKey>,
+        intake: &Intake<'_>,
+    ) -> Result<ToolOutput, ToolError> {
         let templates = || [&self.url].into_iter().chain(self.query.iter().chain(&self.headers).map(|pair| &pair.1));
         let unused = values.args.iter().filter(|(name, _)| !templates().any(|template| template.uses(name)));
         let mut rest: IndexMap<_, _> = unused.collect();
@@ -104,24 +123,34 @@ impl Request {
         let headers = fill_headers(&self.headers, values)?;
 
         let client = http_client(&url, CONNECT_TIMEOUT).await.map_err(ToolError::Failed)?;
-        let mut request = client.request(self.method.into(), url).timeout(self.timeout);
+        let mut request = client.request(self.method.into(), url);
         if let Some(key) = key {
             request = request.header("idempotency-key", key.to_string());
         }
         if has_body {
             request = request.json(&rest);
         }
-        let response = request.headers(headers.clone()).send().await.map_err(|fault| self.failure(fault))?;
+        let reply = intake.within(self.timeout, self.exchange(request.headers(headers.clone()), intake)).await;
+        let reply = reply.ok_or_else(|| self.timed_out())?.map_err(|fault| self.failure(fault))?;
+        Ok(offload_if_large(reply.body.len(), || self.output(reply, &headers)).await)
+    }
 
+    async fn exchange(&self, request: RequestBuilder, intake: &Intake<'_>) -> reqwest::Result<Reply> {
+        let response = request.send().await?;
         let status = response.status();
         let mime = response.headers().get(CONTENT_TYPE).and_then(|mime| mime.to_str().ok()?.split(';').next());
         let mime = mime.unwrap_or_default().trim().to_owned();
         let limit = if status.is_success() { self.limit } else { self.limit.min(LONGEST_ERROR_BODY) };
-        let (body, cut) = read_capped(response, limit).await.map_err(|fault| self.failure(fault))?;
-        let text = || redact(text_of(&body, cut), credentials(&headers));
+        let (body, cut) = read_body(response, limit, intake).await?;
+        Ok(Reply { status, mime, body, cut })
+    }
+
+    fn output(&self, Reply { status, mime, body, cut }: Reply, headers: &HeaderMap) -> ToolOutput {
+        let limit = self.limit;
+        let text = || redact(text_of(&body, cut), credentials(headers));
         let complaint = || format!("HTTP {status}\n{}", text());
         let is_media = mime == "application/pdf" || mime.starts_with("image/") && mime != "image/svg+xml";
-        Ok(match status.as_u16() {
+        match status.as_u16() {
             300..400 => ToolOutput::refusal(format!("HTTP {status}. A redirect to another host is not followed.")),
             408 | 429 | 500.. => ToolOutput::error(complaint().trim_end()),
             ..200 | 400.. => ToolOutput::refusal(complaint().trim_end()),
@@ -133,7 +162,7 @@ impl Request {
             }
             _ if body.is_empty() && !cut => ToolOutput::success(format!("HTTP {status}")),
             _ => ToolOutput::success(text()),
-        })
+        }
     }
 
     fn url(&self, values: Values, more: IndexMap<&String, &Value>) -> Result<Url, Unfilled> {
@@ -156,16 +185,35 @@ impl Request {
         Ok(url)
     }
 
+    fn timed_out(&self) -> ToolError {
+        ToolError::InDoubt(format!("The request timed out after {:?}. {IN_DOUBT}", self.timeout))
+    }
+
     fn failure(&self, fault: reqwest::Error) -> ToolError {
-        const IN_DOUBT: &str = "The request may still have had its effect.";
         match (fault.is_connect(), fault.is_timeout(), cause_of(fault)) {
             (true, _, cause) => {
                 ToolError::Failed(format!("The tool's server could not be reached, so nothing was sent: {cause}."))
             }
-            (_, true, _) => ToolError::InDoubt(format!("The request timed out after {:?}. {IN_DOUBT}", self.timeout)),
+            (_, true, _) => self.timed_out(),
             (_, _, cause) => ToolError::InDoubt(format!("The tool's server broke off: {cause}. {IN_DOUBT}")),
         }
     }
+}
+
+/// The start of a body, and whether there was more than `limit` bytes of it.
+async fn read_body(mut response: Response, limit: usize, intake: &Intake<'_>) -> reqwest::Result<(Vec<u8>, bool)> {
+    let declared = response.content_length().map(|length| usize::try_from(length).unwrap_or(limit).min(limit));
+    let (most, mut body) = (declared.unwrap_or(limit), Vec::new());
+    intake.make_room(declared.unwrap_or(0), most).await;
+    while let Some(chunk) = response.chunk().await? {
+        let room = limit - body.len();
+        body.extend_from_slice(&chunk[..chunk.len().min(room)]);
+        if chunk.len() > room {
+            return Ok((body, true));
+        }
+        intake.make_room(body.len(), most).await;
+    }
+    Ok((body, false))
 }
 
 fn with_fixed_host(url: Template) -> Result<Template, String> {

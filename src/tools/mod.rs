@@ -2,6 +2,7 @@
 
 mod command;
 mod http;
+mod intake;
 mod mcp;
 mod process;
 mod template;
@@ -18,6 +19,7 @@ use serde_json::{Value, json};
 use self::{
     command::{CommandOptions, Program},
     http::{HttpOptions, Request},
+    intake::Intake,
     template::{Template, Unfilled, Values},
 };
 use crate::{
@@ -133,9 +135,10 @@ impl Tool for Declared {
 
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
         let (values, key) = (Values { args, run: runtime.run() }, runtime.idempotency_key());
+        let intake = Intake::new(runtime);
         match &self.action {
-            Action::Http(request) => request.send(values, key).await,
-            Action::Command(program) => program.run(values, key).await,
+            Action::Http(request) => request.send(values, key, &intake).await,
+            Action::Command(program) => program.run(values, key, &intake).await,
         }
     }
 }

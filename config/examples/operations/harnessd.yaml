@@ -35,6 +35,7 @@ tools:
 agents:
   operations:
     description: Finds the cause of an incident, and mends it once a person agrees.
+    outage_timeout: 600
     system_prompt: |
       You are on call. Find the cause before you change anything, and say what a change will disturb
       before you ask for it. Keep notes under /incidents/, and put what will help next time in /runbooks/.

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 
 use super::{Backend, File, Listed, Listing, Walk};
 use crate::{
+    fairness::{catch_panic, offload_if_large},
     files::{FileError, FilePath, Host},
     thread::{FileData, Object, ThreadId},
 };
@@ -14,7 +15,7 @@ use crate::{
 /// files. The harness adds editing, searching, routes, limits and permissions.
 ///
 /// Paths are relative to the route, so they start at `/` wherever the backend is mounted. The model
-/// reads the text of any error.
+/// reads the text of any error. A panic counts as an error.
 #[async_trait]
 pub trait FileBackend: Send + Sync {
     /// A file's bytes, or `None` if there is no such file.
@@ -47,16 +48,26 @@ fn scope(host: &dyn Host) -> FileScope<'_> {
     FileScope { user: &run.owner, thread_id: run.thread_id, context: &run.spec.context }
 }
 
+async fn reading<T>(call: impl Future<Output = io::Result<T>>) -> Result<T, FileError> {
+    Ok(catch_panic(call, || "its backend".to_owned()).await.map_err(FileError::Other)??)
+}
+
+async fn changing(call: impl Future<Output = io::Result<()>>) -> Result<(), FileError> {
+    let in_doubt = |panic| FileError::Other(format!("{panic}. The call may have had its effect"));
+    Ok(catch_panic(call, || "its backend".to_owned()).await.map_err(in_doubt)??)
+}
+
 pub(in crate::files) struct Custom(pub Arc<dyn FileBackend>);
 
 #[async_trait]
 impl Backend for Custom {
     async fn read(&self, host: &dyn Host, path: &FilePath) -> Result<Option<File>, FileError> {
-        Ok(self.0.read(scope(host), path).await?.map(FileData::from_bytes).map(File::unversioned))
+        let Some(bytes) = reading(self.0.read(scope(host), path)).await? else { return Ok(None) };
+        Ok(Some(File::unversioned(offload_if_large(bytes.len(), || FileData::from_bytes(bytes)).await)))
     }
 
     async fn list(&self, host: &dyn Host, directory: &FilePath, _: &Walk) -> Result<Listing, FileError> {
-        let paths = self.0.list(scope(host), directory).await?.into_iter();
+        let paths = reading(self.0.list(scope(host), directory)).await?.into_iter();
         Ok(paths
             .filter(|path| path != directory && directory.contains(path))
             .map(|path| Listed::file(path, None))
@@ -66,7 +77,7 @@ impl Backend for Custom {
     async fn write(&self, host: &dyn Host, path: &FilePath, data: FileData) -> Result<(), FileError> {
         let bytes = data.into_bytes()?;
         host.start_outside_call().await?;
-        Ok(self.0.write(scope(host), path, bytes).await?)
+        changing(self.0.write(scope(host), path, bytes)).await
     }
 
     async fn remove(&self, host: &dyn Host, path: &FilePath) -> Result<bool, FileError> {
@@ -75,7 +86,7 @@ impl Backend for Custom {
         doomed.extend(self.is_file(host, path).await?.then(|| path.clone()));
         for path in &doomed {
             host.start_outside_call().await?;
-            self.0.remove(scope(host), path).await?;
+            changing(self.0.remove(scope(host), path)).await?;
         }
         Ok(!doomed.is_empty())
     }

@@ -16,8 +16,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustix::fs::OFlags;
 use uuid::Uuid;
 
-use super::{Backend, File, Listed, Listing, Walk};
+use super::{Backend, File, Listed, Listing, Walk, workspace};
 use crate::{
+    fairness::LARGE,
     files::{FileError, FilePath, Host},
     thread::{Expected, FileData, Owner, Revision, Splice, ThreadId},
 };
@@ -57,10 +58,10 @@ impl Root {
     /// Removes a thread's workspace, if it has one.
     pub async fn discard(&self, owner: &Owner, thread: ThreadId) -> io::Result<()> {
         let Self::Workspaces(parent) = self else { return Ok(()) };
-        let (parent, workspace) = (parent.clone(), self.of(owner, thread));
+        let (parent, directory) = (parent.clone(), self.of(owner, thread));
         let remove = move || {
             let dir = Dir::open_ambient_dir(&parent, cap_std::ambient_authority())?;
-            remove_tree(&dir, workspace.strip_prefix(parent).map_err(io::Error::other)?, MAX_DEPTH)
+            workspace::remove(&dir, directory.strip_prefix(parent).map_err(io::Error::other)?)
         };
         if_present(tokio::task::spawn_blocking(remove).await?).map(drop)
     }
@@ -113,7 +114,14 @@ impl Disk {
 #[async_trait]
 impl Backend for Disk {
     async fn read(&self, host: &dyn Host, path: &FilePath) -> Result<Option<File>, FileError> {
-        self.with(host, path, |dir, path| read(dir, &resolve(dir, &path)?)).await
+        let up_to = |most| self.with(host, path, move |dir, path| read(dir, &resolve(dir, &path)?, most));
+        match up_to(LARGE as u64).await {
+            Err(FileError::TooLarge(_)) => {}
+            settled => return settled,
+        }
+        let size = self.metadata(host, path).await?.map_or(0, |found| found.len());
+        host.reserve_memory(size.min(MAX_READ_BYTES) as usize).await;
+        up_to(MAX_READ_BYTES).await
     }
 
     async fn list(&self, host: &dyn Host, directory: &FilePath, walk: &Walk) -> Result<Listing, FileError> {
@@ -201,7 +209,7 @@ fn version(file: &Metadata) -> Expected {
     Expected::At(Revision(hasher.finish().cast_signed()))
 }
 
-fn read(dir: &Dir, path: &FilePath) -> Result<Option<File>, FileError> {
+fn read(dir: &Dir, path: &FilePath, most_bytes: u64) -> Result<Option<File>, FileError> {
     // Opening a named pipe would otherwise wait for a writer.
     let without_waiting = OFlags::NONBLOCK.bits().cast_signed();
     let opened = dir.open_with(relative(path), OpenOptions::new().read(true).custom_flags(without_waiting));
@@ -211,8 +219,8 @@ fn read(dir: &Dir, path: &FilePath) -> Result<Option<File>, FileError> {
         return Err(FileError::IsDirectory);
     } else if !metadata.is_file() {
         return Err(FileError::Other("it is not a regular file".to_owned()));
-    } else if metadata.len() > MAX_READ_BYTES {
-        return Err(FileError::TooLarge(MAX_READ_BYTES));
+    } else if metadata.len() > most_bytes {
+        return Err(FileError::TooLarge(most_bytes));
     }
     let mut bytes = Vec::with_capacity(metadata.len() as usize);
     file.take(MAX_READ_BYTES).read_to_end(&mut bytes)?;

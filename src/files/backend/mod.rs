@@ -4,6 +4,7 @@ mod custom;
 mod disk;
 mod state;
 mod store;
+mod workspace;
 
 use std::{
     sync::Arc,
@@ -98,6 +99,13 @@ pub(crate) struct Listing {
     pub partial: bool,
 }
 
+impl Listing {
+    /// For deciding whether to sort or filter it on the spot.
+    pub fn weight(&self) -> usize {
+        self.entries.iter().map(|entry| size_of::<Listed>() + entry.path.len()).sum()
+    }
+}
+
 impl FromIterator<Listed> for Listing {
     fn from_iter<I: IntoIterator<Item = Listed>>(entries: I) -> Self {
         Self { entries: entries.into_iter().collect(), partial: false }
@@ -105,6 +113,7 @@ impl FromIterator<Listed> for Listing {
 }
 
 /// A file or a directory in a listing.
+#[derive(Clone)]
 pub(crate) struct Listed {
     pub path: FilePath,
     pub is_directory: bool,

@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     agent::Runtime,
+    fairness::offload_if_large,
     files::{FileError, Operation},
-    thread::ToolCall,
+    thread::{ToolCall, object_weight},
 };
 
 /// The arguments have the rest, so an approval need not hold a large file twice.
@@ -20,6 +21,9 @@ const MOST_BYTES: usize = 64 << 10;
 
 /// After this long the diff is still right, but may not be the shortest.
 const DEADLINE: Duration = Duration::from_millis(100);
+
+/// Comparing takes far longer than reading the same bytes.
+const COST_PER_BYTE: usize = 32;
 
 /// A unified diff, unless the call changes no text file, would fail, or may not read the file.
 pub(super) async fn of_call(access: &Access, call: &ToolCall, runtime: &Runtime) -> Option<String> {
@@ -31,12 +35,16 @@ pub(super) async fn of_call(access: &Access, call: &ToolCall, runtime: &Runtime)
         found => Some(found.ok()?),
     };
     let old = file.as_ref().map(|file| file.as_text()).transpose().ok()?;
-    let new = match tool {
-        FileTool::Write => Some(text(&call.args, "content").to_owned()),
-        FileTool::Edit => Some(edit::preview(&access.files, &path, &call.args, old?)?),
-        _ => None,
+    let bytes = old.map_or(0, str::len) + object_weight(&call.args);
+    let compare = || {
+        let new = match tool {
+            FileTool::Write => Some(text(&call.args, "content").to_owned()),
+            FileTool::Edit => Some(edit::preview(&access.files, &path, &call.args, old?)?),
+            _ => None,
+        };
+        Some(unified(&path.to_string(), old, new.as_deref())).filter(|diff| !diff.is_empty())
     };
-    Some(unified(&path.to_string(), old, new.as_deref())).filter(|diff| !diff.is_empty())
+    offload_if_large(bytes * COST_PER_BYTE, compare).await
 }
 
 fn unified(path: &str, old: Option<&str>, new: Option<&str>) -> String {

@@ -11,6 +11,10 @@ use crate::{
     thread::{Object, Splice},
 };
 
+/// Beyond this many replacements, those that are near each other share a splice, which has a cost of its own.
+const MANY_SPLICES: usize = 1_000;
+const NEAR_BYTES: usize = 256;
+
 pub(super) async fn edit(files: &Files, runtime: &Runtime, path: &FilePath, args: &Object) -> Result<String, Refusal> {
     let edit = Edit::new(files, path, args);
     Ok(match files.edit(runtime, path, Author::Model, |file| edit.splices(file)).await? {
@@ -21,7 +25,7 @@ pub(super) async fn edit(files: &Files, runtime: &Runtime, path: &FilePath, args
 
 /// What the edit would make of a text, unless it would fail.
 pub(super) fn preview(files: &Files, path: &FilePath, args: &Object, old: &str) -> Option<String> {
-    Splice::apply(&Edit::new(files, path, args).splices(old).ok()?, old)
+    Splice::apply(&Edit::new(files, path, args).splices(old).ok()?.0, old)
 }
 
 struct Edit<'a> {
@@ -41,7 +45,8 @@ impl<'a> Edit<'a> {
         }
     }
 
-    fn splices(&self, file: &str) -> Result<Vec<Splice>, FileError> {
+    /// The splices, and how many replacements they make.
+    fn splices(&self, file: &str) -> Result<(Vec<Splice>, usize), FileError> {
         // `read_file` shows every line ending as LF, so that is what is searched, unless the model
         // has spelt out a CR itself.
         let as_shown = file.contains('\r') && !self.old.contains('\r');
@@ -53,15 +58,23 @@ impl<'a> Edit<'a> {
         };
         let in_file = |at: usize| at + dropped_crs.partition_point(|dropped| *dropped < at);
         let usual_ending = line_ending(file).unwrap_or("\n");
-        let splices = searched.match_indices(self.old).map(|(at, _)| {
+        let (mut splices, mut count) = (Vec::<Splice>::new(), 0);
+        for (at, _) in searched.match_indices(self.old) {
             let (start, end) = (in_file(at), in_file(at + self.old.len()));
             let text = match as_shown {
                 true => with_lf(self.new).replace('\n', line_ending(&file[start..end]).unwrap_or(usual_ending)),
                 false => self.new.to_owned(),
             };
-            Splice { start, end, text }
-        });
-        Ok(splices.collect())
+            count += 1;
+            match splices.last_mut() {
+                Some(last) if count > MANY_SPLICES && start - last.end <= NEAR_BYTES => {
+                    last.text.extend([&file[last.end..start], &text]);
+                    last.end = end;
+                }
+                _ => splices.push(Splice { start, end, text }),
+            }
+        }
+        Ok((splices, count))
     }
 
     fn check(&self, file: &str) -> Result<(), FileError> {
@@ -96,7 +109,7 @@ mod tests {
     use super::*;
 
     fn edited(file: &str, old: &str, new: &str) -> Result<String, FileError> {
-        let splices = Edit { old, new, all: true, max_bytes: 100 }.splices(file)?;
+        let (splices, _) = Edit { old, new, all: true, max_bytes: 100 }.splices(file)?;
         Ok(Splice::apply(&splices, file).unwrap())
     }
 
@@ -106,6 +119,14 @@ mod tests {
         assert_eq!(edited("a\r\nb\r\nc\r\n", "\nb\n", "-").unwrap(), "a-c\r\n");
         assert_eq!(edited("é\r\nb\nc\rd", "b\nc", "1\n2").unwrap(), "é\r\n1\n2\rd");
         assert_eq!(edited("a\r\nb\r\n", "\r\n", "\n").unwrap(), "a\nb\n");
+    }
+
+    #[test]
+    fn very_many_replacements_share_their_splices() {
+        let file = "a-".repeat(50_000);
+        let (splices, count) = Edit { old: "a", new: "b", all: true, max_bytes: 100 }.splices(&file).unwrap();
+        assert_eq!((splices.len(), count), (MANY_SPLICES, 50_000));
+        assert_eq!(Splice::apply(&splices, &file), Some("b-".repeat(50_000)));
     }
 
     #[test]

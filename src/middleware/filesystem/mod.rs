@@ -5,6 +5,8 @@ mod diff;
 mod edit;
 pub(super) mod eviction;
 mod execute;
+mod grep;
+mod matcher;
 mod read;
 mod search;
 mod tools;
@@ -21,6 +23,7 @@ pub(super) use tools::FileTool;
 
 use crate::{
     agent::{Middleware, NextModel, NextTool, RunError, Runtime, Tool, ToolOutput},
+    fairness::offload_if_large,
     files::{Files, Permissions},
     model::ModelRequest,
     thread::{Message, Role, ToolCall},
@@ -97,7 +100,9 @@ impl Middleware for Filesystem {
                 eviction::evict_user_message(&self.access.files, runtime, message).await;
             }
         }
-        eviction::preview_user_messages(&mut request.messages, request.model.info());
+        let evicted = request.messages.iter().filter(|message| eviction::evicted_to(message).is_some());
+        let bytes = evicted.map(|message| message.weight()).sum();
+        offload_if_large(bytes, || eviction::preview_user_messages(&mut request.messages, request.model.info())).await;
         next.run(request).await
     }
 
@@ -108,7 +113,8 @@ impl Middleware for Filesystem {
             && is_longer(&output.content.text(), self.max_result_chars)
             && let Some(path) = eviction::save_result(&self.access.files, next.runtime(), &id, &output.content).await
         {
-            output.content = eviction::result_stub(&output.content, Some(&path), eviction::PREVIEW_WIDTH);
+            let stub = || eviction::result_stub(&output.content, Some(&path), eviction::PREVIEW_WIDTH);
+            output.content = offload_if_large(output.weight(), stub).await;
         }
         Ok(output)
     }

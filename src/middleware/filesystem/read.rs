@@ -9,9 +9,10 @@ use super::{
 };
 use crate::{
     agent::Runtime,
+    fairness::offload_if_large,
     files::{FileError, FilePath, Files},
     middleware::text::{split_chars, with_lf},
-    thread::{Content, Encoding, Object},
+    thread::{Content, Encoding, FileData, Object},
 };
 
 const DEFAULT_LIMIT: i64 = 100;
@@ -48,6 +49,10 @@ pub(in crate::middleware) const MEDIA_TYPES: [(&str, &str); 25] = [
 
 pub(super) async fn read(files: &Files, runtime: &Runtime, path: &FilePath, args: &Object) -> Result<Content, Refusal> {
     let file = files.read(runtime, path).await?;
+    offload_if_large(file.content.len(), || show(files, &file, path, args)).await
+}
+
+fn show(files: &Files, file: &FileData, path: &FilePath, args: &Object) -> Result<Content, Refusal> {
     if file.content.trim().is_empty() {
         return Ok(format!("{path} exists, but is empty or holds only white space.").into());
     }

@@ -1,25 +1,23 @@
-//! `ls`, `glob` and `grep`. Denied entries are dropped first, so no cap, count or hint depends on them.
+//! `ls` and `glob`, and what `grep` shares with them. Denied entries are dropped first, so no cap, count
+//! or hint depends on them.
 
-use std::time::{Duration, Instant};
-
-use regex::{Regex, RegexBuilder};
+use std::{sync::Arc, time::Duration};
 
 use super::{
     access::{Access, Refusal},
-    tools::{MAX_OUTPUT_CHARS, flag, integer, text},
+    tools::{MAX_OUTPUT_CHARS, text},
 };
 use crate::{
     agent::Runtime,
+    fairness::{Deadline, TimedOut, offload, offload_if_large, offload_if_slow},
     files::{FileError, FilePath, Listed, Listing, Pattern, Walk},
-    middleware::text::{abridged, split_chars, with_lf},
     thread::Object,
 };
 
-const DEFAULT_MAX_COUNT: usize = 1_000;
-const GREP_TIME: Duration = Duration::from_secs(15);
-/// One minified file must not take up a whole result.
-const MAX_LINE_CHARS: usize = 2_000;
-const STOPPED_EARLY: &str = "The search stopped early, so this is partial. Give a narrower `path` or pattern.";
+/// For matching a listing against a pattern.
+const GLOB_TIME: Duration = Duration::from_secs(5);
+pub(super) const STOPPED_EARLY: &str =
+    "The search stopped early, so this is partial. Give a narrower `path` or pattern.";
 
 pub(super) async fn ls(access: &Access, runtime: &Runtime, path: &FilePath) -> Result<String, Refusal> {
     if access.files.is_file(runtime, path).await? {
@@ -38,14 +36,14 @@ pub(super) async fn glob(
     path: &FilePath,
     args: &Object,
 ) -> Result<String, Refusal> {
-    let pattern = Pattern::for_search(text(args, "pattern")).map_err(Refusal::BadArgument)?;
+    let pattern = compile_glob(text(args, "pattern")).await?;
     let found = files_below(access, runtime, path, Some(pattern)).await?;
     let mut output = Output::default();
-    found.entries.iter().for_each(|file| output.line(&file.path));
+    offload_if_large(found.weight(), || found.entries.iter().for_each(|file| output.line(&file.path))).await;
     Ok(output.finish(|| format!("No files in {path} match."), found.partial.then_some(STOPPED_EARLY)))
 }
 
-async fn files_below(
+pub(super) async fn files_below(
     access: &Access,
     runtime: &Runtime,
     directory: &FilePath,
@@ -57,161 +55,56 @@ async fn files_below(
         }
         (None, _) => Walk::entering(|_| true),
     };
-    let matches = |path: &FilePath| {
-        pattern.as_ref().is_none_or(|pattern| path.strip(directory).is_some_and(|path| pattern.matches(&path)))
+    let listing = Arc::new(access.files.list(runtime, directory, &walk).await?);
+    let bytes = listing.weight().saturating_mul(pattern.as_ref().map_or(1, Pattern::size));
+    let (access, directory, all) = (access.clone(), directory.clone(), listing.clone());
+    let pick = move |deadline: &Deadline| {
+        let matches = |path: &FilePath| {
+            pattern.as_ref().is_none_or(|pattern| path.strip(&directory).is_some_and(|path| pattern.matches(&path)))
+        };
+        let mut picked = Vec::<Listed>::new();
+        for entry in all.entries.iter().filter(|entry| !entry.is_directory) {
+            deadline.check()?;
+            picked.extend((matches(&entry.path) && access.shows(entry)).then(|| entry.clone()));
+        }
+        Ok(picked)
     };
-    let mut listing = access.files.list(runtime, directory, &walk).await?;
-    listing.entries.retain(|entry| !entry.is_directory && matches(&entry.path) && access.shows(entry));
-    Ok(listing)
+    Ok(match offload_if_slow(bytes, GLOB_TIME, pick).await {
+        Ok(entries) => Listing { entries, partial: listing.partial },
+        Err(TimedOut) => Listing { entries: Vec::new(), partial: true },
+    })
 }
 
-pub(super) async fn grep(
-    access: &Access,
-    runtime: &Runtime,
-    path: &FilePath,
-    args: &Object,
-) -> Result<String, Refusal> {
-    let deadline = Instant::now() + GREP_TIME;
-    let mut search = Grep::new(args)?;
-    let filter = Some(text(args, "glob")).filter(|glob| !glob.is_empty());
-    let filter = filter.map(Pattern::for_search).transpose().map_err(Refusal::BadArgument)?;
-    let mut found = match access.files.is_file(runtime, path).await? {
-        true => Listing::from_iter([Listed::file(path.clone(), Some(access.files.read(runtime, path).await?))]),
-        false => files_below(access, runtime, path, filter).await?,
-    };
-    found.entries.sort_by(|a, b| a.path.cmp(&b.path));
-    for file in &found.entries {
-        // The harness's own files may be larger than the limit, and are in memory already.
-        if file.data.is_none() && file.size.is_some_and(|size| size > access.files.max_file_bytes(&file.path)) {
-            continue;
-        }
-        if let Ok(data) = access.files.read_listed(runtime, file).await
-            && let Ok(text) = data.as_text()
-        {
-            search.file(&file.path, text);
-        }
-        found.partial |= Instant::now() > deadline;
-        if search.capped || search.output.is_full || Instant::now() > deadline {
-            break;
-        }
-        tokio::task::consume_budget().await;
-    }
-    let notice = match search.capped {
-        true => Some("More lines match than `max_count` allows, so this is partial."),
-        false => found.partial.then_some(STOPPED_EARLY),
-    };
-    let hint = match !flag(args, "regex") && looks_like_regex(text(args, "pattern")) {
-        true => " The search was literal; set `regex` to use a regular expression.",
-        false => "",
-    };
-    Ok(search.output.finish(|| format!("No matches in {path}.{hint}"), notice))
-}
-
-fn looks_like_regex(pattern: &str) -> bool {
-    ["|", ".*", ".+", r"\d", r"\w", r"\s", r"\b", r"\.", r"\("].iter().any(|sign| pattern.contains(sign))
-}
-
-enum OutputMode {
-    Paths,
-    Counts,
-    Lines { context: usize },
-}
-
-struct Grep {
-    regex: Regex,
-    mode: OutputMode,
-    /// How many more matching lines may be reported.
-    allowance: usize,
-    capped: bool,
-    output: Output,
-}
-
-impl Grep {
-    fn new(args: &Object) -> Result<Self, Refusal> {
-        let pattern = text(args, "pattern");
-        let source = if flag(args, "regex") { pattern.to_owned() } else { regex::escape(pattern) };
-        let regex = RegexBuilder::new(&source).case_insensitive(flag(args, "ignore_case")).build();
-        Ok(Self {
-            regex: regex.map_err(|fault| Refusal::BadArgument(format!("`pattern` is not valid: {fault}")))?,
-            mode: match text(args, "output_mode") {
-                "content" => OutputMode::Lines { context: integer(args, "context").unwrap_or(0) as usize },
-                "count" => OutputMode::Counts,
-                _ => OutputMode::Paths,
-            },
-            allowance: integer(args, "max_count").map_or(DEFAULT_MAX_COUNT, |count| count as usize),
-            capped: false,
-            output: Output::default(),
-        })
-    }
-
-    fn file(&mut self, path: &FilePath, text: &str) {
-        let text = with_lf(text);
-        let mut matching = text.lines().enumerate().filter(|(_, line)| self.regex.is_match(line)).map(|(at, _)| at);
-        let hits: Vec<_> = matching.by_ref().take(self.allowance).collect();
-        self.capped = hits.len() == self.allowance && matching.next().is_some();
-        self.allowance -= hits.len();
-        match self.mode {
-            _ if hits.is_empty() => {}
-            OutputMode::Paths => self.output.line(path),
-            OutputMode::Counts => self.output.line(&format!("{path}: {}", hits.len())),
-            OutputMode::Lines { context } => {
-                self.output.line(&format!("{path}:"));
-                self.lines(&text, &hits, context);
-            }
-        }
-    }
-
-    /// As `grep -n` does, it marks a match with `:`, a line of context with `-`, and a gap with `--`.
-    fn lines(&mut self, text: &str, hits: &[usize], context: usize) {
-        let mut last_shown = None;
-        for (at, line) in text.lines().enumerate() {
-            let Some(nearest) = hits.get(hits.partition_point(|hit| hit.saturating_add(context) < at)) else { break };
-            if nearest.saturating_sub(context) > at {
-                continue;
-            }
-            if context > 0 && last_shown.replace(at).is_some_and(|last| last + 1 < at) {
-                self.output.line("  --");
-            }
-            let mark = if hits.binary_search(&at).is_ok() { ':' } else { '-' };
-            self.output.line(&format!("  {}{mark} {}", at + 1, self.excerpt(line)));
-        }
-    }
-
-    /// A long line is shown from shortly before its match, with the column that `read_file` takes.
-    fn excerpt(&self, line: &str) -> String {
-        let is_long = !split_chars(line, MAX_LINE_CHARS).1.is_empty();
-        let found = is_long.then(|| self.regex.find(line)).flatten();
-        let start = found.map_or(0, |found| line.floor_char_boundary(found.start().saturating_sub(MAX_LINE_CHARS / 4)));
-        let shown = abridged(&line[start..], MAX_LINE_CHARS);
-        match start {
-            0 => shown.into_owned(),
-            _ => format!("[from column {} ...]{shown}", line[..start].chars().count()),
-        }
-    }
+/// Braces multiply, and each wildcard that they come to is compiled by itself.
+pub(super) async fn compile_glob(text: &str) -> Result<Pattern, Refusal> {
+    let (compile, is_simple) = (|| Pattern::for_search(text), text.len() <= 128 && text.matches('{').count() <= 1);
+    if is_simple { compile() } else { offload(compile).await }.map_err(Refusal::BadArgument)
 }
 
 /// Whole lines, up to the size limit.
 #[derive(Default)]
-struct Output {
+pub(super) struct Output {
     text: String,
     chars: usize,
-    is_full: bool,
 }
 
 impl Output {
-    fn line(&mut self, line: &str) {
+    pub fn is_full(&self) -> bool {
+        self.chars > MAX_OUTPUT_CHARS
+    }
+
+    pub fn line(&mut self, line: &str) {
         self.chars += line.chars().count() + 1;
-        self.is_full = self.chars > MAX_OUTPUT_CHARS;
-        if !self.is_full {
+        if !self.is_full() {
             self.text.extend([line, "\n"]);
         }
     }
 
-    fn finish(mut self, if_empty: impl FnOnce() -> String, notice: Option<&str>) -> String {
+    pub fn finish(mut self, if_empty: impl FnOnce() -> String, notice: Option<&str>) -> String {
         if self.text.pop().is_none() {
             self.text = if_empty();
         }
-        let cut = self.is_full.then_some("The output was cut at its size limit. Narrow the request to see the rest.");
+        let cut = self.is_full().then_some("The output was cut at its size limit. Narrow the request to see the rest.");
         self.text.extend(cut.or(notice).map(|notice| format!("\n\n[{notice}]")));
         self.text
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     access::{Access, Refusal},
-    edit, read, search,
+    edit, grep, read, search,
 };
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
@@ -197,7 +197,7 @@ impl Bound {
             FileTool::Read => return read::read(files, runtime, path, args).await,
             FileTool::Ls => search::ls(access, runtime, path).await?,
             FileTool::Glob => search::glob(access, runtime, path, args).await?,
-            FileTool::Grep => search::grep(access, runtime, path, args).await?,
+            FileTool::Grep => grep::grep(access, runtime, path, args).await?,
             FileTool::Edit => edit::edit(files, runtime, path, args).await?,
             FileTool::Write => {
                 files.write(runtime, path, FileData::text(text(args, "content")), Author::Model).await?;

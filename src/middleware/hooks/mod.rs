@@ -13,7 +13,8 @@ pub(crate) use webhook::WebhookRingOptions;
 use super::ToolNames;
 use crate::{
     agent::{Flow, Hook, Middleware, NextTool, RunError, Runtime, ToolOutput},
-    thread::{OptionFault, ToolCall},
+    fairness::offload_if_large,
+    thread::{OptionFault, ToolCall, value_weight},
 };
 
 /// Whatever answers the hooks.
@@ -55,9 +56,16 @@ impl Hooks {
     /// why there is no usable answer, and then nothing has been changed.
     async fn ask(&self, point: Point, about: Value, runtime: &Runtime) -> Result<Answer, String> {
         let Settings { name, last_messages, on_error, .. } = &self.settings;
-        let input = exchange::input(name, point, about, *last_messages, runtime);
-        let answer = self.responder.answer(point, input).await;
-        answer.and_then(|answer| Answer::apply(answer, point, runtime)).or_else(|cause| {
+        let messages = runtime.messages();
+        let bytes =
+            messages.iter().rev().take(last_messages.unwrap_or(usize::MAX)).map(|message| message.weight()).sum();
+        drop(messages);
+        let input = offload_if_large(bytes, || exchange::input(name, point, about, *last_messages, runtime)).await;
+        let applied = match self.responder.answer(point, input).await {
+            Ok(answer) => offload_if_large(value_weight(&answer), || Answer::apply(answer, point, runtime)).await,
+            Err(cause) => Err(cause),
+        };
+        applied.or_else(|cause| {
             let fault = format!("the hook `{name}.{}` failed: {cause}", point.name());
             tracing::warn!(run = %runtime.run_id(), "{fault}");
             if *on_error == OnError::Ignore { Ok(Answer::default()) } else { Err(fault) }

@@ -12,7 +12,11 @@ use serde_json::Value;
 
 use super::{Hooks, OnError, Point, Responder, Settings};
 use crate::{
-    middleware::{ToolNames, scripting::Program},
+    fairness::offload_with_deadline,
+    middleware::{
+        ScriptFault, ToolNames,
+        scripting::{Program, SCRIPT_TIME, until},
+    },
     model::Secret,
     thread::OptionFault,
 };
@@ -69,10 +73,11 @@ struct Script(Arc<Program>);
 
 #[async_trait]
 impl Responder for Script {
-    /// On a thread of its own, since a script that uses all its operations would hold up other runs.
+    /// Never tried on the spot first, since a script may print.
     async fn answer(&self, point: Point, input: Value) -> Result<Value, String> {
         let program = self.0.clone();
-        let ran = tokio::task::spawn_blocking(move || program.call(point.name(), &input)).await;
-        ran.map_err(|panic| panic.to_string())?.map_err(|fault| fault.to_string())
+        let ran =
+            offload_with_deadline(SCRIPT_TIME, move |deadline| until(deadline, || program.call(point.name(), &input)));
+        ran.await.map_err(ScriptFault::from).flatten().map_err(|fault| fault.to_string())
     }
 }

@@ -12,9 +12,10 @@ use url::Url;
 
 use super::{Hooks, OnError, Point, Responder, Settings};
 use crate::{
+    fairness::offload_if_large,
     middleware::ToolNames,
     model::{Seconds, Secret, cause_of, header_map, http_client, read_capped, web_url},
-    thread::OptionFault,
+    thread::{OptionFault, value_weight},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -69,7 +70,8 @@ struct Endpoint {
 impl Responder for Endpoint {
     async fn answer(&self, _: Point, input: Value) -> Result<Value, String> {
         let client = http_client(&self.url, CONNECT_TIMEOUT).await?;
-        let request = client.post(self.url.clone()).json(&input).headers(self.headers.clone()).timeout(self.timeout);
+        let request = offload_if_large(value_weight(&input), move || client.post(self.url.clone()).json(&input)).await;
+        let request = request.headers(self.headers.clone()).timeout(self.timeout);
         let response = request.send().await.map_err(cause_of)?;
         if !response.status().is_success() {
             return Err(format!("its server answered {}", response.status()));
@@ -77,7 +79,10 @@ impl Responder for Endpoint {
         match read_capped(response, LONGEST_ANSWER).await.map_err(cause_of)? {
             (_, true) => Err(format!("its answer is over {} MiB", LONGEST_ANSWER >> 20)),
             (body, _) if body.trim_ascii().is_empty() => Ok(Value::Null),
-            (body, _) => serde_json::from_slice(&body).map_err(|fault| format!("its answer is not JSON: {fault}")),
+            (body, _) => {
+                let parsed = offload_if_large(body.len(), || serde_json::from_slice(&body)).await;
+                parsed.map_err(|fault| format!("its answer is not JSON: {fault}"))
+            }
         }
     }
 }

@@ -4,7 +4,10 @@ use std::{net::IpAddr, ops::Range, sync::LazyLock};
 
 use regex::Regex;
 
-use crate::thread::OptionFault;
+use crate::{
+    fairness::{Deadline, TimedOut},
+    thread::OptionFault,
+};
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -50,12 +53,15 @@ impl Detector {
         })
     }
 
-    /// In order, and not overlapping.
-    pub fn find(&self, text: &str) -> Vec<Range<usize>> {
+    /// In order, and not overlapping. Each match may take a pass over the rest of the text, hence the deadline.
+    pub fn find(&self, text: &str, deadline: &Deadline) -> Result<Vec<Range<usize>>, TimedOut> {
         let mut found = Vec::new();
-        for candidate in self.pattern.find_iter(text).filter(|candidate| !candidate.is_empty()) {
+        deadline.check()?;
+        for candidate in self.pattern.find_iter(text) {
+            deadline.check()?;
             let (start, written) = (candidate.start(), candidate.as_str());
             match self.kind {
+                _ if written.is_empty() => {}
                 Kind::CreditCard => found.extend(cards(written).iter().map(|at| start + at.start..start + at.end)),
                 // Without a digit it is more likely a path in a program, such as `Face::add`.
                 Kind::Ip if written.parse::<IpAddr>().is_err() || !written.contains(char::is_numeric) => {}
@@ -69,7 +75,7 @@ impl Detector {
                 stand_ins[..before].last().is_none_or(|stand_in| stand_in.end() < range.end)
             });
         }
-        found
+        Ok(found)
     }
 
     pub fn mask(&self, found: &str) -> String {

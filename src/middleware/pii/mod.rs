@@ -2,7 +2,7 @@
 
 mod detector;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use detector::Detector;
@@ -13,9 +13,13 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     agent::{Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, ToolOutput},
+    fairness::{Deadline, TimedOut, offload_if_slow},
     model::ModelRequest,
     thread::{Content, Message, OptionFault, Role, ToolCall},
 };
+
+/// For one check. After it the run fails, since what was not checked must not pass.
+const CHECK_TIME: Duration = Duration::from_secs(30);
 
 /// One kind of personal data, and what to do about it.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -56,14 +60,18 @@ pub(crate) enum PiiStrategy {
     Block,
 }
 
+#[derive(Clone)]
 pub(crate) struct Pii {
-    options: PiiOptions,
-    detector: Detector,
+    options: Arc<PiiOptions>,
+    detector: Arc<Detector>,
 }
 
 impl Pii {
     pub fn new(options: &PiiOptions) -> Result<Self, OptionFault> {
-        Ok(Self { detector: Detector::new(&options.pii_type, options.detector.as_deref())?, options: options.clone() })
+        Ok(Self {
+            detector: Detector::new(&options.pii_type, options.detector.as_deref())?.into(),
+            options: options.clone().into(),
+        })
     }
 
     fn stand_in(&self, found: &str) -> String {
@@ -79,10 +87,10 @@ impl Pii {
     }
 
     /// Says whether there was anything to replace.
-    fn clean_text(&self, text: &mut String) -> bool {
-        let found = self.detector.find(text);
+    fn clean_text(&self, text: &mut String, deadline: &Deadline) -> Result<bool, TimedOut> {
+        let found = self.detector.find(text, deadline)?;
         if found.is_empty() {
-            return false;
+            return Ok(false);
         }
         let (mut clean, mut copied) = (String::with_capacity(text.len()), 0);
         for range in found {
@@ -90,34 +98,70 @@ impl Pii {
             copied = range.end;
         }
         *text = clean + &text[copied..];
-        true
+        Ok(true)
     }
 
-    fn clean_json(&self, value: &mut Value) -> bool {
+    fn clean_each<'a>(
+        &self,
+        mut values: impl Iterator<Item = &'a mut Value>,
+        deadline: &Deadline,
+    ) -> Result<bool, TimedOut> {
+        values.try_fold(false, |any, value| Ok(self.clean_json(value, deadline)? | any))
+    }
+
+    fn clean_json(&self, value: &mut Value, deadline: &Deadline) -> Result<bool, TimedOut> {
         match value {
-            Value::String(text) => self.clean_text(text),
-            Value::Array(items) => items.iter_mut().fold(false, |any, item| self.clean_json(item) | any),
-            Value::Object(fields) => fields.values_mut().fold(false, |any, field| self.clean_json(field) | any),
-            _ => false,
+            Value::String(text) => self.clean_text(text, deadline),
+            Value::Array(items) => self.clean_each(items.iter_mut(), deadline),
+            Value::Object(fields) => self.clean_each(fields.values_mut(), deadline),
+            _ => Ok(false),
         }
     }
 
-    fn clean(&self, content: &mut Content) -> bool {
+    fn clean(&self, content: &mut Content, deadline: &Deadline) -> Result<bool, TimedOut> {
         match content {
-            Content::Text(text) => self.clean_text(text),
+            Content::Text(text) => self.clean_text(text, deadline),
             Content::Blocks(blocks) => {
                 let texts = blocks.iter_mut().filter_map(|b| if b.is_string() { Some(b) } else { b.get_mut("text") });
-                texts.fold(false, |any, text| self.clean_json(text) | any)
+                self.clean_each(texts, deadline)
             }
         }
     }
 
-    fn holds_any(&self, message: &Message) -> bool {
-        let holds = |text| !self.detector.find(text).is_empty();
+    fn holds_any(&self, message: &Message, deadline: &Deadline) -> Result<bool, TimedOut> {
+        let holds = |text| Ok(!self.detector.find(text, deadline)?.is_empty());
         match &message.content {
             Content::Text(text) => holds(text.as_str()),
-            Content::Blocks(blocks) => blocks.iter().filter_map(Content::text_of).any(holds),
+            Content::Blocks(blocks) => {
+                blocks.iter().filter_map(Content::text_of).try_fold(false, |any, text| Ok(any || holds(text)?))
+            }
         }
+    }
+
+    /// Clean copies of those messages that need cleaning.
+    fn cleaned(&self, messages: &[Arc<Message>], deadline: &Deadline) -> Result<Vec<Message>, TimedOut> {
+        let mut cleaned = Vec::new();
+        for message in messages {
+            if self.holds_any(message, deadline)? {
+                let mut message = Message::clone(message);
+                self.clean(&mut message.content, deadline)?;
+                cleaned.push(message);
+            }
+        }
+        Ok(cleaned)
+    }
+
+    /// Runs a check of so many bytes where it holds up nobody. It may be begun twice, so it works on a copy.
+    async fn check<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl Fn(&Self, &Deadline) -> Result<T, TimedOut> + Send + 'static,
+    ) -> Result<T, RunError> {
+        let pii = self.clone();
+        offload_if_slow(bytes, CHECK_TIME, move |deadline| work(&pii, deadline)).await.map_err(|TimedOut| {
+            let message = format!("the search for `{}` was stopped after {CHECK_TIME:?}", self.options.pii_type);
+            RunError::failed("PIIDetectionError", message)
+        })
     }
 
     fn judge(&self, was_found: bool, place: &str) -> Result<(), RunError> {
@@ -137,15 +181,12 @@ impl Middleware for Pii {
 
     /// Looks at every message of the user's, since an input or an update may bring or replace any.
     async fn before_model(&self, runtime: &Runtime) -> Result<Flow, RunError> {
-        let messages = runtime.messages();
-        let tainted: Vec<&Arc<Message>> =
-            messages.iter().filter(|message| message.role == Role::Human && self.holds_any(message)).collect();
-        for message in &tainted {
-            let mut message = Message::clone(message);
-            self.clean(&mut message.content);
-            runtime.put_message(message);
-        }
-        if let Err(blocked) = self.judge(!tainted.is_empty(), "the input") {
+        let inputs: Vec<_> = runtime.messages().iter().filter(|message| message.role == Role::Human).cloned().collect();
+        let bytes = inputs.iter().map(|message| message.weight()).sum();
+        let cleaned = self.check(bytes, move |pii, deadline| pii.cleaned(&inputs, deadline)).await?;
+        let verdict = self.judge(!cleaned.is_empty(), "the input");
+        cleaned.into_iter().for_each(|message| runtime.put_message(message));
+        if let Err(blocked) = verdict {
             // Left as it was, the message would fail every later run on the thread.
             let _never_a_conflict = runtime.save().await;
             return Err(blocked);
@@ -158,17 +199,28 @@ impl Middleware for Pii {
             return next.run(request).await;
         }
         // A match may span any number of tokens, and a token that was sent cannot be taken back.
-        let mut reply = next.without_streaming().run(request).await?;
-        self.judge(self.clean(&mut reply.content), "the model's reply")?;
+        let reply = next.without_streaming().run(request).await?;
+        let checked = self.check(reply.weight(), move |pii, deadline| {
+            let mut reply = reply.clone();
+            Ok((pii.clean(&mut reply.content, deadline)?, reply))
+        });
+        let (was_found, reply) = checked.await?;
+        self.judge(was_found, "the model's reply")?;
         Ok(reply)
     }
 
     async fn wrap_tool_call(&self, call: ToolCall, next: NextTool<'_>) -> Result<ToolOutput, RunError> {
-        let mut output = next.run(call).await?;
-        if self.options.apply_to_tool_results {
-            let in_artifact = output.artifact.as_mut().is_some_and(|artifact| self.clean_json(artifact));
-            self.judge(self.clean(&mut output.content) || in_artifact, "a tool's result")?;
+        let output = next.run(call).await?;
+        if !self.options.apply_to_tool_results {
+            return Ok(output);
         }
+        let checked = self.check(output.weight(), move |pii, deadline| {
+            let mut output = output.clone();
+            let in_artifact = pii.clean_each(output.artifact.iter_mut(), deadline)?;
+            Ok((pii.clean(&mut output.content, deadline)? || in_artifact, output))
+        });
+        let (was_found, output) = checked.await?;
+        self.judge(was_found, "a tool's result")?;
         Ok(output)
     }
 }
@@ -182,8 +234,9 @@ mod tests {
     /// Also checks that cleaning it again changes nothing.
     fn cleaned(options: Value, text: &str) -> String {
         let (ring, mut text) = (Pii::new(&serde_json::from_value(options).unwrap()).unwrap(), text.to_owned());
-        ring.clean_text(&mut text);
-        assert!(!ring.clean_text(&mut text.clone()), "{text}");
+        let deadline = Deadline::after(CHECK_TIME);
+        ring.clean_text(&mut text, &deadline).unwrap();
+        assert!(!ring.clean_text(&mut text.clone(), &deadline).unwrap(), "{text}");
         text
     }
 

@@ -158,7 +158,7 @@ fn verdict_in(reply: &Message) -> Option<serde_json::Result<Verdict>> {
 }
 
 async fn run(call: &ToolCall, tools: &Toolbox, runtime: &Runtime) -> Result<ToolOutput, RunError> {
-    let tool = match tools.check(call) {
+    let tool = match tools.check_in_turn(call).await {
         Ok(tool) => tool,
         Err(reason) => return Ok(ToolOutput::error(reason)),
     };

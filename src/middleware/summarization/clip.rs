@@ -30,13 +30,16 @@ impl Clipper<'_> {
     pub async fn to_fit(&self, window: &mut Window, budget: u64) {
         let mut by_size: Vec<_> = (0..window.kept.len()).collect();
         by_size.sort_by_cached_key(|at| Reverse(window.meter.message(&window.kept[*at])));
+        let mut tokens = window.tokens();
         for at in by_size {
-            if window.tokens() <= budget {
+            if tokens <= budget {
                 return;
             }
+            tokens -= window.meter.message(&window.kept[at]);
             self.shrink(window, at).await;
+            tokens += window.meter.message(&window.kept[at]);
         }
-        if window.tokens() > budget {
+        if tokens > budget {
             window.shorten_arguments(window.kept.len(), KEPT_CHARS);
         }
     }
@@ -55,6 +58,7 @@ impl Clipper<'_> {
 
     /// The thread changes too, but only once the whole text is safe in a file.
     async fn shrink(&self, window: &mut Window, at: usize) {
+        tokio::task::consume_budget().await;
         let message = window.kept[at].clone();
         let text = message.text();
         let (start, rest) = split_chars(&text, KEPT_CHARS);

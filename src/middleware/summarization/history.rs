@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     agent::{Runtime, Written},
+    fairness::offload_if_large,
     files::{Author, FileError, FilePath, Files},
     middleware::filesystem::{MEDIA_TYPES, eviction::sha256},
     model::Attachment,
@@ -50,7 +51,9 @@ pub(super) async fn save(files: &Files, runtime: &Runtime, messages: &[Arc<Messa
 async fn append(files: &Files, runtime: &Runtime, messages: &[Arc<Message>]) -> Result<FilePath, FileError> {
     let subagent = runtime.namespace().tasks().last().map(|task| format!("-{task}")).unwrap_or_default();
     let path = files.artifact(&format!("conversation_history/{}{subagent}.md", runtime.thread_id()))?;
-    let section = format!("## Summarized at {}\n\n{}", Timestamp::now(), transcript(files, messages));
+    let bytes = messages.iter().map(|message| message.weight()).sum();
+    let text = offload_if_large(bytes, || transcript(files, messages)).await;
+    let section = format!("## Summarized at {}\n\n{text}", Timestamp::now());
     files.append(runtime, &path, &section).await?;
     let blocks = messages.iter().flat_map(|message| message.content.media());
     let inline: Vec<_> = blocks.filter_map(|block| Attachment::new(block, None).inline()).collect();

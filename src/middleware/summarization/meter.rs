@@ -12,6 +12,8 @@ use crate::{
 const PER_MESSAGE: f64 = 3.0;
 const PER_MEDIA_BLOCK: f64 = 85.0;
 const MAX_SCALE: f64 = 1.25;
+/// Counting characters is at least this many times as fast as writing them as JSON.
+const SPEEDUP: usize = 16;
 
 #[derive(Debug, Clone, Copy)]
 pub(in crate::middleware) struct Meter {
@@ -29,6 +31,11 @@ impl Meter {
     ) -> Self {
         let tools = tools.flat_map(|tool| [tool.name(), tool.description(), tool.parameters_json().get()]);
         Self { chars_per_token: model.chars_per_token, fixed_chars: system.chain(tools).map(chars).sum(), scale: 1.0 }
+    }
+
+    /// For deciding whether to count these on the spot.
+    pub fn cost(messages: &[Arc<Message>]) -> usize {
+        messages.iter().map(|message| message.weight()).sum::<usize>() / SPEEDUP
     }
 
     /// Corrects for a provider that counted `reported` tokens in these messages.

@@ -23,6 +23,7 @@ use writer::Writer;
 use super::filesystem::eviction;
 use crate::{
     agent::{Middleware, NextModel, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    fairness::offload_if_large,
     files::Files,
     model::{Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, ToolSpec},
     thread::{Message, Object, OptionFault},
@@ -63,8 +64,14 @@ impl Middleware for Summarization {
         let (condenser, runtime, model) = (&self.condenser, next.runtime(), &request.model);
         let meter = Meter::new(model.info(), request.system.iter().map(|part| &*part.text), request.tools.iter());
         let summary = runtime.read(|state| state.summary.clone());
-        let mut window = Window::new(std::mem::take(&mut request.messages), summary, meter);
-        condenser.fit(&mut window, model, runtime).await?;
+        let messages = std::mem::take(&mut request.messages);
+        let (mut window, tokens) = offload_if_large(Meter::cost(&messages), || {
+            let mut window = Window::new(messages, summary, meter);
+            let tokens = condenser.shorten(&mut window);
+            (window, tokens)
+        })
+        .await;
+        condenser.fit(&mut window, tokens, model, runtime).await?;
 
         match next.run(ModelRequest { messages: window.messages(), ..request.clone() }).await {
             Err(RunError::Model(overflow)) if overflow.kind == ModelErrorKind::ContextOverflow => {
@@ -79,8 +86,8 @@ impl Middleware for Summarization {
 }
 
 impl Condenser {
-    /// Does as little as it takes to bring the estimate under the trigger and the budget.
-    async fn fit(&self, window: &mut Window, model: &Arc<dyn Model>, runtime: &Runtime) -> Result<(), ModelError> {
+    /// Shortens old arguments if that is due, and gives the estimate of what is left.
+    fn shorten(&self, window: &mut Window) -> u64 {
         let mut tokens = window.tokens();
         if let Some(shorten) = &self.limits.shorten
             && shorten.trigger.is_reached(tokens, window.message_count())
@@ -88,6 +95,17 @@ impl Condenser {
             window.shorten_arguments(window.cut(shorten.keep), shorten.max_chars);
             tokens = window.tokens();
         }
+        tokens
+    }
+
+    /// Does as little as it takes to bring the estimate, `tokens`, under the trigger and the budget.
+    async fn fit(
+        &self,
+        window: &mut Window,
+        tokens: u64,
+        model: &Arc<dyn Model>,
+        runtime: &Runtime,
+    ) -> Result<(), ModelError> {
         let budget = budget(model.info()).unwrap_or(u64::MAX);
         if tokens <= budget && !self.limits.trigger.is_reached(tokens.max(window.reported), window.message_count()) {
             return Ok(());
@@ -140,7 +158,9 @@ impl Condenser {
         }
         let earlier = window.summary.iter().map(|summary| &summary.message);
         let replaced: Vec<_> = earlier.chain(&window.kept[..count]).cloned().collect();
-        let text = self.writer.summarize(model, &history::transcript(&self.files, &replaced), runtime).await?;
+        let bytes = replaced.iter().map(|message| message.weight()).sum();
+        let transcript = offload_if_large(bytes, || history::transcript(&self.files, &replaced)).await;
+        let text = self.writer.summarize(model, &transcript, runtime).await?;
 
         // Only now, so that a summary that fails leaves nothing to be saved twice.
         let mut originals: Vec<_> = runtime.messages().iter().skip(window.cutoff()).take(count).cloned().collect();

@@ -1,1 +1,189 @@
 //! What one user's tool calls, hooks and searches of files can cost a node.
+
+use std::convert::Infallible;
+
+use axum::{Router, body::Body, routing::post};
+use futures_util::{StreamExt, stream};
+
+use crate::{access::site_with_keys, files::outcomes, support::*};
+
+/// A server with one async worker, so that any work on it holds up everything.
+async fn with_one_worker(config: &str) -> Rig {
+    let mut site = Site::new(Engine::Sqlite, config).await;
+    site.env.push(("TOKIO_WORKER_THREADS".into(), "1".into()));
+    Rig::on(site).await
+}
+
+/// One reply with the calls of all these.
+fn together(calls: impl IntoIterator<Item = Step>) -> Step {
+    calls.into_iter().fold(Step::default(), Step::and)
+}
+
+#[tokio::test]
+async fn a_search_of_one_huge_line_holds_up_nobody_and_can_be_cancelled() {
+    let rig = with_one_worker(AGENTS).await;
+    let (thread, beside_it) = (rig.thread().await, rig.mock.hold("beside"));
+    let grep = call("grep", json!({ "pattern": "[ab]*a[ab]{3000}[cd]", "regex": true }));
+    let mut input = user(rig.mock.script([grep.and(record("beside"))]));
+    let mut random = fastrand::Rng::with_seed(1);
+    input["files"] = json!({ "/a.txt": (0..3_000_000).map(|_| random.char('a'..='b')).collect::<String>() });
+    let run = rig.post(&format!("/threads/{thread}/runs"), json!({ "assistant_id": "basic", "input": input })).await;
+
+    beside_it.reached().await;
+    assert_eq!(answer(&rig.ask(&rig.thread().await, "basic", "hello").await), "ok");
+    rig.cancel(&thread, &text(&run.ok()["run_id"]), "interrupt").await;
+    assert_eq!(kinds(&rig.values(&thread).await), ["human", "ai"]);
+}
+
+#[tokio::test]
+async fn a_slow_detector_or_script_holds_up_nobody_and_can_be_cancelled() {
+    let config = r#"
+agents:
+  basic: {model: 'mock:plain'}
+  detecting:
+    model: mock:plain
+    middleware: [{pii: {pii_type: code, detector: '.*[^A-Z]|[A-Z]'}}]
+  scripted:
+    model: mock:plain
+    middleware:
+      - script: {name: slow, source: 'fn before_model(run) { loop { run.state.messages[0].content.to_lower(); } }'}
+"#;
+    let rig = with_one_worker(config).await;
+    for agent in ["detecting", "scripted"] {
+        let (thread, input) = (rig.thread().await, user("A".repeat(190_000)));
+        let mut events = rig.stream(&thread, json!({ "assistant_id": agent, "input": input })).await;
+        events.until(|frame| frame.event == "values").await;
+
+        assert_eq!(answer(&rig.ask(&rig.thread().await, "basic", "hello").await), "ok");
+        rig.cancel(&thread, &events.run_id(), "interrupt").await;
+        assert_eq!(rig.run(&thread, &events.run_id()).await["status"], "interrupted", "{agent}");
+    }
+}
+
+#[tokio::test]
+async fn calls_beyond_the_limit_are_not_begun_until_others_end() {
+    let rig = Rig::start(Engine::Sqlite, &format!("limits: {{parallel_calls: 2}}{AGENTS}")).await;
+    let (thread, gate) = (rig.thread().await, rig.mock.hold("k"));
+    let run = rig.begin(&thread, "basic", &rig.mock.script([together(["k"; 5].map(record))])).await;
+    gate.reached_by(2).await;
+    rig.cancel(&thread, &run, "interrupt").await;
+
+    let results = outcomes::<5>(&rig.ask(&thread, "basic", "go on").await);
+    assert_eq!(results.map(|result| result.text.contains("before its turn came")), [false, false, true, true, true]);
+}
+
+#[tokio::test]
+async fn one_call_at_a_time_is_enough_for_subagents_and_approvals() {
+    let rig = Rig::start(Engine::Sqlite, &format!("limits: {{parallel_calls: 1}}{AGENTS}")).await;
+    let inner = rig.mock.script([record("k").and(record("k")), say("did it")]);
+    let (thread, delegate) = (rig.thread().await, || task("general-purpose", &inner));
+    rig.ask(&thread, "guarded", &rig.mock.script([delegate().and(delegate()), echo()])).await;
+
+    let approvals = rig.approvals(&thread).await;
+    assert_eq!(approvals.len(), 2);
+    rig.approve(&approvals[0]).await;
+    assert_eq!(answer(&rig.approve(&approvals[1]).await), "did it\ndid it");
+    assert_eq!(rig.mock.ledger("k").len(), 4);
+}
+
+#[tokio::test]
+async fn hundreds_of_edits_in_one_reply_are_made_in_call_order() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let edits = (0..300).map(|n| crate::files::edit("/n", &format!("<{n}>"), &format!("<{}>", n + 1)));
+    let script = rig.mock.script([crate::files::write("/n", "<0>").and(together(edits))]);
+    let values = rig.ask(&rig.thread().await, "basic", &script).await;
+    assert_eq!(values["files"]["/n"]["content"], "<300>");
+}
+
+#[tokio::test]
+async fn large_results_wait_for_their_owners_memory_and_for_nobody_elses() {
+    /// More than the sockets between the two servers hold, so it is sent only if it is read.
+    const MEBIBYTES: usize = 24;
+    let (nearly_sent, answered) = (Gate::default(), Gate::default());
+    answered.open();
+    let (at_end, on_answer) = (nearly_sent.clone(), answered.clone());
+    let huge = async move || {
+        let start = stream::repeat("x".repeat(1 << 20)).take(MEBIBYTES);
+        let end = stream::once(async move { at_end.pass().await }).map(|()| String::new());
+        Body::from_stream(start.chain(end).map(Ok::<_, Infallible>))
+    };
+    let large = async move || {
+        on_answer.pass().await;
+        "y".repeat(70_000)
+    };
+    let url = serve(Router::new().route("/huge", post(huge)).route("/large", post(large))).await;
+    let config = format!(
+        "
+limits: {{memory_mb: 16}}
+tools:
+  huge: {{description: Huge., http: {{url: '{url}/huge', max_response_bytes: 30000000}}}}
+  large: {{description: Large., http: {{url: '{url}/large'}}}}
+  printed: {{description: Large too., command: {{argv: [head, -c, '200000', /dev/zero]}}}}
+agents:
+  a: {{model: 'mock:plain', tools: [huge, large, printed, record]}}
+"
+    );
+    let rig = Rig::on(site_with_keys(Engine::Sqlite, &config).await).await;
+    let (alice, mallory) = (rig.by("alice"), rig.by("mallory"));
+    let calling = |tool| rig.mock.script([call(tool, json!({})), say("done")]);
+    let begin = async |tool| {
+        let thread = mallory.thread().await;
+        let run = mallory.begin(&thread, "a", &calling(tool)).await;
+        (thread, run)
+    };
+    let holder = begin("huge").await;
+    nearly_sent.reached().await;
+    let waiting = [begin("printed").await, begin("large").await];
+    answered.reached().await;
+
+    for tool in ["large", "printed"] {
+        assert_eq!(answer(&alice.ask(&alice.thread().await, "a", &calling(tool)).await), "done");
+    }
+    let small = rig.mock.script([record("k"), echo()]);
+    assert_eq!(answer(&mallory.ask(&mallory.thread().await, "a", &small).await), "recorded k");
+    for (thread, run) in &waiting {
+        assert_eq!(mallory.run(thread, run).await["status"], "running");
+    }
+    mallory.cancel(&holder.0, &holder.1, "interrupt").await;
+    for (thread, run) in &waiting {
+        outcomes::<1>(&mallory.join(thread, run).await)[0].ok();
+    }
+}
+
+#[tokio::test]
+async fn the_results_of_one_reply_are_cut_once_they_fill_its_memory() {
+    let rig = Rig::start(Engine::Sqlite, &format!("limits: {{memory_mb: 1, parallel_calls: 1}}{AGENTS}")).await;
+    let blob = || call("blob", json!({ "size": 300_000 }));
+    let script = rig.mock.script([together([blob(), blob(), blob(), record("k")]), blob()]);
+    let [first, second, third, small, next_reply] = outcomes(&rig.ask(&rig.thread().await, "basic", &script).await);
+
+    [first, second, next_reply].iter().for_each(|whole| whole.says("it was saved to"));
+    third.says("`limits.memory_mb`");
+    assert_eq!(small.ok(), "recorded k");
+}
+
+#[tokio::test]
+async fn owners_take_turns_at_a_providers_limit() {
+    let config = "
+providers:
+  narrow: {api: openai-chat, base_url: '${MOCK_URL}/v1', max_concurrent: 1}
+agents:
+  a: {model: 'narrow:plain'}
+";
+    let rig = Rig::on(site_with_keys(Engine::Sqlite, config).await).await;
+    let begin = async |who: Api, step: Step| {
+        let input = user(rig.mock.script([step]));
+        let request = json!({ "assistant_id": "a", "input": input, "stream_mode": "tasks" });
+        let mut events = who.stream(&who.thread().await, request).await;
+        events.until(|frame| frame.data["name"] == "model").await;
+        events
+    };
+    let (early, late, mut backlog) = (Gate::default(), Gate::default(), Vec::new());
+    for gate in [&early, &early, &early, &late, &late, &late] {
+        backlog.push(begin(rig.by("mallory"), say("hers").held(gate)).await);
+    }
+    let single = begin(rig.by("alice"), say("mine")).await;
+
+    early.open();
+    assert!(single.all().await.iter().all(|frame| frame.event != "error"));
+}

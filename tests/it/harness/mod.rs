@@ -4,6 +4,8 @@ mod background;
 mod config;
 mod onion;
 mod options;
+mod outages;
+mod panics;
 mod profiles;
 mod structured;
 mod subagents;
