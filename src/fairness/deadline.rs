@@ -8,6 +8,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
 use tokio::{runtime::Handle, sync::oneshot, task};
 use tokio_util::sync::CancellationToken;
 
@@ -32,12 +33,9 @@ pub(crate) struct TimedOut;
 
 /// What long work consults every few milliseconds at most. Cloning is cheap.
 #[derive(Clone)]
-pub(crate) struct Deadline(Kind);
-
-#[derive(Clone)]
-enum Kind {
-    Fixed(Instant),
-    Offloaded(Arc<Offloaded>),
+pub(crate) struct Deadline {
+    end: Option<Instant>,
+    offloaded: Option<Arc<Offloaded>>,
 }
 
 struct Offloaded {
@@ -48,39 +46,41 @@ struct Offloaded {
 }
 
 struct Clock {
-    /// Waiting for a core does not count, so that others' load cannot make this work fail.
-    left: Duration,
+    /// In the thread's time on a processor, so that others' load cannot make this work fail.
+    limit: Duration,
     /// The turn at a core, and when it began.
     turn: Option<(Turn, Instant)>,
 }
 
 impl Deadline {
     pub fn after(limit: Duration) -> Self {
-        Self(Kind::Fixed(Instant::now() + limit))
+        Self { end: Some(Instant::now() + limit), offloaded: None }
+    }
+
+    /// The same, for work that is better cut short than late, however busy the node is.
+    pub fn no_later_than(&self, end: Instant) -> Self {
+        Self { end: Some(self.end.map_or(end, |own| own.min(end))), offloaded: self.offloaded.clone() }
     }
 
     /// Says whether to go on. On a thread of its own, it may first wait for the owner's next turn.
     pub fn check(&self) -> Result<(), TimedOut> {
-        match &self.0 {
-            Kind::Fixed(end) if Instant::now() < *end => Ok(()),
-            Kind::Fixed(_) => Err(TimedOut),
-            Kind::Offloaded(work) => work.check(),
+        let now = Instant::now();
+        if self.end.is_some_and(|end| now >= end) {
+            return Err(TimedOut);
         }
+        self.offloaded.as_ref().map_or(Ok(()), |work| work.check(now))
     }
 }
 
 impl Offloaded {
-    fn check(&self) -> Result<(), TimedOut> {
+    fn check(&self, now: Instant) -> Result<(), TimedOut> {
         let mut clock = self.clock.lock();
-        if let Some((_, began)) = &clock.turn {
-            let used = began.elapsed();
-            if used < SLICE {
-                return Ok(());
-            }
-            clock.left = clock.left.saturating_sub(used);
-            clock.turn = None;
+        if clock.turn.as_ref().is_some_and(|(_, began)| now < *began + SLICE) {
+            return Ok(());
         }
-        if clock.left.is_zero() {
+        clock.turn = None;
+        let used = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        if used >= clock.limit {
             return Err(TimedOut);
         }
         let next_turn = on_behalf_of(self.owner.clone(), CORES.take());
@@ -90,7 +90,7 @@ impl Offloaded {
     }
 }
 
-/// Does `work` on a thread of low priority, in turns with other owners' work, for at most `limit`.
+/// Does `work` on a thread of low priority, in turns with other owners' work, for at most `limit` of processor time.
 ///
 /// The calling task goes on meanwhile, so its run can be cancelled. Dropping the future stops the work.
 pub(crate) async fn offload_with_deadline<T: Send + 'static>(
@@ -100,14 +100,14 @@ pub(crate) async fn offload_with_deadline<T: Send + 'static>(
     let place = THREADS.take().await;
     let abandoned = CancellationToken::new();
     let _abandon_on_drop = abandoned.clone().drop_guard();
-    let clock = Mutex::new(Clock { left: limit, turn: None });
+    let clock = Mutex::new(Clock { limit, turn: None });
     let offloaded = Offloaded { owner: current_owner(), runtime: Handle::current(), abandoned, clock };
     let (send, outcome) = oneshot::channel();
     let span = tracing::Span::current();
     let on_own_thread = move || {
         let (_place, _span) = (place, span.entered());
         lower_priority();
-        let deadline = Deadline(Kind::Offloaded(offloaded.into()));
+        let deadline = Deadline { end: None, offloaded: Some(offloaded.into()) };
         let done = catch_unwind(AssertUnwindSafe(|| deadline.check().and_then(|()| work(&deadline))));
         send.send(done).ok();
     };

@@ -108,7 +108,7 @@ impl fmt::Display for ScriptFault {
 
 impl From<TimedOut> for ScriptFault {
     fn from(_: TimedOut) -> Self {
-        Self::new(format!("it was stopped after {SCRIPT_TIME:?}"))
+        Self::new(format!("it was stopped after {SCRIPT_TIME:?} of processor time"))
     }
 }
 

@@ -47,10 +47,11 @@ pub(super) async fn grep(
         }
         let Ok(data) = access.files.read_listed(runtime, file).await else { continue };
         let bytes = data.content.len().max(search.matcher.cost(data.content.len()) / STEPS_PER_BYTE);
-        let (search, path, left) = (search.clone(), file.path.clone(), end.saturating_duration_since(Instant::now()));
-        let in_file =
-            move |deadline: &Deadline| search.file(&path, data.as_text().unwrap_or_default(), allowance, deadline);
-        let Ok(hits) = offload_if_slow(bytes, left, in_file).await else {
+        let (search, path) = (search.clone(), file.path.clone());
+        let in_file = move |deadline: &Deadline| {
+            search.file(&path, data.as_text().unwrap_or_default(), allowance, &deadline.no_later_than(end))
+        };
+        let Ok(hits) = offload_if_slow(bytes, GREP_TIME, in_file).await else {
             notice = Some(STOPPED_EARLY);
             break;
         };

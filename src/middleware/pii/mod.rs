@@ -159,7 +159,10 @@ impl Pii {
     ) -> Result<T, RunError> {
         let pii = self.clone();
         offload_if_slow(bytes, CHECK_TIME, move |deadline| work(&pii, deadline)).await.map_err(|TimedOut| {
-            let message = format!("the search for `{}` was stopped after {CHECK_TIME:?}", self.options.pii_type);
+            let message = format!(
+                "the search for `{}` was stopped after {CHECK_TIME:?} of processor time",
+                self.options.pii_type
+            );
             RunError::failed("PIIDetectionError", message)
         })
     }
