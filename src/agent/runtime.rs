@@ -13,7 +13,7 @@ use tracing::Instrument;
 
 use super::{Agent, Effect, RunError, Schema, Services, Toolbox, Written, activation::Activation};
 use crate::{
-    fairness::Charge,
+    fairness::{Charge, offload_if_large},
     files::{Host, Suspended, Unavailable},
     model::{ModelError, ModelInfo, ModelRequest, Unwatched},
     telemetry,
@@ -140,8 +140,10 @@ impl Runtime {
     }
 
     /// For handing work to another agent, which may ask more of the context than this one does.
-    pub(crate) fn check_context(&self, schema: Option<&Schema>) -> Result<(), String> {
-        let checked = schema.map_or(Ok(()), |schema| schema.check(&self.context().clone().into()));
+    pub(crate) async fn check_context(&self, schema: Option<&Schema>) -> Result<(), String> {
+        let Some(schema) = schema else { return Ok(()) };
+        let checked =
+            offload_if_large(object_weight(self.context()), || schema.check(&self.context().clone().into())).await;
         checked.map_err(|fault| format!("this run's context does not fit its `context_schema`: {fault}"))
     }
 

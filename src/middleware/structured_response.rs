@@ -11,6 +11,7 @@ use crate::{
     agent::{
         Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, Schema, Tool, ToolEffect, ToolError, ToolOutput,
     },
+    fairness::offload_if_large,
     model::{ModelInfo, ModelRequest, ToolSpec},
     thread::{KeyChange, Message, Object, Reducer, ToolCall},
 };
@@ -137,7 +138,10 @@ impl Middleware for StructuredResponse {
         match (reply.filter(|reply| reply.calls().is_empty()), &self.tool) {
             (None, _) => {}
             (Some(_), Some(tool)) => return self.remind(tool.spec.name(), runtime),
-            (Some(reply), None) => runtime.change_key(answer(self.parse(&reply)?)),
+            (Some(reply), None) => {
+                let value = offload_if_large(reply.weight(), || self.parse(&reply)).await?;
+                runtime.change_key(answer(value));
+            }
         }
         Ok(Flow::Continue)
     }

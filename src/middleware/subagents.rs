@@ -127,7 +127,7 @@ impl Tool for Subagents {
         if task.trim().is_empty() {
             return Ok(ToolOutput::refusal("`description` is empty. Say what the subagent is to do."));
         }
-        if let Err(fault) = runtime.check_context(delegate.agent.context_schema.as_ref()) {
+        if let Err(fault) = runtime.check_context(delegate.agent.context_schema.as_ref()).await {
             return Ok(ToolOutput::refusal(format!("`{name}` did not start: {fault}.")));
         }
         let _turn = runtime.delegation_turn(self.max_concurrent).await;

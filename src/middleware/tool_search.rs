@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::ToolNames;
 use crate::{
     agent::{Middleware, NextModel, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    fairness::offload_if_large,
     model::{ModelRequest, ToolSpec},
     thread::{Message, Object, OptionFault, Role, ToolCall},
 };
@@ -119,7 +120,9 @@ impl Tool for Search {
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
         let tools: Vec<_> = runtime.tools().hidden().collect();
         let texts: Vec<_> = tools.iter().map(|tool| searched_text(tool)).collect();
-        let found = rank(args.get("query").and_then(Value::as_str).unwrap_or_default(), &texts);
+        let query = args.get("query").and_then(Value::as_str).unwrap_or_default();
+        let bytes = query.len() + texts.iter().map(String::len).sum::<usize>();
+        let found = offload_if_large(bytes, || rank(query, &texts)).await;
         if found.is_empty() {
             return Ok(ToolOutput::success(format!("None of the {} tools matches. Try other words.", tools.len())));
         }

@@ -112,7 +112,7 @@ impl Tool for TaskTool {
 impl AsyncSubagents {
     async fn start(&self, name: &str, description: &str, runtime: &Runtime) -> Result<Value, String> {
         let subagent = self.subagent(name)?;
-        runtime.check_context(subagent.context_schema.as_ref()).map_err(|fault| failed("started", &fault))?;
+        runtime.check_context(subagent.context_schema.as_ref()).await.map_err(|fault| failed("started", &fault))?;
         self.check_room(runtime).await?;
         let options = &subagent.options;
         // A call that is sent again after a crash must find the thread that it made the first time.

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::manifest::{Manifest, one_line};
-use crate::files::{FileError, FilePath, Files, Host, Listed, Walk};
+use crate::{
+    fairness::offload_if_large,
+    files::{FileError, FilePath, Files, Host, Listed, Walk},
+};
 
 const FILE_NAME: &str = "SKILL.md";
 const MAX_FILE_BYTES: u64 = 10 << 20;
@@ -33,6 +36,7 @@ impl Catalog {
                 Ok(candidates) => {
                     for (directory, file) in candidates {
                         catalog.add(files, host, &directory, file).await;
+                        tokio::task::consume_budget().await;
                     }
                 }
                 Err(FileError::NotFound) => {}
@@ -51,7 +55,10 @@ impl Catalog {
             Err(FileError::NotFound) => return,
             Err(cause) => Err(cause.to_string()),
             Ok(data) if data.size() > MAX_FILE_BYTES => Err(FileError::TooLarge(MAX_FILE_BYTES).to_string()),
-            Ok(data) => data.as_text().map_err(|_| "it is not UTF-8 text".to_owned()).and_then(Manifest::parse),
+            Ok(data) => match data.as_text() {
+                Ok(text) => offload_if_large(Manifest::cost(text), || Manifest::parse(text)).await,
+                Err(_) => Err("it is not UTF-8 text".to_owned()),
+            },
         };
         let path = file.path;
         match manifest {

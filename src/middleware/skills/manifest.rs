@@ -9,6 +9,8 @@ const MAX_NAME_CHARS: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 1_024;
 const MAX_DETAIL_CHARS: usize = 500;
 const MAX_FRONT_MATTER_BYTES: usize = 64 << 10;
+/// YAML takes far longer to parse than JSON.
+const YAML_COST_PER_BYTE: usize = 32;
 
 /// Every field but the body is one line, so that none can pose as another part of the prompt.
 #[derive(Debug, PartialEq)]
@@ -35,6 +37,11 @@ struct FrontMatter {
 }
 
 impl Manifest {
+    /// For deciding whether to parse a file on the spot. Only its front matter is read.
+    pub fn cost(text: &str) -> usize {
+        text.find("\n---").unwrap_or(text.len()).saturating_mul(YAML_COST_PER_BYTE)
+    }
+
     pub fn parse(file: &str) -> Result<Self, String> {
         let file = with_lf(file.trim_start_matches('\u{feff}'));
         let is_fence = |line: &str| line.trim_end() == "---";
