@@ -221,6 +221,12 @@ impl View {
     }
 }
 
+impl Message {
+    pub(crate) fn weight(&self) -> usize {
+        message_weight(self)
+    }
+}
+
 fn message_weight(message: &Message) -> usize {
     let content = match &message.content {
         Content::Text(text) => text.len(),
@@ -234,11 +240,11 @@ fn message_weight(message: &Message) -> usize {
         + calls.sum::<usize>()
 }
 
-fn object_weight(object: &Object) -> usize {
+pub(crate) fn object_weight(object: &Object) -> usize {
     object.iter().map(|(key, value)| 32 + key.len() + value_weight(value)).sum()
 }
 
-fn value_weight(value: &Value) -> usize {
+pub(crate) fn value_weight(value: &Value) -> usize {
     size_of::<Value>()
         + match value {
             Value::String(text) => text.len(),
