@@ -4,7 +4,7 @@ COPY . .
 # The caches spare a second build the dependencies.
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked --bin harnessd && cp target/release/harnessd /usr/local/bin/
+    cargo build --profile dist --locked --bin harnessd && cp target/dist/harnessd /usr/local/bin/
 
 FROM debian:bookworm-slim
 # The certificates are for providers and Postgres, curl is for the health check, and tini reaps what tools leave behind.

@@ -30,7 +30,7 @@ spec:
       containers:
         - name: harnessd
           # Build it from the Dockerfile, and push it to your own registry.
-          image: registry.example.com/harnessd:0.1.0
+          image: registry.example.com/harnessd:0.2.0
           ports:
             - {name: http, containerPort: 8123}
           env:

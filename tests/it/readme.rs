@@ -23,7 +23,7 @@ async fn the_first_screen_streams_a_reply_and_resumes_an_approval() {
     let Some(_curl) = needs("curl") else { return };
     let mut blocks = README.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let (start, session) = (blocks.next().unwrap(), blocks.next().unwrap());
-    let arguments = start.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
+    let arguments = start.lines().find_map(|line| line.strip_prefix("cargo run -- ")).unwrap();
     let arguments = arguments.split('#').next().unwrap().split_whitespace();
 
     let folder = tempfile::tempdir().unwrap();
