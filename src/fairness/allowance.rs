@@ -121,7 +121,7 @@ mod tests {
 
         assert!((&mut next).now_or_never().is_none());
         assert!(allowance.reserve(&bob, 1).now_or_never().is_some());
-        assert_eq!(allowance.spenders(), [ann.clone()]);
+        assert_eq!(allowance.spenders(), std::slice::from_ref(&ann));
         drop(large);
         assert!(next.now_or_never().is_some_and(|mut charge| charge.try_grow(9) && !charge.try_grow(1)));
         assert!(allowance.0.held.lock().is_empty());

@@ -139,13 +139,15 @@ async fn the_heartbeat_goes_on_while_every_async_worker_is_blocked() {
     let Some(site) = postgres_site("").await else { return };
     // The server shares this test's one thread, which the scope below blocks.
     site.embedded(&harnessd::Extensions::default()).await;
-    let seen_at = async || site.database.number("SELECT seen_at FROM nodes").await;
-    let two_heartbeats = async {
-        for _ in 0..2 {
-            let before = seen_at().await;
-            eventually("a heartbeat", async || (seen_at().await > before).then_some(())).await;
-        }
+    let database = &site.database;
+    let elsewhere = || {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let seen_at = async || database.number("SELECT seen_at FROM nodes").await;
+            for _ in 0..2 {
+                let before = seen_at().await;
+                eventually("a heartbeat", async || (seen_at().await > before).then_some(())).await;
+            }
+        });
     };
-    let elsewhere = || tokio::runtime::Runtime::new().unwrap().block_on(two_heartbeats);
     std::thread::scope(|scope| drop(scope.spawn(elsewhere)));
 }
