@@ -9,8 +9,8 @@ use crate::{
     files::Unavailable,
     telemetry::Metrics,
     thread::{
-        EventKind, Item, ItemKey, ItemWrite, Moment, Namespace, NewRun, Object, Owner, Record, Run, RunSpec, ThreadId,
-        ThreadState, View,
+        EventKind, Item, ItemKey, ItemName, ItemWrite, Moment, Namespace, NewRun, Object, Owner, Record, Run, RunSpec,
+        ThreadId, ThreadState, View,
     },
 };
 
@@ -76,7 +76,7 @@ pub(crate) trait Services: Send + Sync {
     async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Unavailable>;
 
     /// The items of exactly this owner and namespace whose keys start with `prefix.key`, by key.
-    async fn items(&self, prefix: &ItemKey) -> Result<Vec<Item>, Unavailable>;
+    async fn item_names(&self, prefix: &ItemKey) -> Result<Vec<ItemName>, Unavailable>;
 
     /// The newest runs on another thread, newest first. There are none if the owner has no such thread.
     async fn runs_on(&self, owner: &Owner, thread: ThreadId, limit: usize) -> Result<Vec<Run>, Unavailable>;

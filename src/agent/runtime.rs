@@ -460,16 +460,20 @@ impl Host for Runtime {
         }
     }
 
-    async fn items(&self, prefix: &ItemKey) -> Result<Vec<Item>, Unavailable> {
-        let mut items = self.services().items(prefix).await?;
+    async fn item_names(&self, prefix: &ItemKey) -> Result<Vec<ItemName>, Unavailable> {
+        let mut items = self.services().item_names(prefix).await?;
         let inside = |key: &ItemKey| {
             (&key.owner, &key.namespace) == (&prefix.owner, &prefix.namespace) && key.key.starts_with(&prefix.key)
         };
         for write in self.staged_items(inside) {
-            items.retain(|item| item.key != write.key);
-            items.extend(as_written(write));
+            items.retain(|item| item.key != write.key.key);
+            items.extend(as_written(write).map(|Item { key, value, revision, updated_at, .. }| ItemName {
+                key: key.key,
+                revision,
+                modified_at: Item::modified_at(&value, updated_at),
+            }));
         }
-        items.sort_by(|a, b| a.key.key.cmp(&b.key.key));
+        items.sort_by(|a, b| a.key.cmp(&b.key));
         Ok(items)
     }
 

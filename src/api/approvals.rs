@@ -7,7 +7,8 @@ use serde::Deserialize;
 use super::{
     Api, ApiResult, Caller,
     extract::{Body, Path, Query},
-    reply::{Paging, json},
+    paging::Paging,
+    reply::{json, large_json},
     sse::{self, Source},
 };
 use crate::{
@@ -58,11 +59,16 @@ pub(super) async fn list_approvals(
     let newest_first = query.sort_order == Some(wire::SortOrder::Desc);
     let query =
         ApprovalQuery { status, thread_id: query.thread_id, agent: query.agent, tool: query.tool, newest_first };
-    paging.found(api.store().approvals(&caller.scope, &query, paging.probe()).await?).select(&[], wire::Approval::from)
+    let approvals = api.store().approvals(&caller.scope, &query, paging.probe()).await?;
+    paging
+        .found(0..approvals.len())
+        .reply(approvals, |approval| serde_json::to_vec(&wire::Approval::from(approval)))
+        .await
 }
 
 pub(super) async fn get_approval(State(api): State<Api>, caller: Caller, Path(id): Path<ApprovalId>) -> ApiResult {
-    json(wire::Approval::from(&api.store().approval(&caller.scope, &id).await?))
+    let approval = api.store().held_approval(&caller.scope, &id).await?;
+    large_json(approval.weight(), || wire::Approval::from(&*approval)).await
 }
 
 pub(super) async fn decide_approval(

@@ -8,14 +8,19 @@ use serde_json::{Value, json};
 use super::{
     Api, ApiError, ApiResult, Caller,
     extract::{Body, Path, Query},
-    reply::{Paging, json, no_content},
+    paging::{Paging, Selection},
+    reply::{json, large_json, no_content, streamed_json},
 };
 use crate::{
     agent::{Agent, Graph, StateKey},
-    store::{Page, StoreError, ThreadQuery},
-    thread::{Assistant, AssistantId, AssistantSettings, Object, Owner, Sealed},
+    fairness::Permit,
+    store::{Listing, Page, StoreError, ThreadQuery},
+    thread::{Assistant, AssistantId, AssistantSettings, Object, Owner, Sealed, Timestamp, object_weight},
     wire::{self, AssistantSearch, AssistantSort, AssistantWrite, IfExists},
 };
+
+/// Names are sorted by this many characters, so that sorting holds little of each assistant.
+const SORTED_CHARS: usize = 256;
 
 pub(super) async fn create_assistant(
     State(api): State<Api>,
@@ -27,7 +32,7 @@ pub(super) async fn create_assistant(
     }
     let (id, if_exists) = (new.assistant_id.unwrap_or_else(AssistantId::generate), new.if_exists);
     let mut settings = AssistantSettings { name: "Untitled".to_owned(), ..AssistantSettings::default() };
-    revision(&api, &caller, new)?(&mut settings);
+    revision(&api, &caller, new)?(&mut settings).map_err(ApiError::Invalid)?;
     let created = if api.runs.registry().iter().any(|known| AssistantId::built_in(&known.agent.name) == id) {
         Err(StoreError::Exists(format!("assistant `{id}`")))
     } else {
@@ -42,7 +47,15 @@ pub(super) async fn create_assistant(
         }
         created => created,
     };
-    json(wire::Assistant::from(&assistant?))
+    show(assistant?).await
+}
+
+async fn show(assistant: Assistant) -> ApiResult {
+    let AssistantSettings { agent: _, name, description, config, context, metadata } = &assistant.settings;
+    let texts = name.len() + description.as_ref().map_or(0, String::len);
+    let weight = texts + [config, context, metadata].map(object_weight).iter().sum::<usize>();
+    let assistant = Permit::default().hold(assistant, weight);
+    large_json(weight, || wire::Assistant::from(&*assistant)).await
 }
 
 /// Checks some changes, and gives the function that makes them.
@@ -50,7 +63,7 @@ fn revision(
     api: &Api,
     caller: &Caller,
     write: AssistantWrite,
-) -> ApiResult<impl FnOnce(&mut AssistantSettings) + use<>> {
+) -> ApiResult<impl FnOnce(&mut AssistantSettings) -> Result<(), String> + use<>> {
     let AssistantWrite { graph_id, name, description, mut config, context, metadata, .. } = write;
     graph_id.as_deref().map(|name| agent(api, caller, name)).transpose()?;
     let mut context = match (context, config.as_mut().and_then(|config| config.configurable.take())) {
@@ -62,6 +75,7 @@ fn revision(
     };
     context.iter_mut().try_for_each(|context| api.runs.secrets().seal_context(context))?;
     let config: Option<Object> = serde_json::from_value(serde_json::to_value(config)?)?;
+    let limit = api.metadata_limit();
     Ok(move |settings: &mut AssistantSettings| {
         let old = std::mem::take(settings);
         context.iter_mut().for_each(|context| Sealed::carry_over(&old.context, context));
@@ -71,13 +85,14 @@ fn revision(
             description: description.or(old.description),
             config: config.unwrap_or(old.config),
             context: context.unwrap_or(old.context),
-            metadata: old.metadata.into_iter().chain(metadata).collect(),
+            metadata: old.metadata,
         };
+        limit.merge(&mut settings.metadata, metadata)
     })
 }
 
 pub(super) async fn get_assistant(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {
-    json(wire::Assistant::from(&api.runs.assistant(&caller.scope, &name).await?))
+    show(api.runs.assistant(&caller.scope, &name).await?).await
 }
 
 pub(super) async fn patch_assistant(
@@ -87,9 +102,7 @@ pub(super) async fn patch_assistant(
     Body(patch): Body<AssistantWrite>,
 ) -> ApiResult {
     let id = changeable(&api, &caller, &name).await?;
-    json(wire::Assistant::from(
-        &api.store().revise_assistant(&caller.scope, id, revision(&api, &caller, patch)?).await?,
-    ))
+    show(api.store().revise_assistant(&caller.scope, id, revision(&api, &caller, patch)?).await?).await
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -109,8 +122,9 @@ pub(super) async fn delete_assistant(
     if query.delete_threads {
         let its =
             ThreadQuery { metadata: Object::from_iter([("assistant_id".into(), json!(id))]), ..Default::default() };
-        for thread in store.search_threads(scope, &its, Page::ALL).await? {
-            match api.runs.delete_thread(scope, thread.id).await {
+        let threads = store.list_threads(scope, &its, Page::ALL).await?;
+        for (_, thread) in threads.pick(usize::MAX, |thread| Some(thread.id)).await? {
+            match api.runs.delete_thread(scope, thread).await {
                 Ok(()) | Err(StoreError::NotFound(_)) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -136,17 +150,24 @@ pub(super) async fn search_assistants(
     caller: Caller,
     Body(search): Body<AssistantSearch>,
 ) -> ApiResult {
-    let mut found = matching(&api, &caller, &search).await?;
-    found.sort_by(|a, b| {
-        search.sort_order.apply(match search.sort_by {
-            AssistantSort::CreatedAt => a.created_at.cmp(&b.created_at),
-            AssistantSort::UpdatedAt => a.updated_at.cmp(&b.updated_at),
-            AssistantSort::Name => a.settings.name.cmp(&b.settings.name),
-            AssistantSort::GraphId => a.settings.agent.cmp(&b.settings.agent),
-            AssistantSort::AssistantId => a.id.cmp(&b.id),
-        })
+    let (created, mut found) = matching(&api, &caller, &search).await?;
+    found.sort_by(|(_, a), (_, b)| search.sort_order.apply(a.cmp(b)));
+    let (page, fields) = (Paging::new(search.limit, search.offset).cut(found), Selection::new(search.select));
+    let reply = streamed_json(|mut out| async move {
+        out.punctuation("[");
+        for (place, _) in page.items {
+            let assistant = match place {
+                Place::BuiltIn(assistant) => Some(Permit::default().hold(*assistant, 0)),
+                Place::Created(place) => created.readable(place).await?,
+            };
+            if let Some(assistant) = assistant {
+                out.element(assistant.weight(), || fields.encode(wire::Assistant::from(&*assistant))).await?;
+            }
+        }
+        out.punctuation("]");
+        Ok(out)
     });
-    Paging::new(search.limit, search.offset).cut(found).select(&search.select, wire::Assistant::from)
+    page.next.tell(reply.await)
 }
 
 pub(super) async fn count_assistants(
@@ -154,18 +175,51 @@ pub(super) async fn count_assistants(
     caller: Caller,
     Body(search): Body<AssistantSearch>,
 ) -> ApiResult {
-    json(matching(&api, &caller, &search).await?.len())
+    json(matching(&api, &caller, &search).await?.1.len())
 }
 
-async fn matching(api: &Api, caller: &Caller, search: &AssistantSearch) -> ApiResult<Vec<Assistant>> {
+/// Where an assistant that a search found is.
+enum Place {
+    BuiltIn(Box<Assistant>),
+    Created(usize),
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum SortKey {
+    Time(Timestamp),
+    Text(String),
+    Id(AssistantId),
+}
+
+/// All the created assistants within reach, and the place and sort key of each assistant that a search finds.
+async fn matching(
+    api: &Api,
+    caller: &Caller,
+    search: &AssistantSearch,
+) -> ApiResult<(Listing<Assistant>, Vec<(Place, SortKey)>)> {
+    api.check_metadata(&search.metadata)?;
     search.graph_id.as_deref().map(|name| agent(api, caller, name)).transpose()?;
-    let (mut assistants, part) = (api.runs.assistants(&caller.scope).await?, search.name.to_lowercase());
-    assistants.retain(|Assistant { settings, .. }| {
-        search.graph_id.as_ref().is_none_or(|agent| *agent == settings.agent)
+    let part = search.name.to_lowercase();
+    let key_if_found = |assistant @ Assistant { settings, .. }: &Assistant| {
+        let matches = search.graph_id.as_ref().is_none_or(|agent| *agent == settings.agent)
             && settings.name.to_lowercase().contains(&part)
-            && wire::contains(&settings.metadata, &search.metadata)
-    });
-    Ok(assistants)
+            && wire::contains(&settings.metadata, &search.metadata);
+        matches.then(|| match search.sort_by {
+            AssistantSort::CreatedAt => SortKey::Time(assistant.created_at),
+            AssistantSort::UpdatedAt => SortKey::Time(assistant.updated_at),
+            AssistantSort::Name => SortKey::Text(settings.name.chars().take(SORTED_CHARS).collect()),
+            AssistantSort::GraphId => SortKey::Text(settings.agent.clone()),
+            AssistantSort::AssistantId => SortKey::Id(assistant.id),
+        })
+    };
+    let built_in = api.runs.built_in_assistants(&caller.scope).into_iter();
+    let mut found: Vec<_> =
+        built_in.filter_map(|it| key_if_found(&it).map(|key| (Place::BuiltIn(it.into()), key))).collect();
+    let created = api.store().assistants(&caller.scope).await?;
+    found.extend(
+        created.pick(usize::MAX, key_if_found).await?.into_iter().map(|(place, key)| (Place::Created(place), key)),
+    );
+    Ok((created, found))
 }
 
 pub(super) async fn list_versions(
@@ -174,12 +228,19 @@ pub(super) async fn list_versions(
     Path(name): Path<String>,
     Body(search): Body<wire::VersionSearch>,
 ) -> ApiResult {
-    let mut versions = match api.runs.assistant(&caller.scope, &name).await? {
-        built_in if built_in.owner == Owner::shared() => vec![built_in],
-        created => api.store().assistant_versions(&caller.scope, created.id, Page::ALL).await?,
+    api.check_metadata(&search.metadata)?;
+    let paging = Paging::new(search.limit, search.offset);
+    let matches = |version: &Assistant| wire::contains(&version.settings.metadata, &search.metadata);
+    let id = match api.runs.assistant(&caller.scope, &name).await? {
+        built_in if built_in.owner == Owner::shared() => {
+            return json(paging.cut(matches(&built_in).then(|| wire::Assistant::version(&built_in))).items);
+        }
+        created => created.id,
     };
-    versions.retain(|version| wire::contains(&version.settings.metadata, &search.metadata));
-    Paging::new(search.limit, search.offset).cut(versions).select(&[], wire::Assistant::version)
+    let (versions, probe) = (api.store().assistant_versions(&caller.scope, id).await?, paging.probe());
+    let found = versions.pick(probe.offset + probe.limit, |version| matches(version).then_some(())).await?;
+    let page = paging.cut(found.into_iter().map(|(place, ())| place));
+    page.reply(versions, |version| serde_json::to_vec(&wire::Assistant::version(version))).await
 }
 
 pub(super) async fn choose_version(
@@ -189,7 +250,7 @@ pub(super) async fn choose_version(
     Body(choice): Body<wire::VersionChoice>,
 ) -> ApiResult {
     let id = changeable(&api, &caller, &name).await?;
-    json(wire::Assistant::from(&api.store().set_assistant_version(&caller.scope, id, choice.version.into()).await?))
+    show(api.store().set_assistant_version(&caller.scope, id, choice.version.into()).await?).await
 }
 
 pub(super) async fn get_schemas(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {

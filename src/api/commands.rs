@@ -60,11 +60,12 @@ async fn execute(
     command: ThreadCommand,
 ) -> Result<CommandOutcome, Refusal> {
     let ThreadCommand { id, method, params } = command;
-    let request = match method.as_str() {
+    let request: RunCreate = match method.as_str() {
         "run.start" => wire::read::<RunStart>(params.into()).map_err(invalid)?.into(),
         "input.respond" => answering(api, caller, thread, wire::read(params.into()).map_err(invalid)?).await?,
         _ => return Err(Refusal(CommandFault::UnknownCommand, format!("there is no command `{method}`"))),
     };
+    api.metadata_limit().check(&request.metadata).map_err(invalid)?;
     // The run will have a later epoch, and so will its events.
     let applied_through_seq = match api.store().thread(&caller.scope, thread).await {
         Ok(thread) if thread.epoch != Epoch::default() => thread.epoch.next().first_event().0 - 1,

@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use crate::{store::StoreError, wire::Problem};
+use crate::{fairness::NoRoom, store::StoreError, wire::Problem};
 
 pub(super) type ApiResult<T = Response> = Result<T, ApiError>;
 
@@ -77,6 +77,12 @@ impl From<StoreError> for ApiError {
             StoreError::LeaseLost | StoreError::Broken(_) => Self::Internal,
         };
         kind(error.to_string())
+    }
+}
+
+impl From<NoRoom> for ApiError {
+    fn from(error: NoRoom) -> Self {
+        Self::TooMany(error.to_string())
     }
 }
 

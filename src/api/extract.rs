@@ -17,7 +17,7 @@ use serde::{
 use serde_json::Value;
 
 use super::ApiError;
-use crate::wire;
+use crate::{fairness::offload_if_large, wire};
 
 /// A body of any JSON, whatever its `Content-Type` says.
 pub(super) struct AnyBody(pub Value);
@@ -25,23 +25,29 @@ pub(super) struct AnyBody(pub Value);
 impl<S: Send + Sync> FromRequest<S> for AnyBody {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let bytes =
-            Bytes::from_request(request, state).await.map_err(|refusal| ApiError::BadRequest(refusal.body_text()))?;
-        wire::parse_json(&bytes).map(Self).map_err(ApiError::Invalid)
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        parse_body(request, Ok).await.map(Self)
     }
 }
 
 /// A body that is a JSON object.
 pub(super) struct Body<T>(pub T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let AnyBody(json) = AnyBody::from_request(request, state).await?;
-        wire::read(json).map(Self).map_err(ApiError::Invalid)
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        parse_body(request, wire::read).await.map(Self)
     }
+}
+
+/// Parses a request's JSON and makes something of it, off the async workers if it is large.
+pub(super) async fn parse_body<T: Send>(
+    request: Request,
+    convert: impl FnOnce(Value) -> Result<T, String> + Send,
+) -> Result<T, ApiError> {
+    let bytes = Bytes::from_request(request, &()).await.map_err(|refusal| ApiError::BadRequest(refusal.body_text()))?;
+    offload_if_large(bytes.len(), || wire::parse_json(&bytes).and_then(convert)).await.map_err(ApiError::Invalid)
 }
 
 pub(super) struct Path<T>(pub T);

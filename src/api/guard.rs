@@ -16,7 +16,7 @@ use axum::{
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 use url::{Host, Url};
 
-use super::{ApiError, ApiResult, monitoring::REQUEST_ID, reply::NEXT_OFFSET};
+use super::{ApiError, ApiResult, monitoring::REQUEST_ID, paging::NEXT_OFFSET};
 use crate::config::Origin;
 
 /// Which `Host` values are answered, and which pages.

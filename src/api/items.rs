@@ -10,11 +10,12 @@ use serde::Deserialize;
 use super::{
     Api, ApiError, ApiResult, Caller,
     extract::{Body, Query},
-    reply::{Paging, json, no_content},
+    paging::Paging,
+    reply::{json, large_json, no_content},
 };
 use crate::{
     store::ItemQuery,
-    thread::{AccessRole, Expected, ItemKey, ItemWrite, Owner},
+    thread::{AccessRole, Expected, ItemKey, ItemWrite, Object, Owner},
     wire::{self, Label},
 };
 
@@ -75,8 +76,10 @@ pub(super) async fn get_item(
 ) -> ApiResult {
     let namespace = query.namespace.split_terminator('.').map(|label| Label::try_from(label.to_owned()));
     let namespace = namespace.collect::<Result<_, _>>().map_err(ApiError::Invalid)?;
-    let item = api.store().item(&address(owner, namespace, query.key)?).await?;
-    json(item.as_ref().map(wire::Item::from))
+    match api.store().held_item(&address(owner, namespace, query.key)?).await? {
+        Some(item) => large_json(item.weight(), || wire::Item::from(&*item)).await,
+        None => json(()),
+    }
 }
 
 pub(super) async fn delete_item(
@@ -95,9 +98,11 @@ pub(super) async fn search_items(
     Body(search): Body<wire::ItemSearch>,
 ) -> ApiResult {
     let (paging, prefix) = (Paging::new(search.limit, search.offset), labels(search.namespace_prefix));
-    let query = ItemQuery { owner: &owner, prefix: &prefix, filter: &|value| search.filter.matches(value) };
-    let found = paging.found(api.store().search_items(&query, paging.probe()).await?);
-    found.reply(wire::Items { items: found.items.iter().map(Into::into).collect() })
+    let matches = |value: &Object| search.filter.matches(value);
+    let query = ItemQuery { owner: &owner, prefix: &prefix, filter: (!search.filter.is_empty()).then_some(&matches) };
+    let items = api.store().search_items(&query, paging.probe()).await?;
+    let page = paging.found(0..items.len());
+    page.reply_between([r#"{"items":["#, "]}"], items, |item| serde_json::to_vec(&wire::Item::from(item))).await
 }
 
 pub(super) async fn list_namespaces(
@@ -107,19 +112,18 @@ pub(super) async fn list_namespaces(
 ) -> ApiResult {
     let (prefix, suffix) = (labels(search.prefix), labels(search.suffix));
     let literal = prefix.split(|label| label == "*").next().unwrap_or_default();
-    let mut namespaces = api.store().namespaces(&owner, literal).await?;
     let fits = |(wanted, label): (&String, &String)| wanted == "*" || wanted == label;
-    namespaces.retain(|namespace| {
-        namespace.len() >= prefix.len().max(suffix.len())
-            && prefix.iter().zip(namespace).all(fits)
-            && suffix.iter().rev().zip(namespace.iter().rev()).all(fits)
-    });
-    if let Some(depth) = search.max_depth {
-        namespaces.iter_mut().for_each(|namespace| namespace.truncate(depth as usize));
-        namespaces.dedup();
-    }
-    let found = Paging::new(search.limit, search.offset).cut(namespaces);
-    found.reply(wire::Namespaces { namespaces: &found.items })
+    let show = |mut namespace: Vec<String>| {
+        let matches = namespace.len() >= prefix.len().max(suffix.len())
+            && prefix.iter().zip(&namespace).all(fits)
+            && suffix.iter().rev().zip(namespace.iter().rev()).all(fits);
+        namespace.truncate(search.max_depth.map_or(usize::MAX, |depth| depth as usize));
+        matches.then_some(namespace)
+    };
+    let paging = Paging::new(search.limit, search.offset);
+    let first = api.store().namespaces(&owner, literal, paging.probe().offset + paging.probe().limit, show).await?;
+    let found = first.map(|first| paging.cut(first));
+    found.next.tell(large_json(found.weight(), || wire::Namespaces { namespaces: &found.items }).await)
 }
 
 fn labels(namespace: Vec<Label>) -> Vec<String> {

@@ -1,4 +1,4 @@
-//! What one identity may have of this node: requests, open streams and bodies.
+//! What one identity may have of this node: requests, open streams, bodies and unread replies.
 
 use std::sync::{
     Arc,
@@ -15,12 +15,18 @@ use governor::{DefaultKeyedRateLimiter, Quota};
 use super::{ApiError, ApiResult};
 use crate::{
     config::Limits,
-    fairness::{Allowance, Charge},
+    fairness::{Allowance, Charge, ReplyMemory, SMALL, offload_if_large},
     thread::Owner,
 };
 
 /// How many bodies of the largest size one identity may be sending at once.
 const BODIES_AT_ONCE: usize = 8;
+
+/// A body is parsed, converted, and encoded again to be stored, so it is in memory several times over.
+const COPIES_OF_A_BODY: usize = 4;
+
+/// What one value of a body takes through all that, beside its text.
+const BYTES_PER_VALUE: usize = 300;
 
 /// The identities that have gone quiet are forgotten once in this many requests.
 const SWEEP_EVERY: usize = 10_000;
@@ -31,6 +37,17 @@ pub(super) struct Limiter {
     requests: AtomicUsize,
     streams: Allowance,
     arriving_bytes: Allowance,
+    /// For the bodies that have arrived, until their requests are answered.
+    parsed_bytes: Allowance,
+    pub replies: Arc<ReplyMemory>,
+}
+
+/// A body that its sender has room for.
+pub(super) struct AdmittedBody {
+    pub bytes: Bytes,
+    /// About how much memory it takes until it is answered.
+    pub weight: usize,
+    pub charge: Option<Charge>,
 }
 
 impl Limiter {
@@ -42,6 +59,8 @@ impl Limiter {
             requests: AtomicUsize::new(1),
             streams: Allowance::new(limits.open_streams.get()),
             arriving_bytes: Allowance::new(limits.body_bytes().saturating_mul(BODIES_AT_ONCE)),
+            parsed_bytes: Allowance::new(limits.memory_bytes() / 2),
+            replies: ReplyMemory::new(limits.memory_bytes() / 2, limits.body_timeout.0),
         }
     }
 
@@ -66,8 +85,22 @@ impl Limiter {
         Ok(charge)
     }
 
-    /// Reads a whole body. One that says it is too large is refused unread.
-    pub async fn read_body(&self, who: &Owner, body: Body) -> ApiResult<Bytes> {
+    /// Reads and checks a body. A large one then waits for its sender's earlier ones, and still counts as arriving.
+    pub async fn admit_body(&self, who: &Owner, body: Body, is_json: bool) -> ApiResult<AdmittedBody> {
+        let (bytes, _arriving) = self.read_body(who, body).await?;
+        let values = if is_json { offload_if_large(bytes.len(), || self.check_json(&bytes)).await? } else { 0 };
+        let weight = bytes.len() * COPIES_OF_A_BODY + values * BYTES_PER_VALUE;
+        if weight < SMALL * COPIES_OF_A_BODY {
+            return Ok(AdmittedBody { bytes, weight, charge: None });
+        }
+        let charge = tokio::time::timeout(self.limits.body_timeout.0, self.parsed_bytes.reserve(who, weight)).await;
+        let full =
+            |_| format!("the requests of `{who}` in progress hold all the memory that they may (`limits.memory_mb`)");
+        Ok(AdmittedBody { bytes, weight, charge: Some(charge.map_err(full).map_err(ApiError::TooMany)?) })
+    }
+
+    /// One that says it is too large is refused unread.
+    async fn read_body(&self, who: &Owner, body: Body) -> ApiResult<(Bytes, Charge)> {
         let Limits { body_mb, body_timeout, .. } = self.limits;
         let most = self.limits.body_bytes();
         let too_large = || ApiError::TooLarge(format!("the body is larger than {body_mb} MiB (`limits.body_mb`)"));
@@ -89,21 +122,22 @@ impl Limiter {
                 }
                 whole.extend_from_slice(&chunk);
             }
-            Ok(whole.into())
+            Ok((whole.into(), charge))
         };
         let late = || format!("the body did not arrive within {:?} (`limits.body_timeout`)", body_timeout.0);
         tokio::time::timeout(body_timeout.0, reading).await.map_err(|_| ApiError::TooSlow(late()))?
     }
 
-    /// Refuses JSON that would cost too much to parse. Whether it is valid is for the parser to say.
-    pub fn check_json(&self, text: &[u8]) -> ApiResult<()> {
+    /// Refuses JSON that would cost too much to parse, or says how many values it has. Whether it is valid is
+    /// for the parser to say.
+    fn check_json(&self, text: &[u8]) -> ApiResult<usize> {
         let (Shape { depth, values }, Limits { json_depth, json_values, .. }) = (Shape::of(text), self.limits);
         if depth > json_depth.get() {
             Err(ApiError::Invalid(format!("the body nests deeper than {json_depth} levels (`limits.json_depth`)")))
         } else if values > json_values.get() {
             Err(ApiError::TooLarge(format!("the body holds more than {json_values} values (`limits.json_values`)")))
         } else {
-            Ok(())
+            Ok(values)
         }
     }
 }

@@ -16,6 +16,7 @@ mod limits;
 mod mcp;
 mod monitoring;
 mod openapi;
+mod paging;
 mod reply;
 mod route;
 mod routes;
@@ -43,7 +44,11 @@ use futures_util::FutureExt;
 pub(crate) use guard::{Guard, Hosts};
 use limits::Limiter;
 
-use crate::{runs::Runs, store::Store};
+use crate::{
+    runs::Runs,
+    store::Store,
+    thread::{MetadataLimit, Object},
+};
 
 pub(crate) struct Options {
     pub guard: Guard,
@@ -62,6 +67,15 @@ struct Api {
 impl Api {
     fn store(&self) -> &Store {
         self.runs.store()
+    }
+
+    fn metadata_limit(&self) -> MetadataLimit {
+        MetadataLimit(self.runs.limits().metadata_kb.get())
+    }
+
+    /// For the metadata of something new, or of a search.
+    fn check_metadata(&self, metadata: &Object) -> ApiResult<()> {
+        self.metadata_limit().check(metadata).map_err(ApiError::Invalid)
     }
 }
 

@@ -1,76 +1,147 @@
-//! Replies that many routes share: JSON, and a page of search results.
+//! Replies that many routes share: JSON that is small, JSON that may be large, and JSON that is sent as it is made.
 
 use axum::{
-    http::{HeaderName, StatusCode, header::CONTENT_TYPE},
-    response::IntoResponse,
+    body::{Body, Bytes},
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+};
+use futures_util::{
+    StreamExt,
+    stream::{self, unfold},
 };
 use serde::Serialize;
 use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::ApiResult;
-use crate::{store::Page, wire::Limit};
+use super::{ApiError, ApiResult};
+use crate::{
+    fairness::{Held, Permit, SMALL, in_same_request, offload_if_large},
+    thread::value_weight,
+};
 
-pub(super) const NEXT_OFFSET: HeaderName = HeaderName::from_static("x-pagination-next");
-
-pub(super) fn json(reply: impl Serialize) -> ApiResult {
-    Ok(([(CONTENT_TYPE, "application/json")], serde_json::to_vec(&reply)?).into_response())
-}
+/// A value's JSON.
+pub(super) type Encoded = serde_json::Result<Vec<u8>>;
 
 pub(super) fn no_content() -> ApiResult {
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-/// The page that a client asked for.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Paging {
-    limit: usize,
-    offset: usize,
+/// For a reply that is small, or no larger than its request.
+pub(super) fn json(reply: impl Serialize) -> ApiResult {
+    Ok(json_body(serde_json::to_vec(&reply)?.into()))
 }
 
-/// The results on a page, and where the next page starts if there is one.
-pub(super) struct Found<T> {
-    pub items: Vec<T>,
-    next: Option<usize>,
+/// For a reply that shows something of about this many bytes.
+pub(super) async fn large_json<S: Serialize>(weight: usize, show: impl FnOnce() -> S + Send) -> ApiResult {
+    Ok(json_body(large_json_bytes(weight, show).await?.into()))
 }
 
-impl Paging {
-    pub fn new<const DEFAULT: u32>(limit: Limit<DEFAULT>, offset: u32) -> Self {
-        Self { limit: limit.0 as usize, offset: offset as usize }
-    }
-
-    /// What to ask the store for: one more than fits, to learn whether there are more.
-    pub fn probe(self) -> Page {
-        Page { limit: self.limit + 1, offset: self.offset }
-    }
-
-    /// Takes what the store found for [`Self::probe`].
-    pub fn found<T>(self, mut items: Vec<T>) -> Found<T> {
-        let next = (items.len() > self.limit).then_some(self.offset + self.limit);
-        items.truncate(self.limit);
-        Found { items, next }
-    }
-
-    /// Takes the page out of all the results.
-    pub fn cut<T>(self, all: impl IntoIterator<Item = T>) -> Found<T> {
-        self.found(all.into_iter().skip(self.offset).take(self.limit + 1).collect())
-    }
+/// They count against their owner until the connection has written them.
+pub(super) async fn large_json_bytes<S: Serialize>(weight: usize, show: impl FnOnce() -> S + Send) -> ApiResult<Bytes> {
+    Ok(Bytes::from_owner(encode_held(weight, || serde_json::to_vec(&show())).await?))
 }
 
-impl<T> Found<T> {
-    pub fn reply(&self, body: impl Serialize) -> ApiResult {
-        Ok((self.next.map(|offset| [(NEXT_OFFSET, offset)]), json(body)?).into_response())
-    }
+async fn encode_held(weight: usize, encode: impl FnOnce() -> Encoded + Send) -> ApiResult<Held<Vec<u8>>> {
+    let permit = Permit::for_about(weight).await?;
+    let json = offload_if_large(weight, encode).await?;
+    let bytes = json.len();
+    Ok(permit.hold(json, bytes))
+}
 
-    /// An array of the results, each with only the fields in `select`, if there are any.
-    pub fn select<'a, S: Serialize>(&'a self, select: &[String], show: impl Fn(&'a T) -> S) -> ApiResult {
-        let shown = self.items.iter().map(show);
-        if select.is_empty() {
-            return self.reply(shown.collect::<Vec<_>>());
+fn json_body(body: Body) -> Response {
+    ([(CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+/// Sends what `write` writes, no faster than the client reads. A small reply is one buffer, and a failure
+/// before the first large write has its status. A later failure breaks the connection.
+pub(super) async fn streamed_json<F>(write: impl FnOnce(JsonWriter) -> F) -> ApiResult
+where
+    F: Future<Output = ApiResult<JsonWriter>> + Send + 'static,
+{
+    let (sender, mut chunks) = mpsc::channel(1);
+    let writing = write(JsonWriter { buffer: Vec::new(), chunks: sender, has_sent: false });
+    let mut writing = Box::pin(async move { writing.await?.finish().await });
+    let first = tokio::select! {
+        biased;
+        whole = &mut writing => return Ok(json_body(whole?.into())),
+        Some(first) = chunks.recv() => first,
+    };
+    // A body is not polled while its client has no room, and the writer may be holding a database connection.
+    let writing = AbortOnDropHandle::new(tokio::spawn(in_same_request(writing)));
+    let rest = unfold(Some((chunks, writing)), |open| async move {
+        let (mut chunks, writing) = open?;
+        if let Some(chunk) = chunks.recv().await {
+            return Some((Ok(chunk), Some((chunks, writing))));
         }
-        let mut items = shown.map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
-        for fields in items.iter_mut().filter_map(Value::as_object_mut) {
-            fields.retain(|name, _| select.contains(name));
+        let failure = writing.await.unwrap_or_else(|panic| Err(ApiError::Internal(panic.to_string()))).err()?;
+        failure.log();
+        Some((Err(failure), None))
+    });
+    Ok(json_body(Body::from_stream(stream::iter([Ok(first)]).chain(rest))))
+}
+
+pub(super) struct JsonWriter {
+    buffer: Vec<u8>,
+    chunks: mpsc::Sender<Bytes>,
+    has_sent: bool,
+}
+
+impl JsonWriter {
+    /// Brackets, commas and the like.
+    pub fn punctuation(&mut self, text: &str) {
+        self.buffer.extend_from_slice(text.as_bytes());
+    }
+
+    /// A comma, unless this is the start of an array or object.
+    pub fn separator(&mut self) {
+        // The buffer is sent only after a value, so an opening bracket is still in it.
+        if !matches!(self.buffer.last(), Some(b'[' | b'{')) {
+            self.punctuation(",");
         }
-        self.reply(items)
+    }
+
+    /// A value that shows something of about this many bytes.
+    async fn value(&mut self, weight: usize, encode: impl FnOnce() -> Encoded + Send) -> ApiResult<()> {
+        let json = encode_held(weight, encode).await?;
+        if json.len() >= SMALL {
+            self.flush().await?;
+            return self.send(json).await;
+        }
+        self.buffer.extend_from_slice(&json);
+        if self.buffer.len() >= SMALL { self.flush().await } else { Ok(()) }
+    }
+
+    /// The next element of an array.
+    pub async fn element(&mut self, weight: usize, encode: impl FnOnce() -> Encoded + Send) -> ApiResult<()> {
+        self.separator();
+        self.value(weight, encode).await
+    }
+
+    /// The next field of an object.
+    pub async fn field(&mut self, name: &str, value: &Value) -> ApiResult<()> {
+        self.element(name.len(), || serde_json::to_vec(name)).await?;
+        self.punctuation(":");
+        self.value(value_weight(value), || serde_json::to_vec(value)).await
+    }
+
+    async fn flush(&mut self) -> ApiResult<()> {
+        let (bytes, buffer) = (self.buffer.len(), std::mem::take(&mut self.buffer));
+        if buffer.is_empty() { Ok(()) } else { self.send(Permit::default().hold(buffer, bytes)).await }
+    }
+
+    async fn send(&mut self, chunk: Held<Vec<u8>>) -> ApiResult<()> {
+        self.has_sent = true;
+        let sent = self.chunks.send(Bytes::from_owner(chunk)).await;
+        sent.map_err(|_| ApiError::BadRequest("the client has gone".to_owned()))
+    }
+
+    /// Gives the whole reply if none of it has been sent. Otherwise it sends the rest, and waits for that to be taken.
+    async fn finish(mut self) -> ApiResult<Vec<u8>> {
+        if self.has_sent {
+            self.flush().await?;
+            self.chunks.reserve().await.ok();
+        }
+        Ok(self.buffer)
     }
 }

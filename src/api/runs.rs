@@ -16,13 +16,14 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Api, ApiError, ApiResult, Caller,
-    extract::{AnyBody, Body, Path, Query, header},
-    reply::{Paging, json, no_content},
+    extract::{AnyBody, Body, Path, Query, header, parse_body},
+    paging::{Paging, Selection},
+    reply::{json, large_json, large_json_bytes, no_content},
     sse,
 };
 use crate::{
     runs::Planned,
-    store::{Page, RunRecord, Scope, Store, StoreError},
+    store::{RunRecord, Scope, Store, StoreError},
     thread::{CancelAction, Ending, Failure, Idempotency, Namespace, Run, RunId, RunStatus, ThreadId},
     wire::{self, Limit, OnDisconnect, Unfinished, Values},
 };
@@ -53,8 +54,8 @@ impl FromRequest<Api> for RunRequest {
         let key = idempotency_key(&parts.headers)?;
         let traceparent = header(&parts.headers, "traceparent").unwrap_or_default();
         let traceparent = traceparent.filter(|given| given.len() == TRACEPARENT_BYTES).map(str::to_owned);
-        let AnyBody(body) = AnyBody::from_request(Request::from_parts(parts, body), api).await?;
-        Ok(Self { traceparent, ..Self::new(thread_id, body, key).map_err(ApiError::Invalid)? })
+        let request = parse_body(Request::from_parts(parts, body), |body| Self::new(thread_id, body, key)).await?;
+        Ok(Self { traceparent, ..request })
     }
 }
 
@@ -80,6 +81,7 @@ impl RunRequest {
     }
 
     pub async fn plan(self, api: &Api, caller: &Caller) -> ApiResult<Planned> {
+        api.check_metadata(&self.body.metadata)?;
         let mut planned = api.runs.plan(&caller.scope, self.thread, self.body).await?;
         planned.run.idempotency = self.idempotency;
         planned.run.spec.options.traceparent = self.traceparent.or(planned.run.spec.options.traceparent);
@@ -205,14 +207,16 @@ fn result(api: Api, caller: &Caller, record: RunRecord, cancels: bool) -> Respon
     let json = sse::eventually(async move {
         let ended = api.runs.wait(&record).await;
         attendance.excuse();
-        Ok(match ended {
-            Ok((Ending::Failed(failure), _)) => serde_json::to_vec(&Values::failure(&failure)),
-            Ok((_, state)) => serde_json::to_vec(&Values::with_interrupts(&state.view(&Namespace::ROOT))),
-            Err(gone @ StoreError::NotFound(_)) => {
-                serde_json::to_vec(&Values::failure(&Failure::new("NotFoundError", gone.to_string())))
+        let failure = match ended {
+            Ok((Ending::Failed(failure), _)) => failure,
+            Ok((_, state)) => {
+                let view = state.view(&Namespace::ROOT);
+                return large_json_bytes(state.weight(), || Values::with_interrupts(&view)).await;
             }
+            Err(gone @ StoreError::NotFound(_)) => Failure::new("NotFoundError", gone.to_string()),
             Err(error) => return Err(error.into()),
-        }?)
+        };
+        large_json_bytes(failure.message.len(), || Values::failure(&failure)).await
     });
     (headers, json).into_response()
 }
@@ -233,8 +237,11 @@ pub(super) async fn list_runs(
     Path(thread): Path<ThreadId>,
     Query(query): Query<RunsQuery>,
 ) -> ApiResult {
-    let (thread, paging) = (api.store().thread(&caller.scope, thread).await?, Paging::new(query.limit, query.offset));
-    paging.found(api.store().runs(&thread, query.status, paging.probe()).await?).select(&query.select, wire::Run::from)
+    let (thread, paging) =
+        (api.store().thread(&caller.scope, thread).await?.key, Paging::new(query.limit, query.offset));
+    let (runs, fields) =
+        (api.store().list_runs(thread, query.status, paging.probe()).await?, Selection::new(query.select));
+    paging.found(0..runs.len()).reply(runs, move |run| fields.encode(wire::Run::from(run))).await
 }
 
 pub(super) async fn get_run(
@@ -242,7 +249,8 @@ pub(super) async fn get_run(
     caller: Caller,
     Path((thread, run)): Path<(ThreadId, RunId)>,
 ) -> ApiResult {
-    json(wire::Run::from(&api.store().run(&caller.scope, thread, run).await?.run))
+    let run = api.store().held_run(&caller.scope, thread, run).await?;
+    large_json(run.weight(), || wire::Run::from(&*run)).await
 }
 
 pub(super) async fn steer_run(
@@ -305,7 +313,7 @@ pub(super) async fn cancel_runs(
                 Unfinished::All => None,
             };
             // Newest first, so that cancelling one does not start the run that is queued behind it.
-            store.active_runs(scope, status, Page::ALL).await?.iter().rev().map(|run| (run.thread_id, run.id)).collect()
+            store.active_run_ids(scope, status).await?.into_iter().rev().collect()
         }
         _ => return Err(ApiError::Invalid("give either `thread_id` with `run_ids`, or `status`".to_owned())),
     };

@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{ApiError, ApiResult};
 use crate::{
+    fairness::in_same_request,
     runs::Reading,
     store::StoreError,
     thread::EventId,
@@ -62,15 +63,17 @@ pub(super) fn events(source: impl Source, frames: Frames) -> Response {
 
 /// Sends the headers now and the JSON when it is ready, with newlines meanwhile so that no proxy
 /// gives up. A failure breaks the connection, which tells a client to ask again at `Location`.
-pub(super) fn eventually(json: impl Future<Output = ApiResult<Vec<u8>>> + Send + 'static) -> Response {
+pub(super) fn eventually<B: Into<Bytes> + Send + 'static>(
+    json: impl Future<Output = ApiResult<B>> + Send + 'static,
+) -> Response {
     // A body is not polled while its client has no room, and this may hold a database connection.
-    let json = AbortOnDropHandle::new(tokio::spawn(json));
+    let json = AbortOnDropHandle::new(tokio::spawn(in_same_request(json)));
     let writes = unfold(Some((json, heartbeat())), |waiting| async move {
         let (mut json, mut beat) = waiting?;
         tokio::select! {
             json = &mut json => {
                 let json = json.unwrap_or_else(|panic| Err(ApiError::Internal(panic.to_string())));
-                Some((json.map(Bytes::from), None))
+                Some((json.map(B::into), None))
             }
             _ = beat.tick() => Some((Ok(Bytes::from_static(b"\n")), Some((json, beat)))),
         }

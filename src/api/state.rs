@@ -1,5 +1,7 @@
 //! A thread's state, its history and its messages.
 
+use std::ops::Bound::{Excluded, Included, Unbounded};
+
 use axum::extract::State;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,14 +10,17 @@ use uuid::Uuid;
 use super::{
     Api, ApiError, ApiResult, Caller,
     extract::{Body, Path, Query},
-    reply::json,
+    reply::{json, large_json, streamed_json},
     threads::newest,
 };
 use crate::{
     runs::AsNode,
-    thread::{CallId, ChangesQuery, CheckpointId, HistoryQuery, MessageId, Namespace, RunId, ThreadId, View},
+    thread::{CallId, CheckpointId, EntryId, MessageId, Namespace, RunId, ThreadId, View},
     wire::{self, CheckpointRef, HistoryRequest, Limit},
 };
+
+/// How many checkpoints a search of history by metadata looks up at a time, after its first page.
+const SEARCHED_AT_ONCE: usize = 500;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -30,12 +35,15 @@ pub(super) async fn get_state(
     Path(id): Path<ThreadId>,
     Query(query): Query<StateQuery>,
 ) -> ApiResult {
-    let mut view = newest(&api, &api.store().thread(&caller.scope, id).await?).await?;
+    let thread = api.store().thread(&caller.scope, id).await?;
+    let (mut view, memory) = newest(&api, &thread).await?.split();
+    let mut weight = memory.weight();
     if let Some(count) = query.last_messages {
         let all = &view.agent.messages;
         view.agent.messages = all[all.len().saturating_sub(count as usize)..].to_vec().into();
+        weight = view.weight();
     }
-    json(wire::State::new(id, &view))
+    large_json(weight, || wire::State::new(id, &view)).await
 }
 
 pub(super) async fn get_old_state(
@@ -58,12 +66,18 @@ pub(super) async fn find_state(
 async fn state_at(api: &Api, caller: &Caller, id: ThreadId, which: CheckpointRef) -> ApiResult {
     let thread = api.store().thread(&caller.scope, id).await?;
     if which == CheckpointRef::default() {
-        return json(wire::State::new(id, &newest(api, &thread).await?));
+        let view = newest(api, &thread).await?;
+        return large_json(view.weight(), || wire::State::new(id, &view)).await;
     }
-    let tree = api.store().commits(thread.key).await?.tree;
-    let checkpoint = which.id.or_else(|| tree.checkpoints(&which.namespace).next());
+    let mut history = api.runs.history(thread.key).await?;
+    let checkpoint = match which.id {
+        Some(named) => Some(named),
+        None => history.checkpoints(&which.namespace, .., 1).await?.pop(),
+    };
     let checkpoint = checkpoint.ok_or_else(|| ApiError::not_found("namespace", &which.namespace))?;
-    json(wire::State::new(id, &tree.view(checkpoint).ok_or_else(|| ApiError::not_found("checkpoint", checkpoint))?))
+    let agent = history.owner_of(checkpoint).await?.ok_or_else(|| ApiError::not_found("checkpoint", checkpoint))?;
+    let view = history.view(&agent, checkpoint).await?;
+    large_json(view.weight(), || wire::State::new(id, &view)).await
 }
 
 pub(super) async fn update_state(
@@ -124,21 +138,43 @@ pub(super) async fn search_history(
     Body(request): Body<HistoryRequest>,
 ) -> ApiResult {
     let HistoryRequest { limit, before, metadata, checkpoint } = request;
-    let thread = api.store().thread(&caller.scope, id).await?;
-    let tree = api.store().commits(thread.key).await?.tree;
-    if let Some(unknown) = checkpoint.id.into_iter().chain(before.id).find(|named| tree.owner_of(*named).is_none()) {
-        return Err(ApiError::not_found("checkpoint", unknown));
+    api.check_metadata(&metadata)?;
+    let thread = api.store().thread(&caller.scope, id).await?.key;
+    let mut history = api.runs.history(thread).await?;
+    let mut owners = Vec::new();
+    for named in checkpoint.id.into_iter().chain(before.id) {
+        owners.push(history.owner_of(named).await?.ok_or_else(|| ApiError::not_found("checkpoint", named))?);
     }
-    let wanted = |view: &View| {
+    let (agent, oldest, mut newest) = match checkpoint.id.zip(owners.into_iter().next()) {
+        Some((only, owner)) => (owner, Included(only.entry), Included(only.entry)),
+        None => (checkpoint.namespace, Unbounded, before.id.map_or(Unbounded, |before| Excluded(before.entry))),
+    };
+    let is_wanted = move |view: &View| {
         let own = view.agent.checkpoint.as_ref();
         metadata.is_empty() || own.is_some_and(|own| wire::contains(&wire::checkpoint_metadata(id, own), &metadata))
     };
-    let query = HistoryQuery { namespace: checkpoint.namespace, before: before.id, limit: limit.0 as usize };
-    let views = match checkpoint.id {
-        Some(only) => tree.view(only).into_iter().filter(wanted).collect(),
-        None => tree.history(&query, wanted),
-    };
-    json(views.iter().map(|view| wire::State::new(id, view)).collect::<Vec<_>>())
+    streamed_json(|mut out| async move {
+        let (mut room, mut batch_size) = (limit.0 as usize, limit.0 as usize);
+        out.punctuation("[");
+        while room > 0 {
+            let batch = history.checkpoints(&agent, (oldest, newest), batch_size).await?;
+            for checkpoint in &batch {
+                let view = history.view(&agent, *checkpoint).await?;
+                if is_wanted(&view) {
+                    out.element(view.weight(), || serde_json::to_vec(&wire::State::new(id, &view))).await?;
+                    room -= 1;
+                }
+                if room == 0 {
+                    break;
+                }
+            }
+            let Some(last) = batch.get(batch_size - 1) else { break };
+            (newest, batch_size) = (Excluded(last.entry), SEARCHED_AT_ONCE);
+        }
+        out.punctuation("]");
+        Ok(out)
+    })
+    .await
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -160,17 +196,28 @@ pub(super) async fn list_changes(
     Path(id): Path<ThreadId>,
     Query(query): Query<ChangesParameters>,
 ) -> ApiResult {
-    let epochs = match query.run_id {
-        Some(run) => Some(api.store().run(&caller.scope, id, run).await?.epochs.unwrap_or_default()),
-        None => None,
+    let mut entries = EntryId::default()..query.before.map_or(EntryId(i64::MAX), |before| before.entry);
+    if let Some(run) = query.run_id {
+        let (first, last) = api.store().run(&caller.scope, id, run).await?.epochs.unwrap_or_default();
+        entries = first.first_entry()..entries.end.min(last.next().first_entry());
+    }
+    let thread = api.store().thread(&caller.scope, id).await?.key;
+    let mut history = api.runs.history(thread).await?;
+    let checkpoints = match query.message_id {
+        Some(message) => Vec::from_iter(history.checkpoint_with(&MessageId::from(message.as_str())).await?),
+        None => history.checkpoints(&Namespace::ROOT, entries, query.limit.0 as usize).await?,
     };
-    let epochs = epochs.map(|(first, last)| first..=last);
-    let tree = api.store().commits(api.store().thread(&caller.scope, id).await?.key).await?.tree;
-    let differences = match query.message_id {
-        Some(message) => Vec::from_iter(tree.change_of(&MessageId::from(message.as_str()))),
-        None => tree.changes(&ChangesQuery { epochs, before: query.before, limit: query.limit.0 as usize }),
-    };
-    json(differences.iter().map(wire::Change::from).collect::<Vec<_>>())
+    streamed_json(|mut out| async move {
+        out.punctuation("[");
+        for checkpoint in checkpoints {
+            if let Some(difference) = history.difference(checkpoint).await? {
+                out.element(difference.weight(), || serde_json::to_vec(&wire::Change::from(&difference))).await?;
+            }
+        }
+        out.punctuation("]");
+        Ok(out)
+    })
+    .await
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -193,8 +240,8 @@ pub(super) async fn list_messages(
 ) -> ApiResult {
     let thread = api.store().thread(&caller.scope, id).await?;
     let agent = match query.tool_call_id {
-        None => api.runs.state(&thread).await?.main().clone(),
-        Some(call) => (api.store().commits(thread.key).await?.tree.delegate_of(&CallId::from(call.as_str())))
+        None => api.runs.held_state(&thread).await?.map(|state| state.main().clone()),
+        Some(call) => (api.runs.history(thread.key).await?.delegate_of(&CallId::from(call.as_str())).await?)
             .ok_or_else(|| ApiError::NotFound(format!("no subagent was started by a call `{call}`")))?,
     };
     let (all, limit) = (&agent.messages, query.limit.0 as usize);
@@ -213,6 +260,10 @@ pub(super) async fn list_messages(
             (page, page.first().filter(|_| earlier.len() > limit))
         }
     };
-    let messages = page.iter().map(|message| wire::Message::from(&**message)).collect();
-    json(wire::MessagePage { messages, next: next.map(|message| &*message.id), total: all.len() })
+    let show = || wire::MessagePage {
+        messages: page.iter().map(|message| wire::Message::from(&**message)).collect(),
+        next: next.map(|message| &*message.id),
+        total: all.len(),
+    };
+    large_json(page.iter().map(|message| message.weight()).sum(), show).await
 }

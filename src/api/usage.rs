@@ -7,7 +7,8 @@ use serde::Deserialize;
 use super::{
     Api, ApiResult, Caller,
     extract::{Path, Query},
-    reply::{Paging, json},
+    paging::Paging,
+    reply::{json, large_json},
 };
 use crate::{
     store::UsageQuery,
@@ -22,7 +23,8 @@ pub(super) async fn get_run_usage(
 ) -> ApiResult {
     let record = api.store().run(&caller.scope, thread, run).await?;
     let total = if record.run.ending.is_some() { api.store().spent_by(run).await? } else { None };
-    json(RunUsage::new(&record.run, &api.store().spans(&record).await?, total))
+    let spans = api.store().spans(&record).await?;
+    large_json(spans.weight(), || RunUsage::new(&record.run, &spans, total)).await
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -42,5 +44,6 @@ pub(super) async fn list_usage(State(api): State<Api>, caller: Caller, Query(fil
     let UsageFilter { from, to, owner, agent, limit, offset } = filter;
     let query = UsageQuery { from: from.map(Day::start).unwrap_or_default(), until: to.map(Day::end), owner, agent };
     let paging = Paging::new(limit, offset);
-    paging.found(api.store().usage(&caller.scope, &query, paging.probe()).await?).select(&[], DailyUsage::from)
+    let found = paging.found(api.store().usage(&caller.scope, &query, paging.probe()).await?);
+    found.next.tell(json(found.items.iter().map(DailyUsage::from).collect::<Vec<_>>()))
 }

@@ -43,6 +43,15 @@ pub(crate) async fn offload_if_large<T: Send>(bytes: usize, work: impl FnOnce() 
     if bytes < LARGE { work() } else { Box::pin(offload(work)).await }
 }
 
+/// Does `work` now, while another thread takes over this worker's other tasks. It is for code that
+/// cannot wait for a turn, as when it holds a lock in the database.
+pub(crate) fn off_the_workers<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => block_in_place(work),
+        _ => work(),
+    }
+}
+
 /// Only Linux gives each thread a priority of its own. Elsewhere the call would slow the whole process.
 pub(super) fn lower_priority() {
     #[cfg(target_os = "linux")]

@@ -24,7 +24,7 @@ pub(crate) trait Host: Send + Sync {
     async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Unavailable>;
 
     /// The items of exactly this owner and namespace whose keys start with `prefix.key`, by key.
-    async fn items(&self, prefix: &ItemKey) -> Result<Vec<Item>, Unavailable>;
+    async fn item_names(&self, prefix: &ItemKey) -> Result<Vec<ItemName>, Unavailable>;
 
     /// If the item is not as expected when this commits, the whole call or hook is done again.
     fn write_item(&self, write: ItemWrite);
@@ -65,7 +65,7 @@ impl Host for Onlooker {
         Ok(None)
     }
 
-    async fn items(&self, _: &ItemKey) -> Result<Vec<Item>, Unavailable> {
+    async fn item_names(&self, _: &ItemKey) -> Result<Vec<ItemName>, Unavailable> {
         Ok(Vec::new())
     }
 

@@ -197,7 +197,7 @@ impl Files {
         offload_if_large(all.weight(), || {
             all.entries.sort_by(|a, b| a.path.cmp(&b.path));
             if inner_routes.is_empty() {
-                all.entries.sort_by_key(|entry| std::cmp::Reverse(entry.data.as_ref().map(|data| data.modified_at)));
+                all.entries.sort_by_key(|entry| std::cmp::Reverse(entry.modified_at));
             }
         })
         .await;

@@ -1,8 +1,8 @@
 //! What a config would do to the work that a database holds. It only reads.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
-use super::{Secrets, requests::apply};
+use super::{Secrets, folder::Folder, requests::apply};
 use crate::{
     agent::{Agent, Schema},
     compile::{Description, Registered, Registry},
@@ -64,11 +64,13 @@ impl Deploy<'_> {
         for thread in self.store.search_threads(&scope, &stopped, Page::ALL).await? {
             note(format!("thread {}, paused", thread.id), &thread.owner, self.on_paused(&thread).await?);
         }
-        let assistants = self.store.assistants(&scope).await?;
+        let assistants = self.store.assistants(&scope).await?.all().await?;
         for Assistant { id, owner, settings, .. } in &assistants {
             note(format!("assistant {id} ({:?})", settings.name), owner, self.on_assistant(settings));
         }
-        for cron in self.store.crons(&scope).await?.iter().filter(|cron| cron.enabled && cron.next_run.is_some()) {
+        for cron in
+            self.store.crons(&scope).await?.all().await?.iter().filter(|cron| cron.enabled && cron.next_run.is_some())
+        {
             let skipped =
                 self.check_cron(cron, &assistants).err().map(|why| Breaks(format!("{why}, so it is skipped")));
             note(format!("cron {} ({})", cron.id, cron.schedule), &cron.owner, skipped.into_iter().collect());
@@ -89,7 +91,7 @@ impl Deploy<'_> {
         let mut effects = self.on_spec(known, &run.spec, run.fingerprint.as_deref());
         if run.status == RunStatus::Running && !effects.is_empty() {
             match self.store.thread(&Scope::system(), run.thread_id).await {
-                Ok(thread) => effects.extend(on_calls(known, &self.state(&thread).await?)),
+                Ok(thread) => effects.extend(on_calls(known, &*self.state(&thread).await?)),
                 Err(StoreError::NotFound(_)) => return Ok(Vec::new()),
                 Err(error) => return Err(error),
             }
@@ -115,9 +117,9 @@ impl Deploy<'_> {
         })
     }
 
-    async fn state(&self, thread: &Thread) -> Result<ThreadState> {
-        let tree = self.store.commits(thread.key).await?.tree;
-        Ok(tree.state_at(tree.head()))
+    async fn state(&self, thread: &Thread) -> Result<Arc<ThreadState>> {
+        let mut folder = Folder::new(self.store.journal(thread.key, None).await?.0);
+        folder.fold_once(folder.commits.head().map(|head| head.id)).await
     }
 
     fn on_spec(&self, known: &Registered, spec: &RunSpec, fingerprint: Option<&str>) -> Vec<Consequence> {

@@ -6,7 +6,9 @@ mod capacity;
 mod crons;
 mod expiry;
 mod feed;
+mod folder;
 mod heartbeat;
+mod history;
 mod impact;
 mod keyring;
 mod node;
@@ -35,6 +37,7 @@ use std::{sync::Arc, time::Duration};
 
 pub(crate) use approval_reader::ApprovalReader;
 use backon::{ExponentialBuilder, Retryable};
+use history::History;
 pub(crate) use impact::Deploy;
 use node::Node;
 pub(crate) use node::{Settings, Unready};
@@ -47,7 +50,7 @@ pub(crate) use threads::AsNode;
 use crate::{
     compile::Registry,
     config::Limits,
-    fairness::on_behalf_of,
+    fairness::{Held, on_behalf_of},
     store::{Decisions, Demand, Offer, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
     thread::{Approval, Ending, Namespace, NewRun, Thread, ThreadState},
@@ -126,7 +129,7 @@ impl Runs {
             let thread = self.store().thread(scope, run.thread_id).await?;
             if self.state(&thread).await?.main().checkpoint.as_ref().is_some_and(|newest| newest.id == from) {
                 run.task.from = None;
-            } else if self.store().commits(thread.key).await?.tree.owner_of(from) == Some(&Namespace::ROOT) {
+            } else if self.history(thread.key).await?.owner_of(from).await? == Some(Namespace::ROOT) {
                 // The calls at a fork are new ones, which no decision made so far is about.
                 decisions = None;
             } else {
@@ -150,19 +153,19 @@ impl Runs {
 
     /// Waits for a run to end, and gives the state that it left. One that was rolled back or
     /// deleted counts as cancelled.
-    pub async fn wait(&self, record: &RunRecord) -> Result<(Ending, Arc<ThreadState>)> {
+    pub async fn wait(&self, record: &RunRecord) -> Result<(Ending, Held<Arc<ThreadState>>)> {
         let (node, mut hints) = (&self.0, self.store().hints().threads.subscribe(record.thread));
         loop {
             let current = node.reread(record).await?;
             match &current {
                 Some(RunRecord { run, head, epochs: Some(_), .. }) if let Some(ending) = &run.ending => {
-                    return Ok((ending.clone(), node.state_at(record.thread, *head).await?));
+                    return Ok((ending.clone(), node.held_state_at(record.thread, *head).await?));
                 }
                 Some(current) if current.run.ending.is_none() => {}
                 _ => {
                     // Someone else may have made a thread of the same id since.
                     let thread = node.store.thread(&Scope::of(record.run.owner.clone()), record.run.thread_id).await?;
-                    return Ok((Ending::Cancelled, self.state(&thread).await?));
+                    return Ok((Ending::Cancelled, self.held_state(&thread).await?));
                 }
             }
             let here = node.feed_of(record.run.id).is_some();
@@ -177,6 +180,11 @@ impl Runs {
     /// A thread's newest state.
     pub async fn state(&self, thread: &Thread) -> Result<Arc<ThreadState>> {
         self.0.state_at(thread.key, thread.head).await
+    }
+
+    /// The same, counted against the owner of the request at hand.
+    pub async fn held_state(&self, thread: &Thread) -> Result<Held<Arc<ThreadState>>> {
+        self.0.held_state_at(thread.key, thread.head).await
     }
 }
 

@@ -3,6 +3,7 @@
 use super::{node::Node, patiently};
 use crate::{
     config::Limits,
+    fairness::offload_if_large,
     store::{Claim, Result},
     thread::*,
 };
@@ -40,6 +41,10 @@ impl Opening {
 
     pub fn push_root(&mut self, entry: Entry) {
         self.push(Record::root(entry));
+    }
+
+    fn push_input(&mut self, input: Update) {
+        Entry::opening(without_repeats(input, &self.state)).into_iter().for_each(|entry| self.push_root(entry));
     }
 
     pub fn push_change(&mut self, update: Update) {
@@ -90,8 +95,7 @@ async fn plan_task(node: &Node, claim: &Claim, task: Task, newest: &ThreadState)
     let state = match task.from {
         None => newest.clone(),
         Some(from) => {
-            let tree = patiently(|| node.store.commits(claim.lease.thread)).await?.tree;
-            let Some(state) = fork_point(&tree, from, &task.kind) else {
+            let Some(state) = patiently(|| fork_point(node, claim.lease.thread, from, &task.kind)).await? else {
                 return Ok(Plan::Fail(Failure::new("CheckpointNotFoundError", format!("checkpoint `{from}` is gone"))));
             };
             state
@@ -104,9 +108,7 @@ async fn plan_task(node: &Node, claim: &Claim, task: Task, newest: &ThreadState)
     }
     let (update, only_if_decided) = match task.kind {
         TaskKind::Input(input) => {
-            Entry::opening(without_repeats(input, &opening.state))
-                .into_iter()
-                .for_each(|entry| opening.push_root(entry));
+            offload_if_large(input.weight(), || opening.push_input(input)).await;
             return Ok(Plan::Work(opening.into()));
         }
         TaskKind::Wake if opening.state.pauses().next().is_some() => return Ok(Plan::Nothing),
@@ -115,7 +117,7 @@ async fn plan_task(node: &Node, claim: &Claim, task: Task, newest: &ThreadState)
             return Ok(Plan::Work(opening.into()));
         }
         TaskKind::Drop(update) => {
-            opening.push_change(update);
+            offload_if_large(update.weight(), || opening.push_change(update)).await;
             opening.push_root(Entry::checkpoint(Source::Update, Next::End));
             return Ok(Plan::Work(opening.into()));
         }
@@ -124,7 +126,7 @@ async fn plan_task(node: &Node, claim: &Claim, task: Task, newest: &ThreadState)
     };
     let updated = !update.is_empty();
     if updated {
-        opening.push_change(update);
+        offload_if_large(update.weight(), || opening.push_change(update)).await;
         opening.push_root(Entry::checkpoint(Source::Update, opening.still_due()));
     }
     let decided = push_decisions(node, claim, &mut opening).await?;
@@ -137,14 +139,22 @@ async fn plan_task(node: &Node, claim: &Claim, task: Task, newest: &ThreadState)
     })
 }
 
-fn fork_point(tree: &Tree, from: CheckpointId, kind: &TaskKind) -> Option<ThreadState> {
-    tree.owner_of(from)?;
-    let mut state = tree.state_at(Some(from.entry));
+async fn fork_point(
+    node: &Node,
+    thread: ThreadKey,
+    from: CheckpointId,
+    kind: &TaskKind,
+) -> Result<Option<ThreadState>> {
+    let mut history = node.history(thread).await?;
+    if history.owner_of(from).await?.is_none() {
+        return Ok(None);
+    }
+    let mut state = history.state_at(Some(from.entry)).await?;
     // What is due after the checkpoint ahead of an input is that input, and the checkpoint after it.
     if state.main().next() == Next::Start && !matches!(kind, TaskKind::Input(_)) {
-        tree.advance(&mut state, Some(from.entry.plus(2)));
+        state = history.state_at(Some(from.entry.plus(2))).await?;
     }
-    Some(state)
+    Ok(Some((*state).clone()))
 }
 
 /// Journals whatever has been decided about the open pauses, and says whether there was any.

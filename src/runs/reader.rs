@@ -112,11 +112,15 @@ impl Reader {
     }
 
     async fn catch_up(&mut self) -> Result<Vec<Reading>> {
-        let mut batches = self.fetch().await?;
-        // All waiting is done before anything is marked as read.
-        for event in batches.iter_mut().flat_map(|batch| &mut batch.events).filter(|event| event.id > self.cursor) {
-            self.replay.fill_in(event, &self.node, self.record.thread).await?;
+        if !self.replay.is_filling() {
+            let batches = self.fetch().await?;
+            if !Replay::is_needed_for(&batches, self.cursor) {
+                return Ok(self.admit(batches));
+            }
+            self.replay.begin(batches, self.cursor, &self.node, &self.record);
         }
+        // All waiting is done before anything is marked as read.
+        let batches = self.replay.finish().await?;
         Ok(self.admit(batches))
     }
 

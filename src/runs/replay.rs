@@ -2,45 +2,107 @@
 
 use std::sync::Arc;
 
-use super::{node::Node, patiently};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{History, node::Node, patiently};
 use crate::{
-    store::Result,
-    thread::{Event, EventKind, Head, Sight, ThreadKey, ThreadState, Tree},
+    fairness::on_behalf_of,
+    store::{EventBatch, Result, RunRecord, StoreError},
+    thread::{EntryId, EventId, EventKind, Sight, ThreadKey, ThreadState},
 };
+
+/// A reader is given no more events at once than show this many bytes of changes, beside the first.
+const CHANGED_BYTES: usize = 1 << 20;
+
+type Filled = (Option<History>, Result<Vec<EventBatch>>);
 
 #[derive(Default)]
 pub(super) struct Replay {
-    tree: Tree,
-    /// The head of `tree`.
-    head: Option<Head>,
-    state: ThreadState,
+    history: Option<History>,
+    /// In a task of its own: a reader's future may be dropped, or left unpolled while its client has no
+    /// room, and this holds its owner's turn and a database connection.
+    filling: Option<AbortOnDropHandle<Filled>>,
 }
 
 impl Replay {
-    /// Leaves the view out if the entry has been rolled back or pruned.
-    pub async fn fill_in(&mut self, event: &mut Arc<Event>, node: &Node, thread: ThreadKey) -> Result<()> {
-        let EventKind::Moment(_, Sight { entry, view: None }) = event.kind else { return Ok(()) };
-        if entry > self.tree.head() {
-            self.read_on(node, thread).await?;
-        }
-        self.tree.advance(&mut self.state, entry);
-        let view = (self.state.head == entry).then(|| self.state.view(&event.namespace).into());
-        if let EventKind::Moment(_, sight) = &mut Arc::make_mut(event).kind {
-            sight.view = view;
-        }
-        Ok(())
+    pub fn is_filling(&self) -> bool {
+        self.filling.is_some()
     }
 
-    async fn read_on(&mut self, node: &Node, thread: ThreadKey) -> Result<()> {
-        if let Some(known) = self.head
-            && let Some(newer) = patiently(|| node.store.commits_after(thread, known)).await?
-        {
-            self.tree.extend(newer.tree);
-            self.head = newer.head;
-            return Ok(());
+    pub fn is_needed_for(batches: &[EventBatch], cursor: EventId) -> bool {
+        let mut unread = batches.iter().flat_map(|batch| &batch.events).filter(|event| event.id > cursor);
+        unread.any(|event| matches!(event.kind, EventKind::Moment(_, Sight { view: None, .. })))
+    }
+
+    /// Starts to give the events after `cursor` their views.
+    pub fn begin(&mut self, batches: Vec<EventBatch>, cursor: EventId, node: &Arc<Node>, record: &RunRecord) {
+        let (node, thread, mut history) = (node.clone(), record.thread, self.history.take());
+        let filling = on_behalf_of(record.run.owner.clone(), async move {
+            let filled = fill(batches, cursor, &mut history, &node, thread).await;
+            (history, filled)
+        });
+        self.filling = Some(AbortOnDropHandle::new(tokio::spawn(filling)));
+    }
+
+    /// The first of those events, or all. One whose entry has been rolled back or pruned is left without a view.
+    pub async fn finish(&mut self) -> Result<Vec<EventBatch>> {
+        let Some(filling) = &mut self.filling else { return Ok(Vec::new()) };
+        let outcome = filling.await;
+        self.filling = None;
+        let batches;
+        (self.history, batches) = outcome.map_err(|panic| StoreError::Broken(panic.to_string()))?;
+        batches
+    }
+}
+
+async fn fill(
+    mut batches: Vec<EventBatch>,
+    cursor: EventId,
+    history: &mut Option<History>,
+    node: &Node,
+    thread: ThreadKey,
+) -> Result<Vec<EventBatch>> {
+    let (mut previous, mut changed) = (None::<Arc<ThreadState>>, 0);
+    for batch in 0..batches.len() {
+        for (place, event) in batches[batch].events.iter_mut().enumerate().filter(|(_, event)| event.id > cursor) {
+            let EventKind::Moment(_, Sight { entry, view: None }) = event.kind else { continue };
+            if changed > CHANGED_BYTES {
+                // The reader's next fetch brings the rest again.
+                batches[batch].events.truncate(place);
+                batches.truncate(batch + usize::from(place > 0));
+                return Ok(batches);
+            }
+            if let Some(entry) = entry
+                && !reach(history, entry, node, thread).await?
+            {
+                continue;
+            }
+            let mut state = Arc::default();
+            if let Some(history) = history {
+                state = history.state_at(entry).await?;
+                history.forget_earlier_states();
+            }
+            changed += previous.as_ref().map_or(0, |previous| state.weight_beyond(previous));
+            let view = state.view(&event.namespace).into();
+            if let EventKind::Moment(_, sight) = &mut Arc::make_mut(event).kind {
+                sight.view = Some(view);
+            }
+            previous = Some(state);
         }
-        let all = patiently(|| node.store.commits(thread)).await?;
-        *self = Self { tree: all.tree, head: all.head, state: ThreadState::default() };
-        Ok(())
+    }
+    Ok(batches)
+}
+
+/// Reads on in the journal, if what has been read does not lead to an entry. False if the journal lacks it.
+async fn reach(history: &mut Option<History>, entry: EntryId, node: &Node, thread: ThreadKey) -> Result<bool> {
+    if let Some(known) = history.take() {
+        *history = match known.leads_to(entry) {
+            true => Some(known),
+            false => patiently(|| node.history_leading_on(&known, entry)).await?,
+        };
+    }
+    match history {
+        Some(history) => history.has(entry).await,
+        None => history.insert(patiently(|| node.history(thread)).await?).has(entry).await,
     }
 }

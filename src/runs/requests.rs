@@ -47,10 +47,9 @@ impl Runs {
         }
     }
 
-    /// The built-in assistants, then those that are within reach.
-    pub async fn assistants(&self, scope: &Scope) -> Result<Vec<Assistant>> {
-        let created = self.store().assistants(scope).await?;
-        Ok(self.agents(scope).map(built_in).chain(created).collect())
+    /// The built-in assistants of the agents that the caller may use.
+    pub fn built_in_assistants(&self, scope: &Scope) -> Vec<Assistant> {
+        self.agents(scope).map(built_in).collect()
     }
 
     /// Checks a request for a run. Without a thread, the run gets a new one.

@@ -23,8 +23,8 @@ impl Services for Node {
         Ok(patiently(|| self.store.item(key)).await?)
     }
 
-    async fn items(&self, prefix: &ItemKey) -> Result<Vec<Item>, Unavailable> {
-        Ok(patiently(|| self.store.items(prefix)).await?)
+    async fn item_names(&self, prefix: &ItemKey) -> Result<Vec<ItemName>, Unavailable> {
+        Ok(patiently(|| self.store.item_names(prefix)).await?)
     }
 
     async fn runs_on(&self, owner: &Owner, thread: ThreadId, limit: usize) -> Result<Vec<Run>, Unavailable> {

@@ -2,8 +2,9 @@
 
 use super::{Runs, opening::Opening};
 use crate::{
+    fairness::{Held, offload_if_large},
     store::{Rest, Result, Scope, StoreError},
-    thread::*,
+    thread::{CheckpointId, Entry, EntryId, Namespace, Next, Source, Thread, ThreadId, ThreadStatus, Update},
 };
 
 /// How often a change is made again because another got to the thread first.
@@ -47,18 +48,18 @@ impl Runs {
     ) -> Result<CheckpointId> {
         for _ in 0..RACES {
             let thread = self.idle_thread(scope, id).await?;
-            let newest = self.state(&thread).await?;
+            let newest = self.held_state(&thread).await?;
             let fork = from.filter(|from| newest.main().checkpoint.as_ref().is_none_or(|newest| newest.id != *from));
-            let mut opening = Opening::after((*newest).clone(), thread.epoch.next());
+            let mut opening = Opening::after((**newest).clone(), thread.epoch.next());
             if let Some(from) = fork {
-                let tree = self.store().commits(thread.key).await?.tree;
-                tree.owner_of(from)
-                    .filter(|owner| owner.is_root())
-                    .ok_or_else(|| StoreError::not_found("checkpoint", from))?;
-                opening = Opening::after(tree.state_at(Some(from.entry)), thread.epoch.next());
+                let mut history = self.history(thread.key).await?;
+                if history.owner_of(from).await? != Some(Namespace::ROOT) {
+                    return Err(StoreError::not_found("checkpoint", from));
+                }
+                opening = Opening::after((*history.state_at(Some(from.entry)).await?).clone(), thread.epoch.next());
                 opening.push_root(Entry::Renewed);
             }
-            opening.push_change(update.clone());
+            offload_if_large(update.weight() + Held::weight(&newest), || opening.push_change(update.clone())).await;
             opening.check_files(&newest, self.limits()).map_err(StoreError::Invalid)?;
             let main = opening.state.main();
             let next = match as_node {
@@ -90,15 +91,14 @@ impl Runs {
     /// A new thread with the same checkpoints. Its open calls are new calls, with approvals of their own.
     pub async fn copy_thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
         let source = self.store().thread(scope, id).await?;
-        let tree = self.store().commits(source.key).await?.tree;
-        let epoch = tree.head().map(EntryId::epoch).unwrap_or_default().next();
-        let mut renewal = Opening::after(tree.state_at(tree.head()), epoch);
-        let mut commits = tree.commits().to_vec();
+        let mut history = self.history(source.key).await?;
+        let epoch = history.head().map(EntryId::epoch).unwrap_or_default().next();
+        let mut renewal = Opening::after((*history.state_at(history.head()).await?).clone(), epoch);
         if renewal.state.main().open.is_some() || renewal.state.pauses().next().is_some() {
             renewal.push_renewal();
-            commits.push(renewal.commit);
         }
-        let copy = self.store().copy_thread(scope, &source, &commits, &Rest::of(&renewal.state, false)).await?;
+        let (commit, rest) = (Some(&renewal.commit).filter(|c| !c.records.is_empty()), Rest::of(&renewal.state, false));
+        let copy = self.store().copy_thread(scope, &source, history.commits(), commit, &rest).await?;
         self.store().thread(scope, copy).await
     }
 
@@ -106,8 +106,9 @@ impl Runs {
     pub async fn prune(&self, scope: &Scope, id: ThreadId, keep: usize) -> Result<()> {
         for _ in 0..RACES {
             let thread = self.idle_thread(scope, id).await?;
-            let Some(kept) = self.store().commits(thread.key).await?.tree.pruned(keep) else { return Ok(()) };
-            if self.store().replace_commits(&thread, &kept).await? {
+            let mut history = self.history(thread.key).await?;
+            let Some(pruned) = history.pruned(keep).await? else { return Ok(()) };
+            if self.store().replace_commits(&thread, &pruned).await? {
                 return self.store().free_space().await;
             }
         }

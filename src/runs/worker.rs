@@ -339,9 +339,12 @@ impl Worker<'_> {
 
     async fn roll_back(&self, writer: &Writer) -> Result<()> {
         let Self { node, control, claim, .. } = self;
-        let tree = patiently(|| node.store.commits(claim.lease.thread)).await?.tree;
-        let before = tree.commits().iter().map(Commit::last).rfind(|id| id.epoch() < claim.first_epoch);
-        let mut renewal = Opening::after(tree.state_at(before), claim.lease.epoch);
+        let before = patiently(|| async {
+            let mut history = node.history(claim.lease.thread).await?;
+            let last = history.commits().ids().rfind(|id| id.epoch() < claim.first_epoch);
+            history.state_at(last).await
+        });
+        let mut renewal = Opening::after((*before.await?).clone(), claim.lease.epoch);
         renewal.commit.first = writer.next_entry();
         // The run may have acted on a decision, which must not be acted on a second time.
         if renewal.state.main().open.is_some() || renewal.state.pauses().next().is_some() {

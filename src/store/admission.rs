@@ -168,20 +168,26 @@ impl Request<'_> {
 
 /// A run that has to `wait` puts its thread in the queue, unless it is behind another run.
 fn one_run_more(thread: &Thread, spec: &RunSpec, epoch: Option<Epoch>, wait: Option<Duration>, now: Timestamp) -> Sql {
-    let mut metadata = thread.metadata.clone();
-    metadata.insert("graph_id".into(), spec.agent.clone().into());
-    metadata.insert("assistant_id".into(), spec.assistant_id.to_string().into());
-    sql!(
-        "UPDATE @threads SET revision = @new_revision, active_runs = active_runs + 1, epoch = $2, metadata = $3, \
-         terms = $4, updated_at = $5, state_updated_at = $5, \
-         queued_at = CASE WHEN active_runs = 0 THEN @now + $6 ELSE queued_at END WHERE key = $1 AND @allowed",
+    let update = sql!(
+        "UPDATE @threads SET revision = @new_revision, active_runs = active_runs + 1, epoch = $2, updated_at = $3, \
+         state_updated_at = $3, queued_at = CASE WHEN active_runs = 0 THEN @now + $4 ELSE queued_at END",
         thread.key,
         epoch.unwrap_or(thread.epoch),
-        codec::to_json(&metadata),
-        Terms::of(&metadata),
         now,
         wait,
-    )
+    );
+    with_agent_in_metadata(update, &thread.metadata, spec).push(" WHERE key = $1 AND @allowed")
+}
+
+/// Adds to the `SET` list of an update of a thread, unless its last run had the same agent and assistant.
+fn with_agent_in_metadata(update: Sql, metadata: &Object, spec: &RunSpec) -> Sql {
+    let names = [("graph_id", spec.agent.clone()), ("assistant_id", spec.assistant_id.to_string())];
+    if names.iter().all(|(key, name)| metadata.get(*key).is_some_and(|old| old == name)) {
+        return update;
+    }
+    let mut metadata = metadata.clone();
+    metadata.extend(names.map(|(key, name)| (key.to_owned(), name.into())));
+    update.push_with(", metadata = ?", codec::to_json(&metadata)).push_with(", terms = ?", Terms::of(&metadata))
 }
 
 /// Keys are the caller's own, even on another's thread.
@@ -189,9 +195,9 @@ pub(super) fn scoped_key(scope: &Scope, idempotency: &Idempotency) -> String {
     codec::to_json(&(&scope.identity, &idempotency.key))
 }
 
-/// The part of a thread's metadata that its runs have too.
+/// The part of a thread's metadata that its runs have too. Each run stores it again, so it is kept small.
 fn inherited(metadata: &Object) -> impl Iterator<Item = (String, serde_json::Value)> {
-    metadata.clone().into_iter().filter(|(key, _)| key != "graph_id" && key != "assistant_id")
+    small_part(metadata.iter().filter(|(key, _)| *key != "graph_id" && *key != "assistant_id")).into_iter()
 }
 
 /// The usual turn, one message to an idle thread, needs no look at the thread's state. So it is

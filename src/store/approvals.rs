@@ -7,11 +7,12 @@ use super::{
     db::Tx,
     deliveries,
     hints::{Hint, Reach},
+    listing::{Listing, Table},
     runs,
     sql::{Row, Sql, Terms, sql},
     writes::Writes,
 };
-use crate::thread::*;
+use crate::{fairness::Held, thread::*};
 
 macro_rules! columns {
     () => {
@@ -19,8 +20,16 @@ macro_rules! columns {
     };
 }
 
-const SELECT: &str = concat!("SELECT ", columns!(), " FROM @approvals");
 const SELECT_WITH_SPEC: &str = concat!("SELECT ", columns!(), ", spec FROM @approvals");
+
+static APPROVALS: Table<Approval> = Table {
+    from: "@approvals",
+    columns: "approval_id, thread_id, run_id, owner, agent, status, created_at, expires_at",
+    json: &["verdict"],
+    packed: &["pause"],
+    identify: |query, row| Ok(query.push_with(" AND approval_id = ?", row.get::<ApprovalId>("approval_id")?)),
+    decode: approval_from,
+};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ApprovalQuery {
@@ -54,9 +63,14 @@ pub(crate) struct Decisions {
 
 impl Store {
     pub async fn approval(&self, scope: &Scope, id: &ApprovalId) -> Result<Approval> {
-        let query =
-            sql!(SELECT).push_with(" WHERE approval_id = ?", id).and_test(|test| test.and_approval_shown_to(scope));
-        approval_from(&self.db.one(query).await?.ok_or_else(|| StoreError::not_found("approval", id))?)
+        Ok(self.held_approval(scope, id).await?.release())
+    }
+
+    /// The same, counted against the owner of the request at hand.
+    pub async fn held_approval(&self, scope: &Scope, id: &ApprovalId) -> Result<Held<Approval>> {
+        let query = APPROVALS.select(Page::ONE).push_with(" WHERE approval_id = ?", id);
+        let approval = APPROVALS.one(&self.db, query.and_test(|test| test.and_approval_shown_to(scope))).await?;
+        approval.ok_or_else(|| StoreError::not_found("approval", id))
     }
 
     /// What the run that resumes an approval inherits.
@@ -76,8 +90,8 @@ impl Store {
         Ok(pending)
     }
 
-    pub async fn approvals(&self, scope: &Scope, query: &ApprovalQuery, page: Page) -> Result<Vec<Approval>> {
-        let search = (sql!(SELECT).push(" WHERE true").and_approval_shown_to(scope))
+    pub async fn approvals(&self, scope: &Scope, query: &ApprovalQuery, page: Page) -> Result<Listing<Approval>> {
+        let search = (APPROVALS.select(page).push(" WHERE true").and_approval_shown_to(scope))
             .and("status = ?", query.status)
             .and("thread = (SELECT key FROM @threads WHERE thread_id = ?)", query.thread_id)
             .and("agent = ?", query.agent.as_ref())
@@ -85,8 +99,11 @@ impl Store {
         let order = if query.newest_first { "created_at DESC, approval_id DESC" } else { "created_at, approval_id" };
         let search = search.push(" ORDER BY ").push(order).page(page);
         // A thread has few, so one plan suits every search of them.
-        let rows = if query.thread_id.is_some() { self.db.all(search).await? } else { self.db.search(search).await? };
-        rows.iter().map(approval_from).collect()
+        let rows = || async {
+            let search = search.clone();
+            if query.thread_id.is_some() { self.db.all(search).await } else { self.db.search(search).await }
+        };
+        Listing::read(&self.db, &APPROVALS, rows).await
     }
 
     /// The database's clock, which [`Self::approvals_changed`] goes by.

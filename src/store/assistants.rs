@@ -3,12 +3,30 @@
 use super::{
     Page, Result, Scope, Store, StoreError, codec,
     db::Tx,
+    listing::{Listing, Table},
     sql::{Row, Sql, sql},
 };
-use crate::thread::{Assistant, AssistantId, AssistantSettings, Timestamp};
+use crate::{
+    fairness::Held,
+    thread::{Assistant, AssistantId, AssistantSettings, Timestamp},
+};
 
-const COLUMNS: &str = "SELECT a.assistant_id, a.owner, v.version, v.settings, a.updated_at";
-const JOIN: &str = " FROM @assistants AS a JOIN @assistant_versions AS v ON v.assistant_id = a.assistant_id";
+/// Each version, with the time that its assistant was made.
+static ASSISTANTS: Table<Assistant> = Table {
+    from: "@assistants AS a JOIN @assistant_versions AS v ON v.assistant_id = a.assistant_id",
+    columns: "a.assistant_id, a.owner, v.version, a.updated_at, a.created_at",
+    json: &["settings"],
+    packed: &[],
+    identify: |query, row| {
+        let query = query.push_with(" AND a.assistant_id = ?", row.get::<AssistantId>("assistant_id")?);
+        Ok(query.push_with(" AND v.version = ?", row.get::<i64>("version")?))
+    },
+    decode: assistant_from,
+};
+
+/// The same, with the time that the version was made.
+static VERSIONS: Table<Assistant> =
+    Table { columns: "a.assistant_id, a.owner, v.version, a.updated_at, v.created_at", ..ASSISTANTS };
 
 impl Store {
     pub async fn create_assistant(
@@ -28,19 +46,21 @@ impl Store {
     }
 
     pub async fn assistant(&self, scope: &Scope, id: AssistantId) -> Result<Assistant> {
-        found(self.db.one(current(scope).push_with(" AND a.assistant_id = ?", id)).await?, id)
+        let query = in_use(ASSISTANTS.select(Page::ONE), scope).push_with(" AND a.assistant_id = ?", id);
+        ASSISTANTS.one(&self.db, query).await?.map(Held::release).ok_or_else(|| StoreError::not_found("assistant", id))
     }
 
-    /// All that are within reach, oldest first. They are few, and are searched together with the built-in ones.
-    pub async fn assistants(&self, scope: &Scope) -> Result<Vec<Assistant>> {
-        self.db.all(current(scope).push(" ORDER BY a.created_at")).await?.iter().map(assistant_from).collect()
+    /// All that are within reach, oldest first. They are searched together with the built-in ones.
+    pub async fn assistants(&self, scope: &Scope) -> Result<Listing<Assistant>> {
+        let query = in_use(ASSISTANTS.select(Page::ALL), scope).push(" ORDER BY a.created_at");
+        Listing::read(&self.db, &ASSISTANTS, || self.db.all(query.clone())).await
     }
 
-    /// Newest first, each with the time that the version was made.
-    pub async fn assistant_versions(&self, scope: &Scope, id: AssistantId, page: Page) -> Result<Vec<Assistant>> {
-        self.assistant(scope, id).await?;
-        let query = sql!(COLUMNS).push(", v.created_at").push(JOIN).push_with(" WHERE a.assistant_id = ?", id);
-        self.db.all(query.push(" ORDER BY v.version DESC").page(page)).await?.iter().map(assistant_from).collect()
+    /// Newest first.
+    pub async fn assistant_versions(&self, scope: &Scope, id: AssistantId) -> Result<Listing<Assistant>> {
+        let query = VERSIONS.select(Page::ALL).push_with(" WHERE a.assistant_id = ?", id);
+        let query = query.and("a.owner = ?", scope.only()).push(" ORDER BY v.version DESC");
+        Listing::read(&self.db, &VERSIONS, || self.db.all(query.clone())).await
     }
 
     /// Makes the next version from the one in use, and puts it in use.
@@ -48,11 +68,11 @@ impl Store {
         &self,
         scope: &Scope,
         id: AssistantId,
-        change: impl FnOnce(&mut AssistantSettings) + Send,
+        change: impl FnOnce(&mut AssistantSettings) -> Result<(), String> + Send,
     ) -> Result<Assistant> {
         let mut tx = self.db.begin().await?;
         let mut settings = lock(&mut tx, scope, id).await?.settings;
-        change(&mut settings);
+        change(&mut settings).map_err(StoreError::Invalid)?;
         let version = add_version(&mut tx, id, &settings).await?;
         use_version(tx, scope, id, version).await
     }
@@ -74,17 +94,14 @@ impl Store {
     }
 }
 
-fn current(scope: &Scope) -> Sql {
-    sql!(COLUMNS)
-        .push(", a.created_at")
-        .push(JOIN)
-        .push(" WHERE v.version = a.version")
-        .and("a.owner = ?", scope.only())
+fn in_use(select: Sql, scope: &Scope) -> Sql {
+    select.push(" WHERE v.version = a.version").and("a.owner = ?", scope.only())
 }
 
 async fn lock(tx: &mut Tx, scope: &Scope, id: AssistantId) -> Result<Assistant> {
     tx.run(sql!("SELECT 1 FROM @assistants WHERE assistant_id = $1 @lock", id)).await?;
-    found(tx.one(current(scope).push_with(" AND a.assistant_id = ?", id)).await?, id)
+    let row = tx.one(in_use(ASSISTANTS.select_whole(), scope).push_with(" AND a.assistant_id = ?", id)).await?;
+    assistant_from(&row.ok_or_else(|| StoreError::not_found("assistant", id))?)
 }
 
 async fn add_version(tx: &mut Tx, id: AssistantId, settings: &AssistantSettings) -> Result<i64> {
@@ -98,10 +115,6 @@ async fn use_version(mut tx: Tx, scope: &Scope, id: AssistantId, version: i64) -
     tx.run(sql!(update, id, version, Timestamp::now())).await?;
     let assistant = lock(&mut tx, scope, id).await?;
     tx.commit().await.map(|()| assistant)
-}
-
-fn found(row: Option<Row>, id: AssistantId) -> Result<Assistant> {
-    assistant_from(&row.ok_or_else(|| StoreError::not_found("assistant", id))?)
 }
 
 fn assistant_from(row: &Row) -> Result<Assistant> {

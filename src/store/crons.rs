@@ -3,14 +3,27 @@
 use std::{num::NonZeroUsize, time::Duration};
 
 use super::{
-    Result, Scope, Store, StoreError, codec,
+    Page, Result, Scope, Store, StoreError, codec,
     db::Tx,
     hints::{Hint, Reach},
+    listing::{Listing, Table},
     queue,
     sql::{Sql, sql},
     threads,
 };
-use crate::thread::{Cron, CronId, NewRun, Owner, Timestamp};
+use crate::{
+    fairness::Held,
+    thread::{Cron, CronId, NewRun, Owner, Timestamp},
+};
+
+static CRONS: Table<Cron> = Table {
+    from: "@crons",
+    columns: "cron_id",
+    json: &["cron"],
+    packed: &[],
+    identify: |query, row| Ok(query.push_with(" AND cron_id = ?", row.get::<CronId>("cron_id")?)),
+    decode: |row| row.json("cron"),
+};
 
 /// A cron whose time has come.
 pub(crate) struct DueCron {
@@ -47,14 +60,16 @@ impl Store {
         tx.commit().await
     }
 
-    pub async fn cron(&self, scope: &Scope, id: CronId) -> Result<Cron> {
-        self.db.one(selection(scope, id)).await?.ok_or_else(|| StoreError::not_found("cron", id))?.json("cron")
+    pub async fn cron(&self, scope: &Scope, id: CronId) -> Result<Held<Cron>> {
+        let query = CRONS.select(Page::ONE).push_with(" WHERE cron_id = ?", id).and("owner = ?", scope.only());
+        CRONS.one(&self.db, query).await?.ok_or_else(|| StoreError::not_found("cron", id))
     }
 
     /// All that are within reach, oldest first.
-    pub async fn crons(&self, scope: &Scope) -> Result<Vec<Cron>> {
-        let query = sql!("SELECT cron FROM @crons WHERE true").and("owner = ?", scope.only()).push(" ORDER BY cron_id");
-        self.db.all(query).await?.iter().map(|row| row.json("cron")).collect()
+    pub async fn crons(&self, scope: &Scope) -> Result<Listing<Cron>> {
+        let query =
+            CRONS.select(Page::ALL).push(" WHERE true").and("owner = ?", scope.only()).push(" ORDER BY cron_id");
+        Listing::read(&self.db, &CRONS, || self.db.all(query.clone())).await
     }
 
     /// If `change` finds a fault, that is the caller's mistake and nothing is changed.
@@ -75,7 +90,8 @@ impl Store {
     }
 
     pub async fn delete_cron(&self, scope: &Scope, id: CronId) -> Result<()> {
-        self.cron(scope, id).await?;
+        let exists = sql!("SELECT 1 FROM @crons WHERE cron_id = $1", id).and("owner = ?", scope.only());
+        self.db.one(exists).await?.ok_or_else(|| StoreError::not_found("cron", id))?;
         self.db.all(sql!("DELETE FROM @crons WHERE cron_id = $1", id)).await.map(drop)
     }
 

@@ -1,7 +1,9 @@
 //! Writing the journal.
 
+use std::ops::RangeInclusive;
+
 use super::{
-    Lease, NewThread, Result, Scope, Store, StoreError, approvals, codec, crash, items, queue,
+    Commits, Lease, NewThread, Result, Scope, Store, StoreError, approvals, codec, crash, items, queue,
     sql::{Row, Sql, sql},
     steering, threads,
     writes::Writes,
@@ -24,6 +26,15 @@ pub(crate) struct Rest {
     pub failure: Option<Failure>,
     /// Its open pauses, or `None` if it had none before and has none now.
     pub pauses: Option<Vec<Pause>>,
+}
+
+/// What pruning does to a journal.
+#[derive(Debug)]
+pub(crate) struct Pruned {
+    /// The ids of the commits that go.
+    pub dropped: Vec<RangeInclusive<EntryId>>,
+    /// What stays of those.
+    pub rewritten: Vec<Commit>,
 }
 
 impl Rest {
@@ -92,6 +103,8 @@ impl Store {
     /// Writes to a thread that has no run, under the epoch after the one that it was read at.
     /// False if someone else has written since.
     pub async fn amend(&self, thread: &Thread, commit: &Commit, rest: &Rest) -> Result<bool> {
+        // Encoded first, so that the thread is not locked meanwhile.
+        let insertion = insertion(thread.key, Stamp::generate(), commit);
         let mut tx = self.db.begin().await?;
         let current = threads::lock(&mut tx, &Scope::system(), thread.id).await?.thread;
         if current.status == ThreadStatus::Busy {
@@ -100,29 +113,40 @@ impl Store {
         if !is_unchanged(&current, thread) {
             return Ok(false);
         }
-        tx.run(insertion(thread.key, Stamp::generate(), commit)).await?;
+        tx.run(insertion).await?;
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", thread.key, thread.epoch.next())).await?;
         tx.apply(self.coming_to_rest(thread.key, None, rest, 0)).await?;
         tx.commit().await.map(|()| true)
     }
 
-    /// Makes a new thread with the same metadata, these commits and, for its open pauses, new approvals.
+    /// Makes a new thread with the same metadata, these of its commits, a renewal of its open calls and, for
+    /// its open pauses, new approvals.
     pub async fn copy_thread(
         &self,
         scope: &Scope,
         source: &Thread,
-        commits: &[Commit],
+        commits: &Commits,
+        renewal: Option<&Commit>,
         rest: &Rest,
     ) -> Result<ThreadId> {
         let new = NewThread { id: ThreadId::generate(), metadata: source.metadata.clone(), ttl: source.ttl };
         let mut tx = self.db.begin().await?;
         let row = tx.one(threads::insertion(&scope.identity, &new, Timestamp::now())).await?;
-        let key = row.ok_or_else(|| StoreError::Exists(format!("thread `{}`", new.id)))?.get("key")?;
+        let key: ThreadKey = row.ok_or_else(|| StoreError::Exists(format!("thread `{}`", new.id)))?.get("key")?;
         let stamp = Stamp::generate();
-        for commit in commits {
-            tx.run(insertion(key, stamp, commit)).await?;
+        let head = commits.head().unwrap_or(Head { id: EntryId::default(), stamp });
+        let copy = "INSERT INTO @commits (thread, id, stamp, parent, entries) SELECT $1, id, $2, parent, entries \
+             FROM @commits WHERE thread = $3 AND id <= $4 \
+             AND EXISTS (SELECT 1 FROM @commits WHERE thread = $3 AND id = $4 AND stamp = $5) RETURNING id";
+        if tx.all(sql!(copy, key, stamp, source.key, head.id, head.stamp)).await?.len() != commits.ids().len() {
+            return Err(StoreError::Unavailable(
+                "the thread was pruned, rolled back or deleted as it was copied".into(),
+            ));
         }
-        let epoch = commits.last().map(|commit| commit.last().epoch()).unwrap_or_default();
+        if let Some(renewal) = renewal {
+            tx.run(insertion(key, stamp, renewal)).await?;
+        }
+        let epoch = renewal.map_or(head.id, Commit::last).epoch();
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", key, epoch)).await?;
         let asker = approvals::latest_asker(&mut tx, source.key).await?;
         let asker = asker.map(|asker| RunInfo { thread_id: new.id, owner: scope.identity.clone(), ..asker });
@@ -131,20 +155,25 @@ impl Store {
     }
 
     /// Replaces a thread's journal with what pruning has kept. False if the thread has changed since it was read.
-    pub async fn replace_commits(&self, thread: &Thread, kept: &[Commit]) -> Result<bool> {
+    pub async fn replace_commits(&self, thread: &Thread, pruned: &Pruned) -> Result<bool> {
+        // The head keeps its id, so the new stamp is what tells every node's cache.
+        let stamp = Stamp::generate();
+        let insertions = Vec::from_iter(pruned.rewritten.iter().map(|commit| insertion(thread.key, stamp, commit)));
         let mut tx = self.db.begin().await?;
         let current = threads::lock(&mut tx, &Scope::system(), thread.id).await?.thread;
         if !is_unchanged(&current, thread) || current.status == ThreadStatus::Busy {
             return Ok(false);
         }
-        tx.run(sql!("DELETE FROM @commits WHERE thread = $1", thread.key)).await?;
+        for ids in &pruned.dropped {
+            let delete = "DELETE FROM @commits WHERE thread = $1 AND id BETWEEN $2 AND $3";
+            tx.run(sql!(delete, thread.key, ids.start(), ids.end())).await?;
+        }
+        tx.run(sql!("UPDATE @commits SET stamp = $2 WHERE thread = $1", thread.key, stamp)).await?;
         // Stored events point into what is being dropped.
         tx.run(sql!("DELETE FROM @events WHERE run_id IN (SELECT run_id FROM @runs WHERE thread = $1)", thread.key))
             .await?;
-        // The head keeps its id, so the new stamp is what tells every node's cache.
-        let stamp = Stamp::generate();
-        for commit in kept {
-            tx.run(insertion(thread.key, stamp, commit)).await?;
+        for insertion in insertions {
+            tx.run(insertion).await?;
         }
         // An update that was planned on a checkpoint that is now gone must be planned again.
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", thread.key, thread.epoch.next())).await?;

@@ -19,6 +19,10 @@ const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../../migrations/postgres/0002_failover_and_turns.sql"),
         sqlite: include_str!("../../migrations/sqlite/0002_failover_and_turns.sql"),
     },
+    Migration {
+        postgres: include_str!("../../migrations/postgres/0003_item_times.sql"),
+        sqlite: include_str!("../../migrations/sqlite/0003_item_times.sql"),
+    },
 ];
 
 /// "harnessd" in ASCII.

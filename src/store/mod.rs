@@ -24,6 +24,7 @@ mod hints;
 mod items;
 mod journal;
 mod leases;
+mod listing;
 mod migrate;
 mod notices;
 mod outlook;
@@ -48,7 +49,7 @@ pub(crate) use admission::Offer;
 pub(crate) use approvals::{ApprovalChange, ApprovalQuery, Decisions};
 pub(crate) use claims::{Claim, ClaimedTask, Retries, Wanted};
 pub(crate) use closing::{Closed, Closing};
-pub(crate) use commits::Stored;
+pub(crate) use commits::Commits;
 pub(crate) use crons::{DueCron, Firing};
 use db::Db;
 pub(crate) use db::PoolUse;
@@ -56,8 +57,9 @@ pub(crate) use deliveries::{Delivery, Receiver, Subject};
 pub(crate) use events::EventBatch;
 pub(crate) use hints::Hints;
 pub(crate) use items::ItemQuery;
-pub(crate) use journal::{Appended, Rest};
+pub(crate) use journal::{Appended, Pruned, Rest};
 pub(crate) use leases::{Lease, Signal};
+pub(crate) use listing::Listing;
 pub(crate) use notices::Notice;
 pub(crate) use outlook::Outlook;
 pub(crate) use retention::Expired;
@@ -67,7 +69,10 @@ pub(crate) use threads::{NewThread, ThreadOrder, ThreadQuery};
 pub(crate) use usage::UsageQuery;
 pub(crate) use watchers::Watchers;
 
-use crate::thread::{Misfit, RunId, ThreadId};
+use crate::{
+    fairness::NoRoom,
+    thread::{EntryId, Misfit, RunId, ThreadId},
+};
 
 /// The database. Cloning is cheap.
 #[derive(Clone)]
@@ -88,6 +93,7 @@ pub(crate) struct Page {
 
 impl Page {
     pub const ALL: Self = Self { limit: usize::MAX, offset: 0 };
+    pub const ONE: Self = Self { limit: 1, offset: 0 };
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -130,6 +136,16 @@ pub(crate) enum StoreError {
 impl StoreError {
     pub fn not_found(kind: &str, id: impl std::fmt::Display) -> Self {
         Self::NotFound(format!("{kind} `{id}`"))
+    }
+
+    pub fn missing_entry(entry: EntryId) -> Self {
+        Self::Unreadable(format!("the thread's journal lacks entry {}", entry.0))
+    }
+}
+
+impl From<NoRoom> for StoreError {
+    fn from(error: NoRoom) -> Self {
+        Self::Full(error.to_string())
     }
 }
 

@@ -3,13 +3,23 @@
 use super::{
     Page, Result, Scope, Store, StoreError,
     hints::{Hint, Reach},
+    listing::{Listing, Table},
     sql::{Column, Param, Row, Sql, Value, sql},
     threads, usage,
 };
-use crate::thread::*;
+use crate::{fairness::Held, thread::*};
 
 pub(super) const SELECT: &str = "SELECT run_id, seq, thread, thread_id, owner, status, spec, ending, fingerprint, epoch, \
      first_epoch, stamp, head, demand, request_digest, started_at, created_at, updated_at FROM @runs";
+
+static RUNS: Table<Run> = Table {
+    from: "@runs",
+    columns: "run_id, thread_id, owner, status, fingerprint, created_at, updated_at",
+    json: &["spec", "ending"],
+    packed: &[],
+    identify: |query, row| Ok(query.push_with(" AND run_id = ?", row.get::<RunId>("run_id")?)),
+    decode: run_from,
+};
 
 /// A run, with what a reader needs to follow it.
 #[derive(Debug, Clone, PartialEq)]
@@ -80,9 +90,27 @@ impl Store {
 
     /// Newest first.
     pub async fn runs(&self, thread: &Thread, status: Option<RunStatus>, page: Page) -> Result<Vec<Run>> {
-        let query = sql!(SELECT).push_with(" WHERE thread = ?", thread.key).and("status = ?", status);
-        let rows = self.db.all(query.push(" ORDER BY seq DESC").page(page)).await?;
-        rows.iter().map(|row| Ok(record_from(row)?.run)).collect()
+        self.list_runs(thread.key, status, page).await?.all().await
+    }
+
+    pub async fn list_runs(&self, thread: ThreadKey, status: Option<RunStatus>, page: Page) -> Result<Listing<Run>> {
+        let query = RUNS.select(page).push_with(" WHERE thread = ?", thread).and("status = ?", status);
+        let query = query.push(" ORDER BY seq DESC").page(page);
+        Listing::read(&self.db, &RUNS, || self.db.all(query.clone())).await
+    }
+
+    /// A run by itself, counted against the owner of the request at hand.
+    pub async fn held_run(&self, scope: &Scope, thread: ThreadId, id: RunId) -> Result<Held<Run>> {
+        let query = RUNS.select(Page::ONE).push_with(" WHERE run_id = ?", id).push_with(" AND thread_id = ?", thread);
+        let run = RUNS.one(&self.db, query.and_thread_shown_to(scope, "runs.thread")).await?;
+        run.ok_or_else(|| StoreError::not_found("run", id))
+    }
+
+    /// The runs that have not ended, each with its thread, oldest first.
+    pub async fn active_run_ids(&self, scope: &Scope, status: Option<RunStatus>) -> Result<Vec<(ThreadId, RunId)>> {
+        let query = sql!("SELECT thread_id, run_id FROM @runs WHERE ending IS NULL").and("owner = ?", scope.only());
+        let rows = self.db.all(query.and("status = ?", status).push(" ORDER BY seq")).await?;
+        rows.iter().map(|row| Ok((row.get("thread_id")?, row.get("run_id")?))).collect()
     }
 
     /// The runs that have not ended, on all threads, oldest first.
@@ -162,17 +190,7 @@ pub(super) fn record_from(row: &Row) -> Result<RunRecord> {
     let epochs = (row.get("first_epoch")?, row.get("epoch")?);
     let stamp = row.get("stamp")?;
     Ok(RunRecord {
-        run: Run {
-            id: row.get("run_id")?,
-            thread_id: row.get("thread_id")?,
-            owner: row.get("owner")?,
-            status: row.get("status")?,
-            spec: row.json("spec")?,
-            ending: row.optional_json("ending")?,
-            fingerprint: row.optional("fingerprint")?,
-            created_at: row.get("created_at")?,
-            updated_at: row.get("updated_at")?,
-        },
+        run: run_from(row)?,
         thread: row.get("thread")?,
         seq: row.get("seq")?,
         epochs: Some(epochs).filter(|(_, latest)| *latest != Epoch::default()),
@@ -180,5 +198,19 @@ pub(super) fn record_from(row: &Row) -> Result<RunRecord> {
         head: row.optional("head")?.map(|id| Head { id, stamp }),
         demand: row.get("demand")?,
         started_at: row.optional("started_at")?,
+    })
+}
+
+fn run_from(row: &Row) -> Result<Run> {
+    Ok(Run {
+        id: row.get("run_id")?,
+        thread_id: row.get("thread_id")?,
+        owner: row.get("owner")?,
+        status: row.get("status")?,
+        spec: row.json("spec")?,
+        ending: row.optional_json("ending")?,
+        fingerprint: row.optional("fingerprint")?,
+        created_at: row.get("created_at")?,
+        updated_at: row.get("updated_at")?,
     })
 }

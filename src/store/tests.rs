@@ -108,6 +108,15 @@ async fn claims_of(store: &Store, wanted: Wanted) -> Vec<Claim> {
 }
 
 /// A claimed run on a new thread.
+async fn all_commits(store: &Store, thread: &Thread) -> Vec<Commit> {
+    let (mut commits, mut all) = (store.journal(thread.key, None).await.unwrap().0, Vec::new());
+    let count = commits.ids().len();
+    for place in 0..count {
+        all.extend(commits.commit(place).await.unwrap());
+    }
+    all
+}
+
 async fn running(store: &Store) -> (Thread, Claim) {
     let thread = thread_with(store, json!({})).await;
     queued(store, &thread).await;
@@ -203,7 +212,7 @@ async fn a_write_after_a_takeover_is_refused(store: &Store) {
     assert!(matches!(close(store, &frozen, None).await, Err(StoreError::LeaseLost)));
     let commit = saying(&successor, "mine");
     store.append(&successor.lease, &commit).await.unwrap();
-    assert_eq!(store.commits(thread.key).await.unwrap().tree.commits(), [commit]);
+    assert_eq!(all_commits(store, &thread).await, [commit]);
     assert_eq!(store.thread(&ann(), thread.id).await.unwrap().status, ThreadStatus::Busy);
 }
 
@@ -218,7 +227,7 @@ async fn a_write_that_is_sent_twice_is_stored_once(store: &Store) {
     for _ in 0..2 {
         assert_eq!(close(store, &claim, None).await.unwrap(), Closed::Yes);
     }
-    assert_eq!(store.commits(thread.key).await.unwrap().tree.commits(), [commit]);
+    assert_eq!(all_commits(store, &thread).await, [commit]);
     assert_eq!(store.runs(&child, None, ALL).await.unwrap().len(), 1);
     queued(store, &thread).await;
     assert_eq!(store.thread(&ann(), thread.id).await.unwrap().status, ThreadStatus::Busy, "its end was counted once");
@@ -279,7 +288,12 @@ async fn a_plan_is_void_once_its_thread_has_changed(store: &Store) {
         let seen = threads::look(&store.db, scope, thread.id).await.unwrap().unwrap();
         let plan = admission::Request { scope, new, decisions: None, offer }.plan(seen, &[]).unwrap();
         match change {
-            "metadata" => drop(store.patch_thread(scope, thread.id, object(json!({ "a": 1 })), None).await.unwrap()),
+            "metadata" => drop(
+                store
+                    .patch_thread(scope, thread.id, object(json!({ "a": 1 })), None, MetadataLimit(256))
+                    .await
+                    .unwrap(),
+            ),
             "state" => {
                 let records = vec![Record::root(Entry::Renewed)];
                 let commit = Commit { parent: None, first: thread.epoch.next().first_entry(), records };
@@ -385,7 +399,7 @@ async fn an_item_write_that_lost_a_race_takes_its_entry_with_it(store: &Store) {
     }
     let item = store.item(&first.key).await.unwrap().unwrap();
     assert_eq!((&item.value["n"], item.created_at), (&json!(2), read.created_at));
-    assert!(store.commits(thread.key).await.unwrap().tree.commits().is_empty());
+    assert!(all_commits(store, &thread).await.is_empty());
 }
 
 async fn item_prefixes_match_whole_labels(store: &Store) {
@@ -394,9 +408,10 @@ async fn item_prefixes_match_whole_labels(store: &Store) {
     }
     store.write_item(&put(&["a_b", "expired"], 0, Expected::Anything), Some(Duration::ZERO)).await.unwrap();
     let (owner, prefix) = (&ann().identity, &["a_b".to_owned()]);
-    let found = store.search_items(&ItemQuery { owner, prefix, filter: &|_| true }, ALL).await.unwrap();
+    let found = store.search_items(&ItemQuery { owner, prefix, filter: Some(&|_| true) }, ALL).await.unwrap();
+    let found = found.all().await.unwrap();
     assert_eq!(found.iter().map(|item| item.key.namespace.join("/")).collect::<Vec<_>>(), ["a_b", "a_b/%"]);
-    assert!(store.namespaces(&"bob".into(), prefix).await.unwrap().is_empty());
+    assert!(store.namespaces(&"bob".into(), prefix, 10, Some).await.unwrap().is_empty());
 }
 
 async fn retries_are_kept_until_the_run_is_handed_back(store: &Store) {

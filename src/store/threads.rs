@@ -4,21 +4,37 @@ use super::{
     Page, Result, Scope, Store, StoreError, codec, commits,
     db::{Db, Tx},
     hints::{Hint, Reach},
+    listing::{Listing, Table},
     sql::{Row, Sql, Terms, sql},
 };
 use crate::thread::*;
 
-macro_rules! columns {
+macro_rules! small_columns {
     () => {
         concat!(
-            "key, thread_id, owner, epoch, revision, active_runs, resting, failure, metadata, lifetime, on_expiry, \
-             created_at, updated_at, state_updated_at, watched_until, ",
+            "key, thread_id, owner, epoch, revision, active_runs, resting, lifetime, on_expiry, created_at, \
+             updated_at, state_updated_at, watched_until, ",
             commits::head_columns!()
         )
     };
 }
 
+macro_rules! columns {
+    () => {
+        concat!("metadata, failure, ", small_columns!())
+    };
+}
+
 const SELECT: &str = concat!("SELECT ", columns!(), " FROM @threads");
+
+static THREADS: Table<Thread> = Table {
+    from: "@threads",
+    columns: small_columns!(),
+    json: &["metadata", "failure"],
+    packed: &[],
+    identify: |query, row| Ok(query.push_with(" AND key = ?", row.get::<ThreadKey>("key")?)),
+    decode: thread_from,
+};
 
 /// How many threads a search by metadata looks through by age, for each that it is to give or skip.
 const WALKED_PER_RESULT: usize = 20;
@@ -54,9 +70,8 @@ pub(crate) enum ThreadOrder {
 }
 
 impl ThreadQuery {
-    fn filter(&self, select: &'static str, scope: &Scope) -> Sql {
-        let query =
-            sql!(select).push(" WHERE true").and("owner = ?", scope.only()).and_terms(Terms::of(&self.metadata));
+    fn filter(&self, select: Sql, scope: &Scope) -> Sql {
+        let query = select.push(" WHERE true").and("owner = ?", scope.only()).and_terms(Terms::of(&self.metadata));
         let query = query.and("@position(title, ?) > 0", self.title.as_deref().map(searchable));
         let query = match self.status {
             Some(ThreadStatus::Busy) => query.push(" AND key IN (SELECT thread FROM @runs WHERE ending IS NULL)"),
@@ -93,6 +108,14 @@ impl Store {
     }
 
     pub async fn search_threads(&self, scope: &Scope, query: &ThreadQuery, page: Page) -> Result<Vec<Thread>> {
+        self.list_threads(scope, query, page).await?.all().await
+    }
+
+    pub async fn list_threads(&self, scope: &Scope, query: &ThreadQuery, page: Page) -> Result<Listing<Thread>> {
+        Listing::read(&self.db, &THREADS, || self.thread_rows(scope, query, page)).await
+    }
+
+    async fn thread_rows(&self, scope: &Scope, query: &ThreadQuery, page: Page) -> Result<Vec<Row>> {
         let column = match query.order {
             ThreadOrder::UpdatedAt => "updated_at",
             ThreadOrder::CreatedAt => "created_at",
@@ -104,27 +127,27 @@ impl Store {
         let by = |filter: Sql, column: &str| {
             filter.push(&format!(" ORDER BY {column} {direction}, key {direction}")).page(page)
         };
-        let search = async |query| self.db.search(query).await?.iter().map(thread_from).collect::<Result<Vec<_>>>();
+        let search = |query| self.db.search(query);
         if query.metadata.is_empty() || !matches!(query.order, ThreadOrder::UpdatedAt | ThreadOrder::CreatedAt) {
-            return search(by(query.filter(SELECT, scope), column)).await;
+            return search(by(query.filter(THREADS.select(page), scope), column)).await;
         }
         // The planner takes any metadata for common, and walks all threads by age to find a rare one.
         // So only the first few are walked. If they do not fill the page, the matches are few, and
         // `+ 0` leaves the planner no index but the one on terms.
         let (nearer, walked) = (if query.ascending { '<' } else { '>' }, page.offset.saturating_add(page.limit));
-        let near = (query.filter(SELECT, scope))
+        let near = (query.filter(THREADS.select(page), scope))
             .push(&format!(" AND {column} {nearer} (SELECT {column} FROM @threads WHERE true"))
             .and("owner = ?", scope.only())
             .push(&format!(" ORDER BY {column} {direction}"))
             .push_with(" LIMIT 1 OFFSET ?)", walked.saturating_mul(WALKED_PER_RESULT));
         match search(by(near, column)).await? {
             found if found.len() == page.limit => Ok(found),
-            _ => search(by(query.filter(SELECT, scope), &format!("{column} + 0"))).await,
+            _ => search(by(query.filter(THREADS.select(page), scope), &format!("{column} + 0"))).await,
         }
     }
 
     pub async fn count_threads(&self, scope: &Scope, query: &ThreadQuery) -> Result<i64> {
-        let rows = self.db.search(query.filter("SELECT count(*) AS count FROM @threads", scope)).await?;
+        let rows = self.db.search(query.filter(sql!("SELECT count(*) AS count FROM @threads"), scope)).await?;
         rows.first().map_or(Ok(0), |row| row.get("count"))
     }
 
@@ -135,10 +158,11 @@ impl Store {
         id: ThreadId,
         metadata: Object,
         ttl: Option<Ttl>,
+        limit: MetadataLimit,
     ) -> Result<Thread> {
         let mut tx = self.db.begin().await?;
         let mut thread = lock(&mut tx, scope, id).await?.thread;
-        thread.metadata.extend(metadata);
+        limit.merge(&mut thread.metadata, metadata).map_err(StoreError::Invalid)?;
         (thread.ttl, thread.updated_at) = (ttl.or(thread.ttl), Timestamp::now());
         tx.run(sql!(
             "UPDATE @threads SET metadata = $2, terms = $3, updated_at = $4, lifetime = $5, expires_at = $4 + $5, \

@@ -1,12 +1,14 @@
 //! What runs have spent. The statement that ends a run puts that in its row. Only when the row is
 //! deleted does it go to a sum for its day, so runs never queue for a row that they share.
 
+use std::ops::ControlFlow;
+
 use super::{
     Page, Result, RunRecord, Scope, Store,
     db::Tx,
     sql::{Row, Sql, sql},
 };
-use crate::thread::*;
+use crate::{fairness::Held, thread::*};
 
 /// In both `runs` and `usage`, in the order of [`amounts`].
 const COLUMNS: [&str; 10] = [
@@ -40,19 +42,22 @@ pub(crate) struct UsageQuery {
 
 impl Store {
     /// The spans in a run's part of the journal.
-    pub async fn spans(&self, record: &RunRecord) -> Result<Vec<(EntryId, Namespace, Span)>> {
-        let Some((first, latest)) = record.epochs else { return Ok(Vec::new()) };
-        let select = "SELECT id, entries FROM @commits WHERE thread = $1 AND id >= $2 AND id < $3 ORDER BY id";
-        let mut spans = Vec::new();
-        for row in self.db.all(sql!(select, record.thread, first.first_entry(), latest.next().first_entry())).await? {
-            let commit = row.get("id")?;
-            for Record(namespace, entry) in row.unpack::<Vec<Record>>("entries")? {
+    pub async fn spans(&self, record: &RunRecord) -> Result<Held<Vec<(EntryId, Namespace, Span)>>> {
+        let Some((first, latest)) = record.epochs else { return Ok(Held::default()) };
+        let entries = first.first_entry()..latest.next().first_entry();
+        let (mut commits, permit) = self.journal(record.thread, Some(EntryId(entries.start.0 - 1))).await?;
+        let (places, mut spans) = (Vec::from_iter(commits.places_of(&entries)), Vec::new());
+        let reading = commits.visit(&places, 0, |link, commit| {
+            for Record(namespace, entry) in commit.records.iter().filter(|_| entries.contains(&link.head.id)) {
                 if let Entry::Spent(span) = entry {
-                    spans.push((commit, namespace, *span));
+                    spans.push((link.head.id, namespace.clone(), (**span).clone()));
                 }
             }
-        }
-        Ok(spans)
+            ControlFlow::Continue(())
+        });
+        reading.await?;
+        let weight = size_of_val(&*spans);
+        Ok(permit.hold(spans, weight))
     }
 
     /// What a run had spent when it ended, which outlasts the pruning of its journal.

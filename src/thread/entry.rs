@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ApprovalId, AssistantId, Decision, EntryId, Failure, IdempotencyKey, Message, Namespace, Object, Pause, RunId,
-    Span, Summary, ThreadState, Timestamp, Update, is_default,
+    ApprovalId, AssistantId, Changed, CheckpointId, Decision, EntryId, Failure, IdempotencyKey, Message, MessageId,
+    Namespace, Object, Pause, RunId, Span, Summary, ThreadState, Timestamp, Update, is_default,
 };
 
 /// Entries that were written together. Each follows the one before, and the first follows `parent`.
@@ -22,6 +22,10 @@ impl Commit {
     pub fn last(&self) -> EntryId {
         self.first.plus(self.records.len().saturating_sub(1))
     }
+
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = (EntryId, &Record)> {
+        self.records.iter().enumerate().map(|(offset, record)| (self.first.plus(offset), record))
+    }
 }
 
 /// An entry, and the agent that it is about.
@@ -31,6 +35,26 @@ pub(crate) struct Record(pub Namespace, pub Entry);
 impl Record {
     pub fn root(entry: Entry) -> Self {
         Self(Namespace::ROOT, entry)
+    }
+
+    /// The checkpoint that it is, given its id, if it is one of this agent's.
+    pub fn checkpoint_of(&self, agent: &Namespace, id: EntryId) -> Option<CheckpointId> {
+        match &self.1 {
+            _ if self.0 != *agent => None,
+            Entry::Checkpoint { at, .. } => Some(CheckpointId { entry: id, at: *at }),
+            Entry::Snapshot(state) => state.main().checkpoint.as_ref().map(|checkpoint| checkpoint.id),
+            _ => None,
+        }
+    }
+
+    /// What one of this agent's tasks produced, with the task's place in its step.
+    pub fn result_of(&self, agent: &Namespace) -> Option<(usize, &Arc<Message>)> {
+        match &self.1 {
+            _ if self.0 != *agent => None,
+            Entry::Reply(reply) => Some((0, reply)),
+            Entry::Finished { call, result, .. } => Some((*call, result)),
+            _ => None,
+        }
     }
 }
 
@@ -97,6 +121,18 @@ impl Entry {
     /// Input, between the two checkpoints that clients expect around it.
     pub fn opening(input: Update) -> [Self; 3] {
         [Self::checkpoint(Source::Input, Next::Start), Self::Input(input), Self::checkpoint(Source::Loop, Next::Model)]
+    }
+
+    /// Whether it brings or replaces a message.
+    pub fn writes(&self, message: &MessageId) -> bool {
+        let updates = |update| Changed::by(update).messages.contains(message);
+        match self {
+            Self::Input(update) | Self::Change(update) | Self::Steered { input: update, .. } => updates(update),
+            Self::Finished { result, update, .. } => result.id == *message || updates(update),
+            Self::Reply(reply) => reply.id == *message,
+            Self::Snapshot(state) => state.main().position(message).is_some(),
+            _ => false,
+        }
     }
 
     /// Whether no client can see it and it can be made again, so that it needs no commit of its own.

@@ -1,10 +1,13 @@
 //! The one function from entries to state. The loop, a reload and history all use it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::*;
+use super::{message_list::MANY_CHANGES, *};
 
 /// A thread at one entry of one branch.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -41,18 +44,13 @@ impl ThreadState {
         if namespace.is_root() { Some(&mut self.main) } else { self.subagents.get_mut(namespace) }
     }
 
-    fn agents(&self) -> impl Iterator<Item = (&Namespace, &AgentState)> {
+    pub(super) fn agents(&self) -> impl Iterator<Item = (&Namespace, &AgentState)> {
         static ROOT: Namespace = Namespace::ROOT;
         [(&ROOT, &self.main)].into_iter().chain(&self.subagents)
     }
 
     fn agents_mut(&mut self) -> impl Iterator<Item = &mut AgentState> {
         [&mut self.main].into_iter().chain(self.subagents.values_mut())
-    }
-
-    /// Roughly how many bytes of memory it takes.
-    pub fn weight(&self) -> usize {
-        self.agents().map(|(_, agent)| agent.weight()).sum()
     }
 
     pub fn is_written_by(&self, run: RunId) -> bool {
@@ -67,6 +65,12 @@ impl ThreadState {
     /// How many of the inputs that a run was steered with it has taken.
     pub fn steering_taken(&self, run: RunId) -> usize {
         self.steered.filter(|(steered, _)| *steered == run).map_or(0, |(_, taken)| taken)
+    }
+
+    /// The open call that a subagent works on.
+    pub fn call_that_started(&self, subagent: &Namespace) -> Option<&CallId> {
+        let open = self.agent(&subagent.parent()?)?.open.as_ref()?;
+        open.reply.calls().get(subagent.tasks().last()?.1).map(|call| &call.id)
     }
 
     /// The open pauses of all agents.
@@ -112,14 +116,12 @@ impl ThreadState {
     }
 
     /// Makes the latest checkpoint the first, for when all before it is pruned.
-    pub(super) fn forget_parent(&mut self) {
+    pub fn forget_parent(&mut self) {
         self.main.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.parent = None);
     }
 
     pub fn apply_commit(&mut self, commit: &Commit) {
-        for (offset, record) in commit.records.iter().enumerate() {
-            self.apply(commit.first.plus(offset), record);
-        }
+        commit.entries().for_each(|(id, record)| self.apply(id, record));
     }
 
     pub fn apply(&mut self, id: EntryId, Record(namespace, entry): &Record) {
@@ -211,12 +213,14 @@ impl ThreadState {
     /// Ends the open step, and notes how far each call without a result had got.
     fn abandon(&mut self, namespace: &Namespace) {
         let Some(open) = self.agent_mut(namespace).and_then(|agent| agent.open.take()) else { return };
+        let requests = self.agent(namespace).into_iter().flat_map(|agent| &agent.pauses).flat_map(|p| &p.requests);
+        let held: HashSet<_> = requests.filter_map(|request| request.call).collect();
         for (index, call) in open.unanswered() {
             let delegated = self.subagents.contains_key(&namespace.child(open.task(index)));
             let Some(agent) = self.agent_mut(namespace) else { return };
             let fate = if delegated || matches!(open.progress[index], Progress::Started(_)) {
                 Abandoned::UnderWay
-            } else if agent.pauses.iter().any(|pause| pause.holds(index)) {
+            } else if held.contains(&index) {
                 Abandoned::AwaitingApproval
             } else {
                 Abandoned::NotStarted
@@ -231,11 +235,16 @@ impl ThreadState {
             return;
         }
         let open = self.agent(namespace).and_then(|agent| agent.open.as_ref());
-        let awaited: Vec<_> = open.iter().flat_map(|open| open.unanswered().map(|(call, _)| open.task(call))).collect();
         let depth = namespace.tasks().len();
-        self.subagents.retain(|below, _| {
-            !namespace.contains(below) || below.tasks().get(depth).is_none_or(|task| awaited.contains(task))
-        });
+        let is_awaited = |task: &TaskId| open.is_some_and(|open| open.awaits(*task));
+        let dismissed: Vec<_> = (self.subagents.range(namespace..).map(|(below, _)| below))
+            .take_while(|below| namespace.contains(below))
+            .filter(|below| below.tasks().get(depth).is_some_and(|task| !is_awaited(task)))
+            .cloned()
+            .collect();
+        for below in dismissed {
+            self.subagents.remove(&below);
+        }
     }
 
     fn change(&mut self, namespace: &Namespace, update: &Update) {
@@ -349,8 +358,10 @@ impl AgentState {
     /// Which of a reply's calls have a result among the messages after it.
     fn answers_to(&self, reply: &Message) -> Vec<Progress> {
         let after = &self.messages[self.position(&reply.id).unwrap_or_default()..];
-        let result = |call: &ToolCall| after.iter().find(|m| m.answer().is_some_and(|answer| answer.call == call.id));
-        reply.calls().iter().map(|call| result(call).cloned().map_or(Progress::Waiting, Progress::Finished)).collect()
+        // Backwards, so that the first result of a call is the one that stays.
+        let results: HashMap<_, _> = after.iter().rev().filter_map(|m| Some((&m.answer()?.call, m))).collect();
+        let result = |call: &ToolCall| results.get(&call.id).map(|&result| result.clone());
+        reply.calls().iter().map(|call| result(call).map_or(Progress::Waiting, Progress::Finished)).collect()
     }
 
     fn advance(&mut self, call: usize, to: Progress) {
@@ -384,24 +395,28 @@ impl AgentState {
     }
 
     fn change_messages(&mut self, changes: &[MessageChange]) {
-        for change in changes {
-            match change {
-                MessageChange::Put(message) => match self.position(&message.id) {
-                    Some(at) => Arc::make_mut(&mut self.messages)[at] = message.clone(),
-                    None => Arc::make_mut(&mut self.messages).push(message.clone()),
-                },
-                MessageChange::InsertAfter(anchor, message) => self.insert_after(anchor, message),
-                MessageChange::Remove(id) => {
-                    if let Some(at) = self.position(id) {
-                        Arc::make_mut(&mut self.messages).remove(at);
-                        self.move_summary(|mark| mark - usize::from(at < mark));
-                    }
-                }
-                MessageChange::RemoveAll => (self.messages, self.summary) = Default::default(),
-            }
+        match changes.len() {
+            0 => return,
+            MANY_CHANGES.. => self.change_many_messages(changes),
+            _ => changes.iter().for_each(|change| self.change_message(change)),
         }
-        if !changes.is_empty() {
-            self.reconcile_calls();
+        self.reconcile_calls();
+    }
+
+    pub(super) fn change_message(&mut self, change: &MessageChange) {
+        match change {
+            MessageChange::Put(message) => match self.position(&message.id) {
+                Some(at) => Arc::make_mut(&mut self.messages)[at] = message.clone(),
+                None => Arc::make_mut(&mut self.messages).push(message.clone()),
+            },
+            MessageChange::InsertAfter(anchor, message) => self.insert_after(anchor, message),
+            MessageChange::Remove(id) => {
+                if let Some(at) = self.position(id) {
+                    Arc::make_mut(&mut self.messages).remove(at);
+                    self.move_summary(|mark| mark - usize::from(at < mark));
+                }
+            }
+            MessageChange::RemoveAll => (self.messages, self.summary) = Default::default(),
         }
     }
 
@@ -412,16 +427,20 @@ impl AgentState {
         let reply = self.position(&old.reply.id).map(|at| self.messages[at].clone());
         let Some(reply) = reply else { return self.drop_questions() };
         let mut progress = self.answers_to(&reply);
-        let mut unchanged = Vec::new();
+        let mut unchanged = HashSet::new();
+        // Backwards, so that the first place of a repeated call is the one that stays.
+        let places: HashMap<_, _> =
+            old.reply.calls().iter().enumerate().rev().map(|(at, c)| (c.as_key(), at)).collect();
         for (index, (call, now)) in reply.calls().iter().zip(&mut progress).enumerate() {
             if *now != Progress::Waiting {
                 continue;
             }
             // Found wherever it now stands, so that reordering cannot send a call a second time.
-            let Some(before) = old.reply.calls().iter().position(|earlier| earlier == call) else { continue };
+            let Some(&before) = places.get(&call.as_key()) else { continue };
             *now = old.progress[before].clone();
             unchanged.extend((before == index).then_some(index));
         }
+        drop(places);
         let stands = |request: &ActionRequest| request.call.is_some_and(|call| unchanged.contains(&call));
         self.pauses.retain(|pause| pause.requests.iter().all(stands));
         self.rulings.retain(|ruling| stands(&ruling.request));

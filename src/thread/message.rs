@@ -1,6 +1,6 @@
 //! Messages, as they are stored. `wire` and each provider adapter have their own shapes for them.
 
-use std::{borrow::Cow, ops::AddAssign};
+use std::{borrow::Cow, collections::HashSet, hash::Hash, ops::AddAssign};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -170,7 +170,7 @@ pub struct ToolCall {
 }
 
 /// Arguments that are not a JSON object. Such a call is answered with an error and never runs.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Malformed {
     pub text: String,
     pub error: String,
@@ -180,6 +180,11 @@ impl ToolCall {
     /// A well-formed call.
     pub fn new(id: CallId, name: impl Into<String>, args: Object) -> Self {
         Self { id, name: name.into(), args, malformed: None }
+    }
+
+    /// The whole call, as a key of a map.
+    pub(crate) fn as_key(&self) -> impl Eq + Hash {
+        (&self.id, &self.name, &self.args, &self.malformed)
     }
 
     /// A call whose arguments are still the text that the model wrote.
@@ -317,7 +322,8 @@ impl Message {
     pub(crate) fn is_repeated_by(&self, other: &Self) -> bool {
         let same_role = match (&self.role, &other.role) {
             (Role::Ai(ours), Role::Ai(theirs)) => {
-                ours.calls.len() == theirs.calls.len() && ours.calls.iter().all(|call| theirs.calls.contains(call))
+                let sent: HashSet<_> = theirs.calls.iter().map(ToolCall::as_key).collect();
+                ours.calls.len() == theirs.calls.len() && ours.calls.iter().all(|call| sent.contains(&call.as_key()))
             }
             (ours, theirs) => ours == theirs,
         };

@@ -1,14 +1,17 @@
 //! Providers refuse a history in which a call lacks its result, or a result its call.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use super::{Message, ToolCall};
 
 /// Each reply's calls that have no result before the next reply.
 pub(crate) fn unanswered_calls(messages: &[Arc<Message>]) -> impl Iterator<Item = (&Message, &ToolCall)> {
     turns(messages).flat_map(|turn| {
-        let answered = |call: &ToolCall| turn.iter().filter_map(|m| m.answer()).any(|answer| answer.call == call.id);
-        turn[0].calls().iter().filter(move |call| !answered(call)).map(|call| (&*turn[0], call))
+        let answered: HashSet<_> = turn.iter().filter_map(|message| Some(&message.answer()?.call)).collect();
+        turn[0].calls().iter().filter(move |call| !answered.contains(&call.id)).map(|call| (&*turn[0], call))
     })
 }
 

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Account, CallId, CheckpointId, Content, EntryId, Failure, FileChange, IdempotencyKey, Message, MessageId,
-    Namespace, Next, Object, Pause, PromptSlot, Ruling, RunHeader, Source, Splice, TaskId, Timestamp, ToolCall,
+    Account, CallId, CheckpointId, EntryId, Failure, FileChange, IdempotencyKey, Message, MessageId, Namespace, Next,
+    Object, Pause, PromptSlot, Ruling, RunHeader, Source, Splice, TaskId, Timestamp, ToolCall,
 };
 
 /// The keys that each agent has for itself. Other public keys are shared by all agents of a run.
@@ -119,15 +119,6 @@ impl AgentState {
         TaskId(self.checkpoint.as_ref().map_or_else(EntryId::default, |checkpoint| checkpoint.id.entry), 0)
     }
 
-    pub(super) fn weight(&self) -> usize {
-        let files = self.own_files.iter().flat_map(|files| files.iter());
-        2560 + object_weight(&self.keys)
-            + object_weight(&self.private)
-            + self.prompt.values().map(|text| text.len()).sum::<usize>()
-            + files.map(|(path, file)| 128 + path.len() + file.content.len()).sum::<usize>()
-            + self.messages.iter().map(|message| message_weight(message)).sum::<usize>()
-    }
-
     pub fn position(&self, id: &MessageId) -> Option<usize> {
         self.messages.iter().rposition(|message| message.id == *id)
     }
@@ -168,6 +159,11 @@ pub(crate) struct OpenCalls {
 impl OpenCalls {
     pub fn task(&self, call: usize) -> TaskId {
         TaskId(self.since, call)
+    }
+
+    /// Whether the task is one of these calls, and has no result yet.
+    pub fn awaits(&self, TaskId(since, call): TaskId) -> bool {
+        since == self.since && matches!(self.progress.get(call), Some(Progress::Waiting | Progress::Started(_)))
     }
 
     pub fn unanswered(&self) -> impl Iterator<Item = (usize, &ToolCall)> {
@@ -219,37 +215,4 @@ impl View {
     pub fn key(&self, name: &str) -> Option<&Value> {
         self.agent.private.get(name).or_else(|| self.keys().find(|(key, _)| *key == name).map(|(_, value)| value))
     }
-}
-
-impl Message {
-    pub(crate) fn weight(&self) -> usize {
-        message_weight(self)
-    }
-}
-
-fn message_weight(message: &Message) -> usize {
-    let content = match &message.content {
-        Content::Text(text) => text.len(),
-        Content::Blocks(blocks) => blocks.iter().map(value_weight).sum(),
-    };
-    let reasoning = message.generation().and_then(|generation| generation.reasoning.as_ref());
-    let calls = message.calls().iter().map(|call| 256 + object_weight(&call.args));
-    size_of::<Message>()
-        + content
-        + reasoning.map_or(0, |reasoning| value_weight(&reasoning.data))
-        + calls.sum::<usize>()
-}
-
-pub(crate) fn object_weight(object: &Object) -> usize {
-    object.iter().map(|(key, value)| 32 + key.len() + value_weight(value)).sum()
-}
-
-pub(crate) fn value_weight(value: &Value) -> usize {
-    size_of::<Value>()
-        + match value {
-            Value::String(text) => text.len(),
-            Value::Array(items) => items.iter().map(value_weight).sum(),
-            Value::Object(fields) => object_weight(fields),
-            _ => 0,
-        }
 }

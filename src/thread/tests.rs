@@ -9,7 +9,7 @@ use super::*;
 
 /// Something that happens to a thread. Numbers pick among whatever is there at the time.
 #[derive(Debug, Clone)]
-enum Move {
+pub(crate) enum Move {
     Input,
     Reply(usize),
     Start(usize),
@@ -23,7 +23,7 @@ enum Move {
     Commit,
 }
 
-fn moves() -> impl Strategy<Value = Vec<Move>> {
+pub(crate) fn moves() -> impl Strategy<Value = Vec<Move>> {
     let pick = || 0..8usize;
     let one = prop_oneof![
         2 => Just(Move::Input),
@@ -43,15 +43,15 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 
 /// A live state, and the commits that a reload would read.
 #[derive(Default)]
-struct Live {
-    state: ThreadState,
+pub(crate) struct Live {
+    pub state: ThreadState,
     commits: Vec<Commit>,
     open: Option<Commit>,
     next: i64,
 }
 
 impl Live {
-    fn after(moves: &[Move]) -> Self {
+    pub fn after(moves: &[Move]) -> Self {
         let mut live = Self::default();
         moves.iter().chain([&Move::Commit]).for_each(|next| live.make(next));
         live
@@ -65,7 +65,7 @@ impl Live {
         commit.records.push(record);
     }
 
-    fn tree(&self) -> Tree {
+    pub fn tree(&self) -> Tree {
         let through_json = |commit: &Commit| Commit {
             records: serde_json::from_str(&serde_json::to_string(&commit.records).unwrap()).unwrap(),
             ..commit.clone()

@@ -1,6 +1,6 @@
 //! Changes to an agent's state. They say how they merge, so folding needs no config.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -163,11 +163,16 @@ impl Reducer {
             }
             (Self::Merge, Value::Object(new)) => {
                 let mut fields = if let Some(Value::Object(fields)) = old { fields } else { super::Object::new() };
+                let mut removed = HashSet::new();
                 for (name, value) in new {
                     match value {
-                        Value::Null => fields.shift_remove(&name),
-                        value => fields.insert(name, value),
-                    };
+                        Value::Null => removed.extend([name]),
+                        value => drop(fields.insert(name, value)),
+                    }
+                }
+                // All at once, since removing one key moves all those after it.
+                if !removed.is_empty() {
+                    fields.retain(|name, _| !removed.contains(name));
                 }
                 Some(fields.into())
             }

@@ -103,56 +103,65 @@ pub(crate) struct Namespaces<'a> {
 /// operators are `$eq`, `$ne`, `$gt`, `$gte`, `$lt` and `$lte`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(try_from = "Object")]
-pub(crate) struct Filter(#[schemars(with = "Object")] Vec<Condition>);
+pub(crate) struct Filter(#[schemars(with = "Object")] Vec<(String, Vec<Condition>)>);
 
 type Test = fn(Option<Ordering>) -> bool;
 
 #[derive(Debug)]
-struct Condition {
-    path: Vec<String>,
-    accepts: Test,
-    operand: Value,
+enum Condition {
+    /// On the value at hand, with its operand.
+    Compare(Test, Value),
+    /// On one of its fields.
+    Field(String, Vec<Condition>),
 }
 
 impl TryFrom<Object> for Filter {
     type Error = String;
 
     fn try_from(fields: Object) -> Result<Self, String> {
-        let mut filter = Self::default();
-        filter.add(&[], fields).map(|()| filter)
+        let fields = fields.into_iter().map(|(name, operand)| Ok((name, Condition::all_in(operand)?)));
+        fields.collect::<Result<_, _>>().map(Self)
     }
 }
 
 impl Filter {
-    fn add(&mut self, path: &[String], fields: Object) -> Result<(), String> {
-        const EQUAL: Test = |order| order == Some(Ordering::Equal);
-        for (name, operand) in fields {
-            if path.is_empty() || !name.starts_with('$') {
-                let path = [path, &[name]].concat();
-                match operand {
-                    Value::Object(nested) if !nested.is_empty() => self.add(&path, nested)?,
-                    operand => self.0.push(Condition { path, accepts: EQUAL, operand }),
-                }
-                continue;
-            }
-            let accepts: Test = match name.as_str() {
-                "$eq" => EQUAL,
-                "$ne" => |order| !EQUAL(order),
-                "$gt" => |order| order.is_some_and(Ordering::is_gt),
-                "$gte" => |order| order.is_some_and(Ordering::is_ge),
-                "$lt" => |order| order.is_some_and(Ordering::is_lt),
-                "$lte" => |order| order.is_some_and(Ordering::is_le),
-                _ => return Err(format!("unknown operator `{name}`; use $eq, $ne, $gt, $gte, $lt or $lte")),
-            };
-            self.0.push(Condition { path: path.to_vec(), accepts, operand });
-        }
-        Ok(())
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn matches(&self, value: &Object) -> bool {
-        self.0.iter().all(|Condition { path, accepts, operand }| {
-            let top = path.first().and_then(|name| value.get(name)).unwrap_or(&Value::Null);
-            accepts(compare(path.iter().skip(1).fold(top, |field, name| &field[name]), operand))
+        self.0.iter().all(|(name, conditions)| Condition::all_hold(conditions, value.get(name).unwrap_or(&Value::Null)))
+    }
+}
+
+impl Condition {
+    const EQUAL: Test = |order| order == Some(Ordering::Equal);
+
+    fn all_in(operand: Value) -> Result<Vec<Self>, String> {
+        match operand {
+            Value::Object(nested) if !nested.is_empty() => nested.into_iter().map(Self::named).collect(),
+            operand => Ok(vec![Self::Compare(Self::EQUAL, operand)]),
+        }
+    }
+
+    fn named((name, operand): (String, Value)) -> Result<Self, String> {
+        let accepts: Test = match name.as_str() {
+            field if !field.starts_with('$') => return Ok(Self::Field(name, Self::all_in(operand)?)),
+            "$eq" => Self::EQUAL,
+            "$ne" => |order| !Self::EQUAL(order),
+            "$gt" => |order| order.is_some_and(Ordering::is_gt),
+            "$gte" => |order| order.is_some_and(Ordering::is_ge),
+            "$lt" => |order| order.is_some_and(Ordering::is_lt),
+            "$lte" => |order| order.is_some_and(Ordering::is_le),
+            _ => return Err(format!("unknown operator `{name}`; use $eq, $ne, $gt, $gte, $lt or $lte")),
+        };
+        Ok(Self::Compare(accepts, operand))
+    }
+
+    fn all_hold(conditions: &[Self], value: &Value) -> bool {
+        conditions.iter().all(|condition| match condition {
+            Self::Compare(accepts, operand) => accepts(compare(value, operand)),
+            Self::Field(name, conditions) => Self::all_hold(conditions, &value[name]),
         })
     }
 }

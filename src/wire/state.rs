@@ -1,10 +1,13 @@
 //! State, checkpoints and their tasks.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -16,8 +19,9 @@ use crate::thread::{
 /// An agent's state. Keys such as `todos` appear once they are written.
 #[derive(Default, Serialize, JsonSchema)]
 pub(crate) struct Values<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    messages: Option<Vec<Message<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "one_at_a_time")]
+    #[schemars(with = "Option<Vec<Message<'a>>>")]
+    messages: Option<Vec<&'a thread::Message>>,
     /// By path. In a stream's `updates`, null is a file that was deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     files: Option<BTreeMap<&'a str, Option<File<'a>>>>,
@@ -34,7 +38,7 @@ pub(crate) struct Values<'a> {
 impl<'a> Values<'a> {
     pub fn of(view: &'a View) -> Self {
         Self {
-            messages: Some(view.agent.messages.iter().map(|message| Message::from(&**message)).collect()),
+            messages: Some(view.agent.messages.iter().map(|message| &**message).collect()),
             files: Some(view.files.iter().map(|(path, file)| (path.as_str(), Some(File::from(&**file)))).collect()),
             keys: view.keys().map(|(name, value)| (name.as_str(), value)).collect(),
             ..Self::default()
@@ -46,16 +50,23 @@ impl<'a> Values<'a> {
         Self { interrupts: interrupts(view), ..Self::of(view) }
     }
 
+    /// Without the keys that are not wanted.
+    pub fn only(mut self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        self.messages.take_if(|_| !is_wanted("messages"));
+        self.files.take_if(|_| !is_wanted("files"));
+        self.keys.retain(|name, _| is_wanted(name));
+        self
+    }
+
     pub fn failure(failure: &'a Failure) -> Self {
         Self { error: Some(failure), ..Self::default() }
     }
 
     /// Only what an update touched.
     pub(super) fn changed(view: &'a View, changed: &'a Changed) -> Self {
-        let messages = changed.messages.iter().filter_map(|id| find_message(view, id));
         let file = |path: &'a String| (path.as_str(), view.files.get(path).map(|file| File::from(&**file)));
         Self {
-            messages: (!changed.messages.is_empty()).then(|| messages.map(Message::from).collect()),
+            messages: (!changed.messages.is_empty()).then(|| find_messages(view, &changed.messages)),
             files: (!changed.files.is_empty()).then(|| changed.files.iter().map(file).collect()),
             keys: changed.keys.iter().map(|name| (name.as_str(), view.key(name).unwrap_or(&Value::Null))).collect(),
             ..Self::default()
@@ -63,8 +74,29 @@ impl<'a> Values<'a> {
     }
 
     pub(super) fn message(message: &'a thread::Message) -> Self {
-        Self { messages: Some(vec![message.into()]), ..Self::default() }
+        Self { messages: Some(vec![message]), ..Self::default() }
     }
+}
+
+/// A message's shape on the wire is large, so a long conversation is not converted all at once.
+fn one_at_a_time<S: Serializer>(messages: &Option<Vec<&thread::Message>>, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(messages.iter().flatten().map(|message| Message::from(*message)))
+}
+
+/// Searches once for all of them, and from the end, where they mostly are.
+fn find_messages<'a>(view: &'a View, ids: &[thread::MessageId]) -> Vec<&'a thread::Message> {
+    let mut found: HashMap<_, _> = ids.iter().map(|id| (id, None)).collect();
+    let mut missing = found.len();
+    for message in view.agent.messages.iter().rev() {
+        if let Some(place @ None) = found.get_mut(&message.id) {
+            *place = Some(&**message);
+            missing -= 1;
+        }
+        if missing == 0 {
+            break;
+        }
+    }
+    ids.iter().filter_map(|id| *found.get(id)?).collect()
 }
 
 pub(super) fn find_message<'a>(view: &'a View, id: &thread::MessageId) -> Option<&'a thread::Message> {

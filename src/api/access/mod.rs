@@ -5,6 +5,8 @@ mod jwks;
 mod jwt;
 mod tokens;
 
+use std::{future::poll_fn, pin::pin};
+
 use axum::{
     body::HttpBody,
     extract::{FromRequestParts, Request, State},
@@ -18,10 +20,13 @@ pub(super) use tokens::{StreamToken, StreamTokenRequest, create_stream_token};
 
 use super::{Api, ApiError, ApiResult, limits, reply::json, route::Route};
 use crate::{
-    fairness::on_behalf_of,
+    fairness::off_the_workers,
     store::Scope,
     thread::{AccessRole, Owner, Principal},
 };
+
+/// A body that takes this much memory has its whole request handled off the async workers.
+const HEAVY_BODY: usize = 2 << 20;
 
 /// Who may call a route. Whose data they then reach is up to their [`Scope`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -113,20 +118,27 @@ pub(super) async fn admit(State(door): State<Door>, request: Request, next: Next
     let (scope, limiter) = (door.scope_of(&parts).await?, &door.api.limiter);
     limiter.count_request(&scope.identity)?;
     let stream = door.stays_open.then(|| limiter.open_stream(&scope.identity)).transpose()?;
-    if !body.is_end_stream() {
-        let bytes = limiter.read_body(&scope.identity, body).await?;
-        if door.takes_json {
-            limiter.check_json(&bytes)?;
-        }
-        body = bytes.into();
-    }
     let identity = scope.identity.clone();
     parts.extensions.insert(Caller { scope });
-    let reply = on_behalf_of(identity, next.run(Request::from_parts(parts, body))).await;
-    Ok(match stream {
-        Some(stream) => limits::hold_during(stream, reply),
-        None => reply,
-    })
+    let answering = async {
+        let (mut weight, mut charge) = (0, None);
+        if !body.is_end_stream() {
+            let admitted = limiter.admit_body(&identity, body, door.takes_json).await?;
+            (body, weight, charge) = (admitted.bytes.into(), admitted.weight, admitted.charge);
+        }
+        let mut handling = pin!(next.run(Request::from_parts(parts, body)));
+        // Merely to copy, check or drop the parts of a heavy body takes long, wherever a handler does that.
+        let reply = match weight {
+            ..HEAVY_BODY => handling.await,
+            _ => poll_fn(|context| off_the_workers(|| handling.as_mut().poll(context))).await,
+        };
+        // A stream or a wait is done with its body. A list that is sent as it is made still uses it.
+        Ok(match stream.or(charge) {
+            Some(charge) => limits::hold_during(charge, reply),
+            None => reply,
+        })
+    };
+    limiter.replies.serve(identity.clone(), answering).await
 }
 
 #[derive(Serialize, JsonSchema)]

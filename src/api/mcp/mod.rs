@@ -17,9 +17,13 @@ use serde_json::{Value, json};
 use super::{
     Api, ApiError, ApiResult, Caller,
     extract::{AnyBody, header},
+    reply::large_json_bytes,
     sse,
 };
-use crate::{thread::Object, wire};
+use crate::{
+    thread::{Object, value_weight},
+    wire,
+};
 
 /// The revision in which each request stands alone.
 const CURRENT: &str = "2026-07-28";
@@ -98,9 +102,10 @@ async fn call_tool(api: Api, caller: &Caller, id: Value, params: &Value, is_curr
         return Ok(error(&id, INVALID_PARAMS, &format!("there is no tool named `{name}`"), None).into_response());
     }
     match tools::Call::begin(api, caller, name, &params["arguments"], is_current).await {
-        Ok(call) => {
-            Ok(sse::eventually(async move { Ok(serde_json::to_vec(&success(&id, call.result().await?, is_current))?) }))
-        }
+        Ok(call) => Ok(sse::eventually(async move {
+            let result = call.result().await?;
+            large_json_bytes(value_weight(&result), || success(&id, result, is_current)).await
+        })),
         // The model that made the call can mend these, so they are its result.
         Err(fault @ (ApiError::Invalid(_) | ApiError::NotFound(_) | ApiError::Conflict(_))) => {
             Ok(Json(success(&id, tools::failure(&fault.to_string()), is_current)).into_response())

@@ -71,7 +71,8 @@ impl Rehearsal<'_> {
         let planned = runs.plan(&scope, Some(thread), wire::read(request).map_err(StoreError::Invalid)?).await?;
         let mut record = runs.start(&scope, planned.run, None).await?.record;
         loop {
-            let ended = runs.wait(&record).await?;
+            let (ending, state) = runs.wait(&record).await?;
+            let ended = (ending, state.release());
             let Some(approval) = runs.pending_approvals(&scope, thread).await?.into_iter().next() else {
                 return Ok(ended);
             };

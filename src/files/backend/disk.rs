@@ -286,7 +286,7 @@ fn list(dir: &Dir, shown: FilePath, real: FilePath, walk: &Walk) -> Result<Listi
             }
             let target = (target != path).then_some(target);
             let (is_directory, size) = (metadata.is_dir(), Some(metadata.len()));
-            listing.entries.push(Listed { path, is_directory, target, data: None, size });
+            listing.entries.push(Listed { path, is_directory, target, data: None, size, modified_at: None });
         }
     }
     Ok(listing)

@@ -20,7 +20,7 @@ pub(super) use state::State;
 pub(super) use store::Store;
 
 use super::{FileError, FilePath, Host};
-use crate::thread::{Encoding, Expected, FileData, Splice};
+use crate::thread::{Encoding, Expected, FileData, Splice, Timestamp};
 
 /// The provided methods suit a backend whose directories exist only as prefixes of files.
 #[async_trait]
@@ -123,11 +123,14 @@ pub(crate) struct Listed {
     pub data: Option<Arc<FileData>>,
     /// Its size in bytes, if that is known without reading it.
     pub size: Option<u64>,
+    /// Known for the files of the state and of a store.
+    pub modified_at: Option<Timestamp>,
 }
 
 impl Listed {
     pub fn file(path: FilePath, data: Option<Arc<FileData>>) -> Self {
-        Self { path, is_directory: false, target: None, size: data.as_ref().map(|data| data.size()), data }
+        let (size, modified_at) = data.as_ref().map(|data| (data.size(), data.modified_at)).unzip();
+        Self { path, is_directory: false, target: None, size, modified_at, data }
     }
 
     pub(super) fn directory(path: FilePath) -> Self {

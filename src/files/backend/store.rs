@@ -1,7 +1,5 @@
 //! One store item for each file, so that threads share them and the store API reaches them.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -10,7 +8,8 @@ use super::{Backend, File, Listed, Listing, Walk};
 use crate::{
     files::{FileError, FilePath, Host},
     thread::{
-        Encoding, Expected, FileData, Item, ItemKey, ItemWrite, Object, OptionFault, Owner, RunInfo, Splice, Timestamp,
+        Encoding, Expected, FileData, Item, ItemKey, ItemName, ItemWrite, Object, OptionFault, Owner, RunInfo, Splice,
+        Timestamp,
     },
 };
 
@@ -123,8 +122,10 @@ impl Backend for Store {
     }
 
     async fn list(&self, host: &dyn Host, directory: &FilePath, _: &Walk) -> Result<Listing, FileError> {
-        let items = host.items(&self.key(host.run(), &directory.as_prefix())?).await?;
-        let listed = |item: Item| Some(Listed::file(FilePath::exact(&item.key.key)?, as_file(item).map(Arc::new)));
+        let items = host.item_names(&self.key(host.run(), &directory.as_prefix())?).await?;
+        let listed = |item: ItemName| {
+            Some(Listed { modified_at: Some(item.modified_at), ..Listed::file(FilePath::exact(&item.key)?, None) })
+        };
         Ok(items.into_iter().filter_map(listed).collect())
     }
 
@@ -140,11 +141,17 @@ impl Backend for Store {
     }
 
     async fn remove(&self, host: &dyn Host, path: &FilePath) -> Result<bool, FileError> {
-        let mut items = host.items(&self.key(host.run(), &path.as_prefix())?).await?;
-        items.extend(host.item(&self.key(host.run(), path)?).await?);
+        let (below, own) = (self.key(host.run(), &path.as_prefix())?, self.key(host.run(), path)?);
+        let mut items =
+            Vec::from_iter(host.item_names(&below).await?.into_iter().map(|item| (item.key, item.revision)));
+        items.extend(host.item(&own).await?.map(|item| (item.key.key, item.revision)));
         let found = !items.is_empty();
-        for Item { key, revision, .. } in items {
-            host.write_item(ItemWrite { key, value: None, expected: Expected::At(revision) });
+        for (key, revision) in items {
+            host.write_item(ItemWrite {
+                key: ItemKey { key, ..own.clone() },
+                value: None,
+                expected: Expected::At(revision),
+            });
         }
         Ok(found)
     }

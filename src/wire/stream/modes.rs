@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     thread::{
-        self, Caller, Delta, Ending, Event, EventId, EventKind, Moment, Namespace, Object, ReplyTag, Run, RunId,
-        StreamMode, TaskId, ThreadId, View,
+        self, Caller, Delta, Ending, Event, EventId, EventKind, Moment, Namespace, Object, REPEATED_BYTES, ReplyTag,
+        Run, RunId, StreamMode, TaskId, ThreadId, View, json_bytes, small_part,
     },
     wire::{Interrupt, Message, State, Text, Time, ToolCall, Values, find_message, interrupts, interrupts_of},
 };
@@ -57,14 +57,16 @@ impl ModeRenderer {
     pub fn new(run: &Run, only: &[StreamMode]) -> Self {
         let options = &run.spec.options;
         let modes = if options.modes.is_empty() { &[StreamMode::Values][..] } else { &options.modes };
-        let mut metadata = run.spec.metadata.clone();
+        // Every token repeats this.
+        let mut metadata = small_part(&run.spec.metadata);
+        let tags = if json_bytes(&options.tags) <= REPEATED_BYTES { &options.tags[..] } else { &[] };
         metadata.extend(
             [
                 ("run_id", json!(run.id)),
                 ("thread_id", json!(run.thread_id)),
                 ("graph_id", json!(run.spec.agent)),
                 ("assistant_id", json!(run.spec.assistant_id)),
-                ("tags", json!(options.tags)),
+                ("tags", json!(tags)),
             ]
             .map(|(key, value)| (key.to_owned(), value)),
         );

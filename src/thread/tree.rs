@@ -1,6 +1,7 @@
-//! Reading a thread's whole tree: old checkpoints, other branches and subagents.
+//! What a thread's tree of commits means, said simply, with all of them at hand. The server cannot hold a
+//! whole journal, so it reads through `runs::history`, which the tests hold to this.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use super::*;
 
@@ -19,6 +20,16 @@ pub(crate) struct HistoryQuery {
     pub limit: usize,
 }
 
+/// Which checkpoints a page of changes holds.
+#[derive(Debug, Default)]
+pub(crate) struct ChangesQuery {
+    /// Only those made in these epochs, such as a run's.
+    pub epochs: Option<RangeInclusive<Epoch>>,
+    /// Only those older than this one.
+    pub before: Option<CheckpointId>,
+    pub limit: usize,
+}
+
 impl Tree {
     pub fn new(commits: Vec<Commit>) -> Self {
         Self { commits }
@@ -26,10 +37,6 @@ impl Tree {
 
     pub fn commits(&self) -> &[Commit] {
         &self.commits
-    }
-
-    pub fn extend(&mut self, newer: Self) {
-        self.commits.extend(newer.commits);
     }
 
     /// The newest entry, which is always on the thread's current branch.
@@ -40,10 +47,6 @@ impl Tree {
     /// An entry that some commit follows, but that no commit holds.
     pub fn missing_link(&self) -> Option<EntryId> {
         self.commits.iter().filter_map(|commit| commit.parent).find(|parent| self.locate(*parent).is_none())
-    }
-
-    pub fn has(&self, id: EntryId) -> bool {
-        self.locate(id).is_some()
     }
 
     /// The commit that holds an entry, and the entry's place in it.
@@ -99,17 +102,6 @@ impl Tree {
     pub fn checkpoints<'a>(&'a self, namespace: &'a Namespace) -> impl Iterator<Item = CheckpointId> {
         let own = self.newest_first().filter(move |(_, Record(writer, _))| writer == namespace);
         own.filter_map(|(id, Record(_, entry))| checkpoint_id(id, entry))
-    }
-
-    /// The agent that a checkpoint belongs to, if this thread has it.
-    pub fn owner_of(&self, checkpoint: CheckpointId) -> Option<&Namespace> {
-        let (id, Record(namespace, entry)) = self.ancestry(Some(checkpoint.entry)).next()?;
-        (checkpoint_id(id, entry) == Some(checkpoint)).then_some(namespace)
-    }
-
-    /// The state at a checkpoint. The newest one includes what has happened since.
-    pub fn view(&self, checkpoint: CheckpointId) -> Option<View> {
-        self.views(self.owner_of(checkpoint)?, &[checkpoint]).pop()
     }
 
     /// A page of the checkpoints that `wanted` accepts, newest first.
@@ -191,9 +183,62 @@ impl Tree {
     }
 }
 
+impl Tree {
+    /// Newest first, on all branches.
+    pub fn changes(&self, query: &ChangesQuery) -> Vec<Difference> {
+        let older = |id: &CheckpointId| query.before.is_none_or(|before| id.entry < before.entry);
+        let wanted = |id: &CheckpointId| query.epochs.as_ref().is_none_or(|epochs| epochs.contains(&id.entry.epoch()));
+        let page: Vec<_> = self.checkpoints(&Namespace::ROOT).filter(older).filter(wanted).take(query.limit).collect();
+        let mut state = ThreadState::default();
+        let mut differences: Vec<_> = page.iter().rev().filter_map(|id| self.difference(&mut state, *id)).collect();
+        differences.reverse();
+        differences
+    }
+
+    /// The checkpoint of the current branch that brought a message, or that last replaced it.
+    pub fn change_of(&self, message: &MessageId) -> Option<Difference> {
+        let mut closing = None;
+        for (id, Record(_, entry)) in self.ancestry(self.head()).filter(|(_, Record(writer, _))| writer.is_root()) {
+            closing = checkpoint_id(id, entry).or(closing);
+            if entry.writes(message) {
+                return self.difference(&mut ThreadState::default(), closing?);
+            }
+        }
+        None
+    }
+
+    /// The subagent that a call of the current branch started, as far as it has got.
+    pub fn delegate_of(&self, call: &CallId) -> Option<AgentState> {
+        let chain: Vec<_> = self.ancestry(self.head()).collect();
+        let (mut state, mut namespace, mut delegate) = (ThreadState::default(), None, None);
+        for (id, record @ Record(writer, entry)) in chain.into_iter().rev() {
+            state.apply(id, record);
+            if matches!(entry, Entry::Spawn(_)) && state.call_that_started(writer) == Some(call) {
+                namespace = Some(writer);
+            }
+            if namespace == Some(writer) {
+                delegate = state.agent(writer).cloned().or(delegate);
+            }
+        }
+        delegate
+    }
+
+    /// Brings a state to a checkpoint by way of its parent.
+    fn difference(&self, state: &mut ThreadState, checkpoint: CheckpointId) -> Option<Difference> {
+        let mut earlier = self.ancestry(Some(checkpoint.entry)).skip(1);
+        match earlier.find(|(id, record)| is_checkpoint_of(&Namespace::ROOT, *id, record)) {
+            Some((parent, _)) => self.advance(state, Some(parent)),
+            None => *state = ThreadState::default(),
+        }
+        let before = state.view(&Namespace::ROOT);
+        self.advance(state, Some(checkpoint.entry));
+        Difference::between(&before, state.view(&Namespace::ROOT))
+    }
+}
+
 type TaskResults = BTreeMap<usize, std::sync::Arc<Message>>;
 
-pub(super) fn checkpoint_id(id: EntryId, entry: &Entry) -> Option<CheckpointId> {
+fn checkpoint_id(id: EntryId, entry: &Entry) -> Option<CheckpointId> {
     match entry {
         Entry::Checkpoint { at, .. } => Some(CheckpointId { entry: id, at: *at }),
         Entry::Snapshot(state) => state.main().checkpoint.as_ref().map(|checkpoint| checkpoint.id),
@@ -201,6 +246,6 @@ pub(super) fn checkpoint_id(id: EntryId, entry: &Entry) -> Option<CheckpointId> 
     }
 }
 
-pub(super) fn is_checkpoint_of(namespace: &Namespace, id: EntryId, Record(writer, entry): &Record) -> bool {
+fn is_checkpoint_of(namespace: &Namespace, id: EntryId, Record(writer, entry): &Record) -> bool {
     writer == namespace && checkpoint_id(id, entry).is_some()
 }
