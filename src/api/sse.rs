@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{ApiError, ApiResult};
 use crate::{
-    fairness::in_same_request,
+    fairness::{Held, LARGE, Permit, RequestScope, in_same_request, offload},
     runs::Reading,
     store::StoreError,
     thread::EventId,
@@ -43,13 +43,13 @@ pub(super) trait Source: Send + 'static {
 /// tells a client to rejoin.
 pub(super) fn events(source: impl Source, frames: Frames) -> Response {
     // Boxed, since it is moved at every write.
-    let writes = unfold(Box::new((source, frames, heartbeat())), |mut stream| async move {
-        let (source, frames, beat) = &mut *stream;
+    let writes = unfold(Box::new((source, frames, heartbeat(), RequestScope::current())), |mut stream| async move {
+        let (source, frames, beat, request) = &mut *stream;
         while frames.is_empty() {
             tokio::select! {
                 biased;
                 _ = beat.tick() => frames.comment("heartbeat"),
-                more = source.fill(frames) => {
+                more = request.enter(source.fill(frames)) => {
                     if !more.inspect_err(|error| tracing::debug!(%error, "a stream ends early")).unwrap_or(false) {
                         return None;
                     }
@@ -91,18 +91,30 @@ fn heartbeat() -> Interval {
 pub(super) struct Backlog<R> {
     renderer: R,
     pub readings: VecDeque<Reading>,
+    /// Counts a large write against its owner until the client has taken it.
+    unsent: Held<()>,
 }
 
 impl<R: Render> Backlog<R> {
     pub fn new(renderer: R) -> Self {
-        Self { renderer, readings: VecDeque::new() }
+        Self { renderer, readings: VecDeque::new(), unsent: Held::default() }
     }
 
-    /// Renders about as much as makes one write.
-    pub fn render(&mut self, frames: &mut Frames) {
-        while frames.len() < WRITE_BYTES
-            && let Some(reading) = self.readings.pop_front()
-        {
+    /// To be called when the connection asks for more, which it does only once it has sent what it had.
+    pub fn mark_sent(&mut self) {
+        self.unsent = Held::default();
+    }
+
+    /// Renders about as much as makes one write. Dropping the future loses nothing.
+    pub async fn render(&mut self, frames: &mut Frames) -> Result<(), StoreError> {
+        while frames.len() < WRITE_BYTES {
+            if let Some(Reading::Event(event)) = self.readings.front()
+                && event.shown_weight(self.renderer.shows_state()) >= LARGE
+            {
+                // What is rendered already goes first, since this may have to wait.
+                return if frames.is_empty() { Box::pin(self.render_large(frames)).await } else { Ok(()) };
+            }
+            let Some(reading) = self.readings.pop_front() else { break };
             match reading {
                 Reading::Event(event) => self.renderer.render(&event, frames),
                 Reading::Past(event) => self.renderer.render(&event, &mut Frames::after(Some(EventId(i64::MAX)))),
@@ -112,5 +124,18 @@ impl<R: Render> Backlog<R> {
                 },
             }
         }
+        Ok(())
+    }
+
+    async fn render_large(&mut self, frames: &mut Frames) -> Result<(), StoreError> {
+        let permit = Permit::wait().await?;
+        offload(|| {
+            if let Some(Reading::Event(event)) = self.readings.pop_front() {
+                self.renderer.render(&event, frames);
+            }
+        })
+        .await;
+        self.unsent = permit.hold((), frames.len());
+        Ok(())
     }
 }

@@ -149,6 +149,7 @@ impl RunSource {
 
 impl Source for RunSource {
     async fn fill(&mut self, frames: &mut Frames) -> Result<bool, StoreError> {
+        self.backlog.mark_sent();
         if self.backlog.readings.is_empty() {
             match self.reader.next().await {
                 Ok(Some(readings)) => self.backlog.readings = readings.into(),
@@ -158,7 +159,8 @@ impl Source for RunSource {
                 }
             }
         }
-        self.backlog.render(frames);
+        // The client has not gone if its stream is cut for want of memory.
+        self.backlog.render(frames).await.inspect_err(|_| self.attendance.excuse())?;
         Ok(true)
     }
 }
@@ -190,6 +192,9 @@ impl Followed {
 
 impl<F: Fn(&Run) -> R + Send + 'static, R: Render + 'static> Source for ThreadSource<F, R> {
     async fn fill(&mut self, frames: &mut Frames) -> Result<bool, StoreError> {
+        if let Some((_, backlog)) = &mut self.run {
+            backlog.mark_sent();
+        }
         if self.run.as_ref().is_none_or(|(_, backlog)| backlog.readings.is_empty()) {
             let (record, mut readings) = self.thread.reader().await?.next().await?;
             readings.retain(|reading| self.tells_gaps || !matches!(reading, Reading::Gap));
@@ -198,7 +203,7 @@ impl<F: Fn(&Run) -> R + Send + 'static, R: Render + 'static> Source for ThreadSo
             self.run.get_or_insert_with(start).1.readings = readings.into();
         }
         if let Some((_, backlog)) = &mut self.run {
-            backlog.render(frames);
+            backlog.render(frames).await?;
         }
         Ok(true)
     }

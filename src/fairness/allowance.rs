@@ -40,6 +40,11 @@ impl Allowance {
         self.0.held.lock().get(owner).is_some_and(|held| *held >= self.0.limit)
     }
 
+    /// Completes when some owner has dropped below the limit. It counts from this call, not from the first poll.
+    pub fn freed(&self) -> impl Future<Output = ()> {
+        self.0.freed.notified()
+    }
+
     /// The owners who hold as much as they may.
     pub fn spenders(&self) -> Vec<Owner> {
         let held = self.0.held.lock();
@@ -67,6 +72,10 @@ impl Allowance {
 }
 
 impl Charge {
+    pub fn amount(&self) -> usize {
+        self.amount
+    }
+
     /// Adds to it, unless that would take the owner past the limit.
     #[must_use]
     pub fn try_grow(&mut self, more: usize) -> bool {

@@ -73,13 +73,29 @@ impl ReplyMemory {
     }
 }
 
+/// The request at hand, for work that is done for it after its handler has returned.
+pub(crate) struct RequestScope {
+    owner: Owner,
+    account: Option<Arc<Account>>,
+}
+
+impl RequestScope {
+    pub fn current() -> Self {
+        Self { owner: current_owner(), account: Account::current() }
+    }
+
+    pub fn enter<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        on_behalf_of(self.owner.clone(), ACCOUNT.scope(self.account.clone(), work))
+    }
+}
+
 /// Makes work that is to run in another task a part of the request at hand.
 pub(crate) fn in_same_request<F: Future>(work: F) -> impl Future<Output = F::Output> {
-    on_behalf_of(current_owner(), ACCOUNT.scope(Account::current(), work))
+    RequestScope::current().enter(work)
 }
 
 impl Account {
-    /// A run, a stream or a timed job has none. It takes its turns, but nothing is charged to it here.
+    /// A run or a timed job has none. It takes its turns, but nothing is charged to it here.
     fn current() -> Option<Arc<Self>> {
         ACCOUNT.try_with(Clone::clone).ok().flatten()
     }

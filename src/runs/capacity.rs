@@ -90,11 +90,16 @@ impl Node {
     pub async fn take_runs(self: Arc<Self>) {
         let mut last_served = Owner::shared();
         while !self.draining.is_cancelled() {
+            let memory_freed = self.capacity.memory.freed();
             let wait = self.take_some(&mut last_served).await.unwrap_or_else(|error| {
                 tracing::warn!(%error, "cannot read the queue");
                 UNTIL_HINTED
             });
-            self.draining.run_until_cancelled(timeout(wait, self.store.hints().queue.notified())).await;
+            tokio::select! {
+                () = self.draining.cancelled() => {}
+                () = memory_freed => {}
+                _ = timeout(wait, self.store.hints().queue.notified()) => {}
+            }
         }
     }
 

@@ -1,30 +1,25 @@
 //! The events of a run that this node executes: one bounded queue, which all its readers share.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicI64, Ordering},
-    },
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicI64, Ordering},
 };
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::relay::Relay;
+use super::{event_queue::EventQueue, relay::Relay};
 use crate::{
+    fairness::Charge,
     store::{Demand, EventBatch, Lease},
     thread::{Ending, Event, EventId, EventKind, Namespace, Timestamp},
 };
 
-/// Kept even when no one has asked for them, so that a reader who comes a moment late misses nothing.
-const RECENT: usize = 256;
+/// About the most that a reader takes at once, and so holds while its client has no room.
+const BATCH_BYTES: usize = 64 << 10;
 
-/// A reader who is further behind than this goes on from the database, or is told of the gap.
-const BACKLOG: usize = 32_768;
-
-/// The most that a reader takes at once, which bounds the size of a write and of a stored batch.
-const BATCH: usize = 512;
+/// The owner's charge is brought up to date only when it is this far off, and so not for every token.
+const CHARGE_STEP: usize = 64 << 10;
 
 pub(super) struct Feed {
     pub lease: Lease,
@@ -36,10 +31,11 @@ pub(super) struct Feed {
 }
 
 struct Queue {
-    events: VecDeque<Arc<Event>>,
+    events: EventQueue,
     next_id: EventId,
-    /// The newest event that is no longer here.
-    dropped: Option<EventId>,
+    /// For the run's state and its events. It lasts as long as a reader does, who holds both.
+    memory: Charge,
+    state_bytes: usize,
     /// How far each reader has read.
     taps: Vec<Weak<AtomicI64>>,
     demand: Demand,
@@ -57,11 +53,12 @@ pub(super) struct Tap {
 }
 
 impl Feed {
-    pub fn new(lease: Lease, is_first: bool, relay: Arc<Relay>) -> Arc<Self> {
+    pub fn new(lease: Lease, is_first: bool, relay: Arc<Relay>, memory: Charge) -> Arc<Self> {
         let queue = Queue {
-            events: VecDeque::new(),
+            events: EventQueue::default(),
             next_id: lease.epoch.first_event(),
-            dropped: None,
+            memory,
+            state_bytes: 0,
             taps: Vec::new(),
             demand: Demand::Nothing,
             stored: EventId::default(),
@@ -79,10 +76,23 @@ impl Feed {
         Tap { feed: self.clone(), position }
     }
 
+    /// Says how large the run's state is now.
+    pub fn set_state_bytes(&self, bytes: usize) {
+        let mut queue = self.queue.lock();
+        queue.state_bytes = bytes;
+        let held = queue.weight();
+        queue.memory.set(held);
+    }
+
     pub fn publish(self: &Arc<Self>, namespace: Namespace, kind: EventKind) {
+        self.publish_superseding(namespace, kind, 0);
+    }
+
+    /// For an event with a view. `superseded` is the bytes that the last view holds and this one does not.
+    pub fn publish_superseding(self: &Arc<Self>, namespace: Namespace, kind: EventKind, superseded: usize) {
         let mut queue = self.queue.lock();
         let event = queue.number(namespace, kind);
-        queue.events.push_back(event);
+        queue.events.push(event, superseded);
         queue.trim();
         self.enlist(&mut queue);
         drop(queue);
@@ -93,7 +103,7 @@ impl Feed {
     /// sees them until they have been committed and passed to [`Self::end`].
     pub fn last_batch(&self, held: Vec<(Namespace, EventKind)>, ending: &Ending) -> EventBatch {
         let mut queue = self.queue.lock();
-        let (follows, mut events) = queue.after(queue.stored, usize::MAX);
+        let (follows, mut events) = queue.events.after(queue.stored, usize::MAX);
         events.extend(held.into_iter().map(|(namespace, kind)| queue.number(namespace, kind)));
         events.push(Event::end(self.lease.epoch, ending.clone()).into());
         EventBatch { run: self.lease.run, follows, events }
@@ -101,8 +111,10 @@ impl Feed {
 
     pub fn end(&self, last: EventBatch) {
         let mut queue = self.queue.lock();
-        let newest = queue.events.back().map(|event| event.id);
-        queue.events.extend(last.events.into_iter().filter(|event| Some(event.id) > newest));
+        let newest = queue.events.newest();
+        for event in last.events.into_iter().filter(|event| Some(event.id) > newest) {
+            queue.events.push(event, 0);
+        }
         queue.stored = EventId(i64::MAX);
         drop(queue);
         self.close();
@@ -114,7 +126,7 @@ impl Feed {
     }
 
     pub fn newest(&self) -> Option<EventId> {
-        self.queue.lock().events.back().map(|event| event.id)
+        self.queue.lock().events.newest()
     }
 
     pub fn demand(self: &Arc<Self>, demand: Demand) {
@@ -128,9 +140,9 @@ impl Feed {
     }
 
     /// The events that are not in the database, and whether a reader waits for them.
-    pub fn unstored(&self, limit: usize) -> Option<(EventBatch, Demand)> {
+    pub fn unstored(&self) -> Option<(EventBatch, Demand)> {
         let queue = self.queue.lock();
-        let (follows, events) = queue.after(queue.stored, limit);
+        let (follows, events) = queue.events.after(queue.stored, usize::MAX);
         (!events.is_empty()).then_some((EventBatch { run: self.lease.run, follows, events }, queue.demand))
     }
 
@@ -143,7 +155,7 @@ impl Feed {
     }
 
     fn enlist(self: &Arc<Self>, queue: &mut Queue) {
-        let has_more = queue.events.back().is_some_and(|newest| newest.id > queue.stored);
+        let has_more = queue.events.newest() > Some(queue.stored);
         if queue.demand >= Demand::Events && has_more && !std::mem::replace(&mut queue.enlisted, true) {
             self.relay.enlist(self.clone());
         }
@@ -157,28 +169,20 @@ impl Queue {
         Arc::new(Event { id, at: Timestamp::now(), namespace, kind })
     }
 
-    fn trim(&mut self) {
-        if self.events.len() <= RECENT {
-            return;
-        }
-        let readers = self.taps.iter().filter_map(|tap| Some(EventId(tap.upgrade()?.load(Ordering::Relaxed))));
-        let needed_after = readers.chain((self.demand >= Demand::Events).then_some(self.stored)).min();
-        while self.events.len() > RECENT {
-            let overflowing = self.events.len() > BACKLOG;
-            match self.events.pop_front_if(|oldest| overflowing || needed_after.is_none_or(|after| oldest.id <= after))
-            {
-                Some(oldest) => self.dropped = Some(oldest.id),
-                None => break,
-            }
-        }
+    fn weight(&self) -> usize {
+        self.state_bytes + self.events.weight()
     }
 
-    /// Some of the events after one, and the event that the first of them follows.
-    fn after(&self, cursor: EventId, limit: usize) -> (Option<EventId>, Vec<Arc<Event>>) {
-        // From the back, where a reader nearly always is.
-        let start = self.events.iter().rposition(|event| event.id <= cursor).map_or(0, |read| read + 1);
-        let follows = start.checked_sub(1).map_or(self.dropped, |before| Some(self.events[before].id));
-        (follows, self.events.range(start..).take(limit).cloned().collect())
+    fn trim(&mut self) {
+        if !self.events.is_within_recent() {
+            const ALL: EventId = EventId(i64::MAX);
+            let readers = self.taps.iter().filter_map(|tap| Some(EventId(tap.upgrade()?.load(Ordering::Relaxed))));
+            let stored = if self.demand >= Demand::Events { self.stored } else { ALL };
+            self.events.trim(readers.min().unwrap_or(ALL), stored);
+        }
+        if self.memory.amount().abs_diff(self.weight()) >= CHARGE_STEP {
+            self.memory.set(self.weight());
+        }
     }
 }
 
@@ -190,7 +194,7 @@ impl Tap {
             let changed = self.feed.changed.notified();
             {
                 let queue = self.feed.queue.lock();
-                let (follows, events) = queue.after(cursor, BATCH);
+                let (follows, events) = queue.events.after(cursor, BATCH_BYTES);
                 if !events.is_empty() {
                     return Some(EventBatch { run: self.feed.lease.run, follows, events });
                 } else if queue.closed {

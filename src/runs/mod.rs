@@ -4,6 +4,7 @@ mod approval_reader;
 mod approvals;
 mod capacity;
 mod crons;
+mod event_queue;
 mod expiry;
 mod feed;
 mod folder;

@@ -248,7 +248,6 @@ impl Drop for Shift {
         drop(workers);
         self.control.feed.close();
         let others_may_wait = self.node.capacity.keeps_waiting(&self.control.owner);
-        self.control.memory.lock().set(0);
         self.room = None;
         if others_may_wait {
             self.node.store.hints().queue.notify_one();

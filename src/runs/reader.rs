@@ -108,7 +108,9 @@ impl Reader {
 
     /// The usual way: the run executes here, and this reader has kept up with it.
     async fn live(&self) -> Option<EventBatch> {
-        self.tap.as_ref()?.read(self.cursor).await.filter(|batch| batch.follows <= Some(self.cursor))
+        let tap = self.tap.as_ref().filter(|_| !self.replay.is_filling())?;
+        let has_views = |batch: &EventBatch| !Replay::is_needed_for(std::slice::from_ref(batch), self.cursor);
+        tap.read(self.cursor).await.filter(|batch| batch.follows <= Some(self.cursor) && has_views(batch))
     }
 
     async fn catch_up(&mut self) -> Result<Vec<Reading>> {

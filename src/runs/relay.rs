@@ -11,8 +11,6 @@ use crate::store::{Demand, Store};
 /// How long events gather, and so how far a reader on another node is behind.
 const GATHER: Duration = Duration::from_millis(50);
 
-const EVENTS_PER_BATCH: usize = 4096;
-
 #[derive(Default)]
 pub(super) struct Relay {
     /// A feed is here at most once.
@@ -33,7 +31,7 @@ impl Relay {
             let feeds = std::mem::take(&mut *self.feeds.lock());
             let (mut batches, mut wake, mut through) = (Vec::new(), Vec::new(), Vec::new());
             for feed in &feeds {
-                let unstored = feed.unstored(EVENTS_PER_BATCH);
+                let unstored = feed.unstored();
                 through.push(unstored.as_ref().and_then(|(batch, _)| Some(batch.events.last()?.id)));
                 if let Some((batch, demand)) = unstored {
                     batches.push(batch);

@@ -9,7 +9,6 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -23,7 +22,6 @@ use super::{
 };
 use crate::{
     agent::{Execution, Journal, RunError},
-    fairness::Charge,
     middleware::AsyncSubagents,
     store::{Appended, Claim, ClaimedTask, Closed, Closing, EventBatch, Lease, Rest, Result, Signal, StoreError},
     telemetry::RunWatch,
@@ -55,8 +53,6 @@ pub(super) struct Control {
     pub lease: Lease,
     pub owner: Owner,
     pub feed: Arc<Feed>,
-    /// The bytes that the run holds, as a part of its owner's.
-    pub memory: Mutex<Charge>,
     /// A model's reply or a call's result has been committed.
     pub progressed: Notify,
     order: watch::Sender<Order>,
@@ -66,11 +62,11 @@ pub(super) struct Control {
 
 impl Control {
     pub fn new(claim: &Claim, node: &Node) -> Self {
+        let memory = node.capacity.memory.open(&claim.run.owner);
         let control = Self {
             lease: claim.lease,
             owner: claim.run.owner.clone(),
-            feed: Feed::new(claim.lease, claim.first_epoch == claim.lease.epoch, node.relay.clone()),
-            memory: node.capacity.memory.open(&claim.run.owner).into(),
+            feed: Feed::new(claim.lease, claim.first_epoch == claim.lease.epoch, node.relay.clone(), memory),
             progressed: Notify::new(),
             order: watch::Sender::new(Order::Work),
             steered: 0.into(),
@@ -170,17 +166,19 @@ impl Worker<'_> {
         let mut state = load().await?;
         let bytes = state.weight() + task.map_or(0, ClaimedTask::undecoded_bytes);
         let reserve = || node.capacity.memory.reserve(&claim.run.owner, bytes);
-        if let Some(charge) = reserve().now_or_never() {
-            *control.memory.lock() = charge;
-        } else {
+        let mut reserved = reserve().now_or_never();
+        if reserved.is_none() {
             // Its size is known only once it is loaded, but a run that waits must not hold it.
             drop(state);
-            tokio::select! {
-                charge = reserve() => *control.memory.lock() = charge,
-                () = node.told_to_stop(control) => {}
-            }
+            reserved = tokio::select! {
+                charge = reserve() => Some(charge),
+                () = node.told_to_stop(control) => None,
+            };
             state = Box::pin(load()).await?;
         }
+        // The feed keeps the account from here on.
+        control.feed.set_state_bytes(bytes);
+        drop(reserved);
         Ok((*state).clone())
     }
 
@@ -333,7 +331,7 @@ impl Worker<'_> {
 
     async fn hand_back(&self, writer: &Writer, attempt: u32) -> Result<()> {
         writer.flush().await?;
-        let events = self.control.feed.unstored(usize::MAX).map(|(batch, _)| batch);
+        let events = self.control.feed.unstored().map(|(batch, _)| batch);
         patiently(|| self.node.store.hand_back(&self.claim.lease, attempt, events.as_ref())).await
     }
 

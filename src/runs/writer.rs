@@ -14,6 +14,9 @@ use crate::{
     thread::*,
 };
 
+/// The run waits for its commits once the events that they hold up keep this much of its old states.
+const HELD_BYTES: usize = 8 << 20;
+
 pub(super) struct Writer {
     node: Arc<Node>,
     control: Arc<Control>,
@@ -34,9 +37,20 @@ struct Live {
     /// The newest entry that cannot wait.
     urgent: Option<EntryId>,
     /// Events that wait for the commit of the state that they show.
-    held: VecDeque<(Namespace, Moment, Sight)>,
+    held: VecDeque<HeldEvent>,
+    /// The sum of what those have superseded.
+    held_bytes: usize,
+    last_view: Option<Arc<View>>,
     with_effects: Option<WithEffects>,
     stopping: bool,
+}
+
+struct HeldEvent {
+    namespace: Namespace,
+    moment: Moment,
+    sight: Sight,
+    /// The bytes that the view before it holds and its own does not.
+    superseded: usize,
 }
 
 struct WithEffects {
@@ -57,9 +71,18 @@ impl Writer {
     /// Goes on from an opening, whose commit is yet to be written.
     pub fn new(node: Arc<Node>, control: Arc<Control>, run: RunInfo, opening: Opening) -> Arc<Self> {
         let Opening { state, commit: pending } = opening;
-        control.memory.lock().set(state.weight());
+        control.feed.set_state_bytes(state.weight());
         let (committed, urgent) = (watch::Sender::new(pending.parent), state.head);
-        let live = Live { state, pending, urgent, held: VecDeque::new(), with_effects: None, stopping: false };
+        let live = Live {
+            state,
+            pending,
+            urgent,
+            held: VecDeque::new(),
+            held_bytes: 0,
+            last_view: None,
+            with_effects: None,
+            stopping: false,
+        };
         Arc::new(Self {
             node,
             control,
@@ -140,15 +163,28 @@ impl Writer {
             self.control.progressed.notify_one();
         }
         let mut live = self.live.lock();
-        self.control.memory.lock().set(live.state.weight());
+        self.control.feed.set_state_bytes(live.state.weight());
         self.committed.send_replace(Some(commit.last()));
         self.release_events(&mut live);
     }
 
     fn release_events(&self, live: &mut Live) {
         let committed = *self.committed.borrow();
-        while let Some((namespace, moment, sight)) = live.held.pop_front_if(|(.., sight)| sight.entry <= committed) {
-            self.control.feed.publish(namespace, EventKind::Moment(moment, sight));
+        while let Some(held) = live.held.pop_front_if(|held| held.sight.entry <= committed) {
+            let HeldEvent { namespace, moment, sight, superseded } = held;
+            live.held_bytes -= superseded;
+            self.control.feed.publish_superseding(namespace, EventKind::Moment(moment, sight), superseded);
+        }
+    }
+
+    /// One reply can edit a large file a thousand times, and not wait for anything else in between.
+    async fn room_for_events(&self) {
+        let is_full = || {
+            let live = self.live.lock();
+            live.held_bytes > HELD_BYTES && !live.stopping
+        };
+        while is_full() {
+            self.committed().await;
         }
     }
 
@@ -161,8 +197,9 @@ impl Writer {
     /// A copy, since the run may turn out to have been steered, and go on.
     pub fn remainder(&self) -> Remainder {
         let live = self.live.lock();
-        let events =
-            live.held.iter().cloned().map(|(namespace, moment, sight)| (namespace, EventKind::Moment(moment, sight)));
+        let event =
+            |held: &HeldEvent| (held.namespace.clone(), EventKind::Moment(held.moment.clone(), held.sight.clone()));
+        let events = live.held.iter().map(event);
         let commit = Some(live.pending.clone()).filter(|commit| !commit.records.is_empty());
         Remainder { events: events.collect(), commit, state: live.state.clone() }
     }
@@ -212,6 +249,7 @@ impl Journal for Writer {
     }
 
     async fn append(&self, records: Vec<Record>) {
+        self.room_for_events().await;
         let _turn = self.turn.lock().await;
         let mut live = self.live.lock();
         let before = live.urgent;
@@ -260,8 +298,11 @@ impl Journal for Writer {
 
     fn announce(&self, namespace: &Namespace, moment: Moment) {
         let mut live = self.live.lock();
-        let sight = Sight { entry: live.urgent, view: Some(live.state.view(namespace).into()) };
-        live.held.push_back((namespace.clone(), moment, sight));
+        let view = Arc::new(live.state.view(namespace));
+        let superseded = live.last_view.replace(view.clone()).map_or(0, |last| last.weight_beyond(&view));
+        let sight = Sight { entry: live.urgent, view: Some(view) };
+        live.held.push_back(HeldEvent { namespace: namespace.clone(), moment, sight, superseded });
+        live.held_bytes += superseded;
         self.release_events(&mut live);
     }
 }

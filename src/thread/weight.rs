@@ -5,7 +5,8 @@ use std::{iter::repeat, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    AgentState, Content, FileChange, FileData, Message, MessageChange, Object, ThreadState, ToolCall, Update, View,
+    AgentState, Content, Delta, Event, EventKind, FileChange, FileData, FileTree, Message, MessageChange, Moment,
+    Object, Sight, ThreadState, ToolCall, Update, View,
 };
 
 /// What a parsed value takes beside its text, with its key if it has one.
@@ -32,23 +33,74 @@ impl View {
     }
 }
 
+impl View {
+    /// What it takes beside another view of its thread, with which it shares what has not changed.
+    pub fn weight_beyond(&self, other: &Self) -> usize {
+        let (ours, theirs) = (&self.agent, &other.agent);
+        let mut weight = size_of::<Self>() + ours.open.as_ref().map_or(0, |open| size_of_val(&*open.progress));
+        weight += unless_shared(&ours.keys, Some(&theirs.keys), object_weight);
+        weight += unless_shared(&ours.private, Some(&theirs.private), object_weight);
+        if let Some(inherited) = self.inherited.as_ref().filter(|keys| !Arc::ptr_eq(keys, &theirs.keys)) {
+            weight += unless_shared(inherited, other.inherited.as_ref(), object_weight);
+        }
+        weight += unless_shared(&ours.messages, Some(&theirs.messages), |ours| messages_beyond(ours, &theirs.messages));
+        if !std::ptr::eq(&*self.files, &*other.files) {
+            weight += files_beyond(&self.files, Some(&other.files));
+        }
+        let requests = self.pauses.iter().flat_map(|(_, pause)| &pause.requests);
+        weight + requests.map(|request| 512 + object_weight(&request.action.args)).sum::<usize>()
+    }
+}
+
+impl Event {
+    /// Without the state that it shows.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>()
+            + match &self.kind {
+                EventKind::Delta(_, Delta::Text(text) | Delta::Reasoning(text) | Delta::Arguments { text, .. }) => {
+                    text.len()
+                }
+                EventKind::Custom(data) => value_weight(data),
+                EventKind::Moment(Moment::ToolFinished { changed, .. } | Moment::Hooked { changed, .. }, _) => {
+                    PER_VALUE * (changed.messages.len() + changed.files.len() + changed.keys.len())
+                }
+                _ => 0,
+            }
+    }
+
+    /// About what a client is sent of it, if it is sent the whole state or only what has changed.
+    pub fn shown_weight(&self, whole_state: bool) -> usize {
+        let EventKind::Moment(moment, Sight { view: Some(view), .. }) = &self.kind else { return self.weight() };
+        match moment {
+            Moment::Entered(_)
+            | Moment::Stepped { .. }
+            | Moment::ModelStarted(_)
+            | Moment::Hooked { .. }
+            | Moment::Interrupted
+                if whole_state =>
+            {
+                view.weight()
+            }
+            Moment::ToolFinished { changed, .. } | Moment::Hooked { changed, .. } => {
+                let files = changed.files.iter().filter_map(|path| Some(file_weight(path, view.files.get(path)?)));
+                // A result is among the last messages. Looking each one up would cost more than this saves.
+                let messages = view.agent.messages.iter().rev().take(changed.messages.len()).map(|it| it.weight());
+                files.chain(messages).sum()
+            }
+            _ => 0,
+        }
+    }
+}
+
 impl AgentState {
     pub fn weight(&self) -> usize {
         self.weight_beyond(None)
     }
 
     fn weight_beyond(&self, other: Option<&Self>) -> usize {
-        let in_same_place = other.into_iter().flat_map(|other| other.messages.iter().map(Some)).chain(repeat(None));
-        let messages = self
-            .messages
-            .iter()
-            .zip(in_same_place)
-            .map(|(message, theirs)| size_of::<usize>() + unless_shared(message, theirs, Message::weight));
+        let messages = messages_beyond(&self.messages, other.map_or(&[], |other| &other.messages));
         let their_files = other.and_then(|other| other.own_files.as_ref());
-        let files = self.own_files.iter().flat_map(|files| files.iter()).map(|(path, file)| {
-            let theirs = their_files.and_then(|files| files.get(path));
-            PER_VALUE + path.len() + unless_shared(file, theirs, |file| file.content.len())
-        });
+        let files = self.own_files.as_ref().map_or(0, |files| files_beyond(files, their_files));
         let requests = self.pauses.iter().flat_map(|pause| &pause.requests);
         let run = self.checkpoint.as_ref().and_then(|checkpoint| checkpoint.run.as_ref());
         2560 + unless_shared(&self.keys, other.map(|other| &other.keys), object_weight)
@@ -56,8 +108,8 @@ impl AgentState {
             + self.prompt.values().map(|text| text.len()).sum::<usize>()
             + requests.map(|request| 512 + object_weight(&request.action.args)).sum::<usize>()
             + run.map_or(0, |run| object_weight(&run.metadata))
-            + files.sum::<usize>()
-            + messages.sum::<usize>()
+            + files
+            + messages
     }
 }
 
@@ -93,6 +145,21 @@ impl Message {
             + answer.unwrap_or(0)
             + self.calls().iter().map(call_weight).sum::<usize>()
     }
+}
+
+fn messages_beyond(ours: &[Arc<Message>], theirs: &[Arc<Message>]) -> usize {
+    let in_same_place = theirs.iter().map(Some).chain(repeat(None));
+    let weigh = |(ours, theirs)| size_of::<usize>() + unless_shared(ours, theirs, Message::weight);
+    ours.iter().zip(in_same_place).map(weigh).sum()
+}
+
+fn files_beyond(ours: &FileTree, theirs: Option<&FileTree>) -> usize {
+    let weigh = |(path, file): (&String, &Arc<FileData>)| {
+        PER_VALUE
+            + path.len()
+            + unless_shared(file, theirs.and_then(|files| files.get(path)), |file| file.content.len())
+    };
+    ours.iter().map(weigh).sum()
 }
 
 fn unless_shared<T>(ours: &Arc<T>, theirs: Option<&Arc<T>>, weigh: impl FnOnce(&T) -> usize) -> usize {

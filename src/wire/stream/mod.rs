@@ -22,6 +22,9 @@ use crate::thread::{Event, EventId, EventKind};
 /// Turns one run's events, in order, into frames.
 pub(crate) trait Render: Send {
     fn render(&mut self, event: &Event, out: &mut Frames);
+
+    /// Whether some of its frames hold the whole state.
+    fn shows_state(&self) -> bool;
 }
 
 /// Frames that wait to be written to one reader.

@@ -171,6 +171,11 @@ impl ModeRenderer {
 }
 
 impl Render for ModeRenderer {
+    fn shows_state(&self) -> bool {
+        use StreamMode::{Checkpoints, Debug, Tasks, Values};
+        self.reader.modes.iter().any(|mode| matches!(mode, Values | Tasks | Checkpoints | Debug))
+    }
+
     fn render(&mut self, event: &Event, frames: &mut Frames) {
         if !event.namespace.is_root() && !self.reader.subgraphs {
             return;

@@ -158,6 +158,10 @@ impl ProtocolRenderer {
 }
 
 impl Render for ProtocolRenderer {
+    fn shows_state(&self) -> bool {
+        self.subscription.has("values")
+    }
+
     fn render(&mut self, event: &Event, frames: &mut Frames) {
         let Self { subscription, agent, running, replies } = self;
         let namespace: Vec<_> = event.namespace.tasks().iter().map(|task| format!("tools:{task}")).collect();

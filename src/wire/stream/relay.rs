@@ -40,6 +40,10 @@ impl RelayRenderer {
 }
 
 impl Render for RelayRenderer {
+    fn shows_state(&self) -> bool {
+        self.states || self.inner.as_ref().is_some_and(ModeRenderer::shows_state)
+    }
+
     fn render(&mut self, event: &Event, frames: &mut Frames) {
         if let EventKind::Moment(Moment::Entered(_) | Moment::Stepped { .. }, Sight { view: Some(view), .. }) =
             &event.kind

@@ -31,6 +31,23 @@ async fn a_reader_too_far_behind_to_keep_events_for_is_told_of_the_gap_and_gets_
 }
 
 #[tokio::test]
+async fn a_stalled_reader_gets_each_state_of_a_large_file_though_the_run_has_let_go_of_them() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    let (thread, end) = (rig.thread().await, Gate::default());
+    let edits = (0..50).map(|n| edit_file("/f", &format!("<{n}>"), &format!("<{}>", n + 1)));
+    let script = rig.mock.script(edits.chain([say("done").held(&end)]));
+    let input = json!({ "messages": script, "files": { "/f": format!("<0>\n{}", "x".repeat(1 << 20)) } });
+    let body = json!({ "assistant_id": "worker", "input": input, "stream_mode": "updates" });
+    let mut stalled = rig.stream(&thread, body).await;
+    end.reached().await;
+
+    for n in 1..=50 {
+        let edit = stalled.until(|frame| frame.data.get("tools").is_some()).await;
+        assert!(text(&edit.data["tools"]["files"]["/f"]["content"]).starts_with(&format!("<{n}>")), "edit {n}");
+    }
+}
+
+#[tokio::test]
 async fn a_long_run_neither_sends_nor_stores_its_history_at_each_step() {
     let rig = Rig::start(Engine::Sqlite, CONFIG).await;
     let steps = || rig.mock.script(vec![record("step {n}."); 50]);
