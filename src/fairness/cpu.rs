@@ -1,6 +1,6 @@
 //! Heavy computation, kept off the threads that serve everyone.
 
-use std::{num::NonZeroUsize, panic::resume_unwind, sync::LazyLock, thread};
+use std::{future::poll_fn, num::NonZeroUsize, panic::resume_unwind, pin::pin, sync::LazyLock, thread};
 
 use tokio::{
     runtime::{Handle, RuntimeFlavor},
@@ -50,6 +50,12 @@ pub(crate) fn off_the_workers<T>(work: impl FnOnce() -> T) -> T {
         Ok(RuntimeFlavor::MultiThread) => block_in_place(work),
         _ => work(),
     }
+}
+
+/// The same for each poll of a future, which copies, checks or drops something large wherever it likes.
+pub(crate) async fn poll_off_the_workers<F: Future>(work: F) -> F::Output {
+    let mut work = pin!(work);
+    poll_fn(|context| off_the_workers(|| work.as_mut().poll(context))).await
 }
 
 /// Only Linux gives each thread a priority of its own. Elsewhere the call would slow the whole process.

@@ -6,8 +6,9 @@ use tokio::time::{sleep, timeout};
 
 use super::{Runs, UNTIL_HINTED};
 use crate::{
+    fairness::{LARGE, poll_off_the_workers},
     store::{DueCron, Firing, Result, Scope, StoreError},
-    thread::{Cron, NewRun, Object, Owner},
+    thread::{Cron, NewRun, Object, Owner, object_weight},
     wire::{self, OnCompletion, RunCreate},
 };
 
@@ -34,7 +35,10 @@ impl Runs {
         while let Some(due) = self.store().next_due_cron(&last_served).await? {
             let id = due.id;
             last_served = due.owner.clone();
-            match self.fire(due).await {
+            let is_large = due.cron.as_ref().is_ok_and(|cron| object_weight(&cron.payload) >= LARGE);
+            let firing = self.fire(due);
+            let fired = if is_large { poll_off_the_workers(firing).await } else { firing.await };
+            match fired {
                 Ok(Firing::Done) => {}
                 Ok(Firing::QueueFull) => {
                     tracing::warn!(cron_id = %id, "a cron's run is skipped: its owner is at `limits.queued_runs`");

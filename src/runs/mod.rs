@@ -155,6 +155,17 @@ impl Runs {
     /// Waits for a run to end, and gives the state that it left. One that was rolled back or
     /// deleted counts as cancelled.
     pub async fn wait(&self, record: &RunRecord) -> Result<(Ending, Held<Arc<ThreadState>>)> {
+        match self.wait_for_end(record).await {
+            // An error would tell the client to ask again, and it would get the same for ever.
+            Err(fault @ StoreError::Unreadable(_)) => {
+                tracing::error!(%fault, "a run's result cannot be read");
+                Ok((Ending::Failed(StoreError::unreadable_failure()), Held::default()))
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn wait_for_end(&self, record: &RunRecord) -> Result<(Ending, Held<Arc<ThreadState>>)> {
         let (node, mut hints) = (&self.0, self.store().hints().threads.subscribe(record.thread));
         loop {
             let current = node.reread(record).await?;

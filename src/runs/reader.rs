@@ -94,6 +94,10 @@ impl Reader {
     /// Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Option<Vec<Reading>>> {
         while !self.ended {
+            if self.replay.has_history() && self.tap.as_ref().is_some_and(|tap| tap.feed.newest() <= Some(self.cursor))
+            {
+                self.replay.rest();
+            }
             let readings = match self.live().await {
                 Some(batch) => self.admit([batch]),
                 // Boxed, so that this future, which is made anew for each token, stays small.
@@ -161,6 +165,7 @@ impl Reader {
                         patiently(|| node.store.demand(run, Demand::Live)).await?;
                     } else {
                         self.is_up_to_date = true;
+                        self.replay.rest();
                     }
                 }
                 (ended, None) => return Ok(vec![self.ending_of(ended)]),

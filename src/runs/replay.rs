@@ -6,7 +6,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{History, node::Node, patiently};
 use crate::{
-    fairness::on_behalf_of,
+    fairness::{LARGE, in_same_request},
     store::{EventBatch, Result, RunRecord, StoreError},
     thread::{EntryId, EventId, EventKind, Sight, ThreadKey, ThreadState},
 };
@@ -29,15 +29,24 @@ impl Replay {
         self.filling.is_some()
     }
 
+    pub fn has_history(&self) -> bool {
+        self.history.is_some()
+    }
+
     pub fn is_needed_for(batches: &[EventBatch], cursor: EventId) -> bool {
         let mut unread = batches.iter().flat_map(|batch| &batch.events).filter(|event| event.id > cursor);
         unread.any(|event| matches!(event.kind, EventKind::Moment(_, Sight { view: None, .. })))
     }
 
+    /// For a reader that has caught up, and may now wait for hours. It must not keep its owner's replies waiting.
+    pub fn rest(&mut self) {
+        self.history = self.history.take().filter(|history| history.weight() < LARGE).map(History::uncharged);
+    }
+
     /// Starts to give the events after `cursor` their views.
     pub fn begin(&mut self, batches: Vec<EventBatch>, cursor: EventId, node: &Arc<Node>, record: &RunRecord) {
         let (node, thread, mut history) = (node.clone(), record.thread, self.history.take());
-        let filling = on_behalf_of(record.run.owner.clone(), async move {
+        let filling = in_same_request(async move {
             let filled = fill(batches, cursor, &mut history, &node, thread).await;
             (history, filled)
         });

@@ -28,7 +28,9 @@ impl Store {
 
     /// Opens a database that a server may be using, and changes nothing in it.
     pub async fn inspect(url: &str, options: &DatabaseOptions) -> anyhow::Result<Self> {
-        Self::connect(url, options, Access::ReadOnly).await
+        let store = Self::connect(url, options, Access::ReadOnly).await?;
+        store.read_without_migrating().await.context("cannot read the database as one of harnessd's")?;
+        Ok(store)
     }
 
     async fn connect(url: &str, options: &DatabaseOptions, access: Access) -> anyhow::Result<Self> {

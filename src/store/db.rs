@@ -1,6 +1,9 @@
 //! Running statements and transactions on either engine.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
@@ -38,6 +41,8 @@ struct Shared {
     searches: Turns,
     /// When a statement last failed for a full or failing disk.
     storage_failed_at: Mutex<Option<Instant>>,
+    /// Tables, each with what is read in its place.
+    substitutes: OnceLock<&'static [(&'static str, &'static str)]>,
 }
 
 pub(super) enum Engine {
@@ -63,7 +68,25 @@ impl Db {
             Engine::Sqlite(_) => READERS,
         } as usize;
         let searches = Turns::new(size.div_ceil(2), size.div_ceil(5));
-        Self(Arc::new(Shared { engine, dialect, hints, searches, storage_failed_at: Mutex::default() }))
+        Self(Arc::new(Shared {
+            engine,
+            dialect,
+            hints,
+            searches,
+            storage_failed_at: Mutex::default(),
+            substitutes: OnceLock::new(),
+        }))
+    }
+
+    /// Reads these subqueries in place of some tables, for a look at a database that has not been migrated.
+    pub fn substitute_tables(&self, substitutes: &'static [(&'static str, &'static str)]) {
+        self.0.substitutes.set(substitutes).ok();
+    }
+
+    fn spell(&self, text: &str) -> String {
+        let Some(substitutes) = self.0.substitutes.get() else { return self.0.dialect.spell(text) };
+        let text = substitutes.iter().fold(text.to_owned(), |text, (table, subquery)| text.replace(table, subquery));
+        self.0.dialect.spell(&text)
     }
 
     pub fn storage_failed_at(&self) -> &Mutex<Option<Instant>> {
@@ -96,7 +119,7 @@ impl Db {
     /// Runs one statement, which must be safe to run twice: it is sent again if its connection dies.
     pub fn all(&self, statement: Sql) -> BoxFuture<'_, Result<Vec<Row>>> {
         async move {
-            let text = self.0.dialect.spell(&statement.text);
+            let text = self.spell(&statement.text);
             match &self.0.engine {
                 Engine::Postgres { prepared: false, .. } => self.alone_in_transaction(statement).await,
                 Engine::Postgres { pool, .. } => {
@@ -227,7 +250,7 @@ enum Open {
 impl Tx {
     pub fn all(&mut self, statement: Sql) -> BoxFuture<'_, Result<Vec<Row>>> {
         async move {
-            let text = self.db.dialect().spell(&statement.text);
+            let text = self.db.spell(&statement.text);
             match &mut self.open {
                 Open::Postgres(borrowed) => {
                     let pool = borrowed.pool.clone();

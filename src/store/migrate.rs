@@ -1,6 +1,8 @@
 //! Bringing the tables up to date. Any number of nodes may do it at once.
 
-use anyhow::{Context, ensure};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
 
 use super::{Result, Store, db::Tx, sql::sql};
 
@@ -25,6 +27,15 @@ const MIGRATIONS: &[Migration] = &[
     },
 ];
 
+/// The tables of version 1 that lack a column which today's queries of threads and runs read.
+const AS_IF_MIGRATED: &[(&str, &str)] = &[
+    ("@commits", "(SELECT *, CAST(0 AS bigint) AS stamp FROM @commits) AS commits"),
+    ("@runs", "(SELECT *, CAST(0 AS bigint) AS stamp FROM @runs) AS runs"),
+];
+
+/// The lease of a node that knows only version 1.
+const FIRST_LEASE: Duration = Duration::from_secs(6);
+
 /// "harnessd" in ASCII.
 const LOCK: i64 = 0x6861_726e_6573_7364;
 
@@ -46,12 +57,10 @@ impl Store {
         let table = "CREATE TABLE IF NOT EXISTS harnessd_migrations (version bigint PRIMARY KEY)";
         tx.script(table).await.context("cannot create tables")?;
         let applied = tx.all(sql!("SELECT version FROM @harnessd_migrations")).await?.len();
-        ensure!(
-            applied <= MIGRATIONS.len(),
-            "the database is from a newer release of harnessd (its schema is at version {applied}, and this release \
-             knows {}); run that release, or restore a backup from before the upgrade",
-            MIGRATIONS.len()
-        );
+        refuse_newer(applied)?;
+        if applied == 1 && self.db.is_postgres() {
+            refuse_while_in_use(&mut tx).await?;
+        }
         for (version, migration) in (1usize..).zip(MIGRATIONS).skip(applied) {
             let script = if self.db.is_postgres() { migration.postgres } else { migration.sqlite };
             tx.script(script).await.with_context(|| {
@@ -61,6 +70,41 @@ impl Store {
         }
         Ok(tx.commit().await?)
     }
+
+    /// Lets threads and runs be read from a database that an earlier release may still be serving.
+    pub(super) async fn read_without_migrating(&self) -> anyhow::Result<()> {
+        let applied = self.db.all(sql!("SELECT version FROM @harnessd_migrations")).await?.len();
+        if applied == 1 {
+            self.db.substitute_tables(AS_IF_MIGRATED);
+        }
+        refuse_newer(applied)
+    }
+}
+
+fn refuse_newer(applied: usize) -> anyhow::Result<()> {
+    ensure!(
+        applied <= MIGRATIONS.len(),
+        "the database is from a newer release of harnessd (its schema is at version {applied}, and this release \
+         knows {}); run that release, or restore a backup from before the upgrade",
+        MIGRATIONS.len()
+    );
+    Ok(())
+}
+
+/// Nodes of 0.1.0 would not notice a migration, and the runs that they queued after it would never be claimed.
+/// One that was killed looks alive for a lease, so this waits that long.
+async fn refuse_while_in_use(tx: &mut Tx) -> anyhow::Result<()> {
+    const LOOKS: u32 = 24;
+    let alive = "SELECT 1 FROM @nodes WHERE seen_at > extract(epoch FROM clock_timestamp()) * 1000000 - $1";
+    for _ in 0..=LOOKS + 1 {
+        if tx.one(sql!(alive, FIRST_LEASE)).await?.is_none() {
+            return Ok(());
+        }
+        tokio::time::sleep(FIRST_LEASE / LOOKS).await;
+    }
+    bail!(
+        "a node of harnessd 0.1.0 is using the database, which this release has to migrate; stop all such nodes first"
+    )
 }
 
 async fn enter_schema(tx: &mut Tx, schema: &str) -> Result<()> {

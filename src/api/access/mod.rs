@@ -5,8 +5,6 @@ mod jwks;
 mod jwt;
 mod tokens;
 
-use std::{future::poll_fn, pin::pin};
-
 use axum::{
     body::HttpBody,
     extract::{FromRequestParts, Request, State},
@@ -20,7 +18,7 @@ pub(super) use tokens::{StreamToken, StreamTokenRequest, create_stream_token};
 
 use super::{Api, ApiError, ApiResult, limits, reply::json, route::Route};
 use crate::{
-    fairness::off_the_workers,
+    fairness::poll_off_the_workers,
     store::Scope,
     thread::{AccessRole, Owner, Principal},
 };
@@ -126,11 +124,11 @@ pub(super) async fn admit(State(door): State<Door>, request: Request, next: Next
             let admitted = limiter.admit_body(&identity, body, door.takes_json).await?;
             (body, weight, charge) = (admitted.bytes.into(), admitted.weight, admitted.charge);
         }
-        let mut handling = pin!(next.run(Request::from_parts(parts, body)));
+        let handling = next.run(Request::from_parts(parts, body));
         // Merely to copy, check or drop the parts of a heavy body takes long, wherever a handler does that.
         let reply = match weight {
             ..HEAVY_BODY => handling.await,
-            _ => poll_fn(|context| off_the_workers(|| handling.as_mut().poll(context))).await,
+            _ => poll_off_the_workers(handling).await,
         };
         // A stream or a wait is done with its body. A list that is sent as it is made still uses it.
         Ok(match stream.or(charge) {

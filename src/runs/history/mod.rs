@@ -87,6 +87,11 @@ impl History {
         self.folder.waypoints.keep_only_newest();
     }
 
+    /// The same, no longer counted against anyone until it is next used.
+    pub fn uncharged(self) -> Self {
+        Self { _memory: Held::default(), ..self }
+    }
+
     async fn permit(&self) -> Result<Permit> {
         Ok(if self.is_large { Permit::wait().await? } else { Permit::default() })
     }

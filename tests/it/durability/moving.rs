@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use super::{sample::Sample, *};
 
-on_both_databases!(every_releases_database_opens_and_goes_on);
+on_both_databases!(every_releases_database_opens_and_goes_on, a_releases_database_is_checked_without_being_migrated);
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/databases");
 
@@ -53,16 +53,44 @@ fn fixture(release: &Path, engine: &Engine) -> (PathBuf, PathBuf) {
     (database.clone(), database.with_extension("json"))
 }
 
+async fn site_from(release: &Path, engine: &Engine) -> Site {
+    let (site, (database, _)) = (Site::new(engine.clone(), CONFIG).await, fixture(release, engine));
+    match site.database.url.strip_prefix("sqlite://") {
+        Some(path) => drop(fs::copy(database, path).unwrap()),
+        None => site.database.execute(&fs::read_to_string(database).unwrap()).await,
+    }
+    site
+}
+
+async fn a_releases_database_is_checked_without_being_migrated(engine: Engine) {
+    let site = site_from(&Path::new(FIXTURES).join("0.1.0"), &engine).await;
+    site.configure("agents: {other: {model: 'mock:plain'}}");
+
+    let checked = site.command().args(["check", "--database-url", &site.database.url]).output().await.unwrap();
+
+    assert!(String::from_utf8_lossy(&checked.stdout).contains("there is no agent `worker`"), "{checked:?}");
+    assert_eq!(site.database.number("SELECT max(version) FROM harnessd_migrations").await, 1);
+}
+
+#[tokio::test]
+async fn a_database_that_a_node_of_the_first_release_is_using_is_not_migrated() {
+    let Some(engine) = Engine::postgres() else { return };
+    let site = site_from(&Path::new(FIXTURES).join("0.1.0"), &engine).await;
+    let in_an_hour = "(extract(epoch FROM now()) + 3600) * 1000000";
+    site.database.execute(&format!("INSERT INTO nodes VALUES (gen_random_uuid(), {in_an_hour})")).await;
+
+    let said = complaint(site.command().args(["serve", "--listen", "127.0.0.1:0"])).await;
+
+    assert!(said.contains("stop all such nodes first"), "{said}");
+    assert_eq!(site.database.number("SELECT max(version) FROM harnessd_migrations").await, 1);
+}
+
 async fn every_releases_database_opens_and_goes_on(engine: Engine) {
     let releases: Vec<_> = fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!releases.is_empty());
     for release in releases {
         println!("opening {}", release.display());
-        let (site, (database, contents)) = (Site::new(engine.clone(), CONFIG).await, fixture(&release, &engine));
-        match site.database.url.strip_prefix("sqlite://") {
-            Some(path) => drop(fs::copy(database, path).unwrap()),
-            None => site.database.execute(&fs::read_to_string(database).unwrap()).await,
-        }
+        let (site, (_, contents)) = (site_from(&release, &engine).await, fixture(&release, &engine));
         let sample: Sample = serde_json::from_slice(&fs::read(contents).unwrap()).unwrap();
         sample.check_and_continue(&site.node().await.api, &site.mock).await;
     }
