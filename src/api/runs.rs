@@ -22,9 +22,10 @@ use super::{
     sse,
 };
 use crate::{
+    fairness::{Held, Permit},
     runs::Planned,
     store::{RunRecord, Scope, Store, StoreError},
-    thread::{CancelAction, Ending, Failure, Idempotency, Namespace, Run, RunId, RunStatus, ThreadId},
+    thread::{CancelAction, Ending, Failure, Idempotency, Namespace, Run, RunId, RunStatus, ThreadId, object_weight},
     wire::{self, Limit, OnDisconnect, Unfinished, Values},
 };
 
@@ -160,14 +161,27 @@ pub(super) async fn create_runs(
         _ => return Err(ApiError::Invalid(format!("expected an array of 1 to {MAX_BATCH} requests for runs"))),
     };
     let (key, mut plans, mut runs) = (idempotency_key(&headers)?, Vec::new(), Vec::new());
+    let (mut memory, most) = (Held::<()>::default(), api.runs.limits().memory_bytes() / 4);
     for (at, body) in bodies.into_iter().enumerate() {
         // No header can hold a line break, so no client's own key is one of these.
         let request = RunRequest::new(None, body, key.as_ref().map(|key| format!("{key}\n{at}")));
         let planned = async { request.map_err(ApiError::Invalid)?.plan(&api, &caller).await };
-        plans.push(planned.await.map_err(|error| match error {
+        let planned = planned.await.map_err(|error| match error {
             ApiError::Invalid(fault) => ApiError::Invalid(format!("request {at} of the batch: {fault}")),
             other => other,
-        })?);
+        })?;
+        // Each run has its own copy of its assistant's settings, however short the body is.
+        let spec = &planned.run.spec;
+        let tags = spec.options.tags.iter().map(|tag| size_of::<String>() + tag.len()).sum::<usize>();
+        let weight = memory.weight() + object_weight(&spec.context) + object_weight(&spec.metadata) + tags;
+        if weight > most {
+            return Err(ApiError::TooLarge(format!(
+                "the runs of the batch have more than {} MiB of context and metadata (`limits.memory_mb`); send fewer",
+                most >> 20
+            )));
+        }
+        memory = Permit::for_about(weight).await?.hold((), weight);
+        plans.push(planned);
     }
     for (at, planned) in plans.into_iter().enumerate() {
         let started = api.runs.start(&caller.scope, planned.run, None).await.map_err(|error| match error {
@@ -176,7 +190,7 @@ pub(super) async fn create_runs(
         });
         runs.push(wire::Run::from(&started?.record.run));
     }
-    json(runs)
+    large_json(memory.weight(), || runs).await
 }
 
 pub(super) async fn wait_for_run(State(api): State<Api>, caller: Caller, request: RunRequest) -> ApiResult {

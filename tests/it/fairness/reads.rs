@@ -434,3 +434,15 @@ async fn large_metadata_is_not_repeated_for_each_run_and_token() {
     assert!(runs[0]["metadata"] == json!({ "title": "t", "tenant": "x", "notes": own["notes"] }));
     assert!(rig.get(&format!("/threads/{thread}")).await.ok()["metadata"]["brief"] == metadata["brief"]);
 }
+
+#[tokio::test]
+async fn a_batch_cannot_multiply_its_assistants_context() {
+    let rig = Rig::start(Engine::Sqlite, &format!("{AGENTS}limits: {{memory_mb: 16}}")).await;
+    let assistant = json!({ "graph_id": "basic", "context": { "brief": filler(0, MIB) } });
+    let assistant = rig.post("/assistants", assistant).await.ok();
+    let run = json!({ "assistant_id": assistant["assistant_id"], "input": user("hi"), "after_seconds": 600 });
+
+    assert!(rig.post("/runs/batch", json!(vec![&run; 8])).await.refused(413).contains("`limits.memory_mb`"));
+    assert_eq!(rig.post("/threads/count", json!({})).await.ok(), 0);
+    rig.post("/runs/batch", json!([run, run])).await.ok();
+}
