@@ -218,7 +218,7 @@ async fn many_rejoins_of_one_large_thread_share_what_they_load() {
         gate.reached_by(2).await;
         let rejoin = async || {
             let mut events = rig.rejoin(&thread, &run, "-1").await;
-            events.until(|frame| frame.event == "updates").await;
+            events.until(|frame| frame.event == "metadata" && frame.data["attempt"] == 2).await;
             events
         };
         join_all((0..40).map(|_| rejoin())).await
