@@ -49,7 +49,7 @@ impl Capacity {
         let slots = options.max_concurrent.get().min(Semaphore::MAX_PERMITS);
         Self {
             slots: Semaphore::new(slots).into(),
-            shares: Allowance::new(if has_identities { slots - slots / 10 } else { slots }),
+            shares: Allowance::new(if has_identities { (slots - slots.div_ceil(10)).max(1) } else { slots }),
             memory: Allowance::new(limits.memory_bytes()),
             has_backlog: AtomicBool::new(false),
         }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     fairness::Held,
-    thread::{Assistant, AssistantId, AssistantSettings, Timestamp},
+    thread::{Assistant, AssistantId, AssistantSettings, Owner, Timestamp},
 };
 
 /// Each version, with the time that its assistant was made.
@@ -19,6 +19,8 @@ static ASSISTANTS: Table<Assistant> = Table {
     packed: &[],
     identify: |query, row| {
         let query = query.push_with(" AND a.assistant_id = ?", row.get::<AssistantId>("assistant_id")?);
+        // Clients choose ids, so this one may have been deleted and taken by someone else since.
+        let query = query.push_with(" AND a.owner = ?", row.get::<Owner>("owner")?);
         Ok(query.push_with(" AND v.version = ?", row.get::<i64>("version")?))
     },
     decode: assistant_from,

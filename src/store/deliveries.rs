@@ -15,6 +15,9 @@ use super::{
 };
 use crate::thread::{ApprovalId, Owner, RunId, RunInfo, ThreadId, ThreadKey};
 
+/// A receiver is indexed, and Postgres refuses an index entry of more than about 2,700 bytes.
+const LONGEST_PART: usize = 500;
+
 /// Where a webhook goes and for whom: the origin, the owner and the path, each followed by a space.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Receiver(String);
@@ -25,7 +28,8 @@ impl Receiver {
         let url = Url::parse(url).ok();
         let (origin, path) =
             url.as_ref().map_or_else(Default::default, |url| (url.origin().ascii_serialization(), url.path()));
-        Self(format!("{origin} {} {path} ", utf8_percent_encode(owner, NON_ALPHANUMERIC)))
+        let owner = utf8_percent_encode(owner, NON_ALPHANUMERIC).to_string();
+        Self(format!("{origin:.LONGEST_PART$} {owner:.LONGEST_PART$} {path:.LONGEST_PART$} "))
     }
 
     pub fn as_str(&self) -> &str {

@@ -31,6 +31,7 @@ macro_rules! on_both_engines {
 
 on_both_engines!(
     a_thread_is_only_its_owners,
+    a_listing_passes_over_an_id_that_another_owner_has_taken_since,
     metadata_is_searched_by_containment,
     a_write_after_a_takeover_is_refused,
     a_write_that_is_sent_twice_is_stored_once,
@@ -174,6 +175,20 @@ async fn a_thread_is_only_its_owners(store: &Store) {
     assert!(matches!(store.accept(&bob, &planted, None, &Offer::default()).await, Err(StoreError::NotFound(_))));
     assert_eq!(store.count_threads(&bob, &ThreadQuery::default()).await.unwrap(), 0);
     assert_eq!(store.count_threads(&Scope::system(), &ThreadQuery::default()).await.unwrap(), 1);
+}
+
+async fn a_listing_passes_over_an_id_that_another_owner_has_taken_since(store: &Store) {
+    let id: AssistantId = uuid::Uuid::new_v4().to_string().parse().unwrap();
+    // Too large to come with the list.
+    let settings = AssistantSettings { name: "x".repeat(100_000), ..AssistantSettings::default() };
+    store.create_assistant(&ann(), id, settings.clone()).await.unwrap();
+    let listing = store.assistants(&ann()).await.unwrap();
+
+    store.delete_assistant(&ann(), id).await.unwrap();
+    store.create_assistant(&Scope::of("ben".into()), id, settings).await.unwrap();
+
+    assert_eq!(listing.len(), 1);
+    assert!(listing.get(0).await.unwrap().is_none());
 }
 
 async fn metadata_is_searched_by_containment(store: &Store) {

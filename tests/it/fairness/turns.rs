@@ -15,6 +15,7 @@ on_both_databases!(
     an_owners_large_threads_wait_for_each_other_and_no_one_else_waits,
     crons_do_not_fill_the_queue,
     a_receiver_that_hangs_delays_only_its_own_webhooks,
+    a_webhook_with_a_long_path_is_delivered,
 );
 
 async fn rig_with(engine: Engine, settings: &str) -> Rig {
@@ -44,17 +45,17 @@ async fn a_single_run_does_not_wait_for_anothers_backlog(engine: Engine) {
 }
 
 async fn one_owner_cannot_hold_every_slot(engine: Engine) {
-    let (rig, gate) = (rig_with(engine, "runs: {max_concurrent: 10}").await, Gate::default());
+    let (rig, gate) = (rig_with(engine, "runs: {max_concurrent: 4}").await, Gate::default());
     let backlog = vec![request(&rig.mock.script([say("x").held(&gate)])); 20];
     rig.by("alice").post("/runs/batch", backlog.into()).await.ok();
-    gate.reached_by(9).await;
+    gate.reached_by(3).await;
 
     let mallory = rig.by("mallory");
     let (thread, delayed) =
         (mallory.thread().await, json!({ "after_seconds": 0.01, "assistant_id": "basic", "input": user("b") }));
     assert_eq!(answer(&mallory.ask(&thread, "basic", "a").await), "ok");
     assert_eq!(answer(&mallory.wait(&thread, delayed).await), "ok");
-    assert_eq!(count_runs(&rig, "status = 'running'").await, 9);
+    assert_eq!(count_runs(&rig, "status = 'running'").await, 3);
 
     gate.open();
     eventually("the backlog is done", async || (count_runs(&rig, "ending IS NULL").await == 0).then_some(())).await;
@@ -93,6 +94,21 @@ async fn crons_do_not_fill_the_queue(engine: Engine) {
     assert!(alice.post("/runs/crons", cron.clone()).await.refused(429).contains("limits.crons"));
     rig.by("mallory").post("/runs/crons", cron).await.ok();
     eventually("another's cron fires", async || (count_runs(&rig, "owner = 'mallory'").await > 0).then_some(())).await;
+}
+
+async fn a_webhook_with_a_long_path_is_delivered(engine: Engine) {
+    let arrived = Gate::default();
+    let arrives = arrived.clone();
+    let url = serve(Router::new().route("/{token}", post(async move || arrives.pass().await))).await;
+    arrived.open();
+    let rig = rig_with(engine, &format!("webhooks: {{allow: ['{url}'], secret: s}}")).await;
+    // Random, since Postgres compresses what it indexes.
+    let token: String = (0..200).map(|_| uuid::Uuid::new_v4().to_string()).collect();
+    let run = json!({ "assistant_id": "basic", "input": user("hello"), "webhook": format!("{url}/{token}") });
+
+    rig.by("alice").post("/runs", run).await.ok();
+
+    arrived.reached().await;
 }
 
 async fn a_receiver_that_hangs_delays_only_its_own_webhooks(engine: Engine) {
