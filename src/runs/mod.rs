@@ -175,9 +175,8 @@ impl Runs {
                 }
                 Some(current) if current.run.ending.is_none() => {}
                 _ => {
-                    // Someone else may have made a thread of the same id since.
-                    let thread = node.store.thread(&Scope::of(record.run.owner.clone()), record.run.thread_id).await?;
-                    return Ok((Ending::Cancelled, self.held_state(&thread).await?));
+                    let (ending, thread) = node.ending_without_result(&record.run).await?;
+                    return Ok((ending, self.held_state(&thread).await?));
                 }
             }
             let here = node.feed_of(record.run.id).is_some();

@@ -33,7 +33,7 @@ use crate::{
     fairness::on_behalf_of,
     store::{Claim, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
-    thread::{Commit, NodeId, RunId},
+    thread::{Commit, Ending, Failure, NodeId, Run, RunId, Thread},
 };
 
 /// How long the runs get to be handed back, once the grace period is over.
@@ -223,6 +223,20 @@ impl Node {
             Err(StoreError::NotFound(_)) => Ok(None),
             other => other.map(Some),
         }
+    }
+
+    /// How a run ended that never began or is no longer stored, and its thread.
+    pub async fn ending_without_result(&self, run: &Run) -> Result<(Ending, Thread)> {
+        // Someone else may have made a thread of the same id since.
+        let scope = Scope::of(run.owner.clone());
+        let thread = patiently(|| self.store.thread(&scope, run.thread_id)).await?;
+        // Accepting a run moves this time on, and rolling it back does not undo that. Only a failover does.
+        let ending = if thread.state_updated_at < run.created_at {
+            Ending::Failed(Failure::new("NotFoundError", "the database has lost this run in a failover"))
+        } else {
+            Ending::Cancelled
+        };
+        Ok((ending, thread))
     }
 
     /// Waits for a hint. A shared poll stands behind each, so there is no need to look sooner.

@@ -168,7 +168,7 @@ impl Reader {
                         self.replay.rest();
                     }
                 }
-                (ended, None) => return Ok(vec![self.ending_of(ended)]),
+                (ended, None) => return Ok(vec![self.ending_of(ended).await?]),
             }
         }
     }
@@ -189,10 +189,18 @@ impl Reader {
     }
 
     /// The last event of a run whose own is not stored: it never began, was rolled back, or has none kept.
-    fn ending_of(&self, record: Option<RunRecord>) -> EventBatch {
-        let (ending, epochs) = record.map_or((None, None), |record| (record.run.ending, record.epochs));
-        let end = Event::end(epochs.map_or(self.cursor.epoch(), |(_, last)| last), ending.unwrap_or(Ending::Cancelled));
-        EventBatch { run: self.record.run.id, follows: epochs.map(|_| end.id), events: vec![end.into()] }
+    async fn ending_of(&self, record: Option<RunRecord>) -> Result<EventBatch> {
+        let epochs = record.as_ref().and_then(|record| record.epochs);
+        let ending = match record.and_then(|record| record.run.ending) {
+            Some(ending) => ending,
+            None => match self.node.ending_without_result(&self.record.run).await {
+                // The streams of a thread that is gone just end.
+                Err(StoreError::NotFound(_)) => Ending::Cancelled,
+                found => found?.0,
+            },
+        };
+        let end = Event::end(epochs.map_or(self.cursor.epoch(), |(_, last)| last), ending);
+        Ok(EventBatch { run: self.record.run.id, follows: epochs.map(|_| end.id), events: vec![end.into()] })
     }
 
     fn admit(&mut self, batches: impl IntoIterator<Item = EventBatch>) -> Vec<Reading> {

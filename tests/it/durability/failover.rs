@@ -60,6 +60,27 @@ async fn a_turn_that_was_lost_does_not_come_back_in_place_of_the_next() {
 }
 
 #[tokio::test]
+async fn a_run_that_was_lost_is_not_answered_with_the_turn_before() {
+    let Some(mut postgres) = Postgres::create().await else { return };
+    let site = site_on(&mut postgres).await;
+    let node = site.node().await;
+    let (alice, held) = (node.by("alice"), site.mock.hold("a"));
+    let thread = alice.thread().await;
+    alice.ask(&thread, "worker", "kept").await;
+    postgres.replicate().await;
+    let run = alice.begin(&thread, "worker", &site.mock.script([send("put", "a"), say("lost")])).await;
+    held.reached().await;
+    let open = |route| alice.request(reqwest::Method::GET, &format!("/threads/{thread}/runs/{run}/{route}"));
+    let (waiting, stream) = (open("join").send().await.unwrap(), Events::open(open("stream")).await);
+
+    postgres.fail_over().await;
+
+    assert_eq!(waiting.json::<Value>().await.unwrap()["__error__"]["error"], "NotFoundError");
+    let last = stream.all().await.pop().unwrap();
+    assert_eq!((&*last.event, &last.data["error"]), ("error", &json!("NotFoundError")));
+}
+
+#[tokio::test]
 async fn a_run_that_lost_a_step_goes_on_from_what_the_replica_has() {
     let Some(mut postgres) = Postgres::create().await else { return };
     let site = site_on(&mut postgres).await;
