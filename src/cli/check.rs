@@ -39,8 +39,8 @@ pub(super) async fn check(
         }
     }
     for (at, variable) in &loaded.expansions.in_prompts {
-        let risk = "which the model can repeat to any user; keep secrets out of prompts";
-        writeln!(out, "{at}: warning: the variable `{variable}` is expanded into a prompt, {risk}")?;
+        let risk = "which any user may get to see; keep secrets out of those";
+        writeln!(out, "{at}: warning: the variable `{variable}` is expanded into a prompt or a description, {risk}")?;
     }
     match database {
         Some(url) => list_impacts(url, &loaded, &registry).await,

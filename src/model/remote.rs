@@ -199,7 +199,7 @@ impl<D: Dialect> Remote<D> {
     /// Providers repeat keys in their errors, and clients read ours.
     fn error(&self, failure: &Failure) -> ModelError {
         let secrets = credentials(&self.headers).chain(self.endpoint.key.as_ref().map(Secret::expose));
-        let mut what = redact(failure.what.clone(), secrets);
+        let mut what = redact(failure.what.clone(), secrets.chain(self.options.extra_body.values().flat_map(texts_in)));
         what.truncate(what.floor_char_boundary(LONGEST_ERROR_MESSAGE));
         ModelError::new(failure.kind, format!("the provider `{}` {what}", self.info.provider))
     }

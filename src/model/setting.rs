@@ -113,6 +113,16 @@ pub(crate) fn credentials(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     values.filter_map(|(_, value)| value.to_str().ok()?.split_whitespace().last())
 }
 
+/// Every string in a JSON value, at any depth.
+pub(crate) fn texts_in(value: &serde_json::Value) -> Vec<&str> {
+    match value {
+        serde_json::Value::String(text) => vec![text],
+        serde_json::Value::Array(items) => items.iter().flat_map(texts_in).collect(),
+        serde_json::Value::Object(fields) => fields.values().flat_map(texts_in).collect(),
+        _ => Vec::new(),
+    }
+}
+
 /// The text with each of these secrets starred out. Short ones are ordinary words too often.
 pub(crate) fn redact<'a>(mut text: String, secrets: impl IntoIterator<Item = &'a str>) -> String {
     const SHORTEST: usize = 8;

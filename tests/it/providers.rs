@@ -142,6 +142,18 @@ async fn a_key_that_the_provider_repeats_reaches_no_client_or_log() {
     assert!(!rig.node.log().contains("sk-not-for-clients"));
 }
 
+#[tokio::test]
+async fn an_extra_body_that_the_provider_repeats_reaches_no_client() {
+    let provider = Provider::start(|_| refuses(StatusCode::BAD_REQUEST, "Unknown field: gateway-token")).await;
+    let config = format!(
+        "providers: {{p: {{api: openai-chat, base_url: '{}', api_key: k}}}}\n\
+         agents: {{a: {{model: {{name: 'p:m', extra_body: {{via: {{keys: [gateway-token]}}}}}}}}}}",
+        provider.url
+    );
+    let rig = Rig::start(Engine::Sqlite, &config).await;
+    assert!(failure(&rig.ask(&rig.thread().await, "a", "hi").await).ends_with("answered 400: Unknown field: ***"));
+}
+
 on_both_databases!(reasoning_outlives_a_pause_and_a_restart_and_stays_with_its_provider);
 
 async fn reasoning_outlives_a_pause_and_a_restart_and_stays_with_its_provider(engine: Engine) {

@@ -76,3 +76,11 @@ async fn check_warns_of_a_variable_in_a_prompt() {
     assert!(warnings[0].contains("test.yaml:11") && warnings[0].contains("`COMPANY`"), "{said}");
     assert!(!said.contains("Acme"), "{said}");
 }
+
+#[tokio::test]
+async fn check_warns_of_a_variable_in_a_description() {
+    let config = "agents: {a: {model: 'mock:plain', description: 'See ${MOCK_URL}.'}}";
+    let output = Site::new(Engine::Sqlite, config).await.command().arg("check").output().await.unwrap();
+    let said = String::from_utf8(output.stdout).unwrap();
+    assert!(said.contains("warning: the variable `MOCK_URL` is expanded into a prompt or a description"), "{said}");
+}
