@@ -11,11 +11,12 @@ use axum::{
 };
 use futures_util::StreamExt;
 use governor::{DefaultKeyedRateLimiter, Quota};
+use tokio::sync::Semaphore;
 
 use super::{ApiError, ApiResult};
 use crate::{
     config::Limits,
-    fairness::{Allowance, Charge, ReplyMemory, SMALL, offload_if_large},
+    fairness::{Allowance, Charge, ReplyMemory, SMALL, Turn, Turns, half_the_cores, offload_if_large},
     thread::Owner,
 };
 
@@ -39,6 +40,8 @@ pub(super) struct Limiter {
     arriving_bytes: Allowance,
     /// For the bodies that have arrived, until their requests are answered.
     parsed_bytes: Allowance,
+    /// For handling requests with heavy bodies, each of which can keep a core busy, here or in the database.
+    heavy_requests: Turns,
     pub replies: Arc<ReplyMemory>,
 }
 
@@ -60,8 +63,16 @@ impl Limiter {
             streams: Allowance::new(limits.open_streams.get()),
             arriving_bytes: Allowance::new(limits.body_bytes().saturating_mul(BODIES_AT_ONCE)),
             parsed_bytes: Allowance::new(limits.memory_bytes() / 2),
+            heavy_requests: Turns::new(Semaphore::MAX_PERMITS, half_the_cores()),
             replies: ReplyMemory::new(limits.memory_bytes() / 2, limits.body_timeout.0),
         }
+    }
+
+    pub async fn turn_for_heavy_request(&self, who: &Owner) -> ApiResult<Turn> {
+        let turn = tokio::time::timeout(self.limits.body_timeout.0, self.heavy_requests.take()).await;
+        turn.map_err(|_| {
+            ApiError::TooMany(format!("the earlier large requests of `{who}` outlasted `limits.body_timeout`"))
+        })
     }
 
     pub fn count_request(&self, who: &Owner) -> ApiResult<()> {

@@ -10,13 +10,13 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
-use futures_util::stream::unfold;
+use futures_util::{FutureExt, future::BoxFuture, stream::unfold};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{ApiError, ApiResult};
 use crate::{
-    fairness::{Held, LARGE, Permit, RequestScope, in_same_request, offload},
+    fairness::{Held, LARGE, NoRoom, Permit, RequestScope, in_same_request, offload},
     runs::Reading,
     store::StoreError,
     thread::EventId,
@@ -93,11 +93,13 @@ pub(super) struct Backlog<R> {
     pub readings: VecDeque<Reading>,
     /// Counts a large write against its owner until the client has taken it.
     unsent: Held<()>,
+    /// The wait to render a large frame. It is kept here so that a heartbeat does not cost it its place in line.
+    waiting: Option<BoxFuture<'static, Result<Permit, NoRoom>>>,
 }
 
 impl<R: Render> Backlog<R> {
     pub fn new(renderer: R) -> Self {
-        Self { renderer, readings: VecDeque::new(), unsent: Held::default() }
+        Self { renderer, readings: VecDeque::new(), unsent: Held::default(), waiting: None }
     }
 
     /// To be called when the connection asks for more, which it does only once it has sent what it had.
@@ -128,7 +130,9 @@ impl<R: Render> Backlog<R> {
     }
 
     async fn render_large(&mut self, frames: &mut Frames) -> Result<(), StoreError> {
-        let permit = Permit::wait().await?;
+        let permit = self.waiting.get_or_insert_with(|| Permit::wait().boxed()).await;
+        self.waiting = None;
+        let permit = permit?;
         offload(|| {
             if let Some(Reading::Event(event)) = self.readings.pop_front() {
                 self.renderer.render(&event, frames);

@@ -13,10 +13,12 @@ use super::Turns;
 pub(crate) const LARGE: usize = 256 << 10;
 
 /// One owner's heavy work gets half of the cores. The process has one set of cores, however many servers it runs.
-pub(super) static CORES: LazyLock<Turns> = LazyLock::new(|| {
-    let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get).max(2);
-    Turns::new(cores, cores / 2)
-});
+pub(super) static CORES: LazyLock<Turns> = LazyLock::new(|| Turns::new(2 * half_the_cores(), half_the_cores()));
+
+/// At least one.
+pub(crate) fn half_the_cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZeroUsize::get).div_ceil(2)
+}
 
 /// Waits for the current owner's turn, and does `work` on a thread of low priority.
 ///

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Runs, UNTIL_HINTED};
 use crate::{
@@ -33,12 +33,14 @@ impl Runs {
     async fn fire_due(&self) -> Result<Duration> {
         let mut last_served = Owner::shared();
         while let Some(due) = self.store().next_due_cron(&last_served).await? {
-            let id = due.id;
+            let (id, began, is_alone) = (due.id, Instant::now(), due.owner == last_served);
             last_served = due.owner.clone();
             let is_large = due.cron.as_ref().is_ok_and(|cron| object_weight(&cron.payload) >= LARGE);
             let firing = self.fire(due);
             let fired = if is_large { poll_off_the_workers(firing).await } else { firing.await };
             match fired {
+                // One owner's crons get half of the time, however many of them are due.
+                Ok(Firing::Done) if is_alone => sleep(began.elapsed().min(PAUSE_AFTER_SKIP)).await,
                 Ok(Firing::Done) => {}
                 Ok(Firing::QueueFull) => {
                     tracing::warn!(cron_id = %id, "a cron's run is skipped: its owner is at `limits.queued_runs`");

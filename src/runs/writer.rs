@@ -5,12 +5,15 @@ use std::{collections::VecDeque, sync::Arc};
 use async_trait::async_trait;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::{Notify, OwnedMutexGuard, oneshot, watch};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::{node::Node, opening::Opening, patiently, worker::Control};
 use crate::{
     agent::{Effect, Journal, Written},
+    fairness::on_behalf_of,
     files::Unavailable,
-    store::{Appended, Result},
+    store::{Appended, Result, StoreError},
     thread::*,
 };
 
@@ -109,7 +112,7 @@ impl Writer {
             };
             match (commit, with_effects) {
                 (_, Some(with_effects)) => self.commit_with(with_effects).await?,
-                (Some(commit), None) => self.commit(&commit).await?,
+                (Some(commit), None) => self.commit(commit).await?,
                 (None, None) => self.has_work.notified().await,
             }
         }
@@ -126,22 +129,35 @@ impl Writer {
     pub async fn flush(&self) -> Result<()> {
         let pending = self.live.lock().take_pending();
         match pending {
-            Some(commit) => self.commit(&commit).await,
+            Some(commit) => self.commit(commit).await,
             None => Ok(()),
         }
     }
 
-    async fn commit(&self, commit: &Commit) -> Result<()> {
-        let appended = patiently(|| self.node.store.append(&self.control.lease, commit)).await?;
-        self.acknowledge(commit, appended);
+    async fn commit(&self, commit: Commit) -> Result<()> {
+        let (commit, appended) = self.append_apart(commit, None).await?;
+        self.acknowledge(&commit, appended);
         Ok(())
+    }
+
+    /// Writes in a task of its own. Heavy work stops the run's task, which must not hold a lock or a connection then.
+    async fn append_apart(&self, commit: Commit, effects: Option<Vec<Effect>>) -> Result<(Commit, Appended)> {
+        let (store, lease, owner) = (self.node.store.clone(), self.control.lease, self.run.owner.clone());
+        let write = on_behalf_of(owner.clone(), async move {
+            let appended = match &effects {
+                Some(effects) => patiently(|| store.append_with(&lease, &owner, &commit, effects)).await?,
+                None => patiently(|| store.append(&lease, &commit)).await?,
+            };
+            Ok((commit, appended))
+        });
+        let written = AbortOnDropHandle::new(tokio::spawn(write.in_current_span())).await;
+        written.map_err(|stopped| StoreError::Unavailable(stopped.to_string()))?
     }
 
     async fn commit_with(&self, WithEffects { record, effects, outcome, _turn }: WithEffects) -> Result<()> {
         let mut commit = self.live.lock().pending.clone();
         commit.records.push(record.clone());
-        let appended =
-            patiently(|| self.node.store.append_with(&self.control.lease, &self.run.owner, &commit, &effects)).await?;
+        let (commit, appended) = self.append_apart(commit, Some(effects)).await?;
         if appended == Appended::Conflict {
             outcome.send(Written::Conflict).ok();
             return Ok(());

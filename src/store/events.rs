@@ -9,12 +9,15 @@ use super::{
     writes::Writes,
 };
 use crate::{
-    fairness::offload_if_large,
+    fairness::offload,
     thread::{Event, EventId, RunId, ThreadKey},
 };
 
 /// Well under either engine's limit on parameters.
 const ROWS_PER_INSERT: usize = 200;
+
+/// Such a row is decoded in its owner's turn. It is not slow by itself, but hundreds of readers can rejoin at once.
+const LARGE_ROW: usize = 16 << 10;
 
 /// A reader decodes whole rows, so these bound what each one holds.
 const EVENTS_PER_ROW: usize = 256;
@@ -49,7 +52,8 @@ impl Store {
         for row in self.db.all(sql!(select, run, after, ROWS_PER_READ)).await? {
             let packed: Vec<u8> = row.get("batch")?;
             let size = codec::unpacked_size(&packed);
-            let events = offload_if_large(size, || codec::unpack(&packed)).await?;
+            let unpack = || codec::unpack(&packed);
+            let events = if size < LARGE_ROW { unpack()? } else { offload(unpack).await? };
             batches.push(EventBatch { run, follows: row.optional("follows")?, events });
             bytes += size;
             if bytes >= BYTES_PER_READ {

@@ -64,7 +64,9 @@ async def take_turns(user: User, seconds: float) -> Figures:
 
 
 def peak_mb(pid: int) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
+    """Zero once the process has ended."""
+    path = Path(f"/proc/{pid}/status")
+    status = path.read_text() if path.exists() else ""
     return int(status.split("VmHWM:")[1].split()[0]) / 1024 if "VmHWM:" in status else 0
 
 

@@ -9,10 +9,10 @@ fn copies(count: usize) -> String {
          SELECT 1000 + n, gen_random_uuid(), epoch, created_at + n, updated_at + n, updated_at + n, owner, resting, metadata,
                 terms || n::bigint
          FROM threads, generate_series(1, {count}) AS n WHERE resting = 'interrupted';
-         INSERT INTO commits SELECT key, id, NULL, '' FROM threads, generate_series(1, 2) AS id WHERE key > 1000;
+         INSERT INTO commits SELECT key, id, NULL, '' FROM threads, generate_series(1, 2) AS id WHERE key <= 1000 + {count};
          INSERT INTO approvals (approval_id, thread, thread_id, run_id, created_at, changed_at, owner, agent, status, spec, terms, pause)
          SELECT md5(t.key::text), t.key, t.thread_id, run_id, t.created_at, changed_at, a.owner, agent, status, spec, a.terms, pause
-         FROM approvals AS a, threads AS t WHERE t.key > 1000;
+         FROM approvals AS a, threads AS t WHERE t.key <= 1000 + {count};
          ANALYZE"
     )
 }

@@ -128,7 +128,12 @@ pub(super) async fn admit(State(door): State<Door>, request: Request, next: Next
         // Merely to copy, check or drop the parts of a heavy body takes long, wherever a handler does that.
         let reply = match weight {
             ..HEAVY_BODY => handling.await,
-            _ => poll_off_the_workers(handling).await,
+            // One that stays open may wait for a whole run, so it must not keep a turn.
+            _ if door.stays_open => poll_off_the_workers(handling).await,
+            _ => {
+                let _turn = limiter.turn_for_heavy_request(&identity).await?;
+                poll_off_the_workers(handling).await
+            }
         };
         // A stream or a wait is done with its body. A list that is sent as it is made still uses it.
         Ok(match stream.or(charge) {

@@ -312,6 +312,8 @@ async fn unread_replies_hold_up_only_their_owners_large_ones() {
         let (request, answered) = (mallory.request(Method::GET, &format!("/threads/{large}/state")), answered.clone());
         tokio::spawn(async move { answered.send(request.send().await.unwrap()).await });
     }
+    // So that a request which fails ends the test, rather than leave it waiting.
+    drop(answered);
     let unread = replies.recv().await.unwrap();
     mallory.state(&small).await;
     for _ in 0..READERS {
