@@ -79,8 +79,8 @@ async fn check_warns_of_a_variable_in_a_prompt() {
 
 #[tokio::test]
 async fn check_warns_of_a_variable_in_a_description() {
-    let config = "agents: {a: {model: 'mock:plain', description: 'See ${MOCK_URL}.'}}";
-    let output = Site::new(Engine::Sqlite, config).await.command().arg("check").output().await.unwrap();
-    let said = String::from_utf8(output.stdout).unwrap();
-    assert!(said.contains("warning: the variable `MOCK_URL` is expanded into a prompt or a description"), "{said}");
+    let mut site = Site::new(Engine::Sqlite, "agents: {a: {model: 'mock:plain', description: 'For ${TEAM}.'}}").await;
+    site.env.push(("TEAM".into(), "sales".into()));
+    let said = String::from_utf8(site.command().arg("check").output().await.unwrap().stdout).unwrap();
+    assert!(said.contains("warning: the variable `TEAM` is expanded into a prompt or a description"), "{said}");
 }
