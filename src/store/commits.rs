@@ -19,6 +19,9 @@ use crate::{
 const PAGE_BYTES: usize = 1 << 20;
 const PAGE_COMMITS: usize = 512;
 
+/// To fetch a commit and decode it costs about as much as this many more bytes of it would.
+const PER_COMMIT: usize = 1 << 10;
+
 /// How much JSON is decoded in one turn at the cores, beside the commit that passes this.
 const BYTES_PER_TURN: usize = 4 << 20;
 
@@ -69,10 +72,10 @@ impl Store {
     pub async fn small_journal(&self, thread: ThreadKey, known: Option<EntryId>) -> Result<Option<Commits>> {
         // The sum is the one row of the left side, so that a large journal is told from an empty one.
         let select = "SELECT total, id, stamp, parent, CAST(length(entries) AS bigint) AS bytes, \
-             CASE WHEN id > $2 THEN entries END AS entries FROM (SELECT CAST(coalesce(sum(length(entries)), 0) \
+             CASE WHEN id > $2 THEN entries END AS entries FROM (SELECT CAST(coalesce(sum(length(entries) + $4), 0) \
              AS bigint) AS total FROM @commits WHERE thread = $1 AND id > $2) AS journal \
              LEFT JOIN @commits ON thread = $1 AND id >= $2 AND total < $3 ORDER BY id";
-        let rows = self.db.all(sql!(select, thread, known.unwrap_or_default(), LARGE)).await?;
+        let rows = self.db.all(sql!(select, thread, known.unwrap_or_default(), LARGE, PER_COMMIT)).await?;
         let (mut links, mut stored) = (Vec::new(), Vec::new());
         for row in &rows {
             if row.get::<i64>("total")? >= LARGE as i64 {

@@ -16,8 +16,8 @@ use crate::{
 /// Well under either engine's limit on parameters.
 const ROWS_PER_INSERT: usize = 200;
 
-/// Such a row is decoded in its owner's turn. It is not slow by itself, but hundreds of readers can rejoin at once.
-const LARGE_ROW: usize = 16 << 10;
+/// This much is decoded in its owner's turn. It is not slow by itself, but hundreds of readers can rejoin at once.
+const LARGE_READ: usize = 8 << 10;
 
 /// A reader decodes whole rows, so these bound what each one holds.
 const EVENTS_PER_ROW: usize = 256;
@@ -48,19 +48,21 @@ impl Store {
     /// The first few batches that end after an event. They may overlap, and begin before it.
     pub async fn events(&self, run: RunId, after: EventId) -> Result<Vec<EventBatch>> {
         let select = "SELECT follows, batch FROM @events WHERE run_id = $1 AND id > $2 ORDER BY id LIMIT $3";
-        let (mut batches, mut bytes) = (Vec::new(), 0);
+        let (mut stored, mut bytes) = (Vec::new(), 0);
         for row in self.db.all(sql!(select, run, after, ROWS_PER_READ)).await? {
             let packed: Vec<u8> = row.get("batch")?;
-            let size = codec::unpacked_size(&packed);
-            let unpack = || codec::unpack(&packed);
-            let events = if size < LARGE_ROW { unpack()? } else { offload(unpack).await? };
-            batches.push(EventBatch { run, follows: row.optional("follows")?, events });
-            bytes += size;
+            bytes += codec::unpacked_size(&packed);
+            stored.push((row.optional("follows")?, packed));
             if bytes >= BYTES_PER_READ {
                 break;
             }
         }
-        Ok(batches)
+        let decode = || {
+            let batch =
+                |(follows, packed): (_, Vec<u8>)| Ok(EventBatch { run, follows, events: codec::unpack(&packed)? });
+            stored.into_iter().map(batch).collect()
+        };
+        if bytes < LARGE_READ { decode() } else { offload(decode).await }
     }
 }
 
