@@ -48,6 +48,7 @@ impl EventQueue {
         self.bytes += bytes;
         self.view_bytes += superseded;
         self.events.push_back(Queued { event, bytes, superseded });
+        self.forget_superseded();
     }
 
     pub fn newest(&self) -> Option<EventId> {
