@@ -7,6 +7,8 @@ use std::sync::{
 
 use axum::{
     body::{Body, Bytes, HttpBody},
+    extract::Request,
+    middleware::Next,
     response::Response,
 };
 use futures_util::StreamExt;
@@ -16,7 +18,9 @@ use tokio::sync::Semaphore;
 use super::{ApiError, ApiResult};
 use crate::{
     config::Limits,
-    fairness::{Allowance, Charge, ReplyMemory, SMALL, Turn, Turns, half_the_cores, offload_if_large},
+    fairness::{
+        Allowance, Charge, ReplyMemory, SMALL, Turn, Turns, half_the_cores, offload_if_large, poll_off_the_workers,
+    },
     thread::Owner,
 };
 
@@ -28,6 +32,9 @@ const COPIES_OF_A_BODY: usize = 4;
 
 /// What one value of a body takes through all that, beside its text.
 const BYTES_PER_VALUE: usize = 300;
+
+/// A body that takes this much memory has its whole request handled off the async workers.
+const HEAVY_BODY: usize = 2 << 20;
 
 /// The identities that have gone quiet are forgotten once in this many requests.
 const SWEEP_EVERY: usize = 10_000;
@@ -42,15 +49,24 @@ pub(super) struct Limiter {
     parsed_bytes: Allowance,
     /// For handling requests with heavy bodies, each of which can keep a core busy, here or in the database.
     heavy_requests: Turns,
-    pub replies: Arc<ReplyMemory>,
+    replies: Arc<ReplyMemory>,
+}
+
+/// What the limits must know of a route.
+#[derive(Clone, Copy)]
+pub(super) struct Traffic {
+    pub takes_json: bool,
+    /// It is a stream, or waits for a run.
+    pub stays_open: bool,
 }
 
 /// A body that its sender has room for.
-pub(super) struct AdmittedBody {
-    pub bytes: Bytes,
+#[derive(Default)]
+struct AdmittedBody {
+    body: Body,
     /// About how much memory it takes until it is answered.
-    pub weight: usize,
-    pub charge: Option<Charge>,
+    weight: usize,
+    charge: Option<Charge>,
 }
 
 impl Limiter {
@@ -68,14 +84,41 @@ impl Limiter {
         }
     }
 
-    pub async fn turn_for_heavy_request(&self, who: &Owner) -> ApiResult<Turn> {
+    /// Answers a request within its sender's limits, or refuses it.
+    pub async fn serve(&self, who: &Owner, traffic: Traffic, request: Request, next: Next) -> ApiResult {
+        self.count_request(who)?;
+        let stream = traffic.stays_open.then(|| self.open_stream(who)).transpose()?;
+        let answering = async {
+            let (parts, body) = request.into_parts();
+            let AdmittedBody { body, weight, charge } = self.admit_body(who, body, traffic.takes_json).await?;
+            let handling = next.run(Request::from_parts(parts, body));
+            // Merely to copy, check or drop the parts of a heavy body takes long, wherever a handler does that.
+            let reply = match weight {
+                ..HEAVY_BODY => handling.await,
+                // One that stays open may wait for a whole run, so it must not keep a turn.
+                _ if traffic.stays_open => poll_off_the_workers(handling).await,
+                _ => {
+                    let _turn = self.turn_for_heavy_request(who).await?;
+                    poll_off_the_workers(handling).await
+                }
+            };
+            // A stream or a wait is done with its body. A list that is sent as it is made still uses it.
+            Ok(match stream.or(charge) {
+                Some(charge) => hold_during(charge, reply),
+                None => reply,
+            })
+        };
+        self.replies.serve(who.clone(), answering).await
+    }
+
+    async fn turn_for_heavy_request(&self, who: &Owner) -> ApiResult<Turn> {
         let turn = tokio::time::timeout(self.limits.body_timeout.0, self.heavy_requests.take()).await;
         turn.map_err(|_| {
             ApiError::TooMany(format!("the earlier large requests of `{who}` outlasted `limits.body_timeout`"))
         })
     }
 
-    pub fn count_request(&self, who: &Owner) -> ApiResult<()> {
+    fn count_request(&self, who: &Owner) -> ApiResult<()> {
         if self.requests.fetch_add(1, Ordering::Relaxed).is_multiple_of(SWEEP_EVERY) {
             self.rates.retain_recent();
         }
@@ -86,7 +129,7 @@ impl Limiter {
     }
 
     /// Taken before the handler runs, so that a refused request has started nothing.
-    pub fn open_stream(&self, who: &Owner) -> ApiResult<Charge> {
+    fn open_stream(&self, who: &Owner) -> ApiResult<Charge> {
         let (mut charge, most) = (self.streams.open(who), self.limits.open_streams);
         if !charge.try_grow(1) {
             return Err(ApiError::TooMany(format!(
@@ -97,17 +140,20 @@ impl Limiter {
     }
 
     /// Reads and checks a body. A large one then waits for its sender's earlier ones, and still counts as arriving.
-    pub async fn admit_body(&self, who: &Owner, body: Body, is_json: bool) -> ApiResult<AdmittedBody> {
+    async fn admit_body(&self, who: &Owner, body: Body, is_json: bool) -> ApiResult<AdmittedBody> {
+        if body.is_end_stream() {
+            return Ok(AdmittedBody::default());
+        }
         let (bytes, _arriving) = self.read_body(who, body).await?;
         let values = if is_json { offload_if_large(bytes.len(), || self.check_json(&bytes)).await? } else { 0 };
         let weight = bytes.len() * COPIES_OF_A_BODY + values * BYTES_PER_VALUE;
         if weight < SMALL * COPIES_OF_A_BODY {
-            return Ok(AdmittedBody { bytes, weight, charge: None });
+            return Ok(AdmittedBody { body: bytes.into(), weight, charge: None });
         }
         let charge = tokio::time::timeout(self.limits.body_timeout.0, self.parsed_bytes.reserve(who, weight)).await;
         let full =
             |_| format!("the requests of `{who}` in progress hold all the memory that they may (`limits.memory_mb`)");
-        Ok(AdmittedBody { bytes, weight, charge: Some(charge.map_err(full).map_err(ApiError::TooMany)?) })
+        Ok(AdmittedBody { body: bytes.into(), weight, charge: Some(charge.map_err(full).map_err(ApiError::TooMany)?) })
     }
 
     /// One that says it is too large is refused unread.
@@ -154,7 +200,7 @@ impl Limiter {
 }
 
 /// Keeps a charge for as long as a reply stays open, as the connection does a reply's extensions.
-pub(super) fn hold_during(charge: Charge, mut reply: Response) -> Response {
+fn hold_during(charge: Charge, mut reply: Response) -> Response {
     if reply.body().size_hint().exact().is_none() {
         reply.extensions_mut().insert(Arc::new(charge));
     }

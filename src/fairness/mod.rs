@@ -15,6 +15,7 @@ pub(crate) use cpu::{LARGE, half_the_cores, off_the_workers, offload, offload_if
 pub(crate) use deadline::{Deadline, TimedOut, offload_if_slow, offload_with_deadline};
 pub(crate) use memory::{Held, NoRoom, Permit, ReplyMemory, RequestScope, SMALL, in_same_request};
 pub(crate) use panics::catch_panic;
+use tokio::task::JoinHandle;
 pub(crate) use turns::{Turn, Turns};
 
 use crate::thread::Owner;
@@ -23,9 +24,17 @@ tokio::task_local! {
     static OWNER: Owner;
 }
 
-/// Counts all that `work` does as this owner's. A task that it spawns must be wrapped again.
+/// Counts all that `work` does as this owner's. A task that it spawns needs [`spawn_for`].
 pub(crate) fn on_behalf_of<F: Future>(owner: Owner, work: F) -> impl Future<Output = F::Output> {
     OWNER.scope(owner, work)
+}
+
+/// Starts a task whose work counts as this owner's.
+pub(crate) fn spawn_for<F>(owner: Owner, work: F) -> JoinHandle<F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    tokio::spawn(on_behalf_of(owner, work))
 }
 
 /// Whom the running task works for. The server's own work takes its turns as one more owner.

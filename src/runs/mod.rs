@@ -51,7 +51,7 @@ pub(crate) use threads::AsNode;
 use crate::{
     compile::Registry,
     config::Limits,
-    fairness::{Held, on_behalf_of},
+    fairness::{Held, spawn_for},
     store::{Decisions, Demand, Offer, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
     thread::{Approval, Ending, Namespace, NewRun, Thread, ThreadState},
@@ -139,7 +139,7 @@ impl Runs {
         }
         let (node, scope) = (self.0.clone(), scope.clone());
         // In a task of its own, so that a client that hangs up cannot leave a claimed run without a worker.
-        let accepting = tokio::spawn(on_behalf_of(scope.identity.clone(), async move {
+        let accepting = spawn_for(scope.identity.clone(), async move {
             let room = node.room_for(&scope.identity);
             let fingerprint = node.registry.get(&run.spec.agent).map(|known| known.agent.fingerprint.clone());
             // A decision is never turned away: it may be an approver's, who cannot drain the owner's queue.
@@ -148,8 +148,8 @@ impl Runs {
             let accepted = node.store.accept(&scope, &run, decisions.as_ref(), &offer).await?;
             let tap = accepted.claim.zip(room).map(|(claim, room)| node.work_on(claim, accepted.opening, room));
             Ok((Started { record: accepted.record, decided: accepted.decided }, tap))
-        }));
-        accepting.await.map_err(|panic| StoreError::Broken(panic.to_string()))?
+        });
+        accepting.await?
     }
 
     /// Waits for a run to end, and gives the state that it left. One that was rolled back or

@@ -30,7 +30,7 @@ use super::{
 use crate::{
     compile::Registry,
     config::{Limits, RunsOptions, WebhookOptions},
-    fairness::on_behalf_of,
+    fairness::spawn_for,
     store::{Claim, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
     thread::{Commit, Ending, Failure, NodeId, Run, RunId, Thread},
@@ -195,11 +195,11 @@ impl Node {
             stale.order(Order::Abandon);
         }
         let shift = Shift { node: self.clone(), control, room: Some(room) };
-        tokio::spawn(on_behalf_of(claim.run.owner.clone(), async move {
+        spawn_for(claim.run.owner.clone(), async move {
             // Boxed, since the future is large and a task is moved several times as it is spawned.
             Box::pin(worker::work(&shift.node, &shift.control, claim, opening)).await;
             drop(shift)
-        }));
+        });
         tap
     }
 

@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{History, node::Node, patiently};
 use crate::{
     fairness::{LARGE, in_same_request},
-    store::{EventBatch, Result, RunRecord, StoreError},
+    store::{EventBatch, Result, RunRecord},
     thread::{EntryId, EventId, EventKind, Sight, ThreadKey, ThreadState},
 };
 
@@ -59,7 +59,7 @@ impl Replay {
         let outcome = filling.await;
         self.filling = None;
         let batches;
-        (self.history, batches) = outcome.map_err(|panic| StoreError::Broken(panic.to_string()))?;
+        (self.history, batches) = outcome?;
         batches
     }
 }

@@ -2,12 +2,11 @@
 
 use std::sync::OnceLock;
 
-use serde_json::Value;
-
 use super::keyring::Keyring;
 use crate::{
     agent::Schema,
     compile::Registry,
+    model::texts_in,
     store::{Result, StoreError},
     thread::{Object, Sealed},
 };
@@ -89,17 +88,7 @@ impl Secrets {
 
     /// The secret texts in an opened context.
     pub fn texts_in<'a>(&self, context: &'a Object) -> Vec<&'a str> {
-        let (mut values, mut texts): (Vec<_>, _) =
-            (self.fields.iter().filter_map(|field| context.get(field)).collect(), Vec::new());
-        while let Some(value) = values.pop() {
-            match value {
-                Value::String(text) => texts.push(text.as_str()),
-                Value::Array(items) => values.extend(items),
-                Value::Object(fields) => values.extend(fields.values()),
-                _ => {}
-            }
-        }
-        texts
+        self.fields.iter().filter_map(|field| context.get(field)).flat_map(texts_in).collect()
     }
 }
 

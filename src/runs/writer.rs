@@ -11,9 +11,9 @@ use tracing::Instrument;
 use super::{node::Node, opening::Opening, patiently, worker::Control};
 use crate::{
     agent::{Effect, Journal, Written},
-    fairness::on_behalf_of,
+    fairness::spawn_for,
     files::Unavailable,
-    store::{Appended, Result, StoreError},
+    store::{Appended, Result},
     thread::*,
 };
 
@@ -135,29 +135,28 @@ impl Writer {
     }
 
     async fn commit(&self, commit: Commit) -> Result<()> {
-        let (commit, appended) = self.append_apart(commit, None).await?;
+        let (commit, appended) = self.write(commit, None).await?;
         self.acknowledge(&commit, appended);
         Ok(())
     }
 
     /// Writes in a task of its own. Heavy work stops the run's task, which must not hold a lock or a connection then.
-    async fn append_apart(&self, commit: Commit, effects: Option<Vec<Effect>>) -> Result<(Commit, Appended)> {
+    async fn write(&self, commit: Commit, effects: Option<Vec<Effect>>) -> Result<(Commit, Appended)> {
         let (store, lease, owner) = (self.node.store.clone(), self.control.lease, self.run.owner.clone());
-        let write = on_behalf_of(owner.clone(), async move {
+        let write = async move {
             let appended = match &effects {
                 Some(effects) => patiently(|| store.append_with(&lease, &owner, &commit, effects)).await?,
                 None => patiently(|| store.append(&lease, &commit)).await?,
             };
             Ok((commit, appended))
-        });
-        let written = AbortOnDropHandle::new(tokio::spawn(write.in_current_span())).await;
-        written.map_err(|stopped| StoreError::Unavailable(stopped.to_string()))?
+        };
+        AbortOnDropHandle::new(spawn_for(self.run.owner.clone(), write.in_current_span())).await?
     }
 
     async fn commit_with(&self, WithEffects { record, effects, outcome, _turn }: WithEffects) -> Result<()> {
         let mut commit = self.live.lock().pending.clone();
         commit.records.push(record.clone());
-        let (commit, appended) = self.append_apart(commit, Some(effects)).await?;
+        let (commit, appended) = self.write(commit, Some(effects)).await?;
         if appended == Appended::Conflict {
             outcome.send(Written::Conflict).ok();
             return Ok(());

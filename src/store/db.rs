@@ -21,7 +21,7 @@ use super::{
     sqlite::{READERS, SqliteFile},
     writes::Writes,
 };
-use crate::fairness::{Turn, Turns, current_owner, on_behalf_of};
+use crate::fairness::{Turn, Turns, current_owner, spawn_for};
 
 /// No answer by then means that the connection is dead, though its socket may not know.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -152,11 +152,11 @@ impl Db {
         let turn = timeout(STATEMENT_TIMEOUT, self.0.searches.take()).await.map_err(|_| sqlx::Error::PoolTimedOut)?;
         let db = self.clone();
         // In a task of its own: the database goes on with a search whose client has left, so its turn must too.
-        let search = tokio::spawn(on_behalf_of(current_owner(), async move {
+        let search = spawn_for(current_owner(), async move {
             let _turn = turn;
             if db.is_postgres() { db.alone_in_transaction(statement).await } else { db.all(statement).await }
-        }));
-        search.await.map_err(|panic| StoreError::Broken(panic.to_string()))?
+        });
+        search.await?
     }
 
     /// An unnamed statement is planned for its values. It takes two round trips, and only a

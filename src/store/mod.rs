@@ -66,6 +66,7 @@ pub(crate) use retention::Expired;
 pub(crate) use runs::{Demand, RunRecord};
 pub(crate) use scope::Scope;
 pub(crate) use threads::{NewThread, ThreadOrder, ThreadQuery};
+use tokio::task::JoinError;
 pub(crate) use usage::UsageQuery;
 pub(crate) use watchers::Watchers;
 
@@ -146,6 +147,14 @@ impl StoreError {
 impl From<NoRoom> for StoreError {
     fn from(error: NoRoom) -> Self {
         Self::Full(error.to_string())
+    }
+}
+
+/// For work on the store that had a task of its own.
+impl From<JoinError> for StoreError {
+    fn from(error: JoinError) -> Self {
+        // Without a panic, only the end of the runtime stops such a task.
+        if error.is_panic() { Self::Broken(error.to_string()) } else { Self::Unavailable(error.to_string()) }
     }
 }
 

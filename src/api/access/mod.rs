@@ -6,7 +6,6 @@ mod jwt;
 mod tokens;
 
 use axum::{
-    body::HttpBody,
     extract::{FromRequestParts, Request, State},
     http::request::Parts,
     middleware::Next,
@@ -16,15 +15,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 pub(super) use tokens::{StreamToken, StreamTokenRequest, create_stream_token};
 
-use super::{Api, ApiError, ApiResult, limits, reply::json, route::Route};
+use super::{Api, ApiError, ApiResult, limits::Traffic, reply::json, route::Route};
 use crate::{
-    fairness::poll_off_the_workers,
     store::Scope,
     thread::{AccessRole, Owner, Principal},
 };
-
-/// A body that takes this much memory has its whole request handled off the async workers.
-const HEAVY_BODY: usize = 2 << 20;
 
 /// Who may call a route. Whose data they then reach is up to their [`Scope`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -81,14 +76,13 @@ pub(super) struct Door {
     api: Api,
     access: Access,
     takes_stream_token: bool,
-    takes_json: bool,
-    stays_open: bool,
+    traffic: Traffic,
 }
 
 impl Door {
     pub fn new(api: Api, route: &Route) -> Self {
-        let (takes_stream_token, takes_json) = (route.takes_stream_token(), route.body.is_some());
-        Self { api, access: route.access, takes_stream_token, takes_json, stays_open: route.stays_open }
+        let traffic = Traffic { takes_json: route.body.is_some(), stays_open: route.stays_open };
+        Self { api, access: route.access, takes_stream_token: route.takes_stream_token(), traffic }
     }
 
     async fn scope_of(&self, request: &Parts) -> ApiResult<Scope> {
@@ -112,36 +106,11 @@ impl Door {
 
 /// Checks the credential and then the limits. No byte of a body is kept for someone unknown.
 pub(super) async fn admit(State(door): State<Door>, request: Request, next: Next) -> ApiResult {
-    let (mut parts, mut body) = request.into_parts();
-    let (scope, limiter) = (door.scope_of(&parts).await?, &door.api.limiter);
-    limiter.count_request(&scope.identity)?;
-    let stream = door.stays_open.then(|| limiter.open_stream(&scope.identity)).transpose()?;
+    let (mut parts, body) = request.into_parts();
+    let scope = door.scope_of(&parts).await?;
     let identity = scope.identity.clone();
     parts.extensions.insert(Caller { scope });
-    let answering = async {
-        let (mut weight, mut charge) = (0, None);
-        if !body.is_end_stream() {
-            let admitted = limiter.admit_body(&identity, body, door.takes_json).await?;
-            (body, weight, charge) = (admitted.bytes.into(), admitted.weight, admitted.charge);
-        }
-        let handling = next.run(Request::from_parts(parts, body));
-        // Merely to copy, check or drop the parts of a heavy body takes long, wherever a handler does that.
-        let reply = match weight {
-            ..HEAVY_BODY => handling.await,
-            // One that stays open may wait for a whole run, so it must not keep a turn.
-            _ if door.stays_open => poll_off_the_workers(handling).await,
-            _ => {
-                let _turn = limiter.turn_for_heavy_request(&identity).await?;
-                poll_off_the_workers(handling).await
-            }
-        };
-        // A stream or a wait is done with its body. A list that is sent as it is made still uses it.
-        Ok(match stream.or(charge) {
-            Some(charge) => limits::hold_during(charge, reply),
-            None => reply,
-        })
-    };
-    limiter.replies.serve(identity.clone(), answering).await
+    door.api.limiter.serve(&identity, door.traffic, Request::from_parts(parts, body), next).await
 }
 
 #[derive(Serialize, JsonSchema)]
