@@ -40,6 +40,8 @@ pub(crate) struct Faults {
     found: BTreeSet<(Position, String)>,
     /// Names whose definitions were faulty and left out. Using one is no further fault.
     left_out: BTreeSet<String>,
+    /// The nodes that were faulty and left out. A list that lacks one is not judged for what is left of it.
+    nodes_left_out: Vec<Node>,
 }
 
 impl Faults {
@@ -59,7 +61,11 @@ impl Faults {
     }
 
     fn add_at_field<'a>(&mut self, node: &Node, field: impl Iterator<Item = &'a str> + Clone, message: &str) {
-        let at = field.clone().fold(node, Node::under).position();
+        let setting = field.clone().fold(node, Node::under);
+        if setting.items().iter().any(|item| self.nodes_left_out.iter().any(|faulty| faulty.is(item))) {
+            return;
+        }
+        let at = setting.position();
         match field.filter(|key| key.parse::<usize>().is_err()).last().filter(|key| !key.is_empty()) {
             Some(key) => self.add(at, format!("`{key}`: {message}")),
             None => self.add(at, message),
@@ -75,6 +81,10 @@ impl Faults {
 
     pub(super) fn leave_out(&mut self, name: &str) {
         self.left_out.insert(name.to_owned());
+    }
+
+    pub(super) fn leave_out_node(&mut self, node: &Node) {
+        self.nodes_left_out.push(node.clone());
     }
 
     pub fn is_left_out(&self, name: &str) -> bool {

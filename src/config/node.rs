@@ -93,6 +93,10 @@ impl Node {
         if let Shape::Mapping(entries) = self.shape() { entries } else { &[] }
     }
 
+    pub(super) fn items(&self) -> &[Self] {
+        if let Shape::List(items) = self.shape() { items } else { &[] }
+    }
+
     /// The value under a key, or at an index.
     pub fn get(&self, key: &str) -> Option<&Self> {
         match self.shape() {

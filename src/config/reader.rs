@@ -45,6 +45,7 @@ pub(super) fn read<T: DeserializeOwned>(root: &Node, faults: &mut Faults) -> Opt
         if let Some(key) = &misread.key {
             faults.leave_out(key);
         }
+        faults.leave_out_node(&node);
         if node.is(root) || left_out.iter().any(|earlier| earlier.is(&node)) {
             return None;
         }
@@ -131,8 +132,10 @@ impl de::Error for Misread {
         Problem::Wanted(wanted.to_string()).into()
     }
 
-    fn invalid_value(_: Unexpected<'_>, wanted: &dyn Expected) -> Self {
+    fn invalid_value(found: Unexpected<'_>, wanted: &dyn Expected) -> Self {
+        let is_positive = matches!(found, Unexpected::Unsigned(1..));
         let wanted = match wanted.to_string() {
+            nonzero if nonzero.starts_with("a nonzero") && is_positive => "a smaller number".to_owned(),
             nonzero if nonzero.starts_with("a nonzero") => "a whole number above 0".to_owned(),
             range if range.len() <= "usize".len() => format!("a whole number in the range of {range}"),
             wanted => wanted,

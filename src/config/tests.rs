@@ -63,6 +63,17 @@ fn a_fault_shows_a_variable_by_its_name() {
 }
 
 #[test]
+fn a_number_out_of_range_is_told_which_way_to_go() {
+    assert_eq!(
+        faults("agents: {a: {}}\nlimits:\n  memory_mb: 99999999999\n  body_mb: 0"),
+        [
+            "3:14: `memory_mb` must be a smaller number, not `99999999999`",
+            "4:12: `body_mb` must be a whole number above 0, not `0`",
+        ]
+    );
+}
+
+#[test]
 fn a_scalar_is_read_as_the_type_that_is_wanted() {
     let agent = agent("agents:\n  a: {debug: 'true', recursion_limit: \"7\", description: 1.10, system_prompt: no}");
     assert_eq!((agent.own.debug, agent.rest.recursion_limit.unwrap().get()), (true, 7));

@@ -58,6 +58,7 @@ async fn check_gives_every_fault_with_its_file_line_and_remedy() {
         ("    model: mock:plain", ""),
         ("    subagents: [{agent: a, description: x}]", "cycle (a -> b -> a); remove a link"),
         ("  c: {model: 'mokc:plain'}", "did you mean `mock`?"),
+        ("  d: {model: 'mock:plain', middleware: [{model_fallback: {models: [{name: x}]}}]}", "must be text"),
     ];
     let site = Site::new(Engine::Sqlite, &lines.map(|(line, _)| line).join("\n")).await;
     let report = printed(site.command().arg("check")).await.unwrap_err();
