@@ -54,9 +54,13 @@ async fn list_impacts(url: &str, config: &Config, registry: &Registry) -> anyhow
     let secrets = Secrets::new(registry, key.as_deref()).map_err(anyhow::Error::msg)?;
     let store = Store::inspect(url, &config.database).await?;
     let impacts = Deploy { store: &store, registry, webhooks: &config.webhooks, secrets: &secrets }.impacts().await;
+    let needs_migration = store.needs_migration().await;
     store.close().await;
     let impacts = impacts.context("cannot read the database as one of harnessd's")?;
     let mut out = stdout().lock();
+    if needs_migration? {
+        writeln!(out, "\nThis release will migrate the database. Back it up, and stop the older nodes first.")?;
+    }
     for impact in &impacts {
         writeln!(out, "\n{}, of {}", impact.subject, impact.owner)?;
         impact.effects.iter().try_for_each(|effect| writeln!(out, "  {effect}"))?;

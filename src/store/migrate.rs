@@ -73,11 +73,20 @@ impl Store {
 
     /// Lets threads and runs be read from a database that an earlier release may still be serving.
     pub(super) async fn read_without_migrating(&self) -> anyhow::Result<()> {
-        let applied = self.db.all(sql!("SELECT version FROM @harnessd_migrations")).await?.len();
+        let applied = self.applied_migrations().await?;
         if applied == 1 {
             self.db.substitute_tables(AS_IF_MIGRATED);
         }
         refuse_newer(applied)
+    }
+
+    /// Whether a node of this release would migrate the database as it starts.
+    pub async fn needs_migration(&self) -> Result<bool> {
+        Ok(self.applied_migrations().await? < MIGRATIONS.len())
+    }
+
+    async fn applied_migrations(&self) -> Result<usize> {
+        Ok(self.db.all(sql!("SELECT version FROM @harnessd_migrations")).await?.len())
     }
 }
 

@@ -68,7 +68,8 @@ async fn a_releases_database_is_checked_without_being_migrated(engine: Engine) {
 
     let checked = site.command().args(["check", "--database-url", &site.database.url]).output().await.unwrap();
 
-    assert!(String::from_utf8_lossy(&checked.stdout).contains("there is no agent `worker`"), "{checked:?}");
+    let said = String::from_utf8_lossy(&checked.stdout);
+    assert!(said.contains("there is no agent `worker`") && said.contains("will migrate the database"), "{checked:?}");
     assert_eq!(site.database.number("SELECT max(version) FROM harnessd_migrations").await, 1);
 }
 
