@@ -143,3 +143,47 @@ impl<R: Render> Backlog<R> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::timeout;
+
+    use super::*;
+    use crate::{
+        fairness::on_behalf_of,
+        thread::{Event, EventKind, Namespace, Timestamp},
+    };
+
+    struct Comments;
+
+    impl Render for Comments {
+        fn render(&mut self, _: &Event, out: &mut Frames) {
+            out.comment("an event");
+        }
+
+        fn shows_state(&self) -> bool {
+            false
+        }
+    }
+
+    #[tokio::test]
+    async fn a_heartbeat_does_not_cost_a_large_frame_its_place_in_line() {
+        let kind = EventKind::Custom("x".repeat(LARGE).into());
+        let large = Event { id: EventId(1), at: Timestamp::now(), namespace: Namespace::ROOT, kind };
+        let (mut backlog, mut frames) = (Backlog::new(Comments), Frames::default());
+        backlog.readings.push_back(Reading::Event(large.into()));
+
+        on_behalf_of("streamer".into(), async {
+            let earlier = Permit::wait().await;
+            // The future is dropped here, as it is at a heartbeat.
+            assert!(backlog.render(&mut frames).now_or_never().is_none());
+            let mut later = Box::pin(Permit::wait());
+            assert!((&mut later).now_or_never().is_none());
+            drop(earlier);
+            timeout(Duration::from_secs(60), backlog.render(&mut frames)).await.unwrap().unwrap();
+        })
+        .await;
+
+        assert_eq!(frames.take(), b": an event\n\n");
+    }
+}

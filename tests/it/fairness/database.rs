@@ -99,6 +99,31 @@ async fn one_owners_slow_queries_leave_connections_for_the_others() {
     }
 }
 
+#[tokio::test]
+async fn one_owners_heavy_requests_take_turns_and_hold_up_nobody_elses() {
+    let Some(engine) = Engine::postgres() else { return };
+    let rig = Rig::on(site_with_keys(engine, AGENTS).await).await;
+    let (alice, mallory, database) = (rig.by("alice"), rig.by("mallory"), &rig.site.database);
+    let share = std::thread::available_parallelism().unwrap().get().div_ceil(2).min(8) as i64;
+    let blocked = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() \
+         AND wait_event = 'relation' AND query LIKE '%assistants%'";
+    let heavy = json!({ "text": "x".repeat(1 << 20) });
+    let create = || mallory.post("/assistants", json!({ "graph_id": "basic", "context": heavy }));
+
+    let mut blocker = PgConnection::connect(&database.url).await.unwrap();
+    blocker.execute("BEGIN; LOCK TABLE assistants").await.unwrap();
+    let meanwhile = async {
+        eventually("they wait", async || (database.number(blocked).await >= share).then_some(())).await;
+        let state = format!("/threads/{}/state", alice.thread().await);
+        alice.post(&state, json!({ "values": { "files": { "/a": heavy["text"] } } })).await.ok();
+        assert_eq!(database.number(blocked).await, share);
+        blocker.close().await.unwrap();
+    };
+    let (answers, ()) = tokio::join!(join_all((0..12).map(|_| create())), meanwhile);
+
+    assert!(answers.iter().all(|answer| answer.status == 200));
+}
+
 on_both_databases!(a_filter_of_many_terms_must_match_them_all);
 
 async fn a_filter_of_many_terms_must_match_them_all(engine: Engine) {
