@@ -214,6 +214,7 @@ impl Worker<'_> {
             Execution::new(unsealed, claim.attempt, writer.clone(), (*node).clone(), node.draining.child_token());
         let mut stop = match foregone {
             Some(outcome) => {
+                writer.stop();
                 writer.announce(&Namespace::ROOT, Moment::Entered(None));
                 Stop::Returned(outcome)
             }

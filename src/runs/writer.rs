@@ -20,6 +20,9 @@ use crate::{
 /// The run waits for its commits once the events that they hold up keep this much of its old states.
 const HELD_BYTES: usize = 8 << 20;
 
+/// It also waits once this much is appended. Everyone's commits queue behind a large one in the database's log.
+const PENDING_BYTES: usize = 2 << 20;
+
 pub(super) struct Writer {
     node: Arc<Node>,
     control: Arc<Control>,
@@ -37,6 +40,8 @@ struct Live {
     state: ThreadState,
     /// What is appended and not yet being written. Unlike a real commit, it may be empty.
     pending: Commit,
+    /// The weight of those of its entries that cannot wait.
+    pending_bytes: usize,
     /// The newest entry that cannot wait.
     urgent: Option<EntryId>,
     /// Events that wait for the commit of the state that they show.
@@ -79,6 +84,7 @@ impl Writer {
         let live = Live {
             state,
             pending,
+            pending_bytes: 0,
             urgent,
             held: VecDeque::new(),
             held_bytes: 0,
@@ -192,11 +198,11 @@ impl Writer {
         }
     }
 
-    /// One reply can edit a large file a thousand times, and not wait for anything else in between.
-    async fn room_for_events(&self) {
+    /// One reply can have a thousand large results or edits, and not wait for anything else in between.
+    async fn wait_for_room(&self) {
         let is_full = || {
             let live = self.live.lock();
-            live.held_bytes > HELD_BYTES && !live.stopping
+            (live.held_bytes > HELD_BYTES || live.pending_bytes > PENDING_BYTES) && !live.stopping
         };
         while is_full() {
             self.committed().await;
@@ -244,12 +250,14 @@ impl Live {
         self.state.apply(id, &record);
         if !record.1.can_wait() {
             self.urgent = Some(id);
+            self.pending_bytes += record.1.weight();
         }
         self.pending.records.push(record);
     }
 
     fn take_pending(&mut self) -> Option<Commit> {
         let last = (!self.pending.records.is_empty()).then(|| self.pending.last())?;
+        self.pending_bytes = 0;
         Some(std::mem::replace(
             &mut self.pending,
             Commit { parent: Some(last), first: last.plus(1), records: Vec::new() },
@@ -264,7 +272,7 @@ impl Journal for Writer {
     }
 
     async fn append(&self, records: Vec<Record>) {
-        self.room_for_events().await;
+        self.wait_for_room().await;
         let _turn = self.turn.lock().await;
         let mut live = self.live.lock();
         let before = live.urgent;

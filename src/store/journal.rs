@@ -8,7 +8,7 @@ use super::{
     steering, threads,
     writes::Writes,
 };
-use crate::{agent::Effect, thread::*};
+use crate::{agent::Effect, fairness::offload_if_large, thread::*};
 
 /// What became of a fenced write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,7 +52,8 @@ impl Rest {
 impl Store {
     /// Writes a run's commit, unless the run has been taken over. Writing it again adds nothing.
     pub async fn append(&self, lease: &Lease, commit: &Commit) -> Result<Appended> {
-        appended(crash::around(self.db.one(fenced_insertion(lease, commit))).await?)
+        let insertion = encode_fenced(lease, commit).await;
+        appended(crash::around(self.db.one(insertion)).await?)
     }
 
     /// The same, in one transaction with some effects.
@@ -63,6 +64,7 @@ impl Store {
         commit: &Commit,
         effects: &[Effect],
     ) -> Result<Appended> {
+        let insertion = encode_fenced(lease, commit).await;
         let mut tx = self.db.begin().await?;
         if self.db.is_postgres() {
             // An earlier try whose connection was lost may still be committing. This waits for its end.
@@ -83,16 +85,17 @@ impl Store {
                 return Ok(Appended::Conflict);
             }
         }
-        let outcome = appended(tx.one(fenced_insertion(lease, commit)).await?)?;
+        let outcome = appended(tx.one(insertion).await?)?;
         crash::around(tx.commit()).await?;
         Ok(outcome)
     }
 
     /// Writes the commit that holds a run's task, and abandons the approvals that it has closed.
     pub async fn append_opening(&self, lease: &Lease, run: &RunInfo, commit: &Commit, rest: &Rest) -> Result<Appended> {
+        let insertion = encode_fenced(lease, commit).await;
         let mut tx = self.db.begin().await?;
         threads::lock(&mut tx, &Scope::system(), run.thread_id).await.map_err(lost_if_gone)?;
-        let outcome = appended(tx.one(fenced_insertion(lease, commit)).await?)?;
+        let outcome = appended(tx.one(insertion).await?)?;
         let mut writes = Writes::default();
         self.settle(&mut writes, lease.thread, None, rest);
         tx.apply(writes).await?;
@@ -104,7 +107,7 @@ impl Store {
     /// False if someone else has written since.
     pub async fn amend(&self, thread: &Thread, commit: &Commit, rest: &Rest) -> Result<bool> {
         // Encoded first, so that the thread is not locked meanwhile.
-        let insertion = insertion(thread.key, Stamp::generate(), commit);
+        let insertion = offload_if_large(commit.weight(), || insertion(thread.key, Stamp::generate(), commit)).await;
         let mut tx = self.db.begin().await?;
         let current = threads::lock(&mut tx, &Scope::system(), thread.id).await?.thread;
         if current.status == ThreadStatus::Busy {
@@ -229,6 +232,11 @@ pub(super) fn fenced_insertion(lease: &Lease, commit: &Commit) -> Sql {
              (SELECT steered FROM @runs WHERE run_id = ?) AS steered",
             lease.run,
         )
+}
+
+/// Encodes a large commit in its owner's turn, so it must come before any lock is taken.
+async fn encode_fenced(lease: &Lease, commit: &Commit) -> Sql {
+    offload_if_large(commit.weight(), || fenced_insertion(lease, commit)).await
 }
 
 fn appended(row: Option<Row>) -> Result<Appended> {

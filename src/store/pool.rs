@@ -105,7 +105,9 @@ impl Generation {
         warm.pop().map(|(connection, _)| connection)
     }
 
-    fn keep_warm(&self, connection: PoolConnection<Postgres>) {
+    fn keep_warm(&self, mut connection: PoolConnection<Postgres>) {
+        // Each would otherwise keep room for the largest statement that it has ever sent.
+        connection.shrink_buffers();
         let mut warm = self.warm.lock();
         if !self.connections.is_closed() {
             warm.push((connection, Instant::now()));

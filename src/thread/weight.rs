@@ -5,8 +5,8 @@ use std::{iter::repeat, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    AgentState, Content, Delta, Event, EventKind, FileChange, FileData, FileTree, Message, MessageChange, Moment,
-    Object, Sight, ThreadState, ToolCall, Update, View,
+    AgentState, Commit, Content, Delta, Entry, Event, EventKind, FileChange, FileData, FileTree, Message,
+    MessageChange, Moment, Object, Sight, ThreadState, ToolCall, Update, View,
 };
 
 /// What a parsed value takes beside its text, with its key if it has one.
@@ -110,6 +110,26 @@ impl AgentState {
             + run.map_or(0, |run| object_weight(&run.metadata))
             + files
             + messages
+    }
+}
+
+impl Commit {
+    pub fn weight(&self) -> usize {
+        self.records.iter().map(|record| record.1.weight()).sum()
+    }
+}
+
+impl Entry {
+    pub fn weight(&self) -> usize {
+        PER_VALUE
+            + match self {
+                Self::Input(update) | Self::Change(update) | Self::Steered { input: update, .. } => update.weight(),
+                Self::Finished { result, update, .. } => result.weight() + update.weight(),
+                Self::Reply(reply) => reply.weight(),
+                Self::Prompt { text, .. } => text.len(),
+                Self::Snapshot(state) => state.weight(),
+                _ => 0,
+            }
     }
 }
 

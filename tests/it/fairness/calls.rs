@@ -151,6 +151,25 @@ agents:
 }
 
 #[tokio::test]
+async fn large_results_that_arrive_together_are_committed_one_by_one() {
+    const BYTES: i64 = 3_000_000;
+    // Random, so that compressing leaves three quarters of it.
+    let text = async || (0..BYTES).map(|_| fastrand::alphanumeric()).collect::<String>();
+    let url = serve(Router::new().route("/", post(text))).await;
+    let config = format!(
+        "tools: {{noise: {{description: Noise., http: {{url: '{url}/'}}}}}}
+agents: {{a: {{model: 'mock:plain', tools: [noise]}}}}"
+    );
+    let rig = Rig::start(Engine::Sqlite, &config).await;
+    let script = rig.mock.script([together([(); 8].map(|()| call("noise", json!({})))), say("done")]);
+
+    assert_eq!(answer(&rig.ask(&rig.thread().await, "a", &script).await), "done");
+
+    let largest = rig.site.database.number("SELECT max(length(entries)) FROM commits").await;
+    assert!((BYTES / 2..BYTES).contains(&largest), "a commit has {largest} bytes");
+}
+
+#[tokio::test]
 async fn the_results_of_one_reply_are_cut_once_they_fill_its_memory() {
     let rig = Rig::start(Engine::Sqlite, &format!("limits: {{memory_mb: 1, parallel_calls: 1}}{AGENTS}")).await;
     let blob = || call("blob", json!({ "size": 300_000 }));
