@@ -1,5 +1,7 @@
 //! `edit_file`: literal replacement that keeps a file's line endings.
 
+use memchr::memmem;
+
 use super::{
     access::Refusal,
     tools::{flag, text},
@@ -59,7 +61,7 @@ impl<'a> Edit<'a> {
         let in_file = |at: usize| at + dropped_crs.partition_point(|dropped| *dropped < at);
         let usual_ending = line_ending(file).unwrap_or("\n");
         let (mut splices, mut count) = (Vec::<Splice>::new(), 0);
-        for (at, _) in searched.match_indices(self.old) {
+        for at in memmem::find_iter(searched.as_bytes(), self.old) {
             let (start, end) = (in_file(at), in_file(at + self.old.len()));
             let text = match as_shown {
                 true => with_lf(self.new).replace('\n', line_ending(&file[start..end]).unwrap_or(usual_ending)),
@@ -80,7 +82,7 @@ impl<'a> Edit<'a> {
     fn check(&self, file: &str) -> Result<(), FileError> {
         let only_newline_differs =
             || self.old.strip_suffix('\n').is_some_and(|old| !old.is_empty() && file.ends_with(old));
-        Err(FileError::Other(match file.matches(self.old).count() {
+        Err(FileError::Other(match memmem::find_iter(file.as_bytes(), self.old).count() {
             _ if self.old.is_empty() => "`old_string` is empty; use `write_file` to replace a whole file".to_owned(),
             0 if only_newline_differs() => {
                 "`old_string` ends in a newline, but the file ends without one; leave that newline out".to_owned()
