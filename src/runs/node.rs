@@ -81,6 +81,8 @@ pub(super) struct Node {
 pub(crate) enum Unready {
     #[error(transparent)]
     Database(#[from] StoreError),
+    #[error("the database is read-only, as a standby is until it is promoted")]
+    ReadOnly,
     #[error("this node is shutting down")]
     Draining,
     #[error("a newer release has migrated the database; replace this node")]
@@ -147,6 +149,9 @@ impl Runs {
 
     pub async fn check_ready(&self) -> Result<(), Unready> {
         let node = &self.0;
+        if node.store.is_read_only().await? {
+            return Err(Unready::ReadOnly);
+        }
         node.store.check_storage(node.id).await?;
         if node.draining.is_cancelled() {
             Err(Unready::Draining)

@@ -16,9 +16,17 @@ impl Store {
         self.db.all(sql!("SELECT 1")).await.map(drop)
     }
 
-    /// Fails if the database does not answer, or cannot store anything.
+    /// Whether the database takes no writes, as a standby does not. Fails if it does not answer.
+    pub async fn is_read_only(&self) -> Result<bool> {
+        if !self.db.is_postgres() {
+            return self.ping().await.map(|()| false);
+        }
+        let read_only = self.db.one(sql!("SELECT 1 WHERE current_setting('transaction_read_only') = 'on'")).await?;
+        Ok(read_only.is_some())
+    }
+
+    /// Fails if the database's disk cannot store anything.
     pub async fn check_storage(&self, node: NodeId) -> Result<()> {
-        self.ping().await?;
         if self.db.free_bytes().is_some_and(|free| free < LEAST_FREE_BYTES) {
             return Err(StoreError::Unavailable("its disk is full".into()));
         }

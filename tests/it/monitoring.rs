@@ -86,6 +86,20 @@ async fn without_its_database_a_node_is_alive_but_not_ready() {
 }
 
 #[tokio::test]
+async fn on_a_read_only_database_a_node_is_not_ready_and_says_why() {
+    let Some(engine) = Engine::postgres() else { return };
+    let rig = Rig::start(engine.clone(), AGENTS).await;
+    let (name, beside) = (&rig.site.database.name, Database::new(engine).await);
+
+    beside.execute(&format!("ALTER DATABASE {name} SET default_transaction_read_only = on")).await;
+    beside
+        .execute(&format!("SELECT pg_terminate_backend(pid, 9000) FROM pg_stat_activity WHERE datname = '{name}'"))
+        .await;
+
+    assert!(rig.get("/ready").await.refused(503).contains("read-only"));
+}
+
+#[tokio::test]
 async fn a_draining_node_is_not_ready() {
     let mut rig = Rig::start(Engine::Sqlite, &format!("{AGENTS}runs: {{shutdown_grace: 600}}")).await;
     let gate = rig.mock.hold("k");
