@@ -43,6 +43,7 @@ Inspection:
 
 import argparse
 import asyncio
+import functools
 import hashlib
 import itertools
 import json
@@ -368,6 +369,10 @@ def prose(size: int) -> str:
     return "\n".join(" ".join(pick.choices(VOCABULARY, k=12)) for _ in range(size // 36 + 1))[:size]
 
 
+# Megabytes of it take most of a second to make, during which nothing else would be answered.
+long_prose = functools.lru_cache(maxsize=4)(prose)
+
+
 async def route(writer: asyncio.StreamWriter, target: str, headers: Json, raw: bytes, keep_log: bool) -> None:
     url = urlsplit(target)
     query = {name: values[0] for name, values in parse_qs(url.query).items()}
@@ -380,7 +385,7 @@ async def route(writer: asyncio.StreamWriter, target: str, headers: Json, raw: b
             await asyncio.sleep((args.get("sleep_ms") or 0) / 1000)
             respond(writer, 200, f"recorded {args['key']}")
         case "/tools/blob":
-            respond(writer, 200, prose(args["size"]))
+            respond(writer, 200, (prose if args["size"] < 1 << 20 else long_prose)(args["size"]))
         case "/tools/fail":
             respond(writer, args.get("status", 500), "scripted tool failure")
         case "/requests":

@@ -5,18 +5,22 @@ A quiet user takes a turn every 50 ms, against a model that answers at once, so 
 server's. That is measured alone, and then beside a user who does everything in noise.py at once. The
 server has its default limits, and is killed if its resident memory passes the cap.
 
-The noisy user and their model stand for other machines, so they run at the lowest priority.
+Both users and their models stand for other machines. So the noisy ones get only the time that nothing else wants,
+and the quiet ones, which keep the time, do not wait for a core. The server and Postgres have their usual priority.
 """
 
 import argparse
 import asyncio
 import hashlib
 import json
+import os
 import resource
 import socket
+import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import bench
@@ -77,21 +81,48 @@ async def enforce_cap(server: asyncio.subprocess.Process, cap_mb: int) -> None:
     server.kill()
 
 
+def recycle_log_files(db_url: str) -> None:
+    """A Postgres that has run for a while reuses the files of its log. A new one stops all commits to make each."""
+    fill = ["SELECT pg_logical_emit_message(false, '', '')", "SELECT pg_switch_wal()"] * 48
+    statements = ["ALTER SYSTEM SET min_wal_size = '1GB'", "SELECT pg_reload_conf()", *fill, "CHECKPOINT"]
+    subprocess.run(["psql", db_url, *(f"--command={text}" for text in statements)], check=True, capture_output=True)
+
+
+def run_at_once(pid: int) -> None:
+    try:
+        os.sched_setscheduler(pid, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
+    except PermissionError:
+        print("Without CAP_SYS_NICE, the times include the quiet user's own waits for a core.", flush=True)
+
+
+def run_when_idle() -> None:
+    """Where Linux shares time by session, a low priority alone would still spend the share of the server's."""
+    os.setsid()
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    if (session := Path("/proc/self/autogroup")).exists():
+        session.write_text("19")
+
+
 async def measure(options: argparse.Namespace, results: Results, children: list[asyncio.subprocess.Process]) -> bool:
-    async def spawn(*command: object, stdout: int | None = None) -> asyncio.subprocess.Process:
-        children.append(await asyncio.create_subprocess_exec(*map(str, command), stdout=stdout))
+    async def spawn(*command: object, setup: Callable[[], object]) -> asyncio.subprocess.Process:
+        pipe = asyncio.subprocess.PIPE
+        children.append(await asyncio.create_subprocess_exec(*map(str, command), stdout=pipe, preexec_fn=setup))
         return children[-1]
 
-    (port, model_port), lowly = options.port, ("nice", "-n", 19, sys.executable)
+    recycle_log_files(options.db_url)
+    run_at_once(os.getpid())
+    run_at_once(options.model_pid)
+    port, model_port = options.port
     # It never accepts, so whatever is sent to it waits.
     hung = socket.create_server(("127.0.0.1", 0), backlog=1024)
     url, hung_url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{hung.getsockname()[1]}"
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         json.dump(config(options.model_url, f"http://127.0.0.1:{model_port}", hung_url), file)
         file.flush()
-        await spawn(*lowly, HERE.parent / "acceptance/scripted_model.py", "--port", model_port, "--no-log")
+        model = HERE.parent / "acceptance/scripted_model.py"
+        await spawn(sys.executable, model, "--port", model_port, "--no-log", setup=run_when_idle)
         where = ("--listen", f"127.0.0.1:{port}", "--database-url", options.db_url)
-        server = await spawn(options.binary, "serve", "--config", file.name, *where, stdout=asyncio.subprocess.PIPE)
+        server = await spawn(options.binary, "serve", "--config", file.name, *where, setup=os.setsid)
         await server.stdout.readline()
     cap = asyncio.create_task(enforce_cap(server, options.cap_mb))
 
@@ -100,7 +131,7 @@ async def measure(options: argparse.Namespace, results: Results, children: list[
     usual = await take_turns(quiet, options.seconds)
     results.report("alone", usual | {"peak_mb": peak_mb(server.pid)})
 
-    noisy = await spawn(*lowly, HERE / "noise.py", url, hung_url, *options.only, stdout=asyncio.subprocess.PIPE)
+    noisy = await spawn(sys.executable, HERE / "noise.py", url, hung_url, *options.only, setup=run_when_idle)
     expect("the noisy user", await noisy.stdout.readline(), b"ready\n")
     disturbed = await take_turns(quiet, options.seconds)
     slowdown = disturbed["turn_p99_ms"] / usual["turn_p99_ms"]
@@ -115,6 +146,7 @@ async def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("--binary", "--model-url", "--db-url", "--db-pid", "--json"):
         parser.add_argument(name, required=True)
+    parser.add_argument("--model-pid", type=int, required=True)
     parser.add_argument("--port", type=int, nargs=2, required=True, help="for the server, and the noisy user's model")
     parser.add_argument("--seconds", type=float, default=60, help="of each of the two measurements")
     parser.add_argument("--cap-mb", type=int, default=1024)
