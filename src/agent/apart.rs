@@ -5,14 +5,14 @@ use std::{future::poll_fn, panic::resume_unwind, pin::Pin, sync::Arc, task::Poll
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::fairness::{current_owner, on_behalf_of};
+use crate::fairness::{current_owner, giving_way, on_behalf_of};
 
 /// Awaits `work` without being polled each time that it wakes, as a reply does for every token.
 ///
 /// An aborted task may still be in mid-poll on another thread, and send a token after its run has
 /// ended. So dropping this future drops the work there and then, as if it had never been spawned.
 pub(super) async fn apart<F: Future<Output: Send> + Send + 'static>(work: F) -> F::Output {
-    let owner = Owner(Arc::new(Mutex::new(Some(Box::pin(on_behalf_of(current_owner(), work))))));
+    let owner = Owner(Arc::new(Mutex::new(Some(Box::pin(on_behalf_of(current_owner(), giving_way(work)))))));
     let work = owner.0.clone();
     let task =
         tokio::spawn(poll_fn(move |cx| work.lock().as_mut().map_or(Poll::Pending, |work| work.as_mut().poll(cx))));

@@ -19,7 +19,8 @@ use super::{ApiError, ApiResult};
 use crate::{
     config::Limits,
     fairness::{
-        Allowance, Charge, ReplyMemory, SMALL, Turn, Turns, half_the_cores, offload_if_large, poll_off_the_workers,
+        Allowance, Charge, ReplyMemory, SMALL, Turn, Turns, giving_way, half_the_cores, offload_if_large,
+        poll_off_the_workers,
     },
     thread::Owner,
 };
@@ -108,7 +109,7 @@ impl Limiter {
                 None => reply,
             })
         };
-        self.replies.serve(who.clone(), answering).await
+        self.replies.serve(who.clone(), giving_way(answering)).await
     }
 
     async fn turn_for_heavy_request(&self, who: &Owner) -> ApiResult<Turn> {

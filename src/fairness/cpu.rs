@@ -1,13 +1,26 @@
 //! Heavy computation, kept off the threads that serve everyone.
 
-use std::{future::poll_fn, num::NonZeroUsize, panic::resume_unwind, pin::pin, sync::LazyLock, thread};
+use std::{
+    future::poll_fn,
+    num::NonZeroUsize,
+    panic::resume_unwind,
+    pin::pin,
+    sync::LazyLock,
+    thread,
+    time::{Duration, Instant},
+};
 
+use rustix::time::{ClockId, clock_gettime};
 use tokio::{
     runtime::{Handle, RuntimeFlavor},
     task::block_in_place,
+    time::sleep,
 };
 
-use super::Turns;
+use super::{
+    Turns, current_owner,
+    precedence::{Step, free_slot, rest_after},
+};
 
 /// Parsing, writing or folding this many bytes takes about a millisecond, which an async worker can spare.
 pub(crate) const LARGE: usize = 256 << 10;
@@ -15,9 +28,13 @@ pub(crate) const LARGE: usize = 256 << 10;
 /// One owner's heavy work gets half of the cores. The process has one set of cores, however many servers it runs.
 pub(super) static CORES: LazyLock<Turns> = LazyLock::new(|| Turns::new(2 * half_the_cores(), half_the_cores()));
 
+pub(super) fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZeroUsize::get)
+}
+
 /// At least one.
 pub(crate) fn half_the_cores() -> usize {
-    thread::available_parallelism().map_or(1, NonZeroUsize::get).div_ceil(2)
+    cores().div_ceil(2)
 }
 
 /// Waits for the current owner's turn, and does `work` on a thread of low priority.
@@ -25,19 +42,22 @@ pub(crate) fn half_the_cores() -> usize {
 /// The work may borrow, so it cannot be dropped halfway, and the rest of the calling task waits for it.
 /// Work whose time does not follow from a bounded size belongs in [`super::offload_with_deadline`].
 pub(crate) async fn offload<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    let _turn = CORES.take().await;
-    let on_own_thread = || {
-        let work = || {
-            lower_priority();
-            work()
-        };
-        thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| resume_unwind(panic))
+    let turn = CORES.take().await;
+    let (owner, began) = (current_owner(), Instant::now());
+    let work = || {
+        lower_priority();
+        let _step = Step::begin(&owner);
+        work()
     };
-    match Handle::current().runtime_flavor() {
-        RuntimeFlavor::MultiThread => block_in_place(on_own_thread),
-        // A program that embeds the server on one thread has no other worker to hand its tasks to.
-        _ => on_own_thread(),
+    let outcome = off_the_workers(|| thread::scope(|scope| scope.spawn(work).join()));
+    if let Some(rest) = rest_after(&owner, began.elapsed()) {
+        // Only the owner's next work waits for this.
+        tokio::spawn(async move {
+            sleep(rest).await;
+            drop(turn);
+        });
     }
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// The same for work on this many bytes, unless it is quicker done on the spot.
@@ -48,8 +68,10 @@ pub(crate) async fn offload_if_large<T: Send>(bytes: usize, work: impl FnOnce() 
 /// Does `work` now, while another thread takes over this worker's other tasks. It is for code that
 /// cannot wait for a turn, as when it holds a lock in the database.
 pub(crate) fn off_the_workers<T>(work: impl FnOnce() -> T) -> T {
+    free_slot();
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => block_in_place(work),
+        // A program that embeds the server on one thread has no other worker to hand its tasks to.
         _ => work(),
     }
 }
@@ -64,4 +86,9 @@ pub(crate) async fn poll_off_the_workers<F: Future>(work: F) -> F::Output {
 pub(super) fn lower_priority() {
     #[cfg(target_os = "linux")]
     rustix::process::nice(10).ok();
+}
+
+/// How long this thread has run on a processor.
+pub(super) fn processor_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }

@@ -8,21 +8,21 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rustix::time::{ClockId, clock_gettime};
 use tokio::{runtime::Handle, sync::oneshot, task};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     LARGE, Turn, Turns,
-    cpu::{CORES, lower_priority},
+    cpu::{CORES, lower_priority, processor_time},
     current_owner, on_behalf_of,
+    precedence::give_way_on_thread,
 };
 use crate::thread::Owner;
 
 /// How long work may hold an async worker before it is begun again on a thread of its own.
 const ON_THE_SPOT: Duration = Duration::from_millis(1);
-/// How long work keeps a core before others who wait get their turn.
-const SLICE: Duration = Duration::from_millis(20);
+/// How long work keeps a core before it gives way, and others who wait get their turn.
+const SLICE: Duration = Duration::from_millis(2);
 
 /// Work keeps its thread between its turns at a core, so threads need a bound of their own.
 static THREADS: LazyLock<Turns> = LazyLock::new(|| Turns::new(128, 16));
@@ -48,6 +48,8 @@ struct Offloaded {
 struct Clock {
     /// In the thread's time on a processor, so that others' load cannot make this work fail.
     limit: Duration,
+    /// Of that time, by the end of its last turn.
+    used: Duration,
     /// The turn at a core, and when it began.
     turn: Option<(Turn, Instant)>,
 }
@@ -79,10 +81,11 @@ impl Offloaded {
             return Ok(());
         }
         clock.turn = None;
-        let used = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-        if used >= clock.limit {
+        let used_before = std::mem::replace(&mut clock.used, processor_time());
+        if clock.used >= clock.limit {
             return Err(TimedOut);
         }
+        give_way_on_thread(&self.owner, clock.used.saturating_sub(used_before));
         let next_turn = on_behalf_of(self.owner.clone(), CORES.take());
         let turn = self.runtime.block_on(self.abandoned.run_until_cancelled(next_turn)).ok_or(TimedOut)?;
         clock.turn = Some((turn, Instant::now()));
@@ -100,7 +103,7 @@ pub(crate) async fn offload_with_deadline<T: Send + 'static>(
     let place = THREADS.take().await;
     let abandoned = CancellationToken::new();
     let _abandon_on_drop = abandoned.clone().drop_guard();
-    let clock = Mutex::new(Clock { limit, turn: None });
+    let clock = Mutex::new(Clock { limit, used: Duration::ZERO, turn: None });
     let offloaded = Offloaded { owner: current_owner(), runtime: Handle::current(), abandoned, clock };
     let (send, outcome) = oneshot::channel();
     let span = tracing::Span::current();

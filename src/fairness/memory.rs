@@ -11,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::{Allowance, Charge, Turn, Turns, current_owner, on_behalf_of};
+use super::{Allowance, Charge, Turn, Turns, current_owner, giving_way, on_behalf_of};
 use crate::thread::Owner;
 
 /// Anything below this many bytes costs about what a connection does, and neither counts nor waits.
@@ -85,7 +85,7 @@ impl RequestScope {
     }
 
     pub fn enter<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
-        on_behalf_of(self.owner.clone(), ACCOUNT.scope(self.account.clone(), work))
+        on_behalf_of(self.owner.clone(), ACCOUNT.scope(self.account.clone(), giving_way(work)))
     }
 }
 

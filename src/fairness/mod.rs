@@ -8,6 +8,7 @@ mod cpu;
 mod deadline;
 mod memory;
 mod panics;
+mod precedence;
 mod turns;
 
 pub(crate) use allowance::{Allowance, Charge};
@@ -15,6 +16,7 @@ pub(crate) use cpu::{LARGE, half_the_cores, off_the_workers, offload, offload_if
 pub(crate) use deadline::{Deadline, TimedOut, offload_if_slow, offload_with_deadline};
 pub(crate) use memory::{Held, NoRoom, Permit, ReplyMemory, RequestScope, SMALL, in_same_request};
 pub(crate) use panics::catch_panic;
+pub(crate) use precedence::giving_way;
 use tokio::task::JoinHandle;
 pub(crate) use turns::{Turn, Turns};
 
@@ -34,7 +36,7 @@ pub(crate) fn spawn_for<F>(owner: Owner, work: F) -> JoinHandle<F::Output>
 where
     F: Future<Output: Send> + Send + 'static,
 {
-    tokio::spawn(on_behalf_of(owner, work))
+    tokio::spawn(on_behalf_of(owner, giving_way(work)))
 }
 
 /// Whom the running task works for. The server's own work takes its turns as one more owner.

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Runs, UNTIL_HINTED};
 use crate::{
-    fairness::{LARGE, poll_off_the_workers},
+    fairness::{LARGE, giving_way, on_behalf_of, poll_off_the_workers},
     store::{DueCron, Firing, Result, Scope, StoreError},
     thread::{Cron, NewRun, Object, Owner, object_weight},
     wire::{self, OnCompletion, RunCreate},
@@ -15,8 +15,8 @@ use crate::{
 /// How long a cron that cannot fire is left alone.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
-/// Keeps an owner's crons that fire in vain from keeping the database busy.
-const PAUSE_AFTER_SKIP: Duration = Duration::from_millis(20);
+/// The longest pause between two firings, which keeps one owner's crons from keeping the database busy.
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 impl Runs {
     pub(super) async fn fire_crons_for_ever(self) {
@@ -36,15 +36,15 @@ impl Runs {
             let (id, began, is_alone) = (due.id, Instant::now(), due.owner == last_served);
             last_served = due.owner.clone();
             let is_large = due.cron.as_ref().is_ok_and(|cron| object_weight(&cron.payload) >= LARGE);
-            let firing = self.fire(due);
+            let firing = on_behalf_of(due.owner.clone(), giving_way(self.fire(due)));
             let fired = if is_large { poll_off_the_workers(firing).await } else { firing.await };
             match fired {
                 // One owner's crons get half of the time, however many of them are due.
-                Ok(Firing::Done) if is_alone => sleep(began.elapsed().min(PAUSE_AFTER_SKIP)).await,
+                Ok(Firing::Done) if is_alone => sleep(began.elapsed().min(LONGEST_PAUSE)).await,
                 Ok(Firing::Done) => {}
                 Ok(Firing::QueueFull) => {
                     tracing::warn!(cron_id = %id, "a cron's run is skipped: its owner is at `limits.queued_runs`");
-                    sleep(PAUSE_AFTER_SKIP).await;
+                    sleep(LONGEST_PAUSE).await;
                 }
                 Err(outage @ StoreError::Unavailable(_)) => return Err(outage),
                 Err(error) => {

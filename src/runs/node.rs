@@ -30,7 +30,7 @@ use super::{
 use crate::{
     compile::Registry,
     config::{Limits, RunsOptions, WebhookOptions},
-    fairness::spawn_for,
+    fairness::{giving_way, spawn_for},
     store::{Claim, Result, RunRecord, Scope, Store, StoreError},
     telemetry::Metrics,
     thread::{Commit, Ending, Failure, NodeId, Run, RunId, Thread},
@@ -134,12 +134,12 @@ impl Runs {
         node.supervise("hints", stopped, |node| async move { node.store.share_hints().await });
         node.supervise("relay", stopped, |node| async move { node.relay.run(&node.store).await });
         node.supervise("signals", stopped, |node| async move { node.follow_signals().await });
-        node.supervise("thread poll", stopped, |node| async move { node.poll_threads().await });
-        node.supervise("new thread poll", stopped, |node| async move { node.poll_awaited_threads().await });
+        node.supervise("thread poll", stopped, |node| async move { giving_way(node.poll_threads()).await });
+        node.supervise("new thread poll", stopped, |node| async move { giving_way(node.poll_awaited_threads()).await });
         node.supervise("approval poll", stopped, |node| async move { node.poll_approvals().await });
         node.supervise("queue", stopped, Node::take_runs);
         node.supervise("timers", draining, timers::poll_for_ever);
-        node.supervise("retention", draining, retention::sweep_for_ever);
+        node.supervise("retention", draining, |node| giving_way(retention::sweep_for_ever(node)));
         node.supervise("crons", draining, |node| Self(node).fire_crons_for_ever());
         node.supervise("webhooks", draining, webhooks::deliver_for_ever);
         node.supervise("notices", draining, notices::run);

@@ -16,7 +16,8 @@ const THREAD_POLL: Duration = Duration::from_millis(500);
 /// No hint tells of a new thread, so this is how late its first reader is.
 const CREATION_POLL: Duration = Duration::from_millis(250);
 
-const KEYS_PER_QUERY: usize = 10_000;
+/// This many take the database a few milliseconds, which is as long as it can keep a core from a turn.
+const KEYS_PER_QUERY: usize = 1_000;
 
 #[derive(Default)]
 pub(super) struct Watchlist {

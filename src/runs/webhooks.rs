@@ -13,7 +13,7 @@ use url::Url;
 
 use super::{Runs, UNTIL_HINTED, node::Node};
 use crate::{
-    fairness::{Allowance, Charge, LARGE, offload_if_large, on_behalf_of},
+    fairness::{Allowance, Charge, LARGE, giving_way, offload_if_large, on_behalf_of},
     model::{cause_of, http_client_without_redirects},
     store::{Delivery, Receiver, Scope, StoreError, Subject},
     thread::{ApprovalId, Namespace, RunId, ThreadId, Timestamp},
@@ -77,7 +77,8 @@ impl Sender {
             let room = receiver.groups().zip(AT_ONCE).map(|(group, most)| most.saturating_sub(self.in_flight(group)));
             if let Some(room @ 1..) = room.min() {
                 for delivery in self.node.store.take_deliveries(&receiver, room, HOLD).await? {
-                    let task = self.attempts.spawn(attempt(self.node.clone(), self.bodies.clone(), delivery));
+                    let attempt = attempt(self.node.clone(), self.bodies.clone(), delivery);
+                    let task = self.attempts.spawn(giving_way(attempt));
                     self.receivers.insert(task.id(), receiver.clone());
                 }
             }

@@ -141,6 +141,10 @@ impl Owner {
     pub(crate) fn shared() -> Self {
         "".into()
     }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.is_empty()
+    }
 }
 
 /// One writer's turn on a thread. Each claim of a run, and each state update, takes the next.
