@@ -1,6 +1,6 @@
 //! Replies that stay open: server-sent events, and a result that is waited for.
 
-use std::{collections::VecDeque, convert::Infallible, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use axum::{
     body::{Body, Bytes},
@@ -10,7 +10,11 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
-use futures_util::{FutureExt, future::BoxFuture, stream::unfold};
+use futures_util::{
+    FutureExt,
+    future::BoxFuture,
+    stream::{try_unfold, unfold},
+};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -40,23 +44,29 @@ pub(super) trait Source: Send + 'static {
 }
 
 /// Sends `frames`, then what the source adds. If the source fails the stream just closes, which
-/// tells a client to rejoin.
+/// tells a client to rejoin. If its owner is over a limit the connection is broken instead: the run
+/// may have ended by then, and a client would take a clean close for the whole of it.
 pub(super) fn events(source: impl Source, frames: Frames) -> Response {
     // Boxed, since it is moved at every write.
-    let writes = unfold(Box::new((source, frames, heartbeat(), RequestScope::current())), |mut stream| async move {
+    let stream = Box::new((source, frames, heartbeat(), RequestScope::current()));
+    let writes = try_unfold(stream, |mut stream| async move {
         let (source, frames, beat, request) = &mut *stream;
         while frames.is_empty() {
             tokio::select! {
                 biased;
                 _ = beat.tick() => frames.comment("heartbeat"),
-                more = request.enter(source.fill(frames)) => {
-                    if !more.inspect_err(|error| tracing::debug!(%error, "a stream ends early")).unwrap_or(false) {
-                        return None;
+                filled = request.enter(source.fill(frames)) => match filled {
+                    Ok(true) => {}
+                    Ok(false) => return Ok(None),
+                    Err(error @ StoreError::Full(_)) => return Err(log_broken_reply(error.into())),
+                    Err(error) => {
+                        tracing::debug!(%error, "a stream ends early");
+                        return Ok(None);
                     }
-                }
+                },
             }
         }
-        Some((Ok::<_, Infallible>(frames.take()), stream))
+        Ok(Some((frames.take(), stream)))
     });
     (UNBUFFERED, [(CONTENT_TYPE, "text/event-stream")], Body::from_stream(writes)).into_response()
 }
@@ -73,12 +83,19 @@ pub(super) fn eventually<B: Into<Bytes> + Send + 'static>(
         tokio::select! {
             json = &mut json => {
                 let json = json.unwrap_or_else(|panic| Err(ApiError::Internal(panic.to_string())));
-                Some((json.map(B::into), None))
+                Some((json.map(B::into).map_err(log_broken_reply), None))
             }
             _ = beat.tick() => Some((Ok(Bytes::from_static(b"\n")), Some((json, beat)))),
         }
     });
     (UNBUFFERED, [(CONTENT_TYPE, "application/json")], Body::from_stream(writes)).into_response()
+}
+
+/// The status has been sent already, so only the log can say what went wrong.
+fn log_broken_reply(error: ApiError) -> ApiError {
+    error.log();
+    tracing::warn!("a reply was broken off: {error}");
+    error
 }
 
 fn heartbeat() -> Interval {

@@ -60,6 +60,8 @@ async fn list_impacts(url: &str, config: &Config, registry: &Registry) -> anyhow
     let mut out = stdout().lock();
     if needs_migration? {
         writeln!(out, "\nThis release will migrate the database. Back it up, and stop the older nodes first.")?;
+    } else {
+        writeln!(out, "\nThe database needs no migration.")?;
     }
     for impact in &impacts {
         writeln!(out, "\n{}, of {}", impact.subject, impact.owner)?;

@@ -328,6 +328,29 @@ async fn unread_replies_hold_up_only_their_owners_large_ones() {
     }
 }
 
+#[tokio::test]
+async fn a_stream_or_join_that_gets_no_memory_is_broken_off_and_not_ended() {
+    let config = format!("{AGENTS}limits: {{memory_mb: 16, body_timeout: 1}}");
+    let rig = Rig::start(Engine::Sqlite, &config).await;
+    let thread = thread_with_file(&rig, 12 * MIB).await;
+    let run =
+        json!({ "assistant_id": "basic", "input": user(rig.mock.script([say("done")])), "stream_resumable": true });
+    let run = text(&rig.post(&format!("/threads/{thread}/runs"), run).await.ok()["run_id"]);
+    rig.join(&thread, &run).await;
+    let get = async |route: &str| rig.request(Method::GET, &format!("/threads/{thread}/{route}")).send().await.unwrap();
+    let unread = get("state").await;
+
+    for route in [format!("runs/{run}/stream?last_event_id=-1"), format!("runs/{run}/join")] {
+        let reply = get(&route).await;
+        assert_eq!(reply.status(), 200, "{route}");
+        assert!(reply.bytes().await.is_err(), "{route} ended as if it were whole");
+    }
+
+    assert!(rig.node.log().contains("a reply was broken off: replies to"));
+    assert!(length_of(unread).await > 12 * MIB);
+    assert!(length_of(get(&format!("runs/{run}/join")).await).await > 12 * MIB);
+}
+
 async fn a_row_that_cannot_be_read_fails_alone(engine: Engine) {
     let mut rig = Rig::start(engine, AGENTS).await;
     let mut threads = Vec::new();
