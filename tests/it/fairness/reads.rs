@@ -330,7 +330,7 @@ async fn unread_replies_hold_up_only_their_owners_large_ones() {
 
 #[tokio::test]
 async fn a_stream_or_join_that_gets_no_memory_is_broken_off_and_not_ended() {
-    let config = format!("{AGENTS}limits: {{memory_mb: 16, body_timeout: 1}}");
+    let config = format!("{AGENTS}limits: {{memory_mb: 16, file_mb: 16, body_timeout: 1}}");
     let rig = Rig::start(Engine::Sqlite, &config).await;
     let thread = thread_with_file(&rig, 12 * MIB).await;
     let run =
