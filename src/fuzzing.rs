@@ -5,10 +5,11 @@
 use serde_json::json;
 
 use crate::{
+    base::Object,
     files::{FilePath, Pattern},
     middleware::Manifest,
     model::checks,
-    thread::{Message, Object},
+    thread::Message,
     wire::{self, StateInput, stream::partial::parse_unfinished},
 };
 

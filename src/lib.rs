@@ -5,10 +5,12 @@
 
 mod agent;
 mod api;
+mod base;
 mod cli;
 mod compile;
 mod config;
 mod console;
+mod domain;
 mod fairness;
 mod files;
 #[cfg(any(test, fuzzing))]
@@ -26,11 +28,9 @@ pub use agent::{
     Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput,
 };
 pub use async_trait::async_trait;
+pub use base::{CallId, IdempotencyKey, MessageId, Object, RunId, ThreadId, Timestamp};
 pub use cli::{ServeOptions, Server, run_cli};
 pub use compile::Extensions;
 pub use files::{FileBackend, FilePath, FileScope, PathError};
 pub use model::{Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, PromptPart, ReplyStream, ToolSpec};
-pub use thread::{
-    Answer, CallId, Content, Delta, Encoding, FileData, Finish, Generation, IdempotencyKey, Message, MessageId, Object,
-    Role, RunId, ThreadId, Timestamp, ToolCall, Usage,
-};
+pub use thread::{Answer, Content, Delta, Encoding, FileData, Finish, Generation, Message, Role, ToolCall, Usage};

@@ -15,9 +15,11 @@ use super::{
     spending::UnderWay,
 };
 use crate::{
+    base::Namespace,
+    domain::RunInfo,
     fairness::catch_panic,
     model::{ModelErrorKind, ModelRequest, PromptPart},
-    thread::{AgentState, Caller, Entry, Message, Moment, Namespace, Next, PromptSlot, Record, RunInfo, Source, Work},
+    thread::{AgentState, Caller, Entry, Message, Moment, Next, PromptSlot, Record, Source, Work},
 };
 
 /// How often a hook or call is done again because another thread changed an item that it wrote.

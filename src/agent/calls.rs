@@ -13,12 +13,13 @@ use super::{
     runtime::CallSite,
 };
 use crate::{
+    base::ApprovalId,
     fairness::{catch_panic, offload_if_large},
     files::Host,
     telemetry::ToolWatch,
     thread::{
-        Action, ActionRequest, Answer, ApprovalId, Deciders, Decision, DecisionKind, Entry, Message, Moment, OpenCalls,
-        Pause, PauseKind, Progress, Review, Ruling, ToolCall, Work,
+        Action, ActionRequest, Answer, Deciders, Decision, DecisionKind, Entry, Message, Moment, OpenCalls, Pause,
+        PauseKind, Progress, Review, Ruling, ToolCall, Work,
     },
 };
 

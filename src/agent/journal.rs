@@ -6,12 +6,11 @@ use async_trait::async_trait;
 use parking_lot::MappedMutexGuard;
 
 use crate::{
+    base::{Namespace, Object, Owner, ThreadId},
+    domain::{Item, ItemKey, ItemName, ItemWrite, NewRun, Run, RunSpec},
     files::Unavailable,
     telemetry::Metrics,
-    thread::{
-        EventKind, Item, ItemKey, ItemName, ItemWrite, Moment, Namespace, NewRun, Object, Owner, Record, Run, RunSpec,
-        ThreadId, ThreadState, View,
-    },
+    thread::{EventKind, Moment, Record, ThreadState, View},
 };
 
 /// The one writer of a run.

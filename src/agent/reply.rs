@@ -12,8 +12,9 @@ use super::{
     activation::{Activation, Execution},
 };
 use crate::{
+    base::{MessageId, Namespace},
     model::{ModelInfo, ReplyStream},
-    thread::{Delta, EventKind, Finish, Generation, Message, MessageId, Namespace, ReplyTag, Role},
+    thread::{Delta, EventKind, Finish, Generation, Message, ReplyTag, Role},
 };
 
 /// Counts the times that clients were told to discard unfinished replies.

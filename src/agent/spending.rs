@@ -14,10 +14,14 @@ use tracing::Instrument;
 
 use super::{RunError, activation::Activation, apart::apart};
 use crate::{
+    base::{Namespace, Timestamp},
     fairness::catch_panic,
     model::{ModelError, ModelErrorKind, ModelInfo, ModelRequest, ReplyStream},
     telemetry::call_model,
-    thread::*,
+    thread::{
+        Action, ActionRequest, Budget, Cost, DecisionKind, Entry, Message, PauseKind, Record, Resource, Review, Span,
+        Tally, Usage, Work,
+    },
 };
 
 /// A span's error is a hint. The whole text is in the result or the run's failure.

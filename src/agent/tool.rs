@@ -12,9 +12,11 @@ use serde_json::Value;
 
 use super::{RunError, Runtime, Schema};
 use crate::{
+    base::{Object, object_weight, redact, value_weight},
+    domain::RunInfo,
     fairness::offload_if_large,
     model::ToolSpec,
-    thread::{Content, Object, RunInfo, ToolCall, object_weight, value_weight},
+    thread::{Content, ToolCall},
 };
 
 /// Something that a model can call.
@@ -80,7 +82,7 @@ impl ToolOutput {
         if secrets.is_empty() {
             return self;
         }
-        let star_out = |text: &mut String| *text = crate::model::redact(std::mem::take(text), secrets.iter().copied());
+        let star_out = |text: &mut String| *text = redact(std::mem::take(text), secrets.iter().copied());
         let mut values: Vec<_> = self.artifact.iter_mut().collect();
         match &mut self.content {
             Content::Text(text) => star_out(text),

@@ -12,9 +12,10 @@ use super::{
     sse::{self, Source},
 };
 use crate::{
+    base::{ApprovalId, ThreadId},
+    domain::{ApprovalQuery, ApprovalStatus},
     runs::ApprovalReader,
-    store::{ApprovalQuery, StoreError},
-    thread::{ApprovalId, ApprovalStatus, ThreadId},
+    store::StoreError,
     wire::{self, Limit, stream::Frames},
 };
 

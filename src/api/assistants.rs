@@ -13,9 +13,10 @@ use super::{
 };
 use crate::{
     agent::{Agent, Graph, StateKey},
+    base::{AssistantId, Object, Owner, Timestamp, object_weight},
+    domain::{Assistant, AssistantSettings, Page, Sealed, ThreadQuery},
     fairness::Permit,
-    store::{Listing, Page, StoreError, ThreadQuery},
-    thread::{Assistant, AssistantId, AssistantSettings, Object, Owner, Sealed, Timestamp, object_weight},
+    store::{Listing, StoreError},
     wire::{self, AssistantSearch, AssistantSort, AssistantWrite, IfExists},
 };
 

@@ -8,9 +8,9 @@ use super::{
     reply::json,
 };
 use crate::{
+    base::{Epoch, ThreadId},
     runs::Planned,
     store::{Decisions, StoreError},
-    thread::{Epoch, ThreadId},
     wire::{
         self, CommandFault, CommandMeta, CommandOutcome, CommandResult, InputRespond, RunCreate, RunStart,
         ThreadCommand,

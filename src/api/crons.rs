@@ -10,8 +10,9 @@ use super::{
     reply::{json, large_json, no_content},
 };
 use crate::{
+    base::{AssistantId, CronId, Object, ThreadId, Timestamp, object_weight},
+    domain::{Cron, MetadataLimit, Sealed},
     store::Listing,
-    thread::{AssistantId, Cron, CronId, MetadataLimit, Object, Sealed, ThreadId, Timestamp, object_weight},
     wire::{self, CronSearch, CronSort, CronWrite, OnCompletion},
 };
 

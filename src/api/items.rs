@@ -14,8 +14,9 @@ use super::{
     reply::{json, large_json, no_content},
 };
 use crate::{
-    store::ItemQuery,
-    thread::{AccessRole, Expected, ItemKey, ItemWrite, Object, Owner},
+    base::{Object, Owner},
+    domain::{Expected, ItemKey, ItemQuery, ItemWrite},
+    thread::AccessRole,
     wire::{self, Label},
 };
 

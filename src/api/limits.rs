@@ -17,12 +17,12 @@ use tokio::sync::Semaphore;
 
 use super::{ApiError, ApiResult};
 use crate::{
+    base::Owner,
     config::Limits,
     fairness::{
         Allowance, Charge, ReplyMemory, SMALL, Turn, Turns, giving_way, half_the_cores, offload_if_large,
         poll_off_the_workers,
     },
-    thread::Owner,
 };
 
 /// How many bodies of the largest size one identity may be sending at once.

@@ -44,11 +44,7 @@ use futures_util::FutureExt;
 pub(crate) use guard::{Guard, Hosts};
 use limits::Limiter;
 
-use crate::{
-    runs::Runs,
-    store::Store,
-    thread::{MetadataLimit, Object},
-};
+use crate::{base::Object, domain::MetadataLimit, runs::Runs, store::Store};
 
 pub(crate) struct Options {
     pub guard: Guard,

@@ -19,7 +19,7 @@ use super::{
     route::{Reply, Route},
     routes,
 };
-use crate::{thread::Object, wire};
+use crate::{base::Object, wire};
 
 pub(super) async fn get_openapi() -> Response {
     static DOCUMENT: LazyLock<String> = LazyLock::new(|| document(&routes::table()).to_string());

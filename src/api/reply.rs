@@ -16,8 +16,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{ApiError, ApiResult};
 use crate::{
+    base::value_weight,
     fairness::{Held, Permit, SMALL, in_same_request, offload_if_large},
-    thread::value_weight,
 };
 
 /// A value's JSON.

@@ -10,8 +10,8 @@ use super::{
     runs, service, state, streams, threads, usage,
 };
 use crate::{
+    base::Object,
     compile::{Description, Inspection},
-    thread::Object,
     wire::*,
 };
 

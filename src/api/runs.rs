@@ -22,10 +22,12 @@ use super::{
     sse,
 };
 use crate::{
+    base::{Namespace, RunId, ThreadId, object_weight},
+    domain::{CancelAction, Idempotency, Run, RunStatus, Scope},
     fairness::{Held, Permit},
     runs::Planned,
-    store::{RunRecord, Scope, Store, StoreError},
-    thread::{CancelAction, Ending, Failure, Idempotency, Namespace, Run, RunId, RunStatus, ThreadId, object_weight},
+    store::{RunRecord, Store, StoreError},
+    thread::{Ending, Failure},
     wire::{self, Limit, OnDisconnect, Unfinished, Values},
 };
 

@@ -20,10 +20,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{ApiError, ApiResult};
 use crate::{
+    base::EventId,
     fairness::{Held, LARGE, NoRoom, Permit, RequestScope, in_same_request, offload},
     runs::Reading,
     store::StoreError,
-    thread::EventId,
     wire::stream::{Frames, Render},
 };
 
@@ -167,8 +167,9 @@ mod tests {
 
     use super::*;
     use crate::{
+        base::{Namespace, Timestamp},
         fairness::on_behalf_of,
-        thread::{Event, EventKind, Namespace, Timestamp},
+        thread::{Event, EventKind},
     };
 
     struct Comments;

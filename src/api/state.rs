@@ -14,8 +14,9 @@ use super::{
     threads::newest,
 };
 use crate::{
+    base::{CallId, CheckpointId, EntryId, MessageId, Namespace, RunId, ThreadId},
     runs::AsNode,
-    thread::{CallId, CheckpointId, EntryId, MessageId, Namespace, RunId, ThreadId, View},
+    thread::View,
     wire::{self, CheckpointRef, HistoryRequest, Limit},
 };
 

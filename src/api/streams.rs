@@ -14,9 +14,10 @@ use super::{
     sse::{self, Backlog, Source},
 };
 use crate::{
+    base::{EventId, RunId, ThreadId},
+    domain::{Run, StreamMode},
     runs::{AwaitedThread, ReadFrom, Reader, Reading, ThreadFrom, ThreadReader},
     store::StoreError,
-    thread::{EventId, Run, RunId, StreamMode, ThreadId},
     wire::stream::{Frames, ModeRenderer, ProtocolRenderer, RelayRenderer, Render, Subscription, ThreadMode},
 };
 

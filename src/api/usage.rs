@@ -11,8 +11,8 @@ use super::{
     reply::{json, large_json},
 };
 use crate::{
-    store::UsageQuery,
-    thread::{Owner, RunId, ThreadId},
+    base::{Owner, RunId, ThreadId},
+    domain::UsageQuery,
     wire::{DailyUsage, Day, Limit, RunUsage},
 };
 

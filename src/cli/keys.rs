@@ -6,10 +6,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use clap::Subcommand;
 use serde_json::json;
 
-use crate::{
-    config::KeyDigest,
-    thread::{AccessRole, Owner},
-};
+use crate::{base::Owner, config::KeyDigest, thread::AccessRole};
 
 #[derive(Subcommand)]
 pub(super) enum Command {

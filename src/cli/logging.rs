@@ -24,8 +24,8 @@ use tracing_subscriber::{
 };
 
 use crate::{
+    base::{Object, Timestamp},
     telemetry::{ACTIVITY, TRACES},
-    thread::{Object, Timestamp},
 };
 
 /// How long a stopping server waits for its collector.

@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 use super::{rings::Parts, stack::Stack};
 use crate::{
     agent::{Agent, Graph, digest},
+    base::{Object, Seconds},
     config::{CacheOptions, Config, RingEntry, RingOptions, StateKeyOptions, ToolExecution},
     files::{BackendOptions, Files, PermissionRule},
     middleware::{FileAccess, InterruptOptions, SkillSurvey, SubagentMode},
-    model::{Seconds, ToolSpec},
-    thread::{Budget, Object},
+    model::ToolSpec,
+    thread::Budget,
 };
 
 const FINGERPRINT_DIGITS: usize = 16;

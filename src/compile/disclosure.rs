@@ -6,7 +6,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::model::{Secret, redact};
+use crate::base::{Secret, redact};
 
 /// Who is looking at an agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

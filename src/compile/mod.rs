@@ -29,9 +29,9 @@ pub(crate) use registry::{Registered, Registry};
 use self::{plan::Plan, profile::Exclusions, rings::Parts, toolset::Catalog};
 use crate::{
     agent::{Agent, CallLimits, DEFAULT_RECURSION_LIMIT, Schema},
+    base::{Object, Seconds},
     config::{Config, Faults, Located, ToolExecution},
-    model::{Price, Providers, Seconds},
-    thread::Object,
+    model::{Price, Providers},
 };
 
 /// Reads and compiles a config. Unlike doing one and then the other, it reports the faults of both.

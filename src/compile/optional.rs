@@ -5,10 +5,13 @@ use std::sync::Arc;
 use super::{Compiler, model};
 use crate::{
     agent::Middleware,
+    base::OptionFault,
     config::{Located, Node, RingOptions},
-    middleware::*,
+    middleware::{
+        Grader, ModelCallLimit, ModelFallback, ModelRetry, Pii, Rubric, RubricOptions, ToolCallLimit, ToolNames,
+        ToolRetry,
+    },
     model::Model,
-    thread::OptionFault,
 };
 
 /// `at` is where the options are written. `None` if they have a fault, or are of another kind of ring.

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::Description;
-use crate::{agent::Agent, files::Files, model::Secret};
+use crate::{agent::Agent, base::Secret, files::Files};
 
 /// The agents that a server has, in the order of the config.
 #[derive(Default)]

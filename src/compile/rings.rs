@@ -14,7 +14,10 @@ use crate::{
     agent::Middleware,
     config::{Either, Located, RingEntry, RingOptions, names_in},
     files::Permissions,
-    middleware::*,
+    middleware::{
+        Approvals, Filesystem, InterruptOptions, Memory, PatchToolCalls, Refusing, ResponseCache, Skills,
+        StructuredResponse, Summarization, TodoList, ToolExclusion,
+    },
 };
 
 /// What the earlier stages have made, for rings to be built from.

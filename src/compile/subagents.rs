@@ -12,11 +12,11 @@ use super::{
     stack,
 };
 use crate::{
+    base::AssistantId,
     config::{AgentConfig, Behaviour, Config, Delegation, Faults, Located, SubagentConfig, names_in},
     middleware::{
         AsyncSubagent, AsyncSubagentOptions, AsyncSubagents, Delegate, FileAccess, Roster, SubagentMode, Subagents,
     },
-    thread::AssistantId,
 };
 
 const GENERAL_PURPOSE: &str = "general-purpose";

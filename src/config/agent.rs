@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Either, Joined, Located, Named, RingEntry, RingOptions};
 use crate::{
+    base::{Object, Seconds},
     files::{BackendOptions, PermissionRule},
     middleware::{AsyncSubagentOptions, FileAccess, InterruptOptions, SubagentMode},
-    model::{ModelOptions, Seconds},
-    thread::{Budget, Object, Reducer},
+    model::ModelOptions,
+    thread::{Budget, Reducer},
 };
 
 pub(crate) type AgentConfig = Joined<MainAgent, Behaviour>;

@@ -10,8 +10,8 @@ use sha2::{Digest, Sha256};
 
 use super::{Config, Either, Faults, Located, Named};
 use crate::{
-    model::{Seconds, web_url},
-    thread::{AccessRole, Owner, Party},
+    base::{Owner, Seconds, web_url},
+    thread::{AccessRole, Party},
 };
 
 pub(crate) type Auth = Either<NoAuth, AuthOptions>;

@@ -7,7 +7,7 @@ use super::{
     node::Shape,
     variables::{Environment, expand},
 };
-use crate::model::Secret;
+use crate::base::Secret;
 
 const PROMPT_KEYS: [&str; 5] =
     ["system_prompt", "base_system_prompt", "system_prompt_suffix", "summary_prompt", "description"];

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt, path::Path, sync::Arc};
 
 use super::{Located, Node};
-use crate::thread::OptionFault;
+use crate::base::OptionFault;
 
 /// A place in a config file. Line 0 stands for the file as a whole.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -8,7 +8,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::model::Seconds;
+use crate::base::Seconds;
 
 /// What a client may ask of the server.
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]

@@ -32,7 +32,8 @@ pub(crate) use shapes::{Either, Joined, Located, Named, names_in};
 
 use self::{expansions::Expansions, variables::Environment};
 use crate::{
-    model::{Price, ProviderOptions, Secret},
+    base::Secret,
+    model::{Price, ProviderOptions},
     tools::{McpServerOptions, ToolOptions},
 };
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use url::Url;
 
 use super::{Faults, Located};
-use crate::model::{Seconds, Secret, web_url};
+use crate::base::{Seconds, Secret, web_url};
 
 /// How to use the database. Only Postgres has settings.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

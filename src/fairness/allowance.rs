@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::thread::Owner;
+use crate::base::Owner;
 
 /// A limit that applies to each owner separately. Cloning is cheap.
 #[derive(Clone)]

@@ -17,7 +17,7 @@ use super::{
     current_owner, on_behalf_of,
     precedence::give_way_on_thread,
 };
-use crate::thread::Owner;
+use crate::base::Owner;
 
 /// How long work may hold an async worker before it is begun again on a thread of its own.
 const ON_THE_SPOT: Duration = Duration::from_millis(1);

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::{Allowance, Charge, Turn, Turns, current_owner, giving_way, on_behalf_of};
-use crate::thread::Owner;
+use crate::base::Owner;
 
 /// Anything below this many bytes costs about what a connection does, and neither counts nor waits.
 pub(crate) const SMALL: usize = 64 << 10;

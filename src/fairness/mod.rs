@@ -20,7 +20,7 @@ pub(crate) use precedence::giving_way;
 use tokio::task::JoinHandle;
 pub(crate) use turns::{Turn, Turns};
 
-use crate::thread::Owner;
+use crate::base::Owner;
 
 tokio::task_local! {
     static OWNER: Owner;

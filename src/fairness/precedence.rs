@@ -26,7 +26,7 @@ use super::{
     cpu::{cores, processor_time},
     current_owner,
 };
-use crate::thread::Owner;
+use crate::base::Owner;
 
 /// An owner is busy while they use more than one part in this many of the cores' time.
 const BUSY_SHARE: u32 = 8;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::current_owner;
-use crate::thread::Owner;
+use crate::base::Owner;
 
 /// A number of places, which waiting owners get in rotation however many requests each has waiting.
 pub(crate) struct Turns {

@@ -1,6 +1,10 @@
 use async_trait::async_trait;
 
-use crate::thread::*;
+use crate::{
+    base::{AssistantId, Owner, RunId, ThreadId},
+    domain::{Item, ItemKey, ItemName, ItemWrite, RunInfo, RunSpec},
+    thread::{FileChange, FileTree},
+};
 
 /// What a backend needs from the tool call or hook that uses it.
 ///

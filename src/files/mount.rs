@@ -10,7 +10,7 @@ use super::{
     BackendKind, BackendOptions, FileBackend, FilePath,
     backend::{Backend, Custom, Disk, Root, State, Store},
 };
-use crate::thread::OptionFault;
+use crate::base::OptionFault;
 
 const DEFAULT_MAX_FILE_MB: f64 = 10.0;
 const DEFAULT_MAX_FILES: usize = 10_000;

@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Deref, str::FromStr};
 
-use crate::thread::OptionFault;
+use crate::base::OptionFault;
 
 /// An absolute path as the model knows it, with no empty, `.` or `..` segment.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]

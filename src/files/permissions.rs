@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{FilePath, Files, Pattern};
-use crate::thread::OptionFault;
+use crate::base::OptionFault;
 
 /// One rule. The first that has the operation and matches the path decides; no match means allow.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -7,8 +7,9 @@ use super::{
     mount::Mount,
 };
 use crate::{
+    base::{OptionFault, Owner, ThreadId},
     fairness::offload_if_large,
-    thread::{FileData, OptionFault, Owner, Splice, ThreadId},
+    thread::{FileData, Splice},
 };
 
 /// How often an edit is worked out again because the file changed on disk meanwhile.

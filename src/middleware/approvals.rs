@@ -14,10 +14,11 @@ use super::{
 };
 use crate::{
     agent::{Gate, Middleware, Runtime, digest},
+    base::{OptionFault, Seconds, value_weight},
+    domain::Sealed,
     fairness::{Deadline, offload_if_slow},
     files::{Files, Host, Permissions},
-    model::Seconds,
-    thread::{Deciders, DecisionKind, OnTimeout, OptionFault, Party, Review, Sealed, ToolCall, value_weight},
+    thread::{Deciders, DecisionKind, OnTimeout, Party, Review, ToolCall},
 };
 
 /// How a person is asked about a tool's calls.

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime},
-    thread::{AgentState, KeyChange, Message, OptionFault, Reducer, TaskId, ToolCall},
+    base::{OptionFault, TaskId},
+    thread::{AgentState, KeyChange, Message, Reducer, ToolCall},
 };
 
 /// A cap on model calls. At least one of the two limits is needed.

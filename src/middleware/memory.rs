@@ -8,8 +8,9 @@ use futures_util::future::try_join_all;
 use super::text::{split_chars, with_lf};
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime},
+    base::OptionFault,
     files::{FileError, FilePath, Files},
-    thread::{OptionFault, PromptSlot},
+    thread::PromptSlot,
 };
 
 /// How much of the model's window the files may take between them.

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     agent::{Middleware, NextModel, RunError},
+    base::OptionFault,
     model::{Model, ModelErrorKind, ModelRequest},
-    thread::{Message, OptionFault},
+    thread::Message,
 };
 
 /// Models to turn to. Every call starts with the agent's own.

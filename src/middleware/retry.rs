@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::ToolNames;
 use crate::{
     agent::{Middleware, NextModel, NextTool, RunError, ToolEffect, ToolOutput},
-    model::{ModelErrorKind, ModelRequest, Seconds},
-    thread::{Message, OptionFault, ToolCall},
+    base::{OptionFault, Seconds},
+    model::{ModelErrorKind, ModelRequest},
+    thread::{Message, ToolCall},
 };
 
 /// Retries of model calls, each of which has had its provider's own `max_retries` first.

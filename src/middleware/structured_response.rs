@@ -11,9 +11,10 @@ use crate::{
     agent::{
         Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, Schema, Tool, ToolEffect, ToolError, ToolOutput,
     },
+    base::Object,
     fairness::offload_if_large,
     model::{ModelInfo, ModelRequest, ToolSpec},
-    thread::{KeyChange, Message, Object, Reducer, ToolCall},
+    thread::{KeyChange, Message, Reducer, ToolCall},
 };
 
 /// How often, in one run, a model that answers in prose is asked for the call.

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use super::StructuredResponse;
 use crate::{
     agent::{Agent, Middleware, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    base::Object,
     model::ToolSpec,
-    thread::{Action, Decision, DecisionKind, Message, Object, PauseKind, Review, Spawn, Update, View},
+    thread::{Action, Decision, DecisionKind, Message, PauseKind, Review, Spawn, Update, View},
 };
 
 const DESCRIPTION: &str = "Hand a task to a subagent, which works on it alone and returns one report. It sees only \

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use crate::{
     agent::{Middleware, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    base::Object,
     model::ToolSpec,
-    thread::{KeyChange, Object, Reducer},
+    thread::{KeyChange, Reducer},
 };
 
 const TOOL: &str = "write_todos";

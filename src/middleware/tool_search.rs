@@ -13,9 +13,10 @@ use serde_json::{Value, json};
 use super::ToolNames;
 use crate::{
     agent::{Middleware, NextModel, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    base::{Object, OptionFault},
     fairness::offload_if_large,
     model::{ModelRequest, ToolSpec},
-    thread::{Message, Object, OptionFault, Role, ToolCall},
+    thread::{Message, Role, ToolCall},
 };
 
 const CALL_TOOL: &str = "call_tool";

@@ -9,7 +9,10 @@ use super::{
     ModelRequest,
     media::{Attachment, Media},
 };
-use crate::thread::{Content, Generation, Message, Object, Role, ToolCall, Withheld};
+use crate::{
+    base::Object,
+    thread::{Content, Generation, Message, Role, ToolCall, Withheld},
+};
 
 /// Follows a conversation that would end on a reply, which providers refuse or take as a prefill.
 const GO_ON: &str = "Continue.";

@@ -5,7 +5,10 @@ use std::{borrow::Cow, collections::HashSet};
 use serde_json::{Value, json};
 
 use super::{ModelRequest, ReplyStream, failure::Failure};
-use crate::thread::{CallId, Delta, Finish, Generation, Malformed, Message, Object, Reasoning, Role, ToolCall, Usage};
+use crate::{
+    base::{CallId, Object},
+    thread::{Delta, Finish, Generation, Malformed, Message, Reasoning, Role, ToolCall, Usage},
+};
 
 const LONGEST_CALL_ID: usize = 256;
 

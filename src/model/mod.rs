@@ -4,7 +4,6 @@ mod api;
 mod catalog;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod checks;
-mod client;
 mod conversation;
 mod draft;
 mod failure;
@@ -17,11 +16,9 @@ mod remote;
 mod request;
 mod schema;
 mod scripted;
-mod setting;
 mod sse;
 
 use async_trait::async_trait;
-pub(crate) use client::{cause_of, http_client, http_client_without_redirects, read_capped};
 pub(crate) use conversation::{digest, portable_name};
 pub(crate) use media::Attachment;
 pub(crate) use options::*;
@@ -29,7 +26,6 @@ pub(crate) use prices::Price;
 pub(crate) use providers::{BuiltModel, ModelSpec, Providers, SpecError};
 pub use request::*;
 pub(crate) use scripted::{Scripted, Step};
-pub(crate) use setting::*;
 
 use crate::thread::{Delta, Message};
 

@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Seconds, Secret, header_map, scripted::Step};
-use crate::thread::{Object, OptionFault};
+use super::scripted::Step;
+use crate::base::{Object, OptionFault, Seconds, Secret, header_map};
 
 /// Where a provider is and how to call it. An entry named like a preset changes only what it sets.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -13,7 +13,10 @@ use super::{
     scripted::Scripted,
     *,
 };
-use crate::{fairness::Turns, thread::OptionFault};
+use crate::{
+    base::{OptionFault, Seconds, Secret, header, header_map, web_url},
+    fairness::Turns,
+};
 
 /// The declared providers and the presets.
 pub(crate) struct Providers(IndexMap<String, Provider>);

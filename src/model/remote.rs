@@ -30,8 +30,11 @@ use super::{
     *,
 };
 use crate::{
+    base::{
+        Object, OptionFault, Secret, cause_of, credentials, header_map, http_client, read_capped, redact, texts_in,
+    },
     fairness::offload_if_large,
-    thread::{Object, OptionFault, Role, Withheld},
+    thread::{Role, Withheld},
 };
 
 /// A provider that asks for a longer wait gets this one.

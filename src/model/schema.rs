@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
 use super::ToolSpec;
-use crate::thread::Object;
+use crate::base::Object;
 
 const COMBINATORS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
 

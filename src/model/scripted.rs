@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::*;
-use crate::thread::{CallId, Finish, Generation, Object, Role, ToolCall};
+use crate::{
+    base::{CallId, Object, Seconds},
+    thread::{Finish, Generation, Role, ToolCall},
+};
 
 const OUT_OF_STEPS: &str = "I am a script, not a model, and I have no more steps for this message.";
 

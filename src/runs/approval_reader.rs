@@ -13,8 +13,9 @@ use tokio::{
 
 use super::{Runs, node::Node, patiently};
 use crate::{
-    store::{ApprovalChange, Result, Scope, StoreError},
-    thread::{Approval, ApprovalId, ApprovalStatus, Timestamp},
+    base::{ApprovalId, Timestamp},
+    domain::{Approval, ApprovalStatus, Scope},
+    store::{ApprovalChange, Result, StoreError},
 };
 
 /// A change is stamped when its transaction begins, so it can appear this long after later ones.

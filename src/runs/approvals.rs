@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::Runs;
 use crate::{
-    store::{Decisions, Result, Scope},
-    thread::{Approval, Decision, NewRun, Principal, RunOptions, Strategy, TaskKind, Update},
+    domain::{Approval, NewRun, Principal, RunOptions, Scope, Strategy, TaskKind},
+    store::{Decisions, Result},
+    thread::{Decision, Update},
 };
 
 impl Runs {

@@ -16,10 +16,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{UNTIL_HINTED, node::Node};
 use crate::{
+    base::Owner,
     config::{Limits, RunsOptions},
     fairness::{Allowance, Charge},
     store::{Result, Wanted},
-    thread::Owner,
 };
 
 const CLAIM_BATCH: usize = 32;

@@ -6,9 +6,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Runs, UNTIL_HINTED};
 use crate::{
+    base::{Object, Owner, object_weight},
+    domain::{Cron, NewRun, Scope},
     fairness::{LARGE, giving_way, on_behalf_of, poll_off_the_workers},
-    store::{DueCron, Firing, Result, Scope, StoreError},
-    thread::{Cron, NewRun, Object, Owner, object_weight},
+    store::{DueCron, Firing, Result, StoreError},
     wire::{self, OnCompletion, RunCreate},
 };
 

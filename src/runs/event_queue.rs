@@ -5,7 +5,10 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use crate::thread::{Event, EventId, EventKind};
+use crate::{
+    base::EventId,
+    thread::{Event, EventKind},
+};
 
 /// What may be kept of the events that some reader has, or has not, read.
 struct Bounds {
@@ -131,7 +134,10 @@ impl EventQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::thread::{Moment, Namespace, Sight, Timestamp, View};
+    use crate::{
+        base::{Namespace, Timestamp},
+        thread::{Moment, Sight, View},
+    };
 
     const MIB: usize = 1 << 20;
 

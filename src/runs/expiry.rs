@@ -6,8 +6,9 @@ use tokio::time::timeout;
 
 use super::{Runs, UNTIL_HINTED};
 use crate::{
-    store::{Page, Result, Scope, StoreError},
-    thread::ApprovalId,
+    base::ApprovalId,
+    domain::{Page, Scope},
+    store::{Result, StoreError},
 };
 
 const BATCH: usize = 50;

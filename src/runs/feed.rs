@@ -10,9 +10,10 @@ use tokio::sync::Notify;
 
 use super::{event_queue::EventQueue, relay::Relay};
 use crate::{
+    base::{EventId, Namespace, Timestamp},
     fairness::Charge,
     store::{Demand, EventBatch, Lease},
-    thread::{Ending, Event, EventId, EventKind, Namespace, Timestamp},
+    thread::{Ending, Event, EventKind},
 };
 
 /// About the most that a reader takes at once, and so holds while its client has no room.

@@ -9,8 +9,9 @@ use std::{
 };
 
 use crate::{
+    base::{EntryId, Head},
     store::{Commits, Result, StoreError},
-    thread::{EntryId, Head, Record, ThreadState},
+    thread::{Record, ThreadState},
 };
 
 /// What waypoints may take beside the oldest of them. Past that the oldest go, and are folded again if need be.

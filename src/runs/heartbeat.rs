@@ -7,8 +7,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::node::Node;
 use crate::{
+    base::Timestamp,
     store::{Outlook, Result, StoreError},
-    thread::Timestamp,
 };
 
 /// Heartbeats also find runs that hints have missed, so they are no rarer than this under a long lease.

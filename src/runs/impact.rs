@@ -5,10 +5,14 @@ use std::{fmt, sync::Arc};
 use super::{Secrets, folder::Folder, requests::apply};
 use crate::{
     agent::{Agent, Schema},
+    base::{AssistantId, Namespace, Object, Owner},
     compile::{Description, Registered, Registry},
     config::WebhookOptions,
-    store::{Page, Result, Scope, Store, StoreError, ThreadQuery},
-    thread::*,
+    domain::{
+        Assistant, AssistantSettings, Cron, Page, Run, RunSpec, RunStatus, Scope, Thread, ThreadQuery, ThreadStatus,
+    },
+    store::{Result, Store, StoreError},
+    thread::{Ending, ThreadState},
     wire::{self, RunCreate},
 };
 

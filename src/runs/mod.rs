@@ -11,7 +11,6 @@ mod folder;
 mod heartbeat;
 mod history;
 mod impact;
-mod keyring;
 mod node;
 mod notices;
 mod opening;
@@ -49,12 +48,14 @@ pub(crate) use thread_reader::{AwaitedThread, ThreadFrom, ThreadReader};
 pub(crate) use threads::AsNode;
 
 use crate::{
+    base::Namespace,
     compile::Registry,
     config::Limits,
+    domain::{Approval, NewRun, Scope, Thread},
     fairness::{Held, spawn_for},
-    store::{Decisions, Demand, Offer, Result, RunRecord, Scope, Store, StoreError},
+    store::{Decisions, Demand, Offer, Result, RunRecord, Store, StoreError},
     telemetry::Metrics,
-    thread::{Approval, Ending, Namespace, NewRun, Thread, ThreadState},
+    thread::{Ending, ThreadState},
 };
 
 /// The wait of one who need not look for itself, because a shared poll hints at whatever is due.

@@ -28,12 +28,14 @@ use super::{
     worker::{self, Control, Order},
 };
 use crate::{
+    base::{NodeId, RunId},
     compile::Registry,
     config::{Limits, RunsOptions, WebhookOptions},
+    domain::{Run, Scope, Thread},
     fairness::{giving_way, spawn_for},
-    store::{Claim, Result, RunRecord, Scope, Store, StoreError},
+    store::{Claim, Result, RunRecord, Store, StoreError},
     telemetry::Metrics,
-    thread::{Commit, Ending, Failure, NodeId, Run, RunId, Thread},
+    thread::{Commit, Ending, Failure},
 };
 
 /// How long the runs get to be handed back, once the grace period is over.

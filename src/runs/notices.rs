@@ -6,10 +6,11 @@ use uuid::Uuid;
 
 use super::{Runs, node::Node};
 use crate::{
+    base::RunId,
     compile::Registered,
+    domain::{NewRun, RunOptions, Scope, Strategy, TaskKind, ThreadStatus},
     middleware::is_news,
-    store::{Notice, Result, Scope, StoreError},
-    thread::*,
+    store::{Notice, Result, StoreError},
 };
 
 const BATCH: usize = 100;

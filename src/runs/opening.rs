@@ -2,10 +2,12 @@
 
 use super::{node::Node, patiently};
 use crate::{
+    base::{ApprovalId, CheckpointId, Epoch, Namespace, ThreadKey},
     config::Limits,
+    domain::{Task, TaskKind},
     fairness::offload_if_large,
     store::{Claim, Result},
-    thread::*,
+    thread::{Commit, Entry, Failure, FileChange, MessageChange, Next, Record, Source, ThreadState, Update},
 };
 
 /// The first commit of a run, and the state after it.

@@ -6,8 +6,9 @@ use tokio::sync::watch;
 
 use super::{Runs, feed::Tap, node::Node, patiently, replay::Replay};
 use crate::{
+    base::EventId,
     store::{Demand, EventBatch, Result, RunRecord, StoreError},
-    thread::*,
+    thread::{Ending, Event, EventKind, Sight},
 };
 
 /// Where a reader joins a run.

@@ -6,9 +6,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{History, node::Node, patiently};
 use crate::{
+    base::{EntryId, EventId, ThreadKey},
     fairness::{LARGE, in_same_request},
     store::{EventBatch, Result, RunRecord},
-    thread::{EntryId, EventId, EventKind, Sight, ThreadKey, ThreadState},
+    thread::{EventKind, Sight, ThreadState},
 };
 
 /// A reader is given no more events at once than show this many bytes of changes, beside the first.

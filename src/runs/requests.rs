@@ -8,11 +8,18 @@ use serde_json::Value;
 use super::Runs;
 use crate::{
     agent::{Agent, Schema, StateKey},
+    base::{ApprovalId, AssistantId, CallId, MessageId, Namespace, Object, Owner, RunId, ThreadId, Timestamp},
     compile::Registered,
     config::Limits,
+    domain::{
+        Approval, Assistant, AssistantSettings, IfMissing, NewRun, RunOptions, RunSpec, Scope, StreamMode, Task,
+        TaskKind, Thread,
+    },
     files::FilePath,
-    store::{Decisions, Result, Scope, StoreError},
-    thread::*,
+    store::{Decisions, Result, StoreError},
+    thread::{
+        Action, Changed, Decision, FileChange, FileData, MessageChange, Misfit, PauseKind, Role, ToolCall, Update,
+    },
     wire::{self, IfNotExists, OnCompletion, Resume, RunCreate, StateInput},
 };
 

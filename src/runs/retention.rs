@@ -6,8 +6,9 @@ use tokio::time::sleep;
 
 use super::{Runs, node::Node};
 use crate::{
-    store::{Expired, Result, Scope, StoreError},
-    thread::ThreadKey,
+    base::ThreadKey,
+    domain::Scope,
+    store::{Expired, Result, StoreError},
 };
 
 const SWEEP: Duration = Duration::from_secs(10);

@@ -2,13 +2,12 @@
 
 use std::sync::OnceLock;
 
-use super::keyring::Keyring;
 use crate::{
     agent::Schema,
+    base::{Keyring, Object, texts_in},
     compile::Registry,
-    model::texts_in,
+    domain::Sealed,
     store::{Result, StoreError},
-    thread::{Object, Sealed},
 };
 
 /// Where a request for a run may have context.

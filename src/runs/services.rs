@@ -7,10 +7,12 @@ use async_trait::async_trait;
 use super::{node::Node, patiently};
 use crate::{
     agent::Services,
+    base::{AssistantId, Namespace, Object, Owner, ThreadId},
+    domain::{Item, ItemKey, ItemName, Page, Run, RunOptions, RunSpec, Scope},
     files::Unavailable,
-    store::{Page, Scope, StoreError},
+    store::StoreError,
     telemetry::Metrics,
-    thread::*,
+    thread::View,
 };
 
 #[async_trait]

@@ -10,8 +10,8 @@ use super::{
     worker::Order,
 };
 use crate::{
+    base::Stamp,
     store::{Lease, Result},
-    thread::Stamp,
 };
 
 /// Lets a burst of signals share one query.

@@ -10,9 +10,10 @@ use super::{
     node::Node,
 };
 use crate::{
+    base::{EntryId, Head, ThreadKey},
     fairness::{Held, Permit, SMALL},
     store::{Commits, Result},
-    thread::{EntryId, Head, ThreadKey, ThreadState},
+    thread::ThreadState,
 };
 
 /// A thread may wait for a person for days, so only this many such are kept: the last to pause or be loaded.
@@ -164,7 +165,10 @@ impl Node {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::thread::{ApprovalId, Entry, Pause, PauseKind, Record, Stamp};
+    use crate::{
+        base::{ApprovalId, Stamp},
+        thread::{Entry, Pause, PauseKind, Record},
+    };
 
     #[test]
     fn only_the_latest_threads_to_pause_are_kept() {

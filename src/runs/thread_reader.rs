@@ -4,8 +4,9 @@ use tokio::sync::watch;
 
 use super::{ReadFrom, Reader, Reading, Runs, patiently};
 use crate::{
-    store::{Result, RunRecord, Scope, StoreError},
-    thread::{EventId, Thread, ThreadId, ThreadKey},
+    base::{EventId, ThreadId, ThreadKey},
+    domain::{Scope, Thread},
+    store::{Result, RunRecord, StoreError},
 };
 
 /// Where a reader joins a thread.

@@ -2,9 +2,11 @@
 
 use super::{Runs, opening::Opening};
 use crate::{
+    base::{CheckpointId, EntryId, Namespace, ThreadId},
+    domain::{Scope, Thread, ThreadStatus},
     fairness::{Held, offload_if_large},
-    store::{Rest, Result, Scope, StoreError},
-    thread::{CheckpointId, Entry, EntryId, Namespace, Next, Source, Thread, ThreadId, ThreadStatus, Update},
+    store::{Rest, Result, StoreError},
+    thread::{Entry, Next, Source, Update},
 };
 
 /// How often a change is made again because another got to the thread first.

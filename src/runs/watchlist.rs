@@ -6,8 +6,8 @@ use tokio::time::sleep;
 
 use super::node::Node;
 use crate::{
+    base::{ThreadId, ThreadKey},
     store::{Result, Watchers},
-    thread::{ThreadId, ThreadKey},
 };
 
 /// How late a reader is when a hint was lost, or cannot pass a pooler.

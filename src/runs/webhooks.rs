@@ -13,10 +13,10 @@ use url::Url;
 
 use super::{Runs, UNTIL_HINTED, node::Node};
 use crate::{
+    base::{ApprovalId, Namespace, RunId, ThreadId, Timestamp, cause_of, http_client_without_redirects},
+    domain::Scope,
     fairness::{Allowance, Charge, LARGE, giving_way, offload_if_large, on_behalf_of},
-    model::{cause_of, http_client_without_redirects},
-    store::{Delivery, Receiver, Scope, StoreError, Subject},
-    thread::{ApprovalId, Namespace, RunId, ThreadId, Timestamp},
+    store::{Delivery, Receiver, StoreError, Subject},
     wire::{self, Time, Values},
 };
 

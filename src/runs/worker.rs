@@ -22,10 +22,12 @@ use super::{
 };
 use crate::{
     agent::{Execution, Journal, RunError},
+    base::{Head, Namespace, Owner},
+    domain::{CancelAction, ThreadStatus},
     middleware::AsyncSubagents,
     store::{Appended, Claim, ClaimedTask, Closed, Closing, EventBatch, Lease, Rest, Result, Signal, StoreError},
     telemetry::RunWatch,
-    thread::*,
+    thread::{Commit, Ending, Entry, EventKind, Failure, Moment, Next, Record, Source, Tally, ThreadState, Update},
 };
 
 /// What a worker is told to do. A later variant overrides an earlier one.

@@ -11,10 +11,12 @@ use tracing::Instrument;
 use super::{node::Node, opening::Opening, patiently, worker::Control};
 use crate::{
     agent::{Effect, Journal, Written},
+    base::{EntryId, Namespace},
+    domain::RunInfo,
     fairness::spawn_for,
     files::Unavailable,
     store::{Appended, Result},
-    thread::*,
+    thread::{Changed, Commit, Entry, EventKind, Moment, Record, Sight, ThreadState, Update, View},
 };
 
 /// The run waits for its commits once the events that they hold up keep this much of its old states.

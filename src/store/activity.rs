@@ -6,7 +6,10 @@ use super::{
     Result, Store, codec,
     sql::{Row, sql},
 };
-use crate::thread::{Epoch, EventId, Revision, ThreadId, ThreadKey, Timestamp};
+use crate::{
+    base::{Epoch, EventId, ThreadId, ThreadKey, Timestamp},
+    domain::Revision,
+};
 
 /// How long after a reader was last heard of that its thread's runs go on storing their events.
 const WATCH: Duration = Duration::from_secs(60);

@@ -3,14 +3,21 @@
 use std::time::Duration;
 
 use super::{
-    Claim, ClaimedTask, Decisions, Demand, Lease, Result, Retries, RunRecord, Scope, Signal, codec,
+    Claim, ClaimedTask, Decisions, Demand, Lease, Result, Retries, RunRecord, Signal, codec,
     hints::{Hint, Reach},
     journal,
     sql::{Row, Sql, Terms, sql},
     threads::Seen,
     writes::Writes,
 };
-use crate::thread::*;
+use crate::{
+    base::{Epoch, NodeId, Object, Stamp, ThreadKey, Timestamp},
+    domain::{
+        Approval, Idempotency, NewRun, Revision, Run, RunInfo, RunSpec, RunStatus, Scope, Task, TaskKind, Thread,
+        ThreadStatus, small_part,
+    },
+    thread::{Commit, Entry, Record},
+};
 
 /// What the node that accepts a run brings to it.
 #[derive(Debug, Clone, Default)]

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Page, Rest, Result, Scope, Store, StoreError, codec,
+    Rest, Result, Store, StoreError, codec,
     db::Tx,
     deliveries,
     hints::{Hint, Reach},
@@ -12,7 +12,12 @@ use super::{
     sql::{Row, Sql, Terms, sql},
     writes::Writes,
 };
-use crate::{fairness::Held, thread::*};
+use crate::{
+    base::{ApprovalId, Owner, RunId, ThreadId, ThreadKey, Timestamp},
+    domain::{Approval, ApprovalQuery, ApprovalStatus, Page, Principal, RunInfo, RunSpec, Scope, Verdict},
+    fairness::Held,
+    thread::{Decision, Pause},
+};
 
 macro_rules! columns {
     () => {
@@ -30,16 +35,6 @@ static APPROVALS: Table<Approval> = Table {
     identify: |query, row| Ok(query.push_with(" AND approval_id = ?", row.get::<ApprovalId>("approval_id")?)),
     decode: approval_from,
 };
-
-#[derive(Debug, Clone, Default)]
-pub(crate) struct ApprovalQuery {
-    pub status: Option<ApprovalStatus>,
-    pub thread_id: Option<ThreadId>,
-    pub agent: Option<String>,
-    /// The name of one of its actions.
-    pub tool: Option<String>,
-    pub newest_first: bool,
-}
 
 /// That an approval was made or changed, with just enough to tell who may read it.
 #[derive(Debug, Clone)]

@@ -1,14 +1,15 @@
 //! The assistants that users create. The built-in ones come from the registry and have no rows.
 
 use super::{
-    Page, Result, Scope, Store, StoreError, codec,
+    Result, Store, StoreError, codec,
     db::Tx,
     listing::{Listing, Table},
     sql::{Row, Sql, sql},
 };
 use crate::{
+    base::{AssistantId, Owner, Timestamp},
+    domain::{Assistant, AssistantSettings, Page, Scope},
     fairness::Held,
-    thread::{Assistant, AssistantId, AssistantSettings, Owner, Timestamp},
 };
 
 /// Each version, with the time that its assistant was made.

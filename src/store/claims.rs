@@ -13,11 +13,10 @@ use super::{
     sql::{Row, sql},
 };
 use crate::{
+    base::{Epoch, Head, NodeId, Owner, RunId, Stamp, ThreadKey, Timestamp},
+    domain::{Approval, RunInfo, RunStatus, Task, ThreadStatus},
     fairness::offload_if_large,
-    thread::{
-        Approval, Ending, Epoch, Failure, Head, NodeId, Owner, RunId, RunInfo, RunStatus, Stamp, Task, ThreadKey,
-        ThreadStatus, Timestamp,
-    },
+    thread::{Ending, Failure},
 };
 
 /// A batch ends once its stored tasks are this large, since the node has not yet counted their memory.

@@ -8,7 +8,11 @@ use super::{
     usage,
     writes::Writes,
 };
-use crate::thread::*;
+use crate::{
+    base::{EntryId, ThreadKey, Timestamp},
+    domain::{CancelAction, RunInfo},
+    thread::{Commit, Ending, Tally},
+};
 
 /// Most often this node takes it, having just made room.
 const NEXT_RUN: (Hint, Reach) = (Hint::Queue, Reach::Soon);

@@ -11,8 +11,9 @@ use super::{
     sql::{Row, sql},
 };
 use crate::{
+    base::{EntryId, Head, ThreadKey},
     fairness::{LARGE, Permit, offload_if_large},
-    thread::{Commit, EntryId, Head, Record, ThreadKey},
+    thread::{Commit, Record},
 };
 
 /// A page holds this many stored bytes, or one commit.

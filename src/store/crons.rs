@@ -3,7 +3,7 @@
 use std::{num::NonZeroUsize, time::Duration};
 
 use super::{
-    Page, Result, Scope, Store, StoreError, codec,
+    Result, Store, StoreError, codec,
     db::Tx,
     hints::{Hint, Reach},
     listing::{Listing, Table},
@@ -12,8 +12,9 @@ use super::{
     threads,
 };
 use crate::{
+    base::{CronId, Owner, Timestamp},
+    domain::{Cron, NewRun, Page, Scope},
     fairness::Held,
-    thread::{Cron, CronId, NewRun, Owner, Timestamp},
 };
 
 static CRONS: Table<Cron> = Table {

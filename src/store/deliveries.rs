@@ -13,7 +13,10 @@ use super::{
     sql::{Row, Sql, sql},
     writes::Writes,
 };
-use crate::thread::{ApprovalId, Owner, RunId, RunInfo, ThreadId, ThreadKey};
+use crate::{
+    base::{ApprovalId, Owner, RunId, ThreadId, ThreadKey},
+    domain::RunInfo,
+};
 
 /// A receiver is indexed, and Postgres refuses an index entry of more than about 2,700 bytes.
 const LONGEST_PART: usize = 500;

@@ -9,8 +9,9 @@ use super::{
     writes::Writes,
 };
 use crate::{
+    base::{EventId, RunId, ThreadKey},
     fairness::offload,
-    thread::{Event, EventId, RunId, ThreadKey},
+    thread::Event,
 };
 
 /// Well under either engine's limit on parameters.

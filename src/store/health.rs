@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Result, Store, StoreError, sql::sql};
-use crate::thread::NodeId;
+use crate::base::NodeId;
 
 /// A small write can fit where a larger one has just failed, so it is not believed until this much later.
 const DISTRUST: Duration = Duration::from_secs(3);

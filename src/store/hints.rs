@@ -8,7 +8,7 @@ use sqlx::{PgPool, postgres::PgListener};
 use tokio::sync::{Notify, watch};
 
 use super::{Result, Store, Watchers, codec, pool::Pool, sql::sql};
-use crate::thread::ThreadKey;
+use crate::base::ThreadKey;
 
 /// The least time between two notifications of a hint that goes out [`Reach::Soon`].
 const SHARING_PAUSE: Duration = Duration::from_millis(200);

@@ -5,14 +5,15 @@ use std::{collections::BTreeSet, time::Duration};
 use uuid::Uuid;
 
 use super::{
-    Page, Result, Store, StoreError, codec,
+    Result, Store, StoreError, codec,
     db::Tx,
     listing::{Listing, Table},
     sql::{Row, Sql, sql},
 };
 use crate::{
+    base::{Owner, Timestamp},
+    domain::{Expected, Item, ItemKey, ItemName, ItemQuery, ItemWrite, Page, Revision},
     fairness::{Held, Permit},
-    thread::{Expected, Item, ItemKey, ItemName, ItemWrite, Object, Owner, Revision, Timestamp},
 };
 
 /// A Postgres index entry must fit a third of a page.
@@ -33,14 +34,6 @@ static ITEMS: Table<Item> = Table {
     },
     decode: item_from,
 };
-
-pub(crate) struct ItemQuery<'a> {
-    pub owner: &'a Owner,
-    /// Whole labels that the namespace starts with.
-    pub prefix: &'a [String],
-    /// Without one, no value has to be read to find the page.
-    pub filter: Option<&'a (dyn Fn(&Object) -> bool + Sync)>,
-}
 
 impl Store {
     pub async fn item(&self, key: &ItemKey) -> Result<Option<Item>> {

@@ -3,12 +3,18 @@
 use std::ops::RangeInclusive;
 
 use super::{
-    Commits, Lease, NewThread, Result, Scope, Store, StoreError, approvals, codec, crash, items, queue,
+    Commits, Lease, Result, Store, StoreError, approvals, codec, crash, items, queue,
     sql::{Row, Sql, sql},
     steering, threads,
     writes::Writes,
 };
-use crate::{agent::Effect, fairness::offload_if_large, thread::*};
+use crate::{
+    agent::Effect,
+    base::{EntryId, Head, Owner, Stamp, ThreadId, ThreadKey, Timestamp},
+    domain::{CancelAction, NewThread, RunInfo, Scope, Thread, ThreadStatus},
+    fairness::offload_if_large,
+    thread::{Commit, Failure, Next, Pause, ThreadState},
+};
 
 /// What became of a fenced write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

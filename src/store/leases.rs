@@ -7,7 +7,10 @@ use super::{
     steering,
     writes::Writes,
 };
-use crate::thread::{CancelAction, EntryId, Epoch, NodeId, RunId, Stamp, ThreadKey};
+use crate::{
+    base::{EntryId, Epoch, NodeId, RunId, Stamp, ThreadKey},
+    domain::CancelAction,
+};
 
 /// The right to write for a run. It ends when the run is claimed again, which raises the epoch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,13 +2,14 @@
 //! others are read one at a time, so no connection is held while a client reads.
 
 use super::{
-    Page, Result, StoreError, codec,
+    Result, StoreError, codec,
     db::Db,
     sql::{Row, Sql, sql},
 };
 use crate::{
+    base::json_weight,
+    domain::Page,
     fairness::{Held, Permit, SMALL, offload_if_large},
-    thread::json_weight,
 };
 
 /// A row with no more content than this comes with its list, however long that is.

@@ -46,7 +46,7 @@ mod writes;
 use std::sync::Arc;
 
 pub(crate) use admission::Offer;
-pub(crate) use approvals::{ApprovalChange, ApprovalQuery, Decisions};
+pub(crate) use approvals::{ApprovalChange, Decisions};
 pub(crate) use claims::{Claim, ClaimedTask, Retries, Wanted};
 pub(crate) use closing::{Closed, Closing};
 pub(crate) use commits::Commits;
@@ -56,7 +56,6 @@ pub(crate) use db::PoolUse;
 pub(crate) use deliveries::{Delivery, Receiver, Subject};
 pub(crate) use events::EventBatch;
 pub(crate) use hints::Hints;
-pub(crate) use items::ItemQuery;
 pub(crate) use journal::{Appended, Pruned, Rest};
 pub(crate) use leases::{Lease, Signal};
 pub(crate) use listing::Listing;
@@ -64,15 +63,13 @@ pub(crate) use notices::Notice;
 pub(crate) use outlook::Outlook;
 pub(crate) use retention::Expired;
 pub(crate) use runs::{Demand, RunRecord};
-pub(crate) use scope::Scope;
-pub(crate) use threads::{NewThread, ThreadOrder, ThreadQuery};
 use tokio::task::JoinError;
-pub(crate) use usage::UsageQuery;
 pub(crate) use watchers::Watchers;
 
 use crate::{
+    base::{EntryId, RunId, ThreadId},
     fairness::NoRoom,
-    thread::{EntryId, Misfit, RunId, ThreadId},
+    thread::Misfit,
 };
 
 /// The database. Cloning is cheap.
@@ -84,17 +81,6 @@ pub(crate) struct Store {
     hints: Arc<Hints>,
     /// Whether each new approval is owed a webhook.
     announces_approvals: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Page {
-    pub limit: usize,
-    pub offset: usize,
-}
-
-impl Page {
-    pub const ALL: Self = Self { limit: usize::MAX, offset: 0 };
-    pub const ONE: Self = Self { limit: 1, offset: 0 };
 }
 
 #[derive(Debug, thiserror::Error)]

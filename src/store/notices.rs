@@ -4,7 +4,10 @@
 //! locking the task's thread just then.
 
 use super::{Result, Store, sql::sql, writes::Writes};
-use crate::thread::{Owner, RunId, RunInfo, ThreadId};
+use crate::{
+    base::{Owner, RunId, ThreadId},
+    domain::RunInfo,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Notice {

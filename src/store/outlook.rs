@@ -7,7 +7,7 @@ use super::{
     Result, Store, StoreError, migrate,
     sql::{Row, sql},
 };
-use crate::thread::{NodeId, Timestamp};
+use crate::base::{NodeId, Timestamp};
 
 /// What a heartbeat finds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Decisions, NewThread, Offer, Result, RunRecord, Scope, Store, StoreError,
+    Decisions, Offer, Result, RunRecord, Store, StoreError,
     admission::{Accepted, Admission, Request, scoped_key},
     codec, commits, crash,
     db::Tx,
@@ -14,7 +14,13 @@ use super::{
     threads::{self, Seen},
     writes::Writes,
 };
-use crate::thread::*;
+use crate::{
+    base::{Epoch, Owner, RunId, ThreadId, ThreadKey, Timestamp},
+    domain::{
+        CancelAction, Idempotency, IfMissing, NewRun, NewThread, Pruning, RunStatus, Scope, Strategy, ThreadStatus, Ttl,
+    },
+    thread::Ending,
+};
 
 /// A temporary thread stays while its last run's events do, and at least until a waiter has read its result.
 const TEMPORARY: Ttl = Ttl { after: Duration::from_secs(5), strategy: Pruning::Temporary };

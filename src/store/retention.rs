@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use super::{Result, Store, sql::sql, threads};
-use crate::thread::{Pruning, Thread, ThreadKey, ThreadStatus, Timestamp};
+use crate::{
+    base::{ThreadKey, Timestamp},
+    domain::{Pruning, Thread, ThreadStatus, Ttl},
+};
 
 /// What became of a thread whose time was up.
 pub(crate) enum Expired {
@@ -62,8 +65,7 @@ impl Store {
         let mut tx = self.db.begin().await?;
         let Some(thread) = threads::try_lock(&mut tx, key).await?.map(|locked| locked.thread) else { return Ok(None) };
         let now = Timestamp::now();
-        let due =
-            |ttl: &crate::thread::Ttl| thread.status != ThreadStatus::Busy && thread.updated_at + ttl.after <= now;
+        let due = |ttl: &Ttl| thread.status != ThreadStatus::Busy && thread.updated_at + ttl.after <= now;
         let Some(ttl) = thread.ttl.filter(due) else { return Ok(None) };
         let delivering = tx.one(sql!("SELECT 1 FROM @deliveries WHERE thread = $1", key)).await?.is_some();
         let asking =

@@ -1,13 +1,17 @@
 //! Reading runs, and asking to hear of them.
 
 use super::{
-    Page, Result, Scope, Store, StoreError,
+    Result, Store, StoreError,
     hints::{Hint, Reach},
     listing::{Listing, Table},
     sql::{Column, Param, Row, Sql, Value, sql},
     threads, usage,
 };
-use crate::{fairness::Held, thread::*};
+use crate::{
+    base::{Epoch, EventId, Head, RunId, Stamp, ThreadId, ThreadKey, Timestamp},
+    domain::{Page, Run, RunInfo, RunStatus, Scope, Thread},
+    fairness::Held,
+};
 
 pub(super) const SELECT: &str = "SELECT run_id, seq, thread, thread_id, owner, status, spec, ending, fingerprint, epoch, \
      first_epoch, stamp, head, demand, request_digest, started_at, created_at, updated_at FROM @runs";

@@ -1,48 +1,12 @@
-//! Whose data a request may touch. Every query applies it, so a route cannot forget to.
-
-use std::sync::Arc;
+//! A [`Scope`] as conditions in SQL. Every query applies one, so a route cannot forget to.
 
 use super::{
     ApprovalChange,
     sql::{Sql, Terms},
 };
-use crate::thread::{Owner, Principal};
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Scope {
-    /// Owns what the request creates.
-    pub identity: Owner,
-    /// The same, with their roles and groups. The server's own work has none.
-    pub who: Arc<Principal>,
-    /// Whether other owners' threads, runs, approvals, crons and assistants are within reach.
-    pub everyone: bool,
-    /// Whether the approvals addressed to them can be read too, with their threads and runs.
-    /// No query that changes a row looks at this.
-    pub reviews: bool,
-    /// The agents that, for them, do not exist.
-    pub barred_agents: Vec<String>,
-}
+use crate::{base::Owner, domain::Scope};
 
 impl Scope {
-    /// For work on behalf of an owner.
-    pub fn of(identity: Owner) -> Self {
-        Self::of_caller(Arc::new(Principal { identity, roles: Vec::new(), groups: Vec::new() }))
-    }
-
-    /// Reaches only what they own.
-    pub fn of_caller(who: Arc<Principal>) -> Self {
-        Self { identity: who.identity.clone(), who, everyone: false, reviews: false, barred_agents: Vec::new() }
-    }
-
-    /// For the server's own work.
-    pub fn system() -> Self {
-        Self { everyone: true, ..Self::of(Owner::shared()) }
-    }
-
-    pub fn may_use(&self, agent: &str) -> bool {
-        !self.barred_agents.iter().any(|barred| barred == agent)
-    }
-
     /// Whether an approval is one that [`Sql::and_approval_shown_to`] would let through.
     pub fn is_shown(&self, change: &ApprovalChange) -> bool {
         let is_addressed = |(_, theirs): (_, Terms)| theirs.0.iter().any(|term| change.terms.0.contains(term));

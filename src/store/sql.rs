@@ -11,8 +11,15 @@ use sha2::{Digest, Sha256};
 use sqlx::{Row as _, postgres::PgRow, sqlite::SqliteRow};
 use uuid::Uuid;
 
-use super::{Page, Result, StoreError, codec};
-use crate::thread::*;
+use super::{Result, StoreError, codec};
+use crate::{
+    base::{
+        ApprovalId, AssistantId, CronId, EntryId, Epoch, EventId, NodeId, Object, Owner, RunId, Stamp, ThreadId,
+        ThreadKey, Timestamp,
+    },
+    domain::{ApprovalStatus, CancelAction, Page, Pruning, Revision, RunStatus, ThreadStatus},
+    thread::Party,
+};
 
 /// A statement with its parameters, `$1` onward.
 macro_rules! sql {

@@ -1,12 +1,16 @@
 //! Messages for a run in progress. They wait in its row until its worker has journaled them.
 
 use super::{
-    Lease, Result, Scope, Store, StoreError, codec,
+    Lease, Result, Store, StoreError, codec,
     hints::{Hint, Reach},
     sql::{Row, sql},
     threads,
 };
-use crate::thread::*;
+use crate::{
+    base::{RunId, ThreadId},
+    domain::Scope,
+    thread::{Changed, Update},
+};
 
 /// They are all written again for each new one, so there must not be many.
 const MOST_INPUTS: usize = 1_000;

@@ -1,13 +1,16 @@
 //! Threads' rows.
 
 use super::{
-    Page, Result, Scope, Store, StoreError, codec, commits,
+    Result, Store, StoreError, codec, commits,
     db::{Db, Tx},
     hints::{Hint, Reach},
     listing::{Listing, Table},
     sql::{Row, Sql, Terms, sql},
 };
-use crate::thread::*;
+use crate::{
+    base::{Object, Owner, ThreadId, ThreadKey, Timestamp},
+    domain::{MetadataLimit, NewThread, Page, Revision, Scope, Thread, ThreadOrder, ThreadQuery, ThreadStatus, Ttl},
+};
 
 macro_rules! small_columns {
     () => {
@@ -38,36 +41,6 @@ static THREADS: Table<Thread> = Table {
 
 /// How many threads a search by metadata looks through by age, for each that it is to give or skip.
 const WALKED_PER_RESULT: usize = 20;
-
-#[derive(Debug, Clone)]
-pub(crate) struct NewThread {
-    pub id: ThreadId,
-    pub metadata: Object,
-    pub ttl: Option<Ttl>,
-}
-
-#[derive(Debug, Clone, Default)]
-pub(crate) struct ThreadQuery {
-    /// What the metadata must contain.
-    pub metadata: Object,
-    /// Part of `metadata.title`, in any case.
-    pub title: Option<String>,
-    pub status: Option<ThreadStatus>,
-    pub ids: Option<Vec<ThreadId>>,
-    pub order: ThreadOrder,
-    pub ascending: bool,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum ThreadOrder {
-    #[default]
-    UpdatedAt,
-    CreatedAt,
-    StateUpdatedAt,
-    Status,
-    ThreadId,
-}
 
 impl ThreadQuery {
     fn filter(&self, select: Sql, scope: &Scope) -> Sql {

@@ -4,11 +4,16 @@
 use std::ops::ControlFlow;
 
 use super::{
-    Page, Result, RunRecord, Scope, Store,
+    Result, RunRecord, Store,
     db::Tx,
     sql::{Row, Sql, sql},
 };
-use crate::{fairness::Held, thread::*};
+use crate::{
+    base::{EntryId, Namespace, RunId, ThreadKey},
+    domain::{DailyUsage, Page, RunInfo, Scope, UsageQuery},
+    fairness::Held,
+    thread::{Cost, Entry, Record, Span, Tally, Usage},
+};
 
 /// In both `runs` and `usage`, in the order of [`amounts`].
 const COLUMNS: [&str; 10] = [
@@ -29,16 +34,6 @@ const MOST: u64 = 1 << 50;
 
 /// The UTC day on which a run ended, as the time of its start.
 const DAY: &str = "updated_at / 86400000000 * 86400000000";
-
-#[derive(Debug, Clone)]
-pub(crate) struct UsageQuery {
-    /// The start of the first day.
-    pub from: Timestamp,
-    /// The end of the last.
-    pub until: Option<Timestamp>,
-    pub owner: Option<Owner>,
-    pub agent: Option<String>,
-}
 
 impl Store {
     /// The spans in a run's part of the journal.

@@ -11,8 +11,9 @@ pub(crate) use spans::{TARGET as TRACES, record_failure, subagent_span};
 use tracing::{Instrument, Span};
 
 use crate::{
+    domain::RunInfo,
     model::{ModelError, ModelErrorKind, ModelRequest, ReplyStream},
-    thread::{Content, Delta, Ending, Message, RunInfo, ToolCall},
+    thread::{Content, Delta, Ending, Message, ToolCall},
 };
 
 /// The log's target for the line that each request and each run ends with.

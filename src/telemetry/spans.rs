@@ -11,8 +11,9 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::content;
 use crate::{
+    domain::RunInfo,
     model::ModelRequest,
-    thread::{Content, Message, RunInfo, ToolCall},
+    thread::{Content, Message, ToolCall},
 };
 
 /// The `tracing` target of these spans, and of nothing else.

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ActionRequest, Decision, Meter, Object, Tally, Work};
+use super::{ActionRequest, Decision, Meter, Tally, Work};
+use crate::base::Object;
 
 /// The most that an agent and all its subagents may spend on one input.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -2,7 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{Changed, Checkpoint, MessageId, View, value_weight};
+use super::{Changed, Checkpoint, View};
+use crate::base::{MessageId, value_weight};
 
 /// A checkpoint's state, and how it differs from its parent's.
 #[derive(Debug, PartialEq)]

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    ApprovalId, AssistantId, Changed, CheckpointId, Decision, EntryId, Failure, IdempotencyKey, Message, MessageId,
-    Namespace, Object, Pause, RunId, Span, Summary, ThreadState, Timestamp, Update, is_default,
+use super::{Changed, Decision, Failure, Message, Pause, Span, Summary, ThreadState, Update};
+use crate::base::{
+    ApprovalId, AssistantId, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, RunId, Timestamp,
+    is_default,
 };
 
 /// Entries that were written together. Each follows the one before, and the first follows `parent`.

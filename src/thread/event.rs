@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::*;
+use super::{Ending, MessageChange, Update, View};
+use crate::base::{CallId, EntryId, Epoch, EventId, MessageId, Namespace, TaskId, Timestamp, is_default};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Event {

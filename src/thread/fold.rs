@@ -7,7 +7,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{message_list::MANY_CHANGES, *};
+use super::{
+    Abandoned, ActionRequest, AgentState, Checkpoint, Commit, Deciders, Decision, Entry, FileTree, KeyChange, Message,
+    MessageChange, Meter, Next, OWN_KEYS, OpenCalls, Pause, PauseKind, Progress, Record, Ruling, RunHeader, Source,
+    Span, Spawn, Tally, ToolCall, Update, View, message_list::MANY_CHANGES,
+};
+use crate::base::{ApprovalId, CallId, CheckpointId, EntryId, MessageId, Namespace, RunId, TaskId};
 
 /// A thread at one entry of one branch.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::HashSet, hash::Hash, ops::AddAssign};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CallId, MessageId, Object, is_default};
+use crate::base::{CallId, MessageId, Object, is_default};
 
 /// One message of a conversation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,8 @@
 
 use std::{collections::HashMap, iter::successors, sync::Arc};
 
-use super::{AgentState, Message, MessageChange, MessageId};
+use super::{AgentState, Message, MessageChange};
+use crate::base::MessageId;
 
 /// Indexing a conversation costs about as much as searching it this many times.
 pub(super) const MANY_CHANGES: usize = 16;

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Account, CallId, CheckpointId, EntryId, Failure, FileChange, IdempotencyKey, Message, MessageId, Namespace, Next,
-    Object, Pause, PromptSlot, Ruling, RunHeader, Source, Splice, TaskId, Timestamp, ToolCall,
+    Account, Failure, FileChange, Message, Next, Pause, PromptSlot, Ruling, RunHeader, Source, Splice, ToolCall,
+};
+use crate::base::{
+    CallId, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, TaskId, Timestamp, is_default,
 };
 
 /// The keys that each agent has for itself. Other public keys are shared by all agents of a run.
@@ -20,7 +22,7 @@ pub struct FileData {
     /// Its text, or its bytes in base64.
     pub content: String,
     /// Which of the two `content` is.
-    #[serde(default, skip_serializing_if = "super::is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub encoding: Encoding,
     /// When it was first written.
     pub created_at: Timestamp,

@@ -5,7 +5,11 @@ use std::sync::Arc;
 use proptest::{prelude::*, strategy::Strategy, test_runner::RngSeed};
 use serde_json::json;
 
-use super::*;
+use super::{
+    Action, ActionRequest, Commit, Encoding, Entry, FileChange, FileData, Message, MessageChange, Next, OpenCalls,
+    Record, Review, Source, Spawn, ThreadState, ToolCall, Tree, Update, paired,
+};
+use crate::base::{ApprovalId, CallId, EntryId, IdempotencyKey, Namespace, Object};
 
 /// Something that happens to a thread. Numbers pick among whatever is there at the time.
 #[derive(Debug, Clone)]

@@ -3,7 +3,8 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use super::*;
+use super::{AgentState, Commit, Difference, Entry, Message, Record, ThreadState, View};
+use crate::base::{CallId, CheckpointId, EntryId, Epoch, MessageId, Namespace};
 
 /// All the commits of a thread, in order of id.
 #[derive(Debug, Default)]

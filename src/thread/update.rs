@@ -5,7 +5,8 @@ use std::{collections::HashSet, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{FileData, Message, MessageId, Timestamp, is_default};
+use super::{FileData, Message};
+use crate::base::{MessageId, Object, Timestamp, is_default};
 
 /// A set of changes that apply together.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -162,7 +163,7 @@ impl Reducer {
                 Some(items.into())
             }
             (Self::Merge, Value::Object(new)) => {
-                let mut fields = if let Some(Value::Object(fields)) = old { fields } else { super::Object::new() };
+                let mut fields = if let Some(Value::Object(fields)) = old { fields } else { Object::new() };
                 let mut removed = HashSet::new();
                 for (name, value) in new {
                     match value {

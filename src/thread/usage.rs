@@ -4,7 +4,8 @@ use std::{ops::AddAssign, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{EntryId, Epoch, Owner, Timestamp, Usage, is_default};
+use super::Usage;
+use crate::base::{EntryId, Epoch, Timestamp, is_default};
 
 /// Money, in billionths of whatever unit the prices are in, so that sums are exact.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,17 +123,6 @@ impl Meter {
         self.tally += Tally { micros: more.as_micros().try_into().unwrap_or(u64::MAX), ..span.into() };
         self.stretch = Some((entry.epoch(), earliest, latest));
     }
-}
-
-/// What one owner's runs of one agent spent, of those that ended on one day.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct DailyUsage {
-    /// The day's start, in UTC.
-    pub day: Timestamp,
-    pub owner: Owner,
-    pub agent: String,
-    pub runs: u64,
-    pub spent: Tally,
 }
 
 #[cfg(test)]

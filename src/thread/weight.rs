@@ -2,15 +2,11 @@
 
 use std::{iter::repeat, sync::Arc};
 
-use serde_json::Value;
-
 use super::{
     AgentState, Commit, Content, Delta, Entry, Event, EventKind, FileChange, FileData, FileTree, Message,
-    MessageChange, Moment, Object, Sight, ThreadState, ToolCall, Update, View,
+    MessageChange, Moment, Sight, ThreadState, ToolCall, Update, View,
 };
-
-/// What a parsed value takes beside its text, with its key if it has one.
-const PER_VALUE: usize = 100;
+use crate::base::{PER_VALUE, object_weight, value_weight};
 
 impl ThreadState {
     pub fn weight(&self) -> usize {
@@ -193,23 +189,4 @@ fn call_weight(call: &ToolCall) -> usize {
 
 fn file_weight(path: &str, file: &FileData) -> usize {
     PER_VALUE + path.len() + file.content.len()
-}
-
-pub(crate) fn object_weight(object: &Object) -> usize {
-    object.iter().map(|(key, value)| 32 + key.len() + value_weight(value)).sum()
-}
-
-pub(crate) fn value_weight(value: &Value) -> usize {
-    size_of::<Value>()
-        + match value {
-            Value::String(text) => text.len(),
-            Value::Array(items) => items.iter().map(value_weight).sum(),
-            Value::Object(fields) => object_weight(fields),
-            _ => 0,
-        }
-}
-
-/// What a JSON text may take once parsed. A comma within a string counts as a value too, which errs on the safe side.
-pub(crate) fn json_weight(text: &[u8]) -> usize {
-    text.len() + PER_VALUE * memchr::memchr3_iter(b',', b'[', b'{', text).count()
 }

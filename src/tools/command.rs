@@ -21,9 +21,8 @@ use super::{
 };
 use crate::{
     agent::{ToolError, ToolOutput},
+    base::{IdempotencyKey, Seconds, Secret},
     fairness::offload_if_large,
-    model::{Seconds, Secret},
-    thread::IdempotencyKey,
 };
 
 /// How long output may go on after the program has ended, from a process that left its group.

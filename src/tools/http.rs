@@ -22,9 +22,9 @@ use super::{
 };
 use crate::{
     agent::{ToolError, ToolOutput},
+    base::{IdempotencyKey, Seconds, Secret, cause_of, credentials, header, http_client, redact, web_url},
     fairness::offload_if_large,
-    model::{Seconds, Secret, cause_of, credentials, header, http_client, redact, web_url},
-    thread::{Content, IdempotencyKey},
+    thread::Content,
 };
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -24,9 +24,9 @@ use self::{
 };
 use crate::{
     agent::{Runtime, Schema, Tool, ToolEffect, ToolError, ToolOutput},
+    base::{Object, OptionFault, Secret, header},
     files::Host,
-    model::{Secret, ToolSpec, header, portable_name},
-    thread::{Object, OptionFault},
+    model::{ToolSpec, portable_name},
 };
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 120;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use crate::thread::{Object, RunInfo};
+use crate::{base::Object, domain::RunInfo};
 
 const VARIABLES: [&str; 5] = ["user", "agent", "assistant_id", "thread_id", "run_id"];
 

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Time, read};
-use crate::thread::{
-    self, Action, ApprovalId, ApprovalStatus, DecisionKind, Object, Owner, Pause, PauseKind, RunId, ThreadId,
+use crate::{
+    base::{ApprovalId, Object, Owner, RunId, ThreadId},
+    domain::{self, ApprovalStatus},
+    thread::{self, Action, DecisionKind, Pause, PauseKind},
 };
 
 /// A question that holds a thread up until a person answers it.
@@ -100,8 +102,8 @@ pub(crate) struct Approval {
     pub resumed_run_id: Option<RunId>,
 }
 
-impl From<&thread::Approval> for Approval {
-    fn from(approval: &thread::Approval) -> Self {
+impl From<&domain::Approval> for Approval {
+    fn from(approval: &domain::Approval) -> Self {
         let (pause, verdict) = (&approval.pause, approval.verdict.as_ref());
         Self {
             approval_id: pause.id.clone(),

@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Config, IfExists, Limit, SortOrder, Time};
-use crate::thread::{self, AssistantId, Object};
+use crate::{
+    base::{AssistantId, Object},
+    domain,
+};
 
 /// A named, versioned set of defaults for one agent.
 #[derive(Serialize, JsonSchema)]
@@ -26,16 +29,16 @@ pub(crate) struct Assistant<'a> {
 }
 
 impl<'a> Assistant<'a> {
-    pub fn version(assistant: &'a thread::Assistant) -> Self {
+    pub fn version(assistant: &'a domain::Assistant) -> Self {
         Self { updated_at: None, ..assistant.into() }
     }
 }
 
-impl<'a> From<&'a thread::Assistant> for Assistant<'a> {
-    fn from(assistant: &'a thread::Assistant) -> Self {
+impl<'a> From<&'a domain::Assistant> for Assistant<'a> {
+    fn from(assistant: &'a domain::Assistant) -> Self {
         let settings = &assistant.settings;
         let mut config = settings.config.clone();
-        let context = thread::Sealed::left_out_of(&settings.context);
+        let context = domain::Sealed::left_out_of(&settings.context);
         if !context.is_empty() {
             config.insert("configurable".to_owned(), context.clone().into());
         }

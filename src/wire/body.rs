@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::Value;
 
-use crate::thread::Timestamp;
+use crate::base::Timestamp;
 
 /// Reads a request's JSON. No body at all is an empty object.
 pub(crate) fn parse_json(body: &[u8]) -> Result<Value, String> {

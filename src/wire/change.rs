@@ -5,7 +5,10 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::{Time, Values};
-use crate::thread::{Difference, RunId, Source};
+use crate::{
+    base::RunId,
+    thread::{Difference, Source},
+};
 
 /// A checkpoint, with only what differs from its parent.
 #[derive(Serialize, JsonSchema)]

@@ -16,7 +16,10 @@ use sse_stream::SseByteStream;
 use url::Url;
 
 use super::{Approval, Decisions, Problem, Run, StateInput, read_from};
-use crate::thread::{ApprovalId, Message, Object, RunId, ThreadId};
+use crate::{
+    base::{ApprovalId, Object, RunId, ThreadId},
+    thread::Message,
+};
 
 /// For a whole request that is not a stream.
 const DEADLINE: Duration = Duration::from_secs(30);

@@ -4,7 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Config, Decisions, Goto, IfNotExists, OneOrMany, Resume, RunCreate, StateInput};
-use crate::thread::{ApprovalId, Object, RunId, Strategy};
+use crate::{
+    base::{ApprovalId, Object, RunId},
+    domain::Strategy,
+};
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub(crate) struct ThreadCommand {

@@ -4,7 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Limit, OnCompletion, RunCreate, SortOrder, Time};
-use crate::thread::{self, AssistantId, CronId, Object, ThreadId};
+use crate::{
+    base::{AssistantId, CronId, Object, ThreadId},
+    domain,
+};
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Cron<'a> {
@@ -27,8 +30,8 @@ pub(crate) struct Cron<'a> {
     updated_at: Time,
 }
 
-impl<'a> From<&'a thread::Cron> for Cron<'a> {
-    fn from(cron: &'a thread::Cron) -> Self {
+impl<'a> From<&'a domain::Cron> for Cron<'a> {
+    fn from(cron: &'a domain::Cron) -> Self {
         let fate = if cron.keep_threads { OnCompletion::Keep } else { OnCompletion::Delete };
         Self {
             cron_id: cron.id,
@@ -41,7 +44,7 @@ impl<'a> From<&'a thread::Cron> for Cron<'a> {
             enabled: cron.enabled,
             on_run_completed: cron.thread_id.is_none().then_some(fate),
             metadata: &cron.metadata,
-            payload: thread::Sealed::left_out_of(&cron.payload),
+            payload: domain::Sealed::left_out_of(&cron.payload),
             user_id: &cron.owner,
             created_at: Time(cron.created_at),
             updated_at: Time(cron.updated_at),

@@ -8,8 +8,9 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{OneOrMany, Time, ToolStatus, UsageMetadata, read};
-use crate::thread::{
-    Answer, CallId, Content, Encoding, FileData, Generation, Message, MessageChange, MessageId, Object, Role, ToolCall,
+use crate::{
+    base::{CallId, MessageId, Object},
+    thread::{Answer, Content, Encoding, FileData, Generation, Message, MessageChange, Role, ToolCall},
 };
 
 /// A run's input or a state update. Its paths and keys are not yet checked against an agent.

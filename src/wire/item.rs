@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Limit, Minutes, Time};
-use crate::thread::{self, Object};
+use crate::{base::Object, domain};
 
 /// A JSON object that all of a user's threads share.
 #[derive(Serialize, JsonSchema)]
@@ -21,8 +21,8 @@ pub(crate) struct Item<'a> {
     score: (),
 }
 
-impl<'a> From<&'a thread::Item> for Item<'a> {
-    fn from(item: &'a thread::Item) -> Self {
+impl<'a> From<&'a domain::Item> for Item<'a> {
+    fn from(item: &'a domain::Item) -> Self {
         Self {
             namespace: &item.key.namespace,
             key: &item.key.key,

@@ -4,7 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::thread::{self, Content, Finish, Generation, Object, Role, Usage};
+use crate::{
+    base::Object,
+    thread::{self, Content, Finish, Generation, Role, Usage},
+};
 
 /// One message of a conversation.
 #[derive(Serialize, JsonSchema)]

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{CheckpointRef, OneOrMany, Resume, Seconds, StateInput, Time, step_name};
-use crate::thread::{
-    self, AssistantId, Budget, CheckpointId, Ending, Failure, Next, Object, RunId, RunStatus, Strategy, StreamMode,
-    ThreadId,
+use crate::{
+    base::{AssistantId, CheckpointId, MessageId, Object, RunId, ThreadId},
+    domain::{self, RunStatus, Strategy, StreamMode},
+    thread::{Budget, Ending, Failure, Next},
 };
 
 /// One run of an agent on a thread.
@@ -45,8 +46,8 @@ struct RunKwargs {
     interrupt_after: Vec<&'static str>,
 }
 
-impl From<&thread::Run> for Run {
-    fn from(run: &thread::Run) -> Self {
+impl From<&domain::Run> for Run {
+    fn from(run: &domain::Run) -> Self {
         let options = &run.spec.options;
         let names = |steps: &[Next]| steps.iter().copied().map(step_name).collect();
         Self {
@@ -146,7 +147,7 @@ pub(crate) struct RunSteer {
 /// The messages are stored, and the model will see them at its next call.
 #[derive(Debug, Serialize, JsonSchema)]
 pub(crate) struct Steered {
-    pub message_ids: Vec<thread::MessageId>,
+    pub message_ids: Vec<MessageId>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]

@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::{Interrupt, Limit, Message, StateInput, Text, Time};
-use crate::thread::{
-    self, Changed, CheckpointId, Encoding, Failure, FileData, Namespace, Next, Object, Progress, TaskId, ThreadId, View,
+use crate::{
+    base::{CheckpointId, MessageId, Namespace, Object, TaskId, ThreadId},
+    thread::{self, Changed, Encoding, Failure, FileData, Next, Progress, View},
 };
 
 /// An agent's state. Keys such as `todos` appear once they are written.
@@ -84,7 +85,7 @@ fn one_at_a_time<S: Serializer>(messages: &Option<Vec<&thread::Message>>, out: S
 }
 
 /// Searches once for all of them, and from the end, where they mostly are.
-fn find_messages<'a>(view: &'a View, ids: &[thread::MessageId]) -> Vec<&'a thread::Message> {
+fn find_messages<'a>(view: &'a View, ids: &[MessageId]) -> Vec<&'a thread::Message> {
     let mut found: HashMap<_, _> = ids.iter().map(|id| (id, None)).collect();
     let mut missing = found.len();
     for message in view.agent.messages.iter().rev() {
@@ -99,7 +100,7 @@ fn find_messages<'a>(view: &'a View, ids: &[thread::MessageId]) -> Vec<&'a threa
     ids.iter().filter_map(|id| *found.get(id)?).collect()
 }
 
-pub(super) fn find_message<'a>(view: &'a View, id: &thread::MessageId) -> Option<&'a thread::Message> {
+pub(super) fn find_message<'a>(view: &'a View, id: &MessageId) -> Option<&'a thread::Message> {
     view.agent.position(id).map(|at| &*view.agent.messages[at])
 }
 

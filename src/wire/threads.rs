@@ -7,7 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use super::{Empty, IfExists, Interrupt, Limit, Minutes, SortOrder, StateUpdate, Time, Values};
-use crate::thread::{self, Failure, Object, Pruning, ThreadId, ThreadStatus, View};
+use crate::{
+    base::{Object, ThreadId},
+    domain::{self, Pruning, ThreadStatus},
+    thread::{Failure, View},
+};
 
 /// Each is a parameter of one statement, and both engines limit those.
 const MAX_IDS: usize = 10_000;
@@ -31,7 +35,7 @@ pub(crate) struct Thread<'a> {
 }
 
 impl<'a> Thread<'a> {
-    pub fn new(thread: &'a thread::Thread, view: &'a View) -> Self {
+    pub fn new(thread: &'a domain::Thread, view: &'a View) -> Self {
         let mut interrupts = BTreeMap::<_, Vec<_>>::new();
         for (task, pause) in &view.pauses {
             interrupts.entry(task.to_string()).or_default().push(pause.into());
@@ -76,7 +80,7 @@ pub(crate) struct Ttl {
     strategy: Option<PruneStrategy>,
 }
 
-impl From<Ttl> for thread::Ttl {
+impl From<Ttl> for domain::Ttl {
     fn from(Ttl { ttl, strategy }: Ttl) -> Self {
         let strategy = match strategy.unwrap_or_default() {
             PruneStrategy::Delete => Pruning::Delete,

@@ -6,7 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use super::{Text, Time};
-use crate::thread::{self, EntryId, Meter, Namespace, Owner, RunId, RunStatus, Span, Tally, Timestamp, Usage, Work};
+use crate::{
+    base::{EntryId, Namespace, Owner, RunId, Timestamp},
+    domain::{self, RunStatus},
+    thread::{self, Meter, Span, Tally, Usage, Work},
+};
 
 #[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
 pub(crate) struct Tokens {
@@ -95,7 +99,7 @@ pub(crate) struct TimelineItem {
 
 impl RunUsage {
     /// `total` is what the run's row says, once it has ended.
-    pub fn new(run: &thread::Run, spans: &[(EntryId, Namespace, Span)], total: Option<Tally>) -> Self {
+    pub fn new(run: &domain::Run, spans: &[(EntryId, Namespace, Span)], total: Option<Tally>) -> Self {
         let (mut all, mut own) = (Meter::default(), BTreeMap::<_, Meter>::new());
         let [mut agents, mut subagents, mut models, mut tools] = <[BTreeMap<&str, Tally>; 4]>::default();
         for (entry, namespace, span) in spans {
@@ -167,9 +171,9 @@ pub(crate) struct DailyUsage {
     spent: Totals,
 }
 
-impl From<&thread::DailyUsage> for DailyUsage {
-    fn from(usage: &thread::DailyUsage) -> Self {
-        let thread::DailyUsage { day, owner, agent, runs, spent } = usage.clone();
+impl From<&domain::DailyUsage> for DailyUsage {
+    fn from(usage: &domain::DailyUsage) -> Self {
+        let domain::DailyUsage { day, owner, agent, runs, spent } = usage.clone();
         Self { day: Day(day), owner, agent, runs, spent: spent.into() }
     }
 }

@@ -5,8 +5,10 @@ use async_trait::async_trait;
 use super::Runtime;
 use crate::{
     agent::Effect,
+    base::Timestamp,
+    domain::{Item, ItemKey, ItemName, ItemWrite, Revision, RunInfo},
     files::{Host, Suspended, Unavailable},
-    thread::{Entry, FileChange, FileTree, Item, ItemKey, ItemName, ItemWrite, Revision, RunInfo, Timestamp},
+    thread::{Entry, FileChange, FileTree},
 };
 
 #[async_trait]

@@ -14,11 +14,17 @@ use tracing::Instrument;
 
 use super::{Agent, Effect, RunError, Schema, Services, Toolbox, Written, activation::Activation};
 use crate::{
+    base::{CallId, IdempotencyKey, Namespace, Object, RunId, TaskId, ThreadId, object_weight},
+    domain::{Expected, Sealed},
     fairness::{Charge, offload_if_large},
     files::Host,
     model::{ModelError, ModelInfo, ModelRequest, Unwatched},
     telemetry,
-    thread::*,
+    thread::{
+        Action, ActionRequest, AgentState, Caller, Changed, Deciders, Decision, Entry, EventKind, KeyChange, Message,
+        Moment, Next, OpenCalls, Outcome, PauseKind, Progress, PromptSlot, Review, Ruling, Source, Spawn, Summary,
+        ToolCall, Update, View, Work,
+    },
 };
 
 /// The run, as one hook or tool call sees it.

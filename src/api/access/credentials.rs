@@ -10,7 +10,8 @@ use crate::{
     api::{ApiError, ApiResult},
     compile::Audience,
     config::{AgentDetails, AuthOptions, KeyDigest},
-    thread::{AccessRole, Party, Principal},
+    domain::Principal,
+    thread::{AccessRole, Party},
 };
 
 /// The digest is fast to compute, so a short key could be guessed.

@@ -12,8 +12,8 @@ use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     api::{ApiError, ApiResult},
+    base::{cause_of, http_client, read_capped, web_url},
     config::JwtOptions,
-    model::{cause_of, http_client, read_capped, web_url},
 };
 
 const DEFAULT_REFRESH: Duration = Duration::from_mins(5);

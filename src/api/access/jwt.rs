@@ -6,8 +6,9 @@ use serde_json::Value;
 use super::jwks::KeySet;
 use crate::{
     api::{ApiError, ApiResult},
+    base::Owner,
     config::JwtOptions,
-    thread::{Owner, Principal},
+    domain::Principal,
 };
 
 /// How far the issuer's clock may be from ours.

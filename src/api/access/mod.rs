@@ -17,8 +17,9 @@ pub(super) use tokens::{StreamToken, StreamTokenRequest, create_stream_token};
 
 use super::{Api, ApiError, ApiResult, limits::Traffic, reply::json, route::Route};
 use crate::{
-    store::Scope,
-    thread::{AccessRole, Owner, Principal},
+    base::Owner,
+    domain::{Principal, Scope},
+    thread::AccessRole,
 };
 
 /// Who may call a route. Whose data they then reach is up to their [`Scope`].

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::Caller;
 use crate::{
     api::{Api, ApiError, ApiResult, extract::Body, reply::json},
-    thread::{Principal, Timestamp},
+    base::Timestamp,
+    domain::Principal,
     wire::{Seconds, Time},
 };
 

@@ -21,7 +21,7 @@ use super::{
     sse,
 };
 use crate::{
-    thread::{Object, value_weight},
+    base::{Object, value_weight},
     wire,
 };
 

@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Api, ApiError, ApiResult, Caller, runs::Attendance},
+    base::{Namespace, Object, ThreadId},
     compile::Registered,
     middleware::StructuredResponse,
     store::{RunRecord, StoreError},
-    thread::{Ending, Namespace, Object, ThreadId, View},
+    thread::{Ending, View},
     wire,
 };
 

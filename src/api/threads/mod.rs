@@ -11,9 +11,11 @@ use super::{
     state,
 };
 use crate::{
+    base::{Namespace, ThreadId, object_weight},
+    domain::{NewThread, Thread},
     fairness::Held,
-    store::{NewThread, StoreError},
-    thread::{Namespace, Thread, ThreadId, View, object_weight},
+    store::StoreError,
+    thread::View,
     wire::{self, IfExists, PruneStrategy, ThreadSearch},
 };
 

@@ -10,9 +10,11 @@ use crate::{
         paging::{Paging, Selection},
         reply::{JsonWriter, json, streamed_json},
     },
+    base::value_weight,
+    domain::{Page, Thread, ThreadOrder, ThreadQuery},
     fairness::{Held, Permit, offload_if_large},
-    store::{Listing, Page, StoreError, ThreadOrder, ThreadQuery},
-    thread::{Failure, Thread, View, value_weight},
+    store::{Listing, StoreError},
+    thread::{Failure, View},
     wire::{self, SortOrder, ThreadSearch, ThreadSort},
 };
 

@@ -8,8 +8,9 @@ use serde_json::json;
 
 use super::stand_ins::Call;
 use crate::{
+    base::{Namespace, Object},
     config::Either,
-    thread::{Ending, Namespace, Object, ThreadState},
+    thread::{Ending, ThreadState},
 };
 
 /// How much of a text a miss quotes.

@@ -18,10 +18,11 @@ use serde::Deserialize;
 use self::expectations::Expectations;
 use super::ConfigPath;
 use crate::{
+    base::{Object, Seconds},
     compile::{self, Extensions, Registry},
     config::{self, Either, Faults, Located, Named},
-    model::{Seconds, Step},
-    thread::{Object, Party},
+    model::Step,
+    thread::Party,
 };
 
 #[derive(Args)]

@@ -6,12 +6,13 @@ use serde_json::{Value, json};
 
 use super::{Answer, AnswerKind, Case, stand_ins::Stage};
 use crate::{
+    base::{Owner, Seconds},
     compile::{self, Extensions},
     config::{Config, DatabaseOptions, Either, RunsOptions},
-    model::Seconds,
+    domain::{Approval, Principal, Scope},
     runs::{Runs, Secrets, Settings},
-    store::{Result, Scope, Store, StoreError},
-    thread::*,
+    store::{Result, Store, StoreError},
+    thread::{Action, ActionRequest, Decision, Ending, Party, ThreadState},
     wire,
 };
 

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use super::{Case, Outside};
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    base::{Object, ThreadId},
     compile::StandIns,
     config::Either,
     model::ToolSpec,
-    thread::{Object, ThreadId},
 };
 
 /// A call that got past the gate and has a result.

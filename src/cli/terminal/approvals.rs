@@ -16,7 +16,9 @@ use super::{
     transcript::in_brief,
 };
 use crate::{
-    thread::{ApprovalId, ApprovalStatus, Decision, Timestamp},
+    base::{ApprovalId, Timestamp},
+    domain::ApprovalStatus,
+    thread::Decision,
     wire::{self, Approval, Client, Decisions},
 };
 

@@ -13,7 +13,9 @@ use super::{
     transcript::{Detail, Transcript},
 };
 use crate::{
-    thread::{ApprovalId, ApprovalStatus, AssistantId, Object, Role, RunId, RunStatus, ThreadId},
+    base::{ApprovalId, AssistantId, Object, RunId, ThreadId},
+    domain::{ApprovalStatus, RunStatus},
+    thread::Role,
     wire::{Client, ListedAgent},
 };
 

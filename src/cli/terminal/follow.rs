@@ -16,7 +16,9 @@ use super::{
     transcript::Transcript,
 };
 use crate::{
-    thread::{ApprovalId, Failure, Object, RunId, RunStatus, ThreadId},
+    base::{ApprovalId, Object, RunId, ThreadId},
+    domain::RunStatus,
+    thread::Failure,
     wire::{Client, ClientError, Interrupt, Run, StateInput},
 };
 

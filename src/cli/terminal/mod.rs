@@ -21,7 +21,7 @@ pub(super) use screen::inert;
 use url::Url;
 
 use crate::{
-    model::http_client,
+    base::http_client,
     wire::{Client, ClientError},
 };
 

@@ -8,7 +8,9 @@ use super::{
     screen::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, Screen, YELLOW, inert, is_active},
 };
 use crate::{
-    thread::{Action, ApprovalStatus, Decision, DecisionKind, Object, Timestamp},
+    base::{Object, Timestamp},
+    domain::ApprovalStatus,
+    thread::{Action, Decision, DecisionKind},
     wire::{self, ActionRequest, Approval, Client, ClientError, Decisions, ReviewConfig},
 };
 

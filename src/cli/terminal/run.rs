@@ -17,7 +17,7 @@ use super::{
     transcript::{Detail, Transcript},
 };
 use crate::{
-    thread::{Object, ThreadId},
+    base::{Object, ThreadId},
     wire::Client,
 };
 

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::screen::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, Screen, YELLOW};
 use crate::{
-    thread::{Message, MessageId, Object, Role, ToolCall},
+    base::{MessageId, Object},
+    thread::{Message, Role, ToolCall},
     wire::{self, StateInput, StreamPart},
 };
 

@@ -6,9 +6,10 @@ use async_trait::async_trait;
 
 use super::{Backend, File, Listed, Listing, Walk};
 use crate::{
+    base::{Object, ThreadId},
     fairness::{catch_panic, offload_if_large},
     files::{FileError, FilePath, Host},
-    thread::{FileData, Object, ThreadId},
+    thread::FileData,
 };
 
 /// A place for an agent's files, such as an object store. Directories exist only as prefixes of

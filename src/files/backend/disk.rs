@@ -18,9 +18,11 @@ use uuid::Uuid;
 
 use super::{Backend, File, Listed, Listing, Walk, workspace};
 use crate::{
+    base::{Owner, ThreadId},
+    domain::{Expected, Revision},
     fairness::LARGE,
     files::{FileError, FilePath, Host},
-    thread::{Expected, FileData, Owner, Revision, Splice, ThreadId},
+    thread::{FileData, Splice},
 };
 
 /// A file is read whole, so this bounds the memory that one read takes.

@@ -20,7 +20,11 @@ pub(super) use state::State;
 pub(super) use store::Store;
 
 use super::{FileError, FilePath, Host};
-use crate::thread::{Encoding, Expected, FileData, Splice, Timestamp};
+use crate::{
+    base::Timestamp,
+    domain::Expected,
+    thread::{Encoding, FileData, Splice},
+};
 
 /// The provided methods suit a backend whose directories exist only as prefixes of files.
 #[async_trait]

@@ -6,8 +6,9 @@ use async_trait::async_trait;
 
 use super::{Backend, File, Listed, Listing, Walk};
 use crate::{
+    base::Timestamp,
     files::{FileError, FilePath, Host},
-    thread::{FileChange, FileData, FileTree, Splice, Timestamp},
+    thread::{FileChange, FileData, FileTree, Splice},
 };
 
 pub(in crate::files) struct State;

@@ -6,11 +6,10 @@ use serde_json::Value;
 
 use super::{Backend, File, Listed, Listing, Walk};
 use crate::{
+    base::{Object, OptionFault, Owner, Timestamp},
+    domain::{Expected, Item, ItemKey, ItemName, ItemWrite, RunInfo},
     files::{FileError, FilePath, Host},
-    thread::{
-        Encoding, Expected, FileData, Item, ItemKey, ItemName, ItemWrite, Object, OptionFault, Owner, RunInfo, Splice,
-        Timestamp,
-    },
+    thread::{Encoding, FileData, Splice},
 };
 
 /// What a variable's value may not bring into a namespace. `%` is among it, so two values never

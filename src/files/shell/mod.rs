@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use sandbox::Sandbox;
 
 use super::{BackendKind, BackendOptions, FileError, Host, backend::Root};
-use crate::thread::OptionFault;
+use crate::base::OptionFault;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const DEFAULT_MAX_OUTPUT_BYTES: usize = 100_000;

@@ -7,8 +7,8 @@ use std::{
 
 use super::DEFAULT_PATH;
 use crate::{
+    base::OptionFault,
     files::{BackendOptions, backend::Root, mount::existing_directory},
-    thread::OptionFault,
 };
 
 const DEFAULT_MAX_MEMORY_MB: u32 = 2_048;

@@ -21,8 +21,8 @@ use self::{
 use super::{Roster, SubagentMode};
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime, Schema, Tool},
-    model::Secret,
-    thread::{OptionFault, Strategy},
+    base::{OptionFault, Secret},
+    domain::Strategy,
 };
 
 /// An agent that takes tasks in the background.

@@ -12,9 +12,10 @@ use super::{
 };
 use crate::{
     agent::{Effect, Runtime},
+    base::{Object, OptionFault, RunId, ThreadId, header_map, http_client, web_url},
+    domain::{IfMissing, NewRun, RunInfo, RunOptions, RunSpec, Strategy, TaskKind},
     files::Host,
-    model::{header_map, http_client, web_url},
-    thread::*,
+    thread::{Message, MessageChange, Update},
     wire::{self, Client, ClientError},
 };
 

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use super::AsyncSubagents;
 use crate::{
     agent::Runtime,
-    thread::{AgentState, KeyChange, Message, MessageId, Reducer, RunId, RunStatus, ThreadId, Timestamp},
+    base::{MessageId, RunId, ThreadId, Timestamp},
+    domain::RunStatus,
+    thread::{AgentState, KeyChange, Message, Reducer},
     wire::Time,
 };
 

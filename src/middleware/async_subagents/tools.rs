@@ -13,10 +13,11 @@ use super::{
 };
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    base::{MessageId, Object, ThreadId, Timestamp},
     files::Host,
     middleware::SubagentMode,
     model::ToolSpec,
-    thread::{AgentState, Message, MessageId, Object, Role, ThreadId, Timestamp, ToolCall},
+    thread::{AgentState, Message, Role, ToolCall},
     wire::Time,
 };
 

@@ -11,9 +11,10 @@ use super::{
 };
 use crate::{
     agent::Runtime,
+    base::object_weight,
     fairness::offload_if_large,
     files::{FileError, Operation},
-    thread::{ToolCall, object_weight},
+    thread::ToolCall,
 };
 
 /// The arguments have the rest, so an approval need not hold a large file twice.

@@ -8,9 +8,10 @@ use super::{
 };
 use crate::{
     agent::Runtime,
+    base::Object,
     files::{Author, FileError, FilePath, Files},
     middleware::text::with_lf,
-    thread::{Object, Splice},
+    thread::Splice,
 };
 
 /// Beyond this many replacements, those that are near each other share a splice, which has a cost of its own.

@@ -7,10 +7,11 @@ use uuid::Uuid;
 
 use crate::{
     agent::{Runtime, Written},
+    base::CallId,
     files::{Author, FileError, FilePath, Files, Host},
     middleware::text::{abridged, with_lf},
     model::ModelInfo,
-    thread::{CallId, Content, FileData, Message, Role},
+    thread::{Content, FileData, Message, Role},
 };
 
 /// Where an evicted user message says that its text is, among its `additional_kwargs`.

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::tools::{integer, text};
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    base::Object,
     files::{Executed, FileError, Files, Shell},
     model::ToolSpec,
-    thread::Object,
 };
 
 const DESCRIPTION: &str = "Run a command with `sh -c`, and get its output and exit code. Quote paths that have \

@@ -13,10 +13,10 @@ use super::{
 };
 use crate::{
     agent::Runtime,
+    base::Object,
     fairness::{Deadline, TimedOut, Turn, Turns, offload_if_large, offload_if_slow, offload_with_deadline},
     files::{FilePath, Listed, Listing},
     middleware::text::{abridged, split_chars, with_lf},
-    thread::Object,
 };
 
 const DEFAULT_MAX_COUNT: usize = 1_000;

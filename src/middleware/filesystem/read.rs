@@ -9,10 +9,11 @@ use super::{
 };
 use crate::{
     agent::Runtime,
+    base::Object,
     fairness::offload_if_large,
     files::{FileError, FilePath, Files},
     middleware::text::{split_chars, with_lf},
-    thread::{Content, Encoding, FileData, Object},
+    thread::{Content, Encoding, FileData},
 };
 
 const DEFAULT_LIMIT: i64 = 100;

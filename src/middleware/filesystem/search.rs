@@ -9,9 +9,9 @@ use super::{
 };
 use crate::{
     agent::Runtime,
+    base::Object,
     fairness::{Deadline, TimedOut, offload, offload_if_large, offload_if_slow},
     files::{FileError, FilePath, Listed, Listing, Pattern, Walk},
-    thread::Object,
 };
 
 /// For matching a listing against a pattern.

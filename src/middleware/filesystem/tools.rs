@@ -11,9 +11,10 @@ use super::{
 };
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    base::Object,
     files::{Author, FilePath, Host, Mode, Operation, PathError, Permissions},
     model::ToolSpec,
-    thread::{Content, FileData, Object},
+    thread::{Content, FileData},
 };
 
 /// The most that one result holds, so that none needs to be evicted.

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{
     agent::{Flow, Hook, Runtime},
-    thread::{Content, MessageChange, Object, ToolCall, Update},
+    base::Object,
+    thread::{Content, MessageChange, ToolCall, Update},
     wire::{self, StateInput},
 };
 

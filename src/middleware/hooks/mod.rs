@@ -13,8 +13,9 @@ pub(crate) use webhook::WebhookRingOptions;
 use super::ToolNames;
 use crate::{
     agent::{Flow, Hook, Middleware, NextTool, RunError, Runtime, ToolOutput},
+    base::{OptionFault, value_weight},
     fairness::offload_if_large,
-    thread::{OptionFault, ToolCall, value_weight},
+    thread::ToolCall,
 };
 
 /// Whatever answers the hooks.

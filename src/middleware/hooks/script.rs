@@ -12,13 +12,12 @@ use serde_json::Value;
 
 use super::{Hooks, OnError, Point, Responder, Settings};
 use crate::{
+    base::{OptionFault, Secret},
     fairness::offload_with_deadline,
     middleware::{
         ScriptFault, ToolNames,
         scripting::{Program, SCRIPT_TIME, until},
     },
-    model::Secret,
-    thread::OptionFault,
 };
 
 /// A middleware whose hooks are the functions of a Rhai script.

@@ -12,10 +12,9 @@ use url::Url;
 
 use super::{Hooks, OnError, Point, Responder, Settings};
 use crate::{
+    base::{OptionFault, Seconds, Secret, cause_of, header_map, http_client, read_capped, value_weight, web_url},
     fairness::offload_if_large,
     middleware::ToolNames,
-    model::{Seconds, Secret, cause_of, header_map, http_client, read_capped, web_url},
-    thread::{OptionFault, value_weight},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -5,8 +5,8 @@ use std::{net::IpAddr, ops::Range, sync::LazyLock};
 use regex::Regex;
 
 use crate::{
+    base::OptionFault,
     fairness::{Deadline, TimedOut},
-    thread::OptionFault,
 };
 
 #[derive(Clone, Copy)]

@@ -13,9 +13,10 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     agent::{Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, ToolOutput},
+    base::OptionFault,
     fairness::{Deadline, TimedOut, offload_if_slow},
     model::ModelRequest,
-    thread::{Content, Message, OptionFault, Role, ToolCall},
+    thread::{Content, Message, Role, ToolCall},
 };
 
 /// For one check. After it the run fails, since what was not checked must not pass.

@@ -14,9 +14,10 @@ pub(crate) use survey::SkillSurvey;
 use super::filesystem::FileTool;
 use crate::{
     agent::{Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, ToolOutput},
+    base::{Object, OptionFault},
     files::{FilePath, Files},
     model::ModelRequest,
-    thread::{AgentState, KeyChange, Message, Object, OptionFault, PromptSlot, Reducer, ToolCall},
+    thread::{AgentState, KeyChange, Message, PromptSlot, Reducer, ToolCall},
 };
 
 /// The state key with the names of skills to put in the conversation.

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use crate::{
     agent::{Runtime, Written},
+    base::Timestamp,
     fairness::offload_if_large,
     files::{Author, FileError, FilePath, Files},
     middleware::filesystem::{MEDIA_TYPES, eviction::sha256},
     model::Attachment,
-    thread::{Encoding, FileData, Message, Role, Timestamp},
+    thread::{Encoding, FileData, Message, Role},
 };
 
 /// Who said what, with the calls and their results.

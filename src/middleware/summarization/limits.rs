@@ -1,7 +1,7 @@
 //! The options, worked out for one model's window.
 
 use super::options::{Size, SummarizationOptions, Trigger};
-use crate::{model::ModelInfo, thread::OptionFault};
+use crate::{base::OptionFault, model::ModelInfo};
 
 pub(super) struct Limits {
     pub trigger: Threshold,

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::{
+    base::Object,
     model::{ModelInfo, ToolSpec},
-    thread::{Content, Message, Object},
+    thread::{Content, Message},
 };
 
 const PER_MESSAGE: f64 = 3.0;

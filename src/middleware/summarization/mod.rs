@@ -23,10 +23,11 @@ use writer::Writer;
 use super::filesystem::eviction;
 use crate::{
     agent::{Middleware, NextModel, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    base::{Object, OptionFault},
     fairness::offload_if_large,
     files::Files,
     model::{Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, ToolSpec},
-    thread::{Message, Object, OptionFault},
+    thread::Message,
 };
 
 pub(crate) struct Summarization {

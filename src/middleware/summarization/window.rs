@@ -126,8 +126,9 @@ mod tests {
 
     use super::*;
     use crate::{
+        base::{CallId, Object},
         model::ModelInfo,
-        thread::{CallId, Object, Reasoning, Usage, paired},
+        thread::{Reasoning, Usage, paired},
     };
 
     fn window(messages: Vec<Arc<Message>>, summary: Option<Summary>) -> Window {

@@ -6,6 +6,7 @@ use url::Url;
 
 use super::{Str, TextOr, parse, text};
 use crate::{
+    base::Object,
     model::{
         CacheTtl, MediaKind,
         catalog::Known,
@@ -16,7 +17,7 @@ use crate::{
         remote::{Ask, Dialect, extend_path},
         schema::{self, Parameters},
     },
-    thread::{Finish, Object, Usage},
+    thread::{Finish, Usage},
 };
 
 const LARGEST_IMAGE: usize = 5 << 20;

@@ -8,6 +8,7 @@ use url::Url;
 
 use super::{Str, parse, text};
 use crate::{
+    base::Object,
     model::{
         conversation::{CallResult, Part, Piece, Reply, Turn, text_of},
         draft::Draft,
@@ -16,7 +17,7 @@ use crate::{
         remote::{Ask, Dialect, extend_path},
         schema::{self, Parameters},
     },
-    thread::{Finish, Object, Usage},
+    thread::{Finish, Usage},
 };
 
 const SIGNATURE: &str = "thoughtSignature";

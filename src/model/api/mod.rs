@@ -17,7 +17,7 @@ pub(super) use responses::Responses;
 use serde::{Deserialize, Serialize, Serializer, ser::Error};
 
 use super::failure::Failure;
-use crate::thread::{Object, Usage};
+use crate::{base::Object, thread::Usage};
 
 fn parse<'a, T: Deserialize<'a>>(data: &'a str) -> Result<T, Failure> {
     serde_json::from_str(data).map_err(Failure::unreadable)

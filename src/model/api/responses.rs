@@ -8,6 +8,7 @@ use url::Url;
 
 use super::{OpenaiUsage, Str, TextOr, as_json_text, parse, text};
 use crate::{
+    base::Object,
     model::{
         MediaKind,
         catalog::Known,
@@ -18,7 +19,7 @@ use crate::{
         remote::{Ask, Dialect, extend_path},
         schema::{OpenaiFormat, Parameters},
     },
-    thread::{Finish, Object},
+    thread::Finish,
 };
 
 #[derive(Default)]

@@ -4,6 +4,7 @@ use super::{
     ModelErrorKind::{ContextOverflow, Refused, Transient},
     *,
 };
+use crate::base::header;
 
 fn answered(status: u16, headers: &[(&str, &str)], body: Value) -> Failure {
     let headers = headers.iter().map(|(name, value)| header(name, value).unwrap()).collect();

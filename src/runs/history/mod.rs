@@ -12,12 +12,10 @@ use std::{
 
 use super::{Runs, folder::Folder, node::Node, states::States};
 use crate::{
+    base::{CallId, CheckpointId, EntryId, MessageId, Namespace, ThreadKey},
     fairness::{Held, Permit, offload_if_large},
     store::{Commits, Pruned, Result},
-    thread::{
-        AgentState, CallId, CheckpointId, Commit, Difference, Entry, EntryId, Message, MessageId, Namespace, Next,
-        Record, ThreadKey, ThreadState, View,
-    },
+    thread::{AgentState, Commit, Difference, Entry, Message, Next, Record, ThreadState, View},
 };
 
 /// A thread's journal as it was at one moment.

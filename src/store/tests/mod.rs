@@ -7,7 +7,16 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{sql::sql, *};
-use crate::{agent::Effect, config::DatabaseOptions, thread::*};
+use crate::{
+    agent::Effect,
+    base::{ApprovalId, AssistantId, NodeId, Object, Owner},
+    config::DatabaseOptions,
+    domain::{Expected, ItemKey, ItemWrite, NewRun, NewThread, Page, Scope, TaskKind, Thread, ThreadStatus},
+    thread::{
+        Action, ActionRequest, Commit, DecisionKind, Ending, Entry, Message, Pause, PauseKind, Record, Review, Tally,
+        Update,
+    },
+};
 
 macro_rules! on_both_engines {
     ($($name:ident),* $(,)?) => {$(

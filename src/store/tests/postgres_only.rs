@@ -1,6 +1,7 @@
 //! Locks, notifications and plans, which SQLite does not have.
 
 use super::*;
+use crate::domain::ThreadStatus;
 
 async fn another_node(schema: &str) -> Store {
     let options = DatabaseOptions { schema: Some(schema.into()), ..DatabaseOptions::default() };

@@ -1,6 +1,11 @@
 //! Accepting runs and claiming them.
 
 use super::*;
+use crate::{
+    base::{NodeId, Object},
+    domain::{CancelAction, MetadataLimit, NewRun, NewThread, RunStatus, Scope, Strategy, ThreadStatus},
+    thread::{Commit, Entry, Record, ThreadState},
+};
 
 on_both_engines!(
     runs_of_a_thread_are_claimed_one_at_a_time_in_order,

@@ -1,6 +1,10 @@
 //! Whose rows a query finds, and which.
 
 use super::*;
+use crate::{
+    base::AssistantId,
+    domain::{AssistantSettings, Expected, IfMissing, ItemQuery, NewRun, Scope, ThreadQuery},
+};
 
 on_both_engines!(
     a_thread_is_only_its_owners,

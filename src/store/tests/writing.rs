@@ -1,6 +1,11 @@
 //! What a run may write, and what its end leaves.
 
 use super::*;
+use crate::{
+    base::{EventId, Head},
+    domain::{Expected, ThreadStatus},
+    thread::{Commit, Decision, Ending, Event},
+};
 
 on_both_engines!(
     a_write_after_a_takeover_is_refused,

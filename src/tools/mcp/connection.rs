@@ -26,8 +26,7 @@ use url::Url;
 
 use super::{McpServerOptions, Settings, http_client::HttpClient, options::Transport};
 use crate::{
-    model::{Secret, cause_of, http_client, redact, web_url},
-    thread::Object,
+    base::{Object, Secret, cause_of, http_client, redact, web_url},
     tools::{
         Faults,
         http::CONNECT_TIMEOUT,

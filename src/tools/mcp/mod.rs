@@ -29,8 +29,8 @@ use super::{
 };
 use crate::{
     agent::{Tool, ToolSource},
-    model::Seconds,
-    thread::{Object, OptionFault, RunInfo},
+    base::{Object, OptionFault, Seconds},
+    domain::RunInfo,
 };
 
 struct Server {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Seconds, Secret},
+    base::{Seconds, Secret},
     tools::OnUnknown,
 };
 

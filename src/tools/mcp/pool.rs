@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::{Settings, session::Session};
-use crate::{fairness::Turns, thread::Owner};
+use crate::{base::Owner, fairness::Turns};
 
 pub(super) struct Pool {
     settings: Arc<Settings>,

@@ -12,8 +12,7 @@ use super::{
 };
 use crate::{
     agent::ToolError,
-    model::{credentials, redact},
-    thread::Object,
+    base::{Object, credentials, redact},
 };
 
 /// A server that failed is left alone for this many times as long as its failure took, so one that

@@ -14,10 +14,11 @@ use serde_json::{Value, json};
 use super::{McpServerOptions, connection::Listed, pool::Lease};
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    base::{Object, value_weight},
     fairness::offload_if_large,
     files::Host,
     model::{ToolSpec, digest, portable_name},
-    thread::{Content, Object, value_weight},
+    thread::Content,
     tools::{Faults, OnUnknown, intake::SMALL_RESULT},
 };
 

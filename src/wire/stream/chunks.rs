@@ -7,7 +7,8 @@ use serde_json::value::RawValue;
 
 use super::{partial::parse_unfinished, write_json};
 use crate::{
-    thread::{self, Content, Delta, Generation, Object, ReplyTag, Role, ToolCall},
+    base::{CallId, Object},
+    thread::{self, Content, Delta, Generation, ReplyTag, Role, ToolCall},
     wire::{ResponseMetadata, UsageMetadata},
 };
 
@@ -110,7 +111,7 @@ pub(super) struct Draft {
 
 pub(super) struct DraftCall {
     pub index: usize,
-    pub id: thread::CallId,
+    pub id: CallId,
     pub name: String,
     pub arguments: String,
 }

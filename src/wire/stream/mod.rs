@@ -17,7 +17,10 @@ pub(crate) use relay::{RelayRenderer, ThreadMode};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::thread::{Event, EventId, EventKind};
+use crate::{
+    base::EventId,
+    thread::{Event, EventKind},
+};
 
 /// Turns one run's events, in order, into frames.
 pub(crate) trait Render: Send {

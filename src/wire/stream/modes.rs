@@ -11,10 +11,9 @@ use super::{
     write_json,
 };
 use crate::{
-    thread::{
-        self, Caller, Delta, Ending, Event, EventId, EventKind, Moment, Namespace, Object, REPEATED_BYTES, ReplyTag,
-        Run, RunId, StreamMode, TaskId, ThreadId, View, json_bytes, small_part,
-    },
+    base::{EventId, Namespace, Object, RunId, TaskId, ThreadId},
+    domain::{REPEATED_BYTES, Run, StreamMode, json_bytes, small_part},
+    thread::{self, Caller, Delta, Ending, Event, EventKind, Moment, ReplyTag, View},
     wire::{Interrupt, Message, State, Text, Time, ToolCall, Values, find_message, interrupts, interrupts_of},
 };
 

@@ -1,6 +1,6 @@
 //! The best reading of a JSON object that is still being written.
 
-use crate::thread::Object;
+use crate::base::Object;
 
 /// Closes whatever is open. If the text stops where that is not enough, such as in a key, the
 /// unfinished member is left out.

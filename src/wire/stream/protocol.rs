@@ -8,10 +8,9 @@ use serde_json::{Value, json};
 
 use super::{Frames, Render, chunks::Draft, write_json};
 use crate::{
-    thread::{
-        self, Delta, Ending, Event, EventId, EventKind, Finish, MessageId, Moment, Namespace, Object, Outcome,
-        ReplyTag, Run, View,
-    },
+    base::{EventId, MessageId, Namespace, Object},
+    domain::Run,
+    thread::{self, Delta, Ending, Event, EventKind, Finish, Moment, Outcome, ReplyTag, View},
     wire::{Message, Question, ToolCall, UsageMetadata, Values, find_message},
 };
 

@@ -6,7 +6,9 @@ use serde_json::json;
 
 use super::{Frames, ModeRenderer, Render, write_json};
 use crate::{
-    thread::{Event, EventId, EventKind, Moment, Run, RunId, Sight, StreamMode, ThreadId},
+    base::{EventId, RunId, ThreadId},
+    domain::{Run, StreamMode},
+    thread::{Event, EventKind, Moment, Sight},
     wire::State,
 };
 

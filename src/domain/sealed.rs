@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Object;
+use crate::base::Object;
 
 pub(crate) struct Sealed;
 

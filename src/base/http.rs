@@ -1,4 +1,4 @@
-//! The HTTP clients that models and tools share.
+//! The HTTP clients that models, tools and webhooks share.
 
 use std::{error::Error, time::Duration};
 

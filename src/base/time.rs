@@ -1,3 +1,5 @@
+//! Moments, by a clock that all nodes agree on.
+
 use std::{
     fmt,
     ops::{Add, Sub},

@@ -1,11 +1,11 @@
-//! Who someone is, and how a rule names them.
+//! Who may decide an approval. It is stored with the pause.
 
 use std::{borrow::Cow, fmt};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
-use super::{Owner, is_default};
+use crate::base::{Owner, is_default};
 
 /// What a credential lets its holder do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
@@ -28,49 +28,6 @@ impl AccessRole {
             Self::Approver => "approver",
             Self::Admin => "admin",
         }
-    }
-}
-
-/// Someone whose credential has been checked.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Principal {
-    pub identity: Owner,
-    pub roles: Vec<AccessRole>,
-    pub groups: Vec<String>,
-}
-
-impl Principal {
-    pub fn has(&self, role: AccessRole) -> bool {
-        self.roles.contains(&role)
-    }
-
-    pub fn is_among(&self, parties: &[Party]) -> bool {
-        parties.iter().any(|party| match party {
-            Party::Identity(identity) => *identity == self.identity,
-            Party::Group(group) => self.groups.contains(group),
-            Party::Role(role) => self.has(*role),
-        })
-    }
-
-    /// Every way in which a rule can name them.
-    pub fn parties(&self) -> impl Iterator<Item = Party> {
-        let (groups, roles) = (self.groups.iter().cloned(), self.roles.iter().copied());
-        [Party::Identity(self.identity.clone())]
-            .into_iter()
-            .chain(groups.map(Party::Group))
-            .chain(roles.map(Party::Role))
-    }
-}
-
-impl Owner {
-    const MAX_BYTES: usize = 255;
-
-    /// An identity from a config or a token. It can never be [`Self::shared`].
-    pub(crate) fn checked(identity: &str) -> Result<Self, String> {
-        if identity.is_empty() || identity.len() > Self::MAX_BYTES || identity.contains(char::is_control) {
-            return Err(format!("an identity has 1 to {} bytes and no control character", Self::MAX_BYTES));
-        }
-        Ok(identity.into())
     }
 }
 
@@ -143,17 +100,5 @@ impl Deciders {
     /// The approvers in whose inbox the question is.
     pub fn addressees(&self) -> &[Party] {
         if self.named.is_empty() { &[Party::Role(AccessRole::Approver)] } else { &self.named }
-    }
-
-    /// `requesters` are the thread's owner and whoever else started the run.
-    pub fn admit<'a>(&self, who: &Principal, mut requesters: impl Iterator<Item = &'a Owner>) -> Result<(), String> {
-        if !self.named.is_empty() && !who.is_among(&self.named) {
-            let named: Vec<_> = self.named.iter().map(Party::to_string).collect();
-            return Err(format!("`{}` may not decide this approval; it is for {}", who.identity, named.join(", ")));
-        }
-        if self.others_only && requesters.any(|requester| *requester == who.identity) {
-            return Err(format!("`{}` may not decide on their own run; another approver must", who.identity));
-        }
-        Ok(())
     }
 }

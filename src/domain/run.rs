@@ -5,7 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::*;
+use crate::{
+    base::{AssistantId, CheckpointId, Object, Owner, RunId, ThreadId, Timestamp, is_default},
+    thread::{Budget, Ending, Next, RunHeader, Update},
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Run {
@@ -239,16 +242,6 @@ pub(crate) enum RunStatus {
     Interrupted,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Ending {
-    Finished,
-    /// For a person, or at a breakpoint.
-    Paused,
-    Failed(Failure),
-    Cancelled,
-}
-
 impl Ending {
     pub fn status(&self) -> RunStatus {
         match self {
@@ -257,70 +250,4 @@ impl Ending {
             Self::Cancelled => RunStatus::Interrupted,
         }
     }
-}
-
-/// Why a run failed, in words for its client.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
-pub(crate) struct Failure {
-    /// A name for the kind of fault, such as `GraphRecursionError`.
-    pub error: String,
-    pub message: String,
-}
-
-impl Failure {
-    pub fn new(error: &str, message: impl Into<String>) -> Self {
-        Self { error: error.to_owned(), message: message.into() }
-    }
-}
-
-/// A thread's row. Its state is in the journal.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Thread {
-    pub id: ThreadId,
-    pub key: ThreadKey,
-    pub owner: Owner,
-    pub status: ThreadStatus,
-    pub metadata: Object,
-    /// The latest that it has given out.
-    pub epoch: Epoch,
-    /// The newest entry of its journal.
-    pub head: Option<Head>,
-    /// Why its last run failed.
-    pub failure: Option<Failure>,
-    pub ttl: Option<Ttl>,
-    pub created_at: Timestamp,
-    pub updated_at: Timestamp,
-    pub state_updated_at: Timestamp,
-}
-
-/// The database's own number for a thread. Unlike a client's id, it is never used twice, even after a failover.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct ThreadKey(pub i64);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum ThreadStatus {
-    Idle,
-    Busy,
-    Interrupted,
-    Error,
-}
-
-/// What becomes of a thread that has been left alone for a while.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Ttl {
-    pub after: Duration,
-    pub strategy: Pruning,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Pruning {
-    /// The thread goes.
-    #[default]
-    Delete,
-    /// Its old checkpoints go.
-    KeepLatest,
-    /// The thread goes, unless it awaits an approval. Only the server sets this.
-    Temporary,
 }

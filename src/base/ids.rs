@@ -1,3 +1,5 @@
+//! The names of things. Each kind has a type of its own, so that one cannot be given for another.
+
 use std::{fmt, ops::Deref, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
@@ -132,6 +134,16 @@ impl ApprovalId {
 }
 
 impl Owner {
+    const MAX_BYTES: usize = 255;
+
+    /// An identity from a config or a token. It can never be [`Self::shared`].
+    pub(crate) fn checked(identity: &str) -> Result<Self, String> {
+        if identity.is_empty() || identity.len() > Self::MAX_BYTES || identity.contains(char::is_control) {
+            return Err(format!("an identity has 1 to {} bytes and no control character", Self::MAX_BYTES));
+        }
+        Ok(identity.into())
+    }
+
     /// Everyone, when the server has no authentication.
     pub(crate) fn local() -> Self {
         "local".into()
@@ -146,6 +158,10 @@ impl Owner {
         self.is_empty()
     }
 }
+
+/// The database's own number for a thread. Unlike a client's id, it is never used twice, even after a failover.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct ThreadKey(pub i64);
 
 /// One writer's turn on a thread. Each claim of a run, and each state update, takes the next.
 ///

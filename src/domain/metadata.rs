@@ -5,7 +5,7 @@ use std::io;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Object;
+use crate::base::Object;
 
 /// How much metadata a run takes from its thread, and a token from its run.
 pub(crate) const REPEATED_BYTES: usize = 4 << 10;

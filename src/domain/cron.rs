@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::{AssistantId, CronId, Object, Owner, ThreadId, Timestamp};
+use crate::base::{AssistantId, CronId, Object, Owner, ThreadId, Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cron {

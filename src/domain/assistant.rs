@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AssistantId, Object, Owner, Timestamp};
+use crate::base::{AssistantId, Object, Owner, Timestamp};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Assistant {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Object, Owner, Timestamp};
+use crate::base::{Object, Owner, Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct ItemKey {

@@ -1,0 +1,21 @@
+//! What every other module builds on: ids, time, secrets, JSON and the HTTP client.
+
+mod fault;
+mod headers;
+mod http;
+mod ids;
+mod json;
+mod keyring;
+mod seconds;
+mod secret;
+mod time;
+
+pub(crate) use fault::OptionFault;
+pub(crate) use headers::{credentials, header, header_map, web_url};
+pub(crate) use http::{cause_of, http_client, http_client_without_redirects, read_capped};
+pub use ids::*;
+pub use json::*;
+pub(crate) use keyring::Keyring;
+pub(crate) use seconds::Seconds;
+pub(crate) use secret::{Secret, redact};
+pub use time::Timestamp;

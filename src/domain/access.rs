@@ -1,0 +1,92 @@
+//! Who is asking, and what is within their reach.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    base::Owner,
+    thread::{AccessRole, Deciders, Party},
+};
+
+/// Someone whose credential has been checked.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Principal {
+    pub identity: Owner,
+    pub roles: Vec<AccessRole>,
+    pub groups: Vec<String>,
+}
+
+impl Principal {
+    pub fn has(&self, role: AccessRole) -> bool {
+        self.roles.contains(&role)
+    }
+
+    pub fn is_among(&self, parties: &[Party]) -> bool {
+        parties.iter().any(|party| match party {
+            Party::Identity(identity) => *identity == self.identity,
+            Party::Group(group) => self.groups.contains(group),
+            Party::Role(role) => self.has(*role),
+        })
+    }
+
+    /// Every way in which a rule can name them.
+    pub fn parties(&self) -> impl Iterator<Item = Party> {
+        let (groups, roles) = (self.groups.iter().cloned(), self.roles.iter().copied());
+        [Party::Identity(self.identity.clone())]
+            .into_iter()
+            .chain(groups.map(Party::Group))
+            .chain(roles.map(Party::Role))
+    }
+}
+
+impl Deciders {
+    /// `requesters` are the thread's owner and whoever else started the run.
+    pub fn admit<'a>(&self, who: &Principal, mut requesters: impl Iterator<Item = &'a Owner>) -> Result<(), String> {
+        if !self.named.is_empty() && !who.is_among(&self.named) {
+            let named: Vec<_> = self.named.iter().map(Party::to_string).collect();
+            return Err(format!("`{}` may not decide this approval; it is for {}", who.identity, named.join(", ")));
+        }
+        if self.others_only && requesters.any(|requester| *requester == who.identity) {
+            return Err(format!("`{}` may not decide on their own run; another approver must", who.identity));
+        }
+        Ok(())
+    }
+}
+
+/// Whose data a request may touch.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Scope {
+    /// Owns what the request creates.
+    pub identity: Owner,
+    /// The same, with their roles and groups. The server's own work has none.
+    pub who: Arc<Principal>,
+    /// Whether other owners' threads, runs, approvals, crons and assistants are within reach.
+    pub everyone: bool,
+    /// Whether the approvals addressed to them can be read too, with their threads and runs.
+    /// No query that changes a row looks at this.
+    pub reviews: bool,
+    /// The agents that, for them, do not exist.
+    pub barred_agents: Vec<String>,
+}
+
+impl Scope {
+    /// For work on behalf of an owner.
+    pub fn of(identity: Owner) -> Self {
+        Self::of_caller(Arc::new(Principal { identity, roles: Vec::new(), groups: Vec::new() }))
+    }
+
+    /// Reaches only what they own.
+    pub fn of_caller(who: Arc<Principal>) -> Self {
+        Self { identity: who.identity.clone(), who, everyone: false, reviews: false, barred_agents: Vec::new() }
+    }
+
+    /// For the server's own work.
+    pub fn system() -> Self {
+        Self { everyone: true, ..Self::of(Owner::shared()) }
+    }
+
+    pub fn may_use(&self, agent: &str) -> bool {
+        !self.barred_agents.iter().any(|barred| barred == agent)
+    }
+}

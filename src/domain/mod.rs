@@ -1,0 +1,26 @@
+//! What the server keeps beside journals: runs, approvals, assistants, crons and items, and who may reach them.
+//! No I/O happens here.
+
+mod access;
+mod approval;
+mod assistant;
+mod cron;
+mod item;
+mod metadata;
+mod query;
+mod run;
+mod sealed;
+mod thread;
+mod usage;
+
+pub(crate) use access::*;
+pub(crate) use approval::*;
+pub(crate) use assistant::*;
+pub(crate) use cron::*;
+pub(crate) use item::*;
+pub(crate) use metadata::{MetadataLimit, REPEATED_BYTES, json_bytes, small_part};
+pub(crate) use query::*;
+pub(crate) use run::*;
+pub(crate) use sealed::Sealed;
+pub(crate) use thread::*;
+pub(crate) use usage::*;
