@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Agent, Flow, Hook, Journal, NextModel, Ring, RunError, Runtime, Services, Toolbox, Written,
+    Agent, Flow, Hook, Journal, NamedMiddleware, NextModel, RunError, Runtime, Services, Toolbox, Written,
     limits::ResultBytes,
     outage::Outage,
     reply::{Attempts, ReplyWriter},
@@ -19,7 +19,7 @@ use crate::{
     domain::RunInfo,
     fairness::catch_panic,
     model::{ModelErrorKind, ModelRequest, PromptPart},
-    thread::{AgentState, Caller, Entry, Message, Moment, Next, PromptSlot, Record, Source, Work},
+    thread::{AgentState, Entry, Message, Moment, Next, ParentCall, PromptSlot, Record, Source, Work},
 };
 
 /// How often a hook or call is done again because another thread changed an item that it wrote.
@@ -97,7 +97,7 @@ pub(super) struct Activation {
     pub agent: Arc<Agent>,
     pub tools: Arc<Toolbox>,
     pub namespace: Namespace,
-    pub caller: Option<Caller>,
+    pub caller: Option<ParentCall>,
     pub parent: Option<Arc<Self>>,
     /// Held while a call is checked. A check that has to wait would otherwise let later calls overtake it.
     pub check_turn: tokio::sync::Mutex<()>,
@@ -108,7 +108,7 @@ impl Activation {
         execution: Arc<Execution>,
         agent: Arc<Agent>,
         namespace: Namespace,
-        called_by: Option<(Arc<Self>, Caller)>,
+        called_by: Option<(Arc<Self>, ParentCall)>,
     ) -> Arc<Self> {
         let mut tools = agent.tools.clone();
         for tool in join_all(agent.tool_sources.iter().map(|source| source.tools(&execution.run))).await.concat() {
@@ -187,7 +187,7 @@ impl Activation {
         let mut outage = None;
         loop {
             let runtime = Runtime::new(self.clone(), None);
-            let inward = NextModel { rings: &self.agent.stack, runtime: &runtime, writer: Some(writer) };
+            let inward = NextModel { stack: &self.agent.stack, runtime: &runtime, writer: Some(writer) };
             let request = self.request();
             self.log_input("model", request.messages.rsplit(|message| message.generation().is_some()).next());
             let error = match inward.run(request).await {
@@ -242,8 +242,8 @@ impl Activation {
     }
 
     async fn run_hooks(self: &Arc<Self>, hook: Hook) -> Result<Flow, RunError> {
-        for ring in hook.rings(&self.agent.stack) {
-            let flow = self.run_hook(hook, ring).await?;
+        for middleware in hook.implementers(&self.agent.stack) {
+            let flow = self.run_hook(hook, middleware).await?;
             if flow != Flow::Continue {
                 return Ok(flow);
             }
@@ -251,19 +251,22 @@ impl Activation {
         Ok(Flow::Continue)
     }
 
-    async fn run_hook(self: &Arc<Self>, hook: Hook, ring: &Ring) -> Result<Flow, RunError> {
+    async fn run_hook(self: &Arc<Self>, hook: Hook, middleware: &NamedMiddleware) -> Result<Flow, RunError> {
         for _ in 0..CONFLICT_ROUNDS {
             let runtime = Runtime::new(self.clone(), None);
-            let flow = hook.call(ring, &runtime).await?;
+            let flow = hook.call(middleware, &runtime).await?;
             let changed = runtime.visible_changes();
             if runtime.save().await == Written::Yes {
                 if let Some(changed) = changed {
-                    self.announce(Moment::Hooked { node: ring.node(hook), changed });
+                    self.announce(Moment::Hooked { node: middleware.node(hook), changed });
                 }
                 return Ok(flow);
             }
         }
-        Err(RunError::failed("StoreConflictError", format!("{} kept losing a race for a store item", ring.node(hook))))
+        Err(RunError::failed(
+            "StoreConflictError",
+            format!("{} kept losing a race for a store item", middleware.node(hook)),
+        ))
     }
 
     fn request(&self) -> ModelRequest {

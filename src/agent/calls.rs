@@ -125,7 +125,7 @@ impl Activation {
     }
 
     async fn through_the_onion(&self, call: ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError> {
-        let inward = NextTool { rings: &self.agent.stack, runtime };
+        let inward = NextTool { stack: &self.agent.stack, runtime };
         match decided(&call, runtime) {
             Decided::Answered(output) => Ok(output),
             Decided::Edited(edited) => Ok(with_edit_note(&edited, inward.run(edited.clone()).await?)),
@@ -174,9 +174,9 @@ fn with_edit_note(ran: &ToolCall, output: ToolOutput) -> ToolOutput {
     ToolOutput { content: output.content.with_text(text), ..output }
 }
 
-/// What every call passes after the last ring, so that no ring can get one past these checks.
+/// What every call passes after the last middleware, so that no middleware can get one past these checks.
 pub(super) async fn innermost(call: ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError> {
-    // A ring may have rewritten the call into one that a person has since edited.
+    // A middleware may have rewritten the call into one that a person has since edited.
     match decided(&call, runtime) {
         Decided::Edited(edited) if !is_chosen_by_reviewer(&call, runtime) => {
             Ok(with_edit_note(&edited, gate_and_send(&edited, runtime).await?))

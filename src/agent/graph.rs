@@ -19,7 +19,8 @@ pub(crate) struct Edge {
 
 impl Graph {
     pub fn of(agent: &Agent) -> Self {
-        let hooks = |hook: Hook| hook.rings(&agent.stack).into_iter().map(move |ring| ring.node(hook));
+        let hooks =
+            |hook: Hook| hook.implementers(&agent.stack).into_iter().map(move |middleware| middleware.node(hook));
         let node = |name: &str| [name.to_owned()].into_iter();
         // The gate judges the calls that all other hooks have left, so it comes last.
         let gate = agent.gate.iter().map(|gate| format!("{}.{}", gate.name(), Hook::AfterModel.name()));

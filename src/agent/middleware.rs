@@ -1,4 +1,4 @@
-//! The onion: the trait that each ring implements, and the way inward from a ring.
+//! The trait that each middleware implements, and the calls with which one goes on to the next.
 
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ use crate::{
     thread::{Message, ToolCall, Work, paired},
 };
 
-/// One ring of the onion. `before_*` hooks run from the first ring to the last and `after_*` hooks
-/// back again. The first ring's wrappers are outermost.
+/// One middleware. `before_*` hooks run from the first middleware to the last and `after_*` hooks
+/// back again. The first middleware's wrappers are outermost.
 ///
 /// What a hook changes through its [`Runtime`] is journaled when it returns. After a crash, a hook
 /// may run again. A panic fails the run, except in `wrap_tool_call`, where it is the call's error result.
@@ -87,28 +87,28 @@ impl Hook {
         }
     }
 
-    /// The rings that have this hook, in the order that it runs.
-    pub(super) fn rings(self, stack: &[Ring]) -> Vec<&Ring> {
-        let mut rings: Vec<_> = stack.iter().filter(|ring| ring.middleware.hooks().contains(&self)).collect();
+    /// The middleware that have this hook, in the order that it runs.
+    pub(super) fn implementers(self, stack: &[NamedMiddleware]) -> Vec<&NamedMiddleware> {
+        let mut found: Vec<_> = stack.iter().filter(|middleware| middleware.inner.hooks().contains(&self)).collect();
         if matches!(self, Self::AfterModel | Self::AfterAgent) {
-            rings.reverse();
+            found.reverse();
         }
-        rings
+        found
     }
 
-    pub(super) async fn call(self, ring: &Ring, runtime: &Runtime) -> Result<Flow, RunError> {
+    pub(super) async fn call(self, middleware: &NamedMiddleware, runtime: &Runtime) -> Result<Flow, RunError> {
         let hook = match self {
-            Self::BeforeAgent => ring.middleware.before_agent(runtime),
-            Self::BeforeModel => ring.middleware.before_model(runtime),
-            Self::AfterModel => ring.middleware.after_model(runtime),
-            Self::AfterAgent => ring.middleware.after_agent(runtime),
+            Self::BeforeAgent => middleware.inner.before_agent(runtime),
+            Self::BeforeModel => middleware.inner.before_model(runtime),
+            Self::AfterModel => middleware.inner.after_model(runtime),
+            Self::AfterAgent => middleware.inner.after_agent(runtime),
         };
-        let called = catch_panic(hook, || format!("the hook `{}`", ring.node(self))).await;
+        let called = catch_panic(hook, || format!("the hook `{}`", middleware.node(self))).await;
         called.map_err(|panic| RunError::failed("MiddlewareError", panic))?
     }
 }
 
-/// Where the loop goes after a hook. A jump skips the same hook of the remaining rings.
+/// Where the loop goes after a hook. A jump skips the same hook of the remaining middleware.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flow {
     /// On, as usual.
@@ -123,21 +123,21 @@ pub enum Flow {
 
 /// A middleware, under the name that it has in one stack.
 #[derive(Clone)]
-pub(crate) struct Ring {
+pub(crate) struct NamedMiddleware {
     pub name: String,
-    pub middleware: Arc<dyn Middleware>,
+    pub inner: Arc<dyn Middleware>,
 }
 
-impl Ring {
+impl NamedMiddleware {
     pub(super) fn node(&self, hook: Hook) -> String {
         format!("{}.{}", self.name, hook.name())
     }
 }
 
-/// The rings further in, then the model. It is `Copy`, so that a retry can go inward twice.
+/// The middleware further in, then the model. It is `Copy`, so that a retry can go inward twice.
 #[derive(Clone, Copy)]
 pub struct NextModel<'a> {
-    pub(super) rings: &'a [Ring],
+    pub(super) stack: &'a [NamedMiddleware],
     pub(super) runtime: &'a Runtime,
     pub(super) writer: Option<&'a Arc<ReplyWriter>>,
 }
@@ -148,12 +148,12 @@ impl<'a> NextModel<'a> {
         self.runtime
     }
 
-    /// The same, but clients get the reply only once every ring has returned it.
+    /// The same, but clients get the reply only once every middleware has returned it.
     pub fn without_streaming(self) -> Self {
         Self { writer: None, ..self }
     }
 
-    /// The same, but clients get the reply's calls only once every ring has returned it.
+    /// The same, but clients get the reply's calls only once every middleware has returned it.
     pub(crate) fn without_streaming_calls(self) -> Self {
         self.writer.inspect(|writer| writer.hold_calls());
         self
@@ -161,9 +161,9 @@ impl<'a> NextModel<'a> {
 
     /// Goes inward.
     pub async fn run(self, mut request: ModelRequest) -> Result<Message, RunError> {
-        if let Some((ring, rings)) = self.rings.split_first() {
-            let wrapper = ring.middleware.wrap_model_call(request, Self { rings, ..self });
-            let called = catch_panic(wrapper, || format!("the hook `{}.wrap_model_call`", ring.name)).await;
+        if let Some((middleware, stack)) = self.stack.split_first() {
+            let wrapper = middleware.inner.wrap_model_call(request, Self { stack, ..self });
+            let called = catch_panic(wrapper, || format!("the hook `{}.wrap_model_call`", middleware.name)).await;
             return called.map_err(|panic| RunError::failed("MiddlewareError", panic))?;
         }
         request.messages = paired(request.messages);
@@ -177,10 +177,10 @@ impl<'a> NextModel<'a> {
     }
 }
 
-/// The rings further in, then the tool. It is `Copy`, so that a retry can go inward twice.
+/// The middleware further in, then the tool. It is `Copy`, so that a retry can go inward twice.
 #[derive(Clone, Copy)]
 pub struct NextTool<'a> {
-    pub(super) rings: &'a [Ring],
+    pub(super) stack: &'a [NamedMiddleware],
     pub(super) runtime: &'a Runtime,
 }
 
@@ -192,9 +192,11 @@ impl<'a> NextTool<'a> {
 
     /// Goes inward.
     pub async fn run(self, call: ToolCall) -> Result<ToolOutput, RunError> {
-        let Some((ring, rings)) = self.rings.split_first() else { return calls::innermost(call, self.runtime).await };
-        let wrapper = ring.middleware.wrap_tool_call(call, Self { rings, ..self });
-        let called = catch_panic(wrapper, || format!("The middleware `{}`", ring.name)).await;
+        let Some((middleware, stack)) = self.stack.split_first() else {
+            return calls::innermost(call, self.runtime).await;
+        };
+        let wrapper = middleware.inner.wrap_tool_call(call, Self { stack, ..self });
+        let called = catch_panic(wrapper, || format!("The middleware `{}`", middleware.name)).await;
         called.unwrap_or_else(|panic| Ok(ToolOutput::refusal(self.runtime.recover_from(panic))))
     }
 }

@@ -1,7 +1,6 @@
 //! A frozen agent, and the loop that runs it.
 
 mod activation;
-mod apart;
 mod calls;
 mod error;
 mod graph;
@@ -12,6 +11,7 @@ mod outage;
 mod reply;
 mod runtime;
 mod schema;
+mod spawn;
 mod spending;
 mod tool;
 
@@ -48,7 +48,7 @@ pub(crate) struct Agent {
     /// Are asked for more tools each time that the agent takes up its work.
     pub tool_sources: Vec<Arc<dyn ToolSource>>,
     /// Outermost first.
-    pub stack: Vec<Ring>,
+    pub stack: Vec<NamedMiddleware>,
     pub gate: Option<Arc<dyn Gate>>,
     pub state_keys: StateKeys,
     pub context_schema: Option<Schema>,
@@ -71,7 +71,7 @@ pub(crate) struct Agent {
 /// Says which calls need a person's decision. The loop asks it, and enforces the answer.
 #[async_trait]
 pub(crate) trait Gate: Send + Sync {
-    /// The name of the ring that stands for it in the stack.
+    /// The name of the middleware that stands for it in the stack.
     fn name(&self) -> &str;
 
     /// Who may decide about a tool's calls in this run.

@@ -47,7 +47,7 @@ struct Sent {
     tag: Arc<ReplyTag>,
     text: String,
     anything: bool,
-    /// A ring may yet change the calls, so none is sent before the reply is complete.
+    /// A middleware may yet change the calls, so none is sent before the reply is complete.
     holds_calls: bool,
 }
 
@@ -87,7 +87,7 @@ impl ReplyWriter {
     }
 
     /// Gives the reply the id that it was streamed under. If it is not the one that was streamed,
-    /// because a ring replaced it or held it back, it is sent now.
+    /// because a middleware replaced it or held it back, it is sent now.
     pub fn complete(&self, mut reply: Message) -> Result<Message, RunError> {
         if reply.generation().is_none() {
             return Err(RunError::failed("MiddlewareError", "a model call must give an AI message"));

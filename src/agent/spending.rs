@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use tracing::Instrument;
 
-use super::{RunError, activation::Activation, apart::apart};
+use super::{RunError, activation::Activation, spawn::spawn_scoped};
 use crate::{
     base::{Namespace, Timestamp},
     fairness::catch_panic,
@@ -124,7 +124,7 @@ impl Activation {
             let called = catch_panic(call_model(services.metrics(), &request, stream), culprit).await;
             called.unwrap_or_else(|panic| Err(ModelError::new(ModelErrorKind::Refused, panic)))
         };
-        let reply = apart(call.in_current_span()).await;
+        let reply = spawn_scoped(call.in_current_span()).await;
         let usage = reply.as_ref().ok().and_then(|reply| reply.generation()?.usage).unwrap_or_default();
         let error = reply.as_ref().err().map(|error| error.message.as_str());
         stopwatch.finish_with(usage, price.map(|price| price.of(&usage)), error).await;

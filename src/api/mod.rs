@@ -31,7 +31,7 @@ mod usage;
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
 pub(crate) use access::Credentials;
-use access::{Access, Caller, Door};
+use access::{Access, Caller, RouteGuard};
 use axum::{
     Router,
     extract::{DefaultBodyLimit, Request},
@@ -81,8 +81,8 @@ pub(crate) fn router(runs: Runs, options: Options) -> Router {
     let routes = routes::table().into_iter().fold(Router::new(), |router, row| match row.access {
         Access::Public => router.route(row.path, row.handler),
         _ => {
-            let door = Door::new(api.clone(), &row);
-            router.route(row.path, row.handler.route_layer(from_fn_with_state(door, access::admit)))
+            let guard = RouteGuard::new(api.clone(), &row);
+            router.route(row.path, row.handler.route_layer(from_fn_with_state(guard, access::admit)))
         }
     });
     let routes = routes
@@ -95,7 +95,7 @@ pub(crate) fn router(runs: Runs, options: Options) -> Router {
         .layer(from_fn_with_state(options.guard.clone(), guard::admit))
         .layer(guard::cors(options.guard))
         .layer(from_fn(outlive_panic))
-        // Each door has applied the configured limit.
+        // Each route's guard has applied the configured limit.
         .layer(DefaultBodyLimit::disable())
         .service(routes);
     Router::new().fallback_service(guarded)

@@ -110,20 +110,20 @@ fn idempotency_key(headers: &HeaderMap) -> ApiResult<Option<String>> {
 }
 
 /// Cancels a run when dropped, if that is what its client asked for should it go away.
-pub(super) struct Attendance(Option<(Store, Scope, ThreadId, RunId)>);
+pub(super) struct CancelOnDisconnect(Option<(Store, Scope, ThreadId, RunId)>);
 
-impl Attendance {
+impl CancelOnDisconnect {
     pub fn new(api: &Api, caller: &Caller, run: &Run, cancels: bool) -> Self {
         Self(cancels.then(|| (api.store().clone(), caller.scope.clone(), run.thread_id, run.id)))
     }
 
     /// The reply is ending, and not because the client left.
-    pub fn excuse(&mut self) {
+    pub fn disarm(&mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Attendance {
+impl Drop for CancelOnDisconnect {
     fn drop(&mut self) {
         if let Some(((store, scope, thread, run), runtime)) =
             self.0.take().zip(tokio::runtime::Handle::try_current().ok())
@@ -218,11 +218,11 @@ pub(super) async fn join_run(
 }
 
 fn result(api: Api, caller: &Caller, record: RunRecord, cancels: bool) -> Response {
-    let mut attendance = Attendance::new(&api, caller, &record.run, cancels);
+    let mut cancel_guard = CancelOnDisconnect::new(&api, caller, &record.run, cancels);
     let headers = located(&record.run, "join", ()).into_parts().0;
     let json = sse::eventually(async move {
         let ended = api.runs.wait(&record).await;
-        attendance.excuse();
+        cancel_guard.disarm();
         let failure = match ended {
             Ok((Ending::Failed(failure), _)) => failure,
             Ok((_, state)) => {

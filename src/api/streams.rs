@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{
     Api, ApiError, ApiResult, Caller,
     extract::{Body, Path, Query, header},
-    runs::{Attendance, RunRequest, located},
+    runs::{CancelOnDisconnect, RunRequest, located},
     sse::{self, Backlog, Source},
 };
 use crate::{
@@ -31,7 +31,7 @@ pub(super) async fn stream_run(State(api): State<Api>, caller: Caller, request: 
         }
     };
     let run = &reader.record().run.clone();
-    let source = RunSource::new(reader, &[], Attendance::new(&api, &caller, run, cancels));
+    let source = RunSource::new(reader, &[], CancelOnDisconnect::new(&api, &caller, run, cancels));
     Ok(located(run, "stream", sse::events(source, Frames::default())))
 }
 
@@ -57,8 +57,8 @@ pub(super) async fn join_run_stream(
     let (cursor, mut frames) = cursor(&headers, query.last_event_id.as_deref(), could_be_ours)?;
     let run = record.run.clone();
     let reader = api.runs.read(record, cursor.map_or(ReadFrom::Now, ReadFrom::After)).await?;
-    let attendance = Attendance::new(&api, &caller, &run, query.cancel_on_disconnect);
-    let mut source = RunSource::new(reader, &query.stream_mode, attendance);
+    let cancel_guard = CancelOnDisconnect::new(&api, &caller, &run, query.cancel_on_disconnect);
+    let mut source = RunSource::new(reader, &query.stream_mode, cancel_guard);
     // Only a 204 stops an `EventSource`. The JavaScript SDK fails on one, but does not send this
     // `Accept`. The Python SDK does send it, and takes a 204 that has the right type.
     if run.ending.is_some() && header(&headers, "accept")? == Some("text/event-stream") {
@@ -139,12 +139,12 @@ fn cursor(
 struct RunSource {
     reader: Reader,
     backlog: Backlog<ModeRenderer>,
-    attendance: Attendance,
+    cancel_guard: CancelOnDisconnect,
 }
 
 impl RunSource {
-    fn new(reader: Reader, only: &[StreamMode], attendance: Attendance) -> Self {
-        Self { backlog: Backlog::new(ModeRenderer::new(&reader.record().run, only)), reader, attendance }
+    fn new(reader: Reader, only: &[StreamMode], cancel_guard: CancelOnDisconnect) -> Self {
+        Self { backlog: Backlog::new(ModeRenderer::new(&reader.record().run, only)), reader, cancel_guard }
     }
 }
 
@@ -155,13 +155,13 @@ impl Source for RunSource {
             match self.reader.next().await {
                 Ok(Some(readings)) => self.backlog.readings = readings.into(),
                 over => {
-                    self.attendance.excuse();
+                    self.cancel_guard.disarm();
                     return over.map(|_| false);
                 }
             }
         }
         // The client has not gone if its stream is cut for want of memory.
-        self.backlog.render(frames).await.inspect_err(|_| self.attendance.excuse())?;
+        self.backlog.render(frames).await.inspect_err(|_| self.cancel_guard.disarm())?;
         Ok(true)
     }
 }

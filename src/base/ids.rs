@@ -267,15 +267,15 @@ impl fmt::Display for CheckpointId {
 
 /// One model call or tool call: the entry that made it due, and its place among its siblings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct TaskId(pub EntryId, pub usize);
+pub(crate) struct CallKey(pub EntryId, pub usize);
 
-impl fmt::Display for TaskId {
+impl fmt::Display for CallKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Uuid::from_u64_pair(self.0.0.cast_unsigned(), self.1 as u64).fmt(f)
     }
 }
 
-impl FromStr for TaskId {
+impl FromStr for CallKey {
     type Err = uuid::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -287,7 +287,7 @@ impl FromStr for TaskId {
 /// Which agent of a run: the `task` calls that lead from the main agent to it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Namespace(Vec<TaskId>);
+pub(crate) struct Namespace(Vec<CallKey>);
 
 impl Namespace {
     pub const ROOT: Self = Self(Vec::new());
@@ -296,11 +296,11 @@ impl Namespace {
         self.0.is_empty()
     }
 
-    pub fn tasks(&self) -> &[TaskId] {
+    pub fn tasks(&self) -> &[CallKey] {
         &self.0
     }
 
-    pub fn child(&self, task: TaskId) -> Self {
+    pub fn child(&self, task: CallKey) -> Self {
         Self([self.0.as_slice(), &[task]].concat())
     }
 

@@ -75,8 +75,11 @@ impl Display for AsText<'_> {
             }
         }
 
-        let rings = design.stack.iter().map(|ring| (&*ring.name, [brief(&ring.hooks), brief(&ring.options)].join(" ")));
-        section(f, "Stack, outermost first", rings)?;
+        let members = design
+            .stack
+            .iter()
+            .map(|middleware| (&*middleware.name, [brief(&middleware.hooks), brief(&middleware.options)].join(" ")));
+        section(f, "Stack, outermost first", members)?;
         section(f, "Tools", design.tools.iter().map(|tool| (tool.spec.name(), opening(tool.spec.description()))))?;
         section(f, "MCP servers", design.mcp_servers.keys().map(|name| (&**name, String::new())))?;
         let subagents = subagents.iter().map(|subagent| {

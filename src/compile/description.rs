@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{rings::Parts, stack::Stack};
+use super::{middleware::Parts, stack::Stack};
 use crate::{
     agent::{Agent, Graph, digest},
     base::{Object, Seconds},
-    config::{CacheOptions, Config, RingEntry, RingOptions, StateKeyOptions, ToolExecution},
+    config::{CacheOptions, Config, MiddlewareEntry, MiddlewareOptions, StateKeyOptions, ToolExecution},
     files::{BackendOptions, Files, PermissionRule},
     middleware::{FileAccess, InterruptOptions, SkillSurvey, SubagentMode},
     model::ToolSpec,
@@ -58,7 +58,7 @@ pub(crate) struct Inspection<'a> {
 pub(crate) struct Design {
     pub model: ModelDesign,
     pub profiles: Profiles,
-    pub stack: Vec<RingDesign>,
+    pub stack: Vec<MiddlewareDesign>,
     pub tools: Vec<ToolDesign>,
     /// Those that the model must search for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -99,7 +99,8 @@ pub(crate) struct Profiles {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct RingDesign {
+#[schemars(rename = "RingDesign")]
+pub(crate) struct MiddlewareDesign {
     pub name: String,
     pub hooks: Vec<&'static str>,
     pub options: Value,
@@ -171,9 +172,9 @@ impl Design {
 
     fn new(config: &Config, agent: &Agent, parts: &Parts<'_>, stack: &Stack) -> Self {
         let Parts { plan, model, profile, approvals, .. } = parts;
-        let rings = stack.0.iter().map(|(entry, ring)| RingDesign {
-            name: ring.name.clone(),
-            hooks: ring.middleware.hooks().iter().map(|hook| hook.name()).collect(),
+        let members = stack.0.iter().map(|(entry, middleware)| MiddlewareDesign {
+            name: middleware.name.clone(),
+            hooks: middleware.inner.hooks().iter().map(|hook| hook.name()).collect(),
             options: options_of(entry),
         });
         let tool = |spec: &Arc<ToolSpec>| {
@@ -191,7 +192,7 @@ impl Design {
                 provider: without(&[], config.providers.get(&model.spec.provider)),
             },
             profiles: Profiles { provider: model.profiles.clone(), harness: profile.keys.clone() },
-            stack: rings.collect(),
+            stack: members.collect(),
             tools: agent.tools.offered().map(tool).collect(),
             hidden_tools: agent.tools.hidden().map(tool).collect(),
             mcp_servers: servers.collect(),
@@ -201,8 +202,14 @@ impl Design {
             interrupt_on: approvals.interrupt_on.clone(),
             skills: plan.skills().to_vec(),
             memory: plan.memory().to_vec(),
-            state: plan.scope.main.state.iter().map(|(name, key)| (name.value.clone(), key.value.clone())).collect(),
-            context_schema: plan.scope.main.context_schema.as_ref().map(|schema| schema.value.clone()),
+            state: plan
+                .inherited
+                .main
+                .state
+                .iter()
+                .map(|(name, key)| (name.value.clone(), key.value.clone()))
+                .collect(),
+            context_schema: plan.inherited.main.context_schema.as_ref().map(|schema| schema.value.clone()),
             response_format: plan.own.response_format.as_ref().map(|schema| schema.value.clone()),
             tool_execution: plan.own.tool_execution.unwrap_or_default(),
             cache: plan.own.cache,
@@ -215,11 +222,11 @@ impl Design {
     }
 }
 
-fn options_of(entry: &RingEntry) -> Value {
+fn options_of(entry: &MiddlewareEntry) -> Value {
     let mut options =
         json!(entry).as_object().and_then(|tagged| tagged.values().next()).map_or(json!({}), Value::clone);
     // A script is not shown, since it may hold a secret, but a change to it is a change to the agent.
-    if let RingOptions::Script(script) = &entry.value {
+    if let MiddlewareOptions::Script(script) = &entry.value {
         options["digest"] = digest(&script.text(entry.position().folder()).ok())[..FINGERPRINT_DIGITS].into();
     }
     options

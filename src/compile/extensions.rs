@@ -15,20 +15,20 @@ pub struct Extensions {
     pub(super) middleware: IndexMap<String, Arc<dyn Middleware>>,
     pub(super) models: IndexMap<String, Arc<dyn Model>>,
     pub(super) file_backends: CustomBackends,
-    pub(super) stand_ins: Option<StandIns>,
+    pub(super) mocks: Option<Mocks>,
 }
 
 /// What a test of an agent has in place of the real parts.
 #[derive(Clone)]
-pub(crate) struct StandIns {
+pub(crate) struct Mocks {
     /// The steps that replace the model of each agent or subagent. `None` keeps the models.
     pub scripts: Option<HashMap<String, Vec<Step>>>,
     pub tools: WrapTool,
 }
 
 impl Extensions {
-    pub(crate) fn with_stand_ins(self, stand_ins: StandIns) -> Self {
-        Self { stand_ins: Some(stand_ins), ..self }
+    pub(crate) fn with_mocks(self, mocks: Mocks) -> Self {
+        Self { mocks: Some(mocks), ..self }
     }
 
     /// Adds a tool, which an agent lists under `tools` by the name in its spec.

@@ -6,13 +6,13 @@
 mod description;
 mod disclosure;
 mod extensions;
+mod middleware;
 mod model;
 mod optional;
 mod plan;
 mod profile;
 mod prompt;
 mod registry;
-mod rings;
 mod stack;
 mod state;
 mod subagents;
@@ -23,10 +23,10 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 pub(crate) use description::{Description, Inspection};
 pub(crate) use disclosure::{Audience, disclose};
 pub use extensions::Extensions;
-pub(crate) use extensions::StandIns;
+pub(crate) use extensions::Mocks;
 pub(crate) use registry::{Registered, Registry};
 
-use self::{plan::Plan, profile::Exclusions, rings::Parts, toolset::Catalog};
+use self::{middleware::Parts, plan::Plan, profile::Exclusions, toolset::Catalog};
 use crate::{
     agent::{Agent, CallLimits, DEFAULT_RECURSION_LIMIT, Schema},
     base::{Object, Seconds},
@@ -88,7 +88,7 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     fn agent(&mut self, plan: &Plan) -> Registered {
         let mut model = model::resolve(self, plan.own.model.as_ref());
-        model::stand_in(self, &plan.name, &mut model);
+        model::mock(self, &plan.name, &mut model);
         model::check_price(self, plan, &model);
         let profile = profile::look_up(self.config, &model.spec);
         let team = subagents::compile(self, plan, &profile);
@@ -104,17 +104,17 @@ impl Compiler<'_> {
             prompt_slots: stack.prompt_slots(),
             tools: tools.into(),
             tool_sources,
-            stack: stack.rings(),
+            stack: stack.middleware(),
             gate: parts.approvals.can_ask().then(|| parts.approvals.clone() as _),
-            state_keys: plan.scope.state_keys.clone(),
-            context_schema: plan.scope.context_schema.clone(),
+            state_keys: plan.inherited.state_keys.clone(),
+            context_schema: plan.inherited.context_schema.clone(),
             recursion_limit: plan.own.recursion_limit.map_or(DEFAULT_RECURSION_LIMIT, Into::into),
             outage_timeout: Seconds::or(plan.own.outage_timeout, 0),
             call_limits: self.call_limits.clone(),
             budget: plan.own.budget.as_ref().map(|budget| budget.value),
             prices: self.prices.clone(),
             serial: plan.own.tool_execution == Some(ToolExecution::Serial),
-            debug: plan.scope.main.debug,
+            debug: plan.inherited.main.debug,
             fingerprint: String::new(),
         };
         let explained = Description::new(self.config, &agent, &parts, &stack);

@@ -61,14 +61,14 @@ pub(super) fn resolve(compiler: &mut Compiler<'_>, choice: Option<&Located<Eithe
 }
 
 /// In a scripted test, replaces the model but not its name, so that its profiles and price still apply.
-pub(super) fn stand_in(compiler: &Compiler<'_>, agent: &str, resolved: &mut Resolved) {
-    if let Some(scripts) = compiler.extensions.stand_ins.as_ref().and_then(|stand_ins| stand_ins.scripts.as_ref()) {
+pub(super) fn mock(compiler: &Compiler<'_>, agent: &str, resolved: &mut Resolved) {
+    if let Some(scripts) = compiler.extensions.mocks.as_ref().and_then(|mocks| mocks.scripts.as_ref()) {
         let options = ModelOptions { steps: scripts.get(agent).cloned(), pace: None, ..resolved.settings.clone() };
         (resolved.model, resolved.unavailable) = (Arc::new(Scripted::new(&resolved.spec, &options)), None);
     }
 }
 
-/// A model with no settings but those of its profiles, such as one that a ring uses.
+/// A model with no settings but those of its profiles, such as one that a middleware uses.
 pub(super) fn named(compiler: &mut Compiler<'_>, name: &Located<String>) -> Resolved {
     build(compiler, Some(name), &ModelOptions::default())
 }

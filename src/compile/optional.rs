@@ -1,4 +1,4 @@
-//! The rings that an agent has only if it lists them.
+//! The middleware that an agent has only if it lists them.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use super::{Compiler, model};
 use crate::{
     agent::Middleware,
     base::OptionFault,
-    config::{Located, Node, RingOptions},
+    config::{Located, MiddlewareOptions, Node},
     middleware::{
         Grader, ModelCallLimit, ModelFallback, ModelRetry, Pii, Rubric, RubricOptions, ToolCallLimit, ToolNames,
         ToolRetry,
@@ -14,47 +14,51 @@ use crate::{
     model::Model,
 };
 
-/// `at` is where the options are written. `None` if they have a fault, or are of another kind of ring.
-pub(super) fn build(compiler: &mut Compiler<'_>, options: &RingOptions, at: &Node) -> Option<Arc<dyn Middleware>> {
-    fn ring(built: Result<impl Middleware + 'static, OptionFault>) -> Result<Arc<dyn Middleware>, OptionFault> {
-        built.map(|ring| Arc::new(ring) as _)
+/// `at` is where the options are written. `None` if they have a fault, or are of another kind of middleware.
+pub(super) fn build(
+    compiler: &mut Compiler<'_>,
+    options: &MiddlewareOptions,
+    at: &Node,
+) -> Option<Arc<dyn Middleware>> {
+    fn shared(built: Result<impl Middleware + 'static, OptionFault>) -> Result<Arc<dyn Middleware>, OptionFault> {
+        built.map(|middleware| Arc::new(middleware) as _)
     }
 
     let built = match options {
-        RingOptions::ModelCallLimit(options) => ring(ModelCallLimit::new(options)),
-        RingOptions::ToolCallLimit(options) => {
+        MiddlewareOptions::ModelCallLimit(options) => shared(ModelCallLimit::new(options)),
+        MiddlewareOptions::ToolCallLimit(options) => {
             options.tool_name.iter().for_each(|tool| compiler.catalog.mention(&located(tool, at.under("tool_name"))));
-            ring(ToolCallLimit::new(options))
+            shared(ToolCallLimit::new(options))
         }
-        RingOptions::ModelRetry(options) => ring(ModelRetry::new(options)),
-        RingOptions::ToolRetry(options) => {
+        MiddlewareOptions::ModelRetry(options) => shared(ModelRetry::new(options)),
+        MiddlewareOptions::ToolRetry(options) => {
             mention(compiler, options.tools.as_ref(), at.under("tools"));
-            ring(ToolRetry::new(options))
+            shared(ToolRetry::new(options))
         }
-        RingOptions::ModelFallback(options) => {
+        MiddlewareOptions::ModelFallback(options) => {
             let models = items(&options.models, at.under("models")).map(|name| model::named(compiler, &name).model);
-            ring(ModelFallback::new(options, models.collect()))
+            shared(ModelFallback::new(options, models.collect()))
         }
-        RingOptions::Pii(options) => ring(Pii::new(options)),
-        RingOptions::ContextEditing(editing) => {
+        MiddlewareOptions::Pii(options) => shared(Pii::new(options)),
+        MiddlewareOptions::ContextEditing(editing) => {
             mention(compiler, Some(&editing.exclude_tools), at.under("exclude_tools"));
-            ring(Ok(editing.clone()))
+            shared(Ok(editing.clone()))
         }
-        RingOptions::ToolSearch(search) => {
+        MiddlewareOptions::ToolSearch(search) => {
             mention(compiler, Some(&search.searchable_tools), at.under("searchable_tools"));
-            ring(search.clone().checked())
+            shared(search.clone().checked())
         }
-        RingOptions::Rubric(options) => {
+        MiddlewareOptions::Rubric(options) => {
             let model = model::named(compiler, &located(&options.model, at.under("model"))).model;
-            ring(Ok(Rubric::new(options, grader(compiler, model, options, at))))
+            shared(Ok(Rubric::new(options, grader(compiler, model, options, at))))
         }
-        RingOptions::Script(options) => {
+        MiddlewareOptions::Script(options) => {
             mention(compiler, options.tools.as_ref(), at.under("tools"));
-            ring(options.build(at.position().folder()))
+            shared(options.build(at.position().folder()))
         }
-        RingOptions::Webhook(options) => {
+        MiddlewareOptions::Webhook(options) => {
             mention(compiler, options.tools.as_ref(), at.under("tools"));
-            ring(options.build())
+            shared(options.build())
         }
         _ => return None,
     };

@@ -5,7 +5,7 @@ use std::{rc::Rc, sync::Arc};
 use super::{Compiler, state};
 use crate::{
     agent::{Schema, StateKeys},
-    config::{AgentConfig, Behaviour, Located, MainAgent, Node, RingEntry},
+    config::{AgentConfig, Behaviour, Located, MainAgent, MiddlewareEntry, Node},
     files::{BackendOptions, Files},
     middleware::{AsyncSubagentOptions, Roster},
 };
@@ -21,7 +21,7 @@ pub(super) struct Plan {
     pub node: Node,
     pub role: Role,
     pub own: Behaviour,
-    pub scope: Rc<Scope>,
+    pub inherited: Rc<Inherited>,
     pub backend: Located<BackendOptions>,
     pub files: Arc<Files>,
     /// How many levels of subagents may still be below it.
@@ -50,7 +50,7 @@ pub(super) struct Fork {
 }
 
 /// What a main agent declares for all of its subagents too.
-pub(super) struct Scope {
+pub(super) struct Inherited {
     pub main: MainAgent,
     pub state_keys: StateKeys,
     pub context_schema: Option<Schema>,
@@ -67,7 +67,7 @@ impl Plan {
         if let Some(depth) = main.max_depth.as_ref().filter(|depth| depth.value > DEEPEST) {
             compiler.faults.add(depth.position(), format!("`max_depth` is too high; use {DEEPEST} or less"));
         }
-        let scope = Scope {
+        let inherited = Inherited {
             main: main.clone(),
             state_keys: state::keys(compiler, &main.state),
             context_schema: main.context_schema.as_ref().and_then(|source| compiler.context_schema(source)),
@@ -77,7 +77,7 @@ impl Plan {
             node: declared.node.clone(),
             role: Role::Main,
             own: declared.rest.clone(),
-            scope: scope.into(),
+            inherited: inherited.into(),
             files: files(compiler, &main.backend),
             backend: main.backend.clone(),
             depth_left: main.max_depth.as_ref().map_or(1, |depth| depth.value.min(DEEPEST)),
@@ -107,7 +107,7 @@ impl Plan {
             node: node.clone(),
             role,
             own,
-            scope: self.scope.clone(),
+            inherited: self.inherited.clone(),
             backend: self.backend.clone(),
             files: self.files.clone(),
             depth_left: self.depth_left.saturating_sub(1),
@@ -118,8 +118,8 @@ impl Plan {
     }
 
     /// A subagent's middleware, inside those of this agent's that apply to subagents.
-    pub fn with_guards(&self, own: Vec<RingEntry>) -> Vec<RingEntry> {
-        let is_missing = |guard: &&RingEntry| own.iter().all(|entry| entry.name() != guard.name());
+    pub fn with_guards(&self, own: Vec<MiddlewareEntry>) -> Vec<MiddlewareEntry> {
+        let is_missing = |guard: &&MiddlewareEntry| own.iter().all(|entry| entry.name() != guard.name());
         let guards = self.own.middleware.iter().filter(|entry| entry.applies_to_subagents()).filter(is_missing);
         guards.chain(&own).cloned().collect()
     }
@@ -144,12 +144,12 @@ impl Plan {
     }
 
     pub fn memory(&self) -> &[String] {
-        if self.is_full() { &self.scope.main.memory } else { &[] }
+        if self.is_full() { &self.inherited.main.memory } else { &[] }
     }
 
     /// A subagent has none: it is gone before a background task could report to it.
     pub fn async_subagents(&self) -> &[Located<AsyncSubagentOptions>] {
-        if self.role == Role::Main { &self.scope.main.async_subagents } else { &[] }
+        if self.role == Role::Main { &self.inherited.main.async_subagents } else { &[] }
     }
 
     pub fn skills(&self) -> &[String] {

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::{Compiler, model::profile_keys};
 use crate::{
     config::{
-        Config, FieldFaults, GeneralPurposeOptions, HarnessProfile, Located, Position, RingEntry, choices, ring_key,
+        Config, FieldFaults, GeneralPurposeOptions, HarnessProfile, Located, MiddlewareEntry, Position, choices,
+        middleware_key,
     },
     model::ModelSpec,
 };
@@ -26,7 +27,7 @@ const SUFFIXES: [(&str, &str); 6] = [
     ("openai:gpt-5.3-codex", CODEX_SUFFIX),
 ];
 
-/// Rings that no profile may exclude, each with what to do instead.
+/// Middleware that no profile may exclude, each with what to do instead.
 const PROTECTED: [(&str, &str); 3] = [
     ("FilesystemMiddleware", "to hide its tools, list them under `excluded_tools`"),
     ("SubAgentMiddleware", "to hide `task`, list it under `excluded_tools`"),
@@ -42,7 +43,7 @@ pub(super) struct Profile {
     pub descriptions: HashMap<String, String>,
     pub excluded_tools: BTreeSet<String>,
     pub excluded_middleware: Vec<Located<String>>,
-    pub extra_middleware: Vec<RingEntry>,
+    pub extra_middleware: Vec<MiddlewareEntry>,
     pub general_purpose: GeneralPurposeOptions,
 }
 
@@ -83,17 +84,17 @@ impl Profile {
     }
 }
 
-/// For each entry of `excluded_middleware` that applied to an agent, the rings that it was tried on.
-/// One agent of many that lacks the ring is no fault, so they are judged only at the end.
+/// For each entry of `excluded_middleware` that applied to an agent, the middleware that it was tried on.
+/// One agent of many that lacks the middleware is no fault, so they are judged only at the end.
 #[derive(Default)]
 pub(super) struct Exclusions(BTreeMap<Position, BTreeSet<String>>);
 
 impl Exclusions {
-    pub fn removes(&mut self, profile: &Profile, ring: &str) -> bool {
+    pub fn removes(&mut self, profile: &Profile, middleware: &str) -> bool {
         for exclusion in &profile.excluded_middleware {
-            self.0.entry(exclusion.position().clone()).or_default().insert(ring.to_owned());
+            self.0.entry(exclusion.position().clone()).or_default().insert(middleware.to_owned());
         }
-        profile.excluded_middleware.iter().any(|exclusion| ring_key(exclusion) == ring_key(ring))
+        profile.excluded_middleware.iter().any(|exclusion| middleware_key(exclusion) == middleware_key(middleware))
     }
 }
 
@@ -130,13 +131,13 @@ fn check_key(compiler: &mut Compiler<'_>, key: &Located<String>) {
 }
 
 fn check_exclusion(compiler: &mut Compiler<'_>, name: &Located<String>) {
-    let is_named = |ring: &str| ring_key(ring) == ring_key(name);
-    if let Some((ring, remedy)) = PROTECTED.iter().find(|(ring, _)| is_named(ring)) {
-        compiler.faults.add(name.position(), format!("`{ring}` cannot be excluded; {remedy}"));
-    } else if let Some(rings) = compiler.exclusions.0.get(name.position())
-        && !rings.iter().any(|ring| is_named(ring))
+    let is_named = |middleware: &str| middleware_key(middleware) == middleware_key(name);
+    if let Some((middleware, remedy)) = PROTECTED.iter().find(|(middleware, _)| is_named(middleware)) {
+        compiler.faults.add(name.position(), format!("`{middleware}` cannot be excluded; {remedy}"));
+    } else if let Some(names) = compiler.exclusions.0.get(name.position())
+        && !names.iter().any(|middleware| is_named(middleware))
     {
-        let remedy = choices(&format!("{}Middleware", ring_key(name)), rings.iter().map(String::as_str));
+        let remedy = choices(&format!("{}Middleware", middleware_key(name)), names.iter().map(String::as_str));
         compiler.faults.add(name.position(), format!("no agent with this profile has `{name}` in its stack; {remedy}"));
     }
 }

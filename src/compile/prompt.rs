@@ -5,7 +5,7 @@ use super::{
     profile::Profile,
     stack::Stack,
 };
-use crate::agent::{Ring, Toolbox};
+use crate::agent::{NamedMiddleware, Toolbox};
 
 const BASE: &str = "\
 You are an agent that gets work done with tools.
@@ -24,17 +24,18 @@ pub(super) fn assemble(plan: &Plan, profile: &Profile, stack: &Stack, toolbox: &
         Role::Subagent => [base.or(own), None],
         Role::GeneralPurpose => [own, None],
     };
-    let rings = stack.0.iter().map(|(_, ring)| ring).filter(|ring| !has_lost_its_tools(ring, toolbox));
-    let from_rings: Vec<_> = rings.filter_map(|ring| ring.middleware.prompt()).collect();
+    let members =
+        stack.0.iter().map(|(_, middleware)| middleware).filter(|middleware| !has_lost_its_tools(middleware, toolbox));
+    let from_middleware: Vec<_> = members.filter_map(|middleware| middleware.inner.prompt()).collect();
     let from_fork = plan.fork.as_ref().and_then(|fork| fork.system_prompt.as_deref());
 
     let parts = opening.into_iter().chain([profile.suffix.as_deref()]).flatten();
-    let parts = parts.chain(from_rings.iter().map(String::as_str)).chain(from_fork);
+    let parts = parts.chain(from_middleware.iter().map(String::as_str)).chain(from_fork);
     parts.map(str::trim).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
 /// Advice on tools that are all excluded would only mislead the model.
-fn has_lost_its_tools(ring: &Ring, toolbox: &Toolbox) -> bool {
-    let tools = if toolbox.excluded.is_empty() { Vec::new() } else { ring.middleware.tools() };
+fn has_lost_its_tools(middleware: &NamedMiddleware, toolbox: &Toolbox) -> bool {
+    let tools = if toolbox.excluded.is_empty() { Vec::new() } else { middleware.inner.tools() };
     !tools.is_empty() && tools.iter().all(|tool| toolbox.excluded.contains(tool.spec().name()))
 }

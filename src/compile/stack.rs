@@ -1,67 +1,67 @@
-//! Stage four: which rings an agent has, and in what order.
+//! Stage four: which middleware an agent has, and in what order.
 
 use super::{
     Compiler,
-    rings::{self, Parts},
+    middleware::{self, Parts},
 };
 use crate::{
-    agent::Ring,
-    config::{Located, RingEntry, RingOptions},
+    agent::NamedMiddleware,
+    config::{Located, MiddlewareEntry, MiddlewareOptions},
     thread::PromptSlot,
 };
 
-/// The rings, outermost first, each with the entry that it was built from.
-pub(super) struct Stack(pub Vec<(RingEntry, Ring)>);
+/// The middleware, outermost first, each with the entry that it was built from.
+pub(super) struct Stack(pub Vec<(MiddlewareEntry, NamedMiddleware)>);
 
 impl Stack {
-    pub fn rings(&self) -> Vec<Ring> {
-        self.0.iter().map(|(_, ring)| ring.clone()).collect()
+    pub fn middleware(&self) -> Vec<NamedMiddleware> {
+        self.0.iter().map(|(_, middleware)| middleware.clone()).collect()
     }
 
     pub fn prompt_slots(&self) -> Vec<PromptSlot> {
         let slots = self.0.iter().filter_map(|(entry, _)| match entry.value {
-            RingOptions::Skills {} => Some(PromptSlot::Skills),
-            RingOptions::Memory {} => Some(PromptSlot::Memory),
+            MiddlewareOptions::Skills {} => Some(PromptSlot::Skills),
+            MiddlewareOptions::Memory {} => Some(PromptSlot::Memory),
             _ => None,
         });
         slots.collect()
     }
 }
 
-fn base() -> [RingOptions; 8] {
+fn base() -> [MiddlewareOptions; 8] {
     [
-        RingOptions::TodoList(Default::default()),
-        RingOptions::Skills {},
-        RingOptions::Filesystem(Default::default()),
-        RingOptions::SubAgent {},
-        RingOptions::Summarization(Default::default()),
-        RingOptions::PatchToolCalls {},
-        RingOptions::AsyncSubAgent {},
-        RingOptions::StructuredResponse(Default::default()),
+        MiddlewareOptions::TodoList(Default::default()),
+        MiddlewareOptions::Skills {},
+        MiddlewareOptions::Filesystem(Default::default()),
+        MiddlewareOptions::SubAgent {},
+        MiddlewareOptions::Summarization(Default::default()),
+        MiddlewareOptions::PatchToolCalls {},
+        MiddlewareOptions::AsyncSubAgent {},
+        MiddlewareOptions::StructuredResponse(Default::default()),
     ]
 }
 
-fn tail() -> [RingOptions; 5] {
+fn tail() -> [MiddlewareOptions; 5] {
     [
-        RingOptions::ToolExclusion {},
-        RingOptions::PromptCaching(Default::default()),
-        RingOptions::Memory {},
-        RingOptions::ResponseCache {},
-        RingOptions::HumanInTheLoop {},
+        MiddlewareOptions::ToolExclusion {},
+        MiddlewareOptions::PromptCaching(Default::default()),
+        MiddlewareOptions::Memory {},
+        MiddlewareOptions::ResponseCache {},
+        MiddlewareOptions::HumanInTheLoop {},
     ]
 }
 
-fn is_same_kind(one: &RingOptions, other: &RingOptions) -> bool {
+fn is_same_kind(one: &MiddlewareOptions, other: &MiddlewareOptions) -> bool {
     std::mem::discriminant(one) == std::mem::discriminant(other)
 }
 
-fn has_fixed_place(entry: &RingEntry) -> bool {
+fn has_fixed_place(entry: &MiddlewareEntry) -> bool {
     base().iter().chain(&tail()).any(|built_in| is_same_kind(built_in, entry))
 }
 
-/// Whether an entry only changes a ring that a subagent would have without it.
-pub(super) fn is_replacement(entry: &RingEntry) -> bool {
-    has_fixed_place(entry) && !matches!(entry.value, RingOptions::TodoList(_))
+/// Whether an entry only changes a middleware that a subagent would have without it.
+pub(super) fn is_replacement(entry: &MiddlewareEntry) -> bool {
+    has_fixed_place(entry) && !matches!(entry.value, MiddlewareOptions::TodoList(_))
 }
 
 pub(super) fn assemble(compiler: &mut Compiler<'_>, parts: &Parts<'_>) -> Stack {
@@ -74,15 +74,15 @@ pub(super) fn assemble(compiler: &mut Compiler<'_>, parts: &Parts<'_>) -> Stack 
     }
     let extra = profile.extra_middleware.iter().filter(|extra| own.iter().all(|entry| entry.name() != extra.name()));
     let (replacements, added): (Vec<_>, Vec<_>) = own.iter().chain(extra).cloned().partition(has_fixed_place);
-    let place = |value: RingOptions| {
+    let place = |value: MiddlewareOptions| {
         let replacement = replacements.iter().find(|entry| is_same_kind(entry, &value)).cloned();
-        let is_unasked = matches!(value, RingOptions::TodoList(_)) && !plan.is_full();
+        let is_unasked = matches!(value, MiddlewareOptions::TodoList(_)) && !plan.is_full();
         replacement.or_else(|| (!is_unasked).then(|| Located { value, node: plan.node.clone() }))
     };
     let entries = base().into_iter().filter_map(place).chain(added).chain(tail().into_iter().filter_map(place));
-    let rings = entries.filter_map(|entry| {
-        let ring = Ring { name: entry.name(), middleware: rings::build(compiler, parts, &entry)? };
-        (!compiler.exclusions.removes(profile, &ring.name)).then_some((entry, ring))
+    let members = entries.filter_map(|entry| {
+        let middleware = NamedMiddleware { name: entry.name(), inner: middleware::build(compiler, parts, &entry)? };
+        (!compiler.exclusions.removes(profile, &middleware.name)).then_some((entry, middleware))
     });
-    Stack(rings.collect())
+    Stack(members.collect())
 }

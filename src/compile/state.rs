@@ -26,7 +26,7 @@ fn built_in() -> [(&'static str, StateKey); 5] {
 pub(super) fn keys(compiler: &mut Compiler<'_>, declared: &Named<StateKeyOptions>) -> StateKeys {
     let mut keys = StateKeys(built_in().into_iter().map(|(name, key)| (name.to_owned(), key)).collect());
     for (name, options) in declared.iter() {
-        // Names that start with `_` are kept for the private keys of rings, and for the API's own.
+        // Names that start with `_` are kept for the private keys of middleware, and for the API's own.
         if keys.0.contains_key(&name.value) || ["messages", "files"].contains(&name.as_str()) || name.starts_with('_') {
             compiler.faults.add(name.position(), format!("the state key `{name}` is reserved; choose another name"));
         }

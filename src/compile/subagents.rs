@@ -27,9 +27,9 @@ const GENERAL_DESCRIPTION: &str =
 const GENERAL_PROMPT: &str = "You are doing a task for another agent. Finish it with the tools that you have. Only \
      your last message reaches that agent, so it must hold the whole answer.";
 
-/// The ring that runs an agent's subagents, and their descriptions.
+/// The middleware that runs an agent's subagents, and their descriptions.
 pub(super) struct Team {
-    pub ring: Subagents,
+    pub middleware: Subagents,
     pub designs: Vec<SubagentDesign>,
 }
 
@@ -64,7 +64,10 @@ pub(super) fn compile(compiler: &mut Compiler<'_>, parent: &Plan, profile: &Prof
         });
         delegates.insert(plan.name, Delegate { agent: compiled.agent, mode, files, review });
     }
-    Team { ring: Subagents { roster, delegates: Arc::new(delegates), max_concurrent: parent.max_concurrent }, designs }
+    Team {
+        middleware: Subagents { roster, delegates: Arc::new(delegates), max_concurrent: parent.max_concurrent },
+        designs,
+    }
 }
 
 fn members(compiler: &mut Compiler<'_>, parent: &Plan, profile: &Profile) -> Vec<Member> {

@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use indexmap::IndexMap;
 
-use super::{Compiler, Extensions, rings::Parts, stack::Stack};
+use super::{Compiler, Extensions, middleware::Parts, stack::Stack};
 use crate::{
     agent::{Tool, ToolSource, Toolbox},
-    config::{Config, Faults, Located, RingOptions},
+    config::{Config, Faults, Located, MiddlewareOptions},
     middleware::Subagents,
     thread::Budget,
 };
@@ -37,8 +37,8 @@ enum Entry {
 pub(super) struct Catalog<'a> {
     config: &'a Config,
     entries: IndexMap<&'a str, Entry>,
-    /// The tools that rings have given to any agent.
-    from_rings: BTreeSet<String>,
+    /// The tools that middleware have given to any agent.
+    from_middleware: BTreeSet<String>,
     mentions: Vec<Located<String>>,
 }
 
@@ -59,7 +59,7 @@ impl<'a> Catalog<'a> {
             let server = faults.accept_options(&options.node, options.build(name, name.position().folder()));
             add(name, server.map(Entry::Server), faults);
         }
-        Self { config, entries, from_rings: BTreeSet::new(), mentions: Vec::new() }
+        Self { config, entries, from_middleware: BTreeSet::new(), mentions: Vec::new() }
     }
 
     /// A tool that the config declares or a Rust program has registered.
@@ -79,7 +79,7 @@ impl<'a> Catalog<'a> {
         let known: BTreeSet<_> = declared
             .chain(BUILT_IN)
             .chain([Budget::ACTION])
-            .chain(self.from_rings.iter().map(String::as_str))
+            .chain(self.from_middleware.iter().map(String::as_str))
             .collect();
         let may_be_served = |tool: &str| {
             servers.iter().any(|(name, _)| match self.entries.get(name.as_str()) {
@@ -101,7 +101,7 @@ impl<'a> Catalog<'a> {
     }
 }
 
-/// In the order that they are offered: the file tools, `task`, those of other rings, the agent's own.
+/// In the order that they are offered: the file tools, `task`, those of other middleware, the agent's own.
 pub(super) fn gather(
     compiler: &mut Compiler<'_>,
     parts: &Parts<'_>,
@@ -109,26 +109,31 @@ pub(super) fn gather(
 ) -> (Toolbox, Vec<Arc<dyn ToolSource>>) {
     let Compiler { catalog, faults, extensions, .. } = compiler;
     let mut toolbox = Toolbox::default();
-    toolbox.wrap = extensions.stand_ins.as_ref().map(|stand_ins| stand_ins.tools.clone());
+    toolbox.wrap = extensions.mocks.as_ref().map(|mocks| mocks.tools.clone());
     toolbox.excluded.extend(parts.profile.excluded_tools.iter().cloned());
     toolbox.descriptions.clone_from(&parts.profile.descriptions);
     if let Some(description) = toolbox.descriptions.get_mut(Subagents::TOOL) {
-        *description = parts.team.ring.roster.fill(description);
+        *description = parts.team.middleware.roster.fill(description);
     }
 
-    let mut rings: Vec<_> = stack.0.iter().collect();
-    rings.sort_by_key(|(entry, _)| !matches!(entry.value, RingOptions::Filesystem(_) | RingOptions::SubAgent {}));
-    for (entry, ring) in rings {
-        if let RingOptions::ToolSearch(search) = &entry.value {
+    let mut members: Vec<_> = stack.0.iter().collect();
+    members.sort_by_key(|(entry, _)| {
+        !matches!(entry.value, MiddlewareOptions::Filesystem(_) | MiddlewareOptions::SubAgent {})
+    });
+    for (entry, middleware) in members {
+        if let MiddlewareOptions::ToolSearch(search) = &entry.value {
             toolbox.hidden = search.searchable_tools.patterns().clone();
         }
-        for tool in ring.middleware.tools() {
+        for tool in middleware.inner.tools() {
             let spec = tool.spec();
             let name = spec.name().to_owned();
             if !toolbox.add(tool, spec) {
-                faults.add(entry.position(), format!("{} adds a second tool named `{name}`; rename one", ring.name));
+                faults.add(
+                    entry.position(),
+                    format!("{} adds a second tool named `{name}`; rename one", middleware.name),
+                );
             }
-            catalog.from_rings.insert(name);
+            catalog.from_middleware.insert(name);
         }
     }
 

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Either, Joined, Located, Named, RingEntry, RingOptions};
+use super::{Either, Joined, Located, MiddlewareEntry, MiddlewareOptions, Named};
 use crate::{
     base::{Object, Seconds},
     files::{BackendOptions, PermissionRule},
@@ -60,8 +60,8 @@ pub(crate) struct Behaviour {
     pub skills: Option<Located<Vec<String>>>,
     /// More middleware, outermost first, each a name or a name with options. A built-in one's name
     /// changes that one in place.
-    #[schemars(with = "Vec<Either<String, RingOptions>>")]
-    pub middleware: Vec<RingEntry>,
+    #[schemars(with = "Vec<Either<String, MiddlewareOptions>>")]
+    pub middleware: Vec<MiddlewareEntry>,
     /// Agents that it can hand work to with `task`.
     pub subagents: Vec<Located<SubagentConfig>>,
     /// The JSON Schema of its answer, which ends up in `structured_response`.

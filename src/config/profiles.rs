@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Either, Located, Named, RingEntry, RingOptions};
+use super::{Either, Located, MiddlewareEntry, MiddlewareOptions, Named};
 use crate::model::ModelOptions;
 
 /// How to build a model.
@@ -29,8 +29,8 @@ pub(crate) struct HarnessProfile {
     /// Middleware to take out of the stack.
     pub excluded_middleware: Vec<Located<String>>,
     /// Middleware to add after the agent's own, in main agents and subagents.
-    #[schemars(with = "Vec<Either<String, RingOptions>>")]
-    pub extra_middleware: Vec<RingEntry>,
+    #[schemars(with = "Vec<Either<String, MiddlewareOptions>>")]
+    pub extra_middleware: Vec<MiddlewareEntry>,
     /// Rewords or disables the `general-purpose` subagent.
     pub general_purpose_subagent: GeneralPurposeOptions,
 }

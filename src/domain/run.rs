@@ -58,7 +58,7 @@ impl RunInfo {
     }
 }
 
-/// Everything that a run was asked to do, apart from its [`Task`]. A run that resumes it inherits this.
+/// Everything that a run was asked to do, apart from its [`RunInput`]. A run that resumes it inherits this.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RunSpec {
     pub assistant_id: AssistantId,
@@ -121,15 +121,15 @@ pub(crate) struct RunOptions {
 /// run's row no longer holds it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Task {
+pub(crate) struct RunInput {
     /// Start a new branch from this checkpoint.
     pub from: Option<CheckpointId>,
-    pub kind: TaskKind,
+    pub kind: InputKind,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum TaskKind {
+pub(crate) enum InputKind {
     /// Apply the input and call the model.
     Input(Update),
     /// Apply the update and any decisions, and do whatever is due.
@@ -142,7 +142,7 @@ pub(crate) enum TaskKind {
     Wake,
 }
 
-impl Default for TaskKind {
+impl Default for InputKind {
     fn default() -> Self {
         Self::Continue(Update::default())
     }
@@ -155,20 +155,20 @@ pub(crate) struct NewRun {
     pub thread_id: ThreadId,
     pub if_missing: IfMissing,
     pub spec: RunSpec,
-    pub task: Task,
+    pub input: RunInput,
     pub delay: Duration,
     /// A second request with the same key, from the same owner, gets the first one's run.
     pub idempotency: Option<Idempotency>,
 }
 
 impl NewRun {
-    pub fn new(thread_id: ThreadId, spec: RunSpec, kind: TaskKind) -> Self {
+    pub fn new(thread_id: ThreadId, spec: RunSpec, kind: InputKind) -> Self {
         Self {
             id: RunId::generate(),
             thread_id,
             if_missing: IfMissing::Reject,
             spec,
-            task: Task { from: None, kind },
+            input: RunInput { from: None, kind },
             delay: Duration::ZERO,
             idempotency: None,
         }

@@ -1,4 +1,4 @@
-//! Which calls need a person. The loop does the pausing, so that no ring can get a call past it.
+//! Which calls need a person. The loop does the pausing, so that no middleware can get a call past it.
 
 use std::sync::Arc;
 

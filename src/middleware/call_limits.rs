@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime},
-    base::{OptionFault, TaskId},
+    base::{CallKey, OptionFault},
     thread::{AgentState, KeyChange, Message, Reducer, ToolCall},
 };
 
@@ -77,7 +77,7 @@ struct Counts {
     run: u32,
     thread: u32,
     /// The step that was last counted, since a hook runs again after a crash or a pause.
-    step: Option<TaskId>,
+    step: Option<CallKey>,
 }
 
 impl Limits {
@@ -178,7 +178,7 @@ impl ToolCallLimit {
     }
 }
 
-/// The latest reply's calls that no other ring has answered.
+/// The latest reply's calls that no other middleware has answered.
 fn open_calls(state: &AgentState) -> Vec<ToolCall> {
     let Some(at) = state.messages.iter().rposition(|message| message.generation().is_some()) else { return Vec::new() };
     let answered: HashSet<_> =

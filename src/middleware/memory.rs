@@ -23,7 +23,7 @@ const HOW_TO_SAVE: &str = "\n\nAs soon as you learn something that later convers
     `edit_file` or `write_file`: a lasting preference, a correction with its reason, or a fact for later work. Do \
     not save passing details. Never save passwords, keys or other credentials.";
 
-/// An agent with this ring needs `PromptSlot::Memory` among its prompt slots.
+/// An agent with this middleware needs `PromptSlot::Memory` among its prompt slots.
 pub(crate) struct Memory {
     files: Arc<Files>,
     sources: Vec<FilePath>,

@@ -1,4 +1,4 @@
-//! The rings of the onion, one module each.
+//! The middleware, one module each.
 
 mod approvals;
 mod async_subagents;
@@ -30,7 +30,7 @@ pub(crate) use async_subagents::{AsyncSubagent, AsyncSubagentOptions, AsyncSubag
 pub(crate) use call_limits::{ModelCallLimit, ModelCallLimitOptions, ToolCallLimit, ToolCallLimitOptions};
 pub(crate) use context_editing::ContextEditing;
 pub(crate) use filesystem::{Filesystem, FilesystemOptions};
-pub(crate) use hooks::{ScriptOptions, WebhookRingOptions};
+pub(crate) use hooks::{ScriptOptions, WebhookHookOptions};
 pub(crate) use memory::Memory;
 pub(crate) use model_fallback::{ModelFallback, ModelFallbackOptions};
 pub(crate) use patch_tool_calls::PatchToolCalls;

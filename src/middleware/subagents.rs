@@ -82,7 +82,7 @@ pub(crate) struct Delegate {
     pub review: bool,
 }
 
-/// The ring, and its one tool.
+/// The middleware, and its one tool.
 #[derive(Clone)]
 pub(crate) struct Subagents {
     pub roster: Roster,
@@ -182,7 +182,7 @@ async fn reviewed(name: &str, task: &str, report: String, runtime: &Runtime) -> 
     })
 }
 
-/// Offers another ring's tools and refuses their calls. A fork has it, so that its requests start
+/// Offers another middleware's tools and refuses their calls. A fork has it, so that its requests start
 /// with the same bytes as its parent's and hit the same prompt cache.
 pub(crate) struct Refusing(pub Arc<dyn Middleware>);
 

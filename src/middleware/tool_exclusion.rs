@@ -1,4 +1,4 @@
-//! Hides excluded tools that an outer ring has put in a request. The toolbox never admits them.
+//! Hides excluded tools that an outer middleware has put in a request. The toolbox never admits them.
 
 use async_trait::async_trait;
 

@@ -1,4 +1,4 @@
-//! The tools that a ring is about.
+//! The tools that a middleware is about.
 
 use globset::{Glob, GlobSet};
 use schemars::JsonSchema;

@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Runs, node::Node, patiently};
+use super::{Runs, node::Node, retry_while_db_down};
 use crate::{
     base::{ApprovalId, Timestamp},
     domain::{Approval, ApprovalStatus, Scope},
@@ -74,7 +74,7 @@ impl ApprovalReader {
                 self.unread.extend(wanted.cloned());
                 continue;
             };
-            let current = patiently(|| self.runs.store().approval(&self.scope, &change.id)).await;
+            let current = retry_while_db_down(|| self.runs.store().approval(&self.scope, &change.id)).await;
             let status = change.status;
             self.unread.pop_front();
             match current {

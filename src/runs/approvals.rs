@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Runs;
 use crate::{
-    domain::{Approval, NewRun, Principal, RunOptions, Scope, Strategy, TaskKind},
+    domain::{Approval, InputKind, NewRun, Principal, RunOptions, Scope, Strategy},
     store::{Decisions, Result},
     thread::{Decision, Update},
 };
@@ -26,7 +26,7 @@ impl Runs {
             interrupt_after: Vec::new(),
             ..spec.options
         };
-        let run = NewRun::new(approval.thread_id, spec, TaskKind::Resume(Update::default()));
+        let run = NewRun::new(approval.thread_id, spec, InputKind::Resume(Update::default()));
         let decisions = Decisions { answers: vec![(id.clone(), decisions)], by, strict: true };
         let scope = Scope::of(approval.owner.clone());
         match self.start(&scope, run, Some(decisions)).await?.decided.pop() {

@@ -35,7 +35,7 @@ pub(super) struct Capacity {
 }
 
 /// A permit for one more concurrent run on this node.
-pub(super) struct Room {
+pub(super) struct RunPermit {
     _slot: OwnedSemaphorePermit,
     /// So that shutting down waits for a run that is still being claimed.
     _working: TaskTrackerToken,
@@ -63,27 +63,27 @@ impl Capacity {
             || self.memory.is_spent_by(owner)
     }
 
-    fn given_to(&self, owner: &Owner, room: Room) -> Room {
+    fn given_to(&self, owner: &Owner, permit: RunPermit) -> RunPermit {
         let mut share = self.shares.open(owner);
         share.set(1);
-        Room { _share: Some(share), ..room }
+        RunPermit { _share: Some(share), ..permit }
     }
 }
 
 impl Node {
     /// Room for a new run to start without passing through the queue.
-    pub fn room_for(&self, owner: &Owner) -> Option<Room> {
+    pub fn permit_for(&self, owner: &Owner) -> Option<RunPermit> {
         if self.capacity.keeps_waiting(owner) {
             return None;
         }
-        Some(self.capacity.given_to(owner, self.room()?))
+        Some(self.capacity.given_to(owner, self.permit()?))
     }
 
-    fn room(&self) -> Option<Room> {
+    fn permit(&self) -> Option<RunPermit> {
         let _working = self.working.token();
-        let takes_runs = !self.draining.is_cancelled() && !self.beats.borrow().outlook.outdated;
+        let takes_runs = !self.draining.is_cancelled() && !self.beats.borrow().summary.outdated;
         let _slot = self.capacity.slots.clone().try_acquire_owned().ok().filter(|_| takes_runs)?;
-        Some(Room { _slot, _working, _share: None })
+        Some(RunPermit { _slot, _working, _share: None })
     }
 
     /// Takes runs from the queue until the node drains. It is not dropped sooner, which could orphan a claim.
@@ -110,20 +110,20 @@ impl Node {
         let most = CLAIM_BATCH.min(capacity.shares.least_left());
         // Set first, so that a run that ends from now on gives the hint.
         capacity.has_backlog.fetch_or(capacity.slots.available_permits() <= most, Ordering::Relaxed);
-        let rooms: Vec<_> = std::iter::from_fn(|| self.room()).take(most).collect();
-        if rooms.is_empty() {
+        let permits: Vec<_> = std::iter::from_fn(|| self.permit()).take(most).collect();
+        if permits.is_empty() {
             return Ok(UNTIL_HINTED);
         }
         let excluded = [capacity.shares.spenders(), capacity.memory.spenders()].concat();
-        let wanted = Wanted { node: self.id, limit: rooms.len(), after: last_served.clone(), excluded };
+        let wanted = Wanted { node: self.id, limit: permits.len(), after: last_served.clone(), excluded };
         let claimed = self.store.claim(&wanted).await?;
-        if claimed.claims.len() < rooms.len() {
+        if claimed.claims.len() < permits.len() {
             capacity.has_backlog.store(false, Ordering::Relaxed);
         }
-        for (claim, room) in claimed.claims.into_iter().zip(rooms) {
+        for (claim, permit) in claimed.claims.into_iter().zip(permits) {
             last_served.clone_from(&claim.run.owner);
-            let room = capacity.given_to(&claim.run.owner, room);
-            self.work_on(claim, None, room);
+            let permit = capacity.given_to(&claim.run.owner, permit);
+            self.work_on(claim, None, permit);
         }
         Ok(claimed.look_again.unwrap_or(UNTIL_HINTED))
     }

@@ -90,9 +90,9 @@ impl EventQueue {
     fn strip_oldest_view(&mut self) {
         let oldest = &mut self.events[self.without_views];
         if matches!(oldest.event.kind, EventKind::Moment(..))
-            && let EventKind::Moment(_, sight) = &mut Arc::make_mut(&mut oldest.event).kind
+            && let EventKind::Moment(_, state_ref) = &mut Arc::make_mut(&mut oldest.event).kind
         {
-            sight.view = None;
+            state_ref.view = None;
         }
         self.without_views += 1;
         self.forget_superseded();
@@ -136,7 +136,7 @@ mod tests {
     use super::*;
     use crate::{
         base::{Namespace, Timestamp},
-        thread::{Moment, Sight, View},
+        thread::{Moment, StateRef, View},
     };
 
     const MIB: usize = 1 << 20;
@@ -150,8 +150,8 @@ mod tests {
         for (read, kept) in [(EventId::default(), 7), (EventId(i64::MAX), 1)] {
             let (mut queue, views) = (EventQueue::default(), [(); 100].map(|()| Arc::new(View::default())));
             for (id, view) in (1..).zip(&views) {
-                let sight = Sight { entry: None, view: Some(view.clone()) };
-                queue.push(event(id, EventKind::Moment(Moment::Stepped { changed: true }, sight)), 5 * MIB);
+                let state_ref = StateRef { entry: None, view: Some(view.clone()) };
+                queue.push(event(id, EventKind::Moment(Moment::Stepped { changed: true }, state_ref)), 5 * MIB);
                 queue.trim(read, read);
             }
             let held: Vec<_> = views.iter().map(|view| Arc::strong_count(view) > 1).collect();

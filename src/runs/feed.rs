@@ -12,7 +12,7 @@ use super::{event_queue::EventQueue, relay::Relay};
 use crate::{
     base::{EventId, Namespace, Timestamp},
     fairness::Charge,
-    store::{Demand, EventBatch, Lease},
+    store::{EventBatch, Lease, ReaderInterest},
     thread::{Ending, Event, EventKind},
 };
 
@@ -39,7 +39,7 @@ struct Queue {
     state_bytes: usize,
     /// How far each reader has read.
     taps: Vec<Weak<AtomicI64>>,
-    demand: Demand,
+    interest: ReaderInterest,
     /// The newest event that is in the database.
     stored: EventId,
     /// The relay knows that it has events to store.
@@ -61,7 +61,7 @@ impl Feed {
             memory,
             state_bytes: 0,
             taps: Vec::new(),
-            demand: Demand::Nothing,
+            interest: ReaderInterest::Nothing,
             stored: EventId::default(),
             enlisted: false,
             closed: false,
@@ -130,21 +130,21 @@ impl Feed {
         self.queue.lock().events.newest()
     }
 
-    pub fn demand(self: &Arc<Self>, demand: Demand) {
+    pub fn raise_interest(self: &Arc<Self>, interest: ReaderInterest) {
         let mut queue = self.queue.lock();
-        queue.demand = queue.demand.max(demand);
+        queue.interest = queue.interest.max(interest);
         self.enlist(&mut queue);
     }
 
-    pub fn demanded(&self) -> Demand {
-        self.queue.lock().demand
+    pub fn interest(&self) -> ReaderInterest {
+        self.queue.lock().interest
     }
 
     /// The events that are not in the database, and whether a reader waits for them.
-    pub fn unstored(&self) -> Option<(EventBatch, Demand)> {
+    pub fn unstored(&self) -> Option<(EventBatch, ReaderInterest)> {
         let queue = self.queue.lock();
         let (follows, events) = queue.events.after(queue.stored, usize::MAX);
-        (!events.is_empty()).then_some((EventBatch { run: self.lease.run, follows, events }, queue.demand))
+        (!events.is_empty()).then_some((EventBatch { run: self.lease.run, follows, events }, queue.interest))
     }
 
     /// For the relay, when it has done with the feed for now.
@@ -157,7 +157,7 @@ impl Feed {
 
     fn enlist(self: &Arc<Self>, queue: &mut Queue) {
         let has_more = queue.events.newest() > Some(queue.stored);
-        if queue.demand >= Demand::Events && has_more && !std::mem::replace(&mut queue.enlisted, true) {
+        if queue.interest >= ReaderInterest::Events && has_more && !std::mem::replace(&mut queue.enlisted, true) {
             self.relay.enlist(self.clone());
         }
     }
@@ -178,7 +178,7 @@ impl Queue {
         if !self.events.is_within_recent() {
             const ALL: EventId = EventId(i64::MAX);
             let readers = self.taps.iter().filter_map(|tap| Some(EventId(tap.upgrade()?.load(Ordering::Relaxed))));
-            let stored = if self.demand >= Demand::Events { self.stored } else { ALL };
+            let stored = if self.interest >= ReaderInterest::Events { self.stored } else { ALL };
             self.events.trim(readers.min().unwrap_or(ALL), stored);
         }
         if self.memory.amount().abs_diff(self.weight()) >= CHARGE_STEP {

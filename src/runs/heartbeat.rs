@@ -8,7 +8,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::node::Node;
 use crate::{
     base::Timestamp,
-    store::{Outlook, Result, StoreError},
+    store::{QueueSummary, Result, StoreError},
 };
 
 /// Heartbeats also find runs that hints have missed, so they are no rarer than this under a long lease.
@@ -19,18 +19,18 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// The latest heartbeat that the database answered.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Beat {
+pub(super) struct Heartbeat {
     /// Until when no other node can have taken this one's runs.
     pub sure_until: Instant,
     /// Since when there has been no gap in the heartbeats.
     pub steady_since: Instant,
-    pub outlook: Outlook,
+    pub summary: QueueSummary,
 }
 
-impl Beat {
+impl Heartbeat {
     /// What a node has before its first heartbeat.
     pub fn none() -> Self {
-        Self { sure_until: Instant::now(), steady_since: Instant::now(), outlook: Outlook::default() }
+        Self { sure_until: Instant::now(), steady_since: Instant::now(), summary: QueueSummary::default() }
     }
 }
 
@@ -91,12 +91,12 @@ impl Node {
 
     async fn beat(&self) -> Result<()> {
         let began = Instant::now();
-        let outlook = self.store.heartbeat(self.id, self.lease()).await?;
+        let summary = self.store.heartbeat(self.id, self.lease()).await?;
         let last = *self.beats.borrow();
         let had_gap = last.sure_until + 2 * self.heartbeat_pause() < Instant::now() + self.lease();
         let steady_since = if had_gap { Instant::now() } else { last.steady_since };
-        self.beats.send_replace(Beat { sure_until: began + self.lease(), steady_since, outlook });
-        if outlook.outdated && !last.outlook.outdated {
+        self.beats.send_replace(Heartbeat { sure_until: began + self.lease(), steady_since, summary });
+        if summary.outdated && !last.summary.outdated {
             tracing::error!("a newer release has migrated the database, so this node takes no more runs");
         }
         Ok(())

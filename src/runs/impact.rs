@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{Secrets, folder::Folder, requests::apply};
+use super::{Secrets, cursor::FoldCursor, requests::apply};
 use crate::{
     agent::{Agent, Schema},
     base::{AssistantId, Namespace, Object, Owner},
@@ -122,8 +122,8 @@ impl Deploy<'_> {
     }
 
     async fn state(&self, thread: &Thread) -> Result<Arc<ThreadState>> {
-        let mut folder = Folder::new(self.store.journal(thread.key, None).await?.0);
-        folder.fold_once(folder.commits.head().map(|head| head.id)).await
+        let mut cursor = FoldCursor::new(self.store.journal(thread.key, None).await?.0);
+        cursor.fold_once(cursor.commits.head().map(|head| head.id)).await
     }
 
     fn on_spec(&self, known: &Registered, spec: &RunSpec, fingerprint: Option<&str>) -> Vec<Consequence> {

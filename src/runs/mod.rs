@@ -4,10 +4,10 @@ mod approval_reader;
 mod approvals;
 mod capacity;
 mod crons;
+mod cursor;
 mod event_queue;
 mod expiry;
 mod feed;
-mod folder;
 mod heartbeat;
 mod history;
 mod impact;
@@ -53,7 +53,7 @@ use crate::{
     config::Limits,
     domain::{Approval, NewRun, Scope, Thread},
     fairness::{Held, spawn_for},
-    store::{Decisions, Demand, Offer, Result, RunRecord, Store, StoreError},
+    store::{Decisions, Offer, ReaderInterest, Result, RunRecord, Store, StoreError},
     telemetry::Metrics,
     thread::{Ending, ThreadState},
 };
@@ -105,7 +105,7 @@ impl Runs {
 
     /// Accepts a run, with any decisions that it carries.
     pub async fn start(&self, scope: &Scope, run: NewRun, decisions: Option<Decisions>) -> Result<Started> {
-        Ok(self.accept(scope, run, decisions, Demand::Nothing).await?.0)
+        Ok(self.accept(scope, run, decisions, ReaderInterest::Nothing).await?.0)
     }
 
     /// The same, with a reader that gets its events from the first, whichever node executes it.
@@ -115,7 +115,7 @@ impl Runs {
         run: NewRun,
         decisions: Option<Decisions>,
     ) -> Result<(Started, Reader)> {
-        let (started, tap) = self.accept(scope, run, decisions, Demand::Live).await?;
+        let (started, tap) = self.accept(scope, run, decisions, ReaderInterest::Live).await?;
         let reader = Reader::new(self.0.clone(), started.record.clone(), tap);
         Ok((started, reader))
     }
@@ -125,12 +125,12 @@ impl Runs {
         scope: &Scope,
         mut run: NewRun,
         mut decisions: Option<Decisions>,
-        demand: Demand,
+        interest: ReaderInterest,
     ) -> Result<(Started, Option<feed::Tap>)> {
-        if let Some(from) = run.task.from {
+        if let Some(from) = run.input.from {
             let thread = self.store().thread(scope, run.thread_id).await?;
             if self.state(&thread).await?.main().checkpoint.as_ref().is_some_and(|newest| newest.id == from) {
-                run.task.from = None;
+                run.input.from = None;
             } else if self.history(thread.key).await?.owner_of(from).await? == Some(Namespace::ROOT) {
                 // The calls at a fork are new ones, which no decision made so far is about.
                 decisions = None;
@@ -141,13 +141,13 @@ impl Runs {
         let (node, scope) = (self.0.clone(), scope.clone());
         // In a task of its own, so that a client that hangs up cannot leave a claimed run without a worker.
         let accepting = spawn_for(scope.identity.clone(), async move {
-            let room = node.room_for(&scope.identity);
+            let permit = node.permit_for(&scope.identity);
             let fingerprint = node.registry.get(&run.spec.agent).map(|known| known.agent.fingerprint.clone());
             // A decision is never turned away: it may be an approver's, who cannot drain the owner's queue.
             let max_queued = decisions.is_none().then_some(node.limits.queued_runs.get());
-            let offer = Offer { node: room.as_ref().map(|_| node.id), fingerprint, demand, max_queued };
+            let offer = Offer { node: permit.as_ref().map(|_| node.id), fingerprint, interest, max_queued };
             let accepted = node.store.accept(&scope, &run, decisions.as_ref(), &offer).await?;
-            let tap = accepted.claim.zip(room).map(|(claim, room)| node.work_on(claim, accepted.opening, room));
+            let tap = accepted.claim.zip(permit).map(|(claim, permit)| node.work_on(claim, accepted.opening, permit));
             Ok((Started { record: accepted.record, decided: accepted.decided }, tap))
         });
         accepting.await?
@@ -181,8 +181,8 @@ impl Runs {
                 }
             }
             let here = node.feed_of(record.run.id).is_some();
-            if !here && current.is_some_and(|current| current.demand == Demand::Nothing) {
-                patiently(|| node.store.demand(record.run.id, Demand::End)).await?;
+            if !here && current.is_some_and(|current| current.interest == ReaderInterest::Nothing) {
+                retry_while_db_down(|| node.store.raise_interest(record.run.id, ReaderInterest::End)).await?;
                 continue;
             }
             node.wait_for_hint(&mut hints).await?;
@@ -201,7 +201,7 @@ impl Runs {
 }
 
 /// Tries again for as long as a database might take to restart or fail over.
-async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl FnMut() -> F) -> Result<T> {
+async fn retry_while_db_down<T, F: Future<Output = Result<T>>>(attempt: impl FnMut() -> F) -> Result<T> {
     let delays =
         ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_max_delay(Duration::from_secs(1));
     attempt

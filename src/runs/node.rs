@@ -12,20 +12,20 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     Runs,
     approval_reader::ApprovalFeed,
-    capacity::{Capacity, Room},
+    capacity::{Capacity, RunPermit},
     feed::{Feed, Tap},
-    heartbeat::{Beat, LONGEST_PAUSE},
-    notices, patiently,
+    heartbeat::{Heartbeat, LONGEST_PAUSE},
+    notices,
     probation::Probation,
     relay::Relay,
-    retention,
+    retention, retry_while_db_down,
     secrets::Secrets,
-    states::States,
+    states::StateCache,
     supervisor::Supervisor,
     timers,
     watchlist::Watchlist,
     webhooks,
-    worker::{self, Control, Order},
+    worker::{self, Order, WorkerHandle},
 };
 use crate::{
     base::{NodeId, RunId},
@@ -59,7 +59,7 @@ pub(super) struct Node {
     pub webhooks: WebhookOptions,
     pub limits: Limits,
     pub secrets: Secrets,
-    pub states: States,
+    pub states: StateCache,
     pub metrics: Metrics,
     pub relay: Arc<Relay>,
     pub watchlist: Watchlist,
@@ -67,8 +67,8 @@ pub(super) struct Node {
     pub supervisor: Supervisor,
     /// A background task has ended here, or a run of a thread that has some.
     pub notices_due: Notify,
-    pub beats: watch::Sender<Beat>,
-    pub workers: Mutex<HashMap<RunId, Arc<Control>>>,
+    pub beats: watch::Sender<Heartbeat>,
+    pub workers: Mutex<HashMap<RunId, Arc<WorkerHandle>>>,
     pub capacity: Capacity,
     pub probation: Probation,
     pub working: TaskTracker,
@@ -99,7 +99,7 @@ impl Runs {
         let Settings { runs: options, webhooks, limits, has_identities } = settings;
         let node = Arc::new(Node {
             id: NodeId::generate(),
-            states: States::new(options.cache_mb),
+            states: StateCache::new(options.cache_mb),
             capacity: Capacity::new(&options, &limits, has_identities),
             store: store.announcing_approvals(webhooks.approvals.is_some()),
             registry,
@@ -113,7 +113,7 @@ impl Runs {
             approvals: ApprovalFeed::default(),
             supervisor: Supervisor::default(),
             notices_due: Notify::new(),
-            beats: watch::Sender::new(Beat::none()),
+            beats: watch::Sender::new(Heartbeat::none()),
             workers: Mutex::default(),
             probation: Probation::default(),
             working: TaskTracker::new(),
@@ -157,7 +157,7 @@ impl Runs {
         node.store.check_storage(node.id).await?;
         if node.draining.is_cancelled() {
             Err(Unready::Draining)
-        } else if node.beats.borrow().outlook.outdated {
+        } else if node.beats.borrow().summary.outdated {
             Err(Unready::Outdated)
         } else if let Some(task) = node.supervisor.first_down() {
             Err(Unready::TaskDown(task))
@@ -186,7 +186,7 @@ impl Node {
         self.working.close();
         if timeout(Duration::from_secs(self.options.shutdown_grace.into()), self.working.wait()).await.is_err() {
             tracing::warn!("the grace period is over; tool calls still in flight will have unknown outcomes");
-            self.workers.lock().values().for_each(|control| control.order(Order::HandBack));
+            self.workers.lock().values().for_each(|handle| handle.order(Order::HandBack));
             timeout(HAND_BACK_TIMEOUT, self.working.wait()).await.ok();
         }
         self.stopped.cancel();
@@ -195,17 +195,17 @@ impl Node {
     }
 
     /// Starts a worker. The tap is there before the first event.
-    pub fn work_on(self: &Arc<Self>, claim: Claim, opening: Option<Commit>, room: Room) -> Tap {
-        let control = Arc::new(Control::new(&claim, self));
-        let tap = control.feed.tap();
-        if let Some(stale) = self.workers.lock().insert(claim.lease.run, control.clone()) {
+    pub fn work_on(self: &Arc<Self>, claim: Claim, opening: Option<Commit>, permit: RunPermit) -> Tap {
+        let handle = Arc::new(WorkerHandle::new(&claim, self));
+        let tap = handle.feed.tap();
+        if let Some(stale) = self.workers.lock().insert(claim.lease.run, handle.clone()) {
             stale.order(Order::Abandon);
         }
-        let shift = Shift { node: self.clone(), control, room: Some(room) };
+        let guard = WorkerGuard { node: self.clone(), handle, permit: Some(permit) };
         spawn_for(claim.run.owner.clone(), async move {
             // Boxed, since the future is large and a task is moved several times as it is spawned.
-            Box::pin(worker::work(&shift.node, &shift.control, claim, opening)).await;
-            drop(shift)
+            Box::pin(worker::work(&guard.node, &guard.handle, claim, opening)).await;
+            drop(guard)
         });
         tap
     }
@@ -215,18 +215,18 @@ impl Node {
     }
 
     pub fn feed_of(&self, run: RunId) -> Option<Arc<Feed>> {
-        self.workers.lock().get(&run).map(|control| control.feed.clone())
+        self.workers.lock().get(&run).map(|handle| handle.feed.clone())
     }
 
     /// Waits until a worker has been ordered to stop, or the node to drain.
-    pub async fn told_to_stop(&self, control: &Control) {
-        self.draining.run_until_cancelled(control.ordered_to_stop()).await;
+    pub async fn told_to_stop(&self, handle: &WorkerHandle) {
+        self.draining.run_until_cancelled(handle.ordered_to_stop()).await;
     }
 
     /// A run's row as it is now, or `None` if it has been deleted.
     pub async fn reread(&self, record: &RunRecord) -> Result<Option<RunRecord>> {
         let scope = Scope::system();
-        match patiently(|| self.store.run(&scope, record.run.thread_id, record.run.id)).await {
+        match retry_while_db_down(|| self.store.run(&scope, record.run.thread_id, record.run.id)).await {
             Err(StoreError::NotFound(_)) => Ok(None),
             other => other.map(Some),
         }
@@ -236,7 +236,7 @@ impl Node {
     pub async fn ending_without_result(&self, run: &Run) -> Result<(Ending, Thread)> {
         // Someone else may have made a thread of the same id since.
         let scope = Scope::of(run.owner.clone());
-        let thread = patiently(|| self.store.thread(&scope, run.thread_id)).await?;
+        let thread = retry_while_db_down(|| self.store.thread(&scope, run.thread_id)).await?;
         // Accepting a run moves this time on, and rolling it back does not undo that. Only a failover does.
         let ending = if thread.state_updated_at < run.created_at {
             Ending::Failed(Failure::new("NotFoundError", "the database has lost this run in a failover"))
@@ -254,22 +254,22 @@ impl Node {
 }
 
 /// A worker's time on the node. It is tidied up on drop, so that even a panic leaves the run to be released.
-struct Shift {
+struct WorkerGuard {
     node: Arc<Node>,
-    control: Arc<Control>,
-    room: Option<Room>,
+    handle: Arc<WorkerHandle>,
+    permit: Option<RunPermit>,
 }
 
-impl Drop for Shift {
+impl Drop for WorkerGuard {
     fn drop(&mut self) {
         let mut workers = self.node.workers.lock();
-        if workers.get(&self.control.lease.run).is_some_and(|control| Arc::ptr_eq(control, &self.control)) {
-            workers.remove(&self.control.lease.run);
+        if workers.get(&self.handle.lease.run).is_some_and(|handle| Arc::ptr_eq(handle, &self.handle)) {
+            workers.remove(&self.handle.lease.run);
         }
         drop(workers);
-        self.control.feed.close();
-        let others_may_wait = self.node.capacity.keeps_waiting(&self.control.owner);
-        self.room = None;
+        self.handle.feed.close();
+        let others_may_wait = self.node.capacity.keeps_waiting(&self.handle.owner);
+        self.permit = None;
         if others_may_wait {
             self.node.store.hints().queue.notify_one();
         }

@@ -8,7 +8,7 @@ use super::{Runs, node::Node};
 use crate::{
     base::RunId,
     compile::Registered,
-    domain::{NewRun, RunOptions, Scope, Strategy, TaskKind, ThreadStatus},
+    domain::{InputKind, NewRun, RunOptions, Scope, Strategy, ThreadStatus},
     middleware::is_news,
     store::{Notice, Result, StoreError},
 };
@@ -66,5 +66,5 @@ async fn wake(runs: &Runs, notice: &Notice) -> Result<()> {
     spec.options = RunOptions { strategy: Strategy::Reject, resumable: true, ..spec.options };
     // Nodes that act on the same notice choose the same id, so there is one run.
     let id = RunId(Uuid::new_v5(&notice.run.0, b"wake"));
-    runs.start(&scope, NewRun { id, ..NewRun::new(parent.id, spec, TaskKind::Wake) }, None).await.map(drop)
+    runs.start(&scope, NewRun { id, ..NewRun::new(parent.id, spec, InputKind::Wake) }, None).await.map(drop)
 }

@@ -1,22 +1,22 @@
 //! Putting a run's task into the journal: its fork, input or update, and any decisions.
 
-use super::{node::Node, patiently};
+use super::{node::Node, retry_while_db_down};
 use crate::{
     base::{ApprovalId, CheckpointId, Epoch, Namespace, ThreadKey},
     config::Limits,
-    domain::{Task, TaskKind},
+    domain::{InputKind, RunInput},
     fairness::offload_if_large,
     store::{Claim, Result},
     thread::{Commit, Entry, Failure, FileChange, MessageChange, Next, Record, Source, ThreadState, Update},
 };
 
 /// The first commit of a run, and the state after it.
-pub(super) struct Opening {
+pub(super) struct CommitBuilder {
     pub state: ThreadState,
     pub commit: Commit,
 }
 
-impl Opening {
+impl CommitBuilder {
     pub fn after(state: ThreadState, epoch: Epoch) -> Self {
         let first = state.head.map(|head| head.plus(1)).unwrap_or_default().max(epoch.first_entry());
         Self { commit: Commit { parent: state.head, first, records: Vec::new() }, state }
@@ -45,8 +45,8 @@ impl Opening {
         self.push(Record::root(entry));
     }
 
-    fn push_input(&mut self, input: Update) {
-        Entry::opening(without_repeats(input, &self.state)).into_iter().for_each(|entry| self.push_root(entry));
+    fn push_input(&mut self, update: Update) {
+        Entry::opening(without_repeats(update, &self.state)).into_iter().for_each(|entry| self.push_root(entry));
     }
 
     pub fn push_change(&mut self, update: Update) {
@@ -75,56 +75,60 @@ impl Opening {
     }
 }
 
-pub(super) enum Plan {
-    Work(Box<Opening>),
+pub(super) enum Prepared {
+    Work(Box<CommitBuilder>),
     /// A resume that found nothing to resume.
     Nothing,
     Fail(Failure),
 }
 
-pub(super) async fn plan(node: &Node, claim: &Claim, task: Task, newest: &ThreadState) -> Result<Plan> {
-    let planned = plan_task(node, claim, task, newest).await?;
+pub(super) async fn plan(node: &Node, claim: &Claim, input: RunInput, newest: &ThreadState) -> Result<Prepared> {
+    let planned = plan_task(node, claim, input, newest).await?;
     // Only here is it known how many files the thread has, without a query to ask for them.
     Ok(match &planned {
-        Plan::Work(opening) if let Err(fault) = opening.check_files(newest, &node.limits) => {
-            Plan::Fail(Failure::new("TooManyFilesError", fault))
+        Prepared::Work(opening) if let Err(fault) = opening.check_files(newest, &node.limits) => {
+            Prepared::Fail(Failure::new("TooManyFilesError", fault))
         }
         _ => planned,
     })
 }
 
-async fn plan_task(node: &Node, claim: &Claim, task: Task, newest: &ThreadState) -> Result<Plan> {
-    let state = match task.from {
+async fn plan_task(node: &Node, claim: &Claim, input: RunInput, newest: &ThreadState) -> Result<Prepared> {
+    let state = match input.from {
         None => newest.clone(),
         Some(from) => {
-            let Some(state) = patiently(|| fork_point(node, claim.lease.thread, from, &task.kind)).await? else {
-                return Ok(Plan::Fail(Failure::new("CheckpointNotFoundError", format!("checkpoint `{from}` is gone"))));
+            let Some(state) = retry_while_db_down(|| fork_point(node, claim.lease.thread, from, &input.kind)).await?
+            else {
+                return Ok(Prepared::Fail(Failure::new(
+                    "CheckpointNotFoundError",
+                    format!("checkpoint `{from}` is gone"),
+                )));
             };
             state
         }
     };
-    let mut opening = Opening::after(state, claim.lease.epoch);
+    let mut opening = CommitBuilder::after(state, claim.lease.epoch);
     opening.push_root(Entry::Run(claim.run.header().into()));
-    if task.from.is_some() {
+    if input.from.is_some() {
         opening.push_root(Entry::Renewed);
     }
-    let (update, only_if_decided) = match task.kind {
-        TaskKind::Input(input) => {
-            offload_if_large(input.weight(), || opening.push_input(input)).await;
-            return Ok(Plan::Work(opening.into()));
+    let (update, only_if_decided) = match input.kind {
+        InputKind::Input(update) => {
+            offload_if_large(update.weight(), || opening.push_input(update)).await;
+            return Ok(Prepared::Work(opening.into()));
         }
-        TaskKind::Wake if opening.state.pauses().next().is_some() => return Ok(Plan::Nothing),
-        TaskKind::Wake => {
+        InputKind::Wake if opening.state.pauses().next().is_some() => return Ok(Prepared::Nothing),
+        InputKind::Wake => {
             Entry::opening(Update::default()).into_iter().for_each(|entry| opening.push_root(entry));
-            return Ok(Plan::Work(opening.into()));
+            return Ok(Prepared::Work(opening.into()));
         }
-        TaskKind::Drop(update) => {
+        InputKind::Drop(update) => {
             offload_if_large(update.weight(), || opening.push_change(update)).await;
             opening.push_root(Entry::checkpoint(Source::Update, Next::End));
-            return Ok(Plan::Work(opening.into()));
+            return Ok(Prepared::Work(opening.into()));
         }
-        TaskKind::Continue(update) => (update, false),
-        TaskKind::Resume(update) => (update, task.from.is_none()),
+        InputKind::Continue(update) => (update, false),
+        InputKind::Resume(update) => (update, input.from.is_none()),
     };
     let updated = !update.is_empty();
     if updated {
@@ -133,11 +137,11 @@ async fn plan_task(node: &Node, claim: &Claim, task: Task, newest: &ThreadState)
     }
     let decided = push_decisions(node, claim, &mut opening).await?;
     Ok(if only_if_decided && !decided && !updated {
-        Plan::Nothing
+        Prepared::Nothing
     } else if opening.state.main().checkpoint.is_none() {
-        Plan::Fail(Failure::new("EmptyInputError", "the thread is empty, so a run on it needs `input`"))
+        Prepared::Fail(Failure::new("EmptyInputError", "the thread is empty, so a run on it needs `input`"))
     } else {
-        Plan::Work(opening.into())
+        Prepared::Work(opening.into())
     })
 }
 
@@ -145,7 +149,7 @@ async fn fork_point(
     node: &Node,
     thread: ThreadKey,
     from: CheckpointId,
-    kind: &TaskKind,
+    kind: &InputKind,
 ) -> Result<Option<ThreadState>> {
     let mut history = node.history(thread).await?;
     if history.owner_of(from).await?.is_none() {
@@ -153,14 +157,14 @@ async fn fork_point(
     }
     let mut state = history.state_at(Some(from.entry)).await?;
     // What is due after the checkpoint ahead of an input is that input, and the checkpoint after it.
-    if state.main().next() == Next::Start && !matches!(kind, TaskKind::Input(_)) {
+    if state.main().next() == Next::Start && !matches!(kind, InputKind::Input(_)) {
         state = history.state_at(Some(from.entry.plus(2))).await?;
     }
     Ok(Some((*state).clone()))
 }
 
 /// Journals whatever has been decided about the open pauses, and says whether there was any.
-async fn push_decisions(node: &Node, claim: &Claim, opening: &mut Opening) -> Result<bool> {
+async fn push_decisions(node: &Node, claim: &Claim, opening: &mut CommitBuilder) -> Result<bool> {
     let (askers, open): (Vec<_>, Vec<_>) =
         opening.state.pauses().map(|(asker, pause)| (asker.clone(), pause.id.clone())).unzip();
     let known = |id: &ApprovalId| {
@@ -169,7 +173,7 @@ async fn push_decisions(node: &Node, claim: &Claim, opening: &mut Opening) -> Re
     };
     let verdicts = match open.iter().map(known).collect::<Option<Vec<_>>>() {
         Some(all) => all,
-        None => patiently(|| node.store.verdicts(&open)).await?,
+        None => retry_while_db_down(|| node.store.verdicts(&open)).await?,
     };
     for (asker, id) in askers.into_iter().zip(open) {
         if let Some((_, verdict)) = verdicts.iter().find(|(decided, _)| *decided == id) {

@@ -11,7 +11,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{node::Node, patiently, worker::Control};
+use super::{node::Node, retry_while_db_down, worker::WorkerHandle};
 use crate::{
     store::{Result, Retries},
     thread::Failure,
@@ -68,28 +68,28 @@ pub(super) fn verdict(retries: Retries) -> Option<Failure> {
 
 impl Node {
     /// Waits for a retry's turn, and counts it as if it had died already.
-    pub async fn begin_trial(&self, control: &Control, before: Retries) -> Result<Trial> {
+    pub async fn begin_trial(&self, handle: &WorkerHandle, before: Retries) -> Result<Trial> {
         let places = tokio::select! {
             biased;
             places = self.probation.0.clone().acquire_many_owned(places_for(before)) => places.ok(),
-            () = self.told_to_stop(control) => None,
+            () = self.told_to_stop(handle) => None,
         };
         let retries = Retries { crashes: before.crashes + 1, stalls: before.stalls + 1 };
-        patiently(|| self.store.set_retries(&control.lease, retries)).await?;
+        retry_while_db_down(|| self.store.set_retries(&handle.lease, retries)).await?;
         Ok(Trial { retries, places })
     }
 }
 
 impl Trial {
     /// Takes the counts back as the attempt proves itself. It is to be dropped when the attempt ends.
-    pub async fn watch(mut self, node: Arc<Node>, control: Arc<Control>) {
+    pub async fn watch(mut self, node: Arc<Node>, handle: Arc<WorkerHandle>) {
         let was_alone = self.places.as_ref().is_some_and(|places| places.num_permits() == PLACES as usize);
         let mut probation = std::pin::pin!(sleep(self.length(node.lease())));
         let mut cleared = std::pin::pin!(sleep(node.lease() * LEASES_TO_CLEAR));
         loop {
             let stored = self.retries;
             tokio::select! {
-                () = control.progressed.notified(), if stored.stalls > 0 => self.retries.stalls = 0,
+                () = handle.progressed.notified(), if stored.stalls > 0 => self.retries.stalls = 0,
                 () = &mut probation, if self.places.is_some() => {
                     // The next suspect may now bring the node down, which would not be this one's stall.
                     self.places = None;
@@ -99,7 +99,7 @@ impl Trial {
                 else => return,
             }
             if self.retries != stored {
-                patiently(|| node.store.set_retries(&control.lease, self.retries)).await.ok();
+                retry_while_db_down(|| node.store.set_retries(&handle.lease, self.retries)).await.ok();
             }
         }
     }

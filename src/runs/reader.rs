@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{Runs, feed::Tap, node::Node, patiently, replay::Replay};
+use super::{Runs, feed::Tap, node::Node, replay::Replay, retry_while_db_down};
 use crate::{
     base::EventId,
-    store::{Demand, EventBatch, Result, RunRecord, StoreError},
-    thread::{Ending, Event, EventKind, Sight},
+    store::{EventBatch, ReaderInterest, Result, RunRecord, StoreError},
+    thread::{Ending, Event, EventKind, StateRef},
 };
 
 /// Where a reader joins a run.
@@ -59,9 +59,9 @@ impl Runs {
             (None, Some(feed)) => Some(feed.newest().unwrap_or_default()),
             (None, None) => None,
         };
-        if record.run.ending.is_none() && record.demand < Demand::Events {
-            feed.inspect(|feed| feed.demand(Demand::Events));
-            self.store().demand(record.run.id, Demand::Events).await?;
+        if record.run.ending.is_none() && record.interest < ReaderInterest::Events {
+            feed.inspect(|feed| feed.raise_interest(ReaderInterest::Events));
+            self.store().raise_interest(record.run.id, ReaderInterest::Events).await?;
         }
         Ok(Reader { from, past, ..Reader::new(self.0.clone(), record, tap) })
     }
@@ -97,7 +97,7 @@ impl Reader {
         while !self.ended {
             if self.replay.has_history() && self.tap.as_ref().is_some_and(|tap| tap.feed.newest() <= Some(self.cursor))
             {
-                self.replay.rest();
+                self.replay.release_memory();
             }
             let readings = match self.live().await {
                 Some(batch) => self.admit([batch]),
@@ -162,11 +162,11 @@ impl Reader {
             match (current, feed) {
                 (_, Some(feed)) => self.tap = Some(feed.tap()),
                 (Some(current), None) if current.run.ending.is_none() => {
-                    if current.demand < Demand::Live {
-                        patiently(|| node.store.demand(run, Demand::Live)).await?;
+                    if current.interest < ReaderInterest::Live {
+                        retry_while_db_down(|| node.store.raise_interest(run, ReaderInterest::Live)).await?;
                     } else {
                         self.is_up_to_date = true;
-                        self.replay.rest();
+                        self.replay.release_memory();
                     }
                 }
                 (ended, None) => return Ok(vec![self.ending_of(ended).await?]),
@@ -186,7 +186,7 @@ impl Reader {
     }
 
     async fn stored(&self) -> Result<Vec<EventBatch>> {
-        patiently(|| self.node.store.events(self.record.run.id, self.cursor)).await
+        retry_while_db_down(|| self.node.store.events(self.record.run.id, self.cursor)).await
     }
 
     /// The last event of a run whose own is not stored: it never began, was rolled back, or has none kept.
@@ -226,7 +226,7 @@ impl Reader {
                         self.attempt = told.max(self.attempt + 1);
                         Arc::make_mut(&mut event).kind = EventKind::Attempt(self.attempt);
                     }
-                    EventKind::Moment(_, Sight { view: None, .. }) => continue,
+                    EventKind::Moment(_, StateRef { view: None, .. }) => continue,
                     EventKind::End(_) => self.ended = true,
                     _ => {}
                 }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 
 use super::feed::Feed;
-use crate::store::{Demand, Store};
+use crate::store::{ReaderInterest, Store};
 
 /// How long events gather, and so how far a reader on another node is behind.
 const GATHER: Duration = Duration::from_millis(50);
@@ -33,9 +33,9 @@ impl Relay {
             for feed in &feeds {
                 let unstored = feed.unstored();
                 through.push(unstored.as_ref().and_then(|(batch, _)| Some(batch.events.last()?.id)));
-                if let Some((batch, demand)) = unstored {
+                if let Some((batch, interest)) = unstored {
                     batches.push(batch);
-                    wake.extend((demand == Demand::Live).then_some(feed.lease.thread));
+                    wake.extend((interest == ReaderInterest::Live).then_some(feed.lease.thread));
                 }
             }
             let stored = if batches.is_empty() { Ok(()) } else { store.store_events(&batches, &wake).await };

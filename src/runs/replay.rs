@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{History, node::Node, patiently};
+use super::{History, node::Node, retry_while_db_down};
 use crate::{
     base::{EntryId, EventId, ThreadKey},
     fairness::{LARGE, in_same_request},
     store::{EventBatch, Result, RunRecord},
-    thread::{EventKind, Sight, ThreadState},
+    thread::{EventKind, StateRef, ThreadState},
 };
 
 /// A reader is given no more events at once than show this many bytes of changes, beside the first.
@@ -36,11 +36,11 @@ impl Replay {
 
     pub fn is_needed_for(batches: &[EventBatch], cursor: EventId) -> bool {
         let mut unread = batches.iter().flat_map(|batch| &batch.events).filter(|event| event.id > cursor);
-        unread.any(|event| matches!(event.kind, EventKind::Moment(_, Sight { view: None, .. })))
+        unread.any(|event| matches!(event.kind, EventKind::Moment(_, StateRef { view: None, .. })))
     }
 
     /// For a reader that has caught up, and may now wait for hours. It must not keep its owner's replies waiting.
-    pub fn rest(&mut self) {
+    pub fn release_memory(&mut self) {
         self.history = self.history.take().filter(|history| history.weight() < LARGE).map(History::uncharged);
     }
 
@@ -75,7 +75,7 @@ async fn fill(
     let (mut previous, mut changed) = (None::<Arc<ThreadState>>, 0);
     for batch in 0..batches.len() {
         for (place, event) in batches[batch].events.iter_mut().enumerate().filter(|(_, event)| event.id > cursor) {
-            let EventKind::Moment(_, Sight { entry, view: None }) = event.kind else { continue };
+            let EventKind::Moment(_, StateRef { entry, view: None }) = event.kind else { continue };
             if changed > CHANGED_BYTES {
                 // The reader's next fetch brings the rest again.
                 batches[batch].events.truncate(place);
@@ -94,8 +94,8 @@ async fn fill(
             }
             changed += previous.as_ref().map_or(0, |previous| state.weight_beyond(previous));
             let view = state.view(&event.namespace).into();
-            if let EventKind::Moment(_, sight) = &mut Arc::make_mut(event).kind {
-                sight.view = Some(view);
+            if let EventKind::Moment(_, state_ref) = &mut Arc::make_mut(event).kind {
+                state_ref.view = Some(view);
             }
             previous = Some(state);
         }
@@ -108,11 +108,11 @@ async fn reach(history: &mut Option<History>, entry: EntryId, node: &Node, threa
     if let Some(known) = history.take() {
         *history = match known.leads_to(entry) {
             true => Some(known),
-            false => patiently(|| node.history_leading_on(&known, entry)).await?,
+            false => retry_while_db_down(|| node.history_leading_on(&known, entry)).await?,
         };
     }
     match history {
         Some(history) => history.has(entry).await,
-        None => history.insert(patiently(|| node.history(thread)).await?).has(entry).await,
+        None => history.insert(retry_while_db_down(|| node.history(thread)).await?).has(entry).await,
     }
 }

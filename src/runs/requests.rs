@@ -12,8 +12,8 @@ use crate::{
     compile::Registered,
     config::Limits,
     domain::{
-        Approval, Assistant, AssistantSettings, IfMissing, NewRun, RunOptions, RunSpec, Scope, StreamMode, Task,
-        TaskKind, Thread,
+        Approval, Assistant, AssistantSettings, IfMissing, InputKind, NewRun, RunInput, RunOptions, RunSpec, Scope,
+        StreamMode, Thread,
     },
     files::FilePath,
     store::{Decisions, Result, StoreError},
@@ -86,16 +86,16 @@ impl Runs {
             (Some(wire::Command { resume, update, goto }), _) => {
                 let update = checked_update(self.limits(), update.unwrap_or_default(), |name| settable(agent, name))?;
                 match (goto.is_some_and(|goto| !goto.0.is_empty()), resume) {
-                    (true, None) => TaskKind::Drop(update),
+                    (true, None) => InputKind::Drop(update),
                     (true, Some(_)) => return Err(invalid("a command cannot both `resume` and `goto` the end")),
-                    (false, Some(_)) => TaskKind::Resume(update),
-                    (false, None) => TaskKind::Continue(update),
+                    (false, Some(_)) => InputKind::Resume(update),
+                    (false, None) => InputKind::Continue(update),
                 }
             }
-            (None, Some(input)) => TaskKind::Input(checked_update(self.limits(), input, |name| {
+            (None, Some(input)) => InputKind::Input(checked_update(self.limits(), input, |name| {
                 settable(agent, name).filter(|(_, key)| key.input)
             })?),
-            (None, None) => TaskKind::default(),
+            (None, None) => InputKind::default(),
         };
         let named_in_config = Option::deserialize(named_in_config)
             .map_err(|_| invalid("`config.configurable.checkpoint_id` is not a checkpoint id"))?;
@@ -108,7 +108,7 @@ impl Runs {
                 (None, _, OnCompletion::Delete) => IfMissing::CreateTemporary,
             },
             spec,
-            task: Task {
+            input: RunInput {
                 from: request.checkpoint.and_then(|it| it.id).or(request.checkpoint_id).or(named_in_config),
                 kind,
             },

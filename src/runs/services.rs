@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{node::Node, patiently};
+use super::{node::Node, retry_while_db_down};
 use crate::{
     agent::Services,
     base::{AssistantId, Namespace, Object, Owner, ThreadId},
@@ -22,16 +22,16 @@ impl Services for Node {
     }
 
     async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Unavailable> {
-        Ok(patiently(|| self.store.item(key)).await?)
+        Ok(retry_while_db_down(|| self.store.item(key)).await?)
     }
 
     async fn item_names(&self, prefix: &ItemKey) -> Result<Vec<ItemName>, Unavailable> {
-        Ok(patiently(|| self.store.item_names(prefix)).await?)
+        Ok(retry_while_db_down(|| self.store.item_names(prefix)).await?)
     }
 
     async fn runs_on(&self, owner: &Owner, thread: ThreadId, limit: usize) -> Result<Vec<Run>, Unavailable> {
         let scope = Scope::of(owner.clone());
-        let runs = patiently(|| async {
+        let runs = retry_while_db_down(|| async {
             self.store.runs(&self.store.thread(&scope, thread).await?, None, Page { limit, offset: 0 }).await
         });
         Ok(if_found(runs.await)?.unwrap_or_default())
@@ -39,7 +39,7 @@ impl Services for Node {
 
     async fn state_of(&self, owner: &Owner, thread: ThreadId) -> Result<Option<View>, Unavailable> {
         let scope = Scope::of(owner.clone());
-        let state = patiently(|| async {
+        let state = retry_while_db_down(|| async {
             let thread = self.store.thread(&scope, thread).await?;
             Ok(self.state_at(thread.key, thread.head).await?.view(&Namespace::ROOT))
         });
@@ -61,7 +61,7 @@ impl Services for Node {
             return Ok(Some(spec(id, agent.clone(), Object::new())));
         }
         let Some(id) = id else { return Ok(None) };
-        let assistant = if_found(patiently(|| self.store.assistant(&scope, id)).await)?;
+        let assistant = if_found(retry_while_db_down(|| self.store.assistant(&scope, id)).await)?;
         Ok(assistant.map(|assistant| spec(id, assistant.settings.agent, assistant.settings.context)))
     }
 

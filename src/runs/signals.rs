@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    heartbeat::{Beat, LONGEST_PAUSE},
+    heartbeat::{Heartbeat, LONGEST_PAUSE},
     node::Node,
     worker::Order,
 };
@@ -39,16 +39,16 @@ impl Node {
         }
     }
 
-    async fn act_on(&self, Beat { outlook, steady_since, .. }: Beat, orphans: &mut Orphans) -> Result<()> {
-        if outlook.released {
+    async fn act_on(&self, Heartbeat { summary, steady_since, .. }: Heartbeat, orphans: &mut Orphans) -> Result<()> {
+        if summary.released {
             self.store.hints().queue.notify_one();
         }
         // After a gap in this node's heartbeats, others may have had one too. They get a whole lease to come back.
-        if outlook.stranded && self.store.is_shared() && steady_since.elapsed() >= self.lease() {
+        if summary.stranded && self.store.is_shared() && steady_since.elapsed() >= self.lease() {
             self.take_over().await?;
         }
         let seen_before = std::mem::take(orphans);
-        if !outlook.held && self.active_runs() == 0 {
+        if !summary.held && self.active_runs() == 0 {
             return Ok(());
         }
         for lease in self.pass_on_signals().await? {
@@ -71,12 +71,12 @@ impl Node {
         let mut orphans = Vec::new();
         for (lease, signal) in self.store.held_by(self.id).await? {
             match workers.remove(&lease.run) {
-                Some(control) if control.lease == lease => signal.into_iter().for_each(|signal| control.signal(signal)),
+                Some(handle) if handle.lease == lease => signal.into_iter().for_each(|signal| handle.signal(signal)),
                 Some(stale) => stale.order(Order::Abandon),
                 None => orphans.push(lease),
             }
         }
-        workers.values().for_each(|control| control.order(Order::Abandon));
+        workers.values().for_each(|handle| handle.order(Order::Abandon));
         Ok(orphans)
     }
 

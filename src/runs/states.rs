@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use quick_cache::{Weighter, sync::Cache};
 
 use super::{
-    folder::{Folder, Waypoint, Waypoints},
+    cursor::{FoldCursor, Waypoint, Waypoints},
     node::Node,
 };
 use crate::{
@@ -21,7 +21,7 @@ const PAUSED_KEPT: usize = 64;
 
 /// A state is good for exactly its [`Head`], which names no other state, so nothing needs invalidating.
 #[derive(Clone)]
-pub(super) struct States(Arc<Caches>);
+pub(super) struct StateCache(Arc<Caches>);
 
 struct Caches {
     newest: Cache<ThreadKey, Weighed<Waypoint>, Bytes>,
@@ -46,7 +46,7 @@ impl<T> Weighter<ThreadKey, Weighed<T>> for Bytes {
     }
 }
 
-impl States {
+impl StateCache {
     pub fn new(megabytes: u32) -> Self {
         // Few items are estimated so that they have few shards: a thread must fit in one.
         let bytes = u64::from(megabytes) << 20;
@@ -85,12 +85,12 @@ impl States {
     }
 
     /// Offers a folder all the states of its thread that are kept.
-    pub fn lend_to(&self, thread: ThreadKey, folder: &mut Folder) {
+    pub fn lend_to(&self, thread: ThreadKey, cursor: &mut FoldCursor) {
         if let Some(older) = self.0.older.get(&thread) {
-            folder.adopt_all(&older.value);
+            cursor.adopt_all(&older.value);
         }
         if let Some(newest) = self.get(thread) {
-            folder.adopt(&newest.value);
+            cursor.adopt(&newest.value);
         }
     }
 }
@@ -133,29 +133,29 @@ impl Node {
             }
             // Most often the thread has only grown, here or on another node.
             let Some(newer) = read(Some(known.commit.id)).await? else { return Ok(None) };
-            let mut folder = Folder::new(newer);
-            folder.adopt(&known);
-            if folder.commits.ids().any(|id| id == head.id) && folder.leads_to(head.id) {
-                return self.fold(thread, folder, Some(head.id)).await.map(Some);
+            let mut cursor = FoldCursor::new(newer);
+            cursor.adopt(&known);
+            if cursor.commits.ids().any(|id| id == head.id) && cursor.leads_to(head.id) {
+                return self.fold(thread, cursor, Some(head.id)).await.map(Some);
             }
         }
         let Some(mut all) = read(None).await? else { return Ok(None) };
         let to = if all.holds(head.id).await? { Some(head.id) } else { all.head().map(|newest| newest.id) };
-        let mut folder = Folder::new(all);
-        self.states.lend_to(thread, &mut folder);
-        self.fold(thread, folder, to).await.map(Some)
+        let mut cursor = FoldCursor::new(all);
+        self.states.lend_to(thread, &mut cursor);
+        self.fold(thread, cursor, to).await.map(Some)
     }
 
     /// Keeps the state too, if it is the newest.
     async fn fold(
         &self,
         thread: ThreadKey,
-        mut folder: Folder,
+        mut cursor: FoldCursor,
         to: Option<EntryId>,
     ) -> Result<Weighed<Arc<ThreadState>>> {
-        let state = folder.fold_once(to).await?;
+        let state = cursor.fold_once(to).await?;
         let bytes = state.weight();
-        if let Some(commit) = folder.commits.head().filter(|head| Some(head.id) == state.head) {
+        if let Some(commit) = cursor.commits.head().filter(|head| Some(head.id) == state.head) {
             self.states.keep_weighed(thread, Weighed { value: Waypoint { commit, state: state.clone() }, bytes });
         }
         Ok(Weighed { value: state, bytes })
@@ -173,7 +173,7 @@ mod tests {
     #[test]
     fn only_the_latest_threads_to_pause_are_kept() {
         let pause = Pause { id: ApprovalId::generate(), kind: PauseKind::Budget, subagent: None, requests: Vec::new() };
-        let (mut paused, states) = (ThreadState::default(), States::new(64));
+        let (mut paused, states) = (ThreadState::default(), StateCache::new(64));
         paused.apply(EntryId(1), &Record::root(Entry::Pause(pause)));
         let (paused, resumed) = (Arc::new(paused), ThreadKey(0));
         let head = Head { id: EntryId(1), stamp: Stamp::generate() };

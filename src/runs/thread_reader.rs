@@ -2,7 +2,7 @@
 
 use tokio::sync::watch;
 
-use super::{ReadFrom, Reader, Reading, Runs, patiently};
+use super::{ReadFrom, Reader, Reading, Runs, retry_while_db_down};
 use crate::{
     base::{EventId, ThreadId, ThreadKey},
     domain::{Scope, Thread},
@@ -107,9 +107,9 @@ impl ThreadReader {
             }
             self.hints.mark_unchanged();
             let store = self.runs.store();
-            if let Some(record) = patiently(|| store.run_after(self.key, self.last.as_ref())).await? {
+            if let Some(record) = retry_while_db_down(|| store.run_after(self.key, self.last.as_ref())).await? {
                 self.reader = Some(self.runs.read(record, ReadFrom::Start).await?);
-            } else if patiently(|| store.has_thread(self.key)).await? {
+            } else if retry_while_db_down(|| store.has_thread(self.key)).await? {
                 self.is_up_to_date = true;
             } else {
                 return Err(StoreError::not_found("thread", self.id));

@@ -1,11 +1,11 @@
 //! Changes to a thread that has no run: state updates, copies, pruning and deletion.
 
-use super::{Runs, opening::Opening};
+use super::{Runs, opening::CommitBuilder};
 use crate::{
     base::{CheckpointId, EntryId, Namespace, ThreadId},
     domain::{Scope, Thread, ThreadStatus},
     fairness::{Held, offload_if_large},
-    store::{Rest, Result, StoreError},
+    store::{Result, StatusUpdate, StoreError},
     thread::{Entry, Next, Source, Update},
 };
 
@@ -52,13 +52,14 @@ impl Runs {
             let thread = self.idle_thread(scope, id).await?;
             let newest = self.held_state(&thread).await?;
             let fork = from.filter(|from| newest.main().checkpoint.as_ref().is_none_or(|newest| newest.id != *from));
-            let mut opening = Opening::after((**newest).clone(), thread.epoch.next());
+            let mut opening = CommitBuilder::after((**newest).clone(), thread.epoch.next());
             if let Some(from) = fork {
                 let mut history = self.history(thread.key).await?;
                 if history.owner_of(from).await? != Some(Namespace::ROOT) {
                     return Err(StoreError::not_found("checkpoint", from));
                 }
-                opening = Opening::after((*history.state_at(Some(from.entry)).await?).clone(), thread.epoch.next());
+                opening =
+                    CommitBuilder::after((*history.state_at(Some(from.entry)).await?).clone(), thread.epoch.next());
                 opening.push_root(Entry::Renewed);
             }
             offload_if_large(update.weight() + Held::weight(&newest), || opening.push_change(update.clone())).await;
@@ -80,8 +81,8 @@ impl Runs {
                 Some(AsNode::End) => Next::End,
             };
             opening.push_root(Entry::checkpoint(Source::Update, next));
-            let rest = Rest::of(&opening.state, newest.pauses().next().is_some());
-            if self.store().amend(&thread, &opening.commit, &rest).await?
+            let status = StatusUpdate::of(&opening.state, newest.pauses().next().is_some());
+            if self.store().amend(&thread, &opening.commit, &status).await?
                 && let Some(checkpoint) = &opening.state.main().checkpoint
             {
                 return Ok(checkpoint.id);
@@ -95,12 +96,13 @@ impl Runs {
         let source = self.store().thread(scope, id).await?;
         let mut history = self.history(source.key).await?;
         let epoch = history.head().map(EntryId::epoch).unwrap_or_default().next();
-        let mut renewal = Opening::after((*history.state_at(history.head()).await?).clone(), epoch);
+        let mut renewal = CommitBuilder::after((*history.state_at(history.head()).await?).clone(), epoch);
         if renewal.state.main().open.is_some() || renewal.state.pauses().next().is_some() {
             renewal.push_renewal();
         }
-        let (commit, rest) = (Some(&renewal.commit).filter(|c| !c.records.is_empty()), Rest::of(&renewal.state, false));
-        let copy = self.store().copy_thread(scope, &source, history.commits(), commit, &rest).await?;
+        let (commit, status) =
+            (Some(&renewal.commit).filter(|c| !c.records.is_empty()), StatusUpdate::of(&renewal.state, false));
+        let copy = self.store().copy_thread(scope, &source, history.commits(), commit, &status).await?;
         self.store().thread(scope, copy).await
     }
 

@@ -16,8 +16,8 @@ use tracing::Instrument;
 use super::{
     feed::Feed,
     node::Node,
-    opening::{self, Opening, Plan},
-    patiently, probation,
+    opening::{self, CommitBuilder, Prepared},
+    probation, retry_while_db_down,
     writer::{Remainder, Writer},
 };
 use crate::{
@@ -25,7 +25,9 @@ use crate::{
     base::{Head, Namespace, Owner},
     domain::{CancelAction, ThreadStatus},
     middleware::AsyncSubagents,
-    store::{Appended, Claim, ClaimedTask, Closed, Closing, EventBatch, Lease, Rest, Result, Signal, StoreError},
+    store::{
+        Appended, Claim, ClaimedInput, Closed, Closing, EventBatch, Lease, Result, Signal, StatusUpdate, StoreError,
+    },
     telemetry::RunWatch,
     thread::{Commit, Ending, Entry, EventKind, Failure, Moment, Next, Record, Source, Tally, ThreadState, Update},
 };
@@ -51,7 +53,7 @@ impl From<CancelAction> for Order {
 }
 
 /// The node's hold on a worker.
-pub(super) struct Control {
+pub(super) struct WorkerHandle {
     pub lease: Lease,
     pub owner: Owner,
     pub feed: Arc<Feed>,
@@ -62,10 +64,10 @@ pub(super) struct Control {
     steered: AtomicUsize,
 }
 
-impl Control {
+impl WorkerHandle {
     pub fn new(claim: &Claim, node: &Node) -> Self {
         let memory = node.capacity.memory.open(&claim.run.owner);
-        let control = Self {
+        let handle = Self {
             lease: claim.lease,
             owner: claim.run.owner.clone(),
             feed: Feed::new(claim.lease, claim.first_epoch == claim.lease.epoch, node.relay.clone(), memory),
@@ -73,12 +75,12 @@ impl Control {
             order: watch::Sender::new(Order::Work),
             steered: 0.into(),
         };
-        control.signal(claim.signal);
-        control
+        handle.signal(claim.signal);
+        handle
     }
 
     pub fn signal(&self, signal: Signal) {
-        self.feed.demand(signal.demand);
+        self.feed.raise_interest(signal.interest);
         self.heed(Appended::Yes { cancel: signal.cancel, steered: signal.steered });
     }
 
@@ -107,13 +109,13 @@ impl Control {
     }
 }
 
-pub(super) async fn work(node: &Arc<Node>, control: &Arc<Control>, mut claim: Claim, opening: Option<Commit>) {
+pub(super) async fn work(node: &Arc<Node>, handle: &Arc<WorkerHandle>, mut claim: Claim, opening: Option<Commit>) {
     let span = tracing::error_span!("run", thread_id = %claim.run.thread_id, run_id = %claim.run.id);
-    control.feed.publish(Namespace::ROOT, EventKind::Attempt(claim.attempt));
-    let task = claim.task.take();
-    let worker = Worker { node, control, watch: RunWatch::start(&claim.run, claim.attempt), claim };
+    handle.feed.publish(Namespace::ROOT, EventKind::Attempt(claim.attempt));
+    let input = claim.input.take();
+    let worker = Worker { node, handle, watch: RunWatch::start(&claim.run, claim.attempt), claim };
     let attempt = async {
-        let outcome = match worker.attempt(task, opening).await {
+        let outcome = match worker.attempt(input, opening).await {
             Err(fault @ StoreError::Unreadable(_)) => {
                 tracing::error!(%fault, "the run fails");
                 worker.give_up(StoreError::unreadable_failure()).await
@@ -134,7 +136,7 @@ pub(super) async fn work(node: &Arc<Node>, control: &Arc<Control>, mut claim: Cl
 
 struct Worker<'a> {
     node: &'a Arc<Node>,
-    control: &'a Arc<Control>,
+    handle: &'a Arc<WorkerHandle>,
     claim: Claim,
     watch: RunWatch,
 }
@@ -146,27 +148,27 @@ enum Stop {
 }
 
 impl Worker<'_> {
-    async fn attempt(&self, task: Option<ClaimedTask>, journaled: Option<Commit>) -> Result<()> {
-        let Self { node, control, claim, .. } = self;
+    async fn attempt(&self, input: Option<ClaimedInput>, journaled: Option<Commit>) -> Result<()> {
+        let Self { node, handle, claim, .. } = self;
         if let Some(failure) = probation::verdict(claim.retries) {
             return self.give_up(failure).await;
         }
         let trial = match claim.attempt {
             1 => None,
-            _ => Some(Box::pin(node.begin_trial(control, claim.retries)).await?),
+            _ => Some(Box::pin(node.begin_trial(handle, claim.retries)).await?),
         };
         // In a task of its own, so that the run's commits are not held up by it.
         let _watching =
-            trial.map(|trial| AbortOnDropHandle::new(tokio::spawn(trial.watch((*node).clone(), (*control).clone()))));
-        self.run(task, journaled).await
+            trial.map(|trial| AbortOnDropHandle::new(tokio::spawn(trial.watch((*node).clone(), (*handle).clone()))));
+        self.run(input, journaled).await
     }
 
     /// Loads the thread, once its owner's other runs leave enough memory for it and the run's task.
-    async fn load(&self, task: Option<&ClaimedTask>) -> Result<ThreadState> {
-        let Self { node, control, claim, .. } = self;
-        let load = || patiently(|| node.state_at(claim.lease.thread, claim.head));
+    async fn load(&self, input: Option<&ClaimedInput>) -> Result<ThreadState> {
+        let Self { node, handle, claim, .. } = self;
+        let load = || retry_while_db_down(|| node.state_at(claim.lease.thread, claim.head));
         let mut state = load().await?;
-        let bytes = state.weight() + task.map_or(0, ClaimedTask::undecoded_bytes);
+        let bytes = state.weight() + input.map_or(0, ClaimedInput::undecoded_bytes);
         let reserve = || node.capacity.memory.reserve(&claim.run.owner, bytes);
         let mut reserved = reserve().now_or_never();
         if reserved.is_none() {
@@ -174,34 +176,34 @@ impl Worker<'_> {
             drop(state);
             reserved = tokio::select! {
                 charge = reserve() => Some(charge),
-                () = node.told_to_stop(control) => None,
+                () = node.told_to_stop(handle) => None,
             };
             state = Box::pin(load()).await?;
         }
         // The feed keeps the account from here on.
-        control.feed.set_state_bytes(bytes);
+        handle.feed.set_state_bytes(bytes);
         drop(reserved);
         Ok((*state).clone())
     }
 
-    async fn run(&self, task: Option<ClaimedTask>, journaled: Option<Commit>) -> Result<()> {
-        let Self { node, control, claim, .. } = self;
-        let mut state = self.load(task.as_ref()).await?;
+    async fn run(&self, input: Option<ClaimedInput>, journaled: Option<Commit>) -> Result<()> {
+        let Self { node, handle, claim, .. } = self;
+        let mut state = self.load(input.as_ref()).await?;
         if state.head != claim.head.map(|head| head.id) {
             // Nothing else can write to the thread, so the database has lost its head, and the claim with it.
             return Err(StoreError::LeaseLost);
         }
         journaled.inspect(|commit| state.apply_commit(commit));
-        let mut opening = Opening::after(state, claim.lease.epoch);
+        let mut opening = CommitBuilder::after(state, claim.lease.epoch);
 
         // What to end with, if there is nothing for the agent to do.
         let mut foregone = None;
-        if let Some(task) = task {
-            match Box::pin(opening::plan(node, claim, task.decode().await?, &opening.state)).await? {
-                Plan::Work(planned) => opening = self.open(*planned, &opening.state).await?,
-                Plan::Nothing if opening.state.pauses().next().is_some() => foregone = Some(Err(RunError::Paused)),
-                Plan::Nothing => foregone = Some(Ok(())),
-                Plan::Fail(Failure { error, message }) => foregone = Some(Err(RunError::failed(error, message))),
+        if let Some(input) = input {
+            match Box::pin(opening::plan(node, claim, input.decode().await?, &opening.state)).await? {
+                Prepared::Work(planned) => opening = self.open(*planned, &opening.state).await?,
+                Prepared::Nothing if opening.state.pauses().next().is_some() => foregone = Some(Err(RunError::Paused)),
+                Prepared::Nothing => foregone = Some(Ok(())),
+                Prepared::Fail(Failure { error, message }) => foregone = Some(Err(RunError::failed(error, message))),
             }
         }
         let had_pauses = opening.state.pauses().next().is_some();
@@ -211,7 +213,7 @@ impl Worker<'_> {
             foregone.get_or_insert(Err(RunError::failed("SecretKeyError", fault.to_string())));
         }
 
-        let writer = Writer::new((*node).clone(), (*control).clone(), claim.run.clone(), opening);
+        let writer = Writer::new((*node).clone(), (*handle).clone(), claim.run.clone(), opening);
         let execution =
             Execution::new(unsealed, claim.attempt, writer.clone(), (*node).clone(), node.draining.child_token());
         let mut stop = match foregone {
@@ -251,7 +253,7 @@ impl Worker<'_> {
         };
         journal_ending(writer, execution, &ending).await;
         while let Closed::Steered(steered) = self.close(writer, &ending, had_pauses).await? {
-            self.control.heed(Appended::Yes { cancel: None, steered });
+            self.handle.heed(Appended::Yes { cancel: None, steered });
             if ending == Ending::Finished {
                 return Ok(ControlFlow::Continue(()));
             }
@@ -262,19 +264,19 @@ impl Worker<'_> {
     }
 
     /// Commits an opening, and gives what is left for the run's next commit.
-    async fn open(&self, opening: Opening, before: &ThreadState) -> Result<Opening> {
+    async fn open(&self, opening: CommitBuilder, before: &ThreadState) -> Result<CommitBuilder> {
         let (store, Claim { lease, run, .. }) = (&self.node.store, &self.claim);
         let appended = if opening.drops_a_pause_of(before) {
-            let rest = Rest::of(&opening.state, true);
-            patiently(|| store.append_opening(lease, run, &opening.commit, &rest)).await?
+            let status = StatusUpdate::of(&opening.state, true);
+            retry_while_db_down(|| store.append_opening(lease, run, &opening.commit, &status)).await?
         } else if opening.has_only_decisions() {
             // They are safe in their approvals' rows, so they can go with the start of the calls.
             return Ok(opening);
         } else {
-            patiently(|| store.append(lease, &opening.commit)).await?
+            retry_while_db_down(|| store.append(lease, &opening.commit)).await?
         };
-        self.control.heed(appended);
-        Ok(Opening::after(opening.state, lease.epoch))
+        self.handle.heed(appended);
+        Ok(CommitBuilder::after(opening.state, lease.epoch))
     }
 
     async fn execute(&self, execution: &Arc<Execution>, writer: &Writer) -> Result<Stop> {
@@ -286,7 +288,7 @@ impl Worker<'_> {
         let mut committing = std::pin::pin!(writer.keep_committing());
         let stop = tokio::select! {
             biased;
-            order = self.control.ordered_to_stop() => Stop::Ordered(order),
+            order = self.handle.ordered_to_stop() => Stop::Ordered(order),
             outcome = Box::pin(execution.run(agent)) => Stop::Returned(outcome),
             failed = &mut committing => return failed.map(|()| Stop::Ordered(Order::Abandon)),
         };
@@ -295,19 +297,19 @@ impl Worker<'_> {
     }
 
     async fn close(&self, writer: &Writer, ending: &Ending, had_pauses: bool) -> Result<Closed> {
-        let Self { node, control, claim, .. } = self;
+        let Self { node, handle, claim, .. } = self;
         let Remainder { state, commit, events } = writer.remainder();
-        let last = control.feed.last_batch(events, ending);
+        let last = handle.feed.last_batch(events, ending);
         let closing = Closing {
             run: &claim.run,
             ending,
             fingerprint: node.registry.get(&claim.run.spec.agent).map(|known| known.agent.fingerprint.as_str()),
             commit: commit.as_ref(),
             head: state.head,
-            rest: &Rest::of(&state, had_pauses),
+            status: &StatusUpdate::of(&state, had_pauses),
             spent: state.spent_by(claim.run.id),
             steering_taken: state.steering_taken(claim.run.id),
-            demand: control.feed.demanded(),
+            interest: handle.feed.interest(),
             events: Some(&last),
             last_resort: false,
         };
@@ -316,7 +318,7 @@ impl Worker<'_> {
         if let Some(id) = state.head.filter(|id| id.epoch() == claim.lease.epoch) {
             node.states.keep(claim.lease.thread, Head { id, stamp: claim.lease.stamp }, state.into());
         }
-        match patiently(|| node.store.close_run(&claim.lease, &closing)).await? {
+        match retry_while_db_down(|| node.store.close_run(&claim.lease, &closing)).await? {
             Closed::RollBackInstead => return self.roll_back(writer).await.map(|()| Closed::Yes),
             steered @ Closed::Steered(_) => return Ok(steered),
             Closed::Yes => self.announce_end(ending, last),
@@ -329,54 +331,55 @@ impl Worker<'_> {
 
     fn announce_end(&self, ending: &Ending, last: EventBatch) {
         self.watch.end(&self.node.metrics, &self.claim.run.spec.agent, ending);
-        self.control.feed.end(last);
+        self.handle.feed.end(last);
     }
 
     async fn hand_back(&self, writer: &Writer, attempt: u32) -> Result<()> {
         writer.flush().await?;
-        let events = self.control.feed.unstored().map(|(batch, _)| batch);
-        patiently(|| self.node.store.hand_back(&self.claim.lease, attempt, events.as_ref())).await
+        let events = self.handle.feed.unstored().map(|(batch, _)| batch);
+        retry_while_db_down(|| self.node.store.hand_back(&self.claim.lease, attempt, events.as_ref())).await
     }
 
     async fn roll_back(&self, writer: &Writer) -> Result<()> {
-        let Self { node, control, claim, .. } = self;
-        let before = patiently(|| async {
+        let Self { node, handle, claim, .. } = self;
+        let before = retry_while_db_down(|| async {
             let mut history = node.history(claim.lease.thread).await?;
             let last = history.commits().ids().rfind(|id| id.epoch() < claim.first_epoch);
             history.state_at(last).await
         });
-        let mut renewal = Opening::after((*before.await?).clone(), claim.lease.epoch);
+        let mut renewal = CommitBuilder::after((*before.await?).clone(), claim.lease.epoch);
         renewal.commit.first = writer.next_entry();
         // The run may have acted on a decision, which must not be acted on a second time.
         if renewal.state.main().open.is_some() || renewal.state.pauses().next().is_some() {
             renewal.push_renewal();
         }
-        let (commit, rest) = (Some(&renewal.commit).filter(|c| !c.records.is_empty()), Rest::of(&renewal.state, true));
+        let (commit, status) =
+            (Some(&renewal.commit).filter(|c| !c.records.is_empty()), StatusUpdate::of(&renewal.state, true));
         let spent = writer.state().spent_by(claim.run.id);
-        patiently(|| node.store.roll_back(claim, commit, &rest, &spent)).await?;
-        self.announce_end(&Ending::Cancelled, control.feed.last_batch(Vec::new(), &Ending::Cancelled));
+        retry_while_db_down(|| node.store.roll_back(claim, commit, &status, &spent)).await?;
+        self.announce_end(&Ending::Cancelled, handle.feed.last_batch(Vec::new(), &Ending::Cancelled));
         Ok(())
     }
 
     /// Ends the run without reading its journal, which may be what brings workers down.
     async fn give_up(&self, failure: Failure) -> Result<()> {
-        let Self { node, control, claim, .. } = self;
+        let Self { node, handle, claim, .. } = self;
         let ending = Ending::Failed(failure.clone());
-        let last = control.feed.last_batch(Vec::new(), &ending);
+        let last = handle.feed.last_batch(Vec::new(), &ending);
         let closing = Closing {
             run: &claim.run,
             ending: &ending,
             fingerprint: None,
             commit: None,
             head: claim.head.map(|head| head.id),
-            rest: &Rest { status: ThreadStatus::Error, failure: Some(failure), pauses: None },
+            status: &StatusUpdate { value: ThreadStatus::Error, failure: Some(failure), pauses: None },
             spent: Tally::default(),
             steering_taken: 0,
-            demand: control.feed.demanded(),
+            interest: handle.feed.interest(),
             events: Some(&last),
             last_resort: true,
         };
-        patiently(|| node.store.close_run(&claim.lease, &closing)).await?;
+        retry_while_db_down(|| node.store.close_run(&claim.lease, &closing)).await?;
         self.announce_end(&ending, last);
         Ok(())
     }

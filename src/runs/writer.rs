@@ -8,7 +8,7 @@ use tokio::sync::{Notify, OwnedMutexGuard, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::{node::Node, opening::Opening, patiently, worker::Control};
+use super::{node::Node, opening::CommitBuilder, retry_while_db_down, worker::WorkerHandle};
 use crate::{
     agent::{Effect, Journal, Written},
     base::{EntryId, Namespace},
@@ -16,7 +16,7 @@ use crate::{
     fairness::spawn_for,
     files::Unavailable,
     store::{Appended, Result},
-    thread::{Changed, Commit, Entry, EventKind, Moment, Record, Sight, ThreadState, Update, View},
+    thread::{Changed, Commit, Entry, EventKind, Moment, Record, StateRef, ThreadState, Update, View},
 };
 
 /// The run waits for its commits once the events that they hold up keep this much of its old states.
@@ -27,7 +27,7 @@ const PENDING_BYTES: usize = 2 << 20;
 
 pub(super) struct Writer {
     node: Arc<Node>,
-    control: Arc<Control>,
+    handle: Arc<WorkerHandle>,
     run: RunInfo,
     live: Mutex<Live>,
     /// The newest entry that is in the database.
@@ -58,7 +58,7 @@ struct Live {
 struct HeldEvent {
     namespace: Namespace,
     moment: Moment,
-    sight: Sight,
+    state_ref: StateRef,
     /// The bytes that the view before it holds and its own does not.
     superseded: usize,
 }
@@ -79,9 +79,9 @@ pub(super) struct Remainder {
 
 impl Writer {
     /// Goes on from an opening, whose commit is yet to be written.
-    pub fn new(node: Arc<Node>, control: Arc<Control>, run: RunInfo, opening: Opening) -> Arc<Self> {
-        let Opening { state, commit: pending } = opening;
-        control.feed.set_state_bytes(state.weight());
+    pub fn new(node: Arc<Node>, handle: Arc<WorkerHandle>, run: RunInfo, opening: CommitBuilder) -> Arc<Self> {
+        let CommitBuilder { state, commit: pending } = opening;
+        handle.feed.set_state_bytes(state.weight());
         let (committed, urgent) = (watch::Sender::new(pending.parent), state.head);
         let live = Live {
             state,
@@ -96,7 +96,7 @@ impl Writer {
         };
         Arc::new(Self {
             node,
-            control,
+            handle,
             run,
             live: live.into(),
             committed,
@@ -150,11 +150,11 @@ impl Writer {
 
     /// Writes in a task of its own. Heavy work stops the run's task, which must not hold a lock or a connection then.
     async fn write(&self, commit: Commit, effects: Option<Vec<Effect>>) -> Result<(Commit, Appended)> {
-        let (store, lease, owner) = (self.node.store.clone(), self.control.lease, self.run.owner.clone());
+        let (store, lease, owner) = (self.node.store.clone(), self.handle.lease, self.run.owner.clone());
         let write = async move {
             let appended = match &effects {
-                Some(effects) => patiently(|| store.append_with(&lease, &owner, &commit, effects)).await?,
-                None => patiently(|| store.append(&lease, &commit)).await?,
+                Some(effects) => retry_while_db_down(|| store.append_with(&lease, &owner, &commit, effects)).await?,
+                None => retry_while_db_down(|| store.append(&lease, &commit)).await?,
             };
             Ok((commit, appended))
         };
@@ -181,22 +181,22 @@ impl Writer {
 
     fn acknowledge(&self, commit: &Commit, appended: Appended) {
         // Before the agent is woken, so that it starts no call for a run that is cancelled.
-        self.control.heed(appended);
+        self.handle.heed(appended);
         if commit.records.iter().any(|Record(_, entry)| matches!(entry, Entry::Reply(_) | Entry::Finished { .. })) {
-            self.control.progressed.notify_one();
+            self.handle.progressed.notify_one();
         }
         let mut live = self.live.lock();
-        self.control.feed.set_state_bytes(live.state.weight());
+        self.handle.feed.set_state_bytes(live.state.weight());
         self.committed.send_replace(Some(commit.last()));
         self.release_events(&mut live);
     }
 
     fn release_events(&self, live: &mut Live) {
         let committed = *self.committed.borrow();
-        while let Some(held) = live.held.pop_front_if(|held| held.sight.entry <= committed) {
-            let HeldEvent { namespace, moment, sight, superseded } = held;
+        while let Some(held) = live.held.pop_front_if(|held| held.state_ref.entry <= committed) {
+            let HeldEvent { namespace, moment, state_ref, superseded } = held;
             live.held_bytes -= superseded;
-            self.control.feed.publish_superseding(namespace, EventKind::Moment(moment, sight), superseded);
+            self.handle.feed.publish_superseding(namespace, EventKind::Moment(moment, state_ref), superseded);
         }
     }
 
@@ -221,7 +221,7 @@ impl Writer {
     pub fn remainder(&self) -> Remainder {
         let live = self.live.lock();
         let event =
-            |held: &HeldEvent| (held.namespace.clone(), EventKind::Moment(held.moment.clone(), held.sight.clone()));
+            |held: &HeldEvent| (held.namespace.clone(), EventKind::Moment(held.moment.clone(), held.state_ref.clone()));
         let events = live.held.iter().map(event);
         let commit = Some(live.pending.clone()).filter(|commit| !commit.records.is_empty());
         Remainder { events: events.collect(), commit, state: live.state.clone() }
@@ -234,7 +234,7 @@ impl Writer {
 
     /// Appends the inputs that the run has been steered with and has not taken.
     pub async fn append_steering(&self) -> Result<()> {
-        let (run, inputs) = (self.run.id, patiently(|| self.node.store.steering(&self.control.lease)).await?);
+        let (run, inputs) = (self.run.id, retry_while_db_down(|| self.node.store.steering(&self.handle.lease)).await?);
         let (taken, mut input) = (inputs.len(), Update::default());
         inputs.into_iter().skip(self.state().steering_taken(run)).for_each(|more| input.extend(more));
         let changed = Changed::by(&input);
@@ -304,13 +304,13 @@ impl Journal for Writer {
     async fn cleared_to_send(&self) {
         self.committed().await;
         self.node.sure_of_lease().await;
-        if self.control.is_ordered_to_stop() {
+        if self.handle.is_ordered_to_stop() {
             std::future::pending::<()>().await;
         }
     }
 
     fn is_steered(&self) -> bool {
-        self.control.steered() > self.state().steering_taken(self.run.id)
+        self.handle.steered() > self.state().steering_taken(self.run.id)
     }
 
     async fn take_steering(&self) -> Result<(), Unavailable> {
@@ -318,15 +318,15 @@ impl Journal for Writer {
     }
 
     fn emit(&self, namespace: &Namespace, event: EventKind) {
-        self.control.feed.publish(namespace.clone(), event);
+        self.handle.feed.publish(namespace.clone(), event);
     }
 
     fn announce(&self, namespace: &Namespace, moment: Moment) {
         let mut live = self.live.lock();
         let view = Arc::new(live.state.view(namespace));
         let superseded = live.last_view.replace(view.clone()).map_or(0, |last| last.weight_beyond(&view));
-        let sight = Sight { entry: live.urgent, view: Some(view) };
-        live.held.push_back(HeldEvent { namespace: namespace.clone(), moment, sight, superseded });
+        let state_ref = StateRef { entry: live.urgent, view: Some(view) };
+        live.held.push_back(HeldEvent { namespace: namespace.clone(), moment, state_ref, superseded });
         live.held_bytes += superseded;
         self.release_events(&mut live);
     }

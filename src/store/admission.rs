@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Claim, ClaimedTask, Decisions, Demand, Lease, Result, Retries, RunRecord, Signal, codec,
+    Claim, ClaimedInput, Decisions, Lease, ReaderInterest, Result, Retries, RunRecord, Signal, codec,
     hints::{Hint, Reach},
     journal,
     sql::{Row, Sql, Terms, sql},
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     base::{Epoch, NodeId, Object, Stamp, ThreadKey, Timestamp},
     domain::{
-        Approval, Idempotency, NewRun, Revision, Run, RunInfo, RunSpec, RunStatus, Scope, Task, TaskKind, Thread,
+        Approval, Idempotency, InputKind, NewRun, Revision, Run, RunInfo, RunInput, RunSpec, RunStatus, Scope, Thread,
         ThreadStatus, small_part,
     },
     thread::{Commit, Entry, Record},
@@ -26,7 +26,7 @@ pub(crate) struct Offer {
     pub node: Option<NodeId>,
     pub fingerprint: Option<String>,
     /// What its client will want, should another node get the run.
-    pub demand: Demand,
+    pub interest: ReaderInterest,
     /// How many runs an owner may have waiting, should this one have to wait.
     pub max_queued: Option<usize>,
 }
@@ -86,13 +86,13 @@ impl Request<'_> {
         }
         spec.metadata = inherited(&thread.metadata).chain(spec.metadata).collect();
         let info = RunInfo { id: new.id, thread_id: thread.id, owner: thread.owner.clone(), spec };
-        let least_demand = Demand::least(watched, info.spec.options.resumable);
-        let demand = if node.is_some() { least_demand } else { least_demand.max(offer.demand) };
-        let record = self.record(&info, thread.key, epoch, stamp, demand);
+        let least_demand = ReaderInterest::least(watched, info.spec.options.resumable);
+        let interest = if node.is_some() { least_demand } else { least_demand.max(offer.interest) };
+        let record = self.record(&info, thread.key, epoch, stamp, interest);
 
         let wait = node.is_none().then_some(new.delay);
         writes.push(one_run_more(&thread, &info.spec, epoch, wait, record.run.created_at));
-        let opening = epoch.and_then(|epoch| opening(&thread, &info, &new.task, epoch));
+        let opening = epoch.and_then(|epoch| opening(&thread, &info, &new.input, epoch));
         if let Some(commit) = &opening {
             writes.push(journal::insertion(thread.key, stamp, commit));
         }
@@ -103,18 +103,18 @@ impl Request<'_> {
             writes.hint(Hint::Thread(thread.key.0), Reach::Everywhere);
         }
 
-        let task = Some(&new.task).filter(|_| opening.is_none());
-        let insertion = self.insertion(&record, revision, node, task);
+        let input = Some(&new.input).filter(|_| opening.is_none());
+        let insertion = self.insertion(&record, revision, node, input);
         let claim = epoch.map(|epoch| Claim {
             lease: Lease { run: info.id, thread: thread.key, epoch, stamp },
             run: info,
-            task: task.cloned().map(ClaimedTask::Given),
+            input: input.cloned().map(ClaimedInput::Given),
             decided: decided.clone(),
             head: thread.head,
             first_epoch: epoch,
             attempt: 1,
             retries: Retries::default(),
-            signal: Signal { cancel: None, demand, steered: 0 },
+            signal: Signal { cancel: None, interest, steered: 0 },
         });
         Ok(Admission { insertion, writes, accepted: Accepted { record, claim, opening, decided } })
     }
@@ -126,7 +126,7 @@ impl Request<'_> {
         thread: ThreadKey,
         epoch: Option<Epoch>,
         stamp: Stamp,
-        demand: Demand,
+        interest: ReaderInterest,
     ) -> RunRecord {
         let now = Timestamp::now();
         let run = Run {
@@ -141,10 +141,10 @@ impl Request<'_> {
             updated_at: now,
         };
         let epochs = epoch.map(|first| (first, first));
-        RunRecord { run, thread, seq: 0, epochs, stamp, head: None, demand, started_at: epoch.map(|_| now) }
+        RunRecord { run, thread, seq: 0, epochs, stamp, head: None, interest, started_at: epoch.map(|_| now) }
     }
 
-    fn insertion(&self, record: &RunRecord, revision: Revision, node: Option<NodeId>, task: Option<&Task>) -> Sql {
+    fn insertion(&self, record: &RunRecord, revision: Revision, node: Option<NodeId>, input: Option<&RunInput>) -> Sql {
         let idempotency = self.new.idempotency.as_ref();
         sql!(
             "INSERT INTO @runs (run_id, thread, thread_id, owner, status, node, epoch, first_epoch, attempt, demand, \
@@ -159,14 +159,14 @@ impl Request<'_> {
             node,
             record.epochs.unwrap_or_default().0,
             i64::from(node.is_some()),
-            record.demand,
+            record.interest,
             self.new.delay,
             record.run.created_at,
             record.run.fingerprint,
             idempotency.map(|idempotency| scoped_key(self.scope, idempotency)),
             idempotency.map(|idempotency| &idempotency.request),
             codec::to_json(&record.run.spec),
-            task.map(codec::pack),
+            input.map(codec::pack),
             record.started_at,
             record.stamp,
         )
@@ -209,10 +209,10 @@ fn inherited(metadata: &Object) -> impl Iterator<Item = (String, serde_json::Val
 
 /// The usual turn, one message to an idle thread, needs no look at the thread's state. So it is
 /// journaled as it is accepted, which saves a commit.
-fn opening(thread: &Thread, run: &RunInfo, task: &Task, epoch: Epoch) -> Option<Commit> {
-    let Task { from: None, kind: TaskKind::Input(input) } = task else { return None };
-    (thread.status == ThreadStatus::Idle && input.messages.len() <= 1 && input.files.is_empty()).then(|| {
-        let entries = [Entry::Run(run.header().into())].into_iter().chain(Entry::opening(input.clone()));
+fn opening(thread: &Thread, run: &RunInfo, input: &RunInput, epoch: Epoch) -> Option<Commit> {
+    let RunInput { from: None, kind: InputKind::Input(update) } = input else { return None };
+    (thread.status == ThreadStatus::Idle && update.messages.len() <= 1 && update.files.is_empty()).then(|| {
+        let entries = [Entry::Run(run.header().into())].into_iter().chain(Entry::opening(update.clone()));
         Commit {
             parent: thread.head.map(|head| head.id),
             first: epoch.first_entry(),

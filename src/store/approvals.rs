@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Rest, Result, Store, StoreError, codec,
+    Result, StatusUpdate, Store, StoreError, codec,
     db::Tx,
     deliveries,
     hints::{Hint, Reach},
@@ -195,8 +195,14 @@ fn admit(approval: &Approval, paused: &RunSpec, who: &Principal) -> Result<()> {
 impl Store {
     /// Makes a thread's approvals agree with its open pauses: a pending one without a pause is
     /// abandoned, and, given who asks, a pause without a row gets one.
-    pub(super) fn settle(&self, writes: &mut Writes, thread: ThreadKey, asker: Option<&RunInfo>, rest: &Rest) {
-        let Some(pauses) = &rest.pauses else { return };
+    pub(super) fn settle(
+        &self,
+        writes: &mut Writes,
+        thread: ThreadKey,
+        asker: Option<&RunInfo>,
+        status: &StatusUpdate,
+    ) {
+        let Some(pauses) = &status.pauses else { return };
         let abandon = "UPDATE @approvals SET status = 'abandoned', changed_at = @now \
              WHERE thread = $1 AND status = 'pending' AND @allowed";
         writes.push(

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::{
-    Demand, Lease, Rest, Result, Signal, Store, StoreError, codec, commits,
+    Lease, ReaderInterest, Result, Signal, StatusUpdate, Store, StoreError, codec, commits,
     db::Tx,
     hints::{Hint, Reach},
     leases, runs,
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     base::{Epoch, Head, NodeId, Owner, RunId, Stamp, ThreadKey, Timestamp},
-    domain::{Approval, RunInfo, RunStatus, Task, ThreadStatus},
+    domain::{Approval, RunInfo, RunInput, RunStatus, ThreadStatus},
     fairness::offload_if_large,
     thread::{Ending, Failure},
 };
@@ -36,7 +36,7 @@ pub(crate) struct Claim {
     pub lease: Lease,
     pub run: RunInfo,
     /// `None` if it is already in the journal.
-    pub task: Option<ClaimedTask>,
+    pub input: Option<ClaimedInput>,
     /// The approvals that were decided as it was claimed, whose verdicts need not be read.
     pub decided: Vec<Approval>,
     pub head: Option<Head>,
@@ -58,12 +58,12 @@ pub(crate) struct Retries {
 
 /// A task from the queue is decoded by its worker, so that a large or damaged one holds up no other claim.
 #[derive(Debug, Clone)]
-pub(crate) enum ClaimedTask {
-    Given(Task),
+pub(crate) enum ClaimedInput {
+    Given(RunInput),
     Stored(Vec<u8>),
 }
 
-impl ClaimedTask {
+impl ClaimedInput {
     /// How many bytes decoding it adds to what is in memory, roughly.
     pub fn undecoded_bytes(&self) -> usize {
         match self {
@@ -72,10 +72,10 @@ impl ClaimedTask {
         }
     }
 
-    pub async fn decode(self) -> Result<Task> {
+    pub async fn decode(self) -> Result<RunInput> {
         let bytes = self.undecoded_bytes();
         match self {
-            Self::Given(task) => Ok(task),
+            Self::Given(input) => Ok(input),
             Self::Stored(packed) => offload_if_large(bytes, || codec::unpack(&packed)).await,
         }
     }
@@ -144,8 +144,8 @@ struct Batch<'a> {
 
 impl Batch<'_> {
     fn is_full(&self) -> bool {
-        let tasks = self.claims.iter().filter_map(|claim| claim.task.as_ref());
-        self.visited >= self.wanted.limit || tasks.map(ClaimedTask::undecoded_bytes).sum::<usize>() >= BATCH_BYTES
+        let tasks = self.claims.iter().filter_map(|claim| claim.input.as_ref());
+        self.visited >= self.wanted.limit || tasks.map(ClaimedInput::undecoded_bytes).sum::<usize>() >= BATCH_BYTES
     }
 
     /// Takes runs that have lost their node.
@@ -196,7 +196,7 @@ impl Batch<'_> {
              WHERE run_id = (SELECT run_id {FIRST_IN_LINE}) AND coalesce(node IS NULL AND not_before <= @now, false) \
              RETURNING *"
         );
-        let least_demand = Demand::least(thread.get::<Timestamp>("watched_until")? > now, false);
+        let least_demand = ReaderInterest::least(thread.get::<Timestamp>("watched_until")? > now, false);
         let Some(run) = self.tx.one(sql!(take, key, self.wanted.node, epoch, stamp, now, least_demand)).await? else {
             let due = format!("SELECT CASE WHEN node IS NULL THEN not_before END {FIRST_IN_LINE}");
             return self.tx.run(sql!(format!("UPDATE @threads SET queued_at = ({due}) WHERE key = $1"), key)).await;
@@ -221,8 +221,8 @@ impl Batch<'_> {
         let failure = StoreError::unreadable_failure();
         let end = "UPDATE @runs SET status = $2, ending = $3, node = NULL WHERE run_id = $1";
         self.tx.run(sql!(end, run, RunStatus::Error, codec::to_json(&Ending::Failed(failure.clone())))).await?;
-        let rest = Rest { status: ThreadStatus::Error, failure: Some(failure), pauses: None };
-        self.tx.apply(self.store.coming_to_rest(thread, None, &rest, 1)).await
+        let status = StatusUpdate { value: ThreadStatus::Error, failure: Some(failure), pauses: None };
+        self.tx.apply(self.store.status_writes(thread, None, &status, 1)).await
     }
 }
 
@@ -239,11 +239,11 @@ fn claim_from(row: &Row, head: Option<Head>) -> Result<Claim> {
     let count = |column| Ok::<_, StoreError>(row.get::<i64>(column)?.try_into().unwrap_or(u32::MAX));
     let first_epoch = row.get("first_epoch")?;
     // A run's first commit holds its task.
-    let task = row.optional("task")?.filter(|_| head.is_none_or(|head| head.id.epoch() < first_epoch));
+    let input = row.optional("task")?.filter(|_| head.is_none_or(|head| head.id.epoch() < first_epoch));
     Ok(Claim {
         lease: leases::lease_from(row)?,
         run: runs::info_from(row)?,
-        task: task.map(ClaimedTask::Stored),
+        input: input.map(ClaimedInput::Stored),
         decided: Vec::new(),
         head,
         first_epoch,

@@ -1,7 +1,8 @@
 //! Ending a run that this node holds.
 
 use super::{
-    Claim, Demand, EventBatch, Lease, Rest, Result, Store, StoreError, approvals, codec, crash, deliveries, events,
+    Claim, EventBatch, Lease, ReaderInterest, Result, StatusUpdate, Store, StoreError, approvals, codec, crash,
+    deliveries, events,
     hints::{Hint, Reach},
     journal, leases, notices,
     sql::{Sql, sql},
@@ -25,12 +26,12 @@ pub(crate) struct Closing<'a> {
     pub commit: Option<&'a Commit>,
     /// The thread's head after that commit.
     pub head: Option<EntryId>,
-    pub rest: &'a Rest,
+    pub status: &'a StatusUpdate,
     pub spent: Tally,
     /// How many of the inputs that it was steered with are in the journal.
     pub steering_taken: usize,
     /// What its readers want, as far as its worker has heard.
-    pub demand: Demand,
+    pub interest: ReaderInterest,
     /// Its events that are not stored yet. They are dropped if no reader wants them.
     pub events: Option<&'a EventBatch>,
     /// The thread's journal cannot be worked with, so the run ends even if a rollback was asked for.
@@ -56,11 +57,11 @@ pub(crate) enum Closed {
 impl Store {
     /// Ends a run. Its last entries, its approvals, its last events and its webhook commit with it.
     pub async fn close_run(&self, lease: &Lease, closing: &Closing<'_>) -> Result<Closed> {
-        let mut demand = closing.demand;
+        let mut interest = closing.interest;
         loop {
-            let writes = self.aftermath(lease, closing, demand);
+            let writes = self.aftermath(lease, closing, interest);
             let hints = writes.hints.clone();
-            if let Some(thread) = crash::around(self.db.commit_if(ending(lease, closing, demand), writes)).await? {
+            if let Some(thread) = crash::around(self.db.commit_if(ending(lease, closing, interest), writes)).await? {
                 self.hints.raise((thread.get::<i64>("active_runs")? > 1).then_some(NEXT_RUN));
                 return Ok(Closed::Yes);
             }
@@ -77,27 +78,33 @@ impl Store {
                 return Ok(Closed::RollBackInstead);
             } else if signal.steered > closing.steering_taken && !closing.last_resort {
                 return Ok(Closed::Steered(signal.steered));
-            } else if signal.demand <= demand {
+            } else if signal.interest <= interest {
                 return Err(StoreError::Broken(format!("run `{}` has no thread", lease.run)));
             }
-            demand = signal.demand;
+            interest = signal.interest;
         }
     }
 
-    fn aftermath(&self, lease: &Lease, closing: &Closing<'_>, demand: Demand) -> Writes {
-        let mut writes = self.coming_to_rest(lease.thread, Some(closing.run), closing.rest, 1);
+    fn aftermath(&self, lease: &Lease, closing: &Closing<'_>, interest: ReaderInterest) -> Writes {
+        let mut writes = self.status_writes(lease.thread, Some(closing.run), closing.status, 1);
         if let Some(commit) = closing.commit {
             writes.push(journal::insertion(lease.thread, lease.stamp, commit));
         }
-        events::add(&mut writes, closing.events.filter(|_| demand >= Demand::Events));
+        events::add(&mut writes, closing.events.filter(|_| interest >= ReaderInterest::Events));
         deliveries::add_for_run(&mut writes, lease.thread, closing.run);
         notices::add(&mut writes, closing.run);
-        wake_readers(&mut writes, lease.thread, demand);
+        wake_readers(&mut writes, lease.thread, interest);
         writes
     }
 
     /// Deletes a run and all that it wrote. `renewal` follows what is left, if that has open calls.
-    pub async fn roll_back(&self, claim: &Claim, renewal: Option<&Commit>, rest: &Rest, spent: &Tally) -> Result<()> {
+    pub async fn roll_back(
+        &self,
+        claim: &Claim,
+        renewal: Option<&Commit>,
+        status: &StatusUpdate,
+        spent: &Tally,
+    ) -> Result<()> {
         let Lease { run, thread: key, stamp, .. } = claim.lease;
         let mut tx = self.db.begin().await?;
         let thread = tx.one(sql!("SELECT active_runs FROM @threads WHERE key = $1 @lock", key)).await?;
@@ -109,15 +116,15 @@ impl Store {
         tx.run(usage::set(charge, &claim.run, spent).push(" WHERE run_id = $1")).await?;
         usage::keep(&mut tx, key, Some(run)).await?;
         let delete = sql!("DELETE FROM @runs").where_held(&claim.lease).push(" AND @unended RETURNING demand");
-        let demand = tx.one(delete).await?.ok_or(StoreError::LeaseLost)?.get("demand")?;
+        let interest = tx.one(delete).await?.ok_or(StoreError::LeaseLost)?.get("demand")?;
         tx.run(sql!("DELETE FROM @commits WHERE thread = $1 AND id >= $2", key, claim.first_epoch.first_entry()))
             .await?;
         if let Some(commit) = renewal {
             tx.run(journal::insertion(key, stamp, commit)).await?;
         }
         let asker = approvals::latest_asker(&mut tx, key).await?;
-        let mut writes = self.coming_to_rest(key, asker.as_ref(), rest, 1);
-        wake_readers(&mut writes, key, demand);
+        let mut writes = self.status_writes(key, asker.as_ref(), status, 1);
+        wake_readers(&mut writes, key, interest);
         tx.apply(writes).await?;
         tx.commit().await
     }
@@ -125,12 +132,12 @@ impl Store {
 
 /// Ends the run unless it has been taken over, or more has been asked of it than its worker knows.
 /// Gives the number of its thread's runs, itself included.
-fn ending(lease: &Lease, closing: &Closing<'_>, demand: Demand) -> Sql {
+fn ending(lease: &Lease, closing: &Closing<'_>, interest: ReaderInterest) -> Sql {
     let end = sql!(
         "UPDATE @runs SET status = $3, ending = $4, head = $5, updated_at = $6, fingerprint = coalesce($7, fingerprint), \
          node = NULL, task = NULL, steering = NULL,",
         lease.thread,
-        demand,
+        interest,
         closing.ending.status(),
         codec::to_json(closing.ending),
         closing.head,
@@ -149,6 +156,9 @@ fn ending(lease: &Lease, closing: &Closing<'_>, demand: Demand) -> Sql {
         .push(" RETURNING (SELECT active_runs FROM @threads WHERE key = $1 @lock) AS active_runs")
 }
 
-fn wake_readers(writes: &mut Writes, thread: ThreadKey, demand: Demand) {
-    writes.hint(Hint::Thread(thread.0), if demand == Demand::Nothing { Reach::Here } else { Reach::Everywhere });
+fn wake_readers(writes: &mut Writes, thread: ThreadKey, interest: ReaderInterest) {
+    writes.hint(
+        Hint::Thread(thread.0),
+        if interest == ReaderInterest::Nothing { Reach::Here } else { Reach::Everywhere },
+    );
 }

@@ -13,7 +13,7 @@ use super::{
     Hints, Store,
     db::{Db, Engine},
     pool::{CONNECT_TIMEOUT, Pool},
-    sql::Dialect,
+    sql::SqlDialect,
     sqlite::{READERS, SharedPool, SqliteFile},
 };
 use crate::config::DatabaseOptions;
@@ -72,7 +72,7 @@ async fn postgres(url: &str, options: &DatabaseOptions) -> anyhow::Result<Store>
     let listen = options.listen_url.as_ref().map(|url| parse(url.expose())).transpose()?;
     let listen = listen.or_else(|| (!pooled).then(|| target.clone()));
     let hints = Hints::new(schema, listen.map(|target| Pool::new(target, 1)));
-    let dialect = Dialect::Postgres(schema.map(|schema| format!("\"{schema}\".")).unwrap_or_default());
+    let dialect = SqlDialect::Postgres(schema.map(|schema| format!("\"{schema}\".")).unwrap_or_default());
     let prepared = options.prepared_statements.unwrap_or(!pooled);
     let db = |size| {
         Db::new(Engine::Postgres { pool: Pool::new(target.clone(), size), prepared }, dialect.clone(), hints.clone())
@@ -118,7 +118,7 @@ async fn sqlite(url: &str, access: Access) -> anyhow::Result<Store> {
     let readers = pool(READERS).connect_lazy_with(target.read_only(true));
     let hints = Hints::new(None, None);
     let file = SqliteFile { writer: SharedPool::new(writer), readers: SharedPool::new(readers), _lock: lock };
-    let db = Db::new(Engine::Sqlite(file), Dialect::Sqlite, hints.clone());
+    let db = Db::new(Engine::Sqlite(file), SqlDialect::Sqlite, hints.clone());
     Ok(Store { heartbeat_db: db.clone(), db, hints, announces_approvals: false })
 }
 

@@ -17,7 +17,7 @@ use super::{
     Result, StoreError, codec, failure,
     hints::{Hint, Hints, Reach},
     pool::{Borrowed, Generation, Pool},
-    sql::{Dialect, Row, Sql, Value},
+    sql::{Row, Sql, SqlDialect, Value},
     sqlite::{READERS, SqliteFile},
     writes::Writes,
 };
@@ -35,7 +35,7 @@ pub(super) struct Db(Arc<Shared>);
 
 struct Shared {
     engine: Engine,
-    dialect: Dialect,
+    dialect: SqlDialect,
     hints: Arc<Hints>,
     /// A search can take long, so they get half of the connections, and one owner's get a fifth.
     searches: Turns,
@@ -62,7 +62,7 @@ pub(crate) struct PoolUse {
 }
 
 impl Db {
-    pub fn new(engine: Engine, dialect: Dialect, hints: Arc<Hints>) -> Self {
+    pub fn new(engine: Engine, dialect: SqlDialect, hints: Arc<Hints>) -> Self {
         let size = match &engine {
             Engine::Postgres { pool, .. } => pool.current().connections.options().get_max_connections(),
             Engine::Sqlite(_) => READERS,
@@ -102,10 +102,10 @@ impl Db {
     }
 
     pub fn is_postgres(&self) -> bool {
-        self.0.dialect != Dialect::Sqlite
+        self.0.dialect != SqlDialect::Sqlite
     }
 
-    pub fn dialect(&self) -> &Dialect {
+    pub fn dialect(&self) -> &SqlDialect {
         &self.0.dialect
     }
 

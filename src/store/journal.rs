@@ -27,8 +27,8 @@ pub(crate) enum Appended {
 
 /// How a thread stands after a write, for its row and its approvals.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Rest {
-    pub status: ThreadStatus,
+pub(crate) struct StatusUpdate {
+    pub value: ThreadStatus,
     pub failure: Option<Failure>,
     /// Its open pauses, or `None` if it had none before and has none now.
     pub pauses: Option<Vec<Pause>>,
@@ -43,7 +43,7 @@ pub(crate) struct Pruned {
     pub rewritten: Vec<Commit>,
 }
 
-impl Rest {
+impl StatusUpdate {
     pub fn of(state: &ThreadState, had_pauses: bool) -> Self {
         let (main, pauses) = (state.main(), state.pauses().map(|(_, pause)| pause.clone()).collect::<Vec<_>>());
         let status = match (&main.failure, main.next()) {
@@ -51,7 +51,11 @@ impl Rest {
             (None, Next::End) => ThreadStatus::Idle,
             (None, _) => ThreadStatus::Interrupted,
         };
-        Self { status, failure: main.failure.clone(), pauses: (had_pauses || !pauses.is_empty()).then_some(pauses) }
+        Self {
+            value: status,
+            failure: main.failure.clone(),
+            pauses: (had_pauses || !pauses.is_empty()).then_some(pauses),
+        }
     }
 }
 
@@ -97,13 +101,19 @@ impl Store {
     }
 
     /// Writes the commit that holds a run's task, and abandons the approvals that it has closed.
-    pub async fn append_opening(&self, lease: &Lease, run: &RunInfo, commit: &Commit, rest: &Rest) -> Result<Appended> {
+    pub async fn append_opening(
+        &self,
+        lease: &Lease,
+        run: &RunInfo,
+        commit: &Commit,
+        status: &StatusUpdate,
+    ) -> Result<Appended> {
         let insertion = encode_fenced(lease, commit).await;
         let mut tx = self.db.begin().await?;
         threads::lock(&mut tx, &Scope::system(), run.thread_id).await.map_err(lost_if_gone)?;
         let outcome = appended(tx.one(insertion).await?)?;
         let mut writes = Writes::default();
-        self.settle(&mut writes, lease.thread, None, rest);
+        self.settle(&mut writes, lease.thread, None, status);
         tx.apply(writes).await?;
         crash::around(tx.commit()).await?;
         Ok(outcome)
@@ -111,7 +121,7 @@ impl Store {
 
     /// Writes to a thread that has no run, under the epoch after the one that it was read at.
     /// False if someone else has written since.
-    pub async fn amend(&self, thread: &Thread, commit: &Commit, rest: &Rest) -> Result<bool> {
+    pub async fn amend(&self, thread: &Thread, commit: &Commit, status: &StatusUpdate) -> Result<bool> {
         // Encoded first, so that the thread is not locked meanwhile.
         let insertion = offload_if_large(commit.weight(), || insertion(thread.key, Stamp::generate(), commit)).await;
         let mut tx = self.db.begin().await?;
@@ -124,7 +134,7 @@ impl Store {
         }
         tx.run(insertion).await?;
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", thread.key, thread.epoch.next())).await?;
-        tx.apply(self.coming_to_rest(thread.key, None, rest, 0)).await?;
+        tx.apply(self.status_writes(thread.key, None, status, 0)).await?;
         tx.commit().await.map(|()| true)
     }
 
@@ -136,7 +146,7 @@ impl Store {
         source: &Thread,
         commits: &Commits,
         renewal: Option<&Commit>,
-        rest: &Rest,
+        status: &StatusUpdate,
     ) -> Result<ThreadId> {
         let new = NewThread { id: ThreadId::generate(), metadata: source.metadata.clone(), ttl: source.ttl };
         let mut tx = self.db.begin().await?;
@@ -159,7 +169,7 @@ impl Store {
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", key, epoch)).await?;
         let asker = approvals::latest_asker(&mut tx, source.key).await?;
         let asker = asker.map(|asker| RunInfo { thread_id: new.id, owner: scope.identity.clone(), ..asker });
-        tx.apply(self.coming_to_rest(key, asker.as_ref(), rest, 0)).await?;
+        tx.apply(self.status_writes(key, asker.as_ref(), status, 0)).await?;
         tx.commit().await.map(|()| new.id)
     }
 
@@ -190,11 +200,11 @@ impl Store {
     }
 
     /// Records how a thread stands, with some runs fewer, in its row and in its approvals.
-    pub(super) fn coming_to_rest(
+    pub(super) fn status_writes(
         &self,
         thread: ThreadKey,
         asker: Option<&RunInfo>,
-        rest: &Rest,
+        status: &StatusUpdate,
         runs_ended: usize,
     ) -> Writes {
         let mut writes = Writes::default();
@@ -203,12 +213,12 @@ impl Store {
              revision = @new_revision, state_updated_at = $5, expires_at = $5 + lifetime, \
              queued_at = CASE WHEN active_runs > $4 THEN @now END WHERE key = $1 AND @allowed",
             thread,
-            rest.status,
-            rest.failure.as_ref().map(codec::to_json),
+            status.value,
+            status.failure.as_ref().map(codec::to_json),
             runs_ended,
             Timestamp::now(),
         ));
-        self.settle(&mut writes, thread, asker, rest);
+        self.settle(&mut writes, thread, asker, status);
         writes
     }
 }

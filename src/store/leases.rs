@@ -1,7 +1,7 @@
 //! Which node holds which run: the fence, takeover and handing back.
 
 use super::{
-    Demand, EventBatch, Result, Retries, Store, events,
+    EventBatch, ReaderInterest, Result, Retries, Store, events,
     hints::{Hint, Reach},
     sql::{Row, Sql, sql},
     steering,
@@ -45,7 +45,7 @@ impl Sql {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Signal {
     pub cancel: Option<CancelAction>,
-    pub demand: Demand,
+    pub interest: ReaderInterest,
     /// How many inputs it has been steered with.
     pub steered: usize,
 }
@@ -85,7 +85,7 @@ impl Store {
     pub async fn hand_back(&self, lease: &Lease, attempt: u32, events: Option<&EventBatch>) -> Result<()> {
         let mut tx = self.db.begin().await?;
         let release = "UPDATE @runs SET node = NULL, crashes = 0, stalls = 0, attempt = $1, demand = $2";
-        tx.run(sql!(release, i64::from(attempt), Demand::Live).where_held(lease)).await?;
+        tx.run(sql!(release, i64::from(attempt), ReaderInterest::Live).where_held(lease)).await?;
         let mut writes = Writes::default();
         events::add(&mut writes, events);
         writes.hint(Hint::Queue, Reach::Everywhere);
@@ -108,5 +108,5 @@ pub(super) fn lease_from(row: &Row) -> Result<Lease> {
 }
 
 pub(super) fn signal_from(row: &Row) -> Result<Signal> {
-    Ok(Signal { cancel: row.optional("cancel")?, demand: row.get("demand")?, steered: steering::count(row)? })
+    Ok(Signal { cancel: row.optional("cancel")?, interest: row.get("demand")?, steered: steering::count(row)? })
 }

@@ -38,13 +38,13 @@ pub(crate) struct RunRecord {
     pub stamp: Stamp,
     /// The thread's head when it ended. If it wrote nothing itself, the stamp is not that of the commit.
     pub head: Option<Head>,
-    pub demand: Demand,
+    pub interest: ReaderInterest,
     pub started_at: Option<Timestamp>,
 }
 
 /// What readers want of a run that they cannot get from its worker's memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
-pub(crate) enum Demand {
+pub(crate) enum ReaderInterest {
     #[default]
     Nothing,
     /// To be woken when it ends.
@@ -55,7 +55,7 @@ pub(crate) enum Demand {
     Live,
 }
 
-impl Demand {
+impl ReaderInterest {
     pub(super) fn least(thread_is_watched: bool, resumable: bool) -> Self {
         match (thread_is_watched, resumable) {
             (true, _) => Self::Live,
@@ -65,7 +65,7 @@ impl Demand {
     }
 }
 
-impl Param for Demand {
+impl Param for ReaderInterest {
     const NULL: Value = i64::NULL;
 
     fn value(&self) -> Value {
@@ -73,7 +73,7 @@ impl Param for Demand {
     }
 }
 
-impl Column for Demand {
+impl Column for ReaderInterest {
     fn read(row: &Row, name: &str) -> Result<Option<Self>> {
         Ok(row.optional::<i64>(name)?.map(|level| match level {
             0 => Self::Nothing,
@@ -175,10 +175,10 @@ impl Store {
     }
 
     /// Tells whichever node has the run, now or later, what a reader wants.
-    pub async fn demand(&self, run: RunId, demand: Demand) -> Result<()> {
+    pub async fn raise_interest(&self, run: RunId, interest: ReaderInterest) -> Result<()> {
         let mut tx = self.db.begin().await?;
         let raise = "UPDATE @runs SET demand = $2 WHERE run_id = $1 AND demand < $2 AND @unended RETURNING epoch";
-        if tx.one(sql!(raise, run, demand)).await?.is_some() && demand >= Demand::Events {
+        if tx.one(sql!(raise, run, interest)).await?.is_some() && interest >= ReaderInterest::Events {
             tx.hint(Hint::Signals, Reach::Everywhere);
         }
         tx.commit().await
@@ -200,7 +200,7 @@ pub(super) fn record_from(row: &Row) -> Result<RunRecord> {
         epochs: Some(epochs).filter(|(_, latest)| *latest != Epoch::default()),
         stamp,
         head: row.optional("head")?.map(|id| Head { id, stamp }),
-        demand: row.get("demand")?,
+        interest: row.get("demand")?,
         started_at: row.optional("started_at")?,
     })
 }

@@ -1,7 +1,7 @@
 //! Statements, parameters and rows that are the same for both engines.
 //!
 //! In a statement's text, `@name` is a table in the configured schema, or one of the words in
-//! [`Dialect::word`] for what the engines spell differently.
+//! [`SqlDialect::word`] for what the engines spell differently.
 
 use std::{borrow::Cow, collections::HashSet, fmt::Write, time::Duration};
 
@@ -99,13 +99,13 @@ impl Sql {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Dialect {
+pub(super) enum SqlDialect {
     /// With the quoted schema and a dot, or nothing.
     Postgres(String),
     Sqlite,
 }
 
-impl Dialect {
+impl SqlDialect {
     /// SQLite has one writer at a time, so it needs no row locks.
     fn word(&self, word: &str) -> Option<&'static str> {
         let (postgres, sqlite) = match word {

@@ -5,7 +5,7 @@
 
 use super::{
     hints::{Hint, Reach},
-    sql::{Dialect, Sql, sql},
+    sql::{Sql, SqlDialect, sql},
 };
 
 /// Any more are sent one by one, since a statement's plan and parameters grow with its parts.
@@ -30,8 +30,8 @@ impl Writes {
         self.hints.push((hint, reach));
     }
 
-    pub fn can_be_joined(&self, dialect: &Dialect) -> bool {
-        *dialect != Dialect::Sqlite && self.statements.len() <= MOST_JOINED
+    pub fn can_be_joined(&self, dialect: &SqlDialect) -> bool {
+        *dialect != SqlDialect::Sqlite && self.statements.len() <= MOST_JOINED
     }
 
     /// One statement for Postgres, which gives the guard's row and does the rest only if there is one.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Ending, MessageChange, Update, View};
-use crate::base::{CallId, EntryId, Epoch, EventId, MessageId, Namespace, TaskId, Timestamp, is_default};
+use crate::base::{CallId, CallKey, EntryId, Epoch, EventId, MessageId, Namespace, Timestamp, is_default};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Event {
@@ -40,7 +40,7 @@ pub(crate) enum EventKind {
     /// A piece of a reply. It alone is sent before anything is committed.
     Delta(Arc<ReplyTag>, Delta),
     /// A committed change, and the agent's state just after it.
-    Moment(Moment, Sight),
+    Moment(Moment, StateRef),
     /// From a tool or a hook, for the `custom` mode.
     Custom(Value),
     /// The last event of a run.
@@ -51,7 +51,7 @@ impl EventKind {
     /// How many event numbers it takes: at least as many as any rendering makes frames of it.
     pub fn width(&self) -> i64 {
         let per_item = match self {
-            Self::Moment(_, sight) => sight.view.as_ref().map_or(0, |view| {
+            Self::Moment(_, state_ref) => state_ref.view.as_ref().map_or(0, |view| {
                 let reply = view.agent.messages.iter().rfind(|message| message.generation().is_some());
                 let calls = reply.map_or(0, |reply| reply.calls().len());
                 2 * calls + view.pauses.len()
@@ -67,16 +67,16 @@ impl EventKind {
 pub(crate) struct ReplyTag {
     /// The id of the message that it will become.
     pub message: MessageId,
-    pub task: TaskId,
+    pub task: CallKey,
     pub step: i64,
     pub provider: String,
     pub model: String,
-    pub caller: Option<Caller>,
+    pub caller: Option<ParentCall>,
 }
 
 /// The `task` call that a subagent works for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Caller {
+pub(crate) struct ParentCall {
     pub subagent: String,
     pub call: CallId,
 }
@@ -113,17 +113,17 @@ pub enum Delta {
 pub(crate) enum Moment {
     /// An agent takes up its work: the state with the input applied, or as it stands on a resume.
     /// The main agent has no caller.
-    Entered(Option<Caller>),
+    Entered(Option<ParentCall>),
     /// A subagent has finished, paused or failed.
-    Left(Caller, Outcome),
-    ModelStarted(TaskId),
+    Left(ParentCall, Outcome),
+    ModelStarted(CallKey),
     /// The reply is the message that `tag` names. Its pieces have all been sent before this.
     Replied(Arc<ReplyTag>),
     /// The call is the one at the task's index in the open reply.
-    ToolStarted(TaskId),
+    ToolStarted(CallKey),
     ToolFinished {
-        task: TaskId,
-        caller: Option<Caller>,
+        task: CallKey,
+        caller: Option<ParentCall>,
         changed: Changed,
     },
     /// A hook, such as `SummarizationMiddleware.before_model`, changed what clients can see.
@@ -163,7 +163,7 @@ impl Changed {
 
 /// A state that an event shows. Only the entry's id is stored, and a replay folds the view again.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Sight {
+pub(crate) struct StateRef {
     pub entry: Option<EntryId>,
     /// Always there by the time a reader gets the event.
     #[serde(skip)]

@@ -12,7 +12,7 @@ use super::{
     MessageChange, Meter, Next, OWN_KEYS, OpenCalls, Pause, PauseKind, Progress, Record, Ruling, RunHeader, Source,
     Span, Spawn, Tally, ToolCall, Update, View, message_list::MANY_CHANGES,
 };
-use crate::base::{ApprovalId, CallId, CheckpointId, EntryId, MessageId, Namespace, RunId, TaskId};
+use crate::base::{ApprovalId, CallId, CallKey, CheckpointId, EntryId, MessageId, Namespace, RunId};
 
 /// A thread at one entry of one branch.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -241,7 +241,7 @@ impl ThreadState {
         }
         let open = self.agent(namespace).and_then(|agent| agent.open.as_ref());
         let depth = namespace.tasks().len();
-        let is_awaited = |task: &TaskId| open.is_some_and(|open| open.awaits(*task));
+        let is_awaited = |task: &CallKey| open.is_some_and(|open| open.awaits(*task));
         let dismissed: Vec<_> = (self.subagents.range(namespace..).map(|(below, _)| below))
             .take_while(|below| namespace.contains(below))
             .filter(|below| below.tasks().get(depth).is_some_and(|task| !is_awaited(task)))

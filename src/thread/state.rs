@@ -9,7 +9,7 @@ use super::{
     Account, Failure, FileChange, Message, Next, Pause, PromptSlot, Ruling, RunHeader, Source, Splice, ToolCall,
 };
 use crate::base::{
-    CallId, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, TaskId, Timestamp, is_default,
+    CallId, CallKey, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, Timestamp, is_default,
 };
 
 /// The keys that each agent has for itself. Other public keys are shared by all agents of a run.
@@ -117,8 +117,8 @@ impl AgentState {
     }
 
     /// The id of the model call that follows the latest checkpoint.
-    pub fn model_task(&self) -> TaskId {
-        TaskId(self.checkpoint.as_ref().map_or_else(EntryId::default, |checkpoint| checkpoint.id.entry), 0)
+    pub fn model_task(&self) -> CallKey {
+        CallKey(self.checkpoint.as_ref().map_or_else(EntryId::default, |checkpoint| checkpoint.id.entry), 0)
     }
 
     pub fn position(&self, id: &MessageId) -> Option<usize> {
@@ -159,12 +159,12 @@ pub(crate) struct OpenCalls {
 }
 
 impl OpenCalls {
-    pub fn task(&self, call: usize) -> TaskId {
-        TaskId(self.since, call)
+    pub fn task(&self, call: usize) -> CallKey {
+        CallKey(self.since, call)
     }
 
     /// Whether the task is one of these calls, and has no result yet.
-    pub fn awaits(&self, TaskId(since, call): TaskId) -> bool {
+    pub fn awaits(&self, CallKey(since, call): CallKey) -> bool {
         since == self.since && matches!(self.progress.get(call), Some(Progress::Waiting | Progress::Started(_)))
     }
 
@@ -201,7 +201,7 @@ pub(crate) struct View {
     /// The main agent's keys, if this is a subagent.
     pub inherited: Option<Arc<Object>>,
     /// The open pauses here and below, each with the task here that waits for it.
-    pub pauses: Vec<(TaskId, Pause)>,
+    pub pauses: Vec<(CallKey, Pause)>,
     /// The results of the tasks that followed the checkpoint, by call. Only history knows them.
     pub results: BTreeMap<usize, Arc<Message>>,
 }

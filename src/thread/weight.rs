@@ -4,7 +4,7 @@ use std::{iter::repeat, sync::Arc};
 
 use super::{
     AgentState, Commit, Content, Delta, Entry, Event, EventKind, FileChange, FileData, FileTree, Message,
-    MessageChange, Moment, Sight, ThreadState, ToolCall, Update, View,
+    MessageChange, Moment, StateRef, ThreadState, ToolCall, Update, View,
 };
 use crate::base::{PER_VALUE, object_weight, value_weight};
 
@@ -66,7 +66,7 @@ impl Event {
 
     /// About what a client is sent of it, if it is sent the whole state or only what has changed.
     pub fn shown_weight(&self, whole_state: bool) -> usize {
-        let EventKind::Moment(moment, Sight { view: Some(view), .. }) = &self.kind else { return self.weight() };
+        let EventKind::Moment(moment, StateRef { view: Some(view), .. }) = &self.kind else { return self.weight() };
         match moment {
             Moment::Entered(_)
             | Moment::Stepped { .. }

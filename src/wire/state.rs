@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::{Interrupt, Limit, Message, StateInput, Text, Time};
 use crate::{
-    base::{CheckpointId, MessageId, Namespace, Object, TaskId, ThreadId},
+    base::{CallKey, CheckpointId, MessageId, Namespace, Object, ThreadId},
     thread::{self, Changed, Encoding, Failure, FileData, Next, Progress, View},
 };
 
@@ -108,7 +108,7 @@ pub(super) fn interrupts(view: &View) -> Vec<Interrupt> {
     view.pauses.iter().map(|(_, pause)| pause.into()).collect()
 }
 
-pub(super) fn interrupts_of(view: &View, task: TaskId) -> Vec<Interrupt> {
+pub(super) fn interrupts_of(view: &View, task: CallKey) -> Vec<Interrupt> {
     view.pauses.iter().filter(|(waiting, _)| *waiting == task).map(|(_, pause)| pause.into()).collect()
 }
 
@@ -211,7 +211,7 @@ pub(super) fn step_name(step: Next) -> &'static str {
 /// A model call or a tool call that follows a checkpoint.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Task<'a> {
-    id: Text<TaskId>,
+    id: Text<CallKey>,
     name: &'static str,
     /// For a tool call, the second item is its place in the reply.
     #[schemars(with = "Vec<Value>")]
@@ -234,7 +234,7 @@ enum TaskPath {
 impl<'a> Task<'a> {
     fn all(view: &'a View) -> Vec<Self> {
         let (agent, name) = (&view.agent, step_name(view.agent.next()));
-        let task = |id: TaskId, path, result: Option<&'a Arc<thread::Message>>| {
+        let task = |id: CallKey, path, result: Option<&'a Arc<thread::Message>>| {
             let failure = agent.failure.as_ref().filter(|_| result.is_none());
             Self {
                 id: Text(id),

@@ -95,7 +95,7 @@ async fn as_documented(site: &Site, start: &str) {
     let mut blocks = include_str!("../../docs/backup.md").split("```sh\n").filter_map(|rest| rest.split("```").next());
     let mut shell = Command::new("sh");
     shell.args(["-ec", blocks.find(|block| block.starts_with(start)).unwrap()]).current_dir(site.folder.path());
-    let output = patiently(start, shell.env("HARNESSD_DATABASE_URL", &site.database.url).output()).await.unwrap();
+    let output = with_timeout(start, shell.env("HARNESSD_DATABASE_URL", &site.database.url).output()).await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 

@@ -339,7 +339,7 @@ async fn the_everything_server_works_over_http() {
     let mut server = command.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
     let mut lines = BufReader::new(server.stdout.take().unwrap()).lines();
     let port = loop {
-        let line = patiently("the MCP server to listen", lines.next_line()).await.unwrap().unwrap();
+        let line = with_timeout("the MCP server to listen", lines.next_line()).await.unwrap().unwrap();
         if let Some(port) = line.strip_prefix("port ") {
             break port.to_owned();
         }

@@ -105,7 +105,7 @@ asyncio.run(main())
     let rig = Rig::start(Engine::Sqlite, AGENTS).await;
     let mut python = tokio::process::Command::new(beside.with_file_name("python"));
     python.env_clear().kill_on_drop(true).args(["-c", CLIENT, &format!("{}/mcp", rig.url)]);
-    let output = patiently("the client", python.output()).await.unwrap();
+    let output = with_timeout("the client", python.output()).await.unwrap();
     assert_eq!(
         String::from_utf8_lossy(&output.stdout),
         "2026-07-28 basic claude guarded ok\n2025-11-25 basic claude guarded ok\n",

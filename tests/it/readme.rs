@@ -13,7 +13,7 @@ const README: &str = include_str!("../../README.md");
 
 async fn shell(script: &str) -> String {
     let output = Command::new("sh").args(["-ec", script]).env("no_proxy", "*").output();
-    let output = patiently("the commands", output).await.unwrap();
+    let output = with_timeout("the commands", output).await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }

@@ -48,7 +48,8 @@ impl Session {
 
     async fn shown(mut self, text: &str) -> Self {
         while !String::from_utf8_lossy(&self.seen).contains(text) {
-            let read = patiently(text, self.process.stdout.as_mut().unwrap().read_buf(&mut self.seen)).await.unwrap();
+            let read =
+                with_timeout(text, self.process.stdout.as_mut().unwrap().read_buf(&mut self.seen)).await.unwrap();
             assert!(read > 0, "it ended without showing {text:?}: {}", String::from_utf8_lossy(&self.seen));
         }
         self
@@ -60,7 +61,7 @@ impl Session {
 
     async fn end(mut self) -> Ran {
         drop(self.process.stdin.take());
-        let output = patiently("the command to end", self.process.wait_with_output()).await.unwrap();
+        let output = with_timeout("the command to end", self.process.wait_with_output()).await.unwrap();
         let [out, err] =
             [[self.seen, output.stdout].concat(), output.stderr].map(|text| String::from_utf8(text).unwrap());
         Ran { code: output.status.code().unwrap(), out, err }

@@ -141,8 +141,8 @@ async fn a_command_gets_its_arguments_as_they_are_and_none_of_the_servers_secret
 async fn held_open(pipe: &Path) -> impl Future {
     let pipe = pipe.to_owned();
     let opening = tokio::task::spawn_blocking(|| File::open(pipe).unwrap());
-    let mut file = patiently("the command to start", opening).await.unwrap();
-    patiently("its processes to end", tokio::task::spawn_blocking(move || file.read_to_end(&mut Vec::new())))
+    let mut file = with_timeout("the command to start", opening).await.unwrap();
+    with_timeout("its processes to end", tokio::task::spawn_blocking(move || file.read_to_end(&mut Vec::new())))
 }
 
 #[tokio::test]

@@ -14,15 +14,15 @@ use tracing::Instrument;
 
 use super::{Agent, Effect, RunError, Schema, Services, Toolbox, Written, activation::Activation};
 use crate::{
-    base::{CallId, IdempotencyKey, Namespace, Object, RunId, TaskId, ThreadId, object_weight},
+    base::{CallId, CallKey, IdempotencyKey, Namespace, Object, RunId, ThreadId, object_weight},
     domain::{Expected, Sealed},
     fairness::{Charge, offload_if_large},
     files::Host,
     model::{ModelError, ModelInfo, ModelRequest, Unwatched},
     telemetry,
     thread::{
-        Action, ActionRequest, AgentState, Caller, Changed, Deciders, Decision, Entry, EventKind, KeyChange, Message,
-        Moment, Next, OpenCalls, Outcome, PauseKind, Progress, PromptSlot, Review, Ruling, Source, Spawn, Summary,
+        Action, ActionRequest, AgentState, Changed, Deciders, Decision, Entry, EventKind, KeyChange, Message, Moment,
+        Next, OpenCalls, Outcome, ParentCall, PauseKind, Progress, PromptSlot, Review, Ruling, Source, Spawn, Summary,
         ToolCall, Update, View, Work,
     },
 };
@@ -40,7 +40,7 @@ pub struct Runtime {
 
 /// Which call of the open reply a runtime is for.
 pub(super) struct CallSite {
-    task: TaskId,
+    task: CallKey,
     id: CallId,
     key: IdempotencyKey,
     /// It was sent by an earlier attempt or run, and no result was recorded.
@@ -200,7 +200,7 @@ impl Runtime {
         self.activation.append(Entry::Summary(summary)).await;
     }
 
-    /// Calls a model for a ring's own ends, such as a summary. It counts toward usage and budgets.
+    /// Calls a model for a middleware's own ends, such as a summary. It counts toward usage and budgets.
     pub(crate) async fn consult(&self, request: &ModelRequest) -> Result<Message, ModelError> {
         self.activation.complete(request.clone(), Unwatched).await
     }
@@ -215,7 +215,7 @@ impl Runtime {
         self.activation.execution.journal.state().allowed.iter().any(|(allowed, by)| allowed == tool && by == deciders)
     }
 
-    /// Journals the changes so far and gives up the turn to change files. A ring that has changed
+    /// Journals the changes so far and gives up the turn to change files. A middleware that has changed
     /// files calls this before it waits for a model, so that other agents are not held up.
     pub(crate) async fn save(&self) -> Written {
         let Draft { update, effects, file_turn: _held_until_written, .. } = self.take_draft();
@@ -266,7 +266,7 @@ impl Runtime {
     }
 
     /// Journals a call's result together with its changes.
-    pub(super) async fn finish(&self, task: TaskId, result: Message) -> Written {
+    pub(super) async fn finish(&self, task: CallKey, result: Message) -> Written {
         let Draft { update, effects, file_turn: _held_until_written, .. } = self.take_draft();
         let mut changed = Changed::by(&update);
         changed.messages.insert(0, result.id.clone());
@@ -381,7 +381,7 @@ impl Runtime {
         self.release_memory();
         let execution = &self.activation.execution;
         let namespace = self.namespace().child(call.task);
-        let caller = Caller { subagent: spawn.name.clone(), call: call.id.clone() };
+        let caller = ParentCall { subagent: spawn.name.clone(), call: call.id.clone() };
         let called_by = Some((self.activation.clone(), caller.clone()));
         let subagent = Activation::new(execution.clone(), agent, namespace.clone(), called_by).await;
         if execution.journal.state().agent(&namespace).is_none() {

@@ -73,14 +73,14 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 
 /// Stands before one route.
 #[derive(Clone)]
-pub(super) struct Door {
+pub(super) struct RouteGuard {
     api: Api,
     access: Access,
     takes_stream_token: bool,
     traffic: Traffic,
 }
 
-impl Door {
+impl RouteGuard {
     pub fn new(api: Api, route: &Route) -> Self {
         let traffic = Traffic { takes_json: route.body.is_some(), stays_open: route.stays_open };
         Self { api, access: route.access, takes_stream_token: route.takes_stream_token(), traffic }
@@ -106,12 +106,12 @@ impl Door {
 }
 
 /// Checks the credential and then the limits. No byte of a body is kept for someone unknown.
-pub(super) async fn admit(State(door): State<Door>, request: Request, next: Next) -> ApiResult {
+pub(super) async fn admit(State(guard): State<RouteGuard>, request: Request, next: Next) -> ApiResult {
     let (mut parts, body) = request.into_parts();
-    let scope = door.scope_of(&parts).await?;
+    let scope = guard.scope_of(&parts).await?;
     let identity = scope.identity.clone();
     parts.extensions.insert(Caller { scope });
-    door.api.limiter.serve(&identity, door.traffic, Request::from_parts(parts, body), next).await
+    guard.api.limiter.serve(&identity, guard.traffic, Request::from_parts(parts, body), next).await
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Api, ApiError, ApiResult, Caller, runs::Attendance},
+    api::{Api, ApiError, ApiResult, Caller, runs::CancelOnDisconnect},
     base::{Namespace, Object, ThreadId},
     compile::Registered,
     middleware::StructuredResponse,
@@ -52,7 +52,7 @@ struct Arguments {
 pub(super) struct Call {
     api: Api,
     record: RunRecord,
-    attendance: Attendance,
+    cancel_guard: CancelOnDisconnect,
 }
 
 impl Call {
@@ -80,12 +80,12 @@ impl Call {
             }
             (None, None) => return Err(ApiError::Invalid("give a `message`".to_owned())),
         };
-        Ok(Self { attendance: Attendance::new(&api, caller, &record.run, cancels), api, record })
+        Ok(Self { cancel_guard: CancelOnDisconnect::new(&api, caller, &record.run, cancels), api, record })
     }
 
     pub async fn result(mut self) -> ApiResult<Value> {
         let ended = self.api.runs.wait(&self.record).await;
-        self.attendance.excuse();
+        self.cancel_guard.disarm();
         let (ending, view) = match ended {
             Ok((ending, state)) => (ending, state.view(&Namespace::ROOT)),
             Err(gone @ StoreError::NotFound(_)) => return Ok(failure(&gone.to_string())),

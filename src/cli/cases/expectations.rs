@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::stand_ins::Call;
+use super::mocks::Call;
 use crate::{
     base::{Namespace, Object},
     config::Either,

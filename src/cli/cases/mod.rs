@@ -1,8 +1,8 @@
 //! `harnessd test`: cases written in YAML, run against the compiled agents by a node of their own.
 
 mod expectations;
-mod rehearsal;
-mod stand_ins;
+mod mocks;
+mod runner;
 
 use std::{
     io::{Write, stdout},
@@ -107,7 +107,7 @@ pub(super) async fn run(options: Options, extensions: &Extensions) -> anyhow::Re
 
     let mut failed = 0;
     for case in &cases {
-        let misses = rehearsal::run(case, &config, extensions).await.with_context(|| case.name.clone())?;
+        let misses = runner::run(case, &config, extensions).await.with_context(|| case.name.clone())?;
         let mut out = stdout().lock();
         if misses.is_empty() {
             writeln!(out, "ok      {}", case.name)?;

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     agent::{Effect, Runtime},
     base::{Object, OptionFault, RunId, ThreadId, header_map, http_client, web_url},
-    domain::{IfMissing, NewRun, RunInfo, RunOptions, RunSpec, Strategy, TaskKind},
+    domain::{IfMissing, InputKind, NewRun, RunInfo, RunOptions, RunSpec, Strategy},
     files::Host,
     thread::{Message, MessageChange, Update},
     wire::{self, Client, ClientError},
@@ -64,7 +64,7 @@ impl Server {
             let spec = RunSpec { metadata, options: options_of_run, ..local_spec(options, runtime).await? };
             let input =
                 Update { messages: messages.into_iter().map(MessageChange::Put).collect(), ..Update::default() };
-            let run = NewRun { if_missing: IfMissing::Create, ..NewRun::new(thread, spec, TaskKind::Input(input)) };
+            let run = NewRun { if_missing: IfMissing::Create, ..NewRun::new(thread, spec, InputKind::Input(input)) };
             let id = run.id;
             runtime.add_effect(Effect::StartRun(run.into()));
             return Ok(id);
@@ -94,7 +94,7 @@ impl Server {
         let Some(client) = self.client().await? else {
             runtime.add_effect(Effect::CancelRuns(thread));
             if is_waiting {
-                let run = NewRun::new(thread, local_spec(options, runtime).await?, TaskKind::Drop(Update::default()));
+                let run = NewRun::new(thread, local_spec(options, runtime).await?, InputKind::Drop(Update::default()));
                 runtime.add_effect(Effect::StartRun(run.into()));
             }
             return Ok(());

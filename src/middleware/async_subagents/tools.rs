@@ -33,8 +33,8 @@ pub(super) enum Verb {
 impl Verb {
     pub const ALL: [Self; 5] = [Self::Start, Self::Check, Self::Update, Self::Cancel, Self::List];
 
-    pub fn tool(self, ring: AsyncSubagents) -> Arc<dyn Tool> {
-        Arc::new(TaskTool { verb: self, ring })
+    pub fn tool(self, middleware: AsyncSubagents) -> Arc<dyn Tool> {
+        Arc::new(TaskTool { verb: self, middleware })
     }
 
     fn name(self) -> &'static str {
@@ -79,17 +79,18 @@ impl Verb {
 
 struct TaskTool {
     verb: Verb,
-    ring: AsyncSubagents,
+    middleware: AsyncSubagents,
 }
 
 #[async_trait]
 impl Tool for TaskTool {
     fn spec(&self) -> ToolSpec {
-        ToolSpec::new(self.verb.name(), self.ring.roster().fill(self.verb.description()), self.verb.parameters())
+        ToolSpec::new(self.verb.name(), self.middleware.roster().fill(self.verb.description()), self.verb.parameters())
     }
 
     fn effect(&self) -> ToolEffect {
-        let is_remote = self.ring.subagents.iter().any(|subagent| matches!(subagent.server, Server::Remote { .. }));
+        let is_remote =
+            self.middleware.subagents.iter().any(|subagent| matches!(subagent.server, Server::Remote { .. }));
         match self.verb {
             Verb::Start | Verb::Update | Verb::Cancel if is_remote => ToolEffect::Idempotent,
             _ => ToolEffect::Contained,
@@ -98,13 +99,13 @@ impl Tool for TaskTool {
 
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
         let text = |key| args.get(key).and_then(Value::as_str).unwrap_or_default();
-        let ring = &self.ring;
+        let middleware = &self.middleware;
         let result = match self.verb {
-            Verb::Start => ring.start(text("subagent_type"), text("description"), runtime).await,
-            Verb::Check => ring.check(text("task_id"), runtime).await,
-            Verb::Update => ring.update(text("task_id"), text("message"), runtime).await,
-            Verb::Cancel => ring.cancel(text("task_id"), runtime).await,
-            Verb::List => Ok(ring.list(text("status_filter"), runtime).await),
+            Verb::Start => middleware.start(text("subagent_type"), text("description"), runtime).await,
+            Verb::Check => middleware.check(text("task_id"), runtime).await,
+            Verb::Update => middleware.update(text("task_id"), text("message"), runtime).await,
+            Verb::Cancel => middleware.cancel(text("task_id"), runtime).await,
+            Verb::List => Ok(middleware.list(text("status_filter"), runtime).await),
         };
         result.map(|value| ToolOutput::success(value.to_string())).map_err(ToolError::Failed)
     }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use exchange::{Answer, OnError, Point};
 pub(crate) use script::ScriptOptions;
 use serde_json::{Value, json};
-pub(crate) use webhook::WebhookRingOptions;
+pub(crate) use webhook::WebhookHookOptions;
 
 use super::ToolNames;
 use crate::{

@@ -23,7 +23,8 @@ const LONGEST_ANSWER: usize = 10 << 20;
 /// A middleware whose hooks are answered over HTTP.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct WebhookRingOptions {
+#[schemars(rename = "WebhookRingOptions")]
+pub(crate) struct WebhookHookOptions {
     /// Its name in stacks and graphs.
     pub name: String,
     /// Where each hook is posted.
@@ -47,7 +48,7 @@ pub(crate) struct WebhookRingOptions {
     pub apply_to_subagents: bool,
 }
 
-impl WebhookRingOptions {
+impl WebhookHookOptions {
     pub fn build(&self) -> Result<Hooks, OptionFault> {
         let endpoint = Endpoint {
             url: web_url(self.url.expose()).map_err(|fault| OptionFault::new("url", fault))?,

@@ -237,10 +237,10 @@ mod tests {
 
     /// Also checks that cleaning it again changes nothing.
     fn cleaned(options: Value, text: &str) -> String {
-        let (ring, mut text) = (Pii::new(&serde_json::from_value(options).unwrap()).unwrap(), text.to_owned());
+        let (middleware, mut text) = (Pii::new(&serde_json::from_value(options).unwrap()).unwrap(), text.to_owned());
         let deadline = Deadline::after(CHECK_TIME);
-        ring.clean_text(&mut text, &deadline).unwrap();
-        assert!(!ring.clean_text(&mut text.clone(), &deadline).unwrap(), "{text}");
+        middleware.clean_text(&mut text, &deadline).unwrap();
+        assert!(!middleware.clean_text(&mut text.clone(), &deadline).unwrap(), "{text}");
         text
     }
 

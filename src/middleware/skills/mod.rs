@@ -27,7 +27,7 @@ const SKILL_TOOLS: &str = "_skill_tools";
 /// Marks the message of a pinned skill with the path of its file.
 const PINNED_FROM: &str = "pinned_skill";
 
-/// An agent with this ring needs `PromptSlot::Skills` among its prompt slots.
+/// An agent with this middleware needs `PromptSlot::Skills` among its prompt slots.
 pub(crate) struct Skills {
     files: Arc<Files>,
     sources: Vec<FilePath>,

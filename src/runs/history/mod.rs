@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Runs, folder::Folder, node::Node, states::States};
+use super::{Runs, cursor::FoldCursor, node::Node, states::StateCache};
 use crate::{
     base::{CallId, CheckpointId, EntryId, MessageId, Namespace, ThreadKey},
     fairness::{Held, Permit, offload_if_large},
@@ -21,8 +21,8 @@ use crate::{
 /// A thread's journal as it was at one moment.
 pub(crate) struct History {
     thread: ThreadKey,
-    folder: Folder,
-    states: States,
+    cursor: FoldCursor,
+    states: StateCache,
     /// Its owner then takes a turn for each step, and its readers share their waypoints.
     is_large: bool,
     /// For the waypoints, and the states that have been given out.
@@ -45,9 +45,9 @@ impl Node {
     /// Only what has been written since the state that `earlier` gave last, if that leads to an entry.
     /// It is good for [`History::state_at`] alone.
     pub async fn history_leading_on(&self, earlier: &History, to: EntryId) -> Result<Option<History>> {
-        let Some(known) = earlier.folder.waypoints.newest() else { return Ok(None) };
+        let Some(known) = earlier.cursor.waypoints.newest() else { return Ok(None) };
         let mut newer = self.history_after(earlier.thread, known.state.head).await?;
-        newer.folder.adopt(known);
+        newer.cursor.adopt(known);
         newer.is_large |= earlier.is_large;
         Ok(newer.leads_to(to).then_some(newer))
     }
@@ -60,29 +60,29 @@ impl Node {
 }
 
 impl History {
-    pub(super) fn new(thread: ThreadKey, commits: Held<Commits>, states: States) -> Self {
+    pub(super) fn new(thread: ThreadKey, commits: Held<Commits>, states: StateCache) -> Self {
         let (commits, _memory) = commits.split();
         let is_large = !commits.is_small();
-        Self { thread, folder: Folder::new(commits), states, is_large, _memory, latest: BTreeMap::new() }
+        Self { thread, cursor: FoldCursor::new(commits), states, is_large, _memory, latest: BTreeMap::new() }
     }
 
     /// The newest entry, which is always on the thread's current branch.
     pub fn head(&self) -> Option<EntryId> {
-        self.folder.commits.head().map(|head| head.id)
+        self.cursor.commits.head().map(|head| head.id)
     }
 
     pub fn commits(&self) -> &Commits {
-        &self.folder.commits
+        &self.cursor.commits
     }
 
     /// About how large the states last given out are, or more.
     pub fn weight(&self) -> usize {
-        self.folder.waypoints.weight()
+        self.cursor.waypoints.weight()
     }
 
     /// For a caller that only ever goes forward.
     pub fn forget_earlier_states(&mut self) {
-        self.folder.waypoints.keep_only_newest();
+        self.cursor.waypoints.keep_only_newest();
     }
 
     /// The same, no longer counted against anyone until it is next used.
@@ -96,29 +96,29 @@ impl History {
 
     /// Charges for all that is now held, in place of what was.
     fn account(&mut self, permit: Permit) {
-        self._memory = permit.hold((), self.folder.commits.weight() + self.weight());
+        self._memory = permit.hold((), self.cursor.commits.weight() + self.weight());
     }
 
     pub async fn has(&mut self, entry: EntryId) -> Result<bool> {
         let permit = self.permit().await?;
-        let has = self.folder.commits.holds(entry).await;
+        let has = self.cursor.commits.holds(entry).await;
         self.account(permit);
         has
     }
 
     pub fn leads_to(&self, entry: EntryId) -> bool {
-        self.folder.leads_to(entry)
+        self.cursor.leads_to(entry)
     }
 
     pub async fn state_at(&mut self, entry: Option<EntryId>) -> Result<Arc<ThreadState>> {
         let Some(entry) = entry else { return Ok(Arc::default()) };
         let permit = self.permit().await?;
         if self.is_large {
-            self.states.lend_to(self.thread, &mut self.folder);
+            self.states.lend_to(self.thread, &mut self.cursor);
         }
-        let state = self.folder.fold_to(entry).await?;
+        let state = self.cursor.fold_to(entry).await?;
         if self.is_large {
-            offload_if_large(self.weight(), || self.states.keep_waypoints(self.thread, &self.folder.waypoints)).await;
+            offload_if_large(self.weight(), || self.states.keep_waypoints(self.thread, &self.cursor.waypoints)).await;
         }
         self.account(permit);
         Ok(state)
@@ -132,7 +132,7 @@ impl History {
         mut look: impl FnMut(usize, EntryId, &Record) -> Option<T> + Send,
     ) -> Result<Option<T>> {
         let (permit, mut seen, mut found) = (self.permit().await?, 0, None);
-        let searching = self.folder.commits.visit(places, 0, |_, commit| {
+        let searching = self.cursor.commits.visit(places, 0, |_, commit| {
             found = commit.entries().rev().find_map(|(id, record)| look(seen, id, record));
             seen += 1;
             if found.is_some() { Break(()) } else { Continue(()) }
@@ -147,7 +147,7 @@ impl History {
         &mut self,
         mut look: impl FnMut(EntryId, &Record) -> Option<T> + Send,
     ) -> Result<Option<T>> {
-        let mut route = self.folder.whole_route(self.head())?;
+        let mut route = self.cursor.whole_route(self.head())?;
         route.places.reverse();
         route.ends.reverse();
         let on_branch = |seen: usize, id| id <= route.ends[seen];
@@ -161,7 +161,7 @@ impl History {
         among: impl RangeBounds<EntryId> + Sync,
         limit: usize,
     ) -> Result<Vec<CheckpointId>> {
-        let (places, mut found) = (Vec::from_iter(self.folder.commits.places_of(&among).rev()), Vec::new());
+        let (places, mut found) = (Vec::from_iter(self.cursor.commits.places_of(&among).rev()), Vec::new());
         let searching = self.search_backward(&places, |_, id, record| {
             found.extend(record.checkpoint_of(namespace, id).filter(|_| among.contains(&id)));
             (found.len() >= limit).then_some(())
@@ -172,7 +172,7 @@ impl History {
 
     /// The agent that a checkpoint belongs to, if this thread has it.
     pub async fn owner_of(&mut self, checkpoint: CheckpointId) -> Result<Option<Namespace>> {
-        let place = Vec::from_iter(self.folder.commits.place_of(checkpoint.entry));
+        let place = Vec::from_iter(self.cursor.commits.place_of(checkpoint.entry));
         self.search_backward(&place, |_, id, record @ Record(writer, _)| {
             (record.checkpoint_of(writer, id) == Some(checkpoint)).then(|| writer.clone())
         })
@@ -209,7 +209,7 @@ impl History {
         namespace: &Namespace,
         checkpoint: EntryId,
     ) -> Result<BTreeMap<usize, Arc<Message>>> {
-        let (permit, commits) = (self.permit().await?, &mut self.folder.commits);
+        let (permit, commits) = (self.permit().await?, &mut self.cursor.commits);
         let mut results = BTreeMap::new();
         // Each commit that the step reaches, with the entry after which it does. They are read oldest first.
         let mut due = BTreeMap::from_iter(commits.place_of(checkpoint).map(|place| (place, checkpoint)));
@@ -229,7 +229,7 @@ impl History {
                 due.extend(commits.followers_of(entry).filter(|next| *next > place).map(|next| (next, entry)));
             }
         }
-        self._memory = permit.hold((), self.folder.commits.weight() + self.weight() + weight_of(&results));
+        self._memory = permit.hold((), self.cursor.commits.weight() + self.weight() + weight_of(&results));
         Ok(results)
     }
 
@@ -257,7 +257,7 @@ impl History {
     /// The subagent that a call of the current branch started, as far as it has got.
     pub async fn delegate_of(&mut self, call: &CallId) -> Result<Option<Held<AgentState>>> {
         let (permit, mut namespace, mut delegate) = (self.permit().await?, None, None);
-        let watching = self.folder.watch_all(|state, Record(writer, entry)| {
+        let watching = self.cursor.watch_all(|state, Record(writer, entry)| {
             if matches!(entry, Entry::Spawn(_)) && state.call_that_started(writer) == Some(call) {
                 namespace = Some(writer.clone());
             }
@@ -283,8 +283,8 @@ impl History {
         let mut snapshot = (*self.state_at(Some(oldest)).await?).clone();
         snapshot.forget_parent();
 
-        let route = self.folder.whole_route(self.head())?;
-        let commits = &mut self.folder.commits;
+        let route = self.cursor.whole_route(self.head())?;
+        let commits = &mut self.cursor.commits;
         let kept: Vec<_> = route.places.into_iter().zip(route.ends).filter(|(_, end)| *end >= oldest).collect();
         let (mut untouched, mut rewritten) = (Vec::new(), Vec::new());
         for (place, end) in kept {

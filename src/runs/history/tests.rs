@@ -2,7 +2,7 @@
 
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::{Commits, Held, History, Next, Permit, States, ThreadKey, View};
+use super::{Commits, Held, History, Next, Permit, StateCache, ThreadKey, View};
 use crate::thread::{
     ChangesQuery, HistoryQuery, Tree,
     tests::{Live, moves},
@@ -10,7 +10,7 @@ use crate::thread::{
 
 fn history_of(tree: &Tree) -> History {
     let commits = Commits::at_hand(tree.commits().to_vec());
-    History::new(ThreadKey(1), Permit::default().hold(commits, 0), States::new(1))
+    History::new(ThreadKey(1), Permit::default().hold(commits, 0), StateCache::new(1))
 }
 
 /// A checkpoint after which nothing is due has no tasks to show results on.

@@ -11,7 +11,7 @@ use crate::{
     agent::Effect,
     base::{ApprovalId, AssistantId, NodeId, Object, Owner},
     config::DatabaseOptions,
-    domain::{Expected, ItemKey, ItemWrite, NewRun, NewThread, Page, Scope, TaskKind, Thread, ThreadStatus},
+    domain::{Expected, InputKind, ItemKey, ItemWrite, NewRun, NewThread, Page, Scope, Thread, ThreadStatus},
     thread::{
         Action, ActionRequest, Commit, DecisionKind, Ending, Entry, Message, Pause, PauseKind, Record, Review, Tally,
         Update,
@@ -81,7 +81,7 @@ async fn thread_with(store: &Store, metadata: Value) -> Thread {
 
 fn run_on(thread: &Thread) -> NewRun {
     let spec = serde_json::from_value(json!({ "assistant_id": AssistantId::built_in("a"), "agent": "a" })).unwrap();
-    NewRun::new(thread.id, spec, TaskKind::Continue(Update::default()))
+    NewRun::new(thread.id, spec, InputKind::Continue(Update::default()))
 }
 
 async fn queued(store: &Store, thread: &Thread) -> RunId {
@@ -147,10 +147,10 @@ async fn close_with(
         fingerprint: None,
         commit: None,
         head: claim.head.map(|head| head.id),
-        rest: &Rest { status: ThreadStatus::Idle, failure: None, pauses },
+        status: &StatusUpdate { value: ThreadStatus::Idle, failure: None, pauses },
         spent: Tally::default(),
         steering_taken: 0,
-        demand: Demand::Nothing,
+        interest: ReaderInterest::Nothing,
         events,
         last_resort: false,
     };

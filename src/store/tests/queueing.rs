@@ -67,7 +67,9 @@ async fn a_plan_is_void_once_its_thread_has_changed(store: &Store) {
             "state" => {
                 let records = vec![Record::root(Entry::Renewed)];
                 let commit = Commit { parent: None, first: thread.epoch.next().first_entry(), records };
-                assert!(store.amend(&thread, &commit, &Rest::of(&ThreadState::default(), false)).await.unwrap());
+                assert!(
+                    store.amend(&thread, &commit, &StatusUpdate::of(&ThreadState::default(), false)).await.unwrap()
+                );
             }
             "watcher" => store.watch_thread(thread.key).await.unwrap(),
             "a run that came and went" => {
@@ -109,7 +111,7 @@ async fn a_successor_gets_the_task_only_if_nothing_was_committed(store: &Store) 
     let mut has_task = Vec::new();
     for attempt in 0..4 {
         let claim = claims(store).await.pop().unwrap();
-        has_task.push(claim.task.is_some());
+        has_task.push(claim.input.is_some());
         if attempt == 1 {
             store.append(&claim.lease, &saying(&claim, "the task")).await.unwrap();
         }
@@ -148,16 +150,16 @@ async fn owners_are_claimed_in_rotation(store: &Store) {
 
 async fn a_heartbeat_finds_the_runs_that_need_a_node(store: &Store) {
     let (node, other, minute) = (NodeId::generate(), NodeId::generate(), Duration::from_secs(60));
-    let outlook = async |node| store.heartbeat(node, minute).await.unwrap();
+    let summary = async |node| store.heartbeat(node, minute).await.unwrap();
     let later = NewRun { delay: 10 * minute, ..run_on(&thread_with(store, json!({})).await) };
     store.accept(&ann(), &later, None, &Offer::default()).await.unwrap();
-    assert_eq!(outlook(other).await, Outlook::default());
+    assert_eq!(summary(other).await, QueueSummary::default());
     assert_eq!([store.due(minute).await.unwrap().runs, store.due(20 * minute).await.unwrap().runs], [false, true]);
 
     queued(store, &thread_with(store, json!({})).await).await;
     let [claim] = claims_of(store, wanted(node, 2)).await.try_into().unwrap();
-    assert_eq!(outlook(other).await, Outlook { stranded: true, ..Outlook::default() });
-    assert_eq!(outlook(node).await, Outlook { held: true, ..Outlook::default() });
+    assert_eq!(summary(other).await, QueueSummary { stranded: true, ..QueueSummary::default() });
+    assert_eq!(summary(node).await, QueueSummary { held: true, ..QueueSummary::default() });
     store.release(&claim.lease).await.unwrap();
-    assert_eq!(outlook(node).await, Outlook { released: true, ..Outlook::default() });
+    assert_eq!(summary(node).await, QueueSummary { released: true, ..QueueSummary::default() });
 }

@@ -64,11 +64,11 @@ async fn racing_decisions_are_taken_once(store: &Store) {
 }
 
 async fn a_run_stores_the_events_that_were_asked_for_as_it_ended(store: &Store) {
-    for (demand, stored) in [(Demand::End, 0), (Demand::Events, 1)] {
+    for (interest, stored) in [(ReaderInterest::End, 0), (ReaderInterest::Events, 1)] {
         let (_, claim) = running(store).await;
         let events = vec![Event::end(claim.lease.epoch, Ending::Finished).into()];
         let last = EventBatch { run: claim.run.id, follows: None, events };
-        store.demand(claim.run.id, demand).await.unwrap();
+        store.raise_interest(claim.run.id, interest).await.unwrap();
         assert_eq!(close_with(store, &claim, None, Some(&last)).await.unwrap(), Closed::Yes);
         assert_eq!(store.events(claim.run.id, EventId::default()).await.unwrap().len(), stored);
     }

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 pub(crate) use self::options::McpServerOptions;
 use self::{
     connection::Address,
-    options::Scope,
+    options::Sharing,
     pool::{Lease, Pool},
     tool::Catalog,
 };
@@ -37,7 +37,7 @@ struct Server {
     pool: Arc<Pool>,
     catalog: Catalog,
     headers: Vec<(String, Template)>,
-    scope: Scope,
+    scope: Sharing,
     disabled: bool,
     /// Names from the config that have yet to be looked for among its tools.
     expected: Mutex<BTreeSet<String>>,
@@ -124,9 +124,9 @@ impl Server {
     fn lease(&self, run: &RunInfo) -> Result<Lease, String> {
         let headers = fill_headers(&self.headers, Values { args: &Object::new(), run });
         let sharers = match self.scope {
-            Scope::Thread => format!("{} {}", run.thread_id, run.owner),
-            Scope::User => run.owner.to_string(),
-            Scope::Shared => String::new(),
+            Sharing::Thread => format!("{} {}", run.thread_id, run.owner),
+            Sharing::User => run.owner.to_string(),
+            Sharing::Shared => String::new(),
         };
         Ok(self.pool.lease(sharers, run.owner.clone(), headers.map_err(|cause| cause.to_string())?))
     }

@@ -39,7 +39,7 @@ pub(crate) struct McpServerOptions {
     /// Put before each tool's name. Default: the server's name and `_`.
     pub prefix: Option<String>,
     /// Who shares one connection, and so whatever state the server keeps. Default: `user`.
-    pub scope: Scope,
+    pub scope: Sharing,
     /// Seconds to connect and list the tools. Default: 30.
     pub connect_timeout: Option<Seconds>,
     /// Seconds for one call. Default: 120.
@@ -71,7 +71,8 @@ pub(crate) enum Transport {
 /// Who shares a connection.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Scope {
+#[schemars(rename = "Scope")]
+pub(crate) enum Sharing {
     /// The runs of one thread.
     Thread,
     /// The runs of one user.

@@ -11,9 +11,9 @@ use super::{
     write_json,
 };
 use crate::{
-    base::{EventId, Namespace, Object, RunId, TaskId, ThreadId},
+    base::{CallKey, EventId, Namespace, Object, RunId, ThreadId},
     domain::{REPEATED_BYTES, Run, StreamMode, json_bytes, small_part},
-    thread::{self, Caller, Delta, Ending, Event, EventKind, Moment, ReplyTag, View},
+    thread::{self, Delta, Ending, Event, EventKind, Moment, ParentCall, ReplyTag, View},
     wire::{Interrupt, Message, State, Text, Time, ToolCall, Values, find_message, interrupts, interrupts_of},
 };
 
@@ -22,7 +22,7 @@ pub(crate) struct ModeRenderer {
     /// Each agent writes one reply at a time.
     replies: BTreeMap<Namespace, (Chunks, Draft)>,
     /// The tasks that have started and not ended, with their step's name and number.
-    tasks: BTreeMap<(Namespace, TaskId), (&'static str, i64)>,
+    tasks: BTreeMap<(Namespace, CallKey), (&'static str, i64)>,
 }
 
 struct Reader {
@@ -106,7 +106,7 @@ impl ModeRenderer {
     fn moment(&mut self, moment: &Moment, view: &View, event: &Event, frames: &mut Frames) {
         let mut out = Out { reader: &self.reader, event, frames };
         let step = view.agent.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.step + 1);
-        let key = |task: &TaskId| (event.namespace.clone(), *task);
+        let key = |task: &CallKey| (event.namespace.clone(), *task);
         match moment {
             Moment::Entered(_) => out.checkpoint(view, true),
             Moment::Stepped { changed } => out.checkpoint(view, *changed),
@@ -182,8 +182,8 @@ impl Render for ModeRenderer {
         let mut out = Out { reader: &self.reader, event, frames };
         match &event.kind {
             EventKind::Delta(tag, delta) => self.delta(tag, delta, event, frames),
-            EventKind::Moment(moment, sight) => {
-                if let Some(view) = &sight.view {
+            EventKind::Moment(moment, state_ref) => {
+                if let Some(view) = &state_ref.view {
                     self.moment(moment, view, event, frames);
                 }
             }
@@ -206,7 +206,7 @@ impl Render for ModeRenderer {
 
 #[derive(Serialize)]
 struct TaskStart<T> {
-    id: Text<TaskId>,
+    id: Text<CallKey>,
     name: &'static str,
     input: T,
     triggers: [&'static str; 1],
@@ -214,7 +214,7 @@ struct TaskStart<T> {
 
 #[derive(Serialize)]
 struct TaskEnd<'a> {
-    id: Text<TaskId>,
+    id: Text<CallKey>,
     name: &'static str,
     error: Option<&'a str>,
     result: Values<'a>,
@@ -222,7 +222,7 @@ struct TaskEnd<'a> {
 }
 
 impl TaskEnd<'_> {
-    fn new(task: TaskId, name: &'static str) -> Self {
+    fn new(task: CallKey, name: &'static str) -> Self {
         Self { id: Text(task), name, error: None, result: Values::default(), interrupts: Vec::new() }
     }
 }
@@ -285,13 +285,13 @@ impl Out<'_> {
         self.send(StreamMode::Updates, Slot::Updates, "updates", || BTreeMap::from([(node, change())]));
     }
 
-    fn task_started<T: Serialize>(&mut self, task: TaskId, name: &'static str, step: i64, input: impl FnOnce() -> T) {
+    fn task_started<T: Serialize>(&mut self, task: CallKey, name: &'static str, step: i64, input: impl FnOnce() -> T) {
         let triggers = [if name == "model" { "branch:to:model" } else { "__pregel_push" }];
         let start = || TaskStart { id: Text(task), name, input: input(), triggers };
         self.traced(StreamMode::Tasks, self.id(Slot::Task), "task", step, start);
     }
 
-    fn task_finished<'v>(&mut self, task: TaskId, name: &'static str, step: i64, result: impl Fn() -> Values<'v>) {
+    fn task_finished<'v>(&mut self, task: CallKey, name: &'static str, step: i64, result: impl Fn() -> Values<'v>) {
         let end = || TaskEnd { result: result(), ..TaskEnd::new(task, name) };
         self.traced(StreamMode::Tasks, self.id(Slot::Task), "task_result", step, end);
         self.update(name, result);
@@ -322,7 +322,7 @@ impl Out<'_> {
     }
 
     /// Where a message comes from.
-    fn origin(&self, node: &str, task: TaskId, step: i64, caller: Option<&Caller>) -> Object {
+    fn origin(&self, node: &str, task: CallKey, step: i64, caller: Option<&ParentCall>) -> Object {
         let (namespace, own) = (&self.event.namespace, format!("{node}:{task}"));
         let (path, agent) = if namespace.is_root() {
             (own.clone(), own)
@@ -378,7 +378,7 @@ impl Out<'_> {
         }
     }
 
-    fn tool_result(&mut self, result: &thread::Message, task: TaskId, step: i64, caller: Option<&Caller>) {
+    fn tool_result(&mut self, result: &thread::Message, task: CallKey, step: i64, caller: Option<&ParentCall>) {
         if !self.wants(StreamMode::MessagesTuple) && !self.wants(StreamMode::Messages) {
             return;
         }

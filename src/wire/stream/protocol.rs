@@ -184,8 +184,8 @@ impl Render for ProtocolRenderer {
                 }
             }
             EventKind::Delta(..) => {}
-            EventKind::Moment(moment, sight) => {
-                if let Some(view) = &sight.view {
+            EventKind::Moment(moment, state_ref) => {
+                if let Some(view) = &state_ref.view {
                     out.moment(moment, view, replies);
                 }
             }

@@ -8,7 +8,7 @@ use super::{Frames, ModeRenderer, Render, write_json};
 use crate::{
     base::{EventId, RunId, ThreadId},
     domain::{Run, StreamMode},
-    thread::{Event, EventKind, Moment, Sight},
+    thread::{Event, EventKind, Moment, StateRef},
     wire::State,
 };
 
@@ -47,7 +47,7 @@ impl Render for RelayRenderer {
     }
 
     fn render(&mut self, event: &Event, frames: &mut Frames) {
-        if let EventKind::Moment(Moment::Entered(_) | Moment::Stepped { .. }, Sight { view: Some(view), .. }) =
+        if let EventKind::Moment(Moment::Entered(_) | Moment::Stepped { .. }, StateRef { view: Some(view), .. }) =
             &event.kind
             && self.states
             && event.namespace.is_root()

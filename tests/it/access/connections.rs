@@ -22,7 +22,7 @@ async fn sending(rig: &Rig, bytes: &[u8]) -> TcpStream {
 /// All that the server sends before it closes.
 async fn until_closed(mut socket: TcpStream) -> String {
     let mut heard = Vec::new();
-    patiently("the server to close", socket.read_to_end(&mut heard)).await.ok();
+    with_timeout("the server to close", socket.read_to_end(&mut heard)).await.ok();
     String::from_utf8_lossy(&heard).into_owned()
 }
 
@@ -43,7 +43,7 @@ async fn a_stalled_client_is_dropped_and_a_waiting_one_is_not() {
         stalled(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"),
         stalled(b"GET /ok HTTP/1.1\r\nhost: localhost\r\n\r\n"),
         stalled(b"POST /threads HTTP/1.1\r\nhost: localhost\r\ncontent-length: 2\r\n\r\n{"),
-        patiently("a head that never ends to be cut off", async {
+        with_timeout("a head that never ends to be cut off", async {
             let mut socket = sending(&rig, b"GET /ok HTTP/1.1\r\nx: ").await;
             while socket.write_all(b"x").await.is_ok() {
                 tokio::time::sleep(Duration::from_millis(100)).await;

@@ -84,7 +84,8 @@ impl Api {
 
 /// What a server says as it refuses to start.
 async fn refusal_to_start(site: &Site) -> String {
-    let ran = patiently("an exit", site.command().args(["serve", "--listen", "127.0.0.1:0"]).output()).await.unwrap();
+    let ran =
+        with_timeout("an exit", site.command().args(["serve", "--listen", "127.0.0.1:0"]).output()).await.unwrap();
     assert!(!ran.status.success());
     String::from_utf8(ran.stderr).unwrap()
 }

@@ -35,7 +35,7 @@ async fn without_auth_only_this_machine_and_its_pages_are_answered() {
 #[tokio::test]
 async fn without_auth_a_public_address_is_refused() {
     let site = Site::new(Engine::Sqlite, AGENTS).await;
-    let ran = patiently("an exit", site.command().args(["serve", "--listen", "0.0.0.0:0"]).output()).await.unwrap();
+    let ran = with_timeout("an exit", site.command().args(["serve", "--listen", "0.0.0.0:0"]).output()).await.unwrap();
     assert!(!ran.status.success());
     assert!(String::from_utf8_lossy(&ran.stderr).contains("`auth: none`"));
 }

@@ -48,7 +48,7 @@ impl Receiver {
 
     /// Checks the next request's signature and answers it. Gives its id and its body.
     async fn take(&mut self, status: StatusCode) -> (String, Value) {
-        let hook = patiently("a webhook", self.requests.recv()).await.unwrap();
+        let hook = with_timeout("a webhook", self.requests.recv()).await.unwrap();
         let header = |name: &str| hook.headers[name].to_str().unwrap();
         assert_eq!((hook.path.as_str(), header("content-type")), ("/hooks/runs?job=7", "application/json"));
         let signed = [header("webhook-id"), header("webhook-timestamp"), &hook.body].join(".");
@@ -77,7 +77,7 @@ async fn a_webhook_is_signed_and_sent_until_it_is_taken(engine: Engine) {
     assert_eq!(receiver.take(StatusCode::INTERNAL_SERVER_ERROR).await.0, id);
 
     // The node dies in the middle of the third attempt. The test does not wait for its hold to lapse.
-    let unanswered = patiently("a third attempt", receiver.requests.recv()).await;
+    let unanswered = with_timeout("a third attempt", receiver.requests.recv()).await;
     rig.node.kill().await;
     drop(unanswered);
     rig.site.database.execute("UPDATE deliveries SET due_at = 0").await;
@@ -162,7 +162,7 @@ async fn only_addresses_that_the_config_allows_are_accepted() {
 #[tokio::test]
 async fn allowing_webhooks_without_a_secret_is_a_fault() {
     let site = Site::new(Engine::Sqlite, &format!("webhooks: {{allow: ['${{MOCK_URL}}']}}{AGENTS}")).await;
-    let checked = patiently("the check", site.command().arg("check").output()).await.unwrap();
+    let checked = with_timeout("the check", site.command().arg("check").output()).await.unwrap();
     let said = String::from_utf8_lossy(&checked.stderr);
     assert!(!checked.status.success() && said.contains("test.yaml:1:") && said.contains("`secret`"), "{said}");
 }

@@ -11,7 +11,7 @@ use crate::support::*;
 
 /// Whether a command succeeds, and all that it prints.
 async fn printed(command: &mut tokio::process::Command) -> (bool, String) {
-    let output = patiently("the command", command.output()).await.unwrap();
+    let output = with_timeout("the command", command.output()).await.unwrap();
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 

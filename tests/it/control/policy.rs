@@ -179,14 +179,14 @@ async fn a_signed_webhook_announces_an_approval_even_after_a_crash(engine: Engin
     let mut rig = Rig::start(engine, &format!("{AGENTS}webhooks: {{approvals: '{url}/hook', secret: key}}")).await;
     let thread = rig.thread().await;
     rig.ask(&thread, "guarded", &rig.mock.script([record("k")])).await;
-    let (first, _) = patiently("the webhook", received.recv()).await.unwrap();
+    let (first, _) = with_timeout("the webhook", received.recv()).await.unwrap();
     rig.node.kill().await;
     while received.try_recv().is_ok() {}
     // A delivery that was in flight at the crash is held back for half a minute.
     rig.site.database.execute("UPDATE deliveries SET due_at = 0").await;
     rig.node = rig.site.node().await;
 
-    let (headers, body) = patiently("the webhook again", received.recv()).await.unwrap();
+    let (headers, body) = with_timeout("the webhook again", received.recv()).await.unwrap();
     let header = |name: &str| headers[name].to_str().unwrap();
     let signed = format!("{}.{}.{body}", header("webhook-id"), header("webhook-timestamp"));
     let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, b"key"), signed.as_bytes());

@@ -181,7 +181,7 @@ impl Postgres {
     pub async fn stop(&mut self, signal: Signal) {
         let mut daemon = self.daemon.take().unwrap();
         daemon.signal(signal);
-        patiently("Postgres to stop", daemon.0.wait()).await.unwrap();
+        with_timeout("Postgres to stop", daemon.0.wait()).await.unwrap();
     }
 }
 

@@ -58,7 +58,7 @@ async fn attempt<const N: usize>(rig: &Rig, agent: &str, files: Value, calls: [S
 /// What the server says when it refuses to start.
 async fn start_up_fault(site: &Site) -> String {
     let mut command = site.command();
-    let output = patiently("a refusal", command.args(["serve", "--listen", "127.0.0.1:0"]).output()).await.unwrap();
+    let output = with_timeout("a refusal", command.args(["serve", "--listen", "127.0.0.1:0"]).output()).await.unwrap();
     assert!(!output.status.success());
     String::from_utf8(output.stderr).unwrap()
 }

@@ -238,11 +238,11 @@ impl Lifeline {
     }
 
     async fn held(&mut self) {
-        patiently("the command to start", self.0.read_u8()).await.unwrap();
+        with_timeout("the command to start", self.0.read_u8()).await.unwrap();
     }
 
     async fn released(mut self) {
-        patiently("every process to end", self.0.read_to_end(&mut Vec::new())).await.unwrap();
+        with_timeout("every process to end", self.0.read_to_end(&mut Vec::new())).await.unwrap();
     }
 }
 

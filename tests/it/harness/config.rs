@@ -8,7 +8,7 @@ use super::*;
 
 /// What a command printed: to standard output if it succeeded, or else to standard error.
 async fn printed(command: &mut Command) -> Result<String, String> {
-    let output = patiently("a command to end", command.output()).await.unwrap();
+    let output = with_timeout("a command to end", command.output()).await.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }

@@ -78,7 +78,7 @@ pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>
     }
 }
 
-pub async fn patiently<T>(what: &str, work: impl Future<Output = T>) -> T {
+pub async fn with_timeout<T>(what: &str, work: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::patiently;
+use super::with_timeout;
 
 /// One reply.
 #[derive(Clone, Default)]
@@ -123,7 +123,9 @@ impl Gate {
     }
 
     pub async fn reached_by(&self, arrivals: usize) {
-        patiently("a gate to be reached", self.0.subscribe().wait_for(|gate| gate.arrivals >= arrivals)).await.unwrap();
+        with_timeout("a gate to be reached", self.0.subscribe().wait_for(|gate| gate.arrivals >= arrivals))
+            .await
+            .unwrap();
     }
 
     pub async fn pass(&self) {

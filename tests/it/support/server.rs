@@ -14,7 +14,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::{Api, Database, Engine, Mock, patiently, unique};
+use super::{Api, Database, Engine, Mock, unique, with_timeout};
 
 /// Two agents for tests that need nothing special: `guarded` asks before `record`.
 pub const AGENTS: &str = "
@@ -96,7 +96,7 @@ pub fn harnessd(folder: &Path) -> Command {
 
 /// What a command that must fail says.
 pub async fn complaint(command: &mut Command) -> String {
-    let output = patiently("the server to give up", command.output()).await.unwrap();
+    let output = with_timeout("the server to give up", command.output()).await.unwrap();
     assert!(!output.status.success());
     String::from_utf8(output.stderr).unwrap()
 }
@@ -114,7 +114,7 @@ impl Node {
         let log = command.as_std().get_current_dir().unwrap().join(unique()).with_extension("log");
         let mut process = command.stdout(Stdio::piped()).stderr(File::create(&log).unwrap()).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
-        let greeting = patiently("the server to start", lines.next_line()).await.unwrap();
+        let greeting = with_timeout("the server to start", lines.next_line()).await.unwrap();
         let greeting =
             greeting.unwrap_or_else(|| panic!("the server did not start:\n{}", fs::read_to_string(&log).unwrap()));
         Self { api: Api::new(greeting.split(' ').next_back().unwrap().into()), process, log }
@@ -149,7 +149,7 @@ impl Node {
     }
 
     pub async fn exited(&mut self) -> ExitStatus {
-        patiently("the server to exit", self.process.wait()).await.unwrap()
+        with_timeout("the server to exit", self.process.wait()).await.unwrap()
     }
 }
 

@@ -6,7 +6,7 @@ use futures_util::{Stream, StreamExt};
 use reqwest::{RequestBuilder, Response, header::HeaderMap};
 use serde_json::Value;
 
-use super::patiently;
+use super::with_timeout;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Frame {
@@ -44,7 +44,7 @@ impl Events {
 
     /// `None` once the stream has closed or broken.
     pub async fn next(&mut self) -> Option<Frame> {
-        let frame = patiently("an event", async {
+        let frame = with_timeout("an event", async {
             loop {
                 let sse = self.source.next().await?.ok()?;
                 if let Some(data) = sse.data {

@@ -10,7 +10,7 @@ use super::{Case, Outside};
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
     base::{Object, ThreadId},
-    compile::StandIns,
+    compile::Mocks,
     config::Either,
     model::ToolSpec,
 };
@@ -24,7 +24,7 @@ pub(super) struct Call {
     pub failed: bool,
 }
 
-pub(super) struct Stage {
+pub(super) struct Recorder {
     pub thread: ThreadId,
     results: IndexMap<String, Either<String, Outside>>,
     pub calls: Mutex<Vec<Call>>,
@@ -32,22 +32,22 @@ pub(super) struct Stage {
     pub unprovided: Mutex<Vec<String>>,
 }
 
-impl Stage {
-    pub fn set(case: &Case) -> (Arc<Self>, StandIns) {
+impl Recorder {
+    pub fn new(case: &Case) -> (Arc<Self>, Mocks) {
         let (calls, unprovided) = Default::default();
-        let stage = Arc::new(Self { thread: ThreadId::generate(), results: case.tools.clone(), calls, unprovided });
+        let recorder = Arc::new(Self { thread: ThreadId::generate(), results: case.tools.clone(), calls, unprovided });
         let scripts = case.script.as_ref().map(|scripts| {
             scripts.iter().map(|(name, steps)| (name.value.clone(), steps.value.clone())).collect::<HashMap<_, _>>()
         });
-        let shared = stage.clone();
-        let tools = Arc::new(move |tool| Arc::new(Watched { tool, stage: shared.clone() }) as Arc<dyn Tool>);
-        (stage, StandIns { scripts, tools })
+        let shared = recorder.clone();
+        let tools = Arc::new(move |tool| Arc::new(Watched { tool, recorder: shared.clone() }) as Arc<dyn Tool>);
+        (recorder, Mocks { scripts, tools })
     }
 }
 
 struct Watched {
     tool: Arc<dyn Tool>,
-    stage: Arc<Stage>,
+    recorder: Arc<Recorder>,
 }
 
 #[async_trait]
@@ -66,14 +66,14 @@ impl Tool for Watched {
 
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
         let name = self.spec().name().to_owned();
-        let outcome = match self.stage.results.get(&name) {
+        let outcome = match self.recorder.results.get(&name) {
             Some(Either::Short(text)) => Ok(ToolOutput::success(text.as_str())),
             Some(Either::Mapping(Outside { error: Some(text), .. })) => Ok(ToolOutput::error(text.as_str())),
             Some(Either::Mapping(Outside { real: true, .. })) => self.tool.call(args, runtime).await,
             _ if self.effect() == ToolEffect::Contained => self.tool.call(args, runtime).await,
             // A case that is about to miss must not restart a real service.
             _ => {
-                self.stage.unprovided.lock().push(name.clone());
+                self.recorder.unprovided.lock().push(name.clone());
                 Ok(ToolOutput::error("This is a test, and it has no result for this tool."))
             }
         };
@@ -83,9 +83,9 @@ impl Tool for Watched {
             Err(ToolError::Run(_)) => return outcome,
         };
         // A background task's calls come at no set time.
-        if runtime.thread_id() == self.stage.thread {
+        if runtime.thread_id() == self.recorder.thread {
             let by = runtime.agent().name.clone();
-            self.stage.calls.lock().push(Call { name, args: args.clone(), by, result, failed });
+            self.recorder.calls.lock().push(Call { name, args: args.clone(), by, result, failed });
         }
         outcome
     }

@@ -1,6 +1,6 @@
 //! The entries of a `middleware:` list.
 //!
-//! A new kind of ring needs a variant here, its name below, and an arm in `compile::optional`.
+//! A new kind of middleware needs a variant here, its name below, and an arm in `compile::optional`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,16 +9,16 @@ use super::Located;
 use crate::middleware::{
     ContextEditing, FilesystemOptions, ModelCallLimitOptions, ModelFallbackOptions, ModelRetryOptions, PiiOptions,
     PromptCaching, RubricOptions, ScriptOptions, StructuredResponseOptions, SummarizationOptions, TodoListOptions,
-    ToolCallLimitOptions, ToolRetryOptions, ToolSearch, WebhookRingOptions,
+    ToolCallLimitOptions, ToolRetryOptions, ToolSearch, WebhookHookOptions,
 };
 
-pub(crate) type RingEntry = Located<RingOptions>;
+pub(crate) type MiddlewareEntry = Located<MiddlewareOptions>;
 
 /// A middleware with its options.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 #[schemars(rename = "Middleware")]
-pub(crate) enum RingOptions {
+pub(crate) enum MiddlewareOptions {
     /// The `write_todos` tool.
     #[serde(alias = "TodoListMiddleware")]
     TodoList(TodoListOptions),
@@ -88,46 +88,47 @@ pub(crate) enum RingOptions {
     /// Your own hooks, in Rhai.
     Script(ScriptOptions),
     /// Your own hooks, answered over HTTP.
-    Webhook(WebhookRingOptions),
+    Webhook(WebhookHookOptions),
     /// One that a Rust program has registered, or else a misspelling.
     #[serde(other)]
     #[schemars(skip)]
     Registered,
 }
 
-impl RingEntry {
-    /// Its name in stacks and graphs. No two rings of a stack have the same one.
+impl MiddlewareEntry {
+    /// Its name in stacks and graphs. No two middleware of a stack have the same one.
     pub fn name(&self) -> String {
         let stem = match &self.value {
-            RingOptions::TodoList(_) => "TodoList",
-            RingOptions::Skills {} => "Skills",
-            RingOptions::Filesystem(_) => "Filesystem",
-            RingOptions::SubAgent {} => "SubAgent",
-            RingOptions::Summarization(_) => "Summarization",
-            RingOptions::PatchToolCalls {} => "PatchToolCalls",
-            RingOptions::AsyncSubAgent {} => "AsyncSubAgent",
-            RingOptions::StructuredResponse(_) => "StructuredResponse",
-            RingOptions::ToolExclusion {} => "ToolExclusion",
-            RingOptions::PromptCaching(_) => "PromptCaching",
-            RingOptions::Memory {} => "Memory",
-            RingOptions::ResponseCache {} => "ResponseCache",
-            RingOptions::HumanInTheLoop {} => "HumanInTheLoop",
-            RingOptions::ToolCallLimit(ToolCallLimitOptions { tool_name: Some(tool), .. }) => {
+            MiddlewareOptions::TodoList(_) => "TodoList",
+            MiddlewareOptions::Skills {} => "Skills",
+            MiddlewareOptions::Filesystem(_) => "Filesystem",
+            MiddlewareOptions::SubAgent {} => "SubAgent",
+            MiddlewareOptions::Summarization(_) => "Summarization",
+            MiddlewareOptions::PatchToolCalls {} => "PatchToolCalls",
+            MiddlewareOptions::AsyncSubAgent {} => "AsyncSubAgent",
+            MiddlewareOptions::StructuredResponse(_) => "StructuredResponse",
+            MiddlewareOptions::ToolExclusion {} => "ToolExclusion",
+            MiddlewareOptions::PromptCaching(_) => "PromptCaching",
+            MiddlewareOptions::Memory {} => "Memory",
+            MiddlewareOptions::ResponseCache {} => "ResponseCache",
+            MiddlewareOptions::HumanInTheLoop {} => "HumanInTheLoop",
+            MiddlewareOptions::ToolCallLimit(ToolCallLimitOptions { tool_name: Some(tool), .. }) => {
                 return format!("ToolCallLimitMiddleware[{tool}]");
             }
-            RingOptions::ModelCallLimit(_) => "ModelCallLimit",
-            RingOptions::ToolCallLimit(_) => "ToolCallLimit",
-            RingOptions::ModelRetry(_) => "ModelRetry",
-            RingOptions::ToolRetry(_) => "ToolRetry",
-            RingOptions::ModelFallback(_) => "ModelFallback",
-            RingOptions::ContextEditing(_) => "ContextEditing",
-            RingOptions::ToolSearch(_) => "ToolSearch",
-            RingOptions::Rubric(_) => "Rubric",
-            RingOptions::Pii(options) => return format!("PIIMiddleware[{}]", options.pii_type),
-            RingOptions::Script(ScriptOptions { name, .. }) | RingOptions::Webhook(WebhookRingOptions { name, .. }) => {
+            MiddlewareOptions::ModelCallLimit(_) => "ModelCallLimit",
+            MiddlewareOptions::ToolCallLimit(_) => "ToolCallLimit",
+            MiddlewareOptions::ModelRetry(_) => "ModelRetry",
+            MiddlewareOptions::ToolRetry(_) => "ToolRetry",
+            MiddlewareOptions::ModelFallback(_) => "ModelFallback",
+            MiddlewareOptions::ContextEditing(_) => "ContextEditing",
+            MiddlewareOptions::ToolSearch(_) => "ToolSearch",
+            MiddlewareOptions::Rubric(_) => "Rubric",
+            MiddlewareOptions::Pii(options) => return format!("PIIMiddleware[{}]", options.pii_type),
+            MiddlewareOptions::Script(ScriptOptions { name, .. })
+            | MiddlewareOptions::Webhook(WebhookHookOptions { name, .. }) => {
                 return name.clone();
             }
-            RingOptions::Registered => return self.node.head().value,
+            MiddlewareOptions::Registered => return self.node.head().value,
         };
         format!("{stem}Middleware")
     }
@@ -135,15 +136,15 @@ impl RingEntry {
     /// Whether it is a guard that every subagent below its agent has too.
     pub fn applies_to_subagents(&self) -> bool {
         match &self.value {
-            RingOptions::Pii(options) => options.apply_to_subagents,
-            RingOptions::Script(options) => options.apply_to_subagents,
-            RingOptions::Webhook(options) => options.apply_to_subagents,
+            MiddlewareOptions::Pii(options) => options.apply_to_subagents,
+            MiddlewareOptions::Script(options) => options.apply_to_subagents,
+            MiddlewareOptions::Webhook(options) => options.apply_to_subagents,
             _ => false,
         }
     }
 }
 
-/// What the spellings of one ring's name have in common: `TodoListMiddleware` and `todo_list`, say.
-pub(crate) fn ring_key(name: &str) -> String {
+/// What the spellings of one middleware's name have in common: `TodoListMiddleware` and `todo_list`, say.
+pub(crate) fn middleware_key(name: &str) -> String {
     name.strip_suffix("Middleware").unwrap_or(name).replace('_', "").to_lowercase()
 }

@@ -11,9 +11,9 @@ use crate::fairness::{current_owner, giving_way, on_behalf_of};
 ///
 /// An aborted task may still be in mid-poll on another thread, and send a token after its run has
 /// ended. So dropping this future drops the work there and then, as if it had never been spawned.
-pub(super) async fn apart<F: Future<Output: Send> + Send + 'static>(work: F) -> F::Output {
-    let owner = Owner(Arc::new(Mutex::new(Some(Box::pin(on_behalf_of(current_owner(), giving_way(work)))))));
-    let work = owner.0.clone();
+pub(super) async fn spawn_scoped<F: Future<Output: Send> + Send + 'static>(work: F) -> F::Output {
+    let guard = DropsWork(Arc::new(Mutex::new(Some(Box::pin(on_behalf_of(current_owner(), giving_way(work)))))));
+    let work = guard.0.clone();
     let task =
         tokio::spawn(poll_fn(move |cx| work.lock().as_mut().map_or(Poll::Pending, |work| work.as_mut().poll(cx))));
     match AbortOnDropHandle::new(task).await.map_err(|failure| failure.try_into_panic()) {
@@ -24,9 +24,9 @@ pub(super) async fn apart<F: Future<Output: Send> + Send + 'static>(work: F) -> 
     }
 }
 
-struct Owner<F>(Arc<Mutex<Option<Pin<Box<F>>>>>);
+struct DropsWork<F>(Arc<Mutex<Option<Pin<Box<F>>>>>);
 
-impl<F> Drop for Owner<F> {
+impl<F> Drop for DropsWork<F> {
     fn drop(&mut self) {
         self.0.lock().take();
     }
@@ -42,7 +42,7 @@ mod tests {
     async fn the_work_is_gone_as_soon_as_its_caller_is() {
         let (held, (begun, has_begun)) = (Arc::new(()), oneshot::channel());
         let copy = held.clone();
-        let work = apart(async move {
+        let work = spawn_scoped(async move {
             begun.send(()).unwrap();
             std::future::pending::<()>().await;
             drop(copy);

@@ -33,7 +33,7 @@ pub(super) struct Waypoints {
     weight: usize,
 }
 
-pub(super) struct Folder {
+pub(super) struct FoldCursor {
     pub commits: Commits,
     pub waypoints: Waypoints,
 }
@@ -90,7 +90,7 @@ impl Waypoints {
     }
 }
 
-impl Folder {
+impl FoldCursor {
     pub fn new(commits: Commits) -> Self {
         Self { commits, waypoints: Waypoints::default() }
     }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     agent::Middleware,
-    config::{Either, Located, RingEntry, RingOptions, names_in},
+    config::{Either, Located, MiddlewareEntry, MiddlewareOptions, names_in},
     files::Permissions,
     middleware::{
         Approvals, Filesystem, InterruptOptions, Memory, PatchToolCalls, Refusing, ResponseCache, Skills,
@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// What the earlier stages have made, for rings to be built from.
+/// What the earlier stages have made, for middleware to be built from.
 pub(super) struct Parts<'a> {
     pub plan: &'a Plan,
     pub model: &'a Resolved,
@@ -64,8 +64,12 @@ fn approvals(compiler: &mut Compiler<'_>, plan: &Plan) -> Approvals {
     }
 }
 
-/// `None` if the agent has no work for this ring, or its options have a fault.
-pub(super) fn build(compiler: &mut Compiler<'_>, parts: &Parts<'_>, entry: &RingEntry) -> Option<Arc<dyn Middleware>> {
+/// `None` if the agent has no work for this middleware, or its options have a fault.
+pub(super) fn build(
+    compiler: &mut Compiler<'_>,
+    parts: &Parts<'_>,
+    entry: &MiddlewareEntry,
+) -> Option<Arc<dyn Middleware>> {
     let Parts { plan, model, profile, team, approvals } = parts;
     let is_listed = !entry.node.is(&plan.node);
     if let Some(registered) = compiler.extensions.middleware.get(&entry.node.head().value).filter(|_| is_listed) {
@@ -76,46 +80,51 @@ pub(super) fn build(compiler: &mut Compiler<'_>, parts: &Parts<'_>, entry: &Ring
     }
     let at = entry.node.options().filter(|_| is_listed).unwrap_or(&entry.node);
     let files = plan.files.clone();
-    let for_forks_too = |ring: Arc<dyn Middleware>| if plan.fork.is_some() { Arc::new(Refusing(ring)) } else { ring };
+    let for_forks_too =
+        |middleware: Arc<dyn Middleware>| if plan.fork.is_some() { Arc::new(Refusing(middleware)) } else { middleware };
     Some(match &entry.value {
-        RingOptions::TodoList(options) => Arc::new(TodoList(options.clone())),
-        RingOptions::Skills {} => {
+        MiddlewareOptions::TodoList(options) => Arc::new(TodoList(options.clone())),
+        MiddlewareOptions::Skills {} => {
             let sources = plan.own.skills.as_ref().filter(|sources| !sources.is_empty())?;
             Arc::new(compiler.faults.accept_options(&sources.node, Skills::new(files, sources))?)
         }
-        RingOptions::Filesystem(options) => Arc::new(Filesystem::new(files, approvals.permissions.clone(), options)),
-        RingOptions::SubAgent {} if !team.ring.roster.is_empty() => for_forks_too(Arc::new(team.ring.clone())),
-        RingOptions::Summarization(options) => {
+        MiddlewareOptions::Filesystem(options) => {
+            Arc::new(Filesystem::new(files, approvals.permissions.clone(), options))
+        }
+        MiddlewareOptions::SubAgent {} if !team.middleware.roster.is_empty() => {
+            for_forks_too(Arc::new(team.middleware.clone()))
+        }
+        MiddlewareOptions::Summarization(options) => {
             let writer = options.model.clone().map(|value| Located { value, node: at.under("model").clone() });
             let writer = writer.map(|name| model::named(compiler, &name).model);
-            let ring = Summarization::new(files, options, model.model.info(), writer);
-            Arc::new(compiler.faults.accept_options(at, ring)?)
+            let middleware = Summarization::new(files, options, model.model.info(), writer);
+            Arc::new(compiler.faults.accept_options(at, middleware)?)
         }
-        RingOptions::PatchToolCalls {} => Arc::new(PatchToolCalls),
-        RingOptions::AsyncSubAgent {} if !plan.async_subagents().is_empty() => {
+        MiddlewareOptions::PatchToolCalls {} => Arc::new(PatchToolCalls),
+        MiddlewareOptions::AsyncSubAgent {} if !plan.async_subagents().is_empty() => {
             for_forks_too(Arc::new(subagents::in_background(compiler, plan)))
         }
-        RingOptions::StructuredResponse(options) => {
+        MiddlewareOptions::StructuredResponse(options) => {
             let schema = compiler.schema(plan.own.response_format.as_ref()?)?;
             Arc::new(StructuredResponse::new(schema, options, model.model.info()))
         }
-        RingOptions::ToolExclusion {} if !profile.excluded_tools.is_empty() => Arc::new(ToolExclusion),
-        RingOptions::PromptCaching(ring) => Arc::new(*ring),
-        RingOptions::Memory {} if !plan.memory().is_empty() => {
-            let ring = Memory::new(files, plan.memory());
-            Arc::new(compiler.faults.accept_options(&plan.scope.main.memory.node, ring)?)
+        MiddlewareOptions::ToolExclusion {} if !profile.excluded_tools.is_empty() => Arc::new(ToolExclusion),
+        MiddlewareOptions::PromptCaching(middleware) => Arc::new(*middleware),
+        MiddlewareOptions::Memory {} if !plan.memory().is_empty() => {
+            let middleware = Memory::new(files, plan.memory());
+            Arc::new(compiler.faults.accept_options(&plan.inherited.main.memory.node, middleware)?)
         }
-        RingOptions::ResponseCache {} => Arc::new(ResponseCache { ttl: plan.own.cache?.ttl.0 }),
-        RingOptions::HumanInTheLoop {} if approvals.can_ask() => approvals.clone(),
-        RingOptions::SubAgent {}
-        | RingOptions::AsyncSubAgent {}
-        | RingOptions::ToolExclusion {}
-        | RingOptions::Memory {}
-        | RingOptions::HumanInTheLoop {} => return None,
-        RingOptions::Registered => {
+        MiddlewareOptions::ResponseCache {} => Arc::new(ResponseCache { ttl: plan.own.cache?.ttl.0 }),
+        MiddlewareOptions::HumanInTheLoop {} if approvals.can_ask() => approvals.clone(),
+        MiddlewareOptions::SubAgent {}
+        | MiddlewareOptions::AsyncSubAgent {}
+        | MiddlewareOptions::ToolExclusion {}
+        | MiddlewareOptions::Memory {}
+        | MiddlewareOptions::HumanInTheLoop {} => return None,
+        MiddlewareOptions::Registered => {
             let (name, registered) = (entry.node.head(), compiler.extensions.middleware.keys().map(String::as_str));
             let spelt_alike = |kind: &&str| kind.ends_with("Middleware") == name.ends_with("Middleware");
-            let built_in = names_in::<RingOptions>().iter().copied().filter(|kind| *kind != "registered");
+            let built_in = names_in::<MiddlewareOptions>().iter().copied().filter(|kind| *kind != "registered");
             compiler.faults.unknown("middleware", &name, built_in.filter(spelt_alike).chain(registered));
             return None;
         }

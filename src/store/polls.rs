@@ -11,7 +11,7 @@ use crate::base::{NodeId, Timestamp};
 
 /// What a heartbeat finds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Outlook {
+pub(crate) struct QueueSummary {
     /// This node has runs.
     pub held: bool,
     /// A node whose lease has lapsed has runs.
@@ -36,7 +36,7 @@ impl Store {
     /// Says that this node is alive for another lease, by the database's clock, and sets the node's time by
     /// that clock. It reads only the running runs, so that neither a backlog nor a lock on another table can
     /// cost a node its lease.
-    pub async fn heartbeat(&self, node: NodeId, lease: Duration) -> Result<Outlook> {
+    pub async fn heartbeat(&self, node: NodeId, lease: Duration) -> Result<QueueSummary> {
         let look = "SELECT @now AS now, (SELECT max(version) FROM @harnessd_migrations) AS version, \
              count(*) FILTER (WHERE node = $1) AS held, count(*) FILTER (WHERE node IS NULL) AS released, \
              count(*) FILTER (WHERE node <> $1 AND node NOT IN (SELECT node FROM @nodes WHERE seen_at + lease > @now)) \
@@ -53,7 +53,7 @@ impl Store {
         if self.is_shared() {
             Timestamp::follow_database(row.get("now")?, sent.elapsed());
         }
-        Ok(Outlook {
+        Ok(QueueSummary {
             held: any(&row, "held")?,
             stranded: any(&row, "stranded")?,
             released: any(&row, "released")?,

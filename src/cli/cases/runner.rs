@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Answer, AnswerKind, Case, stand_ins::Stage};
+use super::{Answer, AnswerKind, Case, mocks::Recorder};
 use crate::{
     base::{Owner, Seconds},
     compile::{self, Extensions},
@@ -20,8 +20,8 @@ const DEFAULT_TIMEOUT_SECONDS: u64 = 300;
 
 /// Gives all the ways in which the agent missed.
 pub(super) async fn run(case: &Case, config: &Config, extensions: &Extensions) -> anyhow::Result<Vec<String>> {
-    let (stage, stand_ins) = Stage::set(case);
-    let registry = compile::compile(config, &extensions.clone().with_stand_ins(stand_ins))?;
+    let (recorder, mocks) = Recorder::new(case);
+    let registry = compile::compile(config, &extensions.clone().with_mocks(mocks))?;
     let folder = tempfile::tempdir()?;
     let url = format!("sqlite://{}", folder.path().join("case.db").display());
     let store = Store::open(&url, &DatabaseOptions::default()).await?;
@@ -31,36 +31,36 @@ pub(super) async fn run(case: &Case, config: &Config, extensions: &Extensions) -
     let runs = Runs::launch(store, registry.into(), Settings { runs: options, ..Settings::default() }, secrets).await?;
 
     let owner = case.user.as_deref().map_or(Owner::local(), Owner::from);
-    let mut rehearsal = Rehearsal { runs, scope: Scope::of(owner), stage, answers: case.decisions.iter().collect() };
+    let mut runner = Runner { runs, scope: Scope::of(owner), recorder, answers: case.decisions.iter().collect() };
     let limit = Seconds::or(case.timeout, DEFAULT_TIMEOUT_SECONDS);
-    let mut misses = match tokio::time::timeout(limit, rehearsal.play(case)).await {
+    let mut misses = match tokio::time::timeout(limit, runner.play(case)).await {
         Ok(Ok((ending, state))) => {
-            let mut misses = case.expect.misses(&ending, &state, &rehearsal.stage.calls.lock());
-            misses.extend(rehearsal.answers.iter().map(|answer| format!("nobody was asked about `{}`", answer.tool)));
+            let mut misses = case.expect.misses(&ending, &state, &runner.recorder.calls.lock());
+            misses.extend(runner.answers.iter().map(|answer| format!("nobody was asked about `{}`", answer.tool)));
             misses
         }
         Ok(Err(refusal)) => vec![refusal.to_string()],
         Err(_) => vec![format!("it did not end within {} s; see `timeout`", limit.as_secs_f64())],
     };
-    let Rehearsal { runs, stage, .. } = rehearsal;
-    let unprovided = std::mem::take(&mut *stage.unprovided.lock());
+    let Runner { runs, recorder, .. } = runner;
+    let unprovided = std::mem::take(&mut *recorder.unprovided.lock());
     misses.extend(unprovided.iter().map(|tool| format!("`{tool}` was called, but has no result under `tools`")));
     // Which also removes its workspace.
-    runs.delete_thread(&Scope::system(), stage.thread).await.ok();
+    runs.delete_thread(&Scope::system(), recorder.thread).await.ok();
     runs.shut_down().await;
     runs.store().close().await;
     Ok(misses)
 }
 
-struct Rehearsal<'a> {
+struct Runner<'a> {
     runs: Runs,
     scope: Scope,
-    stage: Arc<Stage>,
+    recorder: Arc<Recorder>,
     /// Those that have not been asked for yet.
     answers: Vec<&'a Answer>,
 }
 
-impl Rehearsal<'_> {
+impl Runner<'_> {
     async fn play(&mut self, case: &Case) -> Result<(Ending, Arc<ThreadState>)> {
         let input = match &case.input {
             Either::Short(text) => json!({ "messages": text }),
@@ -68,7 +68,7 @@ impl Rehearsal<'_> {
         };
         let request =
             json!({ "assistant_id": case.agent, "input": input, "context": case.context, "if_not_exists": "create" });
-        let (runs, scope, thread) = (self.runs.clone(), self.scope.clone(), self.stage.thread);
+        let (runs, scope, thread) = (self.runs.clone(), self.scope.clone(), self.recorder.thread);
         let planned = runs.plan(&scope, Some(thread), wire::read(request).map_err(StoreError::Invalid)?).await?;
         let mut record = runs.start(&scope, planned.run, None).await?.record;
         loop {
