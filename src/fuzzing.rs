@@ -6,11 +6,12 @@ use serde_json::json;
 
 use crate::{
     base::Object,
+    domain::StateInput,
     files::{FilePath, Pattern},
     middleware::Manifest,
     model::checks,
     thread::Message,
-    wire::{self, StateInput, stream::partial::parse_unfinished},
+    wire::{self, stream::partial::parse_unfinished},
 };
 
 /// A provider's response.

@@ -11,13 +11,17 @@ mod compile;
 mod config;
 mod console;
 mod domain;
+mod engine;
+mod events;
 mod fairness;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod history;
+mod jobs;
 mod middleware;
 mod model;
-mod runs;
+mod service;
 mod store;
 mod telemetry;
 mod thread;

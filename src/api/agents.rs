@@ -2,17 +2,18 @@
 
 use axum::extract::State;
 
-use super::{Api, ApiError, ApiResult, Caller, extract::Path, reply::json};
+use super::{Api, ApiResult, Caller, extract::Path, reply::json};
 use crate::compile::{Audience, disclose};
 
 pub(super) async fn list_agents(State(api): State<Api>, caller: Caller) -> ApiResult {
     let audience = audience(&api, &caller);
-    let agents = api.runs.agents(&caller.scope).map(|known| disclose(&known.explained, audience, &known.credentials));
+    let agents =
+        api.service.agents(&caller.scope).map(|known| disclose(&known.explained, audience, &known.credentials));
     json(agents.collect::<Vec<_>>())
 }
 
 pub(super) async fn get_agent(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {
-    let known = api.runs.agent(&caller.scope, &name).ok_or_else(|| ApiError::not_found("agent", &name))?;
+    let known = api.service.agent(&caller.scope, &name)?;
     json(disclose(known.explained.inspect().await, audience(&api, &caller), &known.credentials))
 }
 

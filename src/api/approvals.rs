@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     base::{ApprovalId, ThreadId},
-    domain::{ApprovalQuery, ApprovalStatus},
-    runs::ApprovalReader,
-    store::StoreError,
+    domain::{ApprovalQuery, ApprovalStatus, SortOrder},
+    events::ApprovalReader,
+    service::ServiceError,
     wire::{self, Limit, stream::Frames},
 };
 
@@ -28,7 +28,7 @@ pub(super) struct ApprovalsQuery {
     /// The name of one of its action requests.
     tool: Option<String>,
     /// By the time of asking. `asc`, if absent.
-    sort_order: Option<wire::SortOrder>,
+    sort_order: Option<SortOrder>,
     limit: Limit<100>,
     offset: u32,
 }
@@ -57,10 +57,10 @@ pub(super) async fn list_approvals(
         StatusFilter::All => None,
     };
     let paging = Paging::new(query.limit, query.offset);
-    let newest_first = query.sort_order == Some(wire::SortOrder::Desc);
+    let newest_first = query.sort_order == Some(SortOrder::Desc);
     let query =
         ApprovalQuery { status, thread_id: query.thread_id, agent: query.agent, tool: query.tool, newest_first };
-    let approvals = api.store().approvals(&caller.scope, &query, paging.probe()).await?;
+    let approvals = api.service.list_approvals(&caller.scope, &query, paging.probe()).await?;
     paging
         .found(0..approvals.len())
         .reply(approvals, |approval| serde_json::to_vec(&wire::Approval::from(approval)))
@@ -68,7 +68,7 @@ pub(super) async fn list_approvals(
 }
 
 pub(super) async fn get_approval(State(api): State<Api>, caller: Caller, Path(id): Path<ApprovalId>) -> ApiResult {
-    let approval = api.store().held_approval(&caller.scope, &id).await?;
+    let approval = api.service.approval(&caller.scope, &id).await?;
     large_json(approval.weight(), || wire::Approval::from(&*approval)).await
 }
 
@@ -78,16 +78,11 @@ pub(super) async fn decide_approval(
     Path(id): Path<ApprovalId>,
     Body(answer): Body<wire::Decisions>,
 ) -> ApiResult {
-    let (approval, decisions) = (api.store().approval(&caller.scope, &id).await?, Vec::from(answer));
-    if let Some(reason) = approval.why_closed() {
-        return Err(StoreError::NotPending(reason).into());
-    }
-    api.runs.check_decisions(&approval, &decisions)?;
-    json(wire::Approval::from(&api.runs.decide(&approval, decisions, Some(caller.scope.who)).await?))
+    json(wire::Approval::from(&api.service.decide(&caller.scope, &id, answer.into()).await?))
 }
 
 pub(super) async fn stream_approvals(State(api): State<Api>, caller: Caller) -> ApiResult {
-    let reader = api.runs.read_approvals(caller.scope).await?;
+    let reader = api.service.read_approvals(caller.scope).await?;
     // Some browsers and proxies hold the headers back until there is a first byte.
     let mut frames = Frames::default();
     frames.comment("listening");
@@ -95,7 +90,7 @@ pub(super) async fn stream_approvals(State(api): State<Api>, caller: Caller) -> 
 }
 
 impl Source for ApprovalReader {
-    async fn fill(&mut self, frames: &mut Frames) -> Result<bool, StoreError> {
+    async fn fill(&mut self, frames: &mut Frames) -> Result<bool, ServiceError> {
         frames.notice("approval", &wire::Approval::from(&self.next().await?));
         Ok(true)
     }

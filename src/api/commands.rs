@@ -3,14 +3,14 @@
 use axum::{extract::State, http::StatusCode, response::IntoResponse};
 
 use super::{
-    Api, ApiError, ApiResult, Caller,
+    Api, ApiResult, Caller,
     extract::{AnyBody, Path},
     reply::json,
 };
 use crate::{
     base::{Epoch, ThreadId},
-    runs::Planned,
-    store::{Decisions, StoreError},
+    domain::ErrorCode,
+    service::ServiceError,
     wire::{
         self, CommandFault, CommandMeta, CommandOutcome, CommandResult, InputRespond, RunCreate, RunStart,
         ThreadCommand,
@@ -20,16 +20,13 @@ use crate::{
 /// Why a command did nothing. The protocol answers that with status 200.
 struct Refusal(CommandFault, String);
 
-impl From<StoreError> for Refusal {
-    fn from(error: StoreError) -> Self {
-        let fault = match error {
-            StoreError::NotPending(_) => CommandFault::NoSuchInterrupt,
-            StoreError::NotFound(_) | StoreError::Forbidden(_) | StoreError::Misfit(_) | StoreError::Invalid(_) => {
-                CommandFault::InvalidArgument
-            }
+impl From<ServiceError> for Refusal {
+    fn from(error: ServiceError) -> Self {
+        let fault = match error.code {
+            ErrorCode::NotPending => CommandFault::NoSuchInterrupt,
+            ErrorCode::NotFound | ErrorCode::Forbidden | ErrorCode::Invalid => CommandFault::InvalidArgument,
             _ => CommandFault::UnknownError,
         };
-        let error = ApiError::from(error);
         error.log();
         Self(fault, error.to_string())
     }
@@ -65,21 +62,18 @@ async fn execute(
         "input.respond" => answering(api, caller, thread, wire::read(params.into()).map_err(invalid)?).await?,
         _ => return Err(Refusal(CommandFault::UnknownCommand, format!("there is no command `{method}`"))),
     };
-    api.metadata_limit().check(&request.metadata).map_err(invalid)?;
+    let request = request.into_request(Some(thread)).map_err(invalid)?;
     // The run will have a later epoch, and so will its events.
-    let applied_through_seq = match api.store().thread(&caller.scope, thread).await {
-        Ok(thread) if thread.epoch != Epoch::default() => thread.epoch.next().first_event().0 - 1,
-        Ok(_) | Err(StoreError::NotFound(_)) => 0,
-        Err(error) => return Err(error.into()),
+    let applied_through_seq = match api.service.find_thread(&caller.scope, thread).await? {
+        Some(thread) if thread.epoch != Epoch::default() => thread.epoch.next().first_event().0 - 1,
+        _ => 0,
     };
-    let Planned { run, decisions } = api.runs.plan(&caller.scope, Some(thread), request).await?;
-    let decisions = decisions.map(|decisions| Decisions { strict: true, ..decisions });
-    let run_id = api.runs.start(&caller.scope, run, decisions).await?.record.run.id;
+    let run_id = api.service.start_run_strictly(&caller.scope, request).await?.run.id;
     Ok(CommandOutcome::Success { id, result: CommandResult { run_id }, meta: CommandMeta { applied_through_seq } })
 }
 
 async fn answering(api: &Api, caller: &Caller, thread: ThreadId, answer: InputRespond) -> Result<RunCreate, Refusal> {
-    let pending = api.runs.pending_approvals(&caller.scope, thread).await?;
+    let pending = api.service.pending_approvals(&caller.scope, thread).await?;
     let mut agent = Err(invalid("give `interrupt_id` and `response`, or `responses`"));
     for id in answer.interrupts() {
         let asked = pending.iter().find(|approval| approval.pause.id == *id);

@@ -11,8 +11,8 @@ use axum::{
     response::IntoResponse,
 };
 
-use super::{ApiError, ApiResult, extract::Path};
-use crate::console;
+use super::{ApiResult, extract::Path};
+use crate::{console, domain::ErrorCode, service::ServiceError};
 
 pub(super) async fn open_console(request: HeaderMap) -> ApiResult {
     serve(console::PAGE, &request)
@@ -23,7 +23,8 @@ pub(super) async fn get_console_file(Path((folder, file)): Path<(String, String)
 }
 
 fn serve(path: &str, request: &HeaderMap) -> ApiResult {
-    let file = console::file(path).ok_or_else(|| ApiError::NotFound(format!("the console has no file `{path}`")))?;
+    let file = console::file(path)
+        .ok_or_else(|| ServiceError::new(ErrorCode::NotFound, format!("the console has no file `{path}`")))?;
     let tag = format!("\"{}\"", file.version);
     let headers = [
         (CONTENT_TYPE, file.media_type.as_str()),

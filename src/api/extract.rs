@@ -1,4 +1,4 @@
-//! What handlers take from a request. Every refusal is an [`ApiError`] that names the cause.
+//! What handlers take from a request. Every refusal is an [`ServiceError`] that names the cause.
 
 use axum::{
     body::Bytes,
@@ -16,16 +16,15 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::ApiError;
-use crate::{fairness::offload_if_large, wire};
+use crate::{fairness::offload_if_large, service::ServiceError, wire};
 
 /// A body of any JSON, whatever its `Content-Type` says.
 pub(super) struct AnyBody(pub Value);
 
 impl<S: Send + Sync> FromRequest<S> for AnyBody {
-    type Rejection = ApiError;
+    type Rejection = ServiceError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, ServiceError> {
         parse_body(request, Ok).await.map(Self)
     }
 }
@@ -34,9 +33,9 @@ impl<S: Send + Sync> FromRequest<S> for AnyBody {
 pub(super) struct Body<T>(pub T);
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequest<S> for Body<T> {
-    type Rejection = ApiError;
+    type Rejection = ServiceError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, ServiceError> {
         parse_body(request, wire::read).await.map(Self)
     }
 }
@@ -45,20 +44,21 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequest<S> for Body<T> {
 pub(super) async fn parse_body<T: Send>(
     request: Request,
     convert: impl FnOnce(Value) -> Result<T, String> + Send,
-) -> Result<T, ApiError> {
-    let bytes = Bytes::from_request(request, &()).await.map_err(|refusal| ApiError::BadRequest(refusal.body_text()))?;
-    offload_if_large(bytes.len(), || wire::parse_json(&bytes).and_then(convert)).await.map_err(ApiError::Invalid)
+) -> Result<T, ServiceError> {
+    let bytes =
+        Bytes::from_request(request, &()).await.map_err(|refusal| ServiceError::bad_request(refusal.body_text()))?;
+    offload_if_large(bytes.len(), || wire::parse_json(&bytes).and_then(convert)).await.map_err(ServiceError::invalid)
 }
 
 pub(super) struct Path<T>(pub T);
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
-    type Rejection = ApiError;
+    type Rejection = ServiceError;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ServiceError> {
         match extract::Path::from_request_parts(parts, state).await {
             Ok(extract::Path(ids)) => Ok(Self(ids)),
-            Err(refusal) => Err(ApiError::Invalid(refusal.body_text())),
+            Err(refusal) => Err(ServiceError::invalid(refusal.body_text())),
         }
     }
 }
@@ -67,15 +67,15 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 pub(super) struct Query<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
-    type Rejection = ApiError;
+    type Rejection = ServiceError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ServiceError> {
         let mut parameters = IndexMap::<String, Parameter>::new();
         let pairs = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
         for (name, value) in pairs.into_owned().filter(|(_, value)| !value.is_empty()) {
             parameters.entry(name).or_default().0.push(value);
         }
-        wire::read_from(MapDeserializer::new(parameters.into_iter())).map(Self).map_err(ApiError::Invalid)
+        wire::read_from(MapDeserializer::new(parameters.into_iter())).map(Self).map_err(ServiceError::invalid)
     }
 }
 
@@ -143,8 +143,8 @@ impl<'de> Deserializer<'de> for Parameter {
 }
 
 /// A header's text, unless it is empty.
-pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, ApiError> {
+pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, ServiceError> {
     let text = headers.get(name).map(|value| value.to_str()).transpose();
-    let text = text.map_err(|_| ApiError::Invalid(format!("the header `{name}` must be ASCII text")))?;
+    let text = text.map_err(|_| ServiceError::invalid(format!("the header `{name}` must be ASCII text")))?;
     Ok(text.filter(|text| !text.is_empty()))
 }

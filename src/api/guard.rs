@@ -16,8 +16,8 @@ use axum::{
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 use url::{Host, Url};
 
-use super::{ApiError, ApiResult, monitoring::REQUEST_ID, paging::NEXT_OFFSET};
-use crate::config::Origin;
+use super::{ApiResult, monitoring::REQUEST_ID, paging::NEXT_OFFSET};
+use crate::{config::Origin, service::ServiceError};
 
 /// Which `Host` values are answered, and which pages.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,7 +54,7 @@ pub(super) async fn admit(State(guard): State<Guard>, request: Request, next: Ne
     let authority = request.uri().authority().map(ToString::to_string);
     let host = authority.or_else(|| request.headers().get(HOST).map(text)).unwrap_or_default();
     if guard.hosts == Hosts::Loopback && !is_loopback(&format!("http://{host}")) {
-        return Err(ApiError::Forbidden(format!(
+        return Err(ServiceError::forbidden(format!(
             "this server has no `auth`, so it answers only to localhost, not `{host}`; \
              configure `auth`, or set `auth: none` to serve everyone"
         )));
@@ -63,7 +63,9 @@ pub(super) async fn admit(State(guard): State<Guard>, request: Request, next: Ne
         && !guard.welcomes(&origin)
         && !origin.split_once("://").is_some_and(|(_, served_by)| served_by.eq_ignore_ascii_case(&host))
     {
-        return Err(ApiError::Forbidden(format!("pages from `{origin}` may not call this server; see `cors.origins`")));
+        return Err(ServiceError::forbidden(format!(
+            "pages from `{origin}` may not call this server; see `cors.origins`"
+        )));
     }
     Ok(next.run(request).await)
 }

@@ -8,14 +8,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Api, ApiError, ApiResult, Caller,
+    Api, ApiResult, Caller,
     extract::{Body, Query},
     paging::Paging,
     reply::{json, large_json, no_content},
 };
 use crate::{
     base::{Object, Owner},
-    domain::{Expected, ItemKey, ItemQuery, ItemWrite},
+    domain::{ItemKey, ItemQuery},
+    service::{NamespaceQuery, ServiceError},
     thread::AccessRole,
     wire::{self, Label},
 };
@@ -33,18 +34,18 @@ pub(super) struct Whose {
 pub(super) struct Holder(Owner);
 
 impl FromRequestParts<Api> for Holder {
-    type Rejection = ApiError;
+    type Rejection = ServiceError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> ApiResult<Self> {
         let Caller { scope } = Caller::from_request_parts(parts, api).await?;
         let owner = match Query::<Whose>::from_request_parts(parts, api).await?.0 {
             Whose { owner: None, shared: false } => return Ok(Self(scope.identity)),
             Whose { owner: None, shared: true } => Owner::shared(),
-            Whose { owner: Some(name), shared: false } => Owner::checked(&name).map_err(ApiError::Invalid)?,
-            _ => return Err(ApiError::Invalid("give `owner` or `shared`, not both".to_owned())),
+            Whose { owner: Some(name), shared: false } => Owner::checked(&name).map_err(ServiceError::invalid)?,
+            _ => return Err(ServiceError::invalid("give `owner` or `shared`, not both")),
         };
         if owner != scope.identity && !scope.who.has(AccessRole::Admin) {
-            return Err(ApiError::Forbidden("only an admin can name another `owner`, or `shared`".to_owned()));
+            return Err(ServiceError::forbidden("only an admin can name another `owner`, or `shared`"));
         }
         Ok(Self(owner))
     }
@@ -56,8 +57,7 @@ pub(super) async fn put_item(
     Body(put): Body<wire::ItemPut>,
 ) -> ApiResult {
     let key = address(owner, put.namespace, put.key)?;
-    let write = ItemWrite { key, value: Some(put.value), expected: Expected::Anything };
-    api.store().write_item(&write, put.ttl.map(|ttl| ttl.0)).await?;
+    api.service.put_item(key, put.value, put.ttl.map(|ttl| ttl.0)).await?;
     no_content()
 }
 
@@ -76,8 +76,8 @@ pub(super) async fn get_item(
     Query(query): Query<ItemAddress>,
 ) -> ApiResult {
     let namespace = query.namespace.split_terminator('.').map(|label| Label::try_from(label.to_owned()));
-    let namespace = namespace.collect::<Result<_, _>>().map_err(ApiError::Invalid)?;
-    match api.store().held_item(&address(owner, namespace, query.key)?).await? {
+    let namespace = namespace.collect::<Result<_, _>>().map_err(ServiceError::invalid)?;
+    match api.service.item(&address(owner, namespace, query.key)?).await? {
         Some(item) => large_json(item.weight(), || wire::Item::from(&*item)).await,
         None => json(()),
     }
@@ -89,7 +89,7 @@ pub(super) async fn delete_item(
     Body(item): Body<wire::ItemDelete>,
 ) -> ApiResult {
     let key = address(owner, item.namespace, item.key)?;
-    api.store().write_item(&ItemWrite { key, value: None, expected: Expected::Anything }, None).await?;
+    api.service.delete_item(key).await?;
     no_content()
 }
 
@@ -101,7 +101,7 @@ pub(super) async fn search_items(
     let (paging, prefix) = (Paging::new(search.limit, search.offset), labels(search.namespace_prefix));
     let matches = |value: &Object| search.filter.matches(value);
     let query = ItemQuery { owner: &owner, prefix: &prefix, filter: (!search.filter.is_empty()).then_some(&matches) };
-    let items = api.store().search_items(&query, paging.probe()).await?;
+    let items = api.service.search_items(&query, paging.probe()).await?;
     let page = paging.found(0..items.len());
     page.reply_between([r#"{"items":["#, "]}"], items, |item| serde_json::to_vec(&wire::Item::from(item))).await
 }
@@ -111,18 +111,10 @@ pub(super) async fn list_namespaces(
     Holder(owner): Holder,
     Body(search): Body<wire::NamespaceSearch>,
 ) -> ApiResult {
-    let (prefix, suffix) = (labels(search.prefix), labels(search.suffix));
-    let literal = prefix.split(|label| label == "*").next().unwrap_or_default();
-    let fits = |(wanted, label): (&String, &String)| wanted == "*" || wanted == label;
-    let show = |mut namespace: Vec<String>| {
-        let matches = namespace.len() >= prefix.len().max(suffix.len())
-            && prefix.iter().zip(&namespace).all(fits)
-            && suffix.iter().rev().zip(namespace.iter().rev()).all(fits);
-        namespace.truncate(search.max_depth.map_or(usize::MAX, |depth| depth as usize));
-        matches.then_some(namespace)
-    };
+    let max_depth = search.max_depth.map(|depth| depth as usize);
+    let query = NamespaceQuery { prefix: labels(search.prefix), suffix: labels(search.suffix), max_depth };
     let paging = Paging::new(search.limit, search.offset);
-    let first = api.store().namespaces(&owner, literal, paging.probe().offset + paging.probe().limit, show).await?;
+    let first = api.service.namespaces(&owner, &query, paging.probe().offset + paging.probe().limit).await?;
     let found = first.map(|first| paging.cut(first));
     found.next.tell(large_json(found.weight(), || wire::Namespaces { namespaces: &found.items }).await)
 }
@@ -133,7 +125,7 @@ fn labels(namespace: Vec<Label>) -> Vec<String> {
 
 fn address(owner: Owner, namespace: Vec<Label>, key: String) -> ApiResult<ItemKey> {
     if namespace.is_empty() {
-        return Err(ApiError::BadRequest("`namespace` needs at least one label".to_owned()));
+        return Err(ServiceError::bad_request("`namespace` needs at least one label"));
     }
     Ok(ItemKey { owner, namespace: labels(namespace), key })
 }

@@ -15,14 +15,16 @@ use futures_util::StreamExt;
 use governor::{DefaultKeyedRateLimiter, Quota};
 use tokio::sync::Semaphore;
 
-use super::{ApiError, ApiResult};
+use super::ApiResult;
 use crate::{
     base::Owner,
     config::Limits,
+    domain::ErrorCode,
     fairness::{
         Allowance, Charge, ReplyMemory, SMALL, Turn, Turns, giving_way, half_the_cores, offload_if_large,
         poll_off_the_workers,
     },
+    service::ServiceError,
 };
 
 /// How many bodies of the largest size one identity may be sending at once.
@@ -115,7 +117,7 @@ impl Limiter {
     async fn turn_for_heavy_request(&self, who: &Owner) -> ApiResult<Turn> {
         let turn = tokio::time::timeout(self.limits.body_timeout.0, self.heavy_requests.take()).await;
         turn.map_err(|_| {
-            ApiError::TooMany(format!("the earlier large requests of `{who}` outlasted `limits.body_timeout`"))
+            ServiceError::over_limit(format!("the earlier large requests of `{who}` outlasted `limits.body_timeout`"))
         })
     }
 
@@ -125,7 +127,9 @@ impl Limiter {
         }
         self.rates.check_key(who).map_err(|_| {
             let most = self.limits.requests_per_second;
-            ApiError::TooMany(format!("`{who}` may send {most} requests a second (`limits.requests_per_second`)"))
+            ServiceError::over_limit(format!(
+                "`{who}` may send {most} requests a second (`limits.requests_per_second`)"
+            ))
         })
     }
 
@@ -133,7 +137,7 @@ impl Limiter {
     fn open_stream(&self, who: &Owner) -> ApiResult<Charge> {
         let (mut charge, most) = (self.streams.open(who), self.limits.open_streams);
         if !charge.try_grow(1) {
-            return Err(ApiError::TooMany(format!(
+            return Err(ServiceError::over_limit(format!(
                 "`{who}` has {most} streams and waits open (`limits.open_streams`); close some"
             )));
         }
@@ -154,14 +158,18 @@ impl Limiter {
         let charge = tokio::time::timeout(self.limits.body_timeout.0, self.parsed_bytes.reserve(who, weight)).await;
         let full =
             |_| format!("the requests of `{who}` in progress hold all the memory that they may (`limits.memory_mb`)");
-        Ok(AdmittedBody { body: bytes.into(), weight, charge: Some(charge.map_err(full).map_err(ApiError::TooMany)?) })
+        Ok(AdmittedBody {
+            body: bytes.into(),
+            weight,
+            charge: Some(charge.map_err(full).map_err(ServiceError::over_limit)?),
+        })
     }
 
     /// One that says it is too large is refused unread.
     async fn read_body(&self, who: &Owner, body: Body) -> ApiResult<(Bytes, Charge)> {
         let Limits { body_mb, body_timeout, .. } = self.limits;
         let most = self.limits.body_bytes();
-        let too_large = || ApiError::TooLarge(format!("the body is larger than {body_mb} MiB (`limits.body_mb`)"));
+        let too_large = || ServiceError::too_large(format!("the body is larger than {body_mb} MiB (`limits.body_mb`)"));
         if body.size_hint().lower() > most as u64 {
             return Err(too_large());
         }
@@ -169,12 +177,12 @@ impl Limiter {
             let (mut chunks, mut whole) = (body.into_data_stream(), Vec::new());
             let mut charge = self.arriving_bytes.open(who);
             while let Some(chunk) = chunks.next().await {
-                let chunk = chunk.map_err(|fault| ApiError::BadRequest(format!("the body broke off: {fault}")))?;
+                let chunk = chunk.map_err(|fault| ServiceError::bad_request(format!("the body broke off: {fault}")))?;
                 if whole.len() + chunk.len() > most {
                     return Err(too_large());
                 }
                 if !charge.try_grow(chunk.len()) {
-                    return Err(ApiError::TooMany(format!(
+                    return Err(ServiceError::over_limit(format!(
                         "`{who}` is sending over {BODIES_AT_ONCE} times {body_mb} MiB at once (`limits.body_mb`)"
                     )));
                 }
@@ -183,7 +191,9 @@ impl Limiter {
             Ok((whole.into(), charge))
         };
         let late = || format!("the body did not arrive within {:?} (`limits.body_timeout`)", body_timeout.0);
-        tokio::time::timeout(body_timeout.0, reading).await.map_err(|_| ApiError::TooSlow(late()))?
+        tokio::time::timeout(body_timeout.0, reading)
+            .await
+            .map_err(|_| ServiceError::new(ErrorCode::BodyTimeout, late()))?
     }
 
     /// Refuses JSON that would cost too much to parse, or says how many values it has. Whether it is valid is
@@ -191,9 +201,11 @@ impl Limiter {
     fn check_json(&self, text: &[u8]) -> ApiResult<usize> {
         let (Shape { depth, values }, Limits { json_depth, json_values, .. }) = (Shape::of(text), self.limits);
         if depth > json_depth.get() {
-            Err(ApiError::Invalid(format!("the body nests deeper than {json_depth} levels (`limits.json_depth`)")))
+            Err(ServiceError::invalid(format!("the body nests deeper than {json_depth} levels (`limits.json_depth`)")))
         } else if values > json_values.get() {
-            Err(ApiError::TooLarge(format!("the body holds more than {json_values} values (`limits.json_values`)")))
+            Err(ServiceError::too_large(format!(
+                "the body holds more than {json_values} values (`limits.json_values`)"
+            )))
         } else {
             Ok(values)
         }

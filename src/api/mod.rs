@@ -11,6 +11,7 @@ mod crons;
 mod error;
 mod extract;
 mod guard;
+mod info;
 mod items;
 mod limits;
 mod mcp;
@@ -21,7 +22,6 @@ mod reply;
 mod route;
 mod routes;
 mod runs;
-mod service;
 mod sse;
 mod state;
 mod streams;
@@ -39,12 +39,15 @@ use axum::{
     middleware::{Next, from_fn, from_fn_with_state},
 };
 pub(crate) use connections::serve;
-use error::{ApiError, ApiResult};
+use error::ApiResult;
 use futures_util::FutureExt;
 pub(crate) use guard::{Guard, Hosts};
 use limits::Limiter;
 
-use crate::{base::Object, domain::MetadataLimit, runs::Runs, store::Store};
+use crate::{
+    domain::ErrorCode,
+    service::{Service, ServiceError},
+};
 
 pub(crate) struct Options {
     pub guard: Guard,
@@ -55,29 +58,14 @@ pub(crate) struct Options {
 /// What every handler has.
 #[derive(Clone)]
 struct Api {
-    runs: Runs,
+    service: Service,
     credentials: Option<Arc<Credentials>>,
     limiter: Arc<Limiter>,
 }
 
-impl Api {
-    fn store(&self) -> &Store {
-        self.runs.store()
-    }
-
-    fn metadata_limit(&self) -> MetadataLimit {
-        MetadataLimit(self.runs.limits().metadata_kb.get())
-    }
-
-    /// For the metadata of something new, or of a search.
-    fn check_metadata(&self, metadata: &Object) -> ApiResult<()> {
-        self.metadata_limit().check(metadata).map_err(ApiError::Invalid)
-    }
-}
-
-pub(crate) fn router(runs: Runs, options: Options) -> Router {
-    let limiter = Arc::new(Limiter::new(*runs.limits()));
-    let api = Api { limiter, runs: runs.clone(), credentials: options.credentials.map(Arc::new) };
+pub(crate) fn router(service: Service, options: Options) -> Router {
+    let limiter = Arc::new(Limiter::new(*service.limits()));
+    let api = Api { limiter, service: service.clone(), credentials: options.credentials.map(Arc::new) };
     let routes = routes::table().into_iter().fold(Router::new(), |router, row| match row.access {
         Access::Public => router.route(row.path, row.handler),
         _ => {
@@ -86,12 +74,19 @@ pub(crate) fn router(runs: Runs, options: Options) -> Router {
         }
     });
     let routes = routes
-        .fallback(async |uri: Uri| ApiError::NotFound(format!("there is no route `{}`; see /docs", uri.path())))
-        .method_not_allowed_fallback(async || ApiError::MethodNotAllowed)
+        .fallback(async |uri: Uri| {
+            ServiceError::new(ErrorCode::NotFound, format!("there is no route `{}`; see /docs", uri.path()))
+        })
+        .method_not_allowed_fallback(async || {
+            ServiceError::new(
+                ErrorCode::MethodNotAllowed,
+                "this route does not take that method; see the `Allow` header",
+            )
+        })
         .with_state(api);
     // Around the whole router, since `Router::layer` would build every layer once for each route.
     let guarded = tower::ServiceBuilder::new()
-        .layer(from_fn_with_state(runs, monitoring::observe))
+        .layer(from_fn_with_state(service, monitoring::observe))
         .layer(from_fn_with_state(options.guard.clone(), guard::admit))
         .layer(guard::cors(options.guard))
         .layer(from_fn(outlive_panic))
@@ -104,5 +99,5 @@ pub(crate) fn router(runs: Runs, options: Options) -> Router {
 /// The library's layer for this wraps each body twice more, and every token would pass through both.
 async fn outlive_panic(request: Request, next: Next) -> ApiResult {
     let reply = AssertUnwindSafe(next.run(request)).catch_unwind().await;
-    reply.map_err(|_| ApiError::Internal("a handler panicked".to_owned()))
+    reply.map_err(|_| ServiceError::internal("a handler panicked"))
 }

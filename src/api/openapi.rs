@@ -13,13 +13,13 @@ use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::{
-    ApiError, ApiResult,
+    ApiResult,
     access::Access,
     extract::Path,
     route::{Reply, Route},
     routes,
 };
-use crate::{base::Object, wire};
+use crate::{base::Object, domain::ErrorCode, service::ServiceError, wire};
 
 pub(super) async fn get_openapi() -> Response {
     static DOCUMENT: LazyLock<String> = LazyLock::new(|| document(&routes::table()).to_string());
@@ -36,7 +36,7 @@ pub(super) async fn get_docs_file(Path(name): Path<String>) -> ApiResult {
                           object-src 'none'; base-uri 'none'; frame-ancestors 'none'";
     let config = utoipa_swagger_ui::Config::from("../openapi.json").validator_url("none").use_base_layout();
     let file = utoipa_swagger_ui::serve(&name, Arc::new(config)).ok().flatten();
-    let file = file.ok_or_else(|| ApiError::NotFound(format!("the docs have no file `{name}`")))?;
+    let file = file.ok_or_else(|| ServiceError::new(ErrorCode::NotFound, format!("the docs have no file `{name}`")))?;
     let headers = [(CONTENT_TYPE, file.content_type.as_str()), (CONTENT_SECURITY_POLICY, POLICY)];
     Ok((headers, file.bytes).into_response())
 }

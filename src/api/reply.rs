@@ -14,10 +14,11 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ApiError, ApiResult};
+use super::ApiResult;
 use crate::{
     base::value_weight,
     fairness::{Held, Permit, SMALL, in_same_request, offload_if_large},
+    service::ServiceError,
 };
 
 /// A value's JSON.
@@ -74,7 +75,7 @@ where
         if let Some(chunk) = chunks.recv().await {
             return Some((Ok(chunk), Some((chunks, writing))));
         }
-        let failure = writing.await.unwrap_or_else(|panic| Err(ApiError::Internal(panic.to_string()))).err()?;
+        let failure = writing.await.unwrap_or_else(|panic| Err(ServiceError::internal(panic))).err()?;
         failure.log();
         Some((Err(failure), None))
     });
@@ -133,7 +134,7 @@ impl JsonWriter {
     async fn send(&mut self, chunk: Held<Vec<u8>>) -> ApiResult<()> {
         self.has_sent = true;
         let sent = self.chunks.send(Bytes::from_owner(chunk)).await;
-        sent.map_err(|_| ApiError::BadRequest("the client has gone".to_owned()))
+        sent.map_err(|_| ServiceError::bad_request("the client has gone"))
     }
 
     /// Gives the whole reply if none of it has been sent. Otherwise it sends the rest, and waits for that to be taken.

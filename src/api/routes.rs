@@ -5,9 +5,9 @@ use schemars::SchemaGenerator;
 
 use super::{
     access::{self, Access::*},
-    agents, approvals, assistants, commands, console, crons, items, mcp, monitoring, openapi,
+    agents, approvals, assistants, commands, console, crons, info, items, mcp, monitoring, openapi,
     route::{Reply, Route, delete, get, patch, post, put},
-    runs, service, state, streams, threads, usage,
+    runs, state, streams, threads, usage,
 };
 use crate::{
     base::Object,
@@ -167,13 +167,13 @@ pub(super) fn table() -> Vec<Route> {
         get(Public, "/console/{folder}/{file}", console::get_console_file, "Get a file of the console")
             .reply(StatusCode::OK, Reply::Text("*/*")),
 
-        get(Public, "/ok", service::check_health, "Check that the server answers")
-            .query::<service::HealthQuery>().json::<service::Health>(),
+        get(Public, "/ok", info::check_health, "Check that the server answers")
+            .query::<info::HealthQuery>().json::<info::Health>(),
         get(Public, "/ready", monitoring::check_readiness, "Check that this node can take work")
-            .json::<service::Health>(),
+            .json::<info::Health>(),
         get(Admin, "/metrics", monitoring::get_metrics, "Get this node's metrics, for Prometheus")
             .reply(StatusCode::OK, Reply::Text(monitoring::OPEN_METRICS)),
-        get(AnyRole, "/info", service::get_info, "Get the version and the features").json::<service::Info>(),
+        get(AnyRole, "/info", info::get_info, "Get the version and the features").json::<info::Info>(),
         get(Public, "/openapi.json", openapi::get_openapi, "Get this document").json::<Object>(),
         get(Public, "/docs", openapi::open_docs, "Read this document in a browser")
             .reply(StatusCode::SEE_OTHER, Reply::Nothing).reply(StatusCode::OK, Reply::Text("text/html")),

@@ -15,18 +15,17 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Api, ApiError, ApiResult, Caller,
+    Api, ApiResult, Caller,
     extract::{AnyBody, Body, Path, Query, header, parse_body},
     paging::{Paging, Selection},
     reply::{json, large_json, large_json_bytes, no_content},
     sse,
 };
 use crate::{
-    base::{Namespace, RunId, ThreadId, object_weight},
-    domain::{CancelAction, Idempotency, Run, RunStatus, Scope},
-    fairness::{Held, Permit},
-    runs::Planned,
-    store::{RunRecord, Store, StoreError},
+    base::{Namespace, RunId, ThreadId},
+    domain::{CancelAction, ErrorCode, Idempotency, Run, RunRequest, RunStatus, Scope},
+    service::{Service, ServiceError},
+    store::RunRecord,
     thread::{Ending, Failure},
     wire::{self, Limit, OnDisconnect, Unfinished, Values},
 };
@@ -36,15 +35,14 @@ const MAX_KEY_BYTES: usize = 255;
 const TRACEPARENT_BYTES: usize = 55;
 
 /// A request for a run: on the thread in the path, or on a new one if the path has none.
-pub(super) struct RunRequest {
-    thread: Option<ThreadId>,
-    body: wire::RunCreate,
-    idempotency: Option<Idempotency>,
-    traceparent: Option<String>,
+pub(super) struct RunBody {
+    pub request: RunRequest,
+    /// Whether the run is to be cancelled if its client goes away.
+    pub cancels: bool,
 }
 
-impl FromRequest<Api> for RunRequest {
-    type Rejection = ApiError;
+impl FromRequest<Api> for RunBody {
+    type Rejection = ServiceError;
 
     async fn from_request(request: Request, api: &Api) -> ApiResult<Self> {
         #[derive(Deserialize)]
@@ -57,64 +55,40 @@ impl FromRequest<Api> for RunRequest {
         let key = idempotency_key(&parts.headers)?;
         let traceparent = header(&parts.headers, "traceparent").unwrap_or_default();
         let traceparent = traceparent.filter(|given| given.len() == TRACEPARENT_BYTES).map(str::to_owned);
-        let request = parse_body(Request::from_parts(parts, body), |body| Self::new(thread_id, body, key)).await?;
-        Ok(Self { traceparent, ..request })
+        let mut sent = parse_body(Request::from_parts(parts, body), |body| Self::new(thread_id, body, key)).await?;
+        sent.request.options.traceparent = traceparent;
+        Ok(sent)
     }
 }
 
-impl RunRequest {
+impl RunBody {
     fn new(thread: Option<ThreadId>, body: Value, key: Option<String>) -> Result<Self, String> {
         let idempotency = key.map(|key| {
             let mut request = serde_json::json!([thread, body]);
             request.sort_all_objects();
             Idempotency { key, request: BASE64_STANDARD_NO_PAD.encode(Sha256::digest(request.to_string())) }
         });
-        Ok(Self { thread, body: wire::read(body)?, idempotency, traceparent: None })
-    }
-
-    /// Whether the run is to be cancelled if its client goes away.
-    pub fn cancels(&self) -> bool {
-        self.body.on_disconnect == OnDisconnect::Cancel
-    }
-
-    /// The run that an earlier sending made. Ask before planning: that run may have moved the
-    /// thread on to where this request no longer fits.
-    pub async fn earlier_run(&self, api: &Api, caller: &Caller) -> ApiResult<Option<RunRecord>> {
-        Ok(api.store().repeated(&caller.scope, self.idempotency.as_ref()).await?)
-    }
-
-    pub async fn plan(self, api: &Api, caller: &Caller) -> ApiResult<Planned> {
-        api.check_metadata(&self.body.metadata)?;
-        let mut planned = api.runs.plan(&caller.scope, self.thread, self.body).await?;
-        planned.run.idempotency = self.idempotency;
-        planned.run.spec.options.traceparent = self.traceparent.or(planned.run.spec.options.traceparent);
-        Ok(planned)
-    }
-
-    async fn start(self, api: &Api, caller: &Caller) -> ApiResult<RunRecord> {
-        if let Some(earlier) = self.earlier_run(api, caller).await? {
-            return Ok(earlier);
-        }
-        let planned = self.plan(api, caller).await?;
-        Ok(api.runs.start(&caller.scope, planned.run, planned.decisions).await?.record)
+        let body: wire::RunCreate = wire::read(body)?;
+        let cancels = body.on_disconnect == OnDisconnect::Cancel;
+        Ok(Self { request: RunRequest { idempotency, ..body.into_request(thread)? }, cancels })
     }
 }
 
 fn idempotency_key(headers: &HeaderMap) -> ApiResult<Option<String>> {
     match header(headers, "idempotency-key")? {
         Some(key) if key.len() > MAX_KEY_BYTES => {
-            Err(ApiError::Invalid(format!("`Idempotency-Key` may have at most {MAX_KEY_BYTES} characters")))
+            Err(ServiceError::invalid(format!("`Idempotency-Key` may have at most {MAX_KEY_BYTES} characters")))
         }
         key => Ok(key.map(str::to_owned)),
     }
 }
 
 /// Cancels a run when dropped, if that is what its client asked for should it go away.
-pub(super) struct CancelOnDisconnect(Option<(Store, Scope, ThreadId, RunId)>);
+pub(super) struct CancelOnDisconnect(Option<(Service, Scope, ThreadId, RunId)>);
 
 impl CancelOnDisconnect {
     pub fn new(api: &Api, caller: &Caller, run: &Run, cancels: bool) -> Self {
-        Self(cancels.then(|| (api.store().clone(), caller.scope.clone(), run.thread_id, run.id)))
+        Self(cancels.then(|| (api.service.clone(), caller.scope.clone(), run.thread_id, run.id)))
     }
 
     /// The reply is ending, and not because the client left.
@@ -125,12 +99,12 @@ impl CancelOnDisconnect {
 
 impl Drop for CancelOnDisconnect {
     fn drop(&mut self) {
-        if let Some(((store, scope, thread, run), runtime)) =
+        if let Some(((service, scope, thread, run), runtime)) =
             self.0.take().zip(tokio::runtime::Handle::try_current().ok())
         {
             runtime.spawn(async move {
-                if let Err(error) = cancel_if_active(&store, &scope, thread, run, CancelAction::Interrupt).await {
-                    tracing::warn!(%run, %error, "cannot cancel a run whose client has gone");
+                if let Err(error) = service.cancel_if_active(&scope, thread, run, CancelAction::Interrupt).await {
+                    tracing::warn!(%run, error = %error.cause(), "cannot cancel a run whose client has gone");
                 }
             });
         }
@@ -147,8 +121,8 @@ pub(super) fn located(run: &Run, rejoin: &str, reply: impl IntoResponse) -> Resp
     ([(LOCATION, format!("{address}/{rejoin}")), (CONTENT_LOCATION, address)], reply).into_response()
 }
 
-pub(super) async fn create_run(State(api): State<Api>, caller: Caller, request: RunRequest) -> ApiResult {
-    let run = request.start(&api, &caller).await?.run;
+pub(super) async fn create_run(State(api): State<Api>, caller: Caller, sent: RunBody) -> ApiResult {
+    let run = api.service.start_run(&caller.scope, sent.request).await?.run;
     Ok(([(CONTENT_LOCATION, address(&run))], json(wire::Run::from(&run))?).into_response())
 }
 
@@ -160,44 +134,18 @@ pub(super) async fn create_runs(
 ) -> ApiResult {
     let bodies = match batch {
         Value::Array(bodies) if (1..=MAX_BATCH).contains(&bodies.len()) => bodies,
-        _ => return Err(ApiError::Invalid(format!("expected an array of 1 to {MAX_BATCH} requests for runs"))),
+        _ => return Err(ServiceError::invalid(format!("expected an array of 1 to {MAX_BATCH} requests for runs"))),
     };
-    let (key, mut plans, mut runs) = (idempotency_key(&headers)?, Vec::new(), Vec::new());
-    let (mut memory, most) = (Held::<()>::default(), api.runs.limits().memory_bytes() / 4);
-    for (at, body) in bodies.into_iter().enumerate() {
-        // No header can hold a line break, so no client's own key is one of these.
-        let request = RunRequest::new(None, body, key.as_ref().map(|key| format!("{key}\n{at}")));
-        let planned = async { request.map_err(ApiError::Invalid)?.plan(&api, &caller).await };
-        let planned = planned.await.map_err(|error| match error {
-            ApiError::Invalid(fault) => ApiError::Invalid(format!("request {at} of the batch: {fault}")),
-            other => other,
-        })?;
-        // Each run has its own copy of its assistant's settings, however short the body is.
-        let spec = &planned.run.spec;
-        let tags = spec.options.tags.iter().map(|tag| size_of::<String>() + tag.len()).sum::<usize>();
-        let weight = memory.weight() + object_weight(&spec.context) + object_weight(&spec.metadata) + tags;
-        if weight > most {
-            return Err(ApiError::TooLarge(format!(
-                "the runs of the batch have more than {} MiB of context and metadata (`limits.memory_mb`); send fewer",
-                most >> 20
-            )));
-        }
-        memory = Permit::for_about(weight).await?.hold((), weight);
-        plans.push(planned);
-    }
-    for (at, planned) in plans.into_iter().enumerate() {
-        let started = api.runs.start(&caller.scope, planned.run, None).await.map_err(|error| match error {
-            StoreError::Full(fault) => StoreError::Full(format!("only the first {at} were accepted: {fault}")),
-            other => other,
-        });
-        runs.push(wire::Run::from(&started?.record.run));
-    }
-    large_json(memory.weight(), || runs).await
+    let key = idempotency_key(&headers)?;
+    // No header can hold a line break, so no client's own key is one of these.
+    let read = |(at, body)| RunBody::new(None, body, key.as_ref().map(|key| format!("{key}\n{at}")));
+    let requests = bodies.into_iter().enumerate().map(read).map(|sent| Ok(sent?.request));
+    let runs = api.service.start_runs(&caller.scope, requests).await?;
+    large_json(runs.weight(), || runs.iter().map(wire::Run::from).collect::<Vec<_>>()).await
 }
 
-pub(super) async fn wait_for_run(State(api): State<Api>, caller: Caller, request: RunRequest) -> ApiResult {
-    let cancels = request.cancels();
-    let record = request.start(&api, &caller).await?;
+pub(super) async fn wait_for_run(State(api): State<Api>, caller: Caller, sent: RunBody) -> ApiResult {
+    let (cancels, record) = (sent.cancels, api.service.start_run(&caller.scope, sent.request).await?);
     Ok(result(api, &caller, record, cancels))
 }
 
@@ -213,7 +161,7 @@ pub(super) async fn join_run(
     Path((thread, run)): Path<(ThreadId, RunId)>,
     Query(query): Query<JoinQuery>,
 ) -> ApiResult {
-    let record = api.store().run(&caller.scope, thread, run).await?;
+    let record = api.service.run(&caller.scope, thread, run).await?;
     Ok(result(api, &caller, record, query.cancel_on_disconnect))
 }
 
@@ -221,7 +169,7 @@ fn result(api: Api, caller: &Caller, record: RunRecord, cancels: bool) -> Respon
     let mut cancel_guard = CancelOnDisconnect::new(&api, caller, &record.run, cancels);
     let headers = located(&record.run, "join", ()).into_parts().0;
     let json = sse::eventually(async move {
-        let ended = api.runs.wait(&record).await;
+        let ended = api.service.wait_for_run(&record).await;
         cancel_guard.disarm();
         let failure = match ended {
             Ok((Ending::Failed(failure), _)) => failure,
@@ -229,8 +177,8 @@ fn result(api: Api, caller: &Caller, record: RunRecord, cancels: bool) -> Respon
                 let view = state.view(&Namespace::ROOT);
                 return large_json_bytes(state.weight(), || Values::with_interrupts(&view)).await;
             }
-            Err(gone @ StoreError::NotFound(_)) => Failure::new("NotFoundError", gone.to_string()),
-            Err(error) => return Err(error.into()),
+            Err(gone) if gone.code == ErrorCode::NotFound => Failure::new("NotFoundError", gone.to_string()),
+            Err(error) => return Err(error),
         };
         large_json_bytes(failure.message.len(), || Values::failure(&failure)).await
     });
@@ -253,10 +201,8 @@ pub(super) async fn list_runs(
     Path(thread): Path<ThreadId>,
     Query(query): Query<RunsQuery>,
 ) -> ApiResult {
-    let (thread, paging) =
-        (api.store().thread(&caller.scope, thread).await?.key, Paging::new(query.limit, query.offset));
-    let (runs, fields) =
-        (api.store().list_runs(thread, query.status, paging.probe()).await?, Selection::new(query.select));
+    let (paging, fields) = (Paging::new(query.limit, query.offset), Selection::new(query.select));
+    let runs = api.service.list_runs(&caller.scope, thread, query.status, paging.probe()).await?;
     paging.found(0..runs.len()).reply(runs, move |run| fields.encode(wire::Run::from(run))).await
 }
 
@@ -265,7 +211,7 @@ pub(super) async fn get_run(
     caller: Caller,
     Path((thread, run)): Path<(ThreadId, RunId)>,
 ) -> ApiResult {
-    let run = api.store().held_run(&caller.scope, thread, run).await?;
+    let run = api.service.held_run(&caller.scope, thread, run).await?;
     large_json(run.weight(), || wire::Run::from(&*run)).await
 }
 
@@ -275,7 +221,7 @@ pub(super) async fn steer_run(
     Path((thread, run)): Path<(ThreadId, RunId)>,
     Body(request): Body<wire::RunSteer>,
 ) -> ApiResult {
-    json(wire::Steered { message_ids: api.runs.steer(&caller.scope, thread, run, request.input).await? })
+    json(wire::Steered { message_ids: api.service.steer(&caller.scope, thread, run, request.input).await? })
 }
 
 pub(super) async fn delete_run(
@@ -283,7 +229,7 @@ pub(super) async fn delete_run(
     caller: Caller,
     Path((thread, run)): Path<(ThreadId, RunId)>,
 ) -> ApiResult {
-    api.store().delete_run(&caller.scope, thread, run).await?;
+    api.service.delete_run(&caller.scope, thread, run).await?;
     no_content()
 }
 
@@ -301,12 +247,12 @@ pub(super) async fn cancel_run(
     Path((thread, run)): Path<(ThreadId, RunId)>,
     Query(query): Query<CancelQuery>,
 ) -> ApiResult {
-    let record = api.store().run(&caller.scope, thread, run).await?;
-    api.store().cancel(&caller.scope, thread, run, query.action).await?;
+    let record = api.service.run(&caller.scope, thread, run).await?;
+    api.service.cancel_run(&caller.scope, thread, run, query.action).await?;
     if !query.wait {
         return Ok(StatusCode::ACCEPTED.into_response());
     }
-    api.runs.wait(&record).await?;
+    api.service.wait_for_run(&record).await?;
     json(wire::Empty {})
 }
 
@@ -316,11 +262,9 @@ pub(super) async fn cancel_runs(
     Query(query): Query<CancelQuery>,
     Body(which): Body<wire::RunsCancel>,
 ) -> ApiResult {
-    let (store, scope) = (api.store(), &caller.scope);
-    let runs: Vec<_> = match which {
+    match which {
         wire::RunsCancel { thread_id: Some(thread), run_ids: Some(runs), status: None } => {
-            store.thread(scope, thread).await?;
-            runs.into_iter().map(|run| (thread, run)).collect()
+            api.service.cancel_runs(&caller.scope, thread, &runs, query.action).await?;
         }
         wire::RunsCancel { thread_id: None, run_ids: None, status: Some(status) } => {
             let status = match status {
@@ -328,26 +272,9 @@ pub(super) async fn cancel_runs(
                 Unfinished::Running => Some(RunStatus::Running),
                 Unfinished::All => None,
             };
-            // Newest first, so that cancelling one does not start the run that is queued behind it.
-            store.active_run_ids(scope, status).await?.into_iter().rev().collect()
+            api.service.cancel_all_runs(&caller.scope, status, query.action).await?;
         }
-        _ => return Err(ApiError::Invalid("give either `thread_id` with `run_ids`, or `status`".to_owned())),
-    };
-    for (thread, run) in runs {
-        cancel_if_active(store, scope, thread, run, query.action).await?;
+        _ => return Err(ServiceError::invalid("give either `thread_id` with `run_ids`, or `status`")),
     }
     no_content()
-}
-
-async fn cancel_if_active(
-    store: &Store,
-    scope: &Scope,
-    thread: ThreadId,
-    run: RunId,
-    action: CancelAction,
-) -> ApiResult<()> {
-    match store.cancel(scope, thread, run, action).await {
-        Ok(()) | Err(StoreError::NotFound(_)) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
 }

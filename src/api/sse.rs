@@ -18,12 +18,13 @@ use futures_util::{
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ApiError, ApiResult};
+use super::ApiResult;
 use crate::{
     base::EventId,
+    domain::ErrorCode,
+    events::Reading,
     fairness::{Held, LARGE, NoRoom, Permit, RequestScope, in_same_request, offload},
-    runs::Reading,
-    store::StoreError,
+    service::ServiceError,
     wire::stream::{Frames, Render},
 };
 
@@ -40,7 +41,7 @@ const UNBUFFERED: [(HeaderName, &str); 2] =
 pub(super) trait Source: Send + 'static {
     /// Waits for something to happen and adds its frames, if it has any. False once nothing more
     /// will. Dropping the future must lose nothing.
-    fn fill(&mut self, frames: &mut Frames) -> impl Future<Output = Result<bool, StoreError>> + Send;
+    fn fill(&mut self, frames: &mut Frames) -> impl Future<Output = Result<bool, ServiceError>> + Send;
 }
 
 /// Sends `frames`, then what the source adds. If the source fails the stream just closes, which
@@ -58,9 +59,9 @@ pub(super) fn events(source: impl Source, frames: Frames) -> Response {
                 filled = request.enter(source.fill(frames)) => match filled {
                     Ok(true) => {}
                     Ok(false) => return Ok(None),
-                    Err(error @ StoreError::Full(_)) => return Err(log_broken_reply(error.into())),
+                    Err(error) if error.code == ErrorCode::OverLimit => return Err(log_broken_reply(error)),
                     Err(error) => {
-                        tracing::debug!(%error, "a stream ends early");
+                        tracing::debug!(error = %error.cause(), "a stream ends early");
                         return Ok(None);
                     }
                 },
@@ -82,7 +83,7 @@ pub(super) fn eventually<B: Into<Bytes> + Send + 'static>(
         let (mut json, mut beat) = waiting?;
         tokio::select! {
             json = &mut json => {
-                let json = json.unwrap_or_else(|panic| Err(ApiError::Internal(panic.to_string())));
+                let json = json.unwrap_or_else(|panic| Err(ServiceError::internal(panic)));
                 Some((json.map(B::into).map_err(log_broken_reply), None))
             }
             _ = beat.tick() => Some((Ok(Bytes::from_static(b"\n")), Some((json, beat)))),
@@ -92,7 +93,7 @@ pub(super) fn eventually<B: Into<Bytes> + Send + 'static>(
 }
 
 /// The status has been sent already, so only the log can say what went wrong.
-fn log_broken_reply(error: ApiError) -> ApiError {
+fn log_broken_reply(error: ServiceError) -> ServiceError {
     error.log();
     tracing::warn!("a reply was broken off: {error}");
     error
@@ -125,7 +126,7 @@ impl<R: Render> Backlog<R> {
     }
 
     /// Renders about as much as makes one write. Dropping the future loses nothing.
-    pub async fn render(&mut self, frames: &mut Frames) -> Result<(), StoreError> {
+    pub async fn render(&mut self, frames: &mut Frames) -> Result<(), ServiceError> {
         while frames.len() < WRITE_BYTES {
             if let Some(Reading::Event(event)) = self.readings.front()
                 && event.shown_weight(self.renderer.shows_state()) >= LARGE
@@ -146,7 +147,7 @@ impl<R: Render> Backlog<R> {
         Ok(())
     }
 
-    async fn render_large(&mut self, frames: &mut Frames) -> Result<(), StoreError> {
+    async fn render_large(&mut self, frames: &mut Frames) -> Result<(), ServiceError> {
         let permit = self.waiting.get_or_insert_with(|| Permit::wait().boxed()).await;
         self.waiting = None;
         let permit = permit?;
@@ -168,6 +169,7 @@ mod tests {
     use super::*;
     use crate::{
         base::{Namespace, Timestamp},
+        events::Reading,
         fairness::on_behalf_of,
         thread::{Event, EventKind},
     };

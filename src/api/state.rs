@@ -8,14 +8,15 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use super::{
-    Api, ApiError, ApiResult, Caller,
+    Api, ApiResult, Caller,
     extract::{Body, Path, Query},
     reply::{json, large_json, streamed_json},
     threads::newest,
 };
 use crate::{
-    base::{CallId, CheckpointId, EntryId, MessageId, Namespace, RunId, ThreadId},
-    runs::AsNode,
+    base::{CallId, CheckpointId, EntryId, MessageId, Namespace, RunId, ThreadId, contains},
+    domain::ErrorCode,
+    service::{AsNode, ServiceError, StateChange},
     thread::View,
     wire::{self, CheckpointRef, HistoryRequest, Limit},
 };
@@ -36,7 +37,7 @@ pub(super) async fn get_state(
     Path(id): Path<ThreadId>,
     Query(query): Query<StateQuery>,
 ) -> ApiResult {
-    let thread = api.store().thread(&caller.scope, id).await?;
+    let thread = api.service.thread(&caller.scope, id).await?;
     let (mut view, memory) = newest(&api, &thread).await?.split();
     let mut weight = memory.weight();
     if let Some(count) = query.last_messages {
@@ -65,18 +66,18 @@ pub(super) async fn find_state(
 }
 
 async fn state_at(api: &Api, caller: &Caller, id: ThreadId, which: CheckpointRef) -> ApiResult {
-    let thread = api.store().thread(&caller.scope, id).await?;
+    let thread = api.service.thread(&caller.scope, id).await?;
     if which == CheckpointRef::default() {
         let view = newest(api, &thread).await?;
         return large_json(view.weight(), || wire::State::new(id, &view)).await;
     }
-    let mut history = api.runs.history(thread.key).await?;
+    let mut history = api.service.history(thread.key).await?;
     let checkpoint = match which.id {
         Some(named) => Some(named),
         None => history.checkpoints(&which.namespace, .., 1).await?.pop(),
     };
-    let checkpoint = checkpoint.ok_or_else(|| ApiError::not_found("namespace", &which.namespace))?;
-    let agent = history.owner_of(checkpoint).await?.ok_or_else(|| ApiError::not_found("checkpoint", checkpoint))?;
+    let checkpoint = checkpoint.ok_or_else(|| ServiceError::not_found("namespace", &which.namespace))?;
+    let agent = history.owner_of(checkpoint).await?.ok_or_else(|| ServiceError::not_found("checkpoint", checkpoint))?;
     let view = history.view(&agent, checkpoint).await?;
     large_json(view.weight(), || wire::State::new(id, &view)).await
 }
@@ -87,30 +88,29 @@ pub(super) async fn update_state(
     Path(id): Path<ThreadId>,
     Body(update): Body<wire::StateUpdate>,
 ) -> ApiResult {
-    let checkpoint = apply(&api, &caller, id, update).await?;
+    let checkpoint = api.service.update_state(&caller.scope, id, state_change(update)?).await?;
     json(wire::StateUpdated::from(wire::Checkpoint::new(id, &Namespace::ROOT, checkpoint)))
 }
 
-pub(super) async fn apply(
-    api: &Api,
-    caller: &Caller,
-    id: ThreadId,
-    update: wire::StateUpdate,
-) -> ApiResult<CheckpointId> {
+pub(super) fn state_change(update: wire::StateUpdate) -> ApiResult<StateChange> {
     let as_node = update.as_node.map(|name| match name.as_str() {
         "__start__" | "__input__" => Ok(AsNode::Start),
         "model" => Ok(AsNode::Model),
         "tools" => Ok(AsNode::Tools),
         "__end__" => Ok(AsNode::End),
-        _ => Err(ApiError::BadRequest(format!("`as_node`: there is no step `{name}`; use model, tools or __end__"))),
+        _ => {
+            Err(ServiceError::bad_request(format!("`as_node`: there is no step `{name}`; use model, tools or __end__")))
+        }
     });
     let from = update.checkpoint.unwrap_or_default();
     if !from.namespace.is_root() {
-        return Err(ApiError::BadRequest("a subagent's state cannot be updated".to_owned()));
+        return Err(ServiceError::bad_request("a subagent's state cannot be updated"));
     }
-    let thread = api.store().thread(&caller.scope, id).await?;
-    let values = api.runs.plan_update(&thread, update.values.unwrap_or_default())?;
-    Ok(api.runs.update_state(&caller.scope, id, values, as_node.transpose()?, from.id.or(update.checkpoint_id)).await?)
+    Ok(StateChange {
+        values: update.values.unwrap_or_default(),
+        as_node: as_node.transpose()?,
+        from: from.id.or(update.checkpoint_id),
+    })
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -139,12 +139,12 @@ pub(super) async fn search_history(
     Body(request): Body<HistoryRequest>,
 ) -> ApiResult {
     let HistoryRequest { limit, before, metadata, checkpoint } = request;
-    api.check_metadata(&metadata)?;
-    let thread = api.store().thread(&caller.scope, id).await?.key;
-    let mut history = api.runs.history(thread).await?;
+    api.service.check_metadata(&metadata)?;
+    let thread = api.service.thread(&caller.scope, id).await?.key;
+    let mut history = api.service.history(thread).await?;
     let mut owners = Vec::new();
     for named in checkpoint.id.into_iter().chain(before.id) {
-        owners.push(history.owner_of(named).await?.ok_or_else(|| ApiError::not_found("checkpoint", named))?);
+        owners.push(history.owner_of(named).await?.ok_or_else(|| ServiceError::not_found("checkpoint", named))?);
     }
     let (agent, oldest, mut newest) = match checkpoint.id.zip(owners.into_iter().next()) {
         Some((only, owner)) => (owner, Included(only.entry), Included(only.entry)),
@@ -152,7 +152,7 @@ pub(super) async fn search_history(
     };
     let is_wanted = move |view: &View| {
         let own = view.agent.checkpoint.as_ref();
-        metadata.is_empty() || own.is_some_and(|own| wire::contains(&wire::checkpoint_metadata(id, own), &metadata))
+        metadata.is_empty() || own.is_some_and(|own| contains(&wire::checkpoint_metadata(id, own), &metadata))
     };
     streamed_json(|mut out| async move {
         let (mut room, mut batch_size) = (limit.0 as usize, limit.0 as usize);
@@ -199,11 +199,11 @@ pub(super) async fn list_changes(
 ) -> ApiResult {
     let mut entries = EntryId::default()..query.before.map_or(EntryId(i64::MAX), |before| before.entry);
     if let Some(run) = query.run_id {
-        let (first, last) = api.store().run(&caller.scope, id, run).await?.epochs.unwrap_or_default();
+        let (first, last) = api.service.run(&caller.scope, id, run).await?.epochs.unwrap_or_default();
         entries = first.first_entry()..entries.end.min(last.next().first_entry());
     }
-    let thread = api.store().thread(&caller.scope, id).await?.key;
-    let mut history = api.runs.history(thread).await?;
+    let thread = api.service.thread(&caller.scope, id).await?.key;
+    let mut history = api.service.history(thread).await?;
     let checkpoints = match query.message_id {
         Some(message) => Vec::from_iter(history.checkpoint_with(&MessageId::from(message.as_str())).await?),
         None => history.checkpoints(&Namespace::ROOT, entries, query.limit.0 as usize).await?,
@@ -239,17 +239,20 @@ pub(super) async fn list_messages(
     Path(id): Path<ThreadId>,
     Query(query): Query<MessagesQuery>,
 ) -> ApiResult {
-    let thread = api.store().thread(&caller.scope, id).await?;
+    let thread = api.service.thread(&caller.scope, id).await?;
     let agent = match query.tool_call_id {
-        None => api.runs.held_state(&thread).await?.map(|state| state.main().clone()),
-        Some(call) => (api.runs.history(thread.key).await?.delegate_of(&CallId::from(call.as_str())).await?)
-            .ok_or_else(|| ApiError::NotFound(format!("no subagent was started by a call `{call}`")))?,
+        None => api.service.held_state(&thread).await?.map(|state| state.main().clone()),
+        Some(call) => (api.service.history(thread.key).await?.delegate_of(&CallId::from(call.as_str())).await?)
+            .ok_or_else(|| {
+                ServiceError::new(ErrorCode::NotFound, format!("no subagent was started by a call `{call}`"))
+            })?,
     };
     let (all, limit) = (&agent.messages, query.limit.0 as usize);
-    let position =
-        |cursor: &str| agent.position(&MessageId::from(cursor)).ok_or_else(|| ApiError::not_found("message", cursor));
+    let position = |cursor: &str| {
+        agent.position(&MessageId::from(cursor)).ok_or_else(|| ServiceError::not_found("message", cursor))
+    };
     let (page, next) = match (query.before, query.after) {
-        (Some(_), Some(_)) => return Err(ApiError::Invalid("give `before` or `after`, not both".to_owned())),
+        (Some(_), Some(_)) => return Err(ServiceError::invalid("give `before` or `after`, not both")),
         (None, Some(after)) => {
             let later = &all[position(&after)? + 1..];
             let page = &later[..limit.min(later.len())];

@@ -8,28 +8,21 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Api, ApiError, ApiResult, Caller,
+    Api, ApiResult, Caller,
     extract::{Body, Path, Query, header},
-    runs::{CancelOnDisconnect, RunRequest, located},
+    runs::{CancelOnDisconnect, RunBody, located},
     sse::{self, Backlog, Source},
 };
 use crate::{
     base::{EventId, RunId, ThreadId},
     domain::{Run, StreamMode},
-    runs::{AwaitedThread, ReadFrom, Reader, Reading, ThreadFrom, ThreadReader},
-    store::StoreError,
+    events::{AwaitedThread, ReadFrom, Reader, Reading, ThreadFrom, ThreadReader},
+    service::ServiceError,
     wire::stream::{Frames, ModeRenderer, ProtocolRenderer, RelayRenderer, Render, Subscription, ThreadMode},
 };
 
-pub(super) async fn stream_run(State(api): State<Api>, caller: Caller, request: RunRequest) -> ApiResult {
-    let cancels = request.cancels();
-    let reader = match request.earlier_run(&api, &caller).await? {
-        Some(earlier) => api.runs.read(earlier, ReadFrom::Start).await?,
-        None => {
-            let planned = request.plan(&api, &caller).await?;
-            api.runs.start_reading(&caller.scope, planned.run, planned.decisions).await?.1
-        }
-    };
+pub(super) async fn stream_run(State(api): State<Api>, caller: Caller, sent: RunBody) -> ApiResult {
+    let (cancels, reader) = (sent.cancels, api.service.start_and_read_run(&caller.scope, sent.request).await?);
     let run = &reader.record().run.clone();
     let source = RunSource::new(reader, &[], CancelOnDisconnect::new(&api, &caller, run, cancels));
     Ok(located(run, "stream", sse::events(source, Frames::default())))
@@ -52,11 +45,11 @@ pub(super) async fn join_run_stream(
     Query(query): Query<JoinStreamQuery>,
     headers: HeaderMap,
 ) -> ApiResult {
-    let record = api.store().run(&caller.scope, thread, run).await?;
+    let record = api.service.run(&caller.scope, thread, run).await?;
     let could_be_ours = |id: EventId| id.epoch() <= record.epochs.map(|(_, last)| last).unwrap_or_default();
     let (cursor, mut frames) = cursor(&headers, query.last_event_id.as_deref(), could_be_ours)?;
     let run = record.run.clone();
-    let reader = api.runs.read(record, cursor.map_or(ReadFrom::Now, ReadFrom::After)).await?;
+    let reader = api.service.read_run(record, cursor.map_or(ReadFrom::Now, ReadFrom::After)).await?;
     let cancel_guard = CancelOnDisconnect::new(&api, &caller, &run, query.cancel_on_disconnect);
     let mut source = RunSource::new(reader, &query.stream_mode, cancel_guard);
     // Only a 204 stops an `EventSource`. The JavaScript SDK fails on one, but does not send this
@@ -88,9 +81,9 @@ pub(super) async fn stream_thread(
     Query(query): Query<ThreadStreamQuery>,
     headers: HeaderMap,
 ) -> ApiResult {
-    let thread = api.store().thread(&caller.scope, thread).await?;
+    let thread = api.service.thread(&caller.scope, thread).await?;
     let (cursor, frames) = cursor(&headers, query.last_event_id.as_deref(), |id| id.epoch() <= thread.epoch)?;
-    let reader = api.runs.read_thread(thread, cursor.map_or(ThreadFrom::Now, ThreadFrom::After)).await?;
+    let reader = api.service.read_thread(thread, cursor.map_or(ThreadFrom::Now, ThreadFrom::After)).await?;
     let modes = [query.stream_modes, query.stream_mode].concat();
     let renderer = move |run: &Run| RelayRenderer::new(run, &modes);
     Ok(sse::events(
@@ -105,13 +98,12 @@ pub(super) async fn stream_thread_events(
     Path(id): Path<ThreadId>,
     Body(subscription): Body<Subscription>,
 ) -> ApiResult {
-    subscription.check().map_err(ApiError::BadRequest)?;
+    subscription.check().map_err(ServiceError::bad_request)?;
     let since = subscription.since.filter(|seq| *seq > 0).map(EventId);
     let from = since.map_or(ThreadFrom::CurrentRun, ThreadFrom::After);
-    let thread = match api.store().thread(&caller.scope, id).await {
-        Ok(thread) => Followed::Open(api.runs.read_thread(thread, from).await?.into()),
-        Err(StoreError::NotFound(_)) => Followed::Awaited(api.runs.await_thread(caller.scope, id)),
-        Err(error) => return Err(error.into()),
+    let thread = match api.service.find_thread(&caller.scope, id).await? {
+        Some(thread) => Followed::Open(api.service.read_thread(thread, from).await?.into()),
+        None => Followed::Awaited(api.service.await_thread(caller.scope, id)),
     };
     let renderer = move |run: &Run| ProtocolRenderer::new(run, subscription.clone());
     // Without a cursor the client has read the state, and has asked for no event in particular.
@@ -149,14 +141,14 @@ impl RunSource {
 }
 
 impl Source for RunSource {
-    async fn fill(&mut self, frames: &mut Frames) -> Result<bool, StoreError> {
+    async fn fill(&mut self, frames: &mut Frames) -> Result<bool, ServiceError> {
         self.backlog.mark_sent();
         if self.backlog.readings.is_empty() {
             match self.reader.next().await {
                 Ok(Some(readings)) => self.backlog.readings = readings.into(),
                 over => {
                     self.cancel_guard.disarm();
-                    return over.map(|_| false);
+                    return Ok(over.map(|_| false)?);
                 }
             }
         }
@@ -181,7 +173,7 @@ enum Followed {
 }
 
 impl Followed {
-    async fn reader(&mut self) -> Result<&mut ThreadReader, StoreError> {
+    async fn reader(&mut self) -> Result<&mut ThreadReader, ServiceError> {
         loop {
             match self {
                 Self::Open(reader) => return Ok(reader),
@@ -192,7 +184,7 @@ impl Followed {
 }
 
 impl<F: Fn(&Run) -> R + Send + 'static, R: Render + 'static> Source for ThreadSource<F, R> {
-    async fn fill(&mut self, frames: &mut Frames) -> Result<bool, StoreError> {
+    async fn fill(&mut self, frames: &mut Frames) -> Result<bool, ServiceError> {
         if let Some((_, backlog)) = &mut self.run {
             backlog.mark_sent();
         }

@@ -21,10 +21,8 @@ pub(super) async fn get_run_usage(
     caller: Caller,
     Path((thread, run)): Path<(ThreadId, RunId)>,
 ) -> ApiResult {
-    let record = api.store().run(&caller.scope, thread, run).await?;
-    let total = if record.run.ending.is_some() { api.store().spent_by(run).await? } else { None };
-    let spans = api.store().spans(&record).await?;
-    large_json(spans.weight(), || RunUsage::new(&record.run, &spans, total)).await
+    let spent = api.service.run_usage(&caller.scope, thread, run).await?;
+    large_json(spent.spans.weight(), || RunUsage::new(&spent.run, &spent.spans, spent.total)).await
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -44,6 +42,6 @@ pub(super) async fn list_usage(State(api): State<Api>, caller: Caller, Query(fil
     let UsageFilter { from, to, owner, agent, limit, offset } = filter;
     let query = UsageQuery { from: from.map(Day::start).unwrap_or_default(), until: to.map(Day::end), owner, agent };
     let paging = Paging::new(limit, offset);
-    let found = paging.found(api.store().usage(&caller.scope, &query, paging.probe()).await?);
+    let found = paging.found(api.service.daily_usage(&caller.scope, &query, paging.probe()).await?);
     found.next.tell(json(found.items.iter().map(DailyUsage::from).collect::<Vec<_>>()))
 }

@@ -1,5 +1,7 @@
 //! JSON values, and roughly how many bytes of memory they take.
 
+use std::cmp::Ordering;
+
 use serde_json::Value;
 
 /// A JSON object whose keys keep their order.
@@ -40,4 +42,25 @@ pub(crate) fn texts_in(value: &Value) -> Vec<&str> {
 /// For `skip_serializing_if`.
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// Only numbers and strings have an order. Other values are equal or not.
+pub(crate) fn compare(left: &Value, right: &Value) -> Option<Ordering> {
+    match (left, right) {
+        (Value::Number(left), Value::Number(right)) => match left.as_i128().zip(right.as_i128()) {
+            Some((left, right)) => Some(left.cmp(&right)),
+            None => left.as_f64().partial_cmp(&right.as_f64()),
+        },
+        (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
+        _ => (left == right).then_some(Ordering::Equal),
+    }
+}
+
+/// Whether an object has every key of a filter with the same value, where a nested object need
+/// only contain the filter's. It is what `metadata` and `values` mean in a search.
+pub(crate) fn contains(object: &Object, filter: &Object) -> bool {
+    filter.iter().all(|(key, wanted)| match (object.get(key), wanted) {
+        (Some(Value::Object(nested)), Value::Object(wanted)) => contains(nested, wanted),
+        (found, _) => found.is_some_and(|found| compare(found, wanted) == Some(Ordering::Equal)),
+    })
 }

@@ -12,7 +12,9 @@ use anyhow::Context;
 use crate::{
     compile::{self, Description, Extensions, Registry},
     config::Config,
-    runs::{Deploy, Secrets},
+    engine::Secrets,
+    history::Journals,
+    service::{Catalog, Deploy},
     store::Store,
 };
 
@@ -43,17 +45,25 @@ pub(super) async fn check(
         writeln!(out, "{at}: warning: the variable `{variable}` is expanded into a prompt or a description, {risk}")?;
     }
     match database {
-        Some(url) => list_impacts(url, &loaded, &registry).await,
+        Some(url) => list_impacts(url, loaded, registry).await,
         None => Ok(ExitCode::SUCCESS),
     }
 }
 
 /// Fails if some of the work in the database would.
-async fn list_impacts(url: &str, config: &Config, registry: &Registry) -> anyhow::Result<ExitCode> {
+async fn list_impacts(url: &str, config: Config, registry: Registry) -> anyhow::Result<ExitCode> {
     let key = super::access::secret_variable("HARNESSD_SECRET_KEY");
-    let secrets = Secrets::new(registry, key.as_deref()).map_err(anyhow::Error::msg)?;
+    let secrets = Secrets::new(&registry, key.as_deref()).map_err(anyhow::Error::msg)?;
     let store = Store::inspect(url, &config.database).await?;
-    let impacts = Deploy { store: &store, registry, webhooks: &config.webhooks, secrets: &secrets }.impacts().await;
+    let catalog = Catalog {
+        store: store.clone(),
+        journals: Journals::new(store.clone(), config.runs.cache_mb),
+        registry: registry.into(),
+        secrets: secrets.into(),
+        limits: config.limits,
+        webhooks: config.webhooks,
+    };
+    let impacts = Deploy(&catalog).impacts().await.map_err(|error| anyhow::anyhow!("{}", error.cause()));
     let needs_migration = store.needs_migration().await;
     store.close().await;
     let impacts = impacts.context("cannot read the database as one of harnessd's")?;

@@ -7,6 +7,7 @@ mod db;
 mod explain;
 mod init;
 mod keys;
+mod launch;
 mod logging;
 mod schema;
 mod serve;

@@ -7,12 +7,16 @@ use clap::Args;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
-use super::{ConfigPath, access, logging};
+use super::{
+    ConfigPath, access,
+    launch::{Launched, Settings, launch},
+    logging,
+};
 use crate::{
     api,
     compile::{self, Extensions},
     config::NoAuth,
-    runs::{Runs, Secrets, Settings},
+    engine::Secrets,
     store::Store,
     telemetry::ACTIVITY,
 };
@@ -66,7 +70,7 @@ impl ServeOptions {
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
-    runs: Runs,
+    launched: Launched,
     router: axum::Router,
     needs_credentials: bool,
 }
@@ -96,9 +100,9 @@ impl Server {
             limits: config.limits,
             has_identities: needs_credentials,
         };
-        let runs = Runs::launch(store, registry.into(), settings, secrets).await?;
-        let router = api::router(runs.clone(), api::Options { guard, credentials });
-        Ok(Self { listener, address, runs, router, needs_credentials })
+        let launched = launch(store, registry, secrets, settings).await?;
+        let router = api::router(launched.service.clone(), api::Options { guard, credentials });
+        Ok(Self { listener, address, launched, router, needs_credentials })
     }
 
     /// The address that it listens on.
@@ -109,14 +113,14 @@ impl Server {
     /// Serves until `stop` completes. Then it takes no more runs, lets tool calls in flight finish,
     /// and hands its runs back for another node or the next start.
     pub async fn serve_until(self, stop: impl Future<Output = ()>) {
-        let Self { listener, runs, router, .. } = self;
+        let Self { listener, launched: Launched { service, node, store }, router, .. } = self;
         let closing = CancellationToken::new();
-        let serving = tokio::spawn(api::serve(listener, router, runs.limits().idle_timeout.0, closing.clone()));
+        let serving = tokio::spawn(api::serve(listener, router, service.limits().idle_timeout.0, closing.clone()));
         stop.await;
         closing.cancel();
-        runs.shut_down().await;
+        node.shut_down().await;
         tokio::time::timeout(LAST_WORDS, serving).await.ok();
-        tokio::time::timeout(LAST_WORDS, runs.store().close()).await.ok();
+        tokio::time::timeout(LAST_WORDS, store.close()).await.ok();
     }
 }
 
@@ -165,7 +169,7 @@ fn greet(server: &Server) {
     if reachable.ip().is_unspecified() {
         reachable.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
     }
-    let registry = server.runs.registry();
+    let registry = server.launched.service.registry();
     let mut lines = vec![format!("harnessd is listening on http://{reachable}")];
     for known in registry.iter() {
         let note = known.unavailable.as_ref().map(|reason| format!(" (unavailable: {reason})"));

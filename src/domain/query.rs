@@ -1,5 +1,10 @@
 //! What to list, and which page of it.
 
+use std::cmp::Ordering;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
 use super::{ApprovalStatus, ThreadStatus};
 use crate::base::{Object, Owner, ThreadId};
 
@@ -22,19 +27,8 @@ pub(crate) struct ThreadQuery {
     pub title: Option<String>,
     pub status: Option<ThreadStatus>,
     pub ids: Option<Vec<ThreadId>>,
-    pub order: ThreadOrder,
+    pub order: ThreadSort,
     pub ascending: bool,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum ThreadOrder {
-    #[default]
-    UpdatedAt,
-    CreatedAt,
-    StateUpdatedAt,
-    Status,
-    ThreadId,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -53,4 +47,74 @@ pub(crate) struct ItemQuery<'a> {
     pub prefix: &'a [String],
     /// Without one, no value has to be read to find the page.
     pub filter: Option<&'a (dyn Fn(&Object) -> bool + Sync)>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ThreadSort {
+    #[default]
+    UpdatedAt,
+    CreatedAt,
+    StateUpdatedAt,
+    Status,
+    ThreadId,
+}
+
+pub(crate) struct AssistantQuery {
+    pub agent: Option<String>,
+    /// Part of the name, in any case.
+    pub name: String,
+    /// What the metadata must contain.
+    pub metadata: Object,
+    pub sort_by: AssistantSort,
+    pub order: SortOrder,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum AssistantSort {
+    #[default]
+    CreatedAt,
+    UpdatedAt,
+    Name,
+    GraphId,
+    AssistantId,
+}
+
+pub(crate) struct CronQuery {
+    /// An assistant's id, or an agent's name.
+    pub assistant: Option<String>,
+    pub thread: Option<ThreadId>,
+    pub enabled: Option<bool>,
+    /// What the metadata must contain.
+    pub metadata: Object,
+    pub sort_by: CronSort,
+    pub order: SortOrder,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CronSort {
+    #[default]
+    CreatedAt,
+    UpdatedAt,
+    NextRunDate,
+    EndTime,
+    CronId,
+    AssistantId,
+    ThreadId,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SortOrder {
+    Asc,
+    #[default]
+    Desc,
+}
+
+impl SortOrder {
+    pub fn apply(self, ascending: Ordering) -> Ordering {
+        if self == Self::Asc { ascending } else { ascending.reverse() }
+    }
 }

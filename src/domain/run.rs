@@ -71,6 +71,9 @@ pub(crate) struct RunSpec {
     pub options: RunOptions,
 }
 
+/// The state key under which a thread lists the background tasks that it has started.
+pub(crate) const BACKGROUND_TASKS_KEY: &str = "async_tasks";
+
 impl RunSpec {
     /// In the metadata of a background task: the thread that started it.
     pub const PARENT_THREAD: &str = "parent_thread_id";

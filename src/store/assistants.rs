@@ -75,7 +75,7 @@ impl Store {
     ) -> Result<Assistant> {
         let mut tx = self.db.begin().await?;
         let mut settings = lock(&mut tx, scope, id).await?.settings;
-        change(&mut settings).map_err(StoreError::Invalid)?;
+        change(&mut settings).map_err(StoreError::Refused)?;
         let version = add_version(&mut tx, id, &settings).await?;
         use_version(tx, scope, id, version).await
     }

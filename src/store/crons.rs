@@ -83,7 +83,7 @@ impl Store {
         let mut tx = self.db.begin().await?;
         let row = tx.one(selection(scope, id).push(" @lock")).await?;
         let mut cron: Cron = row.ok_or_else(|| StoreError::not_found("cron", id))?.json("cron")?;
-        change(&mut cron).map_err(StoreError::Invalid)?;
+        change(&mut cron).map_err(StoreError::Refused)?;
         cron.updated_at = Timestamp::now();
         save(&mut tx, &cron).await?;
         tx.hint(Hint::Crons, Reach::Here);

@@ -394,7 +394,7 @@ impl Db {
 fn checked(value: &Value) -> Result<&Value> {
     match value {
         Value::Text(Some(text)) if text.contains('\0') => {
-            Err(StoreError::Invalid("an id, name or key must not contain the character U+0000".into()))
+            Err(StoreError::Refused("an id, name or key must not contain the character U+0000".into()))
         }
         _ => Ok(value),
     }

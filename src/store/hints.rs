@@ -53,6 +53,8 @@ pub(crate) struct Hints {
     pub crons: Notify,
     pub deliveries: Notify,
     pub expiries: Notify,
+    /// A background task has ended on this node, or a run of a thread that has some.
+    pub notices: Notify,
     approvals: watch::Sender<()>,
     /// For other nodes, each at most once.
     unshared: Mutex<Vec<Hint>>,
@@ -71,6 +73,7 @@ impl Hints {
             crons: Notify::new(),
             deliveries: Notify::new(),
             expiries: Notify::new(),
+            notices: Notify::new(),
             approvals: watch::Sender::new(()),
             unshared: Mutex::default(),
             has_unshared: Notify::new(),

@@ -31,6 +31,7 @@ mod polls;
 mod pool;
 mod queue;
 mod retention;
+mod retry;
 mod runs;
 mod scope;
 mod sql;
@@ -62,6 +63,7 @@ pub(crate) use listing::Listing;
 pub(crate) use notices::Notice;
 pub(crate) use polls::QueueSummary;
 pub(crate) use retention::Expired;
+pub(crate) use retry::retry_while_db_down;
 pub(crate) use runs::{ReaderInterest, RunRecord};
 use tokio::task::JoinError;
 pub(crate) use watchers::Watchers;
@@ -104,9 +106,9 @@ pub(crate) enum StoreError {
     /// The owner has as many as they may.
     #[error("{0}")]
     Full(String),
-    /// The caller's mistake.
+    /// The write breaks a rule that can be checked only against the stored row, or does not fit in the database.
     #[error("{0}")]
-    Invalid(String),
+    Refused(String),
     /// The run has been taken over or deleted, or the database has lost some of what it wrote.
     #[error("this node no longer holds the run")]
     LeaseLost,

@@ -83,7 +83,7 @@ impl Store {
         let query = sql!(runs::SELECT).push_with(" WHERE idempotency_key = ?", scoped_key(scope, idempotency));
         let Some(row) = self.db.one(query).await? else { return Ok(None) };
         if row.get::<String>("request_digest")? != idempotency.request {
-            return Err(StoreError::Invalid("this `Idempotency-Key` was already used for a different request".into()));
+            return Err(StoreError::Refused("this `Idempotency-Key` was already used for a different request".into()));
         }
         runs::record_from(&row).map(Some)
     }

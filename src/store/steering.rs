@@ -33,7 +33,7 @@ impl Store {
         inputs.push(input);
         if inputs.len() > MOST_INPUTS || codec::to_json(&inputs).len() > MOST_BYTES {
             let most = format!("{MOST_INPUTS} times, with {} MiB in all", MOST_BYTES >> 20);
-            return Err(StoreError::Invalid(format!("a run can be steered at most {most}; start a new run")));
+            return Err(StoreError::Refused(format!("a run can be steered at most {most}; start a new run")));
         }
         let add = "UPDATE @runs SET steering = $2, steered = $3 WHERE run_id = $1";
         tx.run(sql!(add, run, codec::pack(&inputs), inputs.len())).await?;

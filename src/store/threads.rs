@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     base::{Object, Owner, ThreadId, ThreadKey, Timestamp},
-    domain::{MetadataLimit, NewThread, Page, Revision, Scope, Thread, ThreadOrder, ThreadQuery, ThreadStatus, Ttl},
+    domain::{MetadataLimit, NewThread, Page, Revision, Scope, Thread, ThreadQuery, ThreadSort, ThreadStatus, Ttl},
 };
 
 macro_rules! small_columns {
@@ -90,18 +90,18 @@ impl Store {
 
     async fn thread_rows(&self, scope: &Scope, query: &ThreadQuery, page: Page) -> Result<Vec<Row>> {
         let column = match query.order {
-            ThreadOrder::UpdatedAt => "updated_at",
-            ThreadOrder::CreatedAt => "created_at",
-            ThreadOrder::StateUpdatedAt => "state_updated_at",
-            ThreadOrder::Status => "CASE WHEN active_runs > 0 THEN 'busy' ELSE resting END",
-            ThreadOrder::ThreadId => "thread_id",
+            ThreadSort::UpdatedAt => "updated_at",
+            ThreadSort::CreatedAt => "created_at",
+            ThreadSort::StateUpdatedAt => "state_updated_at",
+            ThreadSort::Status => "CASE WHEN active_runs > 0 THEN 'busy' ELSE resting END",
+            ThreadSort::ThreadId => "thread_id",
         };
         let direction = if query.ascending { "ASC" } else { "DESC" };
         let by = |filter: Sql, column: &str| {
             filter.push(&format!(" ORDER BY {column} {direction}, key {direction}")).page(page)
         };
         let search = |query| self.db.search(query);
-        if query.metadata.is_empty() || !matches!(query.order, ThreadOrder::UpdatedAt | ThreadOrder::CreatedAt) {
+        if query.metadata.is_empty() || !matches!(query.order, ThreadSort::UpdatedAt | ThreadSort::CreatedAt) {
             return search(by(query.filter(THREADS.select(page), scope), column)).await;
         }
         // The planner takes any metadata for common, and walks all threads by age to find a rare one.
@@ -135,7 +135,7 @@ impl Store {
     ) -> Result<Thread> {
         let mut tx = self.db.begin().await?;
         let mut thread = lock(&mut tx, scope, id).await?.thread;
-        limit.merge(&mut thread.metadata, metadata).map_err(StoreError::Invalid)?;
+        limit.merge(&mut thread.metadata, metadata).map_err(StoreError::Refused)?;
         (thread.ttl, thread.updated_at) = (ttl.or(thread.ttl), Timestamp::now());
         tx.run(sql!(
             "UPDATE @threads SET metadata = $2, terms = $3, updated_at = $4, lifetime = $5, expires_at = $4 + $5, \

@@ -119,8 +119,10 @@ impl Entry {
         Self::Checkpoint { source, next, at: Timestamp::now() }
     }
 
+    pub const OPENING_ENTRIES: usize = 3;
+
     /// Input, between the two checkpoints that clients expect around it.
-    pub fn opening(input: Update) -> [Self; 3] {
+    pub fn opening(input: Update) -> [Self; Self::OPENING_ENTRIES] {
         [Self::checkpoint(Source::Input, Next::Start), Self::Input(input), Self::checkpoint(Source::Loop, Next::Model)]
     }
 

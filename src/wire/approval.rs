@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Time, read};
 use crate::{
     base::{ApprovalId, Object, Owner, RunId, ThreadId},
-    domain::{self, ApprovalStatus},
+    domain::{self, Answers, ApprovalStatus},
     thread::{self, Action, DecisionKind, Pause, PauseKind},
 };
 
@@ -208,5 +208,14 @@ impl TryFrom<Value> for Resume {
         let resume =
             if given.get("decisions").is_some() { read(given).map(Self::Only) } else { read(given).map(Self::ById) };
         resume.map_err(|fault| format!(r#"{fault}; an answer looks like {{"decisions":[{{"type":"approve"}}]}}"#))
+    }
+}
+
+impl From<Resume> for Answers {
+    fn from(resume: Resume) -> Self {
+        match resume {
+            Resume::Only(answer) => Self::Only(answer.into()),
+            Resume::ById(answers) => Self::ById(answers.into_iter().map(|(id, answer)| (id, answer.into())).collect()),
+        }
     }
 }

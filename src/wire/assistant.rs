@@ -4,10 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Config, IfExists, Limit, SortOrder, Time};
+use super::{Config, IfExists, Limit, Time};
 use crate::{
     base::{AssistantId, Object},
-    domain,
+    domain::{self, AssistantSort, SortOrder},
 };
 
 /// A named, versioned set of defaults for one agent.
@@ -88,17 +88,6 @@ pub(crate) struct AssistantSearch {
     pub sort_order: SortOrder,
     /// Return only these fields.
     pub select: Vec<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum AssistantSort {
-    #[default]
-    CreatedAt,
-    UpdatedAt,
-    Name,
-    GraphId,
-    AssistantId,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

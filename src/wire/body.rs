@@ -1,6 +1,6 @@
 //! How a request body is read, and the small types that many bodies share.
 
-use std::{borrow::Cow, cmp::Ordering, time::Duration};
+use std::{borrow::Cow, time::Duration};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::Value;
 
-use crate::base::Timestamp;
+use crate::{base::Timestamp, domain::ErrorCode};
 
 /// Reads a request's JSON. No body at all is an empty object.
 pub(crate) fn parse_json(body: &[u8]) -> Result<Value, String> {
@@ -68,10 +68,11 @@ impl<T: std::fmt::Display> Serialize for Text<T> {
 pub(crate) struct Empty {}
 
 /// Why a request was refused.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub(crate) struct Problem {
     /// What is wrong, in words for a person.
     pub detail: String,
+    pub code: ErrorCode,
 }
 
 /// A list, of which a single item may also come by itself.
@@ -141,20 +142,6 @@ impl<'de, const UNIT: u32> Deserialize<'de> for Span<UNIT> {
         const CENTURY: Duration = Duration::from_hours(100 * 366 * 24);
         let span = Duration::try_from_secs_f64(f64::deserialize(input)? * f64::from(UNIT)).ok();
         span.filter(|span| *span <= CENTURY).map(Self).ok_or_else(|| D::Error::custom("must be from 0 to 100 years"))
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum SortOrder {
-    Asc,
-    #[default]
-    Desc,
-}
-
-impl SortOrder {
-    pub fn apply(self, ascending: Ordering) -> Ordering {
-        if self == Self::Asc { ascending } else { ascending.reverse() }
     }
 }
 

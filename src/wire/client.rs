@@ -15,9 +15,10 @@ use serde_json::{Value, json};
 use sse_stream::SseByteStream;
 use url::Url;
 
-use super::{Approval, Decisions, Problem, Run, StateInput, read_from};
+use super::{Approval, Decisions, Run, read_from};
 use crate::{
     base::{ApprovalId, Object, RunId, ThreadId},
+    domain::StateInput,
     thread::Message,
 };
 
@@ -186,7 +187,7 @@ async fn send(request: RequestBuilder) -> Result<Response, ClientError> {
     }
     let body = body(response).await?;
     let detail =
-        serde_json::from_slice(&body).map_or(String::from_utf8_lossy(&body), |Problem { detail }| detail.into());
+        serde_json::from_slice(&body).map_or(String::from_utf8_lossy(&body), |Refusal { detail }| detail.into());
     Err(ClientError::Refused { status, detail: detail.chars().take(1000).collect() })
 }
 
@@ -235,4 +236,10 @@ fn parts(response: Response) -> impl Stream<Item = Result<StreamPart, ClientErro
         });
         ready(part.transpose())
     })
+}
+
+/// The part of an error's body that other servers of this API have too.
+#[derive(Deserialize)]
+struct Refusal {
+    detail: String,
 }

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Config, Decisions, Goto, IfNotExists, OneOrMany, Resume, RunCreate, StateInput};
+use super::{Command, Config, Decisions, Goto, IfNotExists, OneOrMany, Resume, RunCreate};
 use crate::{
     base::{ApprovalId, Object, RunId},
-    domain::Strategy,
+    domain::{StateInput, Strategy},
 };
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Limit, OnCompletion, RunCreate, SortOrder, Time};
+use super::{Limit, OnCompletion, RunCreate, Time};
 use crate::{
     base::{AssistantId, CronId, Object, ThreadId},
-    domain,
+    domain::{self, CronSort, SortOrder},
 };
 
 #[derive(Serialize, JsonSchema)]
@@ -85,17 +85,4 @@ pub(crate) struct CronSearch {
     pub sort_order: SortOrder,
     /// Return only these fields.
     pub select: Vec<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum CronSort {
-    #[default]
-    CreatedAt,
-    UpdatedAt,
-    NextRunDate,
-    EndTime,
-    CronId,
-    AssistantId,
-    ThreadId,
 }

@@ -1,35 +1,25 @@
 //! Messages and files as clients send them, in every spelling.
 
-use std::{borrow::Cow, sync::Arc};
+use std::borrow::Cow;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned},
+};
 use serde_json::Value;
 
 use super::{OneOrMany, Time, ToolStatus, UsageMetadata, read};
 use crate::{
     base::{CallId, MessageId, Object},
+    domain::StateInput,
     thread::{Answer, Content, Encoding, FileData, Generation, Message, MessageChange, Role, ToolCall},
 };
 
-/// A run's input or a state update. Its paths and keys are not yet checked against an agent.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(try_from = "Object")]
-pub(crate) struct StateInput {
-    pub messages: Vec<MessageChange>,
-    /// `None` deletes.
-    pub files: Vec<(String, Option<FileData>)>,
-    pub keys: Object,
-}
-
-impl StateInput {
-    /// The messages, without the removals.
-    pub fn put_messages(&self) -> impl DoubleEndedIterator<Item = &Arc<Message>> {
-        self.messages.iter().filter_map(|change| match change {
-            MessageChange::Put(message) => Some(message),
-            _ => None,
-        })
+impl<'de> Deserialize<'de> for StateInput {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Object::deserialize(deserializer)?.try_into().map_err(de::Error::custom)
     }
 }
 

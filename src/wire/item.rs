@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Limit, Minutes, Time};
-use crate::{base::Object, domain};
+use crate::{
+    base::{Object, compare},
+    domain,
+};
 
 /// A JSON object that all of a user's threads share.
 #[derive(Serialize, JsonSchema)]
@@ -164,25 +167,4 @@ impl Condition {
             Self::Field(name, conditions) => Self::all_hold(conditions, &value[name]),
         })
     }
-}
-
-/// Only numbers and strings have an order. Other values are equal or not.
-fn compare(left: &Value, right: &Value) -> Option<Ordering> {
-    match (left, right) {
-        (Value::Number(left), Value::Number(right)) => match left.as_i128().zip(right.as_i128()) {
-            Some((left, right)) => Some(left.cmp(&right)),
-            None => left.as_f64().partial_cmp(&right.as_f64()),
-        },
-        (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
-        _ => (left == right).then_some(Ordering::Equal),
-    }
-}
-
-/// Whether an object has every key of a filter with the same value, where a nested object need
-/// only contain the filter's. It is what `metadata` and `values` mean in a search.
-pub(crate) fn contains(object: &Object, filter: &Object) -> bool {
-    filter.iter().all(|(key, wanted)| match (object.get(key), wanted) {
-        (Some(Value::Object(nested)), Value::Object(wanted)) => contains(nested, wanted),
-        (found, _) => found.is_some_and(|found| compare(found, wanted) == Some(Ordering::Equal)),
-    })
 }

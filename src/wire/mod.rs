@@ -26,7 +26,6 @@ pub(crate) use change::Change;
 pub(crate) use client::{Client, ClientError, ListedAgent, StreamPart};
 pub(crate) use command::*;
 pub(crate) use cron::*;
-pub(crate) use input::StateInput;
 pub(crate) use item::*;
 pub(crate) use message::*;
 pub(crate) use run::*;

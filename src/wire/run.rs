@@ -6,10 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{CheckpointRef, OneOrMany, Resume, Seconds, StateInput, Time, step_name};
+use super::{CheckpointRef, OneOrMany, Resume, Seconds, Time, step_name};
 use crate::{
     base::{AssistantId, CheckpointId, MessageId, Object, RunId, ThreadId},
-    domain::{self, RunStatus, Strategy, StreamMode},
+    domain::{
+        self, IfMissing, RequestedOptions, RequestedWork, RunRequest, RunStatus, StateInput, Strategy, StreamMode,
+    },
     thread::{Budget, Ending, Failure, Next},
 };
 
@@ -138,6 +140,55 @@ pub(crate) struct RunCreate {
     pub webhook: Option<String>,
 }
 
+impl RunCreate {
+    /// The same, with each thing said in one way. `thread` is the one in the route's path, if any.
+    pub fn into_request(self, thread: Option<ThreadId>) -> Result<RunRequest, String> {
+        let assistant =
+            self.assistant_id.ok_or("`assistant_id` is missing; give an agent's name or an assistant's id")?;
+        let mut context = self.config.configurable.unwrap_or_default();
+        // These say where the run goes, and are no part of its context.
+        let checkpoint_in_config = context.shift_remove("checkpoint_id").unwrap_or_default();
+        context.shift_remove("checkpoint_ns");
+        context.shift_remove("thread_id");
+        context.extend(self.context);
+        let checkpoint_in_config = Option::deserialize(checkpoint_in_config)
+            .map_err(|_| "`config.configurable.checkpoint_id` is not a checkpoint id")?;
+        let command = self.command.filter(|command| *command != Command::default());
+        Ok(RunRequest {
+            assistant,
+            thread,
+            if_missing: match (thread, self.if_not_exists, self.on_completion) {
+                (Some(_), IfNotExists::Reject, _) => IfMissing::Reject,
+                (Some(_), IfNotExists::Create, _) | (None, _, OnCompletion::Keep) => IfMissing::Create,
+                (None, _, OnCompletion::Delete) => IfMissing::CreateTemporary,
+            },
+            from: self.checkpoint.and_then(|it| it.id).or(self.checkpoint_id).or(checkpoint_in_config),
+            work: match (command, self.input) {
+                (Some(command), _) => command.into_work()?,
+                (None, Some(input)) => RequestedWork::Input(input),
+                (None, None) => RequestedWork::Continue(StateInput::default()),
+            },
+            context,
+            metadata: self.metadata,
+            options: RequestedOptions {
+                recursion_limit: self.config.recursion_limit.map(Into::into),
+                budget: self.budget.or(self.config.budget),
+                tags: self.config.tags,
+                strategy: self.multitask_strategy,
+                modes: self.stream_mode.0,
+                subgraphs: self.stream_subgraphs,
+                resumable: self.stream_resumable,
+                interrupt_before: self.interrupt_before.into(),
+                interrupt_after: self.interrupt_after.into(),
+                webhook: self.webhook,
+                traceparent: None,
+            },
+            delay: self.after_seconds.0,
+            idempotency: None,
+        })
+    }
+}
+
 #[derive(Debug, Deserialize, JsonSchema)]
 pub(crate) struct RunSteer {
     /// As a run takes it, with at least one message, and only the user's.
@@ -157,6 +208,18 @@ pub(crate) struct Command {
     pub update: Option<StateInput>,
     /// `__end__` drops whatever is pending and leaves the thread idle.
     pub goto: Option<OneOrMany<Goto>>,
+}
+
+impl Command {
+    fn into_work(self) -> Result<RequestedWork, &'static str> {
+        let (update, ends) = (self.update.unwrap_or_default(), self.goto.is_some_and(|goto| !goto.0.is_empty()));
+        match self.resume {
+            Some(_) if ends => Err("a command cannot both `resume` and `goto` the end"),
+            Some(resume) => Ok(RequestedWork::Resume(resume.into(), update)),
+            None if ends => Ok(RequestedWork::Drop(update)),
+            None => Ok(RequestedWork::Continue(update)),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]

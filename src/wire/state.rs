@@ -11,9 +11,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Interrupt, Limit, Message, StateInput, Text, Time};
+use super::{Interrupt, Limit, Message, Text, Time};
 use crate::{
     base::{CallKey, CheckpointId, MessageId, Namespace, Object, ThreadId},
+    domain::StateInput,
     thread::{self, Changed, Encoding, Failure, FileData, Next, Progress, View},
 };
 

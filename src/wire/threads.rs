@@ -6,10 +6,10 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
-use super::{Empty, IfExists, Interrupt, Limit, Minutes, SortOrder, StateUpdate, Time, Values};
+use super::{Empty, IfExists, Interrupt, Limit, Minutes, StateUpdate, Time, Values};
 use crate::{
     base::{Object, ThreadId},
-    domain::{self, Pruning, ThreadStatus},
+    domain::{self, Pruning, SortOrder, ThreadSort, ThreadStatus},
     thread::{Failure, View},
 };
 
@@ -124,17 +124,6 @@ pub(crate) struct ThreadSearch {
 fn few_ids<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<ThreadId>, D::Error> {
     let ids = Vec::deserialize(input)?;
     if ids.len() <= MAX_IDS { Ok(ids) } else { Err(D::Error::custom(format!("may have at most {MAX_IDS} items"))) }
-}
-
-#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum ThreadSort {
-    #[default]
-    UpdatedAt,
-    CreatedAt,
-    StateUpdatedAt,
-    Status,
-    ThreadId,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -7,10 +7,11 @@ use axum::http::{HeaderMap, header::AUTHORIZATION};
 
 use super::jwt::Issuer;
 use crate::{
-    api::{ApiError, ApiResult},
+    api::ApiResult,
     compile::Audience,
     config::{AgentDetails, AuthOptions, KeyDigest},
     domain::Principal,
+    service::ServiceError,
     thread::{AccessRole, Party},
 };
 
@@ -77,14 +78,14 @@ impl Credentials {
             }
         }
         let advice = "this server needs a credential; send `x-api-key: KEY` or `Authorization: Bearer KEY_OR_TOKEN`";
-        Err(refusal.unwrap_or_else(|| ApiError::Unauthorized(advice.to_owned())))
+        Err(refusal.unwrap_or_else(|| ServiceError::unauthorized(advice.to_owned())))
     }
 
     async fn holder_of(&self, credential: &str) -> ApiResult<Arc<Principal>> {
         match (self.keys.get(&KeyDigest::of(credential)), &self.issuer) {
             (Some(who), _) => Ok(who.clone()),
             (None, Some(issuer)) if credential.contains('.') => issuer.verify(credential).await.map(Arc::new),
-            (None, _) => Err(ApiError::Unauthorized("this server does not know that API key".to_owned())),
+            (None, _) => Err(ServiceError::unauthorized("this server does not know that API key")),
         }
     }
 

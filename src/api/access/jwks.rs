@@ -11,9 +11,11 @@ use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    api::{ApiError, ApiResult},
+    api::ApiResult,
     base::{cause_of, http_client, read_capped, web_url},
     config::JwtOptions,
+    domain::ErrorCode,
+    service::ServiceError,
 };
 
 const DEFAULT_REFRESH: Duration = Duration::from_mins(5);
@@ -62,7 +64,10 @@ impl KeySet {
         }
         // In a task of its own, so that a client cannot skip the pause between fetches by hanging up.
         tokio::spawn(self.0.clone().renew()).await.ok();
-        self.0.matching(header).map(|(_, keys)| keys).ok_or(ApiError::IssuerUnavailable)
+        self.0.matching(header).map(|(_, keys)| keys).ok_or_else(|| {
+            let detail = "the token cannot be checked, because its issuer's keys cannot be fetched; try again shortly";
+            ServiceError::new(ErrorCode::IssuerUnavailable, detail)
+        })
     }
 }
 

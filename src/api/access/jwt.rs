@@ -4,12 +4,7 @@ use jsonwebtoken::{Validation, errors::ErrorKind};
 use serde_json::Value;
 
 use super::jwks::KeySet;
-use crate::{
-    api::{ApiError, ApiResult},
-    base::Owner,
-    config::JwtOptions,
-    domain::Principal,
-};
+use crate::{api::ApiResult, base::Owner, config::JwtOptions, domain::Principal, service::ServiceError};
 
 /// How far the issuer's clock may be from ours.
 const LEEWAY_SECONDS: u64 = 30;
@@ -90,6 +85,6 @@ fn explain(fault: &ErrorKind) -> String {
     }
 }
 
-fn refused(reason: impl std::fmt::Display) -> ApiError {
-    ApiError::Unauthorized(format!("the token was refused: {reason}"))
+fn refused(reason: impl std::fmt::Display) -> ServiceError {
+    ServiceError::unauthorized(format!("the token was refused: {reason}"))
 }

@@ -15,10 +15,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 pub(super) use tokens::{StreamToken, StreamTokenRequest, create_stream_token};
 
-use super::{Api, ApiError, ApiResult, limits::Traffic, reply::json, route::Route};
+use super::{Api, ApiResult, limits::Traffic, reply::json, route::Route};
 use crate::{
     base::Owner,
     domain::{Principal, Scope},
+    service::ServiceError,
     thread::AccessRole,
 };
 
@@ -46,7 +47,11 @@ impl Access {
             return Ok(());
         }
         let roles: Vec<_> = roles.iter().map(|role| role.name()).collect();
-        Err(ApiError::Forbidden(format!("`{}` lacks the role for this route: {}", who.identity, roles.join(" or "))))
+        Err(ServiceError::forbidden(format!(
+            "`{}` lacks the role for this route: {}",
+            who.identity,
+            roles.join(" or ")
+        )))
     }
 }
 
@@ -64,10 +69,10 @@ impl Caller {
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {
-    type Rejection = ApiError;
+    type Rejection = ServiceError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Self> {
-        parts.extensions.get().cloned().ok_or_else(|| ApiError::Internal("a public route has no caller".to_owned()))
+        parts.extensions.get().cloned().ok_or_else(|| ServiceError::internal("a public route has no caller"))
     }
 }
 

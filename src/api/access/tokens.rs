@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Caller;
 use crate::{
-    api::{Api, ApiError, ApiResult, extract::Body, reply::json},
+    api::{Api, ApiResult, extract::Body, reply::json},
     base::Timestamp,
     domain::Principal,
+    service::ServiceError,
     wire::{Seconds, Time},
 };
 
@@ -40,14 +41,14 @@ pub(in crate::api) async fn create_stream_token(
     Body(StreamTokenRequest { path, expires_in }): Body<StreamTokenRequest>,
 ) -> ApiResult {
     if !path.starts_with('/') || !path.ends_with("/stream") || path.contains('?') {
-        return Err(ApiError::Invalid("`path` must be that of a stream, such as `/approvals/stream`".to_owned()));
+        return Err(ServiceError::invalid("`path` must be that of a stream, such as `/approvals/stream`"));
     }
     let lifetime = expires_in.map_or(DEFAULT_LIFETIME, |span| span.0);
     if lifetime > MAX_LIFETIME {
-        return Err(ApiError::Invalid(format!("`expires_in` may be at most {}", MAX_LIFETIME.as_secs())));
+        return Err(ServiceError::invalid(format!("`expires_in` may be at most {}", MAX_LIFETIME.as_secs())));
     }
     let expires_at = Timestamp::now() + lifetime;
-    let token = api.runs.secrets().seal(&purpose(&path), &(expires_at, &caller.scope.who))?;
+    let token = api.service.secrets().seal(&purpose(&path), &(expires_at, &caller.scope.who))?;
     json(StreamToken { token, expires_at: Time(expires_at) })
 }
 
@@ -55,12 +56,13 @@ pub(in crate::api) async fn create_stream_token(
 pub(super) fn holder(api: &Api, uri: &Uri) -> Option<ApiResult<Arc<Principal>>> {
     let query = || url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
     let (_, token) = query().find(|(name, token)| name == "token" && !token.is_empty())?;
-    let refused = |reason| Err(ApiError::Unauthorized(format!("the stream token {reason}; ask `POST /stream-tokens`")));
-    Some(match api.runs.secrets().open::<(Timestamp, _)>(&purpose(uri.path()), &token) {
+    let refused =
+        |reason| Err(ServiceError::unauthorized(format!("the stream token {reason}; ask `POST /stream-tokens`")));
+    Some(match api.service.secrets().open::<(Timestamp, _)>(&purpose(uri.path()), &token) {
         None => refused("is not one for this path"),
         Some((expires_at, _)) if expires_at <= Timestamp::now() => refused("has expired"),
         Some(_) if query().any(|(name, _)| name == "cancel_on_disconnect") => {
-            Err(ApiError::Forbidden("a stream token only reads, so it cannot `cancel_on_disconnect`".to_owned()))
+            Err(ServiceError::forbidden("a stream token only reads, so it cannot `cancel_on_disconnect`"))
         }
         Some((_, who)) => Ok(who),
     })

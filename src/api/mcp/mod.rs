@@ -15,7 +15,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Api, ApiError, ApiResult, Caller,
+    Api, ApiResult, Caller,
+    error::is_mendable,
     extract::{AnyBody, header},
     reply::large_json_bytes,
     sse,
@@ -98,7 +99,7 @@ pub(super) async fn answer_mcp(
 
 async fn call_tool(api: Api, caller: &Caller, id: Value, params: &Value, is_current: bool) -> ApiResult {
     let name = params["name"].as_str().unwrap_or_default();
-    if api.runs.agent(&caller.scope, name).is_none() {
+    if api.service.agent(&caller.scope, name).is_err() {
         return Ok(error(&id, INVALID_PARAMS, &format!("there is no tool named `{name}`"), None).into_response());
     }
     match tools::Call::begin(api, caller, name, &params["arguments"], is_current).await {
@@ -107,7 +108,7 @@ async fn call_tool(api: Api, caller: &Caller, id: Value, params: &Value, is_curr
             large_json_bytes(value_weight(&result), || success(&id, result, is_current)).await
         })),
         // The model that made the call can mend these, so they are its result.
-        Err(fault @ (ApiError::Invalid(_) | ApiError::NotFound(_) | ApiError::Conflict(_))) => {
+        Err(fault) if is_mendable(&fault) => {
             Ok(Json(success(&id, tools::failure(&fault.to_string()), is_current)).into_response())
         }
         Err(other) => Err(other),

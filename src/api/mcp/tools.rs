@@ -4,18 +4,20 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Api, ApiError, ApiResult, Caller, runs::CancelOnDisconnect},
+    api::{Api, ApiResult, Caller, runs::CancelOnDisconnect},
     base::{Namespace, Object, ThreadId},
     compile::Registered,
+    domain::{ErrorCode, RunRequest, StateInput},
     middleware::StructuredResponse,
-    store::{RunRecord, StoreError},
+    service::ServiceError,
+    store::RunRecord,
     thread::{Ending, View},
     wire,
 };
 
 /// The agents that can run, and that the caller may use.
 pub(super) fn list(api: &Api, caller: &Caller) -> Vec<Value> {
-    api.runs.agents(&caller.scope).filter(|known| known.unavailable.is_none()).map(describe).collect()
+    api.service.agents(&caller.scope).filter(|known| known.unavailable.is_none()).map(describe).collect()
 }
 
 fn describe(Registered { agent, description, .. }: &Registered) -> Value {
@@ -59,37 +61,28 @@ impl Call {
     /// With `cancels`, a run that this starts is cancelled if the call is dropped.
     pub async fn begin(api: Api, caller: &Caller, agent: &str, arguments: &Value, cancels: bool) -> ApiResult<Self> {
         let arguments = arguments.as_object().cloned().unwrap_or_default();
-        let Arguments { message, thread_id, context } = wire::read(arguments.into()).map_err(ApiError::Invalid)?;
+        let Arguments { message, thread_id, context } = wire::read(arguments.into()).map_err(ServiceError::invalid)?;
         let (record, cancels) = match (message, thread_id) {
             (Some(message), _) => {
-                let request = json!({
-                    "assistant_id": agent,
-                    "input": { "messages": message },
-                    "context": context,
-                    "if_not_exists": "create",
-                    "on_completion": "keep",
-                });
-                let request = wire::read(request).map_err(ApiError::Invalid)?;
-                let planned = api.runs.plan(&caller.scope, thread_id, request).await?;
-                (api.runs.start(&caller.scope, planned.run, None).await?.record, cancels)
+                let request = RunRequest { context, ..RunRequest::new(agent, thread_id, StateInput::text(&message)) };
+                (api.service.start_run(&caller.scope, request).await?, cancels)
             }
             (None, Some(id)) => {
-                let thread = api.store().thread(&caller.scope, id).await?;
-                let latest = api.store().latest_run(thread.key).await?;
-                (latest.ok_or_else(|| ApiError::Invalid("the thread has had no run; give a `message`".into()))?, false)
+                let latest = api.service.latest_run(&caller.scope, id).await?;
+                (latest.ok_or_else(|| ServiceError::invalid("the thread has had no run; give a `message`"))?, false)
             }
-            (None, None) => return Err(ApiError::Invalid("give a `message`".to_owned())),
+            (None, None) => return Err(ServiceError::invalid("give a `message`")),
         };
         Ok(Self { cancel_guard: CancelOnDisconnect::new(&api, caller, &record.run, cancels), api, record })
     }
 
     pub async fn result(mut self) -> ApiResult<Value> {
-        let ended = self.api.runs.wait(&self.record).await;
+        let ended = self.api.service.wait_for_run(&self.record).await;
         self.cancel_guard.disarm();
         let (ending, view) = match ended {
             Ok((ending, state)) => (ending, state.view(&Namespace::ROOT)),
-            Err(gone @ StoreError::NotFound(_)) => return Ok(failure(&gone.to_string())),
-            Err(error) => return Err(error.into()),
+            Err(gone) if gone.code == ErrorCode::NotFound => return Ok(failure(&gone.to_string())),
+            Err(error) => return Err(error),
         };
         let approvals: Vec<_> = view.pauses.iter().map(|(_, pause)| &*pause.id).collect();
         let (status, text) = match &ending {

@@ -12,9 +12,8 @@ use super::{
 };
 use crate::{
     base::{Namespace, ThreadId, object_weight},
-    domain::{NewThread, Thread},
+    domain::{ErrorCode, NewThread, Thread},
     fairness::Held,
-    store::StoreError,
     thread::View,
     wire::{self, IfExists, PruneStrategy, ThreadSearch},
 };
@@ -24,34 +23,19 @@ pub(super) async fn create_thread(
     caller: Caller,
     Body(new): Body<wire::ThreadCreate>,
 ) -> ApiResult {
-    api.check_metadata(&new.metadata)?;
-    let (store, scope, id) = (api.store(), &caller.scope, new.thread_id.unwrap_or_else(ThreadId::generate));
-    let thread =
-        match store.create_thread(scope, &NewThread { id, metadata: new.metadata, ttl: new.ttl.map(Into::into) }).await
-        {
-            Ok(thread) if new.supersteps.is_empty() => thread,
-            Ok(_) => {
-                for update in new.supersteps.into_iter().flat_map(|step| step.updates) {
-                    if let Err(refusal) = state::apply(&api, &caller, id, update).await {
-                        store.delete_thread(scope, id).await?;
-                        return Err(refusal);
-                    }
-                }
-                store.thread(scope, id).await?
-            }
-            Err(taken @ StoreError::Exists(_)) if new.if_exists == IfExists::DoNothing => {
-                match store.thread(scope, id).await {
-                    Err(StoreError::NotFound(_)) => Err(taken),
-                    found => found,
-                }?
-            }
-            Err(error) => return Err(error.into()),
-        };
+    let updates = new.supersteps.into_iter().flat_map(|step| step.updates);
+    let changes = updates.map(state::state_change).collect::<ApiResult<_>>()?;
+    let id = new.thread_id.unwrap_or_else(ThreadId::generate);
+    let thread = NewThread { id, metadata: new.metadata, ttl: new.ttl.map(Into::into) };
+    let thread = match new.if_exists {
+        IfExists::Raise => api.service.create_thread(&caller.scope, thread, changes).await?,
+        IfExists::DoNothing => api.service.ensure_thread(&caller.scope, thread, changes).await?,
+    };
     show(&api, &thread).await
 }
 
 pub(super) async fn get_thread(State(api): State<Api>, caller: Caller, Path(id): Path<ThreadId>) -> ApiResult {
-    show(&api, &api.store().thread(&caller.scope, id).await?).await
+    show(&api, &api.service.thread(&caller.scope, id).await?).await
 }
 
 pub(super) async fn patch_thread(
@@ -62,20 +46,17 @@ pub(super) async fn patch_thread(
     Body(patch): Body<wire::ThreadPatch>,
 ) -> ApiResult {
     let minimal = header(&headers, "prefer")?.is_some_and(|wish| wish.contains("return=minimal"));
-    let thread = api
-        .store()
-        .patch_thread(&caller.scope, id, patch.metadata, patch.ttl.map(Into::into), api.metadata_limit())
-        .await?;
+    let thread = api.service.patch_thread(&caller.scope, id, patch.metadata, patch.ttl.map(Into::into)).await?;
     if minimal { no_content() } else { show(&api, &thread).await }
 }
 
 pub(super) async fn delete_thread(State(api): State<Api>, caller: Caller, Path(id): Path<ThreadId>) -> ApiResult {
-    api.runs.delete_thread(&caller.scope, id).await?;
+    api.service.delete_thread(&caller.scope, id).await?;
     no_content()
 }
 
 pub(super) async fn copy_thread(State(api): State<Api>, caller: Caller, Path(id): Path<ThreadId>) -> ApiResult {
-    show(&api, &api.runs.copy_thread(&caller.scope, id).await?).await
+    show(&api, &api.service.copy_thread(&caller.scope, id).await?).await
 }
 
 pub(super) async fn prune_threads(
@@ -86,13 +67,13 @@ pub(super) async fn prune_threads(
     let mut pruned_count = 0;
     for id in prune.thread_ids {
         let pruned = match prune.strategy {
-            PruneStrategy::KeepLatest => api.runs.prune(&caller.scope, id, 1).await,
-            PruneStrategy::Delete => api.runs.delete_thread(&caller.scope, id).await,
+            PruneStrategy::KeepLatest => api.service.prune(&caller.scope, id, 1).await,
+            PruneStrategy::Delete => api.service.delete_thread(&caller.scope, id).await,
         };
         match pruned {
             Ok(()) => pruned_count += 1,
-            Err(StoreError::NotFound(_) | StoreError::Busy(_)) => {}
-            Err(error) => return Err(error.into()),
+            Err(error) if matches!(error.code, ErrorCode::NotFound | ErrorCode::ThreadBusy) => {}
+            Err(error) => return Err(error),
         }
     }
     json(wire::Pruned { pruned_count })
@@ -114,8 +95,8 @@ pub(super) async fn count_threads(
     search::count(api, caller, search).await
 }
 
-pub(super) async fn newest(api: &Api, thread: &Thread) -> Result<Held<View>, StoreError> {
-    Ok(api.runs.held_state(thread).await?.map(|state| state.view(&Namespace::ROOT)))
+pub(super) async fn newest(api: &Api, thread: &Thread) -> ApiResult<Held<View>> {
+    Ok(api.service.held_state(thread).await?.map(|state| state.view(&Namespace::ROOT)))
 }
 
 async fn show(api: &Api, thread: &Thread) -> ApiResult {

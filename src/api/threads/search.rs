@@ -6,26 +6,26 @@ use serde_json::Value;
 use super::newest;
 use crate::{
     api::{
-        Api, ApiError, ApiResult, Caller,
+        Api, ApiResult, Caller,
         paging::{Paging, Selection},
         reply::{JsonWriter, json, streamed_json},
     },
-    base::value_weight,
-    domain::{Page, Thread, ThreadOrder, ThreadQuery},
+    base::{contains, value_weight},
+    domain::{ErrorCode, Page, SortOrder, Thread, ThreadQuery},
     fairness::{Held, Permit, offload_if_large},
-    store::{Listing, StoreError},
+    service::ServiceError,
+    store::Listing,
     thread::{Failure, View},
-    wire::{self, SortOrder, ThreadSearch, ThreadSort},
+    wire::{self, ThreadSearch},
 };
 
 /// Each candidate's state has to be folded, so a `values` filter is for short lists.
 const MAX_CANDIDATES: usize = 1000;
 
 pub(super) async fn page(api: Api, caller: Caller, search: ThreadSearch) -> ApiResult {
-    api.check_metadata(&search.metadata)?;
     let paging = Paging::new(search.limit, search.offset);
     let (page, threads) = if search.values.is_empty() {
-        let threads = api.store().list_threads(&caller.scope, &query(&search), paging.probe()).await?;
+        let threads = api.service.list_threads(&caller.scope, &query(&search), paging.probe()).await?;
         (paging.found(0..threads.len()), threads)
     } else {
         let (candidates, matching) = with_values(&api, &caller, &search).await?;
@@ -53,9 +53,8 @@ pub(super) async fn page(api: Api, caller: Caller, search: ThreadSearch) -> ApiR
 }
 
 pub(super) async fn count(api: Api, caller: Caller, search: ThreadSearch) -> ApiResult {
-    api.check_metadata(&search.metadata)?;
     if search.values.is_empty() {
-        json(api.store().count_threads(&caller.scope, &query(&search)).await?)
+        json(api.service.count_threads(&caller.scope, &query(&search)).await?)
     } else {
         json(with_values(&api, &caller, &search).await?.1.len())
     }
@@ -67,13 +66,7 @@ fn query(search: &ThreadSearch) -> ThreadQuery {
         title: search.title.clone().filter(|title| !title.is_empty()),
         status: search.status,
         ids: Some(search.ids.clone()).filter(|ids| !ids.is_empty()),
-        order: match search.sort_by {
-            ThreadSort::UpdatedAt => ThreadOrder::UpdatedAt,
-            ThreadSort::CreatedAt => ThreadOrder::CreatedAt,
-            ThreadSort::StateUpdatedAt => ThreadOrder::StateUpdatedAt,
-            ThreadSort::Status => ThreadOrder::Status,
-            ThreadSort::ThreadId => ThreadOrder::ThreadId,
-        },
+        order: search.sort_by,
         ascending: search.sort_order == SortOrder::Asc,
     }
 }
@@ -81,9 +74,9 @@ fn query(search: &ThreadSearch) -> ThreadQuery {
 /// A thread whose journal cannot be read is shown without values and with an error, so that it fails alone.
 async fn with_state(api: &Api, thread: Held<Thread>) -> ApiResult<(Held<Thread>, Held<View>)> {
     match newest(api, &thread).await {
-        Err(error @ StoreError::Unreadable(_)) => {
-            tracing::error!(thread_id = %thread.id, %error, "a thread is listed without its state");
-            let failure = Failure::new("UnreadableError", ApiError::from(error).to_string());
+        Err(error) if error.code == ErrorCode::Unreadable => {
+            tracing::error!(thread_id = %thread.id, error = %error.cause(), "a thread is listed without its state");
+            let failure = Failure::new("UnreadableError", error.detail);
             Ok((thread.map(|thread| Thread { failure: Some(failure), ..thread }), Held::default()))
         }
         view => Ok((thread, view?)),
@@ -93,9 +86,9 @@ async fn with_state(api: &Api, thread: Held<Thread>) -> ApiResult<(Held<Thread>,
 /// What the other filters of a search leave, and the places of those whose state has its `values`.
 async fn with_values(api: &Api, caller: &Caller, search: &ThreadSearch) -> ApiResult<(Listing<Thread>, Vec<usize>)> {
     let page = Page { limit: MAX_CANDIDATES + 1, offset: 0 };
-    let candidates = api.store().list_threads(&caller.scope, &query(search), page).await?;
+    let candidates = api.service.list_threads(&caller.scope, &query(search), page).await?;
     if candidates.len() > MAX_CANDIDATES {
-        return Err(ApiError::Invalid(format!(
+        return Err(ServiceError::invalid(format!(
             "`values` can filter at most {MAX_CANDIDATES} threads; narrow the search by `metadata`, `status` or `ids`"
         )));
     }
@@ -105,7 +98,7 @@ async fn with_values(api: &Api, caller: &Caller, search: &ThreadSearch) -> ApiRe
         let (_, view) = with_state(api, thread).await?;
         let matches = || {
             let values = serde_json::to_value(wire::Values::of(&view).only(|key| search.values.contains_key(key)))?;
-            Ok::<_, ApiError>(values.as_object().is_some_and(|values| wire::contains(values, &search.values)))
+            Ok::<_, ServiceError>(values.as_object().is_some_and(|values| contains(values, &search.values)))
         };
         if offload_if_large(view.weight(), matches).await? {
             matching.push(place);

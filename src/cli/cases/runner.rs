@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Answer, AnswerKind, Case, mocks::Recorder};
 use crate::{
     base::{Owner, Seconds},
+    cli::launch::{Launched, Settings, launch},
     compile::{self, Extensions},
     config::{Config, DatabaseOptions, Either, RunsOptions},
-    domain::{Approval, Principal, Scope},
-    runs::{Runs, Secrets, Settings},
-    store::{Result, Store, StoreError},
+    domain::{Approval, Principal, RunRequest, Scope, StateInput},
+    engine::Secrets,
+    service::{Result, Service, ServiceError},
+    store::Store,
     thread::{Action, ActionRequest, Decision, Ending, Party, ThreadState},
-    wire,
 };
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 300;
@@ -28,10 +29,11 @@ pub(super) async fn run(case: &Case, config: &Config, extensions: &Extensions) -
     let secrets = Secrets::new(&registry, Some(&uuid::Uuid::new_v4().to_string())).map_err(anyhow::Error::msg)?;
     // Without the config's webhooks, so that no approver hears of a test.
     let options = RunsOptions { shutdown_grace: 0, ..RunsOptions::default() };
-    let runs = Runs::launch(store, registry.into(), Settings { runs: options, ..Settings::default() }, secrets).await?;
+    let settings = Settings { runs: options, ..Settings::default() };
+    let Launched { service, node, store } = launch(store, registry, secrets, settings).await?;
 
     let owner = case.user.as_deref().map_or(Owner::local(), Owner::from);
-    let mut runner = Runner { runs, scope: Scope::of(owner), recorder, answers: case.decisions.iter().collect() };
+    let mut runner = Runner { service, scope: Scope::of(owner), recorder, answers: case.decisions.iter().collect() };
     let limit = Seconds::or(case.timeout, DEFAULT_TIMEOUT_SECONDS);
     let mut misses = match tokio::time::timeout(limit, runner.play(case)).await {
         Ok(Ok((ending, state))) => {
@@ -39,21 +41,21 @@ pub(super) async fn run(case: &Case, config: &Config, extensions: &Extensions) -
             misses.extend(runner.answers.iter().map(|answer| format!("nobody was asked about `{}`", answer.tool)));
             misses
         }
-        Ok(Err(refusal)) => vec![refusal.to_string()],
+        Ok(Err(refusal)) => vec![refusal.cause().to_owned()],
         Err(_) => vec![format!("it did not end within {} s; see `timeout`", limit.as_secs_f64())],
     };
-    let Runner { runs, recorder, .. } = runner;
+    let Runner { service, recorder, .. } = runner;
     let unprovided = std::mem::take(&mut *recorder.unprovided.lock());
     misses.extend(unprovided.iter().map(|tool| format!("`{tool}` was called, but has no result under `tools`")));
     // Which also removes its workspace.
-    runs.delete_thread(&Scope::system(), recorder.thread).await.ok();
-    runs.shut_down().await;
-    runs.store().close().await;
+    service.delete_thread(&Scope::system(), recorder.thread).await.ok();
+    node.shut_down().await;
+    store.close().await;
     Ok(misses)
 }
 
 struct Runner<'a> {
-    runs: Runs,
+    service: Service,
     scope: Scope,
     recorder: Arc<Recorder>,
     /// Those that have not been asked for yet.
@@ -63,22 +65,23 @@ struct Runner<'a> {
 impl Runner<'_> {
     async fn play(&mut self, case: &Case) -> Result<(Ending, Arc<ThreadState>)> {
         let input = match &case.input {
-            Either::Short(text) => json!({ "messages": text }),
-            Either::Mapping(input) => Value::Object(input.clone()),
+            Either::Short(text) => StateInput::text(text),
+            Either::Mapping(input) => {
+                input.clone().try_into().map_err(|fault| ServiceError::invalid(format!("`input`: {fault}")))?
+            }
         };
+        let (service, scope, thread) = (self.service.clone(), self.scope.clone(), self.recorder.thread);
         let request =
-            json!({ "assistant_id": case.agent, "input": input, "context": case.context, "if_not_exists": "create" });
-        let (runs, scope, thread) = (self.runs.clone(), self.scope.clone(), self.recorder.thread);
-        let planned = runs.plan(&scope, Some(thread), wire::read(request).map_err(StoreError::Invalid)?).await?;
-        let mut record = runs.start(&scope, planned.run, None).await?.record;
+            RunRequest { context: case.context.clone(), ..RunRequest::new(&*case.agent, Some(thread), input) };
+        let mut record = service.start_run(&scope, request).await?;
         loop {
-            let (ending, state) = runs.wait(&record).await?;
+            let (ending, state) = service.wait_for_run(&record).await?;
             let ended = (ending, state.release());
-            let Some(approval) = runs.pending_approvals(&scope, thread).await?.into_iter().next() else {
+            let Some(approval) = service.pending_approvals(&scope, thread).await?.into_iter().next() else {
                 return Ok(ended);
             };
             let Some(verdict) = self.decide(&approval).await?.verdict else { return Ok(ended) };
-            record = runs.store().run(&scope, thread, verdict.resumed_run).await?;
+            record = service.run(&scope, thread, verdict.resumed_run).await?;
         }
     }
 
@@ -87,23 +90,23 @@ impl Runner<'_> {
         for ActionRequest { action: Action { name, args }, .. } in &pause.requests {
             let unexpected = format!("a person was asked about `{name}` {}, which `decisions` lacks", json!(args));
             let at = self.answers.iter().position(|answer| answer.tool == *name);
-            answers.push(self.answers.remove(at.ok_or(StoreError::Invalid(unexpected))?));
+            answers.push(self.answers.remove(at.ok_or(ServiceError::invalid(unexpected))?));
         }
         if let Some(silent) = answers.iter().find(|answer| answer.r#type == AnswerKind::Timeout) {
-            pause.timeout().ok_or_else(|| StoreError::Invalid(format!("`{}` has no `timeout`", silent.tool)))?;
-            return self.runs.decide(approval, pause.decisions_at_expiry(), None).await;
+            pause.timeout().ok_or_else(|| ServiceError::invalid(format!("`{}` has no `timeout`", silent.tool)))?;
+            return self.service.expire_approval(&pause.id).await;
         }
         let decisions = answers.iter().map(|answer| answer.decision()).collect::<Result<Vec<_>>>()?;
-        self.runs.check_decisions(approval, &decisions)?;
         let addressees = pause.requests.iter().flat_map(|request| request.review.deciders.addressees());
         let by = answers.iter().filter_map(|answer| answer.by.as_ref()).chain(addressees).next();
-        self.runs.decide(approval, decisions, Some(someone(by).into())).await
+        let reviewer = Scope { everyone: true, ..Scope::of_caller(someone(by).into()) };
+        self.service.decide(&reviewer, &pause.id, decisions).await
     }
 }
 
 impl Answer {
     fn decision(&self) -> Result<Decision> {
-        let lacks = |field| StoreError::Invalid(format!("the decision about `{}` needs `{field}`", self.tool));
+        let lacks = |field| ServiceError::invalid(format!("the decision about `{}` needs `{field}`", self.tool));
         Ok(match self.r#type {
             AnswerKind::Approve if self.for_thread => Decision::ApproveForThread,
             AnswerKind::Approve => Decision::Approve,

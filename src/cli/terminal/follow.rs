@@ -17,9 +17,9 @@ use super::{
 };
 use crate::{
     base::{ApprovalId, Object, RunId, ThreadId},
-    domain::RunStatus,
+    domain::{RunStatus, StateInput},
     thread::Failure,
-    wire::{Client, ClientError, Interrupt, Run, StateInput},
+    wire::{Client, ClientError, Interrupt, Run},
 };
 
 /// Long enough for a server to restart.

@@ -7,8 +7,9 @@ use serde_json::Value;
 use super::screen::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, Screen, YELLOW};
 use crate::{
     base::{MessageId, Object},
+    domain::StateInput,
     thread::{Message, Role, ToolCall},
-    wire::{self, StateInput, StreamPart},
+    wire::{self, StreamPart},
 };
 
 pub(super) struct Transcript<'a> {

@@ -22,7 +22,7 @@ use super::{Roster, SubagentMode};
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime, Schema, Tool},
     base::{OptionFault, Secret},
-    domain::Strategy,
+    domain::{BACKGROUND_TASKS_KEY, Strategy},
 };
 
 /// An agent that takes tasks in the background.
@@ -98,7 +98,7 @@ pub(crate) struct AsyncSubagents {
 }
 
 impl AsyncSubagents {
-    pub const KEY: &str = "async_tasks";
+    pub const KEY: &str = BACKGROUND_TASKS_KEY;
 
     pub fn new(subagents: Vec<AsyncSubagent>, max_concurrent: usize) -> Self {
         Self { subagents: subagents.into(), max_concurrent }

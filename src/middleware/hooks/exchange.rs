@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use crate::{
     agent::{Flow, Hook, Runtime},
     base::Object,
+    domain::StateInput,
     thread::{Content, MessageChange, ToolCall, Update},
-    wire::{self, StateInput},
+    wire,
 };
 
 /// A place in the loop at which a hook can be asked.

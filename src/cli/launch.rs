@@ -1,0 +1,64 @@
+//! Wiring a node from its parts, for a server or for a test case.
+
+use std::sync::Arc;
+
+use crate::{
+    compile::Registry,
+    config::{Limits, RunsOptions, WebhookOptions},
+    engine::{Node, NodeParts, Secrets},
+    history::Journals,
+    jobs::{self, JobParts},
+    service::{AgentServices, Catalog, Service},
+    store::Store,
+    telemetry::Metrics,
+};
+
+/// What a node takes from the config.
+#[derive(Default)]
+pub(super) struct Settings {
+    pub runs: RunsOptions,
+    pub webhooks: WebhookOptions,
+    pub limits: Limits,
+    /// Whether clients have credentials, so that there can be more than one owner.
+    pub has_identities: bool,
+}
+
+/// A node at work, with its jobs.
+pub(super) struct Launched {
+    pub service: Service,
+    pub node: Arc<Node>,
+    pub store: Store,
+}
+
+pub(super) async fn launch(
+    store: Store,
+    registry: Registry,
+    secrets: Secrets,
+    settings: Settings,
+) -> anyhow::Result<Launched> {
+    let Settings { runs: options, webhooks, limits, has_identities } = settings;
+    let store = store.announcing_approvals(webhooks.approvals.is_some());
+    let catalog = Arc::new(Catalog {
+        store: store.clone(),
+        journals: Journals::new(store.clone(), options.cache_mb),
+        registry: registry.into(),
+        secrets: secrets.into(),
+        limits,
+        webhooks,
+    });
+    let metrics = Arc::new(Metrics::default());
+    let parts = NodeParts {
+        store: store.clone(),
+        journals: catalog.journals.clone(),
+        registry: catalog.registry.clone(),
+        secrets: catalog.secrets.clone(),
+        services: Arc::new(AgentServices { catalog: catalog.clone(), metrics: metrics.clone() }),
+        options: options.clone(),
+        limits,
+        has_identities,
+    };
+    let node = Node::launch(parts).await?;
+    let service = Service::new(catalog.clone(), node.clone(), metrics);
+    jobs::start(&node, &JobParts { service: service.clone(), catalog, options });
+    Ok(Launched { service, node, store })
+}

@@ -1,0 +1,127 @@
+//! What a client asks of a run, whichever route or protocol it came by. None of it is checked yet.
+
+use std::{sync::Arc, time::Duration};
+
+use indexmap::IndexMap;
+
+use super::{Idempotency, IfMissing, RunOptions, Strategy, StreamMode};
+use crate::{
+    base::{ApprovalId, CheckpointId, Object, ThreadId},
+    thread::{Budget, Decision, FileData, Message, MessageChange, Next},
+};
+
+/// A request for a run. What it leaves out comes from its assistant, or from the run that it resumes.
+#[derive(Debug, Clone)]
+pub(crate) struct RunRequest {
+    /// An agent's name, or an assistant's id.
+    pub assistant: String,
+    /// Without one, the run gets a new thread.
+    pub thread: Option<ThreadId>,
+    pub if_missing: IfMissing,
+    /// Start a new branch from this checkpoint.
+    pub from: Option<CheckpointId>,
+    pub work: RequestedWork,
+    pub context: Object,
+    pub metadata: Object,
+    pub options: RequestedOptions,
+    pub delay: Duration,
+    pub idempotency: Option<Idempotency>,
+}
+
+impl RunRequest {
+    /// A plain run with some input, on a thread that is made if need be and is kept.
+    pub fn new(assistant: impl Into<String>, thread: Option<ThreadId>, input: StateInput) -> Self {
+        Self {
+            assistant: assistant.into(),
+            thread,
+            if_missing: IfMissing::Create,
+            from: None,
+            work: RequestedWork::Input(input),
+            context: Object::new(),
+            metadata: Object::new(),
+            options: RequestedOptions::default(),
+            delay: Duration::ZERO,
+            idempotency: None,
+        }
+    }
+}
+
+/// Each becomes the [`InputKind`](super::InputKind) of the same name.
+#[derive(Debug, Clone)]
+pub(crate) enum RequestedWork {
+    Input(StateInput),
+    Continue(StateInput),
+    Resume(Answers, StateInput),
+    Drop(StateInput),
+}
+
+/// Decisions about a thread's pending approvals.
+#[derive(Debug, Clone)]
+pub(crate) enum Answers {
+    /// About the only one.
+    Only(Vec<Decision>),
+    ById(IndexMap<ApprovalId, Vec<Decision>>),
+}
+
+/// Each sets the field of [`RunOptions`](super::RunOptions) of the same name.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct RequestedOptions {
+    pub recursion_limit: Option<u32>,
+    pub budget: Option<Budget>,
+    pub tags: Option<Vec<String>>,
+    pub strategy: Strategy,
+    pub modes: Vec<StreamMode>,
+    pub subgraphs: bool,
+    pub resumable: bool,
+    pub interrupt_before: Vec<Next>,
+    pub interrupt_after: Vec<Next>,
+    pub webhook: Option<String>,
+    pub traceparent: Option<String>,
+}
+
+impl RequestedOptions {
+    /// Lays these over what an assistant or a paused run gave.
+    pub fn over(self, inherited: RunOptions) -> RunOptions {
+        RunOptions {
+            recursion_limit: self.recursion_limit.or(inherited.recursion_limit),
+            budget: match (inherited.budget, self.budget) {
+                (Some(inherited), Some(own)) => Some(inherited.lowered(own).into()),
+                (inherited, own) => inherited.or(own.map(Box::new)),
+            },
+            tags: self.tags.unwrap_or(inherited.tags),
+            strategy: self.strategy,
+            modes: if self.modes.is_empty() { vec![StreamMode::Values] } else { self.modes },
+            subgraphs: self.subgraphs,
+            resumable: self.resumable,
+            interrupt_before: self.interrupt_before,
+            interrupt_after: self.interrupt_after,
+            started_by: inherited.started_by,
+            webhook: self.webhook,
+            traceparent: self.traceparent.or(inherited.traceparent),
+        }
+    }
+}
+
+/// A run's input or a state update. Its paths and keys are not yet checked against an agent.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct StateInput {
+    pub messages: Vec<MessageChange>,
+    /// `None` deletes.
+    pub files: Vec<(String, Option<FileData>)>,
+    pub keys: Object,
+}
+
+impl StateInput {
+    /// One message from the user.
+    pub fn text(text: &str) -> Self {
+        Self { messages: vec![MessageChange::Put(Message::human(text).into())], ..Self::default() }
+    }
+
+    /// The messages, without the removals.
+    pub fn put_messages(&self) -> impl DoubleEndedIterator<Item = &Arc<Message>> {
+        self.messages.iter().filter_map(|change| match change {
+            MessageChange::Put(message) => Some(message),
+            _ => None,
+        })
+    }
+}

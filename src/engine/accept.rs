@@ -1,0 +1,45 @@
+//! Accepting a run, and starting it at once if this node has room.
+
+use std::sync::Arc;
+
+use super::Node;
+use crate::{
+    domain::{Approval, NewRun, Scope},
+    events::Tap,
+    fairness::spawn_for,
+    store::{Decisions, Offer, ReaderInterest, Result, RunRecord},
+};
+
+/// A run that has been accepted.
+pub(crate) struct Started {
+    pub record: RunRecord,
+    /// The approvals that were decided with it.
+    pub decided: Vec<Approval>,
+    /// If it executes here, a hold on its events from the first.
+    pub tap: Option<Tap>,
+}
+
+impl Node {
+    /// Stores a run, with any decisions that it carries.
+    pub async fn accept(
+        self: &Arc<Self>,
+        scope: &Scope,
+        run: NewRun,
+        decisions: Option<Decisions>,
+        interest: ReaderInterest,
+    ) -> Result<Started> {
+        let (node, scope) = (self.clone(), scope.clone());
+        // In a task of its own, so that a client that hangs up cannot leave a claimed run without a worker.
+        let accepting = spawn_for(scope.identity.clone(), async move {
+            let permit = node.permit_for(&scope.identity);
+            let fingerprint = node.registry.get(&run.spec.agent).map(|known| known.agent.fingerprint.clone());
+            // A decision is never turned away: it may be an approver's, who cannot drain the owner's queue.
+            let max_queued = decisions.is_none().then_some(node.limits.queued_runs.get());
+            let offer = Offer { node: permit.as_ref().map(|_| node.id), fingerprint, interest, max_queued };
+            let accepted = node.store.accept(&scope, &run, decisions.as_ref(), &offer).await?;
+            let tap = accepted.claim.zip(permit).map(|(claim, permit)| node.work_on(claim, accepted.opening, permit));
+            Ok(Started { record: accepted.record, decided: accepted.decided, tap })
+        });
+        accepting.await?
+    }
+}

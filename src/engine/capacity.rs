@@ -1,0 +1,133 @@
+//! How many runs a node executes, how much of that one owner may have, and taking more from the queue.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::Node;
+use crate::{
+    base::Owner,
+    config::{Limits, RunsOptions},
+    fairness::{Allowance, Charge},
+    store::{Result, Wanted},
+};
+
+const CLAIM_BATCH: usize = 32;
+
+/// The queue need not be read again unasked, because the poll for timed work hints at whatever is due.
+const UNTIL_HINTED: Duration = Duration::MAX;
+
+pub(super) struct Capacity {
+    slots: Arc<Semaphore>,
+    /// The slots that each owner's runs have.
+    shares: Allowance,
+    /// The bytes that each owner's runs hold.
+    pub memory: Allowance,
+    /// Runs may be waiting for a slot, so a new one must not go past them.
+    has_backlog: AtomicBool,
+}
+
+/// A permit for one more concurrent run on this node.
+pub(super) struct RunPermit {
+    _slot: OwnedSemaphorePermit,
+    /// So that shutting down waits for a run that is still being claimed.
+    _working: TaskTrackerToken,
+    /// The slot as a part of an owner's share, once it is known whose run it is for.
+    _share: Option<Charge>,
+}
+
+impl Capacity {
+    /// Where there are several identities, a tenth of the slots is out of any one's reach.
+    pub fn new(options: &RunsOptions, limits: &Limits, has_identities: bool) -> Self {
+        let slots = options.max_concurrent.get().min(Semaphore::MAX_PERMITS);
+        Self {
+            slots: Semaphore::new(slots).into(),
+            shares: Allowance::new(if has_identities { (slots - slots.div_ceil(10)).max(1) } else { slots }),
+            memory: Allowance::new(limits.memory_bytes()),
+            has_backlog: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether the queue may hold runs that only a lack of room here has kept from starting.
+    pub fn keeps_waiting(&self, owner: &Owner) -> bool {
+        self.has_backlog.load(Ordering::Relaxed)
+            || self.slots.available_permits() == 0
+            || self.shares.is_spent_by(owner)
+            || self.memory.is_spent_by(owner)
+    }
+
+    fn given_to(&self, owner: &Owner, permit: RunPermit) -> RunPermit {
+        let mut share = self.shares.open(owner);
+        share.set(1);
+        RunPermit { _share: Some(share), ..permit }
+    }
+}
+
+impl Node {
+    /// A permit for a new run to start without passing through the queue.
+    pub(super) fn permit_for(&self, owner: &Owner) -> Option<RunPermit> {
+        if self.capacity.keeps_waiting(owner) {
+            return None;
+        }
+        Some(self.capacity.given_to(owner, self.permit()?))
+    }
+
+    fn permit(&self) -> Option<RunPermit> {
+        let _working = self.working.token();
+        let takes_runs = !self.draining.is_cancelled() && !self.beats.borrow().summary.outdated;
+        let _slot = self.capacity.slots.clone().try_acquire_owned().ok().filter(|_| takes_runs)?;
+        Some(RunPermit { _slot, _working, _share: None })
+    }
+
+    /// Takes runs from the queue until the node drains. It is not dropped sooner, which could orphan a claim.
+    pub(super) async fn take_runs(self: Arc<Self>) {
+        let mut last_served = Owner::shared();
+        while !self.draining.is_cancelled() {
+            let memory_freed = self.capacity.memory.freed();
+            let wait = self.take_some(&mut last_served).await.unwrap_or_else(|error| {
+                tracing::warn!(%error, "cannot read the queue");
+                UNTIL_HINTED
+            });
+            tokio::select! {
+                () = self.draining.cancelled() => {}
+                () = memory_freed => {}
+                _ = timeout(wait, self.store.hints().queue.notified()) => {}
+            }
+        }
+    }
+
+    /// Says how long to wait before looking again.
+    async fn take_some(self: &Arc<Self>, last_served: &mut Owner) -> Result<Duration> {
+        let capacity = &self.capacity;
+        // One owner may get the whole batch, so it must fit in what is left of each one's share.
+        let most = CLAIM_BATCH.min(capacity.shares.least_left());
+        // Set first, so that a run that ends from now on gives the hint.
+        capacity.has_backlog.fetch_or(capacity.slots.available_permits() <= most, Ordering::Relaxed);
+        let permits: Vec<_> = std::iter::from_fn(|| self.permit()).take(most).collect();
+        if permits.is_empty() {
+            return Ok(UNTIL_HINTED);
+        }
+        let excluded = [capacity.shares.spenders(), capacity.memory.spenders()].concat();
+        let wanted = Wanted { node: self.id, limit: permits.len(), after: last_served.clone(), excluded };
+        let claimed = self.store.claim(&wanted).await?;
+        if claimed.claims.len() < permits.len() {
+            capacity.has_backlog.store(false, Ordering::Relaxed);
+        }
+        for (claim, permit) in claimed.claims.into_iter().zip(permits) {
+            last_served.clone_from(&claim.run.owner);
+            let permit = capacity.given_to(&claim.run.owner, permit);
+            self.work_on(claim, None, permit);
+        }
+        Ok(claimed.look_again.unwrap_or(UNTIL_HINTED))
+    }
+}

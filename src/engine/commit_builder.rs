@@ -1,0 +1,100 @@
+//! Building a commit outside the agent's loop: a run's first, a state update, a copy or a rollback.
+
+use crate::{
+    base::{ApprovalId, Epoch, Namespace},
+    config::Limits,
+    thread::{Commit, Entry, FileChange, MessageChange, Next, Record, ThreadState, Update},
+};
+
+/// A commit that is not written yet, and the state after it.
+pub(crate) struct CommitBuilder {
+    pub state: ThreadState,
+    pub commit: Commit,
+}
+
+impl CommitBuilder {
+    pub fn after(state: ThreadState, epoch: Epoch) -> Self {
+        let first = state.head.map(|head| head.plus(1)).unwrap_or_default().max(epoch.first_entry());
+        Self { commit: Commit { parent: state.head, first, records: Vec::new() }, state }
+    }
+
+    pub fn has_only_decisions(&self) -> bool {
+        self.commit.records.iter().all(|Record(_, entry)| matches!(entry, Entry::Run(_) | Entry::Decision { .. }))
+    }
+
+    /// Whether a pause that was open is now closed without a decision, so that its approval must be abandoned.
+    pub fn drops_a_pause_of(&self, before: &ThreadState) -> bool {
+        let is_open = |id: &ApprovalId| self.state.pauses().any(|(_, pause)| pause.id == *id);
+        let is_decided = |id: &ApprovalId| {
+            let mut entries = self.commit.records.iter().map(|Record(_, entry)| entry);
+            entries.any(|entry| matches!(entry, Entry::Decision { pause, .. } if pause == id))
+        };
+        before.pauses().any(|(_, pause)| !is_open(&pause.id) && !is_decided(&pause.id))
+    }
+
+    pub fn push(&mut self, record: Record) {
+        self.state.apply(self.commit.first.plus(self.commit.records.len()), &record);
+        self.commit.records.push(record);
+    }
+
+    pub fn push_root(&mut self, entry: Entry) {
+        self.push(Record::root(entry));
+    }
+
+    pub fn push_input(&mut self, update: Update) {
+        Entry::opening(without_repeats(update, &self.state)).into_iter().for_each(|entry| self.push_root(entry));
+    }
+
+    pub fn push_change(&mut self, update: Update) {
+        let update = without_repeats(update, &self.state);
+        if !update.is_empty() {
+            self.push_root(Entry::Change(update));
+        }
+    }
+
+    /// The step that was due, unless a change has since answered or removed all its calls.
+    pub fn still_due(&self) -> Next {
+        let main = self.state.main();
+        match main.next() {
+            Next::Tools if main.open.as_ref().is_none_or(|open| open.unanswered().next().is_none()) => Next::Model,
+            next => next,
+        }
+    }
+
+    pub fn check_files(&self, before: &ThreadState, limits: &Limits) -> Result<(), String> {
+        limits.check_file_count(before.files(&Namespace::ROOT).len(), self.state.files(&Namespace::ROOT).len())
+    }
+
+    /// Makes the open calls new ones, for a thread that goes on from an earlier point or as a copy.
+    pub fn push_renewal(&mut self) {
+        self.state.renewal().into_iter().for_each(|record| self.push(record));
+    }
+}
+
+/// Clients send whole conversations and file trees again. What the thread already has is left out,
+/// so that it is stored once.
+fn without_repeats(mut update: Update, state: &ThreadState) -> Update {
+    let main = state.main();
+    let mut ids = std::collections::HashSet::new();
+    if update.messages.iter().all(|change| matches!(change, MessageChange::Put(message) if ids.insert(&message.id))) {
+        let known: std::collections::HashMap<_, _> =
+            main.messages.iter().map(|message| (&message.id, message)).collect();
+        update.messages.retain(|change| {
+            !matches!(change, MessageChange::Put(sent) if known.get(&sent.id).is_some_and(|ours| ours.is_repeated_by(sent)))
+        });
+    }
+    let mut files = state.files(&Namespace::ROOT);
+    let changes = std::mem::take(&mut update.files).into_iter().filter_map(|change| {
+        let change = match change {
+            FileChange::Put(path, new) => match files.get(&path) {
+                Some(old) if (&old.content, old.encoding) == (&new.content, new.encoding) => return None,
+                old => FileChange::between(path, old.map(|old| &**old), std::sync::Arc::unwrap_or_clone(new)),
+            },
+            other => other,
+        };
+        files.apply(&change);
+        Some(change)
+    });
+    update.files = changes.collect();
+    update
+}

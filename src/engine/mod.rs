@@ -1,0 +1,20 @@
+//! This node's part in the cluster: its heartbeat, taking runs from the queue, and executing them.
+
+mod accept;
+mod capacity;
+mod commit_builder;
+mod handle;
+mod heartbeat;
+mod node;
+mod prepare;
+mod probation;
+mod secrets;
+mod signals;
+mod supervisor;
+mod worker;
+mod writer;
+
+pub(crate) use accept::Started;
+pub(crate) use commit_builder::CommitBuilder;
+pub(crate) use node::{Node, NodeParts, Unready};
+pub(crate) use secrets::{SecretError, Secrets};

@@ -1,0 +1,99 @@
+//! One attempt at one webhook: signed, and only where the config allows.
+
+use crate::{
+    base::{ApprovalId, Namespace, RunId, ThreadId, Timestamp, cause_of, http_client_without_redirects},
+    domain::Scope,
+    fairness::{Allowance, Charge, LARGE, offload_if_large, on_behalf_of},
+    service::Catalog,
+    store::{Delivery, StoreError, Subject},
+    wire::{self, Time, Values},
+};
+use aws_lc_rs::hmac;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::Serialize;
+use std::time::Duration;
+use url::Url;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(super) async fn send(catalog: &Catalog, bodies: &Allowance, delivery: &Delivery) -> Result<(), String> {
+    // The config may have changed since it was accepted.
+    let ((url, secret), body) = match delivery.subject.as_ref().ok_or("its row cannot be read")? {
+        Subject::Run(thread, run) => {
+            (catalog.webhooks.admit(&delivery.url)?, run_body(catalog, bodies, *thread, *run).await)
+        }
+        Subject::Approval(id) => {
+            let Some(target) = catalog.webhooks.for_approvals() else { return Ok(()) };
+            (target?, approval_body(catalog, id).await.map(|body| (body, None)))
+        }
+    };
+    let (body, _charge) = match body {
+        Err(StoreError::NotFound(_)) => return Ok(()),
+        body => body.map_err(|error| error.to_string())?,
+    };
+    let answer = signed(&url, secret, &delivery.id.to_string(), body).await?.send().await.map_err(cause_of)?;
+    if answer.status().is_success() { Ok(()) } else { Err(format!("status {}", answer.status())) }
+}
+
+/// A request with the three headers of Standard Webhooks.
+async fn signed(url: &Url, secret: &str, id: &str, body: String) -> Result<reqwest::RequestBuilder, String> {
+    let key = secret.strip_prefix("whsec_").and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+    let key = hmac::Key::new(hmac::HMAC_SHA256, key.as_deref().unwrap_or(secret.as_bytes()));
+    let seconds = Timestamp::now().micros() / 1_000_000;
+    let signature = BASE64_STANDARD.encode(hmac::sign(&key, format!("{id}.{seconds}.{body}").as_bytes()));
+    // A redirect could lead off the allowed paths, or turn the request into a GET that delivers nothing.
+    let client = http_client_without_redirects(url, ANSWER_TIMEOUT).await?;
+    Ok((client.post(url.clone()).timeout(ANSWER_TIMEOUT))
+        .header("content-type", "application/json")
+        .header("webhook-id", id)
+        .header("webhook-timestamp", seconds)
+        .header("webhook-signature", format!("v1,{signature}"))
+        .body(body))
+}
+
+async fn approval_body(catalog: &Catalog, id: &ApprovalId) -> Result<String, StoreError> {
+    let approval = catalog.store.approval(&Scope::system(), id).await?;
+    serde_json::to_string(&wire::Approval::from(&approval)).map_err(|error| StoreError::Broken(error.to_string()))
+}
+
+async fn run_body(
+    catalog: &Catalog,
+    bodies: &Allowance,
+    thread: ThreadId,
+    run: RunId,
+) -> Result<(String, Option<Charge>), StoreError> {
+    #[derive(Serialize)]
+    struct Body<'a> {
+        #[serde(flatten)]
+        run: wire::Run,
+        values: Values<'a>,
+        run_started_at: Option<Time>,
+        run_ended_at: Time,
+        webhook_sent_at: Time,
+    }
+
+    let record = catalog.store.run(&Scope::system(), thread, run).await?;
+    let owner = &record.run.owner;
+    on_behalf_of(owner.clone(), async {
+        let load = || catalog.journals.state_at(record.thread, record.head);
+        let mut state = load().await?;
+        let (bytes, mut charge) = (state.weight(), None);
+        if bytes >= LARGE {
+            // A delivery that waits for room must not hold the state.
+            drop(state);
+            charge = Some(bodies.reserve(owner, bytes).await);
+            state = load().await?;
+        }
+        let view = state.view(&Namespace::ROOT);
+        let body = Body {
+            run: (&record.run).into(),
+            values: Values::with_interrupts(&view),
+            run_started_at: record.started_at.map(Time),
+            run_ended_at: Time(record.run.updated_at),
+            webhook_sent_at: Time(Timestamp::now()),
+        };
+        let text = offload_if_large(bytes, || serde_json::to_string(&body)).await;
+        Ok((text.map_err(|error| StoreError::Broken(error.to_string()))?, charge))
+    })
+    .await
+}

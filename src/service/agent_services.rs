@@ -1,0 +1,91 @@
+//! What a running agent may read beyond its own thread.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+
+use super::{Catalog, ServiceError, error::if_found};
+use crate::{
+    agent::Services,
+    base::{Namespace, Object, Owner, ThreadId},
+    domain::{Assistant, Item, ItemKey, ItemName, Page, Run, RunOptions, RunSpec, Scope},
+    files::Unavailable,
+    store::retry_while_db_down,
+    telemetry::Metrics,
+    thread::View,
+};
+
+pub(crate) struct AgentServices {
+    pub catalog: Arc<Catalog>,
+    pub metrics: Arc<Metrics>,
+}
+
+#[async_trait]
+impl Services for AgentServices {
+    fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Unavailable> {
+        Ok(retry_while_db_down(|| self.catalog.store.item(key)).await?)
+    }
+
+    async fn item_names(&self, prefix: &ItemKey) -> Result<Vec<ItemName>, Unavailable> {
+        Ok(retry_while_db_down(|| self.catalog.store.item_names(prefix)).await?)
+    }
+
+    async fn runs_on(&self, owner: &Owner, thread: ThreadId, limit: usize) -> Result<Vec<Run>, Unavailable> {
+        let scope = Scope::of(owner.clone());
+        let runs = retry_while_db_down(|| async {
+            self.catalog
+                .store
+                .runs(&self.catalog.store.thread(&scope, thread).await?, None, Page { limit, offset: 0 })
+                .await
+        });
+        Ok(if_found(runs.await)?.unwrap_or_default())
+    }
+
+    async fn state_of(&self, owner: &Owner, thread: ThreadId) -> Result<Option<View>, Unavailable> {
+        let scope = Scope::of(owner.clone());
+        let state = retry_while_db_down(|| async {
+            let thread = self.catalog.store.thread(&scope, thread).await?;
+            Ok(self.catalog.journals.state_at(thread.key, thread.head).await?.view(&Namespace::ROOT))
+        });
+        Ok(if_found(state.await)?)
+    }
+
+    async fn assistant(&self, owner: &Owner, name: &str) -> Result<Option<RunSpec>, Unavailable> {
+        let scope = Scope::of(owner.clone());
+        let assistant = if_found(retry_while_db_down(|| self.catalog.assistant(&scope, name)).await)?;
+        Ok(assistant.map(|Assistant { id, settings, .. }| RunSpec {
+            assistant_id: id,
+            agent: settings.agent,
+            context: settings.context,
+            metadata: Object::new(),
+            options: RunOptions::default(),
+        }))
+    }
+
+    fn sealed(&self, context: &Object) -> Result<Object, Unavailable> {
+        let mut context = context.clone();
+        self.catalog.secrets.seal_context(&mut context).map_err(|error| Unavailable(error.to_string()))?;
+        Ok(context)
+    }
+
+    fn secrets_in<'a>(&self, context: &'a Object) -> Vec<&'a str> {
+        self.catalog.secrets.texts_in(context)
+    }
+
+    async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable> {
+        Ok(self.catalog.store.recall(owner, key).await?)
+    }
+
+    async fn remember(&self, owner: &Owner, key: &str, value: Vec<u8>, ttl: Duration) -> Result<(), Unavailable> {
+        Ok(self.catalog.store.remember(owner, key, value, ttl).await?)
+    }
+}
+impl From<ServiceError> for Unavailable {
+    fn from(error: ServiceError) -> Self {
+        Self(error.cause().to_owned())
+    }
+}

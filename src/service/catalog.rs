@@ -1,0 +1,104 @@
+//! The agents and assistants that there are, and whether one can run with a given context.
+
+use std::sync::Arc;
+
+use super::Result;
+use crate::{
+    agent::Schema,
+    base::{AssistantId, Object, Owner, Timestamp},
+    compile::{Registered, Registry},
+    config::{Limits, WebhookOptions},
+    domain::{Assistant, AssistantSettings, RunSpec, Scope},
+    engine::{SecretError, Secrets},
+    history::Journals,
+    store::{Store, StoreError},
+};
+
+/// A compiled config beside a database. It only reads and needs no node, so the deploy check has one too.
+pub(crate) struct Catalog {
+    pub store: Store,
+    pub journals: Journals,
+    pub registry: Arc<Registry>,
+    pub secrets: Arc<Secrets>,
+    pub limits: Limits,
+    pub webhooks: WebhookOptions,
+}
+
+/// Why an agent cannot run.
+pub(super) enum AgentFault<'a> {
+    Unknown,
+    Unavailable(&'a str),
+}
+
+/// Why an agent cannot take a context.
+pub(super) enum ContextFault {
+    Sealed(SecretError),
+    Misfit(String),
+}
+
+impl Catalog {
+    /// An agent, unless the caller may not use it.
+    pub(super) fn agent(&self, scope: &Scope, name: &str) -> Option<&Registered> {
+        self.registry.get(name).filter(|_| scope.may_use(name))
+    }
+
+    /// The agents that the caller may use.
+    pub(super) fn agents(&self, scope: &Scope) -> impl Iterator<Item = &Registered> {
+        self.registry.iter().filter(|known| scope.may_use(&known.agent.name))
+    }
+
+    /// An assistant by its id, or an agent's built-in one by the agent's name.
+    pub(super) async fn assistant(&self, scope: &Scope, name: &str) -> Result<Assistant, StoreError> {
+        if let Some(known) = self.agent(scope, name) {
+            return Ok(built_in_assistant(known));
+        }
+        let id = name.parse().map_err(|_| StoreError::not_found("assistant or agent", name))?;
+        match self.agents(scope).find(|known| AssistantId::built_in(&known.agent.name) == id) {
+            Some(known) => Ok(built_in_assistant(known)),
+            None => self.store.assistant(scope, id).await,
+        }
+    }
+
+    pub(super) fn runnable(&self, scope: &Scope, name: &str) -> Result<&Registered, AgentFault<'_>> {
+        let known = self.agent(scope, name).ok_or(AgentFault::Unknown)?;
+        known.unavailable.as_deref().map_or(Ok(known), |reason| Err(AgentFault::Unavailable(reason)))
+    }
+
+    /// Checks a sealed context as its agent would get it.
+    pub(super) fn check_context(&self, schema: Option<&Schema>, context: &Object) -> Result<(), ContextFault> {
+        let Some(schema) = schema else { return Ok(()) };
+        schema.check(&self.opened(context).map_err(ContextFault::Sealed)?.into()).map_err(ContextFault::Misfit)
+    }
+
+    pub(super) fn opened(&self, context: &Object) -> Result<Object, SecretError> {
+        let mut context = context.clone();
+        self.secrets.open_context(&mut context)?;
+        Ok(context)
+    }
+
+    /// Why the config does not allow a run's webhook, if it does not.
+    pub(super) fn check_webhook(&self, spec: &RunSpec) -> Result<(), String> {
+        spec.options.webhook.as_deref().map_or(Ok(()), |url| self.webhooks.admit(url).map(drop))
+    }
+}
+
+/// It is the same on every node and after every restart, so it has no time of creation.
+pub(super) fn built_in_assistant(known: &Registered) -> Assistant {
+    let name = &known.agent.name;
+    let mut metadata = Object::from_iter([("created_by".to_owned(), "system".into())]);
+    metadata.extend(known.unavailable.clone().map(|reason| ("unavailable".to_owned(), reason.into())));
+    Assistant {
+        id: AssistantId::built_in(name),
+        owner: Owner::shared(),
+        version: 1,
+        settings: AssistantSettings {
+            agent: name.clone(),
+            name: name.clone(),
+            description: known.description.clone(),
+            metadata,
+            ..AssistantSettings::default()
+        },
+        created_at: Timestamp::default(),
+        updated_at: Timestamp::default(),
+    }
+}

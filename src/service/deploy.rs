@@ -1,0 +1,197 @@
+//! What a config would do to the work that a database holds. It only reads.
+
+use std::{fmt, sync::Arc};
+
+use super::{
+    Catalog, Result,
+    catalog::{AgentFault, ContextFault},
+    error::if_found,
+};
+use crate::{
+    agent::{Agent, Schema},
+    base::{Namespace, Owner},
+    compile::{Description, Registered},
+    domain::{
+        Assistant, AssistantSettings, Cron, ErrorCode, Page, Run, RunSpec, RunStatus, Scope, Thread, ThreadQuery,
+        ThreadStatus,
+    },
+    thread::{Ending, ThreadState},
+};
+
+/// How one thread, assistant or cron would be affected.
+pub(crate) struct Impact {
+    pub subject: String,
+    pub owner: Owner,
+    pub effects: Vec<Consequence>,
+}
+
+pub(crate) enum Consequence {
+    /// Some work would fail or be lost.
+    Breaks(String),
+    Changes(String),
+}
+
+use Consequence::{Breaks, Changes};
+
+impl Impact {
+    pub fn breaks(&self) -> bool {
+        self.effects.iter().any(|effect| matches!(effect, Breaks(_)))
+    }
+}
+
+impl fmt::Display for Consequence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Breaks(how) => write!(f, "breaks: {how}"),
+            Changes(how) => write!(f, "changes: {how}"),
+        }
+    }
+}
+
+/// A config that is about to be served from a database.
+pub(crate) struct Deploy<'a>(pub &'a Catalog);
+
+impl Deploy<'_> {
+    pub async fn impacts(&self) -> Result<Vec<Impact>> {
+        let (scope, mut impacts) = (Scope::system(), Vec::new());
+        let mut note = |subject, owner: &Owner, effects: Vec<_>| {
+            impacts.extend((!effects.is_empty()).then(|| Impact { subject, owner: owner.clone(), effects }));
+        };
+        for run in self.0.store.active_runs(&scope, None, Page::ALL).await? {
+            let stage = if run.status == RunStatus::Pending { "queued" } else { "running" };
+            note(format!("thread {}, {stage} run {}", run.thread_id, run.id), &run.owner, self.on_run(&run).await?);
+        }
+        let stopped = ThreadQuery { status: Some(ThreadStatus::Interrupted), ..ThreadQuery::default() };
+        for thread in self.0.store.search_threads(&scope, &stopped, Page::ALL).await? {
+            note(format!("thread {}, paused", thread.id), &thread.owner, self.on_paused(&thread).await?);
+        }
+        for Assistant { id, owner, settings, .. } in &self.0.store.assistants(&scope).await?.all().await? {
+            note(format!("assistant {id} ({:?})", settings.name), owner, self.on_assistant(settings));
+        }
+        let crons = self.0.store.crons(&scope).await?.all().await?;
+        for cron in crons.iter().filter(|cron| cron.enabled && cron.next_run.is_some()) {
+            note(format!("cron {} ({})", cron.id, cron.schedule), &cron.owner, self.on_cron(cron).await?);
+        }
+        Ok(impacts)
+    }
+
+    fn agent(&self, name: &str) -> Result<&Registered, String> {
+        self.0.runnable(&Scope::system(), name).map_err(|fault| match fault {
+            AgentFault::Unknown => format!("there is no agent `{name}`"),
+            AgentFault::Unavailable(reason) => format!("`{name}` is unavailable ({reason})"),
+        })
+    }
+
+    async fn state(&self, thread: &Thread) -> Result<Arc<ThreadState>> {
+        Ok(self.0.journals.state_at(thread.key, thread.head).await?)
+    }
+
+    /// It is planned as its next firing will be.
+    async fn on_cron(&self, cron: &Cron) -> Result<Vec<Consequence>> {
+        match self.0.plan_firing(cron).await {
+            Ok(_) => Ok(Vec::new()),
+            Err(refusal) if matches!(refusal.code, ErrorCode::Invalid | ErrorCode::NotFound) => {
+                Ok(vec![Breaks(format!("{refusal}; so it is skipped"))])
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn on_run(&self, run: &Run) -> Result<Vec<Consequence>> {
+        let known = match self.agent(&run.spec.agent) {
+            Ok(known) => known,
+            Err(why) => return Ok(vec![Breaks(format!("{why}, so the run fails"))]),
+        };
+        let mut effects = self.on_spec(known, &run.spec, run.fingerprint.as_deref());
+        if run.status == RunStatus::Running && !effects.is_empty() {
+            let Some(thread) = if_found(self.0.store.thread(&Scope::system(), run.thread_id).await)? else {
+                return Ok(Vec::new());
+            };
+            effects.extend(on_calls(known, &*self.state(&thread).await?));
+        }
+        Ok(effects)
+    }
+
+    async fn on_paused(&self, thread: &Thread) -> Result<Vec<Consequence>> {
+        let run = self.0.store.latest_run(thread.key).await?.map(|latest| latest.run);
+        let by_run = run.as_ref().map(|run| {
+            self.agent(&run.spec.agent).map(|known| self.on_spec(known, &run.spec, run.fingerprint.as_deref()))
+        });
+        // Most threads are done with here, without reading their journals.
+        if by_run.as_ref().is_some_and(|effects| effects.as_ref().is_ok_and(Vec::is_empty)) {
+            return Ok(Vec::new());
+        }
+        let state = self.state(thread).await?;
+        let waits = state.pauses().next().is_some() || run.is_some_and(|run| run.ending == Some(Ending::Paused));
+        let Some(header) = state.run.as_ref().filter(|_| waits) else { return Ok(Vec::new()) };
+        Ok(match self.agent(&header.agent) {
+            Ok(known) => by_run.into_iter().flatten().flatten().chain(on_calls(known, &state)).collect(),
+            Err(why) => vec![Breaks(format!("{why}, so it cannot be resumed"))],
+        })
+    }
+
+    fn on_spec(&self, known: &Registered, spec: &RunSpec, fingerprint: Option<&str>) -> Vec<Consequence> {
+        let Agent { name, fingerprint: new, .. } = &*known.agent;
+        let changed = fingerprint.filter(|old| old != new).map(|old| format!("`{name}` goes from {old} to {new}"));
+        // Even without a schema, since a worker opens every run's context.
+        if let Err(error) = self.0.opened(&spec.context) {
+            return vec![Breaks(error.to_string())];
+        }
+        let misfit = self.0.check_context(known.agent.context_schema.as_ref(), &spec.context).err();
+        let misfit = misfit.map(|fault| format!("{}, but is used as it is", describe(fault)));
+        let unsent = self.0.check_webhook(spec).err().map(Breaks);
+        changed.into_iter().chain(misfit).map(Changes).chain(unsent).collect()
+    }
+
+    fn on_assistant(&self, settings: &AssistantSettings) -> Vec<Consequence> {
+        let checked = self.agent(&settings.agent).and_then(|known| {
+            let Some(schema) = &known.agent.context_schema else { return Ok(()) };
+            // A run can add the fields that its assistant lacks.
+            let mut partial = (**schema.source()).clone();
+            partial.as_object_mut().map(|keywords| keywords.shift_remove("required"));
+            self.0.check_context(Some(&Schema::new(partial)?), &settings.context).map_err(describe)
+        });
+        checked.err().map(|why| Breaks(format!("{why}, so its runs are refused"))).into_iter().collect()
+    }
+}
+
+fn describe(fault: ContextFault) -> String {
+    match fault {
+        ContextFault::Sealed(error) => error.to_string(),
+        ContextFault::Misfit(fault) => format!("its context does not fit the schema ({fault})"),
+    }
+}
+
+/// What becomes of the calls that have no result yet, in subagents too.
+fn on_calls(known: &Registered, state: &ThreadState) -> Vec<Consequence> {
+    let mut effects = Vec::new();
+    let mut agents: Vec<(Namespace, &Agent, &Description)> = vec![(Namespace::ROOT, &known.agent, &known.explained)];
+    while let Some((namespace, agent, description)) = agents.pop() {
+        let Some((own, open)) = state.agent(&namespace).and_then(|own| Some((own, own.open.as_ref()?))) else {
+            continue;
+        };
+        for (index, call) in open.unanswered().filter(|(_, call)| call.malformed.is_none()) {
+            let (tool, below) = (&call.name, namespace.child(open.task(index)));
+            let was_asked = own.pauses.iter().any(|pause| pause.holds(index))
+                || own.rulings.iter().any(|ruling| ruling.request.call == Some(index));
+            if let Some(name) = state.agent(&below).and_then(|subagent| subagent.name.as_ref()) {
+                match description.subagents.iter().find(|subagent| subagent.compiled.name == *name) {
+                    Some(subagent) => agents.push((below, &subagent.built, &subagent.compiled)),
+                    None => effects.push(Breaks(format!("there is no subagent `{name}`, so its work is dropped"))),
+                }
+            } else if agent.tools.spec(tool).is_none() {
+                effects.push(match agent.tool_sources.is_empty() {
+                    true => Breaks(format!("`{}` has no tool `{tool}`, so the waiting call cannot run", agent.name)),
+                    false => Changes(format!("the waiting call of `{tool}` runs only if an MCP server offers it")),
+                });
+            } else if agent.tools.check(call).is_err() {
+                effects.push(Breaks(format!(
+                    "the waiting call of `{tool}` does not fit its parameters, so it cannot run"
+                )));
+            } else if !was_asked && description.design.interrupt_on.get(tool).is_some_and(Option::is_some) {
+                effects.push(Changes(format!("the waiting call of `{tool}` may need an approval of its own")));
+            }
+        }
+    }
+    effects
+}

@@ -1,0 +1,93 @@
+//! Each operation that the server offers, once. Routes, jobs and commands all come through here.
+
+mod agent_services;
+mod approvals;
+mod assistants;
+mod catalog;
+mod crons;
+mod deploy;
+mod error;
+mod health;
+mod items;
+mod notices;
+mod planner;
+mod runs;
+mod state;
+mod stored;
+mod streams;
+mod threads;
+mod updates;
+mod usage;
+
+use std::sync::Arc;
+
+use crate::{
+    base::Object,
+    compile::Registry,
+    config::Limits,
+    domain::MetadataLimit,
+    engine::{Node, Secrets},
+    history::Journals,
+    store::Store,
+    telemetry::Metrics,
+};
+
+pub(crate) use agent_services::AgentServices;
+pub(crate) use assistants::{AssistantChanges, AssistantPlace};
+pub(crate) use catalog::Catalog;
+pub(crate) use crons::CronChanges;
+pub(crate) use deploy::Deploy;
+pub(crate) use error::{Result, ServiceError};
+pub(crate) use items::NamespaceQuery;
+pub(crate) use notices::starts_tasks;
+pub(crate) use state::{AsNode, StateChange};
+
+// Operations give these back, and their callers need know no more of the store.
+pub(crate) use crate::store::{Listing, RunRecord};
+
+/// The operations of one node. Cloning is cheap.
+#[derive(Clone)]
+pub(crate) struct Service {
+    catalog: Arc<Catalog>,
+    node: Arc<Node>,
+    metrics: Arc<Metrics>,
+}
+
+impl Service {
+    pub fn new(catalog: Arc<Catalog>, node: Arc<Node>, metrics: Arc<Metrics>) -> Self {
+        Self { catalog, node, metrics }
+    }
+
+    pub fn registry(&self) -> &Registry {
+        &self.catalog.registry
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.catalog.limits
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.catalog.secrets
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    /// For the metadata of something new, or of a search.
+    pub fn check_metadata(&self, metadata: &Object) -> Result<()> {
+        self.metadata_limit().check(metadata).map_err(ServiceError::invalid)
+    }
+
+    fn metadata_limit(&self) -> MetadataLimit {
+        MetadataLimit(self.limits().metadata_kb.get())
+    }
+
+    fn store(&self) -> &Store {
+        &self.catalog.store
+    }
+
+    fn journals(&self) -> &Journals {
+        &self.catalog.journals
+    }
+}

@@ -1,0 +1,125 @@
+//! Making, finding, copying, pruning and deleting threads.
+
+use super::{Listing, Result, Service, ServiceError, StateChange, error::if_found};
+use crate::{
+    base::{EntryId, Object, ThreadId, ThreadKey},
+    domain::{ErrorCode, NewThread, Page, Scope, Thread, ThreadQuery, ThreadStatus, Ttl},
+    engine::CommitBuilder,
+    store::{Expired, StatusUpdate},
+};
+
+/// How often a change is made again because another got to the thread first.
+pub(super) const RACES: usize = 20;
+
+impl Service {
+    /// Makes a thread and applies some updates to it. If one is refused, no thread is left.
+    pub async fn create_thread(&self, scope: &Scope, new: NewThread, changes: Vec<StateChange>) -> Result<Thread> {
+        self.check_metadata(&new.metadata)?;
+        let thread = self.store().create_thread(scope, &new).await?;
+        if changes.is_empty() {
+            return Ok(thread);
+        }
+        for change in changes {
+            if let Err(refusal) = self.update_state(scope, new.id, change).await {
+                self.store().delete_thread(scope, new.id).await?;
+                return Err(refusal);
+            }
+        }
+        self.thread(scope, new.id).await
+    }
+
+    /// The same, but if the id is taken by a thread within reach, gives that one unchanged.
+    pub async fn ensure_thread(&self, scope: &Scope, new: NewThread, changes: Vec<StateChange>) -> Result<Thread> {
+        let id = new.id;
+        match self.create_thread(scope, new, changes).await {
+            Err(taken) if taken.code == ErrorCode::AlreadyExists => self.find_thread(scope, id).await?.ok_or(taken),
+            created => created,
+        }
+    }
+
+    pub async fn thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
+        Ok(self.store().thread(scope, id).await?)
+    }
+
+    pub async fn find_thread(&self, scope: &Scope, id: ThreadId) -> Result<Option<Thread>> {
+        if_found(self.store().thread(scope, id).await)
+    }
+
+    pub async fn list_threads(&self, scope: &Scope, query: &ThreadQuery, page: Page) -> Result<Listing<Thread>> {
+        self.check_metadata(&query.metadata)?;
+        Ok(self.store().list_threads(scope, query, page).await?)
+    }
+
+    pub async fn count_threads(&self, scope: &Scope, query: &ThreadQuery) -> Result<i64> {
+        self.check_metadata(&query.metadata)?;
+        Ok(self.store().count_threads(scope, query).await?)
+    }
+
+    /// Merges the top-level keys of `metadata`, and sets the TTL if one is given.
+    pub async fn patch_thread(
+        &self,
+        scope: &Scope,
+        id: ThreadId,
+        metadata: Object,
+        ttl: Option<Ttl>,
+    ) -> Result<Thread> {
+        Ok(self.store().patch_thread(scope, id, metadata, ttl, self.metadata_limit()).await?)
+    }
+
+    /// Does to a thread what its TTL says, if that has run out.
+    pub async fn expire_thread(&self, key: ThreadKey) -> Result<()> {
+        match self.store().expire_thread(key).await? {
+            Some(Expired::Deleted(thread)) => self.forget_files(&thread).await,
+            Some(Expired::ToPrune(thread)) => self.prune(&Scope::system(), thread.id, 1).await?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Deletes a thread, and its sandbox workspace.
+    pub async fn delete_thread(&self, scope: &Scope, id: ThreadId) -> Result<()> {
+        self.forget_files(&self.store().delete_thread(scope, id).await?).await;
+        Ok(())
+    }
+
+    /// Any of the agents may have run on the thread.
+    async fn forget_files(&self, deleted: &Thread) {
+        for registered in self.registry().iter() {
+            registered.files.forget_thread(&deleted.owner, deleted.id).await;
+        }
+    }
+
+    /// A new thread with the same checkpoints. Its open calls are new calls, with approvals of their own.
+    pub async fn copy_thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
+        let source = self.store().thread(scope, id).await?;
+        let mut history = self.history(source.key).await?;
+        let epoch = history.head().map(EntryId::epoch).unwrap_or_default().next();
+        let mut renewal = CommitBuilder::after((*history.state_at(history.head()).await?).clone(), epoch);
+        if renewal.state.main().open.is_some() || renewal.state.pauses().next().is_some() {
+            renewal.push_renewal();
+        }
+        let (commit, status) =
+            (Some(&renewal.commit).filter(|c| !c.records.is_empty()), StatusUpdate::of(&renewal.state, false));
+        let copy = self.store().copy_thread(scope, &source, history.commits(), commit, &status).await?;
+        self.thread(scope, copy).await
+    }
+
+    /// Drops other branches, and all but the newest checkpoints of the current one.
+    pub async fn prune(&self, scope: &Scope, id: ThreadId, keep: usize) -> Result<()> {
+        for _ in 0..RACES {
+            let thread = self.idle_thread(scope, id).await?;
+            let mut history = self.history(thread.key).await?;
+            let Some(pruned) = history.pruned(keep).await? else { return Ok(()) };
+            let was_first = self.store().replace_commits(&thread, &pruned).await?;
+            if was_first {
+                return Ok(self.store().free_space().await?);
+            }
+        }
+        Err(ServiceError::thread_busy(id))
+    }
+
+    pub(super) async fn idle_thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
+        let thread = self.store().thread(scope, id).await?;
+        if thread.status == ThreadStatus::Busy { Err(ServiceError::thread_busy(id)) } else { Ok(thread) }
+    }
+}
