@@ -112,7 +112,7 @@ impl Activation {
         for round in 0.. {
             let runtime = Runtime::new(self.clone(), Some(CallSite::new(open, index)));
             let output = if round < CONFLICT_ROUNDS {
-                self.through_the_onion(call.clone(), &runtime).await?
+                self.through_the_stack(call.clone(), &runtime).await?
             } else {
                 ToolOutput::error("Nothing was changed, because others kept changing the same data. Try again.")
             };
@@ -124,7 +124,7 @@ impl Activation {
         Ok(())
     }
 
-    async fn through_the_onion(&self, call: ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError> {
+    async fn through_the_stack(&self, call: ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError> {
         let inward = NextTool { stack: &self.agent.stack, runtime };
         match decided(&call, runtime) {
             Decided::Answered(output) => Ok(output),
@@ -185,7 +185,7 @@ pub(super) async fn innermost(call: ToolCall, runtime: &Runtime) -> Result<ToolO
     }
 }
 
-/// Whether a person wrote these arguments. Leave to edit one tool's call is no leave for another's.
+/// Whether a person wrote these arguments. Permission to edit one tool's call does not cover another's.
 fn is_chosen_by_reviewer(call: &ToolCall, runtime: &Runtime) -> bool {
     runtime.rulings(PauseKind::ToolCalls).iter().any(|Ruling { request, decision, .. }| {
         request.action.name == call.name && matches!(decision, Decision::Edit(action) if action.is(call))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     Compiler,
     model::{self, Resolved},
-    optional,
+    optional::Listed,
     plan::Plan,
     profile::Profile,
     subagents::{self, Team},
@@ -15,8 +15,8 @@ use crate::{
     config::{Either, Located, MiddlewareEntry, MiddlewareOptions, names_in},
     files::Permissions,
     middleware::{
-        Approvals, Filesystem, InterruptOptions, Memory, PatchToolCalls, Refusing, ResponseCache, Skills,
-        StructuredResponse, Summarization, TodoList, ToolExclusion,
+        Approvals, Filesystem, InterruptOptions, Memory, ModelCallLimit, ModelRetry, PatchToolCalls, Pii, Refusing,
+        ResponseCache, Skills, StructuredResponse, Summarization, TodoList, ToolExclusion,
     },
 };
 
@@ -65,6 +65,9 @@ fn approvals(compiler: &mut Compiler<'_>, plan: &Plan) -> Approvals {
 }
 
 /// `None` if the agent has no work for this middleware, or its options have a fault.
+///
+/// The match names every kind, so a new one does not compile until it is built here.
+#[deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 pub(super) fn build(
     compiler: &mut Compiler<'_>,
     parts: &Parts<'_>,
@@ -121,6 +124,17 @@ pub(super) fn build(
         | MiddlewareOptions::ToolExclusion {}
         | MiddlewareOptions::Memory {}
         | MiddlewareOptions::HumanInTheLoop {} => return None,
+        MiddlewareOptions::ModelCallLimit(options) => Listed { compiler, at }.accept(ModelCallLimit::new(options))?,
+        MiddlewareOptions::ToolCallLimit(options) => Listed { compiler, at }.tool_call_limit(options)?,
+        MiddlewareOptions::ModelRetry(options) => Listed { compiler, at }.accept(ModelRetry::new(options))?,
+        MiddlewareOptions::ToolRetry(options) => Listed { compiler, at }.tool_retry(options)?,
+        MiddlewareOptions::ModelFallback(options) => Listed { compiler, at }.model_fallback(options)?,
+        MiddlewareOptions::Pii(options) => Listed { compiler, at }.accept(Pii::new(options))?,
+        MiddlewareOptions::ContextEditing(options) => Listed { compiler, at }.context_editing(options)?,
+        MiddlewareOptions::ToolSearch(options) => Listed { compiler, at }.tool_search(options)?,
+        MiddlewareOptions::Rubric(options) => Listed { compiler, at }.rubric(options)?,
+        MiddlewareOptions::Script(options) => Listed { compiler, at }.script(options)?,
+        MiddlewareOptions::Webhook(options) => Listed { compiler, at }.webhook(options)?,
         MiddlewareOptions::Registered => {
             let (name, registered) = (entry.node.head(), compiler.extensions.middleware.keys().map(String::as_str));
             let spelt_alike = |kind: &&str| kind.ends_with("Middleware") == name.ends_with("Middleware");
@@ -128,6 +142,5 @@ pub(super) fn build(
             compiler.faults.unknown("middleware", &name, built_in.filter(spelt_alike).chain(registered));
             return None;
         }
-        listed => optional::build(compiler, listed, at)?,
     })
 }

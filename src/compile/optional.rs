@@ -6,63 +6,72 @@ use super::{Compiler, model};
 use crate::{
     agent::Middleware,
     base::OptionFault,
-    config::{Located, MiddlewareOptions, Node},
+    config::{Located, Node},
     middleware::{
-        Grader, ModelCallLimit, ModelFallback, ModelRetry, Pii, Rubric, RubricOptions, ToolCallLimit, ToolNames,
-        ToolRetry,
+        ContextEditing, Grader, ModelFallback, ModelFallbackOptions, Rubric, RubricOptions, ScriptOptions,
+        ToolCallLimit, ToolCallLimitOptions, ToolNames, ToolRetry, ToolRetryOptions, ToolSearch, WebhookHookOptions,
     },
     model::Model,
 };
 
-/// `at` is where the options are written. `None` if they have a fault, or are of another kind of middleware.
-pub(super) fn build(
-    compiler: &mut Compiler<'_>,
-    options: &MiddlewareOptions,
-    at: &Node,
-) -> Option<Arc<dyn Middleware>> {
-    fn shared(built: Result<impl Middleware + 'static, OptionFault>) -> Result<Arc<dyn Middleware>, OptionFault> {
-        built.map(|middleware| Arc::new(middleware) as _)
+/// Builds one entry of a `middleware` list. Each method gives `None` if the options have a fault.
+pub(super) struct Listed<'a, 'c> {
+    pub compiler: &'a mut Compiler<'c>,
+    /// Where the options are written.
+    pub at: &'a Node,
+}
+
+type Built = Option<Arc<dyn Middleware>>;
+
+impl Listed<'_, '_> {
+    /// Reports a fault at its place in the options.
+    pub fn accept(self, built: Result<impl Middleware + 'static, OptionFault>) -> Built {
+        Some(Arc::new(self.compiler.faults.accept_options(self.at, built)?))
     }
 
-    let built = match options {
-        MiddlewareOptions::ModelCallLimit(options) => shared(ModelCallLimit::new(options)),
-        MiddlewareOptions::ToolCallLimit(options) => {
-            options.tool_name.iter().for_each(|tool| compiler.catalog.mention(&located(tool, at.under("tool_name"))));
-            shared(ToolCallLimit::new(options))
+    pub fn tool_call_limit(self, options: &ToolCallLimitOptions) -> Built {
+        if let Some(tool) = &options.tool_name {
+            self.compiler.catalog.mention(&located(tool, self.at.under("tool_name")));
         }
-        MiddlewareOptions::ModelRetry(options) => shared(ModelRetry::new(options)),
-        MiddlewareOptions::ToolRetry(options) => {
-            mention(compiler, options.tools.as_ref(), at.under("tools"));
-            shared(ToolRetry::new(options))
-        }
-        MiddlewareOptions::ModelFallback(options) => {
-            let models = items(&options.models, at.under("models")).map(|name| model::named(compiler, &name).model);
-            shared(ModelFallback::new(options, models.collect()))
-        }
-        MiddlewareOptions::Pii(options) => shared(Pii::new(options)),
-        MiddlewareOptions::ContextEditing(editing) => {
-            mention(compiler, Some(&editing.exclude_tools), at.under("exclude_tools"));
-            shared(Ok(editing.clone()))
-        }
-        MiddlewareOptions::ToolSearch(search) => {
-            mention(compiler, Some(&search.searchable_tools), at.under("searchable_tools"));
-            shared(search.clone().checked())
-        }
-        MiddlewareOptions::Rubric(options) => {
-            let model = model::named(compiler, &located(&options.model, at.under("model"))).model;
-            shared(Ok(Rubric::new(options, grader(compiler, model, options, at))))
-        }
-        MiddlewareOptions::Script(options) => {
-            mention(compiler, options.tools.as_ref(), at.under("tools"));
-            shared(options.build(at.position().folder()))
-        }
-        MiddlewareOptions::Webhook(options) => {
-            mention(compiler, options.tools.as_ref(), at.under("tools"));
-            shared(options.build())
-        }
-        _ => return None,
-    };
-    compiler.faults.accept_options(at, built)
+        self.accept(ToolCallLimit::new(options))
+    }
+
+    pub fn tool_retry(self, options: &ToolRetryOptions) -> Built {
+        mention(self.compiler, options.tools.as_ref(), self.at.under("tools"));
+        self.accept(ToolRetry::new(options))
+    }
+
+    pub fn model_fallback(self, options: &ModelFallbackOptions) -> Built {
+        let names = items(&options.models, self.at.under("models"));
+        let models = names.map(|name| model::named(self.compiler, &name).model).collect();
+        self.accept(ModelFallback::new(options, models))
+    }
+
+    pub fn context_editing(self, editing: &ContextEditing) -> Built {
+        mention(self.compiler, Some(&editing.exclude_tools), self.at.under("exclude_tools"));
+        Some(Arc::new(editing.clone()))
+    }
+
+    pub fn tool_search(self, search: &ToolSearch) -> Built {
+        mention(self.compiler, Some(&search.searchable_tools), self.at.under("searchable_tools"));
+        self.accept(search.clone().checked())
+    }
+
+    pub fn rubric(self, options: &RubricOptions) -> Built {
+        let model = model::named(self.compiler, &located(&options.model, self.at.under("model"))).model;
+        Some(Arc::new(Rubric::new(options, grader(self.compiler, model, options, self.at))))
+    }
+
+    pub fn script(self, options: &ScriptOptions) -> Built {
+        mention(self.compiler, options.tools.as_ref(), self.at.under("tools"));
+        let built = options.build(self.at.position().folder());
+        self.accept(built)
+    }
+
+    pub fn webhook(self, options: &WebhookHookOptions) -> Built {
+        mention(self.compiler, options.tools.as_ref(), self.at.under("tools"));
+        self.accept(options.build())
+    }
 }
 
 fn grader(compiler: &mut Compiler<'_>, model: Arc<dyn Model>, options: &RubricOptions, at: &Node) -> Grader {

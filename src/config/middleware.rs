@@ -1,6 +1,6 @@
 //! The entries of a `middleware:` list.
 //!
-//! A new kind of middleware needs a variant here, its name below, and an arm in `compile::optional`.
+//! A new kind of middleware needs a variant here, its name below, and an arm in `compile::middleware`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

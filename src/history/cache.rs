@@ -7,7 +7,7 @@ use quick_cache::{Weighter, sync::Cache};
 
 use super::cursor::{FoldCursor, Waypoint, Waypoints};
 use crate::{
-    base::{EntryId, Head, ThreadKey},
+    base::{Head, ThreadKey},
     fairness::SMALL,
     thread::ThreadState,
 };
@@ -95,7 +95,7 @@ impl StateCache {
 mod tests {
     use super::*;
     use crate::{
-        base::{ApprovalId, Stamp},
+        base::{ApprovalId, EntryId, Stamp},
         thread::{Entry, Pause, PauseKind, Record},
     };
 
