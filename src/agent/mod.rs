@@ -13,6 +13,8 @@ mod runtime;
 mod schema;
 mod spawn;
 mod spending;
+#[cfg(test)]
+mod tests;
 mod tool;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
