@@ -15,6 +15,7 @@ mod extending;
 mod fairness;
 mod files;
 mod harness;
+mod layering;
 mod mcp_client;
 mod mcp_server;
 mod middleware;

@@ -3,6 +3,7 @@
 mod approvals;
 mod browsing;
 mod crons;
+mod errors;
 mod input;
 mod protocol;
 mod resources;
@@ -30,7 +31,7 @@ fn approve() -> Value {
     json!({ "decisions": [{ "type": "approve" }] })
 }
 
-/// A thread of `guarded` that waits for leave to record a key, and then says "done".
+/// A thread of `guarded` that waits for permission to record a key, and then says "done".
 async fn paused(rig: &Rig, key: &str) -> String {
     let thread = rig.thread().await;
     rig.ask(&thread, "guarded", &rig.mock.script([record(key), say("done")])).await;
