@@ -10,7 +10,7 @@ use super::{
     ApiResult,
     reply::{Encoded, streamed_json},
 };
-use crate::{domain::Page, store::Listing, wire::Limit};
+use crate::{domain::Page, service::Listing, wire::Limit};
 
 pub(super) const NEXT_OFFSET: HeaderName = HeaderName::from_static("x-pagination-next");
 

@@ -24,8 +24,7 @@ use super::{
 use crate::{
     base::{Namespace, RunId, ThreadId},
     domain::{CancelAction, ErrorCode, Idempotency, Run, RunRequest, RunStatus, Scope},
-    service::{Service, ServiceError},
-    store::RunRecord,
+    service::{RunRecord, Service, ServiceError},
     thread::{Ending, Failure},
     wire::{self, Limit, OnDisconnect, Unfinished, Values},
 };

@@ -9,8 +9,7 @@ use crate::{
     compile::Registered,
     domain::{ErrorCode, RunRequest, StateInput},
     middleware::StructuredResponse,
-    service::ServiceError,
-    store::RunRecord,
+    service::{RunRecord, ServiceError},
     thread::{Ending, View},
     wire,
 };

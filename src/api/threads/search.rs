@@ -13,8 +13,7 @@ use crate::{
     base::{contains, value_weight},
     domain::{ErrorCode, Page, SortOrder, Thread, ThreadQuery},
     fairness::{Held, Permit, offload_if_large},
-    service::ServiceError,
-    store::Listing,
+    service::{Listing, ServiceError},
     thread::{Failure, View},
     wire::{self, ThreadSearch},
 };
