@@ -7,7 +7,7 @@ use tokio::task::{consume_budget, unconstrained};
 use tracing::Instrument;
 
 use super::{
-    NextTool, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, Written,
+    Gate, NextTool, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, Written,
     activation::{Activation, CONFLICT_ROUNDS},
     limits::cut_short,
     runtime::CallSite,
@@ -176,12 +176,47 @@ fn with_edit_note(ran: &ToolCall, output: ToolOutput) -> ToolOutput {
 
 /// What every call passes after the last middleware, so that no middleware can get one past these checks.
 pub(super) async fn innermost(call: ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError> {
-    // A middleware may have rewritten the call into one that a person has since edited.
-    match decided(&call, runtime) {
-        Decided::Edited(edited) if !is_chosen_by_reviewer(&call, runtime) => {
-            Ok(with_edit_note(&edited, gate_and_send(&edited, runtime).await?))
-        }
-        _ => gate_and_send(&call, runtime).await,
+    match edit_of_rewritten(&call, runtime) {
+        Some(edited) => Ok(with_edit_note(&edited, gate_and_send(&edited, runtime).await?)),
+        None => gate_and_send(&call, runtime).await,
+    }
+}
+
+/// See [`NextTool::run_if_approved`].
+pub(super) async fn run_if_approved(
+    next: NextTool<'_>,
+    call: ToolCall,
+    gate: &dyn Gate,
+    reason: &str,
+) -> Result<ToolOutput, RunError> {
+    match edit_of_rewritten(&call, next.runtime) {
+        Some(edited) => Ok(with_edit_note(&edited, ask_or_run(next, edited.clone(), gate, reason).await?)),
+        None => ask_or_run(next, call, gate, reason).await,
+    }
+}
+
+async fn ask_or_run(next: NextTool<'_>, call: ToolCall, gate: &dyn Gate, reason: &str) -> Result<ToolOutput, RunError> {
+    let runtime = next.runtime;
+    if let Decided::Answered(output) = decided(&call, runtime) {
+        return Ok(output);
+    }
+    // Of a call that has begun, a refusal would tell the model falsely that it did not run.
+    if runtime.has_begun() || is_allowed(&call, runtime) {
+        return next.run(call).await;
+    }
+    // It does not go inward to fail, where a middleware might mend it into a call that nobody has seen.
+    if let Err(fault) = runtime.tools().check_in_turn(&call).await {
+        return Ok(ToolOutput::refusal(fault));
+    }
+    let review = Review { description: reason.to_owned(), ..gate.review_regardless(&call, runtime).await };
+    Err(runtime.pause(PauseKind::ToolCalls, Action::of(&call), review).await)
+}
+
+/// A middleware may have rewritten the model's call into one that a person has since edited. This is their edit.
+fn edit_of_rewritten(call: &ToolCall, runtime: &Runtime) -> Option<ToolCall> {
+    match decided(call, runtime) {
+        Decided::Edited(edited) if !is_chosen_by_reviewer(call, runtime) => Some(edited),
+        _ => None,
     }
 }
 

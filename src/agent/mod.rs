@@ -82,6 +82,9 @@ pub(crate) trait Gate: Send + Sync {
     /// What to ask about a call whose arguments are valid, or `None` if it may just run.
     async fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review>;
 
+    /// What to ask about a call that must be asked about, whatever the gate's own rules say.
+    async fn review_regardless(&self, call: &ToolCall, runtime: &Runtime) -> Review;
+
     /// Who may decide about an action that is no tool call, in what ways and for how long, if the config says.
     fn terms(&self, action: &str) -> Option<Review>;
 }

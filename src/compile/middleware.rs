@@ -133,8 +133,8 @@ pub(super) fn build(
         MiddlewareOptions::ContextEditing(options) => Listed { compiler, at }.context_editing(options)?,
         MiddlewareOptions::ToolSearch(options) => Listed { compiler, at }.tool_search(options)?,
         MiddlewareOptions::Rubric(options) => Listed { compiler, at }.rubric(options)?,
-        MiddlewareOptions::Script(options) => Listed { compiler, at }.script(options)?,
-        MiddlewareOptions::Webhook(options) => Listed { compiler, at }.webhook(options)?,
+        MiddlewareOptions::Script(options) => Listed { compiler, at }.script(options, approvals.clone())?,
+        MiddlewareOptions::Webhook(options) => Listed { compiler, at }.webhook(options, approvals.clone())?,
         MiddlewareOptions::Registered => {
             let (name, registered) = (entry.node.head(), compiler.extensions.middleware.keys().map(String::as_str));
             let spelt_alike = |kind: &&str| kind.ends_with("Middleware") == name.ends_with("Middleware");

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Compiler, model};
 use crate::{
-    agent::Middleware,
+    agent::{Gate, Middleware},
     base::OptionFault,
     config::{Located, Node},
     middleware::{
@@ -62,15 +62,15 @@ impl Listed<'_, '_> {
         Some(Arc::new(Rubric::new(options, grader(self.compiler, model, options, self.at))))
     }
 
-    pub fn script(self, options: &ScriptOptions) -> Built {
+    pub fn script(self, options: &ScriptOptions, gate: Arc<dyn Gate>) -> Built {
         mention(self.compiler, options.tools.as_ref(), self.at.under("tools"));
-        let built = options.build(self.at.position().folder());
+        let built = options.build(self.at.position().folder(), gate);
         self.accept(built)
     }
 
-    pub fn webhook(self, options: &WebhookHookOptions) -> Built {
+    pub fn webhook(self, options: &WebhookHookOptions, gate: Arc<dyn Gate>) -> Built {
         mention(self.compiler, options.tools.as_ref(), self.at.under("tools"));
-        self.accept(options.build())
+        self.accept(options.build(gate))
     }
 }
 

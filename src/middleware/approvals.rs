@@ -100,14 +100,15 @@ impl InterruptOptions {
             Ok(false) => return None,
             Err(fault) => format!(" (Its condition could not be evaluated: {}.)", fault.message),
         };
+        let review = self.one_time_review(call, runtime);
+        Some(Review { description: review.description + remark.as_str(), for_thread: self.allow_for_thread, ..review })
+    }
+
+    /// An approval of it covers this call alone.
+    fn one_time_review(&self, call: &ToolCall, runtime: &Runtime) -> Review {
         let usual = || format!("The agent wants to call `{}`, which needs approval.", call.name);
-        let description = self.description.clone().unwrap_or_else(usual) + remark.as_str();
-        Some(Review {
-            description,
-            deciders: self.deciders(runtime),
-            for_thread: self.allow_for_thread,
-            ..self.terms()
-        })
+        let description = self.description.clone().unwrap_or_else(usual);
+        Review { description, deciders: self.deciders(runtime), ..self.terms() }
     }
 
     fn terms(&self) -> Review {
@@ -184,6 +185,17 @@ impl Approvals {
     pub fn can_ask(&self) -> bool {
         self.interrupt_on.values().any(Option::is_some) || self.permissions.has_interrupts()
     }
+
+    /// Adds what the call would do to a file, and the schema that an edit of it must fit.
+    async fn with_details(&self, review: Review, call: &ToolCall, runtime: &Runtime) -> Review {
+        let is_known_to_server = runtime.namespace().is_root() && runtime.agent().tools.spec(&call.name).is_some();
+        let editable = !is_known_to_server && review.allowed.contains(&DecisionKind::Edit);
+        Review {
+            diff: Box::pin(Filesystem::diff(self.files.clone(), self.permissions.clone(), call, runtime)).await,
+            parameters: runtime.tools().spec(&call.name).filter(|_| editable).map(|spec| spec.parameters().clone()),
+            ..review
+        }
+    }
 }
 
 #[async_trait]
@@ -209,22 +221,19 @@ impl Gate for Approvals {
             Some(options) => options.as_ref()?.review(call, runtime).await,
             None => None,
         };
-        // A false condition, or leave for the whole thread, does not lift a rule about a path.
-        let review = match by_name {
-            Some(review) => review,
+        match by_name {
+            Some(review) => Some(self.with_details(review, call, runtime).await),
+            // A false condition, or permission for the whole thread, does not lift a rule about a path.
             None if Filesystem::needs_approval(&self.permissions, call) => {
-                let options = self.interrupt_on.get(&call.name).cloned().flatten().unwrap_or_default();
-                InterruptOptions { when: None, allow_for_thread: false, ..options }.review(call, runtime).await?
+                Some(self.review_regardless(call, runtime).await)
             }
-            None => return None,
-        };
-        let is_known_to_server = runtime.namespace().is_root() && runtime.agent().tools.spec(&call.name).is_some();
-        let editable = !is_known_to_server && review.allowed.contains(&DecisionKind::Edit);
-        Some(Review {
-            diff: Box::pin(Filesystem::diff(self.files.clone(), self.permissions.clone(), call, runtime)).await,
-            parameters: runtime.tools().spec(&call.name).filter(|_| editable).map(|spec| spec.parameters().clone()),
-            ..review
-        })
+            None => None,
+        }
+    }
+
+    async fn review_regardless(&self, call: &ToolCall, runtime: &Runtime) -> Review {
+        let options = self.interrupt_on.get(&call.name).cloned().flatten().unwrap_or_default();
+        self.with_details(options.one_time_review(call, runtime), call, runtime).await
     }
 }
 

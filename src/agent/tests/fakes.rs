@@ -225,9 +225,12 @@ impl Gate for FakeGate {
         Deciders::default()
     }
 
-    async fn review(&self, call: &ToolCall, _: &Runtime) -> Option<Review> {
-        let allowed = [DecisionKind::Approve, DecisionKind::Edit, DecisionKind::Reject];
-        (call.name == self.0).then(|| Review::new("May it?".to_owned(), allowed))
+    async fn review(&self, call: &ToolCall, runtime: &Runtime) -> Option<Review> {
+        if call.name == self.0 { Some(self.review_regardless(call, runtime).await) } else { None }
+    }
+
+    async fn review_regardless(&self, _: &ToolCall, _: &Runtime) -> Review {
+        Review::new("May it?".to_owned(), [DecisionKind::Approve, DecisionKind::Edit, DecisionKind::Reject])
     }
 
     fn terms(&self, _: &str) -> Option<Review> {

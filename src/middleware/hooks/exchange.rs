@@ -101,6 +101,7 @@ pub(super) struct Answer {
     emit: Vec<Value>,
     pub jump_to: Option<Jump>,
     pub refuse: Option<String>,
+    pub ask: Option<String>,
     pub tool_call: Option<Rewrite>,
     pub result: Option<Content>,
 }
@@ -152,6 +153,7 @@ impl Answer {
             ("update.messages", !answer.update.messages.is_empty() && !is_node),
             ("update.files", !answer.update.files.is_empty()),
             ("tool_call", answer.tool_call.is_some() && point != Point::BeforeTool),
+            ("ask", answer.ask.is_some() && point != Point::BeforeTool),
             ("result", answer.result.is_some() && is_node),
         ];
         if let Some((key, _)) = misplaced.iter().find(|(_, is_misplaced)| *is_misplaced) {

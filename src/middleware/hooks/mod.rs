@@ -4,6 +4,8 @@ mod exchange;
 mod script;
 mod webhook;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use exchange::{Answer, OnError, Point};
 pub(crate) use script::ScriptOptions;
@@ -12,11 +14,14 @@ pub(crate) use webhook::WebhookHookOptions;
 
 use super::ToolNames;
 use crate::{
-    agent::{Flow, Hook, Middleware, NextTool, RunError, Runtime, ToolOutput},
+    agent::{Flow, Gate, Hook, Middleware, NextTool, RunError, Runtime, ToolOutput},
     base::{OptionFault, value_weight},
     fairness::offload_if_large,
     thread::ToolCall,
 };
+
+/// A reason for asking is cut to this, since each is stored and a reply may have a thousand calls.
+const MAX_REASON_CHARS: usize = 2_000;
 
 /// Whatever answers the hooks.
 #[async_trait]
@@ -30,6 +35,8 @@ pub(crate) struct Hooks {
     /// Those of its points that are nodes of the graph.
     nodes: Vec<Hook>,
     responder: Box<dyn Responder>,
+    /// Says who decides when a hook answers `ask`.
+    gate: Arc<dyn Gate>,
 }
 
 struct Settings {
@@ -41,7 +48,7 @@ struct Settings {
 }
 
 impl Hooks {
-    fn new(settings: Settings, responder: impl Responder + 'static) -> Result<Self, OptionFault> {
+    fn new(settings: Settings, responder: impl Responder + 'static, gate: Arc<dyn Gate>) -> Result<Self, OptionFault> {
         let name = &settings.name;
         if name.is_empty() || !name.chars().all(|letter| letter.is_alphanumeric() || "_-".contains(letter)) {
             return Err(OptionFault::new("name", "a middleware's name is made of letters, digits, `_` and `-`"));
@@ -50,12 +57,12 @@ impl Hooks {
             return Err(OptionFault::new("", format!("`{name}` has no hook; give it any of: {}", Point::names())));
         }
         let nodes = settings.points.iter().filter_map(|point| point.node()).collect();
-        Ok(Self { settings, nodes, responder: Box::new(responder) })
+        Ok(Self { settings, nodes, responder: Box::new(responder), gate })
     }
 
-    /// Asks a hook, and makes the changes and sends the events that it answers with. The error says
+    /// Calls a hook, and makes the changes and sends the events that it answers with. The error says
     /// why there is no usable answer, and then nothing has been changed.
-    async fn ask(&self, point: Point, about: Value, runtime: &Runtime) -> Result<Answer, String> {
+    async fn consult(&self, point: Point, about: Value, runtime: &Runtime) -> Result<Answer, String> {
         let Settings { name, last_messages, on_error, .. } = &self.settings;
         let messages = runtime.messages();
         let bytes =
@@ -74,7 +81,7 @@ impl Hooks {
     }
 
     async fn at_node(&self, point: Point, runtime: &Runtime) -> Result<Flow, RunError> {
-        let answer = self.ask(point, Value::Null, runtime).await;
+        let answer = self.consult(point, Value::Null, runtime).await;
         let answer = answer.map_err(|fault| RunError::failed("MiddlewareError", fault))?;
         match answer.refuse {
             Some(reason) => Err(RunError::failed("RefusedError", reason)),
@@ -113,21 +120,26 @@ impl Middleware for Hooks {
     async fn wrap_tool_call(&self, mut call: ToolCall, next: NextTool<'_>) -> Result<ToolOutput, RunError> {
         let runtime = next.runtime();
         let shown = |call: &ToolCall| json!({ "id": call.id, "name": call.name, "args": call.args });
+        let mut reason_to_ask = None;
         if self.watches(Point::BeforeTool, &call) {
-            match self.ask(Point::BeforeTool, json!({ "tool_call": shown(&call) }), runtime).await {
+            let answer = match self.consult(Point::BeforeTool, json!({ "tool_call": shown(&call) }), runtime).await {
                 Err(reason) | Ok(Answer { refuse: Some(reason), .. }) => return Ok(refusal(&reason, runtime)),
                 Ok(Answer { result: Some(result), .. }) => return Ok(ToolOutput::success(result)),
-                Ok(Answer { tool_call: Some(rewrite), .. }) => call = rewrite.of(call),
-                Ok(_) => {}
+                Ok(answer) => answer,
+            };
+            if let Some(rewrite) = answer.tool_call {
+                call = rewrite.of(call);
             }
+            reason_to_ask = answer.ask.map(|reason| reason.chars().take(MAX_REASON_CHARS).collect::<String>());
         }
-        if !self.watches(Point::AfterTool, &call) {
-            return next.run(call).await;
-        }
-        let sent = shown(&call);
-        let output = next.run(call).await?;
+        let sent = self.watches(Point::AfterTool, &call).then(|| shown(&call));
+        let output = match reason_to_ask {
+            Some(reason) => next.run_if_approved(call, &*self.gate, &reason).await?,
+            None => next.run(call).await?,
+        };
+        let Some(sent) = sent else { return Ok(output) };
         let result = json!({ "content": output.content, "status": if output.failed { "error" } else { "success" } });
-        Ok(match self.ask(Point::AfterTool, json!({ "tool_call": sent, "result": result }), runtime).await {
+        Ok(match self.consult(Point::AfterTool, json!({ "tool_call": sent, "result": result }), runtime).await {
             Err(reason) | Ok(Answer { refuse: Some(reason), .. }) => {
                 ToolOutput::refusal(format!("The call was made, but its result is withheld: {reason}"))
             }

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::{Hooks, OnError, Point, Responder, Settings};
 use crate::{
+    agent::Gate,
     base::{OptionFault, Secret},
     fairness::offload_with_deadline,
     middleware::{
@@ -53,7 +54,7 @@ impl ScriptOptions {
         }
     }
 
-    pub fn build(&self, folder: &Path) -> Result<Hooks, OptionFault> {
+    pub fn build(&self, folder: &Path, gate: Arc<dyn Gate>) -> Result<Hooks, OptionFault> {
         let fault = |message| OptionFault::new(if self.file.is_some() { "file" } else { "source" }, message);
         let program = Program::compile(&self.text(folder)?).map_err(|cause| fault(cause.to_string()))?;
         let points = program.functions().map(|(name, parameters)| match Point::named(name) {
@@ -64,7 +65,7 @@ impl ScriptOptions {
         let mut points = points.collect::<Result<Vec<_>, _>>()?;
         points.sort_by_key(|point| *point as u8);
         let Self { name, tools, last_messages, on_error, .. } = self.clone();
-        Hooks::new(Settings { name, points, tools, last_messages, on_error }, Script(program.into()))
+        Hooks::new(Settings { name, points, tools, last_messages, on_error }, Script(program.into()), gate)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Hooks that a server answers over HTTP.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use indexmap::IndexMap;
@@ -12,6 +12,7 @@ use url::Url;
 
 use super::{Hooks, OnError, Point, Responder, Settings};
 use crate::{
+    agent::Gate,
     base::{OptionFault, Seconds, Secret, cause_of, header_map, http_client, read_capped, value_weight, web_url},
     fairness::offload_if_large,
     middleware::ToolNames,
@@ -49,14 +50,14 @@ pub(crate) struct WebhookHookOptions {
 }
 
 impl WebhookHookOptions {
-    pub fn build(&self) -> Result<Hooks, OptionFault> {
+    pub fn build(&self, gate: Arc<dyn Gate>) -> Result<Hooks, OptionFault> {
         let endpoint = Endpoint {
             url: web_url(self.url.expose()).map_err(|fault| OptionFault::new("url", fault))?,
             headers: header_map(&self.headers)?,
             timeout: Seconds::or(self.timeout, 10),
         };
         let Self { name, hooks: points, tools, last_messages, on_error, .. } = self.clone();
-        Hooks::new(Settings { name, points, tools, last_messages, on_error }, endpoint)
+        Hooks::new(Settings { name, points, tools, last_messages, on_error }, endpoint, gate)
     }
 }
 

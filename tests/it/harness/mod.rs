@@ -20,7 +20,7 @@ fn column(list: &Value, field: &str) -> Vec<String> {
     list.as_array().into_iter().flatten().map(|item| text(&item[field])).collect()
 }
 
-/// The names of the rings of an agent as `/agents` describes it, without their common suffix.
+/// The names of the middleware of an agent as `/agents` describes it, without their common suffix.
 fn stack(agent: &Value) -> Vec<String> {
     column(&agent["stack"], "name").iter().map(|name| name.trim_end_matches("Middleware").to_owned()).collect()
 }

@@ -1,4 +1,4 @@
-//! The order of hooks, their jumps, and what no ring can do.
+//! The order of hooks, their jumps, and what no middleware can do.
 
 use std::sync::Arc;
 
@@ -65,7 +65,7 @@ agents:
   gated: {model: 'mock:plain', tools: [record], middleware: [a, b], interrupt_on: {record: true}}
 ";
 
-/// A server whose ring `b` makes this jump.
+/// A server whose middleware `b` makes this jump.
 async fn traced(jump: Option<(&'static str, Flow)>) -> (Site, Api, Trace) {
     let (site, trace) = (Site::new(Engine::Sqlite, TRACED).await, Trace::default());
     let tracer = |name, jump| Tracer { name, trace: trace.clone(), jump: Mutex::new(jump) };
@@ -185,9 +185,9 @@ agents:
       - {name: twin, description: Forks., mode: fork}
 ";
     let site = Site::new(Engine::Sqlite, config).await;
-    let rings =
+    let middleware =
         ["first", "second", "extra"].iter().fold(Extensions::default(), |all, name| all.middleware(*name, Inert));
-    let api = site.embedded(&rings).await;
+    let api = site.embedded(&middleware).await;
     let (plain, full) = (api.get("/agents/plain").await.ok(), api.get("/agents/full").await.ok());
     let subagents = full["subagents"].as_array().unwrap();
 

@@ -60,9 +60,9 @@ async fn a_script_is_a_node_that_updates_state_emits_jumps_and_refuses() {
 
 #[tokio::test]
 async fn a_hook_is_not_given_the_secret_fields_of_the_context() {
-    let rings = "{script: {name: s, source: 'fn before_agent(run) { #{ refuse: run.context.to_json() } }'}}";
+    let middleware = "{script: {name: s, source: 'fn before_agent(run) { #{ refuse: run.context.to_json() } }'}}";
     let schema = "context_schema: {properties: {token: {type: string, secret: true}}}";
-    let mut site = Site::new(Engine::Sqlite, &format!("agents:\n{}", agent("a", rings, schema))).await;
+    let mut site = Site::new(Engine::Sqlite, &format!("agents:\n{}", agent("a", middleware, schema))).await;
     site.env.push(("HARNESSD_SECRET_KEY".into(), "5e".repeat(32)));
     let rig = Rig::on(site).await;
     let request = json!({ "assistant_id": "a", "input": user("Hi"), "context": { "team": "red", "token": "hunter2" } });
@@ -88,8 +88,8 @@ fn after_tool(run) {
 "#;
 
 async fn guarded(more: &str) -> Rig {
-    let rings = "{script: {name: guard, file: guard.rhai, tools: [record], apply_to_subagents: true}}";
-    let site = Site::new(Engine::Sqlite, &format!("agents:\n{}", agent("a", rings, more))).await;
+    let middleware = "{script: {name: guard, file: guard.rhai, tools: [record], apply_to_subagents: true}}";
+    let site = Site::new(Engine::Sqlite, &format!("agents:\n{}", agent("a", middleware, more))).await;
     site.write("config/guard.rhai", GUARD);
     Rig::on(site).await
 }

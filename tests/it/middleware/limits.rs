@@ -18,8 +18,8 @@ async fn model_calls_are_counted_by_run_and_by_thread_across_restarts(engine: En
 
 #[tokio::test]
 async fn an_approval_does_not_start_the_count_again() {
-    let rings = "{model_call_limit: {run_limit: 1, exit_behavior: error}}";
-    let rig = rig_of(&[agent("a", rings, "interrupt_on: {record: true}")]).await;
+    let middleware = "{model_call_limit: {run_limit: 1, exit_behavior: error}}";
+    let rig = rig_of(&[agent("a", middleware, "interrupt_on: {record: true}")]).await;
     let thread = rig.thread().await;
     rig.ask(&thread, "a", &rig.mock.script([record("k")])).await;
     assert!(failure(&rig.approve(&rig.approval(&thread).await).await).starts_with("ModelCallLimitExceededError"));

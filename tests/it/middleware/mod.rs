@@ -1,5 +1,6 @@
-//! The rings that an agent lists: the optional built-in ones, and a user's own.
+//! The middleware that an agent lists: the optional built-in ones, and a user's own.
 
+mod asking;
 mod hooks;
 mod limits;
 mod pii;
@@ -9,9 +10,9 @@ mod rubric;
 
 use crate::support::*;
 
-/// An agent's config, with the mock's model and tools and these rings.
-fn agent(name: &str, rings: &str, more: &str) -> String {
-    format!("  {name}: {{model: 'mock:plain', tools: [record, blob, fail], middleware: [{rings}], {more}}}\n")
+/// An agent's config, with the mock's model and tools and these middleware.
+fn agent(name: &str, middleware: &str, more: &str) -> String {
+    format!("  {name}: {{model: 'mock:plain', tools: [record, blob, fail], middleware: [{middleware}], {more}}}\n")
 }
 
 async fn rig_of(agents: &[String]) -> Rig {
@@ -31,7 +32,7 @@ fn failure(values: &Value) -> String {
 }
 
 #[tokio::test]
-async fn faults_in_rings_are_all_found_before_the_server_starts() {
+async fn faults_in_middleware_are_all_found_before_the_server_starts() {
     let cases = [
         ("model_call_limit", "this limits nothing"),
         ("{tool_call_limit: {run_limit: 3, thread_limit: 2}}", "above `thread_limit`"),
@@ -49,7 +50,8 @@ async fn faults_in_rings_are_all_found_before_the_server_starts() {
         ("{webhook: {name: w, url: '${MOCK_URL}', hooks: []}}", "`w` has no hook"),
         ("{webhook: {name: w, url: '${MOCK_URL}', hooks: [before_tool], tools: [blbo]}}", "did you mean `blob`?"),
     ];
-    let agents: String = cases.iter().enumerate().map(|(at, (rings, _))| agent(&format!("a{at}"), rings, "")).collect();
+    let agents: String =
+        cases.iter().enumerate().map(|(at, (middleware, _))| agent(&format!("a{at}"), middleware, "")).collect();
     let site = Site::new(Engine::Sqlite, &format!("agents:\n{agents}")).await;
     let said = String::from_utf8(site.command().arg("check").output().await.unwrap().stderr).unwrap();
     for (at, (_, fault)) in cases.iter().enumerate() {

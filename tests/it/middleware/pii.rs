@@ -4,8 +4,9 @@ const ADDRESS: &str = "ann@example.com";
 
 #[tokio::test]
 async fn personal_data_reaches_neither_the_model_nor_the_state() {
-    let rings = "{pii: {pii_type: email, apply_to_tool_results: true}}, {pii: {pii_type: credit_card, strategy: mask}}";
-    let rig = rig_of(&[agent("a", rings, "")]).await;
+    let middleware =
+        "{pii: {pii_type: email, apply_to_tool_results: true}}, {pii: {pii_type: credit_card, strategy: mask}}";
+    let rig = rig_of(&[agent("a", middleware, "")]).await;
     let script = rig.mock.script([record("bob@example.com"), echo()]);
     let said = json!([{ "type": "text", "text": format!("{script} {ADDRESS} pays with 4111 1111 1111 1111") }]);
     let request = json!({ "assistant_id": "a", "input": { "messages": [{ "role": "user", "content": said }] } });

@@ -1,4 +1,4 @@
-//! The rings that change what the model is sent, and leave the thread as it is.
+//! The middleware that change what the model is sent, and leave the thread as it is.
 
 use super::*;
 
@@ -30,8 +30,8 @@ async fn old_results_are_cleared_from_a_long_request_only() {
 
 #[tokio::test]
 async fn a_hidden_tool_is_found_by_search_and_still_needs_its_approval() {
-    let rings = "{tool_search: {searchable_tools: [record, 'bl*']}}";
-    let rig = rig_of(&[agent("a", rings, "interrupt_on: {record: true}")]).await;
+    let middleware = "{tool_search: {searchable_tools: [record, 'bl*']}}";
+    let rig = rig_of(&[agent("a", middleware, "interrupt_on: {record: true}")]).await;
     let inner = json!({ "name": "record", "arguments": { "key": "k" } });
     let script = rig.mock.script([
         call("tool_search", json!({ "query": "side effects" })),

@@ -22,8 +22,8 @@ async fn graded<const N: usize>(rubric: Value, calls: [(&'static str, Value); N]
         format!("data: {}\n\ndata: [DONE]\n\n", json!({ "choices": [{ "delta": delta }] }))
     };
     let url = serve(Router::new().route("/chat/completions", post(grade))).await;
-    let rings = "{rubric: {model: 'judge:m', tools: [read_file, blob]}}";
-    let agent = agent("a", rings, "interrupt_on: {blob: true}");
+    let middleware = "{rubric: {model: 'judge:m', tools: [read_file, blob]}}";
+    let agent = agent("a", middleware, "interrupt_on: {blob: true}");
     let config = format!("providers:\n  judge: {{api: openai-chat, base_url: '{url}'}}\nagents:\n{agent}");
     let rig = Rig::start(Engine::Sqlite, &config).await;
 
