@@ -1,4 +1,4 @@
-//! What handlers take from a request. Every refusal is an [`ServiceError`] that names the cause.
+//! What handlers take from a request. Every refusal is a [`ServiceError`] that names the cause.
 
 use axum::{
     body::Bytes,

@@ -90,7 +90,7 @@ pub(crate) fn router(service: Service, options: Options) -> Router {
         .layer(from_fn_with_state(options.guard.clone(), guard::admit))
         .layer(guard::cors(options.guard))
         .layer(from_fn(outlive_panic))
-        // Each route's guard has applied the configured limit.
+        // `access::admit` has applied the configured limit.
         .layer(DefaultBodyLimit::disable())
         .service(routes);
     Router::new().fallback_service(guarded)

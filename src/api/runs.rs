@@ -139,8 +139,9 @@ pub(super) async fn create_runs(
     // No header can hold a line break, so no client's own key is one of these.
     let read = |(at, body)| RunBody::new(None, body, key.as_ref().map(|key| format!("{key}\n{at}")));
     let requests = bodies.into_iter().enumerate().map(read).map(|sent| Ok(sent?.request));
-    let runs = api.service.start_runs(&caller.scope, requests).await?;
-    large_json(runs.weight(), || runs.iter().map(wire::Run::from).collect::<Vec<_>>()).await
+    let (runs, memory) = api.service.start_runs(&caller.scope, requests).await?.split();
+    // Each is dropped as it is converted, since the owner is charged for one copy.
+    large_json(memory.weight(), || runs.into_iter().map(|run| wire::Run::from(&run)).collect::<Vec<_>>()).await
 }
 
 pub(super) async fn wait_for_run(State(api): State<Api>, caller: Caller, sent: RunBody) -> ApiResult {

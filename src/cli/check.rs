@@ -63,7 +63,7 @@ async fn list_impacts(url: &str, config: Config, registry: Registry) -> anyhow::
         limits: config.limits,
         webhooks: config.webhooks,
     };
-    let impacts = Deploy(&catalog).impacts().await.map_err(|error| anyhow::anyhow!("{}", error.cause()));
+    let impacts = Deploy { catalog: &catalog }.impacts().await.map_err(|error| anyhow::anyhow!("{}", error.cause()));
     let needs_migration = store.needs_migration().await;
     store.close().await;
     let impacts = impacts.context("cannot read the database as one of harnessd's")?;

@@ -25,7 +25,7 @@ impl From<&JobParts> for Notices {
 impl Job for Notices {
     const NAME: &str = "notices";
     const PURPOSE: &str = "wake the parents of background tasks";
-    // Only a node that has a use for notices is hinted, and no other may drop them.
+    // The poll gives the first hint, and only on a node whose agents start tasks. See `Poll::delivers_notices`.
     const RUNS_AT_START: bool = false;
 
     async fn run_once(&mut self) -> Result<Option<Duration>> {

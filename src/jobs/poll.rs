@@ -28,7 +28,7 @@ impl From<&JobParts> for Poll {
 }
 
 impl Job for Poll {
-    const NAME: &str = "timers";
+    const NAME: &str = "poll";
     const PURPOSE: &str = "look for timed work";
 
     async fn run_once(&mut self) -> Result<Option<Duration>> {

@@ -12,8 +12,7 @@ use crate::{
     base::{Namespace, Owner},
     compile::{Description, Registered},
     domain::{
-        Assistant, AssistantSettings, Cron, ErrorCode, Page, Run, RunSpec, RunStatus, Scope, Thread, ThreadQuery,
-        ThreadStatus,
+        Assistant, AssistantSettings, Cron, Page, Run, RunSpec, RunStatus, Scope, Thread, ThreadQuery, ThreadStatus,
     },
     thread::{Ending, ThreadState},
 };
@@ -49,7 +48,9 @@ impl fmt::Display for Consequence {
 }
 
 /// A config that is about to be served from a database.
-pub(crate) struct Deploy<'a>(pub &'a Catalog);
+pub(crate) struct Deploy<'a> {
+    pub catalog: &'a Catalog,
+}
 
 impl Deploy<'_> {
     pub async fn impacts(&self) -> Result<Vec<Impact>> {
@@ -57,18 +58,18 @@ impl Deploy<'_> {
         let mut note = |subject, owner: &Owner, effects: Vec<_>| {
             impacts.extend((!effects.is_empty()).then(|| Impact { subject, owner: owner.clone(), effects }));
         };
-        for run in self.0.store.active_runs(&scope, None, Page::ALL).await? {
+        for run in self.catalog.store.active_runs(&scope, None, Page::ALL).await? {
             let stage = if run.status == RunStatus::Pending { "queued" } else { "running" };
             note(format!("thread {}, {stage} run {}", run.thread_id, run.id), &run.owner, self.on_run(&run).await?);
         }
         let stopped = ThreadQuery { status: Some(ThreadStatus::Interrupted), ..ThreadQuery::default() };
-        for thread in self.0.store.search_threads(&scope, &stopped, Page::ALL).await? {
+        for thread in self.catalog.store.search_threads(&scope, &stopped, Page::ALL).await? {
             note(format!("thread {}, paused", thread.id), &thread.owner, self.on_paused(&thread).await?);
         }
-        for Assistant { id, owner, settings, .. } in &self.0.store.assistants(&scope).await?.all().await? {
+        for Assistant { id, owner, settings, .. } in &self.catalog.store.assistants(&scope).await?.all().await? {
             note(format!("assistant {id} ({:?})", settings.name), owner, self.on_assistant(settings));
         }
-        let crons = self.0.store.crons(&scope).await?.all().await?;
+        let crons = self.catalog.store.crons(&scope).await?.all().await?;
         for cron in crons.iter().filter(|cron| cron.enabled && cron.next_run.is_some()) {
             note(format!("cron {} ({})", cron.id, cron.schedule), &cron.owner, self.on_cron(cron).await?);
         }
@@ -76,24 +77,22 @@ impl Deploy<'_> {
     }
 
     fn agent(&self, name: &str) -> Result<&Registered, String> {
-        self.0.runnable(&Scope::system(), name).map_err(|fault| match fault {
+        self.catalog.runnable(&Scope::system(), name).map_err(|fault| match fault {
             AgentFault::Unknown => format!("there is no agent `{name}`"),
             AgentFault::Unavailable(reason) => format!("`{name}` is unavailable ({reason})"),
         })
     }
 
     async fn state(&self, thread: &Thread) -> Result<Arc<ThreadState>> {
-        Ok(self.0.journals.state_at(thread.key, thread.head).await?)
+        Ok(self.catalog.journals.state_at(thread.key, thread.head).await?)
     }
 
     /// It is planned as its next firing will be.
     async fn on_cron(&self, cron: &Cron) -> Result<Vec<Consequence>> {
-        match self.0.plan_firing(cron).await {
+        match self.catalog.plan_firing(cron).await {
             Ok(_) => Ok(Vec::new()),
-            Err(refusal) if matches!(refusal.code, ErrorCode::Invalid | ErrorCode::NotFound) => {
-                Ok(vec![Breaks(format!("{refusal}; so it is skipped"))])
-            }
-            Err(error) => Err(error),
+            Err(error) if error.is_outage() => Err(error),
+            Err(refusal) => Ok(vec![Breaks(format!("{}; so it is skipped", refusal.cause()))]),
         }
     }
 
@@ -104,7 +103,7 @@ impl Deploy<'_> {
         };
         let mut effects = self.on_spec(known, &run.spec, run.fingerprint.as_deref());
         if run.status == RunStatus::Running && !effects.is_empty() {
-            let Some(thread) = if_found(self.0.store.thread(&Scope::system(), run.thread_id).await)? else {
+            let Some(thread) = if_found(self.catalog.store.thread(&Scope::system(), run.thread_id).await)? else {
                 return Ok(Vec::new());
             };
             effects.extend(on_calls(known, &*self.state(&thread).await?));
@@ -113,7 +112,7 @@ impl Deploy<'_> {
     }
 
     async fn on_paused(&self, thread: &Thread) -> Result<Vec<Consequence>> {
-        let run = self.0.store.latest_run(thread.key).await?.map(|latest| latest.run);
+        let run = self.catalog.store.latest_run(thread.key).await?.map(|latest| latest.run);
         let by_run = run.as_ref().map(|run| {
             self.agent(&run.spec.agent).map(|known| self.on_spec(known, &run.spec, run.fingerprint.as_deref()))
         });
@@ -134,12 +133,12 @@ impl Deploy<'_> {
         let Agent { name, fingerprint: new, .. } = &*known.agent;
         let changed = fingerprint.filter(|old| old != new).map(|old| format!("`{name}` goes from {old} to {new}"));
         // Even without a schema, since a worker opens every run's context.
-        if let Err(error) = self.0.opened(&spec.context) {
+        if let Err(error) = self.catalog.opened(&spec.context) {
             return vec![Breaks(error.to_string())];
         }
-        let misfit = self.0.check_context(known.agent.context_schema.as_ref(), &spec.context).err();
+        let misfit = self.catalog.check_context(known.agent.context_schema.as_ref(), &spec.context).err();
         let misfit = misfit.map(|fault| format!("{}, but is used as it is", describe(fault)));
-        let unsent = self.0.check_webhook(spec).err().map(Breaks);
+        let unsent = self.catalog.check_webhook(spec).err().map(Breaks);
         changed.into_iter().chain(misfit).map(Changes).chain(unsent).collect()
     }
 
@@ -149,7 +148,7 @@ impl Deploy<'_> {
             // A run can add the fields that its assistant lacks.
             let mut partial = (**schema.source()).clone();
             partial.as_object_mut().map(|keywords| keywords.shift_remove("required"));
-            self.0.check_context(Some(&Schema::new(partial)?), &settings.context).map_err(describe)
+            self.catalog.check_context(Some(&Schema::new(partial)?), &settings.context).map_err(describe)
         });
         checked.err().map(|why| Breaks(format!("{why}, so its runs are refused"))).into_iter().collect()
     }

@@ -18,7 +18,7 @@ impl Service {
         let parent = self.store().thread(&scope, notice.parent).await?;
         match parent.status {
             ThreadStatus::Busy => return Err(ServiceError::thread_busy(parent.id)),
-            // It waits for a person, or a person has stopped it. It is told when it next self.
+            // It waits for a person, or a person has stopped it. It is told when it next runs.
             ThreadStatus::Interrupted => return Ok(()),
             ThreadStatus::Idle | ThreadStatus::Error => {}
         }

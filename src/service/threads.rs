@@ -12,15 +12,21 @@ use crate::{
 pub(super) const RACES: usize = 20;
 
 impl Service {
-    /// Makes a thread and applies some updates to it. If one is refused, no thread is left.
-    pub async fn create_thread(&self, scope: &Scope, new: NewThread, changes: Vec<StateChange>) -> Result<Thread> {
+    /// Makes a thread and applies some updates to it. If one is refused, or could not be read, no thread is left.
+    pub async fn create_thread(
+        &self,
+        scope: &Scope,
+        new: NewThread,
+        changes: Vec<Result<StateChange>>,
+    ) -> Result<Thread> {
         self.check_metadata(&new.metadata)?;
         let thread = self.store().create_thread(scope, &new).await?;
         if changes.is_empty() {
             return Ok(thread);
         }
         for change in changes {
-            if let Err(refusal) = self.update_state(scope, new.id, change).await {
+            let applied = async { self.update_state(scope, new.id, change?).await }.await;
+            if let Err(refusal) = applied {
                 self.store().delete_thread(scope, new.id).await?;
                 return Err(refusal);
             }
@@ -29,7 +35,12 @@ impl Service {
     }
 
     /// The same, but if the id is taken by a thread within reach, gives that one unchanged.
-    pub async fn ensure_thread(&self, scope: &Scope, new: NewThread, changes: Vec<StateChange>) -> Result<Thread> {
+    pub async fn ensure_thread(
+        &self,
+        scope: &Scope,
+        new: NewThread,
+        changes: Vec<Result<StateChange>>,
+    ) -> Result<Thread> {
         let id = new.id;
         match self.create_thread(scope, new, changes).await {
             Err(taken) if taken.code == ErrorCode::AlreadyExists => self.find_thread(scope, id).await?.ok_or(taken),

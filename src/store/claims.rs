@@ -238,7 +238,7 @@ impl StoreError {
 fn claim_from(row: &Row, head: Option<Head>) -> Result<Claim> {
     let count = |column| Ok::<_, StoreError>(row.get::<i64>(column)?.try_into().unwrap_or(u32::MAX));
     let first_epoch = row.get("first_epoch")?;
-    // A run's first commit holds its task.
+    // A run's first commit holds its input.
     let input = row.optional("task")?.filter(|_| head.is_none_or(|head| head.id.epoch() < first_epoch));
     Ok(Claim {
         lease: leases::lease_from(row)?,

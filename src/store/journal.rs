@@ -100,7 +100,7 @@ impl Store {
         Ok(outcome)
     }
 
-    /// Writes the commit that holds a run's task, and abandons the approvals that it has closed.
+    /// Writes the commit that holds a run's input, and abandons the approvals that it has closed.
     pub async fn append_opening(
         &self,
         lease: &Lease,

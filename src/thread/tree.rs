@@ -1,5 +1,5 @@
 //! What a thread's tree of commits means, said simply, with all of them at hand. The server cannot hold a
-//! whole journal, so it reads through `runs::history`, which the tests hold to this.
+//! whole journal, so it reads through `history`, which the tests hold to this.
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 

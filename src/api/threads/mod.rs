@@ -24,7 +24,7 @@ pub(super) async fn create_thread(
     Body(new): Body<wire::ThreadCreate>,
 ) -> ApiResult {
     let updates = new.supersteps.into_iter().flat_map(|step| step.updates);
-    let changes = updates.map(state::state_change).collect::<ApiResult<_>>()?;
+    let changes = updates.map(state::state_change).collect();
     let id = new.thread_id.unwrap_or_else(ThreadId::generate);
     let thread = NewThread { id, metadata: new.metadata, ttl: new.ttl.map(Into::into) };
     let thread = match new.if_exists {

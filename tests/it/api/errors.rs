@@ -52,3 +52,15 @@ async fn refusals_by_the_router_the_guards_and_the_operations_all_have_codes() {
     let guarded = Rig::on(site_with_keys(Engine::Sqlite, AGENTS).await).await;
     assert_code(guarded.with_header("x-api-key", "unknown").get("/me").await, 401, "unauthorized");
 }
+
+#[tokio::test]
+async fn a_bad_first_update_leaves_no_thread_and_is_not_looked_at_if_the_thread_is_there() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let create = async |id: &str| {
+        let supersteps = json!([{ "updates": [{ "as_node": "nowhere" }] }]);
+        rig.post("/threads", json!({ "thread_id": id, "if_exists": "do_nothing", "supersteps": supersteps })).await
+    };
+    assert_code(create(NOBODY).await, 400, "bad_request");
+    assert_code(rig.get(&format!("/threads/{NOBODY}")).await, 404, "not_found");
+    create(&rig.thread().await).await.ok();
+}

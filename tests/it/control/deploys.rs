@@ -83,3 +83,19 @@ async fn a_check_lists_what_a_config_would_affect_and_changes_nothing(engine: En
     }
     assert_eq!(rig.mock.ledger("k").len(), 1);
 }
+
+#[tokio::test]
+async fn a_cron_whose_assistant_is_damaged_breaks_alone() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let assistant = rig.post("/assistants", json!({ "graph_id": "basic" })).await.ok();
+    for name in [&assistant["assistant_id"], &json!("basic")] {
+        rig.post("/runs/crons", json!({ "assistant_id": name, "schedule": "0 0 29 2 *", "input": user("hi") }))
+            .await
+            .ok();
+    }
+    rig.site.database.execute("UPDATE assistant_versions SET settings = '{'").await;
+
+    let (passed, output) = printed(rig.site.command().args(["check", "--database-url", &rig.site.database.url])).await;
+    assert!(!passed && output.contains("breaks: stored data cannot be read"), "{output}");
+    assert!(output.ends_with("1 affected, of which 1 would break.\n"), "{output}");
+}

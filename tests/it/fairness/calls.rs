@@ -4,6 +4,7 @@ use std::convert::Infallible;
 
 use axum::{Router, body::Body, routing::post};
 use futures_util::{StreamExt, stream};
+use sqlx::{Connection, Executor, SqliteConnection};
 
 use crate::{access::site_with_keys, files::outcomes, support::*};
 
@@ -153,8 +154,13 @@ agents:
 #[tokio::test]
 async fn large_results_that_arrive_together_are_committed_one_by_one() {
     const BYTES: i64 = 3_000_000;
-    // Random, so that compressing leaves three quarters of it.
-    let text = async || (0..BYTES).map(|_| fastrand::alphanumeric()).collect::<String>();
+    let gate = Gate::default();
+    let held = gate.clone();
+    let text = async move || {
+        held.pass().await;
+        // Random, so that compressing leaves three quarters of it.
+        (0..BYTES).map(|_| fastrand::alphanumeric()).collect::<String>()
+    };
     let url = serve(Router::new().route("/", post(text))).await;
     let config = format!(
         "tools: {{noise: {{description: Noise., http: {{url: '{url}/'}}}}}}
@@ -163,7 +169,22 @@ agents: {{a: {{model: 'mock:plain', tools: [noise]}}}}"
     let rig = Rig::start(Engine::Sqlite, &config).await;
     let script = rig.mock.script([together([(); 8].map(|()| call("noise", json!({})))), say("done")]);
 
-    assert_eq!(answer(&rig.ask(&rig.thread().await, "a", &script).await), "done");
+    let thread = rig.thread().await;
+    let run = rig.begin(&thread, "a", &script).await;
+    gate.reached_by(8).await;
+
+    // While the database is locked, the results pile up behind the first one's commit.
+    let mut blocker = SqliteConnection::connect(&rig.site.database.url).await.unwrap();
+    blocker.execute("BEGIN IMMEDIATE").await.unwrap();
+    gate.open();
+    eventually("every result has arrived", async || {
+        let metrics = rig.get("/metrics").await.ok();
+        let mut lines = metrics.as_str()?.lines();
+        lines.any(|line| line.starts_with("harnessd_tool_calls_total") && line.ends_with(" 8")).then_some(())
+    })
+    .await;
+    blocker.close().await.unwrap();
+    assert_eq!(answer(&rig.join(&thread, &run).await), "done");
 
     let largest = rig.site.database.number("SELECT max(length(entries)) FROM commits").await;
     assert!((BYTES / 2..BYTES).contains(&largest), "a commit has {largest} bytes");
