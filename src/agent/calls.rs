@@ -208,12 +208,15 @@ async fn ask_or_run(next: NextTool<'_>, call: ToolCall, gate: &dyn Gate, reason:
     if let Err(fault) = runtime.tools().check_in_turn(&call).await {
         return Ok(ToolOutput::refusal(fault));
     }
-    let review = Review { description: reason.to_owned(), ..gate.review_regardless(&call, runtime).await };
+    let mut review = gate.review_regardless(&call, runtime).await;
+    if !reason.trim().is_empty() {
+        review.description = reason.to_owned();
+    }
     Err(runtime.pause(PauseKind::ToolCalls, Action::of(&call), review).await)
 }
 
 /// A middleware may have rewritten the model's call into one that a person has since edited. This is their edit.
-fn edit_of_rewritten(call: &ToolCall, runtime: &Runtime) -> Option<ToolCall> {
+pub(crate) fn edit_of_rewritten(call: &ToolCall, runtime: &Runtime) -> Option<ToolCall> {
     match decided(call, runtime) {
         Decided::Edited(edited) if !is_chosen_by_reviewer(call, runtime) => Some(edited),
         _ => None,

@@ -21,6 +21,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 pub(crate) use activation::Execution;
 use async_trait::async_trait;
+pub(crate) use calls::edit_of_rewritten;
 pub use error::RunError;
 pub(crate) use graph::Graph;
 pub(crate) use journal::{Effect, Journal, Services, Written};

@@ -78,9 +78,13 @@ impl ThreadState {
         open.reply.calls().get(subagent.tasks().last()?.1).map(|call| &call.id)
     }
 
-    /// The open pauses of all agents.
+    /// The open pauses of all agents. Each agent's are in the order of their calls, whichever asked first.
     pub fn pauses(&self) -> impl Iterator<Item = (&Namespace, &Pause)> {
-        self.agents().flat_map(|(namespace, agent)| agent.pauses.iter().map(move |pause| (namespace, pause)))
+        self.agents().flat_map(|(namespace, agent)| {
+            let mut pauses: Vec<_> = agent.pauses.iter().collect();
+            pauses.sort_by_key(|pause| pause.requests.first().map(|request| request.call));
+            pauses.into_iter().map(move |pause| (namespace, pause))
+        })
     }
 
     /// The nearest agent, from this one upward, that has a file tree of its own.

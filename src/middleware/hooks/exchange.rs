@@ -87,6 +87,9 @@ pub(super) fn input(name: &str, point: Point, about: Value, last_messages: Optio
         "context": runtime.context_to_show(),
     });
     input["state"] = state;
+    if let Some(key) = runtime.idempotency_key() {
+        input["idempotency_key"] = json!(key);
+    }
     if let (Value::Object(input), Value::Object(about)) = (&mut input, about) {
         input.extend(about);
     }
@@ -141,12 +144,11 @@ impl Rewrite {
 }
 
 impl Answer {
-    /// Reads an answer and, if all of it is sound, stages its update and sends its events.
-    pub fn apply(answer: Value, point: Point, runtime: &Runtime) -> Result<Self, String> {
+    pub fn read(answer: Value, point: Point) -> Result<Self, String> {
         if answer.is_null() {
             return Ok(Self::default());
         }
-        let mut answer: Self = wire::read(answer).map_err(|fault| format!("its answer cannot be read: {fault}"))?;
+        let answer: Self = wire::read(answer).map_err(|fault| format!("its answer cannot be read: {fault}"))?;
         let is_node = point.node().is_some();
         let misplaced = [
             ("jump_to", answer.jump_to.is_some() && !is_node),
@@ -159,14 +161,18 @@ impl Answer {
         if let Some((key, _)) = misplaced.iter().find(|(_, is_misplaced)| *is_misplaced) {
             return Err(format!("this hook cannot answer with `{key}`"));
         }
+        Ok(answer)
+    }
 
-        let StateInput { mut messages, keys, .. } = std::mem::take(&mut answer.update);
+    /// If all of its update is sound, stages that and sends its events.
+    pub fn apply(mut self, runtime: &Runtime) -> Result<Self, String> {
+        let StateInput { mut messages, keys, .. } = std::mem::take(&mut self.update);
         let keys = keys.into_iter().map(|(key, value)| runtime.agent().state_keys.change(&key, value));
         let keys = keys.collect::<Result<_, _>>()?;
         keep_originals(&mut messages, runtime);
         runtime.update(Update { messages, keys, ..Update::default() });
-        answer.emit.drain(..).for_each(|event| runtime.emit(event));
-        Ok(answer)
+        self.emit.drain(..).for_each(|event| runtime.emit(event));
+        Ok(self)
     }
 }
 

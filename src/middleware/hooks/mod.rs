@@ -14,7 +14,7 @@ pub(crate) use webhook::WebhookHookOptions;
 
 use super::ToolNames;
 use crate::{
-    agent::{Flow, Gate, Hook, Middleware, NextTool, RunError, Runtime, ToolOutput},
+    agent::{Flow, Gate, Hook, Middleware, NextTool, RunError, Runtime, ToolOutput, edit_of_rewritten},
     base::{OptionFault, value_weight},
     fairness::offload_if_large,
     thread::ToolCall,
@@ -63,6 +63,16 @@ impl Hooks {
     /// Calls a hook, and makes the changes and sends the events that it answers with. The error says
     /// why there is no usable answer, and then nothing has been changed.
     async fn consult(&self, point: Point, about: Value, runtime: &Runtime) -> Result<Answer, String> {
+        self.exchange(point, about, runtime, |answer| answer.apply(runtime)).await
+    }
+
+    async fn exchange(
+        &self,
+        point: Point,
+        about: Value,
+        runtime: &Runtime,
+        accept: impl FnOnce(Answer) -> Result<Answer, String> + Send,
+    ) -> Result<Answer, String> {
         let Settings { name, last_messages, on_error, .. } = &self.settings;
         let messages = runtime.messages();
         let bytes =
@@ -70,7 +80,7 @@ impl Hooks {
         drop(messages);
         let input = offload_if_large(bytes, || exchange::input(name, point, about, *last_messages, runtime)).await;
         let applied = match self.responder.answer(point, input).await {
-            Ok(answer) => offload_if_large(value_weight(&answer), || Answer::apply(answer, point, runtime)).await,
+            Ok(answer) => offload_if_large(value_weight(&answer), || accept(Answer::read(answer, point)?)).await,
             Err(cause) => Err(cause),
         };
         applied.or_else(|cause| {
@@ -87,6 +97,14 @@ impl Hooks {
             Some(reason) => Err(RunError::failed("RefusedError", reason)),
             None => Ok(answer.jump_to.map_or(Flow::Continue, Into::into)),
         }
+    }
+
+    /// The hook has been given the call that a person's edit replaces, and must get to refuse the edit too.
+    /// Nothing else of this second answer counts.
+    async fn objection_to_edit(&self, call: &ToolCall, runtime: &Runtime) -> Option<String> {
+        let edited = edit_of_rewritten(call, runtime).filter(|edited| self.watches(Point::BeforeTool, edited))?;
+        let answer = self.exchange(Point::BeforeTool, json!({ "tool_call": shown(&edited) }), runtime, Ok).await;
+        answer.map_or_else(Some, |answer| answer.refuse)
     }
 
     fn watches(&self, point: Point, call: &ToolCall) -> bool {
@@ -119,7 +137,6 @@ impl Middleware for Hooks {
 
     async fn wrap_tool_call(&self, mut call: ToolCall, next: NextTool<'_>) -> Result<ToolOutput, RunError> {
         let runtime = next.runtime();
-        let shown = |call: &ToolCall| json!({ "id": call.id, "name": call.name, "args": call.args });
         let mut reason_to_ask = None;
         if self.watches(Point::BeforeTool, &call) {
             let answer = match self.consult(Point::BeforeTool, json!({ "tool_call": shown(&call) }), runtime).await {
@@ -134,7 +151,12 @@ impl Middleware for Hooks {
         }
         let sent = self.watches(Point::AfterTool, &call).then(|| shown(&call));
         let output = match reason_to_ask {
-            Some(reason) => next.run_if_approved(call, &*self.gate, &reason).await?,
+            Some(reason) => {
+                if let Some(objection) = self.objection_to_edit(&call, runtime).await {
+                    return Ok(refusal(&objection, runtime));
+                }
+                next.run_if_approved(call, &*self.gate, &reason).await?
+            }
             None => next.run(call).await?,
         };
         let Some(sent) = sent else { return Ok(output) };
@@ -148,6 +170,10 @@ impl Middleware for Hooks {
             Ok(_) => output,
         })
     }
+}
+
+fn shown(call: &ToolCall) -> Value {
+    json!({ "id": call.id, "name": call.name, "args": call.args })
 }
 
 fn refusal(reason: &str, runtime: &Runtime) -> ToolOutput {

@@ -1,5 +1,10 @@
 //! A hook that answers `ask`.
 
+use std::sync::Arc;
+
+use axum::{Json, Router, routing::post};
+use parking_lot::Mutex;
+
 use super::*;
 use crate::access::site_with_keys;
 
@@ -120,14 +125,16 @@ async fn an_edit_is_not_asked_about_again_but_can_still_be_refused() {
 #[tokio::test]
 async fn a_person_is_asked_about_a_call_as_it_was_rewritten() {
     let rig = asking_rig().await;
-    for decisions in [json!([{ "type": "approve" }]), json!([{ "type": "reject" }]), edit("other".into())] {
+    for decisions in
+        [json!([{ "type": "approve" }]), json!([{ "type": "reject" }]), edit("other".into()), edit("banned".into())]
+    {
         let thread = asked(&rig, record("short")).await;
         let approval = rig.approval(&thread).await;
         assert_eq!(approval["action_requests"][0]["args"]["key"], "long");
         rig.decide(&approval, decisions).await;
         assert!(rig.approvals(&thread).await.is_empty());
     }
-    assert_eq!(sent(&rig, ["short", "long", "other"]), [0, 1, 1]);
+    assert_eq!(sent(&rig, ["short", "long", "other", "banned"]), [0, 1, 1, 0]);
 }
 
 #[tokio::test]
@@ -178,4 +185,67 @@ async fn a_call_that_was_sent_before_a_rule_asked_is_unknown_and_not_asked_about
     let values = rig.wait(&thread, json!({ "assistant_id": "a" })).await;
     assert!(answer(&values).contains("outcome of this call is unknown"), "{values}");
     assert_eq!(sent(&rig, ["sent"]), [1]);
+}
+
+/// An agent `a` whose webhook is this function of the run.
+async fn rig_with_webhook<F: Future<Output = Value> + Send + 'static>(
+    hook: impl Fn(Value) -> F + Clone + Send + Sync + 'static,
+) -> Rig {
+    let url = serve(Router::new().route("/", post(async move |Json(run)| Json(hook(run).await)))).await;
+    rig_of(&[agent("a", &format!("{{webhook: {{name: w, url: '{url}/', hooks: [before_tool]}}}}"), "")]).await
+}
+
+#[tokio::test]
+async fn approvals_are_in_call_order_though_a_later_call_asked_first() {
+    let gate = Gate::default();
+    let slow = gate.clone();
+    let rig = rig_with_webhook(move |run| {
+        let slow = slow.clone();
+        async move {
+            if run["tool_call"]["args"]["key"] == "first" {
+                slow.pass().await;
+            }
+            json!({ "ask": "" })
+        }
+    })
+    .await;
+    let thread = rig.thread().await;
+    let run = rig.begin(&thread, "a", &rig.mock.script([record("first").and(record("second"))])).await;
+    eventually("the second has asked", async || rig.state(&thread).await["interrupts"].get(0).map(drop)).await;
+    gate.open();
+
+    let interrupts = rig.join(&thread, &run).await["__interrupt__"].clone();
+    let approvals = rig.approvals(&thread).await;
+    for (place, key) in ["first", "second"].into_iter().enumerate() {
+        assert_eq!(approvals[place]["action_requests"][0]["args"]["key"], key);
+        assert_eq!(approvals[place]["approval_id"], interrupts[place]["id"]);
+    }
+    assert!(
+        text(&approvals[0]["action_requests"][0]["description"]).contains("`record`"),
+        "a blank reason is replaced"
+    );
+}
+
+#[tokio::test]
+async fn a_hook_is_given_the_key_of_each_sending_so_that_it_can_count_a_forks_calls() {
+    let keys = Arc::<Mutex<Vec<String>>>::default();
+    let seen = keys.clone();
+    let rig = rig_with_webhook(move |run| {
+        seen.lock().push(text(&run["idempotency_key"]));
+        async { json!({}) }
+    })
+    .await;
+    let thread = asked(&rig, record("paid")).await;
+    let history = rig.history(&thread).await;
+    let before_the_call = history.iter().find(|state| state["next"] == json!(["tools"])).unwrap();
+    rig.wait(&thread, json!({ "assistant_id": "a", "checkpoint": before_the_call["checkpoint"] })).await;
+
+    let sent_with: Vec<_> = rig
+        .mock
+        .ledger("paid")
+        .into_iter()
+        .map(|sending| sending.headers["idempotency-key"].to_str().unwrap().to_owned())
+        .collect();
+    assert_eq!(json!(sent_with), json!(*keys.lock()));
+    assert_ne!(sent_with[0], sent_with[1]);
 }
