@@ -182,16 +182,19 @@ pub(super) async fn innermost(call: ToolCall, runtime: &Runtime) -> Result<ToolO
     }
 }
 
-/// See [`NextTool::run_if_approved`].
-pub(super) async fn run_if_approved(
-    next: NextTool<'_>,
-    call: ToolCall,
-    gate: &dyn Gate,
-    reason: &str,
-) -> Result<ToolOutput, RunError> {
-    match edit_of_rewritten(&call, next.runtime) {
-        Some(edited) => Ok(with_edit_note(&edited, ask_or_run(next, edited.clone(), gate, reason).await?)),
-        None => ask_or_run(next, call, gate, reason).await,
+impl NextTool<'_> {
+    /// Goes inward once a person has allowed the call. Until then the run pauses, and the middleware is
+    /// entered again afterwards. `gate` says who is asked and on what terms, and `reason` is what they are told.
+    pub(crate) async fn run_if_approved(
+        self,
+        call: ToolCall,
+        gate: &dyn Gate,
+        reason: &str,
+    ) -> Result<ToolOutput, RunError> {
+        match edit_of_rewritten(&call, self.runtime) {
+            Some(edited) => Ok(with_edit_note(&edited, ask_or_run(self, edited.clone(), gate, reason).await?)),
+            None => ask_or_run(self, call, gate, reason).await,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Gate, RunError, Runtime, Tool, ToolOutput, calls, reply::ReplyWriter};
+use super::{RunError, Runtime, Tool, ToolOutput, calls, reply::ReplyWriter};
 use crate::{
     fairness::catch_panic,
     model::{ModelRequest, Unwatched},
@@ -198,16 +198,5 @@ impl<'a> NextTool<'a> {
         let wrapper = middleware.inner.wrap_tool_call(call, Self { stack, ..self });
         let called = catch_panic(wrapper, || format!("The middleware `{}`", middleware.name)).await;
         called.unwrap_or_else(|panic| Ok(ToolOutput::refusal(self.runtime.recover_from(panic))))
-    }
-
-    /// Goes inward once a person has allowed the call. Until then the run pauses, and the middleware is
-    /// entered again afterwards. `gate` says who is asked and on what terms, and `reason` is what they are told.
-    pub(crate) async fn run_if_approved(
-        self,
-        call: ToolCall,
-        gate: &dyn Gate,
-        reason: &str,
-    ) -> Result<ToolOutput, RunError> {
-        calls::run_if_approved(self, call, gate, reason).await
     }
 }

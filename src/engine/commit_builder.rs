@@ -65,9 +65,16 @@ impl CommitBuilder {
         limits.check_file_count(before.files(&Namespace::ROOT).len(), self.state.files(&Namespace::ROOT).len())
     }
 
-    /// Makes the open calls new ones, for a thread that goes on from an earlier point or as a copy.
+    /// Makes any open calls and pauses new ones, for a thread that goes on from an earlier point or as a copy.
     pub fn push_renewal(&mut self) {
-        self.state.renewal().into_iter().for_each(|record| self.push(record));
+        if self.state.main().open.is_some() || self.state.pauses().next().is_some() {
+            self.state.renewal().into_iter().for_each(|record| self.push(record));
+        }
+    }
+
+    /// The commit, unless nothing has been pushed.
+    pub fn commit_if_any(&self) -> Option<&Commit> {
+        Some(&self.commit).filter(|commit| !commit.records.is_empty())
     }
 }
 

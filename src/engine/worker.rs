@@ -266,11 +266,8 @@ impl Worker<'_> {
         let mut renewal = CommitBuilder::after((*before.await?).clone(), claim.lease.epoch);
         renewal.commit.first = writer.next_entry();
         // The run may have acted on a decision, which must not be acted on a second time.
-        if renewal.state.main().open.is_some() || renewal.state.pauses().next().is_some() {
-            renewal.push_renewal();
-        }
-        let (commit, status) =
-            (Some(&renewal.commit).filter(|c| !c.records.is_empty()), StatusUpdate::of(&renewal.state, true));
+        renewal.push_renewal();
+        let (commit, status) = (renewal.commit_if_any(), StatusUpdate::of(&renewal.state, true));
         let spent = writer.state().spent_by(claim.run.id);
         retry_while_db_down(|| node.store.roll_back(claim, commit, &status, &spent)).await?;
         self.announce_end(&Ending::Cancelled, handle.feed.last_batch(Vec::new(), &Ending::Cancelled));

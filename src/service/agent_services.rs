@@ -49,7 +49,7 @@ impl Services for AgentServices {
         let scope = Scope::of(owner.clone());
         let state = retry_while_db_down(|| async {
             let thread = self.catalog.store.thread(&scope, thread).await?;
-            Ok(self.catalog.journals.state_at(thread.key, thread.head).await?.view(&Namespace::ROOT))
+            Ok(self.catalog.state(&thread).await?.view(&Namespace::ROOT))
         });
         Ok(if_found(state.await)?)
     }

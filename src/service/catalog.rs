@@ -8,10 +8,11 @@ use crate::{
     base::{AssistantId, Object, Owner, Timestamp},
     compile::{Registered, Registry},
     config::{Limits, WebhookOptions},
-    domain::{Assistant, AssistantSettings, RunSpec, Scope},
+    domain::{Assistant, AssistantSettings, RunSpec, Scope, Thread},
     engine::{SecretError, Secrets},
     history::Journals,
     store::{Store, StoreError},
+    thread::ThreadState,
 };
 
 /// A compiled config beside a database. It only reads and needs no node, so the deploy check has one too.
@@ -57,6 +58,11 @@ impl Catalog {
             Some(known) => Ok(built_in_assistant(known)),
             None => self.store.assistant(scope, id).await,
         }
+    }
+
+    /// A thread's newest state, for a caller that does not keep it.
+    pub(super) async fn state(&self, thread: &Thread) -> Result<Arc<ThreadState>, StoreError> {
+        self.journals.state_at(thread.key, thread.head).await
     }
 
     pub(super) fn runnable(&self, scope: &Scope, name: &str) -> Result<&Registered, AgentFault<'_>> {

@@ -1,6 +1,6 @@
 //! What a config would do to the work that a database holds. It only reads.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 use super::{
     Catalog, Result,
@@ -83,10 +83,6 @@ impl Deploy<'_> {
         })
     }
 
-    async fn state(&self, thread: &Thread) -> Result<Arc<ThreadState>> {
-        Ok(self.catalog.journals.state_at(thread.key, thread.head).await?)
-    }
-
     /// It is planned as its next firing will be.
     async fn on_cron(&self, cron: &Cron) -> Result<Vec<Consequence>> {
         match self.catalog.plan_firing(cron).await {
@@ -106,7 +102,7 @@ impl Deploy<'_> {
             let Some(thread) = if_found(self.catalog.store.thread(&Scope::system(), run.thread_id).await)? else {
                 return Ok(Vec::new());
             };
-            effects.extend(on_calls(known, &*self.state(&thread).await?));
+            effects.extend(on_calls(known, &*self.catalog.state(&thread).await?));
         }
         Ok(effects)
     }
@@ -120,7 +116,7 @@ impl Deploy<'_> {
         if by_run.as_ref().is_some_and(|effects| effects.as_ref().is_ok_and(Vec::is_empty)) {
             return Ok(Vec::new());
         }
-        let state = self.state(thread).await?;
+        let state = self.catalog.state(thread).await?;
         let waits = state.pauses().next().is_some() || run.is_some_and(|run| run.ending == Some(Ending::Paused));
         let Some(header) = state.run.as_ref().filter(|_| waits) else { return Ok(Vec::new()) };
         Ok(match self.agent(&header.agent) {

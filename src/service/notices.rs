@@ -26,7 +26,7 @@ impl Service {
             return Ok(());
         };
         let listens = self.registry().get(&spec.agent).is_some_and(starts_tasks);
-        if !listens || !is_news(self.state(&parent).await?.main(), notice.task, notice.run) {
+        if !listens || !is_news(self.catalog.state(&parent).await?.main(), notice.task, notice.run) {
             return Ok(());
         }
         spec.options = RunOptions { strategy: Strategy::Reject, resumable: true, ..spec.options };

@@ -92,7 +92,7 @@ impl Service {
         let Planned { mut run, mut decisions } = planned;
         if let Some(from) = run.input.from {
             let thread = self.store().thread(scope, run.thread_id).await?;
-            if self.state(&thread).await?.main().checkpoint.as_ref().is_some_and(|newest| newest.id == from) {
+            if self.catalog.state(&thread).await?.main().checkpoint.as_ref().is_some_and(|newest| newest.id == from) {
                 run.input.from = None;
             } else if self.history(thread.key).await?.owner_of(from).await? == Some(Namespace::ROOT) {
                 // The calls at a fork are new ones, which no decision made so far is about.
@@ -133,7 +133,8 @@ impl Service {
         let agent = self.registry().get(&agent);
         let input = checked_update(self.limits(), input, |name| settable_by_input(&agent?.agent, name))?;
         if !input.files.is_empty() {
-            let mut files = self.state(&self.store().thread(scope, thread).await?).await?.files(&Namespace::ROOT);
+            let mut files =
+                self.catalog.state(&self.store().thread(scope, thread).await?).await?.files(&Namespace::ROOT);
             let before = files.len();
             input.files.iter().for_each(|change| files.apply(change));
             self.limits().check_file_count(before, files.len()).map_err(ServiceError::invalid)?;

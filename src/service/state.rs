@@ -45,11 +45,6 @@ impl Service {
         Ok(self.journals().held_state_at(thread.key, thread.head).await?)
     }
 
-    /// The same, for a caller that does not keep it.
-    pub(super) async fn state(&self, thread: &Thread) -> Result<Arc<ThreadState>> {
-        Ok(self.journals().state_at(thread.key, thread.head).await?)
-    }
-
     pub async fn history(&self, thread: ThreadKey) -> Result<History> {
         Ok(self.journals().history(thread).await?)
     }

@@ -106,11 +106,8 @@ impl Service {
         let mut history = self.history(source.key).await?;
         let epoch = history.head().map(EntryId::epoch).unwrap_or_default().next();
         let mut renewal = CommitBuilder::after((*history.state_at(history.head()).await?).clone(), epoch);
-        if renewal.state.main().open.is_some() || renewal.state.pauses().next().is_some() {
-            renewal.push_renewal();
-        }
-        let (commit, status) =
-            (Some(&renewal.commit).filter(|c| !c.records.is_empty()), StatusUpdate::of(&renewal.state, false));
+        renewal.push_renewal();
+        let (commit, status) = (renewal.commit_if_any(), StatusUpdate::of(&renewal.state, false));
         let copy = self.store().copy_thread(scope, &source, history.commits(), commit, &status).await?;
         self.thread(scope, copy).await
     }

@@ -78,13 +78,9 @@ impl ThreadState {
         open.reply.calls().get(subagent.tasks().last()?.1).map(|call| &call.id)
     }
 
-    /// The open pauses of all agents. Each agent's are in the order of their calls, whichever asked first.
+    /// The open pauses of all agents.
     pub fn pauses(&self) -> impl Iterator<Item = (&Namespace, &Pause)> {
-        self.agents().flat_map(|(namespace, agent)| {
-            let mut pauses: Vec<_> = agent.pauses.iter().collect();
-            pauses.sort_by_key(|pause| pause.requests.first().map(|request| request.call));
-            pauses.into_iter().map(move |pause| (namespace, pause))
-        })
+        self.agents().flat_map(|(namespace, agent)| agent.pauses.iter().map(move |pause| (namespace, pause)))
     }
 
     /// The nearest agent, from this one upward, that has a file tree of its own.
@@ -284,6 +280,13 @@ impl AgentState {
         }
     }
 
+    /// Keeps the pauses in the order of their calls, whichever asked first.
+    fn add_pause(&mut self, pause: &Pause) {
+        let first_call = |pause: &Pause| pause.requests.first().map(|request| request.call);
+        let place = self.pauses.partition_point(|open| first_call(open) <= first_call(pause));
+        self.pauses.insert(place, pause.clone());
+    }
+
     fn asks_for_budget(&self) -> bool {
         self.pauses.iter().any(|pause| pause.kind == PauseKind::Budget)
     }
@@ -308,13 +311,13 @@ impl AgentState {
             }
             Entry::Started { call, key } => {
                 self.advance(*call, Progress::Started(*key));
-                // Leave to send a call again is good for one sending.
+                // Permission to send a call again is good for one sending.
                 self.rulings.retain(|r| !(r.kind == PauseKind::UnknownOutcome && r.request.call == Some(*call)));
             }
             Entry::Finished { call, result, .. } => self.finish(*call, result),
             // All the calls that reach one budget wait for one answer.
             Entry::Pause(pause) if pause.kind == PauseKind::Budget && self.asks_for_budget() => {}
-            Entry::Pause(pause) => self.pauses.push(pause.clone()),
+            Entry::Pause(pause) => self.add_pause(pause),
             Entry::Decision { pause, decisions } => {
                 for Pause { kind, requests, .. } in self.pauses.extract_if(.., |open| open.id == *pause) {
                     for (request, decision) in requests.into_iter().zip(decisions.iter().cloned()) {

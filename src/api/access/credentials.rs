@@ -78,7 +78,7 @@ impl Credentials {
             }
         }
         let advice = "this server needs a credential; send `x-api-key: KEY` or `Authorization: Bearer KEY_OR_TOKEN`";
-        Err(refusal.unwrap_or_else(|| ServiceError::unauthorized(advice.to_owned())))
+        Err(refusal.unwrap_or_else(|| ServiceError::unauthorized(advice)))
     }
 
     async fn holder_of(&self, credential: &str) -> ApiResult<Arc<Principal>> {
