@@ -181,6 +181,39 @@ test("words typed outside any field decide nothing, and neither does a held key"
   await sees(page, "Approved by you");
 });
 
+test("Ctrl+Enter sends nothing unless a choice stands, and a dropped choice keeps its text", async (t) => {
+  const waiting = await paused("unchosen", [record({ key: "unchosen" }), record({ key: "unchosen" })]);
+  const page = await site.visit(t, `approvals/${waiting.approval}`, { as: "reviewer" });
+  const sent = decisionsFrom(page);
+  const choose = async (key) => {
+    await page.keyboard.press(key);
+    await page.getByRole("button", { name: "Cancel" }).waitFor({ timeout: 5000 });
+  };
+  const clickHeading = () => page.locator(".pending h2").click();
+  for (const endWithNoChoice of [
+    clickHeading,
+    async () => {
+      await choose("r");
+      await page.keyboard.type("too much");
+      await page.keyboard.press("Escape");
+    },
+    () => choose("r").then(() => press(page, "Cancel")),
+    () => choose("a").then(() => page.keyboard.press("Escape")),
+    () => page.keyboard.type("ask Bob").then(clickHeading),
+  ]) {
+    await endWithNoChoice();
+    await page.keyboard.press("Control+Enter");
+    await page.keyboard.press("Escape");
+    assert.deepEqual([await statusOf(waiting), sent], ["pending", []]);
+  }
+
+  await choose("r");
+  await page.keyboard.press("Control+Enter");
+  await sees(page, "Rejected by you");
+  const { decisions } = await site.api(`/approvals/${waiting.approval}`, undefined, "author");
+  assert.deepEqual(decisions, [{ type: "reject" }, { type: "reject", message: "too much" }]);
+});
+
 test("on a phone, a file change shows its diff, and each call gets its own decision", async (t) => {
   const calls = [
     { name: "write_file", args: { file_path: "/plan.md", content: "keep\nnew\n" } },

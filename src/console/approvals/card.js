@@ -86,17 +86,21 @@ export function ApprovalCard({ approval, shortcuts }) {
   const offered = configs.map((config) => OPTIONS.filter(({ type }) => config.allowed_decisions.includes(type)));
   const initial = offered.map(([first]) => choiceOf(first.type));
   const [choices, setChoices] = useState(initial);
+  // The form starts on each call's first option, which nobody has chosen. Only its button sends that.
+  const [chosen, setChosen] = useState(false);
   const { busy, error, run } = useAction();
   const [id, form] = [useId(), useRef(/** @type {HTMLFormElement | null} */ (null))];
   const sending = useUnsentText(form, choices);
 
   const common = OPTIONS.filter((option) => offered.every((options) => options.includes(option)));
   const unanimous = common.find(({ type }) => choices.every((choice) => choice.type === type));
-  const untouched = choices.every((choice, at) => choice.type === initial[at].type);
   const several = requests.length > 1;
   const submit = () => run(() => sending(() => decide(approval, choices)));
   /** @type {(at: number, changes: Partial<Choice>) => void} */
-  const change = (at, changes) => setChoices(choices.with(at, { ...choices[at], ...changes }));
+  const change = (at, changes) => {
+    setChoices(choices.with(at, { ...choices[at], ...changes }));
+    setChosen(true);
+  };
   /**
    * The focus goes to the form and not to its button, which a space or an Enter among typed words would press.
    *
@@ -104,10 +108,16 @@ export function ApprovalCard({ approval, shortcuts }) {
    */
   const chooseForAll = (type) => {
     setChoices(choices.map((choice) => ({ ...choice, type })));
+    setChosen(true);
     form.current?.focus();
   };
+  /** What was typed stays, for when the same option is chosen again. */
+  const dropChoice = () => {
+    setChoices(choices.map(({ message, edits }, at) => ({ ...initial[at], message, edits })));
+    setChosen(false);
+  };
   const cancel = () => {
-    setChoices(initial);
+    dropChoice();
     form.current?.focus();
   };
   /** @param {KeyboardEvent} event */
@@ -117,7 +127,7 @@ export function ApprovalCard({ approval, shortcuts }) {
       cancel();
     } else if (key === "Enter" && (event.ctrlKey || event.metaKey)) {
       event.preventDefault();
-      if (!event.repeat && !event.isComposing) submit();
+      if (chosen && !event.repeat && !event.isComposing) submit();
     } else if (
       key === "Enter" &&
       (target instanceof HTMLInputElement || (event.repeat && target instanceof HTMLButtonElement))
@@ -125,7 +135,8 @@ export function ApprovalCard({ approval, shortcuts }) {
       // The browser would submit the form.
       event.preventDefault();
     } else if (key.length === 1 && target === form.current) {
-      // These may be words, whose Ctrl+Enter must not send what one of their letters chose. A shortcut focuses it again.
+      // These may be words, whose Ctrl+Enter must not send what one of their letters chose. A shortcut chooses again.
+      dropChoice();
       form.current?.blur();
     }
   };
@@ -170,7 +181,7 @@ export function ApprovalCard({ approval, shortcuts }) {
           ${unanimous?.type === "approve" ? `Approve${all}` : (unanimous?.confirm ?? "Send these decisions")}
         </button>
         ${
-          untouched
+          !chosen
             ? common
                 .filter((option) => option !== unanimous && (!several || option.type === "reject"))
                 .map(
@@ -184,7 +195,7 @@ export function ApprovalCard({ approval, shortcuts }) {
         shortcuts &&
         html`<p class="hint keys">
           ${common.map(({ key, label }) => html`<span><kbd>${key.toUpperCase()}</kbd>${label}</span>`)}
-          <span><kbd>Ctrl</kbd><kbd>Enter</kbd>Confirm</span>
+          ${chosen && html`<span><kbd>Ctrl</kbd><kbd>Enter</kbd>Confirm</span><span><kbd>Esc</kbd>Cancel</span>`}
           <span><kbd>J</kbd><kbd>K</kbd>Next, previous</span>
         </p>`
       }

@@ -33,7 +33,10 @@ export const editable = (value) => (typeof value === "string" ? value : prettyJs
  */
 export const typedIn = (choices) =>
   choices
-    .flatMap(({ message, edits }) => [...Object.values(edits), message])
+    .flatMap(({ message, edits }) => [
+      ...Object.entries(edits).map(([name, text]) => `${humanize(name)}: ${text}`),
+      message,
+    ])
     .filter(Boolean)
     .join("\n\n");
 

@@ -37,7 +37,7 @@ export function Unsent() {
       What you typed was not sent: the approval is no longer waiting, or you left it.
       <textarea
         ref=${field}
-        rows="2"
+        rows="4"
         value=${text}
         onInput=${onInput((typed) => unsent.set({ text: typed }))}
         onKeyDown=${pressed}
