@@ -149,7 +149,7 @@ impl Activation {
     }
 
     async fn start_model_step(self: &Arc<Self>) -> Result<(), RunError> {
-        if self.read(|state| !state.pauses.is_empty()) {
+        if self.read(|state| !state.waits.is_empty()) {
             return Err(RunError::Paused);
         }
         if self.is_steered() {

@@ -13,13 +13,13 @@ use super::{
     runtime::CallSite,
 };
 use crate::{
-    base::ApprovalId,
+    base::WaitId,
     fairness::{catch_panic, offload_if_large},
     files::Host,
     telemetry::ToolWatch,
     thread::{
-        Action, ActionRequest, Answer, Deciders, Decision, DecisionKind, Entry, Message, Moment, OpenCalls, Pause,
-        PauseKind, Progress, Review, Ruling, ToolCall, Work,
+        Action, ActionRequest, Answer, ApprovalKind, Deciders, Decision, DecisionKind, Entry, Message, Moment,
+        OpenCalls, Progress, Review, Ruling, ToolCall, Wait, Work,
     },
 };
 
@@ -73,7 +73,7 @@ impl Activation {
 
     /// Holds back all the calls of a reply while any of them needs a decision.
     async fn gate_reply(self: &Arc<Self>, open: &OpenCalls) -> Result<(), RunError> {
-        if self.read(|state| state.pauses.iter().any(|pause| pause.kind == PauseKind::ToolCalls)) {
+        if self.read(|state| state.waits.iter().any(|wait| wait.kind == ApprovalKind::ToolCalls)) {
             return Err(RunError::Paused);
         }
         let Some(gate) = &self.agent.gate else { return Ok(()) };
@@ -91,19 +91,19 @@ impl Activation {
         // One person answers a whole pause, so calls that are for different people are asked apart.
         while let Some(deciders) = requests.first().map(|first| first.review.deciders.clone()) {
             let theirs = requests.extract_if(.., |request| request.review.deciders == deciders).collect();
-            outcome = Err(self.pause(PauseKind::ToolCalls, theirs).await);
+            outcome = Err(self.pause(ApprovalKind::ToolCalls, theirs).await);
         }
         outcome
     }
 
-    pub(super) async fn pause(&self, kind: PauseKind, requests: Vec<ActionRequest>) -> RunError {
+    pub(super) async fn pause(&self, kind: ApprovalKind, requests: Vec<ActionRequest>) -> RunError {
         let subagent = self.caller.as_ref().map(|caller| caller.subagent.clone());
-        self.append(Entry::Pause(Pause { id: ApprovalId::generate(), kind, subagent, requests })).await;
+        self.append(Entry::Wait(Wait { id: WaitId::generate(), kind, subagent, requests })).await;
         RunError::Paused
     }
 
     async fn run_call(self: &Arc<Self>, open: &OpenCalls, index: usize) -> Result<(), RunError> {
-        if self.read(|state| state.pauses.iter().any(|pause| pause.holds(index))) {
+        if self.read(|state| state.waits.iter().any(|wait| wait.holds(index))) {
             return Err(RunError::Paused);
         }
         let (call, task) = (&open.reply.calls()[index], open.task(index));
@@ -143,7 +143,7 @@ enum Decided {
 }
 
 fn decided(call: &ToolCall, runtime: &Runtime) -> Decided {
-    let ruling = runtime.rulings(PauseKind::ToolCalls).into_iter().rfind(|ruling| ruling.request.action.is(call));
+    let ruling = runtime.rulings(ApprovalKind::ToolCalls).into_iter().rfind(|ruling| ruling.request.action.is(call));
     match ruling.map(|ruling| ruling.decision) {
         None => Decided::No,
         Some(Decision::Approve | Decision::ApproveForThread) => Decided::Approved,
@@ -215,7 +215,7 @@ async fn ask_or_run(next: NextTool<'_>, call: ToolCall, gate: &dyn Gate, reason:
     if !reason.trim().is_empty() {
         review.description = reason.to_owned();
     }
-    Err(runtime.pause(PauseKind::ToolCalls, Action::of(&call), review).await)
+    Err(runtime.pause(ApprovalKind::ToolCalls, Action::of(&call), review).await)
 }
 
 /// A middleware may have rewritten the model's call into one that a person has since edited. This is their edit.
@@ -228,7 +228,7 @@ pub(crate) fn edit_of_rewritten(call: &ToolCall, runtime: &Runtime) -> Option<To
 
 /// Whether a person wrote these arguments. Permission to edit one tool's call does not cover another's.
 fn is_chosen_by_reviewer(call: &ToolCall, runtime: &Runtime) -> bool {
-    runtime.rulings(PauseKind::ToolCalls).iter().any(|Ruling { request, decision, .. }| {
+    runtime.rulings(ApprovalKind::ToolCalls).iter().any(|Ruling { request, decision, .. }| {
         request.action.name == call.name && matches!(decision, Decision::Edit(action) if action.is(call))
     })
 }
@@ -240,7 +240,7 @@ fn deciders(call: &ToolCall, runtime: &Runtime) -> Deciders {
 /// Whether a person has approved this call or written it, and under the rule that holds for it now.
 /// The run that asked may have had another agent, with a laxer one.
 fn is_allowed(call: &ToolCall, runtime: &Runtime) -> bool {
-    runtime.rulings(PauseKind::ToolCalls).iter().any(|Ruling { request, decision, .. }| {
+    runtime.rulings(ApprovalKind::ToolCalls).iter().any(|Ruling { request, decision, .. }| {
         let covers = match decision {
             Decision::Approve | Decision::ApproveForThread => request.action.is(call),
             Decision::Edit(action) => request.action.name == call.name && action.is(call),
@@ -265,7 +265,7 @@ async fn gate_and_send(call: &ToolCall, runtime: &Runtime) -> Result<ToolOutput,
     };
     drop(in_order);
     match review {
-        Some(review) => Err(runtime.pause(PauseKind::ToolCalls, Action::of(call), review).await),
+        Some(review) => Err(runtime.pause(ApprovalKind::ToolCalls, Action::of(call), review).await),
         None => send(call, checked, runtime).await,
     }
 }
@@ -373,7 +373,7 @@ async fn instead_of_resending(
     );
     // Otherwise one approval, and a cancel at the right moment, would buy any number of calls.
     let review = Review { deciders: deciders(call, runtime), ..review };
-    Ok(match runtime.ask(PauseKind::UnknownOutcome, Action::of(call), review).await? {
+    Ok(match runtime.ask(ApprovalKind::UnknownOutcome, Action::of(call), review).await? {
         Decision::Approve | Decision::ApproveForThread => None,
         Decision::Respond(text) => Some(ToolOutput::success(text)),
         Decision::Reject(Some(reason)) => {

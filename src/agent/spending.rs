@@ -19,8 +19,8 @@ use crate::{
     model::{ModelError, ModelErrorKind, ModelInfo, ModelRequest, ReplyStream},
     telemetry::call_model,
     thread::{
-        Action, ActionRequest, Budget, Cost, DecisionKind, Entry, Message, PauseKind, Record, Resource, Review, Span,
-        Tally, Usage, Work,
+        Action, ActionRequest, ApprovalKind, Budget, Cost, DecisionKind, Entry, Message, Record, Resource, Review,
+        Span, Tally, Usage, Work,
     },
 };
 
@@ -179,7 +179,7 @@ impl Activation {
             questions.push((holder, holder.request_for_more(&budget, &reached, &news, waiting)));
         }
         match questions.into_iter().next() {
-            Some((holder, request)) => Err(holder.pause(PauseKind::Budget, vec![request]).await),
+            Some((holder, request)) => Err(holder.pause(ApprovalKind::Budget, vec![request]).await),
             None => Ok(()),
         }
     }

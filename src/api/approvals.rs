@@ -12,8 +12,8 @@ use super::{
     sse::{self, Source},
 };
 use crate::{
-    base::{ApprovalId, ThreadId},
-    domain::{ApprovalQuery, ApprovalStatus, SortOrder},
+    base::{ThreadId, WaitId},
+    domain::{SortOrder, WaitQuery, WaitStatus},
     events::ApprovalReader,
     service::ServiceError,
     wire::{self, Limit, stream::Frames},
@@ -50,16 +50,15 @@ pub(super) async fn list_approvals(
     Query(query): Query<ApprovalsQuery>,
 ) -> ApiResult {
     let status = match query.status {
-        StatusFilter::Pending => Some(ApprovalStatus::Pending),
-        StatusFilter::Decided => Some(ApprovalStatus::Decided),
-        StatusFilter::Expired => Some(ApprovalStatus::Expired),
-        StatusFilter::Abandoned => Some(ApprovalStatus::Abandoned),
+        StatusFilter::Pending => Some(WaitStatus::Pending),
+        StatusFilter::Decided => Some(WaitStatus::Decided),
+        StatusFilter::Expired => Some(WaitStatus::Expired),
+        StatusFilter::Abandoned => Some(WaitStatus::Abandoned),
         StatusFilter::All => None,
     };
     let paging = Paging::new(query.limit, query.offset);
     let newest_first = query.sort_order == Some(SortOrder::Desc);
-    let query =
-        ApprovalQuery { status, thread_id: query.thread_id, agent: query.agent, tool: query.tool, newest_first };
+    let query = WaitQuery { status, thread_id: query.thread_id, agent: query.agent, tool: query.tool, newest_first };
     let approvals = api.service.list_approvals(&caller.scope, &query, paging.probe()).await?;
     paging
         .found(0..approvals.len())
@@ -67,7 +66,7 @@ pub(super) async fn list_approvals(
         .await
 }
 
-pub(super) async fn get_approval(State(api): State<Api>, caller: Caller, Path(id): Path<ApprovalId>) -> ApiResult {
+pub(super) async fn get_approval(State(api): State<Api>, caller: Caller, Path(id): Path<WaitId>) -> ApiResult {
     let approval = api.service.approval(&caller.scope, &id).await?;
     large_json(approval.weight(), || wire::Approval::from(&*approval)).await
 }
@@ -75,7 +74,7 @@ pub(super) async fn get_approval(State(api): State<Api>, caller: Caller, Path(id
 pub(super) async fn decide_approval(
     State(api): State<Api>,
     caller: Caller,
-    Path(id): Path<ApprovalId>,
+    Path(id): Path<WaitId>,
     Body(answer): Body<wire::Decisions>,
 ) -> ApiResult {
     json(wire::Approval::from(&api.service.decide(&caller.scope, &id, answer.into()).await?))

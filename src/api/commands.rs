@@ -76,7 +76,7 @@ async fn answering(api: &Api, caller: &Caller, thread: ThreadId, answer: InputRe
     let pending = api.service.pending_approvals(&caller.scope, thread).await?;
     let mut agent = Err(invalid("give `interrupt_id` and `response`, or `responses`"));
     for id in answer.interrupts() {
-        let asked = pending.iter().find(|approval| approval.pause.id == *id);
+        let asked = pending.iter().find(|approval| approval.wait.id == *id);
         let asked =
             asked.ok_or_else(|| Refusal(CommandFault::NoSuchInterrupt, format!("interrupt `{id}` is not pending")))?;
         agent = Ok(asked.agent.clone());

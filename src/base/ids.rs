@@ -99,7 +99,7 @@ text_id!(
 );
 text_id!(
     /// Names an approval, and the interrupt that it is to LangGraph's clients: 32 hex digits.
-    pub(crate) ApprovalId
+    pub(crate) WaitId
 );
 text_id!(
     /// The identity that a resource belongs to.
@@ -127,7 +127,7 @@ impl CallId {
     }
 }
 
-impl ApprovalId {
+impl WaitId {
     pub(crate) fn generate() -> Self {
         Uuid::now_v7().simple().to_string().into()
     }

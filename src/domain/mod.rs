@@ -2,7 +2,6 @@
 //! No I/O happens here.
 
 mod access;
-mod approval;
 mod assistant;
 mod cron;
 mod error_code;
@@ -14,9 +13,9 @@ mod run;
 mod sealed;
 mod thread;
 mod usage;
+mod wait;
 
 pub(crate) use access::*;
-pub(crate) use approval::*;
 pub(crate) use assistant::*;
 pub(crate) use cron::*;
 pub(crate) use error_code::ErrorCode;
@@ -28,3 +27,4 @@ pub(crate) use run::*;
 pub(crate) use sealed::Sealed;
 pub(crate) use thread::*;
 pub(crate) use usage::*;
+pub(crate) use wait::*;

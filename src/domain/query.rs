@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{ApprovalStatus, ThreadStatus};
+use super::{ThreadStatus, WaitStatus};
 use crate::base::{Object, Owner, ThreadId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,8 +32,8 @@ pub(crate) struct ThreadQuery {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct ApprovalQuery {
-    pub status: Option<ApprovalStatus>,
+pub(crate) struct WaitQuery {
+    pub status: Option<WaitStatus>,
     pub thread_id: Option<ThreadId>,
     pub agent: Option<String>,
     /// The name of one of its actions.

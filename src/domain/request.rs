@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::{Idempotency, IfMissing, RunOptions, Strategy, StreamMode};
 use crate::{
-    base::{ApprovalId, CheckpointId, Object, ThreadId},
+    base::{CheckpointId, Object, ThreadId, WaitId},
     thread::{Budget, Decision, FileData, Message, MessageChange, Next},
 };
 
@@ -60,7 +60,7 @@ pub(crate) enum RequestedWork {
 pub(crate) enum Answers {
     /// About the only one.
     Only(Vec<Decision>),
-    ById(IndexMap<ApprovalId, Vec<Decision>>),
+    ById(IndexMap<WaitId, Vec<Decision>>),
 }
 
 /// Each sets the field of [`RunOptions`](super::RunOptions) of the same name.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Node;
 use crate::{
-    domain::{Approval, NewRun, Scope},
+    domain::{NewRun, Scope, WaitRecord},
     events::Tap,
     fairness::spawn_for,
     store::{Decisions, Offer, ReaderInterest, Result, RunRecord},
@@ -14,7 +14,7 @@ use crate::{
 pub(crate) struct Started {
     pub record: RunRecord,
     /// The approvals that were decided with it.
-    pub decided: Vec<Approval>,
+    pub decided: Vec<WaitRecord>,
     /// If it executes here, a hold on its events from the first.
     pub tap: Option<Tap>,
 }

@@ -1,7 +1,7 @@
 //! Building a commit outside the agent's loop: a run's first, a state update, a copy or a rollback.
 
 use crate::{
-    base::{ApprovalId, Epoch, Namespace},
+    base::{Epoch, Namespace, WaitId},
     config::Limits,
     thread::{Commit, Entry, FileChange, MessageChange, Next, Record, ThreadState, Update},
 };
@@ -23,13 +23,13 @@ impl CommitBuilder {
     }
 
     /// Whether a pause that was open is now closed without a decision, so that its approval must be abandoned.
-    pub fn drops_a_pause_of(&self, before: &ThreadState) -> bool {
-        let is_open = |id: &ApprovalId| self.state.pauses().any(|(_, pause)| pause.id == *id);
-        let is_decided = |id: &ApprovalId| {
+    pub fn drops_a_wait_of(&self, before: &ThreadState) -> bool {
+        let is_open = |id: &WaitId| self.state.waits().any(|(_, wait)| wait.id == *id);
+        let is_decided = |id: &WaitId| {
             let mut entries = self.commit.records.iter().map(|Record(_, entry)| entry);
-            entries.any(|entry| matches!(entry, Entry::Decision { pause, .. } if pause == id))
+            entries.any(|entry| matches!(entry, Entry::Decision { wait, .. } if wait == id))
         };
-        before.pauses().any(|(_, pause)| !is_open(&pause.id) && !is_decided(&pause.id))
+        before.waits().any(|(_, wait)| !is_open(&wait.id) && !is_decided(&wait.id))
     }
 
     pub fn push(&mut self, record: Record) {
@@ -67,7 +67,7 @@ impl CommitBuilder {
 
     /// Makes any open calls and pauses new ones, for a thread that goes on from an earlier point or as a copy.
     pub fn push_renewal(&mut self) {
-        if self.state.main().open.is_some() || self.state.pauses().next().is_some() {
+        if self.state.main().open.is_some() || self.state.waits().next().is_some() {
             self.state.renewal().into_iter().for_each(|record| self.push(record));
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{CommitBuilder, Node};
 use crate::{
-    base::{ApprovalId, CheckpointId, ThreadKey},
+    base::{CheckpointId, ThreadKey, WaitId},
     domain::{InputKind, RunInput},
     fairness::offload_if_large,
     store::{Claim, Result, retry_while_db_down},
@@ -51,7 +51,7 @@ async fn prepare_input(node: &Node, claim: &Claim, input: RunInput, newest: &Thr
             offload_if_large(update.weight(), || opening.push_input(update)).await;
             return Ok(Prepared::Work(opening.into()));
         }
-        InputKind::Wake if opening.state.pauses().next().is_some() => return Ok(Prepared::Nothing),
+        InputKind::Wake if opening.state.waits().next().is_some() => return Ok(Prepared::Nothing),
         InputKind::Wake => {
             Entry::opening(Update::default()).into_iter().for_each(|entry| opening.push_root(entry));
             return Ok(Prepared::Work(opening.into()));
@@ -100,9 +100,9 @@ async fn fork_point(
 /// Journals whatever has been decided about the open pauses, and says whether there was any.
 async fn push_decisions(node: &Node, claim: &Claim, opening: &mut CommitBuilder) -> Result<bool> {
     let (askers, open): (Vec<_>, Vec<_>) =
-        opening.state.pauses().map(|(asker, pause)| (asker.clone(), pause.id.clone())).unzip();
-    let known = |id: &ApprovalId| {
-        let verdict = claim.decided.iter().find(|approval| approval.pause.id == *id)?.verdict.clone()?;
+        opening.state.waits().map(|(asker, wait)| (asker.clone(), wait.id.clone())).unzip();
+    let known = |id: &WaitId| {
+        let verdict = claim.decided.iter().find(|approval| approval.wait.id == *id)?.verdict.clone()?;
         Some((id.clone(), verdict))
     };
     let verdicts = match open.iter().map(known).collect::<Option<Vec<_>>>() {
@@ -111,7 +111,7 @@ async fn push_decisions(node: &Node, claim: &Claim, opening: &mut CommitBuilder)
     };
     for (asker, id) in askers.into_iter().zip(open) {
         if let Some((_, verdict)) = verdicts.iter().find(|(decided, _)| *decided == id) {
-            opening.push(Record(asker, Entry::Decision { pause: id, decisions: verdict.decisions.clone() }));
+            opening.push(Record(asker, Entry::Decision { wait: id, decisions: verdict.decisions.clone() }));
         }
     }
     Ok(!verdicts.is_empty())

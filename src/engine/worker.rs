@@ -117,12 +117,12 @@ impl Worker<'_> {
         if let Some(input) = input {
             match Box::pin(prepare(node, claim, input.decode().await?, &opening.state)).await? {
                 Prepared::Work(planned) => opening = self.open(*planned, &opening.state).await?,
-                Prepared::Nothing if opening.state.pauses().next().is_some() => foregone = Some(Err(RunError::Paused)),
+                Prepared::Nothing if opening.state.waits().next().is_some() => foregone = Some(Err(RunError::Paused)),
                 Prepared::Nothing => foregone = Some(Ok(())),
                 Prepared::Fail(Failure { error, message }) => foregone = Some(Err(RunError::failed(error, message))),
             }
         }
-        let had_pauses = opening.state.pauses().next().is_some();
+        let had_waits = opening.state.waits().next().is_some();
 
         let mut unsealed = claim.run.clone();
         if let Err(fault) = node.secrets.open_context(&mut unsealed.spec.context) {
@@ -140,7 +140,7 @@ impl Worker<'_> {
             }
             None => self.execute(&execution, &writer).await?,
         };
-        while Box::pin(self.conclude(stop, &execution, &writer, had_pauses)).await?.is_continue() {
+        while Box::pin(self.conclude(stop, &execution, &writer, had_waits)).await?.is_continue() {
             writer.resume();
             stop = self.execute(&execution, &writer).await?;
         }
@@ -153,7 +153,7 @@ impl Worker<'_> {
         stop: Stop,
         execution: &Execution,
         writer: &Writer,
-        had_pauses: bool,
+        had_waits: bool,
     ) -> Result<ControlFlow<()>> {
         execution.account_for_stopped_calls().await;
         let ending = match stop {
@@ -168,7 +168,7 @@ impl Worker<'_> {
             }
         };
         journal_ending(writer, execution, &ending).await;
-        while let Closed::Steered(steered) = self.close(writer, &ending, had_pauses).await? {
+        while let Closed::Steered(steered) = self.close(writer, &ending, had_waits).await? {
             self.handle.heed(Appended::Yes { cancel: None, steered });
             if ending == Ending::Finished {
                 return Ok(ControlFlow::Continue(()));
@@ -182,7 +182,7 @@ impl Worker<'_> {
     /// Commits an opening, and gives what is left for the run's next commit.
     async fn open(&self, opening: CommitBuilder, before: &ThreadState) -> Result<CommitBuilder> {
         let (store, Claim { lease, run, .. }) = (&self.node.store, &self.claim);
-        let appended = if opening.drops_a_pause_of(before) {
+        let appended = if opening.drops_a_wait_of(before) {
             let status = StatusUpdate::of(&opening.state, true);
             retry_while_db_down(|| store.append_opening(lease, run, &opening.commit, &status)).await?
         } else if opening.has_only_decisions() {
@@ -212,7 +212,7 @@ impl Worker<'_> {
         committing.await.map(|()| stop)
     }
 
-    async fn close(&self, writer: &Writer, ending: &Ending, had_pauses: bool) -> Result<Closed> {
+    async fn close(&self, writer: &Writer, ending: &Ending, had_waits: bool) -> Result<Closed> {
         let Self { node, handle, claim, .. } = self;
         let Remainder { state, commit, events } = writer.remainder();
         let last = handle.feed.last_batch(events, ending);
@@ -222,7 +222,7 @@ impl Worker<'_> {
             fingerprint: node.registry.get(&claim.run.spec.agent).map(|known| known.agent.fingerprint.as_str()),
             commit: commit.as_ref(),
             head: state.head,
-            status: &StatusUpdate::of(&state, had_pauses),
+            status: &StatusUpdate::of(&state, had_waits),
             spent: state.spent_by(claim.run.id),
             steering_taken: state.steering_taken(claim.run.id),
             interest: handle.feed.interest(),
@@ -285,7 +285,7 @@ impl Worker<'_> {
             fingerprint: None,
             commit: None,
             head: claim.head.map(|head| head.id),
-            status: &StatusUpdate { value: ThreadStatus::Error, failure: Some(failure), pauses: None },
+            status: &StatusUpdate { value: ThreadStatus::Error, failure: Some(failure), waits: None },
             spent: Tally::default(),
             steering_taken: 0,
             interest: handle.feed.interest(),

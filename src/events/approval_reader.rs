@@ -13,8 +13,8 @@ use tokio::{
 
 use super::Events;
 use crate::{
-    base::{ApprovalId, Timestamp},
-    domain::{Approval, ApprovalStatus, Scope},
+    base::{Timestamp, WaitId},
+    domain::{Scope, WaitRecord, WaitStatus},
     store::{ApprovalChange, Result, StoreError, retry_while_db_down},
 };
 
@@ -65,7 +65,7 @@ impl Events {
 
 impl ApprovalReader {
     /// Waits for one to change. Dropping the future loses nothing.
-    pub async fn next(&mut self) -> Result<Approval> {
+    pub async fn next(&mut self) -> Result<WaitRecord> {
         loop {
             let Some(change) = self.unread.front() else {
                 let page = self.events.stopped.run_until_cancelled(self.pages.recv()).await.and_then(Result::ok);
@@ -92,7 +92,7 @@ struct Position {
     /// The database's time at the last look.
     looked_at: Timestamp,
     /// The changes that are recent enough to be read again.
-    seen: HashMap<ApprovalId, (Timestamp, ApprovalStatus)>,
+    seen: HashMap<WaitId, (Timestamp, WaitStatus)>,
 }
 
 impl Events {
@@ -116,7 +116,7 @@ impl Events {
     async fn publish_changes(&self, position: &mut Position) -> Result<()> {
         let (now, since) = (self.store.now().await?, position.looked_at - COMMIT_LAG);
         position.seen.retain(|_, (at, _)| *at >= since);
-        let mut after = Some((since, ApprovalId::from("")));
+        let mut after = Some((since, WaitId::from("")));
         while let Some((time, id)) = &after {
             let mut page = self.store.approvals_changed((*time, id), PAGE).await?;
             after = page.get(PAGE - 1).map(|last| (last.at, last.id.clone()));

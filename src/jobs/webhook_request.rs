@@ -1,7 +1,7 @@
 //! One attempt at one webhook: signed, and only where the config allows.
 
 use crate::{
-    base::{ApprovalId, Namespace, RunId, ThreadId, Timestamp, cause_of, http_client_without_redirects},
+    base::{Namespace, RunId, ThreadId, Timestamp, WaitId, cause_of, http_client_without_redirects},
     domain::Scope,
     fairness::{Allowance, Charge, LARGE, offload_if_large, on_behalf_of},
     service::Catalog,
@@ -51,7 +51,7 @@ async fn signed(url: &Url, secret: &str, id: &str, body: String) -> Result<reqwe
         .body(body))
 }
 
-async fn approval_body(catalog: &Catalog, id: &ApprovalId) -> Result<String, StoreError> {
+async fn approval_body(catalog: &Catalog, id: &WaitId) -> Result<String, StoreError> {
     let approval = catalog.store.approval(&Scope::system(), id).await?;
     serde_json::to_string(&wire::Approval::from(&approval)).map_err(|error| StoreError::Broken(error.to_string()))
 }

@@ -13,7 +13,7 @@ use crate::{
     agent::{Agent, Middleware, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
     base::Object,
     model::ToolSpec,
-    thread::{Action, Decision, DecisionKind, Message, PauseKind, Review, Spawn, Update, View},
+    thread::{Action, ApprovalKind, Decision, DecisionKind, Message, Review, Spawn, Update, View},
 };
 
 const DESCRIPTION: &str = "Hand a task to a subagent, which works on it alone and returns one report. It sees only \
@@ -167,7 +167,7 @@ async fn reviewed(name: &str, task: &str, report: String, runtime: &Runtime) -> 
     );
     let action = Action { name: Subagents::REVIEW_ACTION.to_owned(), args };
     let withheld = format!("A person reviewed the report of `{name}` and withheld it.");
-    Ok(match runtime.ask(PauseKind::SubagentReport, action, review).await? {
+    Ok(match runtime.ask(ApprovalKind::SubagentReport, action, review).await? {
         Decision::Approve | Decision::ApproveForThread => ToolOutput::success(report),
         Decision::Edit(edited) => match edited.args.get("report").and_then(Value::as_str) {
             Some(report) => ToolOutput::success(report),

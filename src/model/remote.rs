@@ -124,7 +124,7 @@ impl<D: Dialect> Remote<D> {
         request: &ModelRequest,
         stream: &mut dyn ReplyStream,
     ) -> Result<Message, Failure> {
-        let mut pauses = ExponentialBuilder::new()
+        let mut waits = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(400))
             .with_max_delay(Duration::from_secs(8))
             .with_max_times(self.endpoint.max_retries as usize)
@@ -135,7 +135,7 @@ impl<D: Dialect> Remote<D> {
                 Err(failure) if failure.kind == ModelErrorKind::Transient => failure,
                 settled => return settled,
             };
-            let Some(pause) = pauses.next() else { return Err(failure) };
+            let Some(pause) = waits.next() else { return Err(failure) };
             let pause = failure.wait.map_or(pause, |asked| asked.min(LONGEST_WAIT));
             tracing::warn!(model = self.info.name, ?pause, "{}; trying again", self.error(&failure));
             stream.restart();

@@ -4,29 +4,29 @@ use std::sync::Arc;
 
 use super::{Listing, Result, Service, planner::Planned};
 use crate::{
-    base::{ApprovalId, ThreadId},
-    domain::{Approval, ApprovalQuery, InputKind, NewRun, Page, Principal, RunOptions, Scope, Strategy},
+    base::{ThreadId, WaitId},
+    domain::{InputKind, NewRun, Page, Principal, RunOptions, Scope, Strategy, WaitQuery, WaitRecord},
     fairness::Held,
     store::{Decisions, ReaderInterest, StoreError},
     thread::{Decision, Update},
 };
 
 impl Service {
-    pub async fn list_approvals(&self, scope: &Scope, query: &ApprovalQuery, page: Page) -> Result<Listing<Approval>> {
+    pub async fn list_approvals(&self, scope: &Scope, query: &WaitQuery, page: Page) -> Result<Listing<WaitRecord>> {
         Ok(self.store().approvals(scope, query, page).await?)
     }
 
     /// It is counted against the owner of the request at hand.
-    pub async fn approval(&self, scope: &Scope, id: &ApprovalId) -> Result<Held<Approval>> {
+    pub async fn approval(&self, scope: &Scope, id: &WaitId) -> Result<Held<WaitRecord>> {
         Ok(self.store().held_approval(scope, id).await?)
     }
 
-    pub async fn pending_approvals(&self, scope: &Scope, thread: ThreadId) -> Result<Vec<Approval>> {
+    pub async fn pending_approvals(&self, scope: &Scope, thread: ThreadId) -> Result<Vec<WaitRecord>> {
         Ok(self.store().pending_approvals(scope, thread).await?.into_iter().map(|(approval, _)| approval).collect())
     }
 
     /// Decides an approval as the caller, and gives it as it then is.
-    pub async fn decide(&self, scope: &Scope, id: &ApprovalId, decisions: Vec<Decision>) -> Result<Approval> {
+    pub async fn decide(&self, scope: &Scope, id: &WaitId, decisions: Vec<Decision>) -> Result<WaitRecord> {
         let approval = self.store().approval(scope, id).await?;
         if let Some(reason) = approval.why_closed() {
             return Err(StoreError::NotPending(reason).into());
@@ -36,19 +36,19 @@ impl Service {
     }
 
     /// Decides an approval as its config says to when nobody has in time.
-    pub async fn expire_approval(&self, id: &ApprovalId) -> Result<Approval> {
+    pub async fn expire_approval(&self, id: &WaitId) -> Result<WaitRecord> {
         let approval = self.store().approval(&Scope::system(), id).await?;
-        self.record_decisions(&approval, approval.pause.decisions_at_expiry(), None).await
+        self.record_decisions(&approval, approval.wait.decisions_at_expiry(), None).await
     }
 
     /// Records a decision and queues the run that acts on it, in one transaction.
     async fn record_decisions(
         &self,
-        approval: &Approval,
+        approval: &WaitRecord,
         decisions: Vec<Decision>,
         by: Option<Arc<Principal>>,
-    ) -> Result<Approval> {
-        let id = &approval.pause.id;
+    ) -> Result<WaitRecord> {
+        let id = &approval.wait.id;
         let mut spec = self.store().paused_spec(id).await?;
         spec.options = RunOptions {
             strategy: Strategy::Enqueue,

@@ -117,7 +117,7 @@ impl Deploy<'_> {
             return Ok(Vec::new());
         }
         let state = self.catalog.state(thread).await?;
-        let waits = state.pauses().next().is_some() || run.is_some_and(|run| run.ending == Some(Ending::Paused));
+        let waits = state.waits().next().is_some() || run.is_some_and(|run| run.ending == Some(Ending::Paused));
         let Some(header) = state.run.as_ref().filter(|_| waits) else { return Ok(Vec::new()) };
         Ok(match self.agent(&header.agent) {
             Ok(known) => by_run.into_iter().flatten().flatten().chain(on_calls(known, &state)).collect(),
@@ -167,7 +167,7 @@ fn on_calls(known: &Registered, state: &ThreadState) -> Vec<Consequence> {
         };
         for (index, call) in open.unanswered().filter(|(_, call)| call.malformed.is_none()) {
             let (tool, below) = (&call.name, namespace.child(open.task(index)));
-            let was_asked = own.pauses.iter().any(|pause| pause.holds(index))
+            let was_asked = own.waits.iter().any(|wait| wait.holds(index))
                 || own.rulings.iter().any(|ruling| ruling.request.call == Some(index));
             if let Some(name) = state.agent(&below).and_then(|subagent| subagent.name.as_ref()) {
                 match description.subagents.iter().find(|subagent| subagent.compiled.name == *name) {

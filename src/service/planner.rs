@@ -9,13 +9,13 @@ use super::{
 };
 use crate::{
     agent::{Agent, Schema},
-    base::{ApprovalId, AssistantId, CallId, Object, RunId, ThreadId},
+    base::{AssistantId, CallId, Object, RunId, ThreadId, WaitId},
     domain::{
-        Answers, Approval, Assistant, Cron, IfMissing, InputKind, NewRun, RequestedWork, RunInput, RunRequest, RunSpec,
-        Scope,
+        Answers, Assistant, Cron, IfMissing, InputKind, NewRun, RequestedWork, RunInput, RunRequest, RunSpec, Scope,
+        WaitRecord,
     },
     store::Decisions,
-    thread::{Action, Decision, Misfit, PauseKind, ToolCall},
+    thread::{Action, ApprovalKind, Decision, Misfit, ToolCall},
 };
 
 /// A request that has passed every check that can be made before it is accepted.
@@ -24,7 +24,7 @@ pub(super) struct Planned {
     pub decisions: Option<Decisions>,
 }
 
-type Answer = (ApprovalId, Vec<Decision>);
+type Answer = (WaitId, Vec<Decision>);
 
 impl Catalog {
     pub(super) async fn plan(&self, scope: &Scope, request: RunRequest) -> Result<Planned> {
@@ -92,11 +92,11 @@ impl Catalog {
     }
 
     /// Refuses decisions that do not answer an approval, or that its agent could not act on.
-    pub(super) fn check_decisions(&self, approval: &Approval, decisions: &[Decision]) -> Result<()> {
-        approval.pause.check(decisions)?;
+    pub(super) fn check_decisions(&self, approval: &WaitRecord, decisions: &[Decision]) -> Result<()> {
+        approval.wait.check(decisions)?;
         let tools = &self.agent_to_run(&Scope::system(), &approval.agent)?.tools;
-        let answered = approval.pause.requests.iter().zip(decisions);
-        for (request, decision) in answered.filter(|_| approval.pause.kind == PauseKind::ToolCalls) {
+        let answered = approval.wait.requests.iter().zip(decisions);
+        for (request, decision) in answered.filter(|_| approval.wait.kind == ApprovalKind::ToolCalls) {
             let Decision::Edit(Action { name, args }) = decision else { continue };
             // An edit into a call of a tool that neither of these has is checked when it is called.
             if let Some(parameters) = request.review.parameters.clone().filter(|_| *name == request.action.name) {
@@ -116,9 +116,9 @@ impl Catalog {
         let mut by_id = match (answers, pending.as_slice()) {
             (Answers::ById(by_id), _) => by_id,
             (Answers::Only(_), []) => Default::default(),
-            (Answers::Only(answer), [(only, _)]) => [(only.pause.id.clone(), answer)].into(),
+            (Answers::Only(answer), [(only, _)]) => [(only.wait.id.clone(), answer)].into(),
             (Answers::Only(_), several) => {
-                let ids: Vec<_> = several.iter().map(|(approval, _)| &*approval.pause.id).collect();
+                let ids: Vec<_> = several.iter().map(|(approval, _)| &*approval.wait.id).collect();
                 return Err(ServiceError::invalid(format!(
                     "several interrupts are pending; answer each by its id: {}",
                     ids.join(", ")
@@ -126,8 +126,8 @@ impl Catalog {
             }
         };
         let answered = pending.into_iter().filter_map(|(approval, spec)| {
-            let decisions = by_id.swap_remove(&approval.pause.id)?;
-            Some(self.check_decisions(&approval, &decisions).map(|()| ((approval.pause.id, decisions), spec)))
+            let decisions = by_id.swap_remove(&approval.wait.id)?;
+            Some(self.check_decisions(&approval, &decisions).map(|()| ((approval.wait.id, decisions), spec)))
         });
         answered.collect()
     }

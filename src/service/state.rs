@@ -86,7 +86,7 @@ impl Service {
                 Some(AsNode::End) => Next::End,
             };
             builder.push_root(Entry::checkpoint(Source::Update, next));
-            let status = StatusUpdate::of(&builder.state, newest.pauses().next().is_some());
+            let status = StatusUpdate::of(&builder.state, newest.waits().next().is_some());
             let was_first = self.store().amend(&thread, &builder.commit, &status).await?;
             if was_first && let Some(checkpoint) = &builder.state.main().checkpoint {
                 return Ok(checkpoint.id);

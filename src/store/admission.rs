@@ -13,8 +13,8 @@ use super::{
 use crate::{
     base::{Epoch, NodeId, Object, Stamp, ThreadKey, Timestamp},
     domain::{
-        Approval, Idempotency, InputKind, NewRun, Revision, Run, RunInfo, RunInput, RunSpec, RunStatus, Scope, Thread,
-        ThreadStatus, small_part,
+        Idempotency, InputKind, NewRun, Revision, Run, RunInfo, RunInput, RunSpec, RunStatus, Scope, Thread,
+        ThreadStatus, WaitRecord, small_part,
     },
     thread::{Commit, Entry, Record},
 };
@@ -38,7 +38,7 @@ pub(crate) struct Accepted {
     /// The commit that opens the run, if that was written too.
     pub opening: Option<Commit>,
     /// The approvals that were decided with it.
-    pub decided: Vec<Approval>,
+    pub decided: Vec<WaitRecord>,
 }
 
 pub(super) struct Request<'a> {

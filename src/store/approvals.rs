@@ -13,10 +13,10 @@ use super::{
     writes::Writes,
 };
 use crate::{
-    base::{ApprovalId, Owner, RunId, ThreadId, ThreadKey, Timestamp},
-    domain::{Approval, ApprovalQuery, ApprovalStatus, Page, Principal, RunInfo, RunSpec, Scope, Verdict},
+    base::{Owner, RunId, ThreadId, ThreadKey, Timestamp, WaitId},
+    domain::{Page, Principal, RunInfo, RunSpec, Scope, Verdict, WaitQuery, WaitRecord, WaitStatus},
     fairness::Held,
-    thread::{Decision, Pause},
+    thread::{Decision, Wait},
 };
 
 macro_rules! columns {
@@ -27,21 +27,21 @@ macro_rules! columns {
 
 const SELECT_WITH_SPEC: &str = concat!("SELECT ", columns!(), ", spec FROM @approvals");
 
-static APPROVALS: Table<Approval> = Table {
+static APPROVALS: Table<WaitRecord> = Table {
     from: "@approvals",
     columns: "approval_id, thread_id, run_id, owner, agent, status, created_at, expires_at",
     json: &["verdict"],
     packed: &["pause"],
-    identify: |query, row| Ok(query.push_with(" AND approval_id = ?", row.get::<ApprovalId>("approval_id")?)),
+    identify: |query, row| Ok(query.push_with(" AND approval_id = ?", row.get::<WaitId>("approval_id")?)),
     decode: approval_from,
 };
 
 /// That an approval was made or changed, with just enough to tell who may read it.
 #[derive(Debug, Clone)]
 pub(crate) struct ApprovalChange {
-    pub id: ApprovalId,
+    pub id: WaitId,
     pub at: Timestamp,
-    pub status: ApprovalStatus,
+    pub status: WaitStatus,
     pub(super) owner: Owner,
     pub(super) terms: Terms,
 }
@@ -49,7 +49,7 @@ pub(crate) struct ApprovalChange {
 /// Answers to approvals, which the run that carries them will act on.
 #[derive(Debug, Clone)]
 pub(crate) struct Decisions {
-    pub answers: Vec<(ApprovalId, Vec<Decision>)>,
+    pub answers: Vec<(WaitId, Vec<Decision>)>,
     /// `None` when time has decided.
     pub by: Option<Arc<Principal>>,
     /// Whether an approval that is no longer pending is an error, or is passed over.
@@ -57,35 +57,35 @@ pub(crate) struct Decisions {
 }
 
 impl Store {
-    pub async fn approval(&self, scope: &Scope, id: &ApprovalId) -> Result<Approval> {
+    pub async fn approval(&self, scope: &Scope, id: &WaitId) -> Result<WaitRecord> {
         Ok(self.held_approval(scope, id).await?.release())
     }
 
     /// The same, counted against the owner of the request at hand.
-    pub async fn held_approval(&self, scope: &Scope, id: &ApprovalId) -> Result<Held<Approval>> {
+    pub async fn held_approval(&self, scope: &Scope, id: &WaitId) -> Result<Held<WaitRecord>> {
         let query = APPROVALS.select(Page::ONE).push_with(" WHERE approval_id = ?", id);
         let approval = APPROVALS.one(&self.db, query.and_test(|test| test.and_approval_shown_to(scope))).await?;
         approval.ok_or_else(|| StoreError::not_found("approval", id))
     }
 
     /// What the run that resumes an approval inherits.
-    pub async fn paused_spec(&self, id: &ApprovalId) -> Result<RunSpec> {
+    pub async fn paused_spec(&self, id: &WaitId) -> Result<RunSpec> {
         let row = self.db.one(sql!("SELECT spec FROM @approvals WHERE approval_id = $1", id)).await?;
         row.ok_or_else(|| StoreError::not_found("approval", id))?.json("spec")
     }
 
     /// A thread's pending approvals, oldest first, each with what the run that resumes it inherits.
-    pub async fn pending_approvals(&self, scope: &Scope, thread: ThreadId) -> Result<Vec<(Approval, RunSpec)>> {
+    pub async fn pending_approvals(&self, scope: &Scope, thread: ThreadId) -> Result<Vec<(WaitRecord, RunSpec)>> {
         let pending = " WHERE thread = (SELECT key FROM @threads WHERE thread_id = ?) AND status = 'pending'";
         let query = sql!(SELECT_WITH_SPEC).push_with(pending, thread);
         let rows = self.db.all(query.and_test(|test| test.and_approval_shown_to(scope))).await?;
         let mut pending = rows.iter().map(with_spec_from).collect::<Result<Vec<_>>>()?;
         // Sorted here, so that the planner is not drawn to an index that has everyone's in this order.
-        pending.sort_by_key(|(approval, _)| (approval.created_at, approval.pause.id.clone()));
+        pending.sort_by_key(|(approval, _)| (approval.created_at, approval.wait.id.clone()));
         Ok(pending)
     }
 
-    pub async fn approvals(&self, scope: &Scope, query: &ApprovalQuery, page: Page) -> Result<Listing<Approval>> {
+    pub async fn approvals(&self, scope: &Scope, query: &WaitQuery, page: Page) -> Result<Listing<WaitRecord>> {
         let search = (APPROVALS.select(page).push(" WHERE true").and_approval_shown_to(scope))
             .and("status = ?", query.status)
             .and("thread = (SELECT key FROM @threads WHERE thread_id = ?)", query.thread_id)
@@ -109,7 +109,7 @@ impl Store {
     /// Everyone's changes after a time, in that order. A page goes on after the id of the last one's last.
     pub async fn approvals_changed(
         &self,
-        (after, after_id): (Timestamp, &ApprovalId),
+        (after, after_id): (Timestamp, &WaitId),
         limit: usize,
     ) -> Result<Vec<ApprovalChange>> {
         let select = "SELECT approval_id, changed_at, status, owner, terms FROM @approvals \
@@ -122,7 +122,7 @@ impl Store {
     }
 
     /// The pending approvals that expire soonest, each with how long it has left by the database's clock.
-    pub async fn next_expiries(&self, page: Page) -> Result<Vec<(ApprovalId, Duration)>> {
+    pub async fn next_expiries(&self, page: Page) -> Result<Vec<(WaitId, Duration)>> {
         let left = "CASE WHEN expires_at > @now THEN expires_at - @now ELSE 0 END";
         let select = format!("SELECT approval_id, {left} AS time_left {}", self.expiring_approvals());
         let rows = self.db.all(sql!(select).page(page)).await?;
@@ -136,9 +136,9 @@ impl Store {
     }
 
     /// The decisions that have been made about some pauses.
-    pub async fn verdicts(&self, pauses: &[ApprovalId]) -> Result<Vec<(ApprovalId, Verdict)>> {
+    pub async fn verdicts(&self, waits: &[WaitId]) -> Result<Vec<(WaitId, Verdict)>> {
         let decided = sql!("SELECT approval_id, verdict FROM @approvals WHERE verdict IS NOT NULL");
-        let rows = self.db.all(decided.and_in("approval_id", pauses)).await?;
+        let rows = self.db.all(decided.and_in("approval_id", waits)).await?;
         rows.iter().map(|row| Ok((row.get("approval_id")?, row.json("verdict")?))).collect()
     }
 }
@@ -152,31 +152,31 @@ impl Decisions {
 
     /// Each decision happens once because the writes commit only if the thread is as it was when the
     /// [subjects](Self::subjects) were read.
-    pub(super) fn record(&self, writes: &mut Writes, subjects: &[Row], run: RunId) -> Result<Vec<Approval>> {
+    pub(super) fn record(&self, writes: &mut Writes, subjects: &[Row], run: RunId) -> Result<Vec<WaitRecord>> {
         let subjects = subjects.iter().map(with_spec_from).collect::<Result<Vec<_>>>()?;
         let mut decided = Vec::new();
         for (id, answers) in &self.answers {
-            let (approval, spec) = match subjects.iter().find(|(approval, _)| approval.pause.id == *id) {
+            let (approval, spec) = match subjects.iter().find(|(approval, _)| approval.wait.id == *id) {
                 Some(subject) => subject,
                 None if self.strict => return Err(StoreError::not_found("approval", id)),
                 None => continue,
             };
-            let is_expiring = self.by.is_none() && approval.status == ApprovalStatus::Pending;
+            let is_expiring = self.by.is_none() && approval.status == WaitStatus::Pending;
             match approval.why_closed() {
                 _ if is_expiring => {}
                 Some(reason) if self.strict => return Err(StoreError::NotPending(reason)),
                 Some(_) => continue,
                 None => {
                     self.by.as_ref().map_or(Ok(()), |who| admit(approval, spec, who))?;
-                    approval.pause.check(answers)?;
+                    approval.wait.check(answers)?;
                 }
             }
             let by = self.by.as_ref().map(|who| who.identity.clone());
             let verdict = Verdict { decisions: answers.clone(), by, at: Timestamp::now(), resumed_run: run };
-            let status = if verdict.by.is_some() { ApprovalStatus::Decided } else { ApprovalStatus::Expired };
+            let status = if verdict.by.is_some() { WaitStatus::Decided } else { WaitStatus::Expired };
             let record = "UPDATE @approvals SET status = $2, verdict = $3, changed_at = @now WHERE approval_id = $1 AND @allowed";
             writes.push(sql!(record, id, status, codec::to_json(&verdict)));
-            decided.push(Approval { status, verdict: Some(verdict), ..approval.clone() });
+            decided.push(WaitRecord { status, verdict: Some(verdict), ..approval.clone() });
         }
         if !decided.is_empty() {
             writes.hint(Hint::Approvals, Reach::Soon);
@@ -186,9 +186,9 @@ impl Decisions {
 }
 
 /// Refuses someone who may not decide an approval. Every route's decisions come through here.
-fn admit(approval: &Approval, paused: &RunSpec, who: &Principal) -> Result<()> {
+fn admit(approval: &WaitRecord, paused: &RunSpec, who: &Principal) -> Result<()> {
     let requesters = || [&approval.owner].into_iter().chain(&paused.options.started_by);
-    let mut rules = approval.pause.requests.iter().map(|request| &request.review.deciders);
+    let mut rules = approval.wait.requests.iter().map(|request| &request.review.deciders);
     rules.try_for_each(|deciders| deciders.admit(who, requesters())).map_err(StoreError::Forbidden)
 }
 
@@ -202,20 +202,20 @@ impl Store {
         asker: Option<&RunInfo>,
         status: &StatusUpdate,
     ) {
-        let Some(pauses) = &status.pauses else { return };
+        let Some(waits) = &status.waits else { return };
         let abandon = "UPDATE @approvals SET status = 'abandoned', changed_at = @now \
              WHERE thread = $1 AND status = 'pending' AND @allowed";
         writes.push(
-            pauses.iter().fold(sql!(abandon, thread), |others, open| others.and("approval_id <> ?", Some(&open.id))),
+            waits.iter().fold(sql!(abandon, thread), |others, open| others.and("approval_id <> ?", Some(&open.id))),
         );
         writes.hint(Hint::Approvals, Reach::Soon);
         let Some(asker) = asker else { return };
-        for pause in pauses {
+        for wait in waits {
             if self.announces_approvals {
-                deliveries::add_for_approval(writes, thread, &asker.owner, &pause.id);
+                deliveries::add_for_approval(writes, thread, &asker.owner, &wait.id);
             }
-            writes.push(insertion(thread, asker, pause));
-            if pause.timeout().is_some() {
+            writes.push(insertion(thread, asker, wait));
+            if wait.timeout().is_some() {
                 writes.hint(Hint::Expiries, Reach::Here);
             }
         }
@@ -230,40 +230,40 @@ pub(super) async fn latest_asker(tx: &mut Tx, thread: ThreadKey) -> Result<Optio
 }
 
 /// Does nothing if the pause already has a row.
-fn insertion(thread: ThreadKey, asker: &RunInfo, pause: &Pause) -> Sql {
+fn insertion(thread: ThreadKey, asker: &RunInfo, wait: &Wait) -> Sql {
     let now = Timestamp::now();
     sql!(
         "INSERT INTO @approvals (approval_id, thread, thread_id, run_id, owner, agent, status, spec, terms, pause, \
          created_at, changed_at, expires_at) SELECT $1, $2, $3, $4, $5, $6, 'pending', $7, $8, $9, $10, @now, $11 \
          WHERE @allowed ON CONFLICT DO NOTHING",
-        pause.id,
+        wait.id,
         thread,
         asker.thread_id,
         asker.id,
         asker.owner,
         asker.spec.agent,
         codec::to_json(&asker.spec),
-        terms_of(pause),
-        codec::pack(pause),
+        terms_of(wait),
+        codec::pack(wait),
         now,
-        pause.timeout().map(|after| now + after),
+        wait.timeout().map(|after| now + after),
     )
 }
 
 /// What finds an approval: the names of its actions, and whom it is addressed to.
-fn terms_of(pause: &Pause) -> Terms {
-    let names = Terms::of_names(pause.requests.iter().map(|request| request.action.name.as_str()));
-    let addressees = pause.requests.iter().flat_map(|request| request.review.deciders.addressees()).cloned();
+fn terms_of(wait: &Wait) -> Terms {
+    let names = Terms::of_names(wait.requests.iter().map(|request| request.action.name.as_str()));
+    let addressees = wait.requests.iter().flat_map(|request| request.review.deciders.addressees()).cloned();
     Terms([names.0, Terms::of_parties(addressees).0].concat())
 }
 
-fn with_spec_from(row: &Row) -> Result<(Approval, RunSpec)> {
+fn with_spec_from(row: &Row) -> Result<(WaitRecord, RunSpec)> {
     Ok((approval_from(row)?, row.json("spec")?))
 }
 
-fn approval_from(row: &Row) -> Result<Approval> {
-    Ok(Approval {
-        pause: row.unpack("pause")?,
+fn approval_from(row: &Row) -> Result<WaitRecord> {
+    Ok(WaitRecord {
+        wait: row.unpack("pause")?,
         status: row.get("status")?,
         owner: row.get("owner")?,
         thread_id: row.get("thread_id")?,

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     base::{Epoch, Head, NodeId, Owner, RunId, Stamp, ThreadKey, Timestamp},
-    domain::{Approval, RunInfo, RunInput, RunStatus, ThreadStatus},
+    domain::{RunInfo, RunInput, RunStatus, ThreadStatus, WaitRecord},
     fairness::offload_if_large,
     thread::{Ending, Failure},
 };
@@ -38,7 +38,7 @@ pub(crate) struct Claim {
     /// `None` if it is already in the journal.
     pub input: Option<ClaimedInput>,
     /// The approvals that were decided as it was claimed, whose verdicts need not be read.
-    pub decided: Vec<Approval>,
+    pub decided: Vec<WaitRecord>,
     pub head: Option<Head>,
     /// Everything from this epoch on is this run's.
     pub first_epoch: Epoch,
@@ -221,7 +221,7 @@ impl Batch<'_> {
         let failure = StoreError::unreadable_failure();
         let end = "UPDATE @runs SET status = $2, ending = $3, node = NULL WHERE run_id = $1";
         self.tx.run(sql!(end, run, RunStatus::Error, codec::to_json(&Ending::Failed(failure.clone())))).await?;
-        let status = StatusUpdate { value: ThreadStatus::Error, failure: Some(failure), pauses: None };
+        let status = StatusUpdate { value: ThreadStatus::Error, failure: Some(failure), waits: None };
         self.tx.apply(self.store.status_writes(thread, None, &status, 1)).await
     }
 }

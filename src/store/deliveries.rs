@@ -14,7 +14,7 @@ use super::{
     writes::Writes,
 };
 use crate::{
-    base::{ApprovalId, Owner, RunId, ThreadId, ThreadKey},
+    base::{Owner, RunId, ThreadId, ThreadKey, WaitId},
     domain::RunInfo,
 };
 
@@ -62,7 +62,7 @@ pub(crate) struct Delivery {
 pub(crate) enum Subject {
     Run(ThreadId, RunId),
     /// It goes wherever the config then says, so its row holds no address.
-    Approval(ApprovalId),
+    Approval(WaitId),
 }
 
 impl Store {
@@ -114,7 +114,7 @@ pub(super) fn add_for_run(writes: &mut Writes, thread: ThreadKey, run: &RunInfo)
 }
 
 /// Does nothing if the approval has a row already, so it goes before the write that adds one.
-pub(super) fn add_for_approval(writes: &mut Writes, thread: ThreadKey, owner: &Owner, id: &ApprovalId) {
+pub(super) fn add_for_approval(writes: &mut Writes, thread: ThreadKey, owner: &Owner, id: &WaitId) {
     let insert = insertion(thread, "", owner, &Subject::Approval(id.clone()));
     writes.push(insert.push_with(" AND NOT EXISTS (SELECT 1 FROM @approvals WHERE approval_id = ?)", id));
     writes.hint(Hint::Deliveries, Reach::Here);

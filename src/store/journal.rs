@@ -13,7 +13,7 @@ use crate::{
     base::{EntryId, Head, Owner, Stamp, ThreadId, ThreadKey, Timestamp},
     domain::{CancelAction, NewThread, RunInfo, Scope, Thread, ThreadStatus},
     fairness::offload_if_large,
-    thread::{Commit, Failure, Next, Pause, ThreadState},
+    thread::{Commit, Failure, Next, ThreadState, Wait},
 };
 
 /// What became of a fenced write.
@@ -31,7 +31,7 @@ pub(crate) struct StatusUpdate {
     pub value: ThreadStatus,
     pub failure: Option<Failure>,
     /// Its open pauses, or `None` if it had none before and has none now.
-    pub pauses: Option<Vec<Pause>>,
+    pub waits: Option<Vec<Wait>>,
 }
 
 /// What pruning does to a journal.
@@ -44,18 +44,14 @@ pub(crate) struct Pruned {
 }
 
 impl StatusUpdate {
-    pub fn of(state: &ThreadState, had_pauses: bool) -> Self {
-        let (main, pauses) = (state.main(), state.pauses().map(|(_, pause)| pause.clone()).collect::<Vec<_>>());
+    pub fn of(state: &ThreadState, had_waits: bool) -> Self {
+        let (main, waits) = (state.main(), state.waits().map(|(_, wait)| wait.clone()).collect::<Vec<_>>());
         let status = match (&main.failure, main.next()) {
             (Some(_), _) => ThreadStatus::Error,
             (None, Next::End) => ThreadStatus::Idle,
             (None, _) => ThreadStatus::Interrupted,
         };
-        Self {
-            value: status,
-            failure: main.failure.clone(),
-            pauses: (had_pauses || !pauses.is_empty()).then_some(pauses),
-        }
+        Self { value: status, failure: main.failure.clone(), waits: (had_waits || !waits.is_empty()).then_some(waits) }
     }
 }
 

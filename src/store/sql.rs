@@ -14,10 +14,10 @@ use uuid::Uuid;
 use super::{Result, StoreError, codec};
 use crate::{
     base::{
-        ApprovalId, AssistantId, CronId, EntryId, Epoch, EventId, NodeId, Object, Owner, RunId, Stamp, ThreadId,
-        ThreadKey, Timestamp,
+        AssistantId, CronId, EntryId, Epoch, EventId, NodeId, Object, Owner, RunId, Stamp, ThreadId, ThreadKey,
+        Timestamp, WaitId,
     },
-    domain::{ApprovalStatus, CancelAction, Page, Pruning, Revision, RunStatus, ThreadStatus},
+    domain::{CancelAction, Page, Pruning, Revision, RunStatus, ThreadStatus, WaitStatus},
     thread::Party,
 };
 
@@ -277,7 +277,7 @@ macro_rules! named {
 }
 
 plain!(i64 => Int, String => Text, Vec<u8> => Bytes, Uuid => Uuid);
-named!(RunStatus, ThreadStatus, ApprovalStatus, CancelAction, Pruning);
+named!(RunStatus, ThreadStatus, WaitStatus, CancelAction, Pruning);
 params! {
     str => Text, str::to_owned;
     usize => Int, |count| i64::try_from(*count).unwrap_or(i64::MAX);
@@ -296,7 +296,7 @@ stored_as! {
     Revision => Int, |revision| revision.0, Revision;
     Timestamp => Int, |time| time.micros(), Timestamp::from_micros;
     Owner => Text, |owner| owner.to_string(), <Owner as From<String>>::from;
-    ApprovalId => Text, |id| id.to_string(), <ApprovalId as From<String>>::from;
+    WaitId => Text, |id| id.to_string(), <WaitId as From<String>>::from;
     // Capped at some 3,000 years, so that adding it to a time cannot overflow.
     Duration => Int, |span| span.as_micros().min(10u128.pow(17)) as i64, |micros: i64| Duration::from_micros(micros.unsigned_abs());
 }

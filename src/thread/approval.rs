@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Budget, Deciders, ToolCall};
-use crate::base::{ApprovalId, Object, is_default};
+use crate::base::{Object, WaitId, is_default};
 
 /// A question that holds an agent up until a person answers it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Pause {
-    pub id: ApprovalId,
-    pub kind: PauseKind,
+pub(crate) struct Wait {
+    pub id: WaitId,
+    pub kind: ApprovalKind,
     /// The name of the subagent that asks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub subagent: Option<String>,
@@ -21,7 +21,8 @@ pub(crate) struct Pause {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum PauseKind {
+#[schemars(rename = "PauseKind")]
+pub(crate) enum ApprovalKind {
     /// May these calls run?
     ToolCalls,
     /// May the parent see this report of a subagent?
@@ -147,7 +148,7 @@ impl Decision {
 /// A request with its answer, kept until the step that it belongs to is over.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ruling {
-    pub kind: PauseKind,
+    pub kind: ApprovalKind,
     pub request: ActionRequest,
     pub decision: Decision,
 }
@@ -165,7 +166,7 @@ pub(crate) enum Misfit {
     ForThread(String),
 }
 
-impl Pause {
+impl Wait {
     pub fn check(&self, decisions: &[Decision]) -> Result<(), Misfit> {
         if decisions.len() != self.requests.len() {
             return Err(Misfit::Count { wanted: self.requests.len(), given: decisions.len() });
@@ -183,12 +184,12 @@ impl Pause {
                 (_, Decision::ApproveForThread) if !request.review.for_thread => {
                     return Err(Misfit::ForThread(request.action.name.clone()));
                 }
-                (PauseKind::SubagentReport, Decision::Edit(edited))
+                (ApprovalKind::SubagentReport, Decision::Edit(edited))
                     if !edited.args.get("report").is_some_and(Value::is_string) =>
                 {
                     return Err(Misfit::Edit("its `args` need `report`, the text that the parent is to read".into()));
                 }
-                (PauseKind::Budget, Decision::Edit(edited)) => {
+                (ApprovalKind::Budget, Decision::Edit(edited)) => {
                     _ = Budget::granted(&edited.args).map_err(Misfit::Edit)?
                 }
                 _ => {}

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Changed, Decision, Failure, Message, Pause, Span, Summary, ThreadState, Update};
+use super::{Changed, Decision, Failure, Message, Span, Summary, ThreadState, Update, Wait};
 use crate::base::{
-    ApprovalId, AssistantId, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, RunId, Timestamp,
+    AssistantId, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, RunId, Timestamp, WaitId,
     is_default,
 };
 
@@ -96,9 +96,11 @@ pub(crate) enum Entry {
         input: Update,
     },
     Spent(Box<Span>),
-    Pause(Pause),
+    #[serde(rename = "pause")]
+    Wait(Wait),
     Decision {
-        pause: ApprovalId,
+        #[serde(rename = "pause")]
+        wait: WaitId,
         decisions: Vec<Decision>,
     },
     Failure(Failure),

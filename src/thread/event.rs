@@ -54,7 +54,7 @@ impl EventKind {
             Self::Moment(_, state_ref) => state_ref.view.as_ref().map_or(0, |view| {
                 let reply = view.agent.messages.iter().rfind(|message| message.generation().is_some());
                 let calls = reply.map_or(0, |reply| reply.calls().len());
-                2 * calls + view.pauses.len()
+                2 * calls + view.waits.len()
             }),
             _ => return 8,
         };

@@ -8,11 +8,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Abandoned, ActionRequest, AgentState, Checkpoint, Commit, Deciders, Decision, Entry, FileTree, KeyChange, Message,
-    MessageChange, Meter, Next, OWN_KEYS, OpenCalls, Pause, PauseKind, Progress, Record, Ruling, RunHeader, Source,
-    Span, Spawn, Tally, ToolCall, Update, View, message_list::MANY_CHANGES,
+    Abandoned, ActionRequest, AgentState, ApprovalKind, Checkpoint, Commit, Deciders, Decision, Entry, FileTree,
+    KeyChange, Message, MessageChange, Meter, Next, OWN_KEYS, OpenCalls, Progress, Record, Ruling, RunHeader, Source,
+    Span, Spawn, Tally, ToolCall, Update, View, Wait, message_list::MANY_CHANGES,
 };
-use crate::base::{ApprovalId, CallId, CallKey, CheckpointId, EntryId, MessageId, Namespace, RunId};
+use crate::base::{CallId, CallKey, CheckpointId, EntryId, MessageId, Namespace, RunId, WaitId};
 
 /// A thread at one entry of one branch.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -79,8 +79,8 @@ impl ThreadState {
     }
 
     /// The open pauses of all agents.
-    pub fn pauses(&self) -> impl Iterator<Item = (&Namespace, &Pause)> {
-        self.agents().flat_map(|(namespace, agent)| agent.pauses.iter().map(move |pause| (namespace, pause)))
+    pub fn waits(&self) -> impl Iterator<Item = (&Namespace, &Wait)> {
+        self.agents().flat_map(|(namespace, agent)| agent.waits.iter().map(move |wait| (namespace, wait)))
     }
 
     /// The nearest agent, from this one upward, that has a file tree of its own.
@@ -96,14 +96,14 @@ impl ThreadState {
 
     pub fn view(&self, namespace: &Namespace) -> View {
         let agent = self.agent(namespace).cloned().unwrap_or_default();
-        let waiting_task = |asker: &Namespace, pause: &Pause| {
-            let last_call = pause.requests.last().and_then(|request| request.call);
+        let waiting_task = |asker: &Namespace, wait: &Wait| {
+            let last_call = wait.requests.last().and_then(|request| request.call);
             let own = agent.open.as_ref().zip(last_call).map_or(agent.model_task(), |(open, call)| open.task(call));
             asker.tasks().get(namespace.tasks().len()).copied().unwrap_or(own)
         };
-        let below = self.pauses().filter(|(asker, _)| namespace.contains(asker));
+        let below = self.waits().filter(|(asker, _)| namespace.contains(asker));
         View {
-            pauses: below.map(|(asker, pause)| (waiting_task(asker, pause), pause.clone())).collect(),
+            waits: below.map(|(asker, wait)| (waiting_task(asker, wait), wait.clone())).collect(),
             namespace: namespace.clone(),
             files: self.files(namespace),
             inherited: (!namespace.is_root()).then(|| self.main.keys.clone()),
@@ -114,9 +114,10 @@ impl ThreadState {
 
     /// The records that make the open calls new ones, and ask each open question under a new id.
     pub fn renewal(&self) -> Vec<Record> {
-        let again = self.pauses().filter(|(_, pause)| pause.kind != PauseKind::UnknownOutcome).map(|(asker, pause)| {
-            Record(asker.clone(), Entry::Pause(Pause { id: ApprovalId::generate(), ..pause.clone() }))
-        });
+        let again = self
+            .waits()
+            .filter(|(_, wait)| wait.kind != ApprovalKind::UnknownOutcome)
+            .map(|(asker, wait)| Record(asker.clone(), Entry::Wait(Wait { id: WaitId::generate(), ..wait.clone() })));
         [Record::root(Entry::Renewed)].into_iter().chain(again).collect()
     }
 
@@ -145,7 +146,7 @@ impl ThreadState {
                 self.steered = Some((*run, *taken));
                 self.change(namespace, input);
             }
-            Entry::Decision { pause, decisions } => self.allow(pause, decisions),
+            Entry::Decision { wait, decisions } => self.allow(wait, decisions),
             Entry::Renewed => self.renew(id),
             Entry::Spawn(spawn) => self.spawn(namespace, spawn),
             Entry::Input(update) => {
@@ -175,8 +176,8 @@ impl ThreadState {
         }
     }
 
-    fn allow(&mut self, pause: &ApprovalId, decisions: &[Decision]) {
-        let requests = self.pauses().filter(|(_, open)| open.id == *pause).flat_map(|(_, open)| &open.requests);
+    fn allow(&mut self, wait: &WaitId, decisions: &[Decision]) {
+        let requests = self.waits().filter(|(_, open)| open.id == *wait).flat_map(|(_, open)| &open.requests);
         let lasting = requests.zip(decisions).filter(|(_, decision)| **decision == Decision::ApproveForThread);
         let tools: Vec<_> =
             lasting.map(|(request, _)| (request.action.name.clone(), request.review.deciders.clone())).collect();
@@ -205,7 +206,7 @@ impl ThreadState {
             open.since = id;
         }
         for agent in self.agents_mut() {
-            agent.pauses.clear();
+            agent.waits.clear();
             agent.rulings.clear();
             for progress in agent.open.iter_mut().flat_map(|open| &mut open.progress) {
                 if matches!(progress, Progress::Started(_)) {
@@ -218,7 +219,7 @@ impl ThreadState {
     /// Ends the open step, and notes how far each call without a result had got.
     fn abandon(&mut self, namespace: &Namespace) {
         let Some(open) = self.agent_mut(namespace).and_then(|agent| agent.open.take()) else { return };
-        let requests = self.agent(namespace).into_iter().flat_map(|agent| &agent.pauses).flat_map(|p| &p.requests);
+        let requests = self.agent(namespace).into_iter().flat_map(|agent| &agent.waits).flat_map(|p| &p.requests);
         let held: HashSet<_> = requests.filter_map(|request| request.call).collect();
         for (index, call) in open.unanswered() {
             let delegated = self.subagents.contains_key(&namespace.child(open.task(index)));
@@ -281,14 +282,14 @@ impl AgentState {
     }
 
     /// Keeps the pauses in the order of their calls, whichever asked first.
-    fn add_pause(&mut self, pause: &Pause) {
-        let first_call = |pause: &Pause| pause.requests.first().map(|request| request.call);
-        let place = self.pauses.partition_point(|open| first_call(open) <= first_call(pause));
-        self.pauses.insert(place, pause.clone());
+    fn add_wait(&mut self, wait: &Wait) {
+        let first_call = |wait: &Wait| wait.requests.first().map(|request| request.call);
+        let place = self.waits.partition_point(|open| first_call(open) <= first_call(wait));
+        self.waits.insert(place, wait.clone());
     }
 
     fn asks_for_budget(&self) -> bool {
-        self.pauses.iter().any(|pause| pause.kind == PauseKind::Budget)
+        self.waits.iter().any(|wait| wait.kind == ApprovalKind::Budget)
     }
 
     fn apply(&mut self, id: EntryId, entry: &Entry, run: Option<Arc<RunHeader>>) {
@@ -312,17 +313,17 @@ impl AgentState {
             Entry::Started { call, key } => {
                 self.advance(*call, Progress::Started(*key));
                 // Permission to send a call again is good for one sending.
-                self.rulings.retain(|r| !(r.kind == PauseKind::UnknownOutcome && r.request.call == Some(*call)));
+                self.rulings.retain(|r| !(r.kind == ApprovalKind::UnknownOutcome && r.request.call == Some(*call)));
             }
             Entry::Finished { call, result, .. } => self.finish(*call, result),
             // All the calls that reach one budget wait for one answer.
-            Entry::Pause(pause) if pause.kind == PauseKind::Budget && self.asks_for_budget() => {}
-            Entry::Pause(pause) => self.add_pause(pause),
-            Entry::Decision { pause, decisions } => {
-                for Pause { kind, requests, .. } in self.pauses.extract_if(.., |open| open.id == *pause) {
+            Entry::Wait(wait) if wait.kind == ApprovalKind::Budget && self.asks_for_budget() => {}
+            Entry::Wait(wait) => self.add_wait(wait),
+            Entry::Decision { wait, decisions } => {
+                for Wait { kind, requests, .. } in self.waits.extract_if(.., |open| open.id == *wait) {
                     for (request, decision) in requests.into_iter().zip(decisions.iter().cloned()) {
                         match kind {
-                            PauseKind::Budget => Arc::make_mut(&mut self.account).settle(&request, &decision),
+                            ApprovalKind::Budget => Arc::make_mut(&mut self.account).settle(&request, &decision),
                             _ => self.rulings.push(Ruling { kind, request, decision }),
                         }
                     }
@@ -363,7 +364,7 @@ impl AgentState {
     }
 
     fn drop_questions(&mut self) {
-        self.pauses.clear();
+        self.waits.clear();
         self.rulings.clear();
     }
 
@@ -454,7 +455,7 @@ impl AgentState {
         }
         drop(places);
         let stands = |request: &ActionRequest| request.call.is_some_and(|call| unchanged.contains(&call));
-        self.pauses.retain(|pause| pause.requests.iter().all(stands));
+        self.waits.retain(|wait| wait.requests.iter().all(stands));
         self.rulings.retain(|ruling| stands(&ruling.request));
         self.open = Some(OpenCalls { since: old.since, reply, progress });
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Account, Failure, FileChange, Message, Next, Pause, PromptSlot, Ruling, RunHeader, Source, Splice, ToolCall,
+    Account, Failure, FileChange, Message, Next, PromptSlot, Ruling, RunHeader, Source, Splice, ToolCall, Wait,
 };
 use crate::base::{
     CallId, CallKey, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, Timestamp, is_default,
@@ -102,7 +102,8 @@ pub(crate) struct AgentState {
     pub open: Option<OpenCalls>,
     /// How far the calls had got that the latest input overtook.
     pub abandoned: Vec<(CallId, Abandoned)>,
-    pub pauses: Vec<Pause>,
+    #[serde(rename = "pauses")]
+    pub waits: Vec<Wait>,
     pub rulings: Vec<Ruling>,
     /// Why the step that is due failed when it was last tried.
     pub failure: Option<Failure>,
@@ -201,7 +202,7 @@ pub(crate) struct View {
     /// The main agent's keys, if this is a subagent.
     pub inherited: Option<Arc<Object>>,
     /// The open pauses here and below, each with the task here that waits for it.
-    pub pauses: Vec<(CallKey, Pause)>,
+    pub waits: Vec<(CallKey, Wait)>,
     /// The results of the tasks that followed the checkpoint, by call. Only history knows them.
     pub results: BTreeMap<usize, Arc<Message>>,
 }

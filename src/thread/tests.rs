@@ -9,7 +9,7 @@ use super::{
     Action, ActionRequest, Commit, Encoding, Entry, FileChange, FileData, Message, MessageChange, Next, OpenCalls,
     Record, Review, Source, Spawn, ThreadState, ToolCall, Tree, Update, paired,
 };
-use crate::base::{ApprovalId, CallId, EntryId, IdempotencyKey, Namespace, Object};
+use crate::base::{CallId, EntryId, IdempotencyKey, Namespace, Object, WaitId};
 
 /// Something that happens to a thread. Numbers pick among whatever is there at the time.
 #[derive(Debug, Clone)]
@@ -105,8 +105,8 @@ impl Live {
             Move::Ask(pick) if let Some((index, made)) = call(pick) => {
                 let request =
                     ActionRequest { call: Some(index), action: Action::of(made), review: Review::new("", []) };
-                let pause = json!({ "id": ApprovalId::generate(), "kind": "tool_calls", "requests": [request] });
-                self.push(root, Entry::Pause(serde_json::from_value(pause).unwrap()));
+                let wait = json!({ "id": WaitId::generate(), "kind": "tool_calls", "requests": [request] });
+                self.push(root, Entry::Wait(serde_json::from_value(wait).unwrap()));
             }
             Move::Delegate(pick) if let Some(((index, _), open)) = call(pick).zip(main.open.as_ref()) => {
                 let child = root.child(open.task(index));

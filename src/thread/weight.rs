@@ -43,7 +43,7 @@ impl View {
         if !std::ptr::eq(&*self.files, &*other.files) {
             weight += files_beyond(&self.files, Some(&other.files));
         }
-        let requests = self.pauses.iter().flat_map(|(_, pause)| &pause.requests);
+        let requests = self.waits.iter().flat_map(|(_, wait)| &wait.requests);
         weight + requests.map(|request| 512 + object_weight(&request.action.args)).sum::<usize>()
     }
 }
@@ -97,7 +97,7 @@ impl AgentState {
         let messages = messages_beyond(&self.messages, other.map_or(&[], |other| &other.messages));
         let their_files = other.and_then(|other| other.own_files.as_ref());
         let files = self.own_files.as_ref().map_or(0, |files| files_beyond(files, their_files));
-        let requests = self.pauses.iter().flat_map(|pause| &pause.requests);
+        let requests = self.waits.iter().flat_map(|wait| &wait.requests);
         let run = self.checkpoint.as_ref().and_then(|checkpoint| checkpoint.run.as_ref());
         2560 + unless_shared(&self.keys, other.map(|other| &other.keys), object_weight)
             + unless_shared(&self.private, other.map(|other| &other.private), object_weight)

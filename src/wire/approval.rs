@@ -7,22 +7,22 @@ use serde_json::Value;
 
 use super::{Time, read};
 use crate::{
-    base::{ApprovalId, Object, Owner, RunId, ThreadId},
-    domain::{self, Answers, ApprovalStatus},
-    thread::{self, Action, DecisionKind, Pause, PauseKind},
+    base::{Object, Owner, RunId, ThreadId, WaitId},
+    domain::{self, Answers, WaitStatus},
+    thread::{self, Action, ApprovalKind, DecisionKind, Wait},
 };
 
 /// A question that holds a thread up until a person answers it.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Interrupt {
     /// Also the id of its approval.
-    pub id: ApprovalId,
+    pub id: WaitId,
     pub value: Question,
 }
 
-impl From<&Pause> for Interrupt {
-    fn from(pause: &Pause) -> Self {
-        Self { id: pause.id.clone(), value: pause.into() }
+impl From<&Wait> for Interrupt {
+    fn from(wait: &Wait) -> Self {
+        Self { id: wait.id.clone(), value: wait.into() }
     }
 }
 
@@ -54,9 +54,9 @@ pub(crate) struct ReviewConfig {
     pub allow_for_thread: bool,
 }
 
-impl From<&Pause> for Question {
-    fn from(pause: &Pause) -> Self {
-        let pairs = pause.requests.iter().cloned().map(|thread::ActionRequest { action, review, .. }| {
+impl From<&Wait> for Question {
+    fn from(wait: &Wait) -> Self {
+        let pairs = wait.requests.iter().cloned().map(|thread::ActionRequest { action, review, .. }| {
             let config = ReviewConfig {
                 action_name: action.name.clone(),
                 allowed_decisions: review.allowed,
@@ -80,9 +80,9 @@ impl From<&Pause> for Question {
 /// An interrupt as approvers see it, whatever thread it is on.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Approval {
-    pub approval_id: ApprovalId,
-    pub status: ApprovalStatus,
-    pub kind: PauseKind,
+    pub approval_id: WaitId,
+    pub status: WaitStatus,
+    pub kind: ApprovalKind,
     pub thread_id: ThreadId,
     /// The run that paused.
     pub run_id: RunId,
@@ -102,19 +102,19 @@ pub(crate) struct Approval {
     pub resumed_run_id: Option<RunId>,
 }
 
-impl From<&domain::Approval> for Approval {
-    fn from(approval: &domain::Approval) -> Self {
-        let (pause, verdict) = (&approval.pause, approval.verdict.as_ref());
+impl From<&domain::WaitRecord> for Approval {
+    fn from(approval: &domain::WaitRecord) -> Self {
+        let (wait, verdict) = (&approval.wait, approval.verdict.as_ref());
         Self {
-            approval_id: pause.id.clone(),
+            approval_id: wait.id.clone(),
             status: approval.status,
-            kind: pause.kind,
+            kind: wait.kind,
             thread_id: approval.thread_id,
             run_id: approval.run_id,
             agent: approval.agent.clone(),
-            subagent: pause.subagent.clone(),
+            subagent: wait.subagent.clone(),
             requested_by: approval.owner.clone(),
-            question: pause.into(),
+            question: wait.into(),
             created_at: Time(approval.created_at),
             expires_at: approval.expires_at.map(Time),
             decisions: verdict.map(|verdict| verdict.decisions.iter().cloned().map(Decision).collect()),
@@ -198,7 +198,7 @@ impl From<Decisions> for Vec<thread::Decision> {
 #[schemars(!try_from)]
 pub(crate) enum Resume {
     Only(Decisions),
-    ById(IndexMap<ApprovalId, Decisions>),
+    ById(IndexMap<WaitId, Decisions>),
 }
 
 impl TryFrom<Value> for Resume {

@@ -17,7 +17,7 @@ use url::Url;
 
 use super::{Approval, Decisions, Run, read_from};
 use crate::{
-    base::{ApprovalId, Object, RunId, ThreadId},
+    base::{Object, RunId, ThreadId, WaitId},
     domain::StateInput,
     thread::Message,
 };
@@ -156,11 +156,11 @@ impl Client {
         fetch(self.request(Method::GET, "approvals").query(filters)).await
     }
 
-    pub async fn approval(&self, id: &ApprovalId) -> Result<Approval, ClientError> {
+    pub async fn approval(&self, id: &WaitId) -> Result<Approval, ClientError> {
         fetch(self.request(Method::GET, &approval_path(id))).await
     }
 
-    pub async fn decide(&self, id: &ApprovalId, decisions: &Decisions) -> Result<Approval, ClientError> {
+    pub async fn decide(&self, id: &WaitId, decisions: &Decisions) -> Result<Approval, ClientError> {
         fetch(self.request(Method::POST, &format!("{}/resume", approval_path(id))).json(decisions)).await
     }
 
@@ -171,7 +171,7 @@ impl Client {
     }
 }
 
-fn approval_path(id: &ApprovalId) -> String {
+fn approval_path(id: &WaitId) -> String {
     format!("approvals/{}", percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC))
 }
 

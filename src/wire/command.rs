@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Command, Config, Decisions, Goto, IfNotExists, OneOrMany, Resume, RunCreate};
 use crate::{
-    base::{ApprovalId, Object, RunId},
+    base::{Object, RunId, WaitId},
     domain::{StateInput, Strategy},
 };
 
@@ -76,7 +76,7 @@ impl From<RunStart> for RunCreate {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct InputRespond {
-    interrupt_id: Option<ApprovalId>,
+    interrupt_id: Option<WaitId>,
     response: Option<Decisions>,
     responses: Vec<Response>,
     update: Option<StateInput>,
@@ -87,12 +87,12 @@ pub(crate) struct InputRespond {
 
 #[derive(Debug, Deserialize)]
 struct Response {
-    interrupt_id: ApprovalId,
+    interrupt_id: WaitId,
     response: Decisions,
 }
 
 impl InputRespond {
-    pub fn interrupts(&self) -> impl Iterator<Item = &ApprovalId> {
+    pub fn interrupts(&self) -> impl Iterator<Item = &WaitId> {
         self.interrupt_id.iter().chain(self.responses.iter().map(|answer| &answer.interrupt_id))
     }
 

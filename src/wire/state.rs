@@ -106,11 +106,11 @@ pub(super) fn find_message<'a>(view: &'a View, id: &MessageId) -> Option<&'a thr
 }
 
 pub(super) fn interrupts(view: &View) -> Vec<Interrupt> {
-    view.pauses.iter().map(|(_, pause)| pause.into()).collect()
+    view.waits.iter().map(|(_, wait)| wait.into()).collect()
 }
 
 pub(super) fn interrupts_of(view: &View, task: CallKey) -> Vec<Interrupt> {
-    view.pauses.iter().filter(|(waiting, _)| *waiting == task).map(|(_, pause)| pause.into()).collect()
+    view.waits.iter().filter(|(waiting, _)| *waiting == task).map(|(_, wait)| wait.into()).collect()
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -37,8 +37,8 @@ pub(crate) struct Thread<'a> {
 impl<'a> Thread<'a> {
     pub fn new(thread: &'a domain::Thread, view: &'a View) -> Self {
         let mut interrupts = BTreeMap::<_, Vec<_>>::new();
-        for (task, pause) in &view.pauses {
-            interrupts.entry(task.to_string()).or_default().push(pause.into());
+        for (task, wait) in &view.waits {
+            interrupts.entry(task.to_string()).or_default().push(wait.into());
         }
         Self {
             thread_id: thread.id,

@@ -21,9 +21,9 @@ use crate::{
     model::{ModelError, ModelInfo, ModelRequest, Unwatched},
     telemetry,
     thread::{
-        Action, ActionRequest, AgentState, Changed, Deciders, Decision, Entry, EventKind, KeyChange, Message, Moment,
-        Next, OpenCalls, Outcome, ParentCall, PauseKind, Progress, PromptSlot, Review, Ruling, Source, Spawn, Summary,
-        ToolCall, Update, View, Work,
+        Action, ActionRequest, AgentState, ApprovalKind, Changed, Deciders, Decision, Entry, EventKind, KeyChange,
+        Message, Moment, Next, OpenCalls, Outcome, ParentCall, Progress, PromptSlot, Review, Ruling, Source, Spawn,
+        Summary, ToolCall, Update, View, Work,
     },
 };
 
@@ -341,18 +341,18 @@ impl Runtime {
     }
 
     /// The decisions of one kind about this call, oldest first.
-    pub(super) fn rulings(&self, kind: PauseKind) -> Vec<Ruling> {
+    pub(super) fn rulings(&self, kind: ApprovalKind) -> Vec<Ruling> {
         let about_this = |ruling: &&Ruling| ruling.kind == kind && ruling.request.call == self.call_index();
         self.read(|state| state.rulings.iter().filter(about_this).cloned().collect())
     }
 
-    pub(super) async fn pause(&self, kind: PauseKind, action: Action, review: Review) -> RunError {
+    pub(super) async fn pause(&self, kind: ApprovalKind, action: Action, review: Review) -> RunError {
         self.activation.pause(kind, vec![ActionRequest { call: self.call_index(), action, review }]).await
     }
 
     /// A person's decision about an action. Until there is one this pauses the run, and the call or
     /// hook is entered again once there is.
-    pub(crate) async fn ask(&self, kind: PauseKind, action: Action, review: Review) -> Result<Decision, RunError> {
+    pub(crate) async fn ask(&self, kind: ApprovalKind, action: Action, review: Review) -> Result<Decision, RunError> {
         let is_this = |asked: &ActionRequest| asked.action == action && asked.review.deciders == review.deciders;
         match self.rulings(kind).into_iter().rfind(|ruling| is_this(&ruling.request)) {
             Some(ruling) => Ok(ruling.decision),

@@ -13,7 +13,7 @@ use crate::{
     base::{AssistantId, Object, Owner, RunId, ThreadId},
     domain::{RunInfo, RunOptions, RunSpec},
     model::ModelInfo,
-    thread::{Action, Decision, Entry, Message, Pause, PauseKind, Record, ToolCall, Update},
+    thread::{Action, ApprovalKind, Decision, Entry, Message, Record, ToolCall, Update, Wait},
 };
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -101,10 +101,10 @@ impl Bench {
     }
 
     /// Runs to a pause, and gives it.
-    async fn pause(&self, journal: &Arc<FakeJournal>) -> Pause {
+    async fn pause(&self, journal: &Arc<FakeJournal>) -> Wait {
         let outcome = self.attempt(journal).await;
         assert!(matches!(outcome, Some(Err(RunError::Paused))), "{outcome:?}");
-        journal.state().pauses().next().unwrap().1.clone()
+        journal.state().waits().next().unwrap().1.clone()
     }
 
     fn sent_tools(&self) -> Vec<&'static str> {
@@ -128,8 +128,8 @@ fn result_of(journal: &FakeJournal, tool: &str) -> String {
     result
 }
 
-fn decide(journal: &FakeJournal, pause: &Pause, decision: Decision) {
-    journal.push(vec![Record::root(Entry::Decision { pause: pause.id.clone(), decisions: vec![decision] })]);
+fn decide(journal: &FakeJournal, pause: &Wait, decision: Decision) {
+    journal.push(vec![Record::root(Entry::Decision { wait: pause.id.clone(), decisions: vec![decision] })]);
 }
 
 /// A run for each append at which it can die, with the least and the most that the database may then have.
@@ -202,7 +202,7 @@ async fn a_call_that_asks_to_be_repeated_is_sent_again_only_once_approved() {
         }
         asked += 1;
         let (pause, before) = (bench.pause(&journal).await, bench.sent_tools().len());
-        assert_eq!(pause.kind, PauseKind::UnknownOutcome);
+        assert_eq!(pause.kind, ApprovalKind::UnknownOutcome);
         assert!(before <= 1);
         decide(&journal, &pause, Decision::Approve);
         bench.finish(&journal).await;

@@ -83,7 +83,7 @@ impl Call {
             Err(gone) if gone.code == ErrorCode::NotFound => return Ok(failure(&gone.to_string())),
             Err(error) => return Err(error),
         };
-        let approvals: Vec<_> = view.pauses.iter().map(|(_, pause)| &*pause.id).collect();
+        let approvals: Vec<_> = view.waits.iter().map(|(_, wait)| &*wait.id).collect();
         let (status, text) = match &ending {
             Ending::Finished => ("finished", answer(&view)),
             Ending::Paused => {

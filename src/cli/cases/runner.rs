@@ -10,7 +10,7 @@ use crate::{
     cli::launch::{Launched, Settings, launch},
     compile::{self, Extensions},
     config::{Config, DatabaseOptions, Either, RunsOptions},
-    domain::{Approval, Principal, RunRequest, Scope, StateInput},
+    domain::{Principal, RunRequest, Scope, StateInput, WaitRecord},
     engine::Secrets,
     service::{Result, Service, ServiceError},
     store::Store,
@@ -85,22 +85,22 @@ impl Runner<'_> {
         }
     }
 
-    async fn decide(&mut self, approval: &Approval) -> Result<Approval> {
-        let (pause, mut answers) = (&approval.pause, Vec::new());
-        for ActionRequest { action: Action { name, args }, .. } in &pause.requests {
+    async fn decide(&mut self, approval: &WaitRecord) -> Result<WaitRecord> {
+        let (wait, mut answers) = (&approval.wait, Vec::new());
+        for ActionRequest { action: Action { name, args }, .. } in &wait.requests {
             let unexpected = format!("a person was asked about `{name}` {}, which `decisions` lacks", json!(args));
             let at = self.answers.iter().position(|answer| answer.tool == *name);
             answers.push(self.answers.remove(at.ok_or(ServiceError::invalid(unexpected))?));
         }
         if let Some(silent) = answers.iter().find(|answer| answer.r#type == AnswerKind::Timeout) {
-            pause.timeout().ok_or_else(|| ServiceError::invalid(format!("`{}` has no `timeout`", silent.tool)))?;
-            return self.service.expire_approval(&pause.id).await;
+            wait.timeout().ok_or_else(|| ServiceError::invalid(format!("`{}` has no `timeout`", silent.tool)))?;
+            return self.service.expire_approval(&wait.id).await;
         }
         let decisions = answers.iter().map(|answer| answer.decision()).collect::<Result<Vec<_>>>()?;
-        let addressees = pause.requests.iter().flat_map(|request| request.review.deciders.addressees());
+        let addressees = wait.requests.iter().flat_map(|request| request.review.deciders.addressees());
         let by = answers.iter().filter_map(|answer| answer.by.as_ref()).chain(addressees).next();
         let reviewer = Scope { everyone: true, ..Scope::of_caller(someone(by).into()) };
-        self.service.decide(&reviewer, &pause.id, decisions).await
+        self.service.decide(&reviewer, &wait.id, decisions).await
     }
 }
 

@@ -16,8 +16,8 @@ use super::{
     transcript::in_brief,
 };
 use crate::{
-    base::{ApprovalId, Timestamp},
-    domain::ApprovalStatus,
+    base::{Timestamp, WaitId},
+    domain::WaitStatus,
     thread::Decision,
     wire::{self, Approval, Client, Decisions},
 };
@@ -159,7 +159,7 @@ fn introduce(screen: &Screen, approval: &Approval) {
 }
 
 async fn decide(client: &Client, verdict: Verdict, decision: Decision, json: bool) -> anyhow::Result<ExitCode> {
-    let id = ApprovalId::from(verdict.id);
+    let id = WaitId::from(verdict.id);
     let count = client.approval(&id).await?.question.action_requests.len();
     let decided = client.decide(&id, &Decisions { decisions: vec![wire::Decision(decision); count] }).await?;
     if verdict.wait {
@@ -170,7 +170,7 @@ async fn decide(client: &Client, verdict: Verdict, decision: Decision, json: boo
     Ok(ExitCode::SUCCESS)
 }
 
-async fn review(client: &Client, id: Option<ApprovalId>) -> anyhow::Result<()> {
+async fn review(client: &Client, id: Option<WaitId>) -> anyhow::Result<()> {
     let approvals = match id {
         Some(id) => vec![client.approval(&id).await?],
         None => client.approvals(&[]).await?,
@@ -184,7 +184,7 @@ async fn review(client: &Client, id: Option<ApprovalId>) -> anyhow::Result<()> {
         introduce(screen, &approval);
         let Some(approval) = reviewer.review(approval).await? else { break };
         let after = match approval.status {
-            ApprovalStatus::Decided => format!("To follow the thread: harnessd chat --thread {}\n", approval.thread_id),
+            WaitStatus::Decided => format!("To follow the thread: harnessd chat --thread {}\n", approval.thread_id),
             _ => format!("It {}.\n", standing(&approval)),
         };
         screen.line(DIM, &after);

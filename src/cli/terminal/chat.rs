@@ -13,8 +13,8 @@ use super::{
     transcript::{Detail, Transcript},
 };
 use crate::{
-    base::{ApprovalId, AssistantId, Object, RunId, ThreadId},
-    domain::{ApprovalStatus, RunStatus},
+    base::{AssistantId, Object, RunId, ThreadId, WaitId},
+    domain::{RunStatus, WaitStatus},
     thread::Role,
     wire::{Client, ListedAgent},
 };
@@ -96,7 +96,7 @@ struct Chat<'a> {
     /// `None` until the first message.
     thread: Option<ThreadId>,
     /// What the thread waits for.
-    waiting: Option<ApprovalId>,
+    waiting: Option<WaitId>,
 }
 
 impl Chat<'_> {
@@ -187,7 +187,7 @@ impl Chat<'_> {
         while let Some(id) = &self.waiting {
             let reviewer = Reviewer { client: self.client, screen: self.screen, keyboard: &self.keyboard };
             let approval = reviewer.review(self.client.approval(id).await?).await?;
-            let Some(approval) = approval.filter(|approval| approval.status != ApprovalStatus::Pending) else {
+            let Some(approval) = approval.filter(|approval| approval.status != WaitStatus::Pending) else {
                 let note = format!("Approval {id} waits. /review returns to it, and a new message abandons it.");
                 self.screen.line(DIM, &note);
                 break;

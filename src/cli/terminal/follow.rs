@@ -16,7 +16,7 @@ use super::{
     transcript::Transcript,
 };
 use crate::{
-    base::{ApprovalId, Object, RunId, ThreadId},
+    base::{Object, RunId, ThreadId, WaitId},
     domain::{RunStatus, StateInput},
     thread::Failure,
     wire::{Client, ClientError, Interrupt, Run},
@@ -38,7 +38,7 @@ pub(super) enum Ending {
         structured: Option<Value>,
     },
     /// With at least one approval.
-    Waiting(Vec<ApprovalId>),
+    Waiting(Vec<WaitId>),
     Failed(Failure),
     Cancelled,
 }

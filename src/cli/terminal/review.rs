@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     base::{Object, Timestamp},
-    domain::ApprovalStatus,
+    domain::WaitStatus,
     thread::{Action, Decision, DecisionKind},
     wire::{self, ActionRequest, Approval, Client, ClientError, Decisions, ReviewConfig},
 };
@@ -24,11 +24,11 @@ pub(super) fn asker(approval: &Approval) -> String {
 /// How it stands, as the end of a sentence that starts with "It".
 pub(super) fn standing(approval: &Approval) -> String {
     match (approval.status, approval.expires_at) {
-        (ApprovalStatus::Pending, None) => "waits for a decision".to_owned(),
-        (ApprovalStatus::Pending, Some(due)) => format!("expires in {}", between(Timestamp::now(), due.0)),
-        (ApprovalStatus::Expired, _) => "has expired".to_owned(),
-        (ApprovalStatus::Abandoned, _) => "was abandoned".to_owned(),
-        (ApprovalStatus::Decided, _) => {
+        (WaitStatus::Pending, None) => "waits for a decision".to_owned(),
+        (WaitStatus::Pending, Some(due)) => format!("expires in {}", between(Timestamp::now(), due.0)),
+        (WaitStatus::Expired, _) => "has expired".to_owned(),
+        (WaitStatus::Abandoned, _) => "was abandoned".to_owned(),
+        (WaitStatus::Decided, _) => {
             let kinds: Vec<_> = approval.decisions.iter().flatten().map(|decision| decision.0.kind().name()).collect();
             format!("was decided by {}: {}", approval.decided_by.as_deref().unwrap_or("someone"), kinds.join(", "))
         }
@@ -89,7 +89,7 @@ impl Reviewer<'_> {
     /// Gives the approval as it then stands, which is still pending if the person left it for later.
     /// `None` if they pressed Ctrl-C or Ctrl-D.
     pub async fn review(&self, mut approval: Approval) -> anyhow::Result<Option<Approval>> {
-        while approval.status == ApprovalStatus::Pending {
+        while approval.status == WaitStatus::Pending {
             let decisions = match self.ask(&approval).await? {
                 Ok(decisions) => decisions,
                 Err(Undecided::Later) => return Ok(Some(approval)),

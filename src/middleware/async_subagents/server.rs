@@ -150,7 +150,7 @@ impl Server {
             standing.interrupts = state.interrupts;
         } else if let Some(state) = services.state_of(owner, thread).await.map_err(told)? {
             standing.messages = state.agent.messages.to_vec();
-            standing.interrupts = state.pauses.iter().map(|(_, pause)| json!(wire::Interrupt::from(pause))).collect();
+            standing.interrupts = state.waits.iter().map(|(_, wait)| json!(wire::Interrupt::from(wait))).collect();
         }
         Ok(standing)
     }

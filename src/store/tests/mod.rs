@@ -9,12 +9,12 @@ use tempfile::TempDir;
 use super::{sql::sql, *};
 use crate::{
     agent::Effect,
-    base::{ApprovalId, AssistantId, NodeId, Object, Owner},
+    base::{AssistantId, NodeId, Object, Owner, WaitId},
     config::DatabaseOptions,
     domain::{Expected, InputKind, ItemKey, ItemWrite, NewRun, NewThread, Page, Scope, Thread, ThreadStatus},
     thread::{
-        Action, ActionRequest, Commit, DecisionKind, Ending, Entry, Message, Pause, PauseKind, Record, Review, Tally,
-        Update,
+        Action, ActionRequest, ApprovalKind, Commit, DecisionKind, Ending, Entry, Message, Record, Review, Tally,
+        Update, Wait,
     },
 };
 
@@ -125,20 +125,20 @@ fn starting() -> Offer {
     Offer { node: Some(NodeId::generate()), ..Offer::default() }
 }
 
-fn pause() -> Pause {
+fn wait() -> Wait {
     let action = Action { name: "pay".into(), args: Object::new() };
     let request = ActionRequest { call: Some(0), action, review: Review::new("", DecisionKind::ALL) };
-    Pause { id: ApprovalId::generate(), kind: PauseKind::ToolCalls, subagent: None, requests: vec![request] }
+    Wait { id: WaitId::generate(), kind: ApprovalKind::ToolCalls, subagent: None, requests: vec![request] }
 }
 
-async fn close(store: &Store, claim: &Claim, pauses: Option<Vec<Pause>>) -> Result<Closed> {
-    close_with(store, claim, pauses, None).await
+async fn close(store: &Store, claim: &Claim, waits: Option<Vec<Wait>>) -> Result<Closed> {
+    close_with(store, claim, waits, None).await
 }
 
 async fn close_with(
     store: &Store,
     claim: &Claim,
-    pauses: Option<Vec<Pause>>,
+    waits: Option<Vec<Wait>>,
     events: Option<&EventBatch>,
 ) -> Result<Closed> {
     let closing = Closing {
@@ -147,7 +147,7 @@ async fn close_with(
         fingerprint: None,
         commit: None,
         head: claim.head.map(|head| head.id),
-        status: &StatusUpdate { value: ThreadStatus::Idle, failure: None, pauses },
+        status: &StatusUpdate { value: ThreadStatus::Idle, failure: None, waits },
         spent: Tally::default(),
         steering_taken: 0,
         interest: ReaderInterest::Nothing,

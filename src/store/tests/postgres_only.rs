@@ -48,7 +48,7 @@ async fn other_nodes_are_told_of_approvals() {
     // Again and again, since those made before the other node listens are missed.
     let asking = async {
         loop {
-            close(&store, &running(&store).await.1, Some(vec![pause()])).await.unwrap();
+            close(&store, &running(&store).await.1, Some(vec![wait()])).await.unwrap();
         }
     };
     let nodes = async { tokio::join!(other.hints().listen(), store.share_hints(), asking) };

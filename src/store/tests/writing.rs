@@ -49,12 +49,12 @@ async fn a_write_that_is_sent_twice_is_stored_once(store: &Store) {
 
 async fn racing_decisions_are_taken_once(store: &Store) {
     for offer in [Offer::default(), starting()] {
-        let (thread, pause) = (thread_with(store, json!({})).await, pause());
+        let (thread, wait) = (thread_with(store, json!({})).await, wait());
         let claim = store.accept(&ann(), &run_on(&thread), None, &starting()).await.unwrap().claim.unwrap();
-        close(store, &claim, Some(vec![pause.clone()])).await.unwrap();
+        close(store, &claim, Some(vec![wait.clone()])).await.unwrap();
 
         let decisions =
-            Decisions { answers: vec![(pause.id, vec![Decision::Approve])], by: Some(ann().who), strict: true };
+            Decisions { answers: vec![(wait.id, vec![Decision::Approve])], by: Some(ann().who), strict: true };
         let decide = |_| async { store.accept(&ann(), &run_on(&thread), Some(&decisions), &offer).await };
         let outcomes = join_all((0..8).map(decide)).await;
         assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 1);
@@ -78,14 +78,14 @@ async fn each_of_many_pauses_gets_one_approval_and_one_webhook(store: &Store) {
     let store = &store.clone().announcing_approvals(true);
     for count in [2, 40] {
         let (thread, first) = running(store).await;
-        let mut pauses: Vec<_> = (0..count).map(|_| pause()).collect();
-        close(store, &first, Some(pauses.clone())).await.unwrap();
+        let mut waits: Vec<_> = (0..count).map(|_| wait()).collect();
+        close(store, &first, Some(waits.clone())).await.unwrap();
         queued(store, &thread).await;
-        pauses[0] = pause();
-        close(store, &claims(store).await[0], Some(pauses.clone())).await.unwrap();
+        waits[0] = wait();
+        close(store, &claims(store).await[0], Some(waits.clone())).await.unwrap();
 
         let pending = store.pending_approvals(&ann(), thread.id).await.unwrap();
-        assert!(pending.len() == count && pending.iter().all(|(approval, _)| pauses.contains(&approval.pause)));
+        assert!(pending.len() == count && pending.iter().all(|(approval, _)| waits.contains(&approval.wait)));
         let receiver = store.next_receiver(None).await.unwrap().unwrap();
         assert_eq!(store.take_deliveries(&receiver, 100, Duration::from_secs(600)).await.unwrap().len(), count + 1);
     }

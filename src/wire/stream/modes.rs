@@ -143,7 +143,7 @@ impl ModeRenderer {
             }
             Moment::Interrupted => {
                 out.update("__interrupt__", || interrupts(view));
-                if !view.pauses.is_empty() {
+                if !view.waits.is_empty() {
                     out.send(StreamMode::Values, Slot::Values, "values", || Values::with_interrupts(view));
                 }
                 let waiting = self.tasks.extract_if(.., |(namespace, _), _| *namespace == event.namespace);

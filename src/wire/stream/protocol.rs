@@ -406,10 +406,10 @@ impl Out<'_> {
                 }
             }
             Moment::Interrupted if self.event.namespace.is_root() => {
-                for (_, pause) in &view.pauses {
+                for (_, wait) in &view.waits {
                     self.send(
                         "input.requested",
-                        || json!({ "interrupt_id": pause.id, "payload": Question::from(pause) }),
+                        || json!({ "interrupt_id": wait.id, "payload": Question::from(wait) }),
                     );
                 }
             }

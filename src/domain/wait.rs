@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{Owner, RunId, ThreadId, Timestamp},
-    thread::{Decision, Pause},
+    thread::{Decision, Wait},
 };
 
 /// A pause as approvers see it.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Approval {
-    pub pause: Pause,
-    pub status: ApprovalStatus,
+pub(crate) struct WaitRecord {
+    pub wait: Wait,
+    pub status: WaitStatus,
     pub owner: Owner,
     pub thread_id: ThreadId,
     pub run_id: RunId,
@@ -21,14 +21,14 @@ pub(crate) struct Approval {
     pub verdict: Option<Verdict>,
 }
 
-impl Approval {
+impl WaitRecord {
     /// Why a person cannot decide it, if they cannot. It expires on time, even if no node is there to see it.
     pub fn why_closed(&self) -> Option<String> {
         let overdue = self.expires_at.filter(|due| *due <= Timestamp::now());
         match (self.status, &self.verdict) {
             (_, Some(Verdict { by: Some(by), at, .. })) => Some(format!("it was decided by `{by}` at {at}")),
-            (ApprovalStatus::Abandoned, _) => Some("it was abandoned".to_owned()),
-            (ApprovalStatus::Pending, _) => overdue.map(|due| format!("it expired at {due}")),
+            (WaitStatus::Abandoned, _) => Some("it was abandoned".to_owned()),
+            (WaitStatus::Pending, _) => overdue.map(|due| format!("it expired at {due}")),
             _ => self.expires_at.map(|due| format!("it expired at {due}")),
         }
     }
@@ -46,7 +46,8 @@ pub(crate) struct Verdict {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum ApprovalStatus {
+#[schemars(rename = "ApprovalStatus")]
+pub(crate) enum WaitStatus {
     Pending,
     Decided,
     Expired,
