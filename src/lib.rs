@@ -29,7 +29,7 @@ mod tools;
 mod wire;
 
 pub use agent::{
-    Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput,
+    Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, WaitFor,
 };
 pub use async_trait::async_trait;
 pub use base::{CallId, IdempotencyKey, MessageId, Object, RunId, ThreadId, Timestamp};
@@ -37,4 +37,6 @@ pub use cli::{ServeOptions, Server, run_cli};
 pub use compile::Extensions;
 pub use files::{FileBackend, FilePath, FileScope, PathError};
 pub use model::{Model, ModelError, ModelErrorKind, ModelInfo, ModelRequest, PromptPart, ReplyStream, ToolSpec};
-pub use thread::{Answer, Content, Delta, Encoding, FileData, Finish, Generation, Message, Role, ToolCall, Usage};
+pub use thread::{
+    Answer, Content, Delta, Encoding, FileData, Finish, Generation, Message, Role, ToolCall, Usage, WaitOutcome,
+};

@@ -15,11 +15,11 @@ use super::{
     spending::UnderWay,
 };
 use crate::{
-    base::Namespace,
+    base::{Namespace, redact},
     domain::RunInfo,
     fairness::catch_panic,
     model::{ModelErrorKind, ModelRequest, PromptPart},
-    thread::{AgentState, Entry, Message, Moment, Next, ParentCall, PromptSlot, Record, Source, Work},
+    thread::{AgentState, Changed, Entry, Message, Moment, Next, ParentCall, PromptSlot, Record, Source, Work},
 };
 
 /// How often a hook or call is done again because another thread changed an item that it wrote.
@@ -69,10 +69,24 @@ impl Execution {
 
     /// Runs the main agent until it has finished or must stop. The future may be dropped at any point.
     pub async fn run(self: &Arc<Self>, agent: Arc<Agent>) -> Result<(), RunError> {
-        let run = async { Activation::new(self.clone(), agent, Namespace::ROOT, None).await.run().await };
+        let run = async {
+            let kept: Vec<_> = self.journal.state().kept_steps_of(self.run.id).cloned().collect();
+            for step in kept {
+                Box::pin(self.run_kept_calls(agent.clone(), step)).await?;
+            }
+            Activation::new(self.clone(), agent, Namespace::ROOT, None).await.run().await
+        };
         // Calls and hooks catch their own. This is for the rest, such as a middleware's list of its hooks.
         let ran = catch_panic(run, || "the agent".to_owned()).await;
         ran.map_err(|panic| RunError::failed("InternalError", panic))?
+    }
+
+    /// Takes kept calls as far as they go. One that waits again does not hold the run up.
+    async fn run_kept_calls(self: &Arc<Self>, agent: Arc<Agent>, step: Namespace) -> Result<(), RunError> {
+        match Activation::new(self.clone(), agent, step, None).await.run_calls().await {
+            Err(RunError::Paused) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Journals the time of the calls that were dropped halfway. Only for when the run's future is gone.
@@ -123,6 +137,10 @@ impl Activation {
     }
 
     pub async fn run(self: &Arc<Self>) -> Result<(), RunError> {
+        if self.must_leave_step_alone() {
+            self.announce(Moment::Entered(None));
+            return Err(RunError::Paused);
+        }
         let mut jump = Flow::Continue;
         if self.read(|state| state.unprepared && state.next() == Next::Model) {
             jump = self.run_hooks(Hook::BeforeAgent).await?;
@@ -135,7 +153,9 @@ impl Activation {
         loop {
             match self.read(|state| (state.replied, state.next())) {
                 (true, _) => self.finish_model_step().await?,
-                (_, Next::End) if self.is_steered() => self.close_step(Next::Model, false).await,
+                (_, Next::End) if self.is_steered() || self.is_woken_by_notice() => {
+                    self.close_step(Next::Model, false).await
+                }
                 (_, Next::End) => return Ok(()),
                 (_, next) if self.is_at_breakpoint(next) => return Err(RunError::Paused),
                 _ if self.read(|state| state.steps) >= self.step_limit() => return Err(self.out_of_steps()),
@@ -152,6 +172,7 @@ impl Activation {
         if self.read(|state| !state.waits.is_empty()) {
             return Err(RunError::Paused);
         }
+        self.take_notices().await;
         if self.is_steered() {
             let taken = self.execution.journal.take_steering().await;
             taken.map_err(|cause| RunError::failed("SteeringError", cause.to_string()))?;
@@ -286,15 +307,49 @@ impl Activation {
 
     /// A run stops only at checkpoints of its own making, so the next run passes the breakpoint.
     fn is_at_breakpoint(&self, next: Next) -> bool {
-        let RunInfo { id, spec, .. } = &self.execution.run;
+        let spec = &self.execution.run.spec;
         let done = if next == Next::Tools { Next::Model } else { Next::Tools };
         self.namespace.is_root()
             && self.read(|state| {
-                let maker = state.checkpoint.as_ref().and_then(|checkpoint| checkpoint.run.as_ref());
-                maker.is_some_and(|maker| maker.run_id == *id)
+                self.made_checkpoint_of(state)
                     && (spec.options.interrupt_before.contains(&next)
                         || state.steps > 0 && spec.options.interrupt_after.contains(&done))
             })
+    }
+
+    /// Whether this is the main agent, in a run that was started for kept calls.
+    fn follows_kept_calls(&self) -> bool {
+        self.namespace.is_root() && self.execution.journal.state().kept_steps_of(self.execution.run.id).next().is_some()
+    }
+
+    /// A run for kept calls has their agent and context, so it must not go on with a step that another run began.
+    fn must_leave_step_alone(&self) -> bool {
+        self.follows_kept_calls() && self.read(|state| state.next() != Next::End && !self.made_checkpoint_of(state))
+    }
+
+    fn is_woken_by_notice(&self) -> bool {
+        self.follows_kept_calls() && self.execution.journal.state().has_due_notices()
+    }
+
+    /// Gives the main agent the results of its kept calls.
+    async fn take_notices(&self) {
+        let journal = &self.execution.journal;
+        let records = if self.namespace.is_root() { journal.state().due_notices() } else { Vec::new() };
+        let mut changed = Changed::default();
+        for Record(_, entry) in &records {
+            if let Entry::Change(notice) = entry {
+                changed.messages.extend(Changed::by(notice).messages);
+            }
+        }
+        if !records.is_empty() {
+            journal.append(records).await;
+            self.announce(Moment::Hooked { node: "notices".to_owned(), changed });
+        }
+    }
+
+    fn made_checkpoint_of(&self, state: &AgentState) -> bool {
+        let maker = state.checkpoint.as_ref().and_then(|checkpoint| checkpoint.run.as_ref());
+        maker.is_some_and(|maker| maker.run_id == self.execution.run.id)
     }
 
     fn is_steered(&self) -> bool {
@@ -316,10 +371,7 @@ impl Activation {
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&AgentState) -> T) -> T {
-        match self.execution.journal.state().agent(&self.namespace) {
-            Some(state) => look(state),
-            None => look(&AgentState::default()),
-        }
+        look(&self.execution.journal.state().agent_as_seen(&self.namespace).unwrap_or_default())
     }
 
     /// A model step's input is logged without the messages that earlier steps have logged.
@@ -332,7 +384,9 @@ impl Activation {
 
     pub fn record(&self, entry: Entry) -> Record {
         if self.agent.debug {
-            let entry = serde_json::to_string(&entry).unwrap_or_default();
+            let callback = if let Entry::Wait(wait) = &entry { wait.callback() } else { None };
+            let secret = callback.map(|callback| callback.secret.expose());
+            let entry = redact(serde_json::to_string(&entry).unwrap_or_default(), secret);
             tracing::info!(agent = self.agent.name, namespace = %self.namespace, %entry, "step");
         }
         Record(self.namespace.clone(), entry)
@@ -342,7 +396,11 @@ impl Activation {
         self.execution.journal.append(vec![self.record(entry)]).await;
     }
 
+    /// Kept calls belong to no step that clients know. They see the notice.
     pub fn announce(&self, moment: Moment) {
-        self.execution.journal.announce(&self.namespace, moment);
+        let runs_kept_calls = !self.namespace.is_root() && self.caller.is_none();
+        if !runs_kept_calls {
+            self.execution.journal.announce(&self.namespace, moment);
+        }
     }
 }

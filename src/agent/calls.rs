@@ -9,17 +9,17 @@ use tracing::Instrument;
 use super::{
     Gate, NextTool, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, Written,
     activation::{Activation, CONFLICT_ROUNDS},
+    callbacks,
     limits::cut_short,
     runtime::CallSite,
 };
 use crate::{
-    base::WaitId,
     fairness::{catch_panic, offload_if_large},
     files::Host,
     telemetry::ToolWatch,
     thread::{
-        Action, ActionRequest, Answer, ApprovalKind, Deciders, Decision, DecisionKind, Entry, Message, Moment,
-        OpenCalls, Progress, Review, Ruling, ToolCall, Wait, Work,
+        Action, ActionRequest, Answer, Approval, ApprovalKind, Deciders, Decision, DecisionKind, Entry, Message,
+        Moment, OpenCalls, Progress, Review, Ruling, Subject, ToolCall, Wait, WaitOutcome, Work,
     },
 };
 
@@ -64,16 +64,17 @@ impl Activation {
 
     fn is_untouched(&self, open: &OpenCalls) -> bool {
         let state = self.execution.journal.state();
-        state.agent(&self.namespace).is_some_and(|agent| agent.rulings.is_empty())
-            && open.unanswered().all(|(index, _)| {
-                open.progress[index] == Progress::Waiting
-                    && state.agent(&self.namespace.child(open.task(index))).is_none()
-            })
+        state.agent(&self.namespace).is_some_and(|agent| {
+            let has_waiting_call = agent.waits.iter().any(|wait| wait.awaited().is_some());
+            agent.rulings.is_empty() && agent.received.is_empty() && !has_waiting_call
+        }) && open.unanswered().all(|(index, _)| {
+            open.progress[index] == Progress::Waiting && state.agent(&self.namespace.child(open.task(index))).is_none()
+        })
     }
 
     /// Holds back all the calls of a reply while any of them needs a decision.
     async fn gate_reply(self: &Arc<Self>, open: &OpenCalls) -> Result<(), RunError> {
-        if self.read(|state| state.waits.iter().any(|wait| wait.kind == ApprovalKind::ToolCalls)) {
+        if self.read(|state| state.waits.iter().any(|wait| wait.is_approval_of(ApprovalKind::ToolCalls))) {
             return Err(RunError::Paused);
         }
         let Some(gate) = &self.agent.gate else { return Ok(()) };
@@ -88,22 +89,29 @@ impl Activation {
             consume_budget().await;
         }
         let mut outcome = Ok(());
-        // One person answers a whole pause, so calls that are for different people are asked apart.
-        while let Some(deciders) = requests.first().map(|first| first.review.deciders.clone()) {
-            let theirs = requests.extract_if(.., |request| request.review.deciders == deciders).collect();
+        // One person answers a whole approval, and new input keeps or abandons all of it. So calls that differ in
+        // either are asked apart.
+        let terms = |request: &ActionRequest| (request.review.deciders.clone(), request.review.on_new_input);
+        while let Some(first) = requests.first().map(terms) {
+            let theirs = requests.extract_if(.., |request| terms(request) == first).collect();
             outcome = Err(self.pause(ApprovalKind::ToolCalls, theirs).await);
         }
         outcome
     }
 
     pub(super) async fn pause(&self, kind: ApprovalKind, requests: Vec<ActionRequest>) -> RunError {
-        let subagent = self.caller.as_ref().map(|caller| caller.subagent.clone());
-        self.append(Entry::Wait(Wait { id: WaitId::generate(), kind, subagent, requests })).await;
+        self.append(Entry::Wait(self.new_wait(Subject::Approval(Approval { kind, requests })))).await;
         RunError::Paused
     }
 
+    pub(super) fn new_wait(&self, subject: Subject) -> Wait {
+        Wait::new(self.caller.as_ref().map(|caller| caller.subagent.clone()), subject)
+    }
+
     async fn run_call(self: &Arc<Self>, open: &OpenCalls, index: usize) -> Result<(), RunError> {
-        if self.read(|state| state.waits.iter().any(|wait| wait.holds(index))) {
+        // A callback's wait begins before its call is sent, and a crash may have come in between.
+        let holds_it_up = |wait: &Wait| wait.holds(index) && wait.callback().is_none_or(|callback| callback.sent);
+        if self.read(|state| state.waits.iter().any(holds_it_up)) {
             return Err(RunError::Paused);
         }
         let (call, task) = (&open.reply.calls()[index], open.task(index));
@@ -256,6 +264,10 @@ async fn gate_and_send(call: &ToolCall, runtime: &Runtime) -> Result<ToolOutput,
     }
     // A call that is sent again must not hold the room of its last result while it waits for its turns.
     runtime.release_memory();
+    // Before any check, since the work is done whatever has become of its tool and its gate.
+    if let Some(outcome) = runtime.callback_outcome() {
+        return Ok(take_callback(call, &outcome, runtime).await);
+    }
     // Unconstrained, because a call that yielded here before it had joined the line would lose its place.
     let in_order = unconstrained(runtime.activation().check_turn.lock()).await;
     let checked = runtime.tools().check_in_turn(call).await;
@@ -303,35 +315,64 @@ async fn send(
 }
 
 async fn start(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<ToolOutput, RunError> {
-    if tool.effect() != ToolEffect::Contained {
+    let effect = tool.effect();
+    if !matches!(effect, ToolEffect::Contained | ToolEffect::Callback { .. }) {
         runtime.start_outside_call().await?;
     }
+    if !effect.allows_waiting() {
+        runtime.forbid_waiting();
+    }
     let watch = ToolWatch::start(call);
+    let calling = call_tool(call, tool, runtime).instrument(watch.span.clone());
+    let called = match effect {
+        ToolEffect::Callback { timeout, idempotent } => {
+            Box::pin(callbacks::send_and_wait(&call.name, (timeout, idempotent), runtime, calling)).await
+        }
+        _ => calling.await,
+    };
+    let output = match called {
+        Ok(output) => output,
+        Err(ToolError::Failed(cause)) => ToolOutput::error(cause),
+        Err(ToolError::InDoubt(cause)) if effect == ToolEffect::Idempotent => ToolOutput::error(cause),
+        Err(ToolError::InDoubt(cause)) => ToolOutput::refusal(cause),
+        Err(ToolError::Run(stop)) => return Err(stop),
+    };
+    Ok(take_result(call, output, watch, runtime).await)
+}
+
+async fn call_tool(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
     let called = catch_panic(tool.call(&call.args, runtime), || format!("The tool `{}`", call.name));
-    let called = called.instrument(watch.span.clone()).await.unwrap_or_else(|panic| match tool.effect() {
+    called.await.unwrap_or_else(|panic| match tool.effect() {
         ToolEffect::Idempotent => {
             runtime.discard_changes();
             Err(ToolError::Failed(format!("{panic}.")))
         }
         _ => Err(ToolError::InDoubt(runtime.recover_from(panic))),
-    });
-    let output = match called {
-        Ok(output) => output,
-        Err(ToolError::Failed(cause)) => ToolOutput::error(cause),
-        Err(ToolError::InDoubt(cause)) if tool.effect() == ToolEffect::Idempotent => ToolOutput::error(cause),
-        Err(ToolError::InDoubt(cause)) => ToolOutput::refusal(cause),
-        Err(ToolError::Run(stop)) => return Err(stop),
-    };
-    let (bytes, secrets) = (output.weight(), runtime.services().secrets_in(runtime.context()));
+    })
+}
+
+/// The call is counted here, when it has its result, as any call that waits is.
+async fn take_callback(call: &ToolCall, outcome: &WaitOutcome, runtime: &Runtime) -> ToolOutput {
+    let stopwatch = runtime.activation().time(Work::Tool, call.name.clone());
+    let output = take_result(call, callbacks::output_of(outcome), ToolWatch::start(call), runtime).await;
+    stopwatch.finish(output.failed.then(|| output.content.text()).as_deref()).await;
+    output
+}
+
+/// Stars out secrets, holds the result to the run's limits, and writes it to the state keys that take it.
+async fn take_result(call: &ToolCall, output: ToolOutput, watch: ToolWatch<'_>, runtime: &Runtime) -> ToolOutput {
+    let callback_token = runtime.open_callback().and_then(|wait| wait.callback_token());
+    let (bytes, mut secrets) = (output.weight(), runtime.services().secrets_in(runtime.context()));
+    secrets.extend(callback_token.as_deref());
     let output = if secrets.is_empty() { output } else { offload_if_large(bytes, || output.without(&secrets)).await };
     watch.end(runtime.services().metrics(), &output.content, output.failed);
     if !runtime.activation().execution.result_bytes.admit(bytes, &runtime.agent().call_limits) {
-        return Ok(cut_short(&output));
+        return cut_short(&output);
     }
     if output.failed || !runtime.agent().state_keys.take_results_of(&call.name) {
-        return Ok(output);
+        return output;
     }
-    Ok(offload_if_large(bytes, || kept_in_state(call, output, runtime)).await)
+    offload_if_large(bytes, || kept_in_state(call, output, runtime)).await
 }
 
 /// Writes a result to the state keys that take it. The tool has had its effect, so a result that
@@ -361,7 +402,10 @@ async fn instead_of_resending(
 ) -> Result<Option<ToolOutput>, RunError> {
     match tool.effect() {
         ToolEffect::Idempotent => return Ok(None),
-        ToolEffect::Contained | ToolEffect::Unrepeatable => return Ok(Some(ToolOutput::refusal(OUTCOME_UNKNOWN))),
+        ToolEffect::Callback { .. } if runtime.open_callback().is_some() => return Ok(None),
+        ToolEffect::Contained | ToolEffect::Unrepeatable | ToolEffect::Callback { .. } => {
+            return Ok(Some(ToolOutput::refusal(OUTCOME_UNKNOWN)));
+        }
         ToolEffect::AskToRepeat => {}
     }
     let review = Review::new(

@@ -19,7 +19,7 @@ pub enum RunError {
         /// What happened.
         message: String,
     },
-    /// A person must decide something first. A later run goes on from here.
+    /// The agent waits for something, such as a person's decision. A later run goes on from here.
     #[error("the run waits for a person")]
     Paused,
     /// The server is shutting down. Another node, or the next start, goes on from here.

@@ -10,7 +10,7 @@ use crate::{
     domain::{Item, ItemKey, ItemName, ItemWrite, NewRun, Run, RunSpec},
     files::Unavailable,
     telemetry::Metrics,
-    thread::{EventKind, Moment, Record, ThreadState, View},
+    thread::{EventKind, Moment, Record, ThreadState, View, Wait},
 };
 
 /// The one writer of a run.
@@ -57,6 +57,11 @@ pub(crate) enum Effect {
     StartRun(Box<NewRun>),
     /// Cancels all of the same owner's runs on a thread.
     CancelRuns(ThreadId),
+    /// Stores the row of a wait that can be resolved before the run ends.
+    Wait {
+        wait: Box<Wait>,
+        kept: bool,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 //! A frozen agent, and the loop that runs it.
 
 mod activation;
+mod callbacks;
 mod calls;
 mod error;
 mod graph;
@@ -27,7 +28,7 @@ pub(crate) use graph::Graph;
 pub(crate) use journal::{Effect, Journal, Services, Written};
 pub(crate) use limits::CallLimits;
 pub use middleware::*;
-pub use runtime::Runtime;
+pub use runtime::{Runtime, WaitFor};
 pub(crate) use schema::{Schema, StateKey, StateKeys};
 pub use tool::*;
 
@@ -50,6 +51,10 @@ pub(crate) struct Agent {
     pub tools: Arc<Toolbox>,
     /// Are asked for more tools each time that the agent takes up its work.
     pub tool_sources: Vec<Arc<dyn ToolSource>>,
+    /// A run may bring tools of its own, which its client runs.
+    pub takes_client_tools: bool,
+    /// Where callbacks come back to, without a closing slash.
+    pub public_url: Option<Arc<str>>,
     /// Outermost first.
     pub stack: Vec<NamedMiddleware>,
     pub gate: Option<Arc<dyn Gate>>,

@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use async_trait::async_trait;
@@ -16,7 +17,7 @@ use crate::{
     domain::RunInfo,
     fairness::offload_if_large,
     model::ToolSpec,
-    thread::{Content, ToolCall},
+    thread::{Content, ToolCall, WaitOutcome},
 };
 
 /// Something that a model can call.
@@ -51,6 +52,21 @@ pub enum ToolEffect {
     Unrepeatable,
     /// A person decides.
     AskToRepeat,
+    /// A call only starts some work, and hands on [`Runtime::callback_url`]. Unless it fails, its result is what is
+    /// posted there, also after a crash.
+    Callback {
+        /// How long the result may take. The model is then told that the outcome is unknown.
+        timeout: Duration,
+        /// Whether a call that was caught in flight is also sent again.
+        idempotent: bool,
+    },
+}
+
+impl ToolEffect {
+    /// Whether its calls can be entered again, as they are after [`Runtime::wait`].
+    pub(crate) fn allows_waiting(self) -> bool {
+        matches!(self, Self::Contained | Self::Idempotent)
+    }
 }
 
 /// What a call gives the model.
@@ -111,6 +127,20 @@ impl ToolOutput {
 
     pub(crate) fn refusal(reason: impl Into<Content>) -> Self {
         Self { refused: true, ..Self::error(reason) }
+    }
+}
+
+impl From<&WaitOutcome> for ToolOutput {
+    /// Text is given as it is, and any other result as JSON.
+    fn from(outcome: &WaitOutcome) -> Self {
+        match outcome {
+            WaitOutcome::Result(Value::String(text)) => Self::success(text.as_str()),
+            WaitOutcome::Result(value) => Self::success(value.to_string()),
+            WaitOutcome::Message(content) => Self::success(content.clone()),
+            // Whoever sent it may have had an effect first, so no middleware is to try again.
+            WaitOutcome::Error(text) => Self::refusal(text.as_str()),
+            WaitOutcome::Due => Self::success("The time is up."),
+        }
     }
 }
 

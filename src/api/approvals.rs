@@ -16,6 +16,7 @@ use crate::{
     domain::{SortOrder, WaitQuery, WaitStatus},
     events::ApprovalReader,
     service::ServiceError,
+    thread::WaitKind,
     wire::{self, Limit, stream::Frames},
 };
 
@@ -58,8 +59,15 @@ pub(super) async fn list_approvals(
     };
     let paging = Paging::new(query.limit, query.offset);
     let newest_first = query.sort_order == Some(SortOrder::Desc);
-    let query = WaitQuery { status, thread_id: query.thread_id, agent: query.agent, tool: query.tool, newest_first };
-    let approvals = api.service.list_approvals(&caller.scope, &query, paging.probe()).await?;
+    let query = WaitQuery {
+        kind: Some(WaitKind::Approval),
+        status,
+        thread_id: query.thread_id,
+        agent: query.agent,
+        tool: query.tool,
+        newest_first,
+    };
+    let approvals = api.service.list_waits(&caller.scope, &query, paging.probe()).await?;
     paging
         .found(0..approvals.len())
         .reply(approvals, |approval| serde_json::to_vec(&wire::Approval::from(approval)))

@@ -73,10 +73,10 @@ async fn execute(
 }
 
 async fn answering(api: &Api, caller: &Caller, thread: ThreadId, answer: InputRespond) -> Result<RunCreate, Refusal> {
-    let pending = api.service.pending_approvals(&caller.scope, thread).await?;
+    let pending = api.service.pending_waits(&caller.scope, thread).await?;
     let mut agent = Err(invalid("give `interrupt_id` and `response`, or `responses`"));
     for id in answer.interrupts() {
-        let asked = pending.iter().find(|approval| approval.wait.id == *id);
+        let asked = pending.iter().find(|record| record.wait.id == *id);
         let asked =
             asked.ok_or_else(|| Refusal(CommandFault::NoSuchInterrupt, format!("interrupt `{id}` is not pending")))?;
         agent = Ok(asked.agent.clone());

@@ -166,7 +166,7 @@ impl Limiter {
     }
 
     /// One that says it is too large is refused unread.
-    async fn read_body(&self, who: &Owner, body: Body) -> ApiResult<(Bytes, Charge)> {
+    pub async fn read_body(&self, who: &Owner, body: Body) -> ApiResult<(Bytes, Charge)> {
         let Limits { body_mb, body_timeout, .. } = self.limits;
         let most = self.limits.body_bytes();
         let too_large = || ServiceError::too_large(format!("the body is larger than {body_mb} MiB (`limits.body_mb`)"));

@@ -27,6 +27,7 @@ mod state;
 mod streams;
 mod threads;
 mod usage;
+mod waits;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 

@@ -14,7 +14,7 @@ use axum::{
 use tracing::{Instrument, Span, field};
 use uuid::Uuid;
 
-use super::{Api, ApiResult, info::Health, reply::json};
+use super::{Api, ApiResult, info::Health, reply::json, waits::CALLBACKS};
 use crate::{
     service::{Service, ServiceError},
     telemetry::ACTIVITY,
@@ -36,7 +36,8 @@ pub(super) async fn get_metrics(State(api): State<Api>) -> ApiResult {
     Ok(([(CONTENT_TYPE, format!("{OPEN_METRICS}; version=1.0.0; charset=utf-8"))], page).into_response())
 }
 
-/// Gives a request an id, under which it is logged. The query is never logged, since it may hold a token.
+/// Gives a request an id, under which it is logged. A query and a callback's path are never logged, since they may
+/// hold a token.
 pub(super) async fn observe(State(service): State<Service>, request: Request, next: Next) -> Response {
     let (began, method, uri) = (Instant::now(), request.method().clone(), request.uri().clone());
     let given = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok());
@@ -45,7 +46,7 @@ pub(super) async fn observe(State(service): State<Service>, request: Request, ne
     let id = given.filter(is_plain).map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
     // At this level, so that no setting of the log drops the ids from the lines that it keeps.
     let span = tracing::error_span!("request", request_id = %id, thread_id = field::Empty, run_id = field::Empty);
-    let path = uri.path();
+    let path = if uri.path().contains(CALLBACKS) { "/callbacks/***" } else { uri.path() };
     record_ids(&span, path);
 
     let mut response = next.run(request).instrument(span.clone()).await;

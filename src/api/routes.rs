@@ -7,7 +7,7 @@ use super::{
     access::{self, Access::*},
     agents, approvals, assistants, commands, console, crons, info, items, mcp, monitoring, openapi,
     route::{Reply, Route, delete, get, patch, post, put},
-    runs, state, streams, threads, usage,
+    runs, state, streams, threads, usage, waits,
 };
 use crate::{
     base::Object,
@@ -100,6 +100,14 @@ pub(super) fn table() -> Vec<Route> {
         get(AnyRole, "/approvals/{approval_id}", approvals::get_approval, "Get an approval").json::<Approval>(),
         post(AnyRole, "/approvals/{approval_id}/resume", approvals::decide_approval,
             "Decide an approval and resume its thread").body::<Decisions>().json::<Approval>(),
+
+        get(AnyRole, "/waits", waits::list_waits, "List waits of every kind, oldest first")
+            .query::<waits::WaitsQuery>().json::<Vec<Wait>>(),
+        get(AnyRole, "/waits/{wait_id}", waits::get_wait, "Get a wait").json::<Wait>(),
+        post(User, "/waits/{wait_id}/resolve", waits::resolve_wait,
+            "Answer a question or a client tool's call, and resume its thread").body::<WaitResolve>().json::<Wait>(),
+        post(Public, "/callbacks/{token}", waits::call_back, "Give a tool call its result, which is the body")
+            .json::<CalledBack>(),
 
         get(AnyRole, "/threads/{thread_id}/runs/{run_id}/usage", usage::get_run_usage, "Get what a run has spent")
             .json::<RunUsage>(),

@@ -98,7 +98,7 @@ text_id!(
     pub CallId
 );
 text_id!(
-    /// Names an approval, and the interrupt that it is to LangGraph's clients: 32 hex digits.
+    /// Names a wait, and the interrupt that it is to LangGraph's clients: 32 hex digits.
     pub(crate) WaitId
 );
 text_id!(
@@ -130,6 +130,10 @@ impl CallId {
 impl WaitId {
     pub(crate) fn generate() -> Self {
         Uuid::now_v7().simple().to_string().into()
+    }
+
+    pub(crate) fn is_well_formed(text: &str) -> bool {
+        text.len() == uuid::fmt::Simple::LENGTH && text.bytes().all(|byte| byte.is_ascii_hexdigit())
     }
 }
 

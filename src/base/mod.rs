@@ -6,6 +6,7 @@ mod http;
 mod ids;
 mod json;
 mod keyring;
+mod markup;
 mod seconds;
 mod secret;
 mod time;
@@ -16,6 +17,7 @@ pub(crate) use http::{cause_of, http_client, http_client_without_redirects, read
 pub use ids::*;
 pub use json::*;
 pub(crate) use keyring::Keyring;
+pub(crate) use markup::escape_markup;
 pub(crate) use seconds::Seconds;
 pub(crate) use secret::{Secret, redact};
 pub use time::Timestamp;

@@ -64,6 +64,9 @@ pub(crate) struct Design {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hidden_tools: Vec<ToolDesign>,
     pub mcp_servers: Object,
+    /// Whether a run may bring tools of its own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub client_tools: bool,
     pub async_subagents: Vec<Value>,
     pub backend: BackendOptions,
     pub permissions: Vec<PermissionRule>,
@@ -196,6 +199,7 @@ impl Design {
             tools: agent.tools.offered().map(tool).collect(),
             hidden_tools: agent.tools.hidden().map(tool).collect(),
             mcp_servers: servers.collect(),
+            client_tools: agent.takes_client_tools,
             async_subagents: plan.async_subagents().iter().map(|options| without(&[], options)).collect(),
             backend: plan.backend.value.clone(),
             permissions: plan.own.permissions.iter().flat_map(|rules| rules.value.clone()).collect(),

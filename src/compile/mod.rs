@@ -29,7 +29,7 @@ pub(crate) use registry::{Registered, Registry};
 use self::{middleware::Parts, plan::Plan, profile::Exclusions, toolset::Catalog};
 use crate::{
     agent::{Agent, CallLimits, DEFAULT_RECURSION_LIMIT, Schema},
-    base::{Object, Seconds},
+    base::{Object, Seconds, web_url},
     config::{Config, Faults, Located, ToolExecution},
     model::{Price, Providers},
 };
@@ -52,12 +52,14 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
     let prices = Arc::new(model::prices(config, &mut faults));
     config.webhooks.check(&mut faults);
     let call_limits = CallLimits::new(config.limits.parallel_calls, config.limits.memory_bytes() / 2);
+    let public_url = config.public_url.as_ref().and_then(|url| faults.accept(url.position(), base_url(url)));
     let mut compiler = Compiler {
         config,
         extensions,
         providers,
         prices,
         call_limits,
+        public_url,
         catalog,
         exclusions: Exclusions::default(),
         faults,
@@ -73,6 +75,15 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
     compiler.faults.or(registry)
 }
 
+/// A URL that a path can be appended to.
+fn base_url(text: &str) -> Result<Arc<str>, String> {
+    let url = web_url(text)?;
+    if url.query().is_some() || url.fragment().is_some() {
+        return Err("paths are added to this URL, so it cannot have a `?` or a `#`".to_owned());
+    }
+    Ok(url.as_str().trim_end_matches('/').into())
+}
+
 /// What all the agents of a config share while they are compiled.
 struct Compiler<'a> {
     config: &'a Config,
@@ -80,6 +91,7 @@ struct Compiler<'a> {
     providers: Providers,
     prices: Arc<HashMap<String, Price>>,
     call_limits: CallLimits,
+    public_url: Option<Arc<str>>,
     catalog: Catalog<'a>,
     exclusions: Exclusions,
     faults: Faults,
@@ -104,6 +116,8 @@ impl Compiler<'_> {
             prompt_slots: stack.prompt_slots(),
             tools: tools.into(),
             tool_sources,
+            takes_client_tools: plan.takes_client_tools(),
+            public_url: self.public_url.clone(),
             stack: stack.middleware(),
             gate: parts.approvals.can_ask().then(|| parts.approvals.clone() as _),
             state_keys: plan.inherited.state_keys.clone(),

@@ -87,6 +87,10 @@ impl Plan {
         }
     }
 
+    pub fn takes_client_tools(&self) -> bool {
+        self.role == Role::Main && self.inherited.main.client_tools
+    }
+
     /// A subagent of this agent. A setting that it gives replaces the inherited one whole.
     pub fn child(&self, name: &str, node: &Node, role: Role, given: Behaviour) -> Self {
         let parent = &self.own;

@@ -6,10 +6,11 @@ use indexmap::IndexMap;
 
 use super::{Compiler, Extensions, middleware::Parts, stack::Stack};
 use crate::{
-    agent::{Tool, ToolSource, Toolbox},
+    agent::{Tool, ToolEffect, ToolSource, Toolbox},
     config::{Config, Faults, Located, MiddlewareOptions},
     middleware::Subagents,
     thread::Budget,
+    tools::{self, RunTools},
 };
 
 /// Tools that a config may speak of even if none of its agents has them, as a shared profile does.
@@ -59,6 +60,10 @@ impl<'a> Catalog<'a> {
             let server = faults.accept_options(&options.node, options.build(name, name.position().folder()));
             add(name, server.map(Entry::Server), faults);
         }
+        // Last, so that they yield to the user's of the same name.
+        for (name, tool) in tools::built_in() {
+            entries.entry(name).or_insert(Entry::Tool(tool));
+        }
         Self { config, entries, from_middleware: BTreeSet::new(), mentions: Vec::new() }
     }
 
@@ -107,7 +112,7 @@ pub(super) fn gather(
     parts: &Parts<'_>,
     stack: &Stack,
 ) -> (Toolbox, Vec<Arc<dyn ToolSource>>) {
-    let Compiler { catalog, faults, extensions, .. } = compiler;
+    let Compiler { catalog, faults, extensions, config, .. } = compiler;
     let mut toolbox = Toolbox::default();
     toolbox.wrap = extensions.mocks.as_ref().map(|mocks| mocks.tools.clone());
     toolbox.excluded.extend(parts.profile.excluded_tools.iter().cloned());
@@ -144,6 +149,10 @@ pub(super) fn gather(
                 faults.add(name.position(), format!("`{name}` is listed twice; keep one"));
             }
             Some(Entry::Tool(tool)) => {
+                if matches!(tool.effect(), ToolEffect::Callback { .. }) && config.public_url.is_none() {
+                    let remedy = "set `public_url` to the URL at which its sender reaches this server";
+                    faults.add(name.position(), format!("`{name}` has a callback; {remedy}"));
+                }
                 if !toolbox.add(tool.clone(), tool.spec()) {
                     let remedy = "rename this one";
                     faults.add(name.position(), format!("the agent has a built-in tool named `{name}`; {remedy}"));
@@ -156,6 +165,10 @@ pub(super) fn gather(
             }
             None => faults.unknown("tool", name, catalog.entries.keys().copied()),
         }
+    }
+    // Last, so that a run's tool cannot take the name of a server's.
+    if parts.plan.takes_client_tools() {
+        sources.push(Arc::new(RunTools));
     }
     (toolbox, sources)
 }

@@ -36,6 +36,8 @@ pub(crate) struct MainAgent {
     /// How many subagents of one run may work at once, at each depth, and how many background tasks
     /// of one thread. Default: 16.
     pub max_concurrent: Option<NonZeroU32>,
+    /// A run may bring tools of its own, in `tools`, which its client runs. Default: false.
+    pub client_tools: bool,
     /// Log each step's input and state change. Default: false.
     pub debug: bool,
 }
@@ -50,7 +52,7 @@ pub(crate) struct Behaviour {
     pub model: Option<Located<Either<String, ModelOptions>>>,
     /// The start of its system prompt.
     pub system_prompt: Option<String>,
-    /// Names of tools and of MCP servers. The file tools are always there.
+    /// Names of tools and of MCP servers, and `ask_user` and `sleep` if it is to have them. The file tools are always there.
     pub tools: Option<Vec<Located<String>>>,
     /// Rules for the file tools. The first that matches decides.
     pub permissions: Option<Located<Vec<PermissionRule>>>,

@@ -43,6 +43,8 @@ use crate::{
 pub(crate) struct Config {
     /// The address to serve on. Default: `127.0.0.1:8123`.
     pub listen: Option<String>,
+    /// The URL at which others reach this server, which callbacks come back to.
+    pub public_url: Option<Located<String>>,
     /// A `sqlite:` or `postgres:` URL. Default: a SQLite file.
     pub database_url: Option<Secret>,
     /// Who may use the server. Without it, the server is for this machine only.
@@ -65,7 +67,7 @@ pub(crate) struct Config {
     pub provider_profiles: Named<ProviderProfile>,
     /// How agents behave on a model, by `provider` or `provider:model`.
     pub harness_profiles: Named<HarnessProfile>,
-    /// Tools that call a URL or run a program, by name.
+    /// Tools that call a URL, run a program or are run by the client, by name.
     pub tools: Named<ToolOptions>,
     /// MCP servers, by name. An agent gets a server's tools by listing it under `tools`.
     #[serde(alias = "mcpServers")]

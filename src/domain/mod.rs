@@ -1,4 +1,4 @@
-//! What the server keeps beside journals: runs, approvals, assistants, crons and items, and who may reach them.
+//! What the server keeps beside journals: runs, waits, assistants, crons and items, and who may reach them.
 //! No I/O happens here.
 
 mod access;

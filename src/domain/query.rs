@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{ThreadStatus, WaitStatus};
-use crate::base::{Object, Owner, ThreadId};
+use crate::{
+    base::{Object, Owner, ThreadId},
+    thread::WaitKind,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Page {
@@ -33,6 +36,7 @@ pub(crate) struct ThreadQuery {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct WaitQuery {
+    pub kind: Option<WaitKind>,
     pub status: Option<WaitStatus>,
     pub thread_id: Option<ThreadId>,
     pub agent: Option<String>,

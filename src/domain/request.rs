@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
+use serde_json::Value;
 
-use super::{Idempotency, IfMissing, RunOptions, Strategy, StreamMode};
+use super::{ClientToolSpec, Idempotency, IfMissing, RunOptions, Strategy, StreamMode};
 use crate::{
     base::{CheckpointId, Object, ThreadId, WaitId},
     thread::{Budget, Decision, FileData, Message, MessageChange, Next},
@@ -24,6 +25,8 @@ pub(crate) struct RunRequest {
     pub context: Object,
     pub metadata: Object,
     pub options: RequestedOptions,
+    /// Tools of its own, or why they cannot be read. Only an agent that takes some looks at this.
+    pub tools: Option<Result<Vec<ClientToolSpec>, String>>,
     pub delay: Duration,
     pub idempotency: Option<Idempotency>,
 }
@@ -40,6 +43,7 @@ impl RunRequest {
             context: Object::new(),
             metadata: Object::new(),
             options: RequestedOptions::default(),
+            tools: None,
             delay: Duration::ZERO,
             idempotency: None,
         }
@@ -55,12 +59,28 @@ pub(crate) enum RequestedWork {
     Drop(StateInput),
 }
 
-/// Decisions about a thread's pending approvals.
+/// What a client resumes a thread with. How it is read depends on which waits are pending.
 #[derive(Debug, Clone)]
-pub(crate) enum Answers {
-    /// About the only one.
-    Only(Vec<Decision>),
-    ById(IndexMap<WaitId, Vec<Decision>>),
+pub(crate) struct Answers {
+    /// As the answer to the only one.
+    pub whole: Answer,
+    /// Its fields, as answers by the id of a wait or of a client tool's call.
+    pub by_key: IndexMap<String, Answer>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Answer {
+    pub value: Value,
+    /// The same as an approval's decisions, or why it is none.
+    pub decisions: Result<Vec<Decision>, String>,
+}
+
+impl Answers {
+    /// Whether its keys name waits, pending or not. It then answers no other.
+    pub fn are_by_id(&self) -> bool {
+        let names_a_wait = |(key, answer): (&String, &Answer)| WaitId::is_well_formed(key) || answer.decisions.is_ok();
+        self.whole.value.is_object() && self.by_key.iter().all(names_a_wait)
+    }
 }
 
 /// Each sets the field of [`RunOptions`](super::RunOptions) of the same name.

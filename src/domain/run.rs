@@ -69,6 +69,16 @@ pub(crate) struct RunSpec {
     pub context: Object,
     #[serde(default, skip_serializing_if = "is_default")]
     pub options: RunOptions,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tools: Vec<ClientToolSpec>,
+}
+
+/// A tool that a run brings, and that its client runs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ClientToolSpec {
+    pub name: String,
+    pub description: String,
+    pub parameters: Object,
 }
 
 /// The state key under which a thread lists the background tasks that it has started.
@@ -135,13 +145,13 @@ pub(crate) struct RunInput {
 pub(crate) enum InputKind {
     /// Apply the input and call the model.
     Input(Update),
-    /// Apply the update and any decisions, and do whatever is due.
+    /// Apply the update and any resolutions, and do whatever is due.
     Continue(Update),
-    /// The same, but only if there is a decision to apply or an update to make.
+    /// The same, but only if there is a resolution to apply or an update to make.
     Resume(Update),
     /// Apply the update, drop whatever is due, and leave the thread idle.
     Drop(Update),
-    /// Call the model for news of a background task, unless a person has been asked something.
+    /// Call the model for news of a background task, unless a wait holds the thread up.
     Wake,
 }
 
@@ -162,6 +172,8 @@ pub(crate) struct NewRun {
     pub delay: Duration,
     /// A second request with the same key, from the same owner, gets the first one's run.
     pub idempotency: Option<Idempotency>,
+    /// Its input is a client's message, so it is not to be accepted as it is while the thread has a question open.
+    pub may_answer: bool,
 }
 
 impl NewRun {
@@ -174,6 +186,7 @@ impl NewRun {
             input: RunInput { from: None, kind },
             delay: Duration::ZERO,
             idempotency: None,
+            may_answer: false,
         }
     }
 }
@@ -237,7 +250,7 @@ pub(crate) enum StreamMode {
 pub(crate) enum RunStatus {
     Pending,
     Running,
-    /// Also when it stopped for an approval.
+    /// Also when it stopped for an approval or another wait.
     Success,
     Error,
     Timeout,

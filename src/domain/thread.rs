@@ -53,7 +53,7 @@ pub(crate) enum Pruning {
     Delete,
     /// Its old checkpoints go.
     KeepLatest,
-    /// The thread goes, unless it awaits an approval. Only the server sets this.
+    /// The thread goes, unless it has a wait open. Only the server sets this.
     Temporary,
 }
 

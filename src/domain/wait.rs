@@ -1,17 +1,19 @@
-//! Approvals as approvers see them.
+//! Waits as they are listed, and what resolved them.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{Owner, RunId, ThreadId, Timestamp},
-    thread::{Decision, Wait},
+    thread::{Resolution, Wait, WaitKind},
 };
 
-/// A pause as approvers see it.
+/// A wait, with how it stands.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct WaitRecord {
     pub wait: Wait,
     pub status: WaitStatus,
+    /// New input has passed its call by, so it does not hold its thread up.
+    pub kept: bool,
     pub owner: Owner,
     pub thread_id: ThreadId,
     pub run_id: RunId,
@@ -21,24 +23,47 @@ pub(crate) struct WaitRecord {
     pub verdict: Option<Verdict>,
 }
 
+/// Why a wait can no longer be resolved.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("the {} is no longer pending: {reason}", kind.noun())]
+pub(crate) struct NotPending {
+    kind: WaitKind,
+    reason: String,
+}
+
 impl WaitRecord {
-    /// Why a person cannot decide it, if they cannot. It expires on time, even if no node is there to see it.
-    pub fn why_closed(&self) -> Option<String> {
-        let overdue = self.expires_at.filter(|due| *due <= Timestamp::now());
-        match (self.status, &self.verdict) {
-            (_, Some(Verdict { by: Some(by), at, .. })) => Some(format!("it was decided by `{by}` at {at}")),
-            (WaitStatus::Abandoned, _) => Some("it was abandoned".to_owned()),
-            (WaitStatus::Pending, _) => overdue.map(|due| format!("it expired at {due}")),
-            _ => self.expires_at.map(|due| format!("it expired at {due}")),
+    /// It expires on time, even if no node is there to see it.
+    pub fn check_open(&self) -> Result<(), NotPending> {
+        let kind = self.wait.kind();
+        let verb = if kind == WaitKind::Approval { "decided" } else { "resolved" };
+        let reason = match (self.status, &self.verdict, self.expires_at) {
+            (_, Some(Verdict { by: Some(by), at, .. }), _) => format!("it was {verb} by `{by}` at {at}"),
+            (WaitStatus::Decided, Some(Verdict { at, .. }), _) => format!("it was {verb} at {at}"),
+            (WaitStatus::Pending, _, due) if due.is_none_or(|due| due > Timestamp::now()) => return Ok(()),
+            (WaitStatus::Pending | WaitStatus::Expired, _, Some(due)) => format!("it expired at {due}"),
+            _ => "it was abandoned".to_owned(),
+        };
+        Err(NotPending { kind, reason })
+    }
+
+    /// For someone who has tried another way.
+    pub fn how_it_is_resolved(&self) -> String {
+        let id = &self.wait.id;
+        match self.wait.kind() {
+            WaitKind::Approval => format!("`{id}` is an approval; decide it at /approvals/{id}/resume"),
+            WaitKind::Callback => format!("`{id}` is a callback, which only a POST to its own URL resolves"),
+            WaitKind::Timer => format!("`{id}` is a timer, which only the clock or a new message ends"),
+            WaitKind::Question | WaitKind::ClientTool => format!("`{id}` is for its owner, at /waits/{id}/resolve"),
         }
     }
 }
 
-/// Who decided what, and when.
+/// Who resolved a wait, how and when.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Verdict {
-    pub decisions: Vec<Decision>,
-    /// `None` when the approval expired.
+    #[serde(rename = "decisions")]
+    pub resolution: Resolution,
+    /// `None` for the clock, and for a callback.
     pub by: Option<Owner>,
     pub at: Timestamp,
     pub resumed_run: RunId,

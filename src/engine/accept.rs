@@ -7,25 +7,25 @@ use crate::{
     domain::{NewRun, Scope, WaitRecord},
     events::Tap,
     fairness::spawn_for,
-    store::{Decisions, Offer, ReaderInterest, Result, RunRecord},
+    store::{Offer, ReaderInterest, Resolutions, Result, RunRecord},
 };
 
 /// A run that has been accepted.
 pub(crate) struct Started {
     pub record: RunRecord,
-    /// The approvals that were decided with it.
-    pub decided: Vec<WaitRecord>,
+    /// The waits that were resolved with it.
+    pub resolved: Vec<WaitRecord>,
     /// If it executes here, a hold on its events from the first.
     pub tap: Option<Tap>,
 }
 
 impl Node {
-    /// Stores a run, with any decisions that it carries.
+    /// Stores a run, with any resolutions that it carries.
     pub async fn accept(
         self: &Arc<Self>,
         scope: &Scope,
         run: NewRun,
-        decisions: Option<Decisions>,
+        resolutions: Option<Resolutions>,
         interest: ReaderInterest,
     ) -> Result<Started> {
         let (node, scope) = (self.clone(), scope.clone());
@@ -33,12 +33,12 @@ impl Node {
         let accepting = spawn_for(scope.identity.clone(), async move {
             let permit = node.permit_for(&scope.identity);
             let fingerprint = node.registry.get(&run.spec.agent).map(|known| known.agent.fingerprint.clone());
-            // A decision is never turned away: it may be an approver's, who cannot drain the owner's queue.
-            let max_queued = decisions.is_none().then_some(node.limits.queued_runs.get());
+            // A resolution is never turned away: it may be an approver's, who cannot drain the owner's queue.
+            let max_queued = resolutions.is_none().then_some(node.limits.queued_runs.get());
             let offer = Offer { node: permit.as_ref().map(|_| node.id), fingerprint, interest, max_queued };
-            let accepted = node.store.accept(&scope, &run, decisions.as_ref(), &offer).await?;
+            let accepted = node.store.accept(&scope, &run, resolutions.as_ref(), &offer).await?;
             let tap = accepted.claim.zip(permit).map(|(claim, permit)| node.work_on(claim, accepted.opening, permit));
-            Ok(Started { record: accepted.record, decided: accepted.decided, tap })
+            Ok(Started { record: accepted.record, resolved: accepted.resolved, tap })
         });
         accepting.await?
     }

@@ -3,7 +3,7 @@
 use crate::{
     base::{Epoch, Namespace, WaitId},
     config::Limits,
-    thread::{Commit, Entry, FileChange, MessageChange, Next, Record, ThreadState, Update},
+    thread::{Commit, Entry, FileChange, MessageChange, Next, Record, Role, ThreadState, Update},
 };
 
 /// A commit that is not written yet, and the state after it.
@@ -18,18 +18,18 @@ impl CommitBuilder {
         Self { commit: Commit { parent: state.head, first, records: Vec::new() }, state }
     }
 
-    pub fn has_only_decisions(&self) -> bool {
-        self.commit.records.iter().all(|Record(_, entry)| matches!(entry, Entry::Run(_) | Entry::Decision { .. }))
+    pub fn has_only_resolutions(&self) -> bool {
+        self.commit.records.iter().all(|Record(_, entry)| matches!(entry, Entry::Run(_) | Entry::Resolution { .. }))
     }
 
-    /// Whether a pause that was open is now closed without a decision, so that its approval must be abandoned.
-    pub fn drops_a_wait_of(&self, before: &ThreadState) -> bool {
+    /// Whether it abandons, keeps or renews a wait, which that wait's row must show from the same commit on.
+    pub fn changes_waits_of(&self, before: &ThreadState) -> bool {
+        let entries = || self.commit.records.iter().map(|Record(_, entry)| entry);
         let is_open = |id: &WaitId| self.state.waits().any(|(_, wait)| wait.id == *id);
-        let is_decided = |id: &WaitId| {
-            let mut entries = self.commit.records.iter().map(|Record(_, entry)| entry);
-            entries.any(|entry| matches!(entry, Entry::Decision { wait, .. } if wait == id))
-        };
-        before.waits().any(|(_, wait)| !is_open(&wait.id) && !is_decided(&wait.id))
+        let is_resolved =
+            |id: &WaitId| entries().any(|entry| matches!(entry, Entry::Resolution { wait, .. } if wait == id));
+        entries().any(|entry| matches!(entry, Entry::Kept { .. } | Entry::Wait(_)))
+            || before.waits().any(|(_, wait)| !is_open(&wait.id) && !is_resolved(&wait.id))
     }
 
     pub fn push(&mut self, record: Record) {
@@ -41,8 +41,30 @@ impl CommitBuilder {
         self.push(Record::root(entry));
     }
 
-    pub fn push_input(&mut self, update: Update) {
+    pub fn push_all(&mut self, records: Vec<Record>) {
+        records.into_iter().for_each(|record| self.push(record));
+    }
+
+    /// `resolved` are the open waits whose outcomes other runs are to journal.
+    pub fn push_input(&mut self, update: Update, resolved: &[WaitId]) {
+        self.push_all(self.state.keeping(resolved));
+        self.push_all(self.state.results_at_input());
         Entry::opening(without_repeats(update, &self.state)).into_iter().for_each(|entry| self.push_root(entry));
+    }
+
+    /// Input whose last message has resolved a question. That message is the call's result, and is not added itself.
+    /// If the input does more to the conversation than add the user's messages, it is new input after all.
+    pub fn push_answer(&mut self, update: Update, resolution: Record, resolved: &[WaitId]) {
+        let mut rest = without_repeats(update, &self.state);
+        let is_users = |change: &_| matches!(change, MessageChange::Put(message) if message.role == Role::Human);
+        if !rest.messages.iter().all(is_users) {
+            return self.push_input(rest, resolved);
+        }
+        rest.messages.pop();
+        self.push(resolution);
+        self.push_all(self.state.keeping(resolved));
+        self.push_all(self.state.results_at_answer());
+        self.push_change(rest);
     }
 
     pub fn push_change(&mut self, update: Update) {
@@ -65,11 +87,23 @@ impl CommitBuilder {
         limits.check_file_count(before.files(&Namespace::ROOT).len(), self.state.files(&Namespace::ROOT).len())
     }
 
-    /// Makes any open calls and pauses new ones, for a thread that goes on from an earlier point or as a copy.
+    /// Makes any open calls and waits new ones, for a copy or after a rollback.
     pub fn push_renewal(&mut self) {
-        if self.state.main().open.is_some() || self.state.waits().next().is_some() {
-            self.state.renewal().into_iter().for_each(|record| self.push(record));
+        if self.state.main().open.is_some() || self.state.waits().next().is_some() || self.state.kept_calls() > 0 {
+            self.renew(|_, _| true);
         }
+    }
+
+    /// The same for a new branch. The loop asks again about its open calls, but it would never come to a kept one.
+    pub fn push_fork(&mut self) {
+        self.renew(ThreadState::is_kept);
+    }
+
+    fn renew(&mut self, waits_again: impl Fn(&ThreadState, &Namespace) -> bool) {
+        self.push_all(self.state.results_at_renewal());
+        let renewed = self.state.renewed_waits().filter(|Record(asker, _)| waits_again(&self.state, asker)).collect();
+        self.push_root(Entry::Renewed);
+        self.push_all(renewed);
     }
 
     /// The commit, unless nothing has been pushed.

@@ -1,12 +1,14 @@
-//! Putting a run's input into the journal: its fork, input or update, and any decisions.
+//! Putting a run's input into the journal: its fork, input or update, and any resolutions.
+
+use std::collections::HashMap;
 
 use super::{CommitBuilder, Node};
 use crate::{
-    base::{CheckpointId, ThreadKey, WaitId},
-    domain::{InputKind, RunInput},
+    base::{CheckpointId, Namespace, RunId, ThreadKey, WaitId},
+    domain::{InputKind, RunInput, Verdict},
     fairness::offload_if_large,
     store::{Claim, Result, retry_while_db_down},
-    thread::{Entry, Failure, Next, Record, Source, ThreadState, Update},
+    thread::{Entry, Failure, Next, Record, Resolution, Source, ThreadState, Update, Wait},
 };
 
 pub(super) enum Prepared {
@@ -44,14 +46,14 @@ async fn prepare_input(node: &Node, claim: &Claim, input: RunInput, newest: &Thr
     let mut opening = CommitBuilder::after(state, claim.lease.epoch);
     opening.push_root(Entry::Run(claim.run.header().into()));
     if input.from.is_some() {
-        opening.push_root(Entry::Renewed);
+        opening.push_fork();
     }
-    let (update, only_if_decided) = match input.kind {
+    let (update, only_if_resolved) = match input.kind {
         InputKind::Input(update) => {
-            offload_if_large(update.weight(), || opening.push_input(update)).await;
+            push_input(node, claim, update, &mut opening).await?;
             return Ok(Prepared::Work(opening.into()));
         }
-        InputKind::Wake if opening.state.waits().next().is_some() => return Ok(Prepared::Nothing),
+        InputKind::Wake if opening.state.is_held_up() => return Ok(Prepared::Nothing),
         InputKind::Wake => {
             Entry::opening(Update::default()).into_iter().for_each(|entry| opening.push_root(entry));
             return Ok(Prepared::Work(opening.into()));
@@ -69,8 +71,13 @@ async fn prepare_input(node: &Node, claim: &Claim, input: RunInput, newest: &Thr
         offload_if_large(update.weight(), || opening.push_change(update)).await;
         opening.push_root(Entry::checkpoint(Source::Update, opening.still_due()));
     }
-    let decided = push_decisions(node, claim, &mut opening).await?;
-    Ok(if only_if_decided && !decided && !updated {
+    let resolved = push_resolutions(node, claim, &mut opening).await?;
+    let has_kept_calls = opening.state.kept_steps_of(claim.run.id).next().is_some();
+    if has_kept_calls && newest.main().failure.is_some() && newest.main().next() == Next::Model {
+        // A notice wakes a thread whose model call failed as it does an idle one.
+        opening.push_root(Entry::checkpoint(Source::Loop, Next::Model));
+    }
+    Ok(if only_if_resolved && !resolved && !updated {
         Prepared::Nothing
     } else if opening.state.main().checkpoint.is_none() {
         Prepared::Fail(Failure::new("EmptyInputError", "the thread is empty, so a run on it needs `input`"))
@@ -97,22 +104,62 @@ async fn fork_point(
     Ok(Some((*state).clone()))
 }
 
-/// Journals whatever has been decided about the open pauses, and says whether there was any.
-async fn push_decisions(node: &Node, claim: &Claim, opening: &mut CommitBuilder) -> Result<bool> {
-    let (askers, open): (Vec<_>, Vec<_>) =
-        opening.state.waits().map(|(asker, wait)| (asker.clone(), wait.id.clone())).unzip();
+async fn push_input(node: &Node, claim: &Claim, input: Update, opening: &mut CommitBuilder) -> Result<()> {
+    let answerable = opening.state.blocking_waits().filter(|(_, wait)| wait.kind().is_for_owner());
+    let (own, others): (Vec<_>, Vec<_>) =
+        resolved(node, claim, answerable.collect()).await?.into_iter().partition(|it| it.run == claim.run.id);
+    let others: Vec<_> = others.into_iter().map(|it| it.wait).collect();
+    let bytes = input.weight();
+    let push = || match own.into_iter().next() {
+        Some(question) => opening.push_answer(input, question.into(), &others),
+        None => opening.push_input(input, &others),
+    };
+    offload_if_large(bytes, push).await;
+    Ok(())
+}
+
+/// Journals the resolutions that this run is to act on, and says whether there were any. That of a kept call is for
+/// the run that was queued with it, which has the call's agent and context, and which then does nothing else.
+async fn push_resolutions(node: &Node, claim: &Claim, opening: &mut CommitBuilder) -> Result<bool> {
+    let state = &opening.state;
+    let (mut kept, blocking): (Vec<_>, Vec<_>) =
+        resolved(node, claim, state.waits().collect()).await?.into_iter().partition(|it| state.is_kept(&it.asker));
+    kept.retain(|it| it.run == claim.run.id);
+    let records: Vec<_> = if kept.is_empty() { blocking } else { kept }.into_iter().map(Record::from).collect();
+    let any = !records.is_empty();
+    opening.push_all(records);
+    Ok(any)
+}
+
+/// An open wait whose row has a resolution.
+struct Resolved {
+    asker: Namespace,
+    wait: WaitId,
+    resolution: Resolution,
+    /// The run that was queued with it.
+    run: RunId,
+}
+
+impl From<Resolved> for Record {
+    fn from(Resolved { asker, wait, resolution, .. }: Resolved) -> Self {
+        Self(asker, Entry::Resolution { wait, resolution })
+    }
+}
+
+async fn resolved(node: &Node, claim: &Claim, open: Vec<(&Namespace, &Wait)>) -> Result<Vec<Resolved>> {
+    let ids: Vec<_> = open.iter().map(|(_, wait)| wait.id.clone()).collect();
     let known = |id: &WaitId| {
-        let verdict = claim.decided.iter().find(|approval| approval.wait.id == *id)?.verdict.clone()?;
+        let verdict = claim.resolved.iter().find(|record| record.wait.id == *id)?.verdict.clone()?;
         Some((id.clone(), verdict))
     };
-    let verdicts = match open.iter().map(known).collect::<Option<Vec<_>>>() {
+    let verdicts = match ids.iter().map(known).collect::<Option<Vec<_>>>() {
         Some(all) => all,
-        None => retry_while_db_down(|| node.store.verdicts(&open)).await?,
+        None => retry_while_db_down(|| node.store.verdicts(&ids)).await?,
     };
-    for (asker, id) in askers.into_iter().zip(open) {
-        if let Some((_, verdict)) = verdicts.iter().find(|(decided, _)| *decided == id) {
-            opening.push(Record(asker, Entry::Decision { wait: id, decisions: verdict.decisions.clone() }));
-        }
-    }
-    Ok(!verdicts.is_empty())
+    let mut verdicts: HashMap<_, _> = verdicts.into_iter().collect();
+    let resolved = open.into_iter().filter_map(|(asker, wait)| {
+        let (wait, Verdict { resolution, resumed_run, .. }) = verdicts.remove_entry(&wait.id)?;
+        Some(Resolved { asker: asker.clone(), wait, resolution, run: resumed_run })
+    });
+    Ok(resolved.collect())
 }

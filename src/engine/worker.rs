@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     agent::{Execution, Journal, RunError},
-    base::{Head, Namespace},
-    domain::{BACKGROUND_TASKS_KEY, ThreadStatus},
+    base::{Head, Namespace, RunId},
+    domain::{BACKGROUND_TASKS_KEY, InputKind, ThreadStatus},
     store::{
         Appended, Claim, ClaimedInput, Closed, Closing, EventBatch, Result, StatusUpdate, StoreError,
         retry_while_db_down,
@@ -114,15 +114,20 @@ impl Worker<'_> {
 
         // What to end with, if there is nothing for the agent to do.
         let mut foregone = None;
+        // Whether rows of waits may be left to settle even if none is open at the end. An earlier attempt may have
+        // stored one, and a resume may be for one that the journal has lost.
+        let mut had_waits = claim.attempt > 1;
         if let Some(input) = input {
-            match Box::pin(prepare(node, claim, input.decode().await?, &opening.state)).await? {
+            let input = input.decode().await?;
+            had_waits |= opening.state.waits().next().is_some();
+            had_waits |= matches!(input.kind, InputKind::Resume(_));
+            match Box::pin(prepare(node, claim, input, &opening.state)).await? {
                 Prepared::Work(planned) => opening = self.open(*planned, &opening.state).await?,
-                Prepared::Nothing if opening.state.waits().next().is_some() => foregone = Some(Err(RunError::Paused)),
+                Prepared::Nothing if opening.state.is_held_up() => foregone = Some(Err(RunError::Paused)),
                 Prepared::Nothing => foregone = Some(Ok(())),
                 Prepared::Fail(Failure { error, message }) => foregone = Some(Err(RunError::failed(error, message))),
             }
         }
-        let had_waits = opening.state.waits().next().is_some();
 
         let mut unsealed = claim.run.clone();
         if let Err(fault) = node.secrets.open_context(&mut unsealed.spec.context) {
@@ -167,7 +172,7 @@ impl Worker<'_> {
                 return self.hand_back(writer, execution.attempt()).await.map(ControlFlow::Break);
             }
         };
-        journal_ending(writer, execution, &ending).await;
+        journal_ending(writer, execution, self.claim.run.id, &ending).await;
         while let Closed::Steered(steered) = self.close(writer, &ending, had_waits).await? {
             self.handle.heed(Appended::Yes { cancel: None, steered });
             if ending == Ending::Finished {
@@ -182,11 +187,11 @@ impl Worker<'_> {
     /// Commits an opening, and gives what is left for the run's next commit.
     async fn open(&self, opening: CommitBuilder, before: &ThreadState) -> Result<CommitBuilder> {
         let (store, Claim { lease, run, .. }) = (&self.node.store, &self.claim);
-        let appended = if opening.drops_a_wait_of(before) {
+        let appended = if opening.changes_waits_of(before) {
             let status = StatusUpdate::of(&opening.state, true);
             retry_while_db_down(|| store.append_opening(lease, run, &opening.commit, &status)).await?
-        } else if opening.has_only_decisions() {
-            // They are safe in their approvals' rows, so they can go with the start of the calls.
+        } else if opening.has_only_resolutions() {
+            // They are safe in their waits' rows, so they can go with the start of the calls.
             return Ok(opening);
         } else {
             retry_while_db_down(|| store.append(lease, &opening.commit)).await?
@@ -222,7 +227,7 @@ impl Worker<'_> {
             fingerprint: node.registry.get(&claim.run.spec.agent).map(|known| known.agent.fingerprint.as_str()),
             commit: commit.as_ref(),
             head: state.head,
-            status: &StatusUpdate::of(&state, had_waits),
+            status: &StatusUpdate::of(&state, had_waits || writer.has_begun_a_wait()),
             spent: state.spent_by(claim.run.id),
             steering_taken: state.steering_taken(claim.run.id),
             interest: handle.feed.interest(),
@@ -299,11 +304,15 @@ impl Worker<'_> {
 }
 
 /// Appends and announces what a run's ending leaves in its thread.
-async fn journal_ending(writer: &Writer, execution: &Execution, ending: &Ending) {
+async fn journal_ending(writer: &Writer, execution: &Execution, run: RunId, ending: &Ending) {
     let append = async |entries: Vec<Entry>| writer.append(entries.into_iter().map(Record::root).collect()).await;
     if let Some(reply) = execution.unfinished_reply().filter(|_| *ending == Ending::Cancelled) {
         append(vec![Entry::Change(Update::message(reply)), Entry::checkpoint(Source::Loop, Next::Model)]).await;
         writer.announce(&Namespace::ROOT, Moment::Stepped { changed: true });
+    }
+    if matches!(ending, Ending::Cancelled | Ending::Failed(_)) {
+        let results = writer.state().stopped_kept_calls(run);
+        writer.append(results).await;
     }
     // Clients take the newest checkpoint for the thread's state, so a new branch needs one of its own.
     let lacks_checkpoint = Some(writer.state()).filter(|state| state.forked).map(|state| state.main().next());

@@ -28,7 +28,7 @@ const PENDING_BYTES: usize = 2 << 20;
 pub(super) struct Writer {
     node: Arc<Node>,
     handle: Arc<WorkerHandle>,
-    run: RunInfo,
+    run: Arc<RunInfo>,
     live: Mutex<Live>,
     /// The newest entry that is in the database.
     committed: watch::Sender<Option<EntryId>>,
@@ -52,6 +52,7 @@ struct Live {
     held_bytes: usize,
     last_view: Option<Arc<View>>,
     with_effects: Option<WithEffects>,
+    has_begun_a_wait: bool,
     stopping: bool,
 }
 
@@ -92,12 +93,13 @@ impl Writer {
             held_bytes: 0,
             last_view: None,
             with_effects: None,
+            has_begun_a_wait: false,
             stopping: false,
         };
         Arc::new(Self {
             node,
             handle,
-            run,
+            run: run.into(),
             live: live.into(),
             committed,
             has_work: Notify::new(),
@@ -150,10 +152,10 @@ impl Writer {
 
     /// Writes in a task of its own. Heavy work stops the run's task, which must not hold a lock or a connection then.
     async fn write(&self, commit: Commit, effects: Option<Vec<Effect>>) -> Result<(Commit, Appended)> {
-        let (store, lease, owner) = (self.node.store.clone(), self.handle.lease, self.run.owner.clone());
+        let (store, lease, run) = (self.node.store.clone(), self.handle.lease, self.run.clone());
         let write = async move {
             let appended = match &effects {
-                Some(effects) => retry_while_db_down(|| store.append_with(&lease, &owner, &commit, effects)).await?,
+                Some(effects) => retry_while_db_down(|| store.append_with(&lease, &run, &commit, effects)).await?,
                 None => retry_while_db_down(|| store.append(&lease, &commit)).await?,
             };
             Ok((commit, appended))
@@ -211,6 +213,10 @@ impl Writer {
         }
     }
 
+    pub fn has_begun_a_wait(&self) -> bool {
+        self.live.lock().has_begun_a_wait
+    }
+
     /// An id that no entry has had.
     pub fn next_entry(&self) -> EntryId {
         let pending = &self.live.lock().pending;
@@ -250,6 +256,7 @@ impl Live {
     fn push(&mut self, record: Record) {
         let id = self.pending.first.plus(self.pending.records.len());
         self.state.apply(id, &record);
+        self.has_begun_a_wait |= matches!(record.1, Entry::Wait(_));
         if !record.1.can_wait() {
             self.urgent = Some(id);
             self.pending_bytes += record.1.weight();

@@ -43,8 +43,14 @@ pub(crate) struct Onlooker(RunInfo);
 impl Onlooker {
     pub fn new(agent: &str) -> Self {
         let (metadata, context, options) = Default::default();
-        let spec =
-            RunSpec { assistant_id: AssistantId::built_in(agent), agent: agent.to_owned(), metadata, context, options };
+        let spec = RunSpec {
+            assistant_id: AssistantId::built_in(agent),
+            agent: agent.to_owned(),
+            metadata,
+            context,
+            options,
+            tools: Vec::new(),
+        };
         Self(RunInfo { id: RunId::generate(), thread_id: ThreadId::generate(), owner: Owner::shared(), spec })
     }
 }

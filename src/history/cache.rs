@@ -56,7 +56,7 @@ impl StateCache {
     }
 
     pub fn keep_weighed(&self, thread: ThreadKey, newest: Weighed<Waypoint>) {
-        let is_paused = newest.value.state.waits().next().is_some();
+        let is_paused = newest.value.state.is_held_up();
         self.0.newest.insert(thread, newest);
         let mut paused = self.0.paused.lock();
         paused.retain(|other| *other != thread);
@@ -95,13 +95,13 @@ impl StateCache {
 mod tests {
     use super::*;
     use crate::{
-        base::{EntryId, Stamp, WaitId},
-        thread::{ApprovalKind, Entry, Record, Wait},
+        base::{EntryId, Stamp},
+        thread::{Approval, ApprovalKind, Entry, Record, Subject, Wait},
     };
 
     #[test]
     fn only_the_latest_threads_to_pause_are_kept() {
-        let wait = Wait { id: WaitId::generate(), kind: ApprovalKind::Budget, subagent: None, requests: Vec::new() };
+        let wait = Wait::new(None, Subject::Approval(Approval { kind: ApprovalKind::Budget, requests: Vec::new() }));
         let (mut paused, states) = (ThreadState::default(), StateCache::new(64));
         paused.apply(EntryId(1), &Record::root(Entry::Wait(wait)));
         let (paused, resumed) = (Arc::new(paused), ThreadKey(0));

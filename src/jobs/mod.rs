@@ -1,7 +1,7 @@
 //! Timed work. Every node runs every job, and the database lets one of them do each thing.
 
 mod crons;
-mod expiry;
+mod deadlines;
 mod job;
 mod notices;
 mod poll;
@@ -34,7 +34,7 @@ pub(crate) fn start(node: &Arc<Node>, parts: &JobParts) {
     supervise::<crons::Crons>(node, parts);
     supervise::<webhooks::Webhooks>(node, parts);
     supervise::<notices::Notices>(node, parts);
-    supervise::<expiry::Expiry>(node, parts);
+    supervise::<deadlines::Deadlines>(node, parts);
 }
 
 /// A job that panics is made anew.

@@ -37,7 +37,7 @@ impl Job for Poll {
         let waiters = [
             (due.runs, &hints.queue),
             (due.crons, &hints.crons),
-            (due.expiries, &hints.expiries),
+            (due.deadlines, &hints.deadlines),
             (due.deliveries, &hints.deliveries),
             (due.notices && self.delivers_notices, &hints.notices),
         ];

@@ -18,7 +18,7 @@ use crate::{
     domain::Sealed,
     fairness::{Deadline, offload_if_slow},
     files::{Files, Host, Permissions},
-    thread::{Deciders, DecisionKind, OnTimeout, Party, Review, ToolCall},
+    thread::{Deciders, DecisionKind, OnNewInput, OnTimeout, Party, Review, ToolCall},
 };
 
 /// How a person is asked about a tool's calls.
@@ -48,6 +48,9 @@ pub(crate) struct InterruptOptions {
     /// They may allow the tool for the rest of the thread. Default: false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub allow_for_thread: bool,
+    /// What a new message does to a call of the main agent that waits. Default: `abandon`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_new_input: Option<OnNewInput>,
 }
 
 impl Default for InterruptOptions {
@@ -61,6 +64,7 @@ impl Default for InterruptOptions {
             timeout: None,
             on_timeout: None,
             allow_for_thread: false,
+            on_new_input: None,
         }
     }
 }
@@ -120,6 +124,7 @@ impl InterruptOptions {
                 ..Deciders::default()
             },
             timeout: self.timeout.map(|after| (after.0, self.on_timeout.unwrap_or_default())),
+            on_new_input: self.on_new_input.unwrap_or_default(),
             ..Review::default()
         }
     }

@@ -6,8 +6,11 @@ use async_trait::async_trait;
 
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime},
-    thread::{Abandoned, AgentState, Message, MessageChange, Update, unanswered_calls},
+    thread::{AgentState, Message, MessageChange, Update, unanswered_calls},
 };
+
+const FATE_UNKNOWN: &str =
+    "This call did not finish, and no result is known. Check whether it ran before you repeat it.";
 
 pub(crate) struct PatchToolCalls;
 
@@ -41,24 +44,10 @@ fn repairs(state: &AgentState) -> Vec<MessageChange> {
             while let Some(result) = following.next_if(is_earlier) {
                 anchor = &result.id;
             }
-            let result = Message::failure(call, cause(fates.get(&call.id).copied()));
+            let result = Message::failure(call, fates.get(&call.id).map_or(FATE_UNKNOWN, |fate| fate.cause()));
             insertions.push(MessageChange::InsertAfter(anchor.clone(), result.into()));
         }
     }
     insertions.reverse();
     insertions
-}
-
-fn cause(fate: Option<&Abandoned>) -> &'static str {
-    match fate {
-        Some(Abandoned::AwaitingApproval) => {
-            "This call did not run: it was waiting for approval when a new message came, and was dropped."
-        }
-        Some(Abandoned::NotStarted) => "This call did not run: the work was stopped before its turn came.",
-        Some(Abandoned::UnderWay) => {
-            "This call did not finish: the work was stopped while it was under way. No result is known. It may \
-             have had its effect, so check before you repeat it."
-        }
-        None => "This call did not finish, and no result is known. Check whether it ran before you repeat it.",
-    }
 }

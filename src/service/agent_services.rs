@@ -63,6 +63,7 @@ impl Services for AgentServices {
             context: settings.context,
             metadata: Object::new(),
             options: RunOptions::default(),
+            tools: Vec::new(),
         }))
     }
 

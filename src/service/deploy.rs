@@ -12,9 +12,10 @@ use crate::{
     base::{Namespace, Owner},
     compile::{Description, Registered},
     domain::{
-        Assistant, AssistantSettings, Cron, Page, Run, RunSpec, RunStatus, Scope, Thread, ThreadQuery, ThreadStatus,
+        Assistant, AssistantSettings, ClientToolSpec, Cron, Page, Run, RunSpec, RunStatus, Scope, Thread, ThreadQuery,
+        ThreadStatus, WaitRecord,
     },
-    thread::{Ending, ThreadState},
+    thread::{Ending, ThreadState, Wait, WaitKind},
 };
 
 /// How one thread, assistant or cron would be affected.
@@ -66,6 +67,13 @@ impl Deploy<'_> {
         for thread in self.catalog.store.search_threads(&scope, &stopped, Page::ALL).await? {
             note(format!("thread {}, paused", thread.id), &thread.owner, self.on_paused(&thread).await?);
         }
+        // A database that this release has yet to migrate has no kept calls, nor the column that marks them.
+        let store = &self.catalog.store;
+        for id in if store.needs_migration().await? { Vec::new() } else { store.kept_waits().await? } {
+            let Some((kept, spec)) = if_found(store.wait_with_spec(&id).await)? else { continue };
+            let subject = format!("thread {}, kept {} {id}", kept.thread_id, kept.wait.kind().noun());
+            note(subject, &kept.owner, self.on_kept(&kept, &spec).await?);
+        }
         for Assistant { id, owner, settings, .. } in &self.catalog.store.assistants(&scope).await?.all().await? {
             note(format!("assistant {id} ({:?})", settings.name), owner, self.on_assistant(settings));
         }
@@ -102,7 +110,7 @@ impl Deploy<'_> {
             let Some(thread) = if_found(self.catalog.store.thread(&Scope::system(), run.thread_id).await)? else {
                 return Ok(Vec::new());
             };
-            effects.extend(on_calls(known, &*self.catalog.state(&thread).await?));
+            effects.extend(on_calls(known, &*self.catalog.state(&thread).await?, Namespace::ROOT, &run.spec.tools));
         }
         Ok(effects)
     }
@@ -117,12 +125,33 @@ impl Deploy<'_> {
             return Ok(Vec::new());
         }
         let state = self.catalog.state(thread).await?;
-        let waits = state.waits().next().is_some() || run.is_some_and(|run| run.ending == Some(Ending::Paused));
+        let waits = state.is_held_up() || run.as_ref().is_some_and(|run| run.ending == Some(Ending::Paused));
         let Some(header) = state.run.as_ref().filter(|_| waits) else { return Ok(Vec::new()) };
+        let run_tools = run.as_ref().map_or(&[][..], |run| &run.spec.tools);
         Ok(match self.agent(&header.agent) {
-            Ok(known) => by_run.into_iter().flatten().flatten().chain(on_calls(known, &state)).collect(),
+            Ok(known) => by_run
+                .into_iter()
+                .flatten()
+                .flatten()
+                .chain(on_calls(known, &state, Namespace::ROOT, run_tools))
+                .collect(),
             Err(why) => vec![Breaks(format!("{why}, so it cannot be resumed"))],
         })
+    }
+
+    async fn on_kept(&self, kept: &WaitRecord, spec: &RunSpec) -> Result<Vec<Consequence>> {
+        let known = match self.agent(&spec.agent) {
+            Ok(known) => known,
+            Err(why) => return Ok(vec![Breaks(format!("{why}, so the call cannot finish"))]),
+        };
+        let Some(thread) = if_found(self.catalog.store.thread(&Scope::system(), kept.thread_id).await)? else {
+            return Ok(Vec::new());
+        };
+        let state = self.catalog.state(&thread).await?;
+        let asker = state.waits().find(|(_, wait)| wait.id == kept.wait.id).map(|(asker, _)| asker);
+        let step = asker.and_then(|asker| state.kept_step_of(asker));
+        let on_calls = step.into_iter().flat_map(|step| on_calls(known, &state, step, &spec.tools));
+        Ok(self.on_spec(known, spec, None).into_iter().chain(on_calls).collect())
     }
 
     fn on_spec(&self, known: &Registered, spec: &RunSpec, fingerprint: Option<&str>) -> Vec<Consequence> {
@@ -157,10 +186,15 @@ fn describe(fault: ContextFault) -> String {
     }
 }
 
-/// What becomes of the calls that have no result yet, in subagents too.
-fn on_calls(known: &Registered, state: &ThreadState) -> Vec<Consequence> {
+/// What becomes of the calls that have no result yet, in subagents too. `step` is the main agent's, or a kept one.
+fn on_calls(
+    known: &Registered,
+    state: &ThreadState,
+    step: Namespace,
+    run_tools: &[ClientToolSpec],
+) -> Vec<Consequence> {
     let mut effects = Vec::new();
-    let mut agents: Vec<(Namespace, &Agent, &Description)> = vec![(Namespace::ROOT, &known.agent, &known.explained)];
+    let mut agents: Vec<(Namespace, &Agent, &Description)> = vec![(step, &known.agent, &known.explained)];
     while let Some((namespace, agent, description)) = agents.pop() {
         let Some((own, open)) = state.agent(&namespace).and_then(|own| Some((own, own.open.as_ref()?))) else {
             continue;
@@ -169,13 +203,23 @@ fn on_calls(known: &Registered, state: &ThreadState) -> Vec<Consequence> {
             let (tool, below) = (&call.name, namespace.child(open.task(index)));
             let was_asked = own.waits.iter().any(|wait| wait.holds(index))
                 || own.rulings.iter().any(|ruling| ruling.request.call == Some(index));
-            if let Some(name) = state.agent(&below).and_then(|subagent| subagent.name.as_ref()) {
+            let kind = own.waits.iter().find(|wait| wait.holds(index)).map(Wait::kind);
+            let is_brought = agent.takes_client_tools && run_tools.iter().any(|brought| brought.name == *tool);
+            // What is posted to a callback is the result, whatever has become of its tool.
+            if kind == Some(WaitKind::Callback) || is_brought && agent.tools.spec(tool).is_none() {
+                continue;
+            }
+            let awaits_outcome = kind.is_some_and(|kind| kind != WaitKind::Approval);
+            if awaits_outcome && agent.tools.get(tool).is_some_and(|tool| !tool.effect().allows_waiting()) {
+                effects
+                    .push(Breaks(format!("`{tool}` no longer waits, so the waiting call is sent and its answer lost")));
+            } else if let Some(name) = state.agent(&below).and_then(|subagent| subagent.name.as_ref()) {
                 match description.subagents.iter().find(|subagent| subagent.compiled.name == *name) {
                     Some(subagent) => agents.push((below, &subagent.built, &subagent.compiled)),
                     None => effects.push(Breaks(format!("there is no subagent `{name}`, so its work is dropped"))),
                 }
             } else if agent.tools.spec(tool).is_none() {
-                effects.push(match agent.tool_sources.is_empty() {
+                effects.push(match description.design.mcp_servers.is_empty() {
                     true => Breaks(format!("`{}` has no tool `{tool}`, so the waiting call cannot run", agent.name)),
                     false => Changes(format!("the waiting call of `{tool}` runs only if an MCP server offers it")),
                 });

@@ -108,7 +108,7 @@ impl From<StoreError> for ServiceError {
             StoreError::Forbidden(_) => ErrorCode::Forbidden,
             StoreError::Full(_) => ErrorCode::OverLimit,
             StoreError::Exists(_) => ErrorCode::AlreadyExists,
-            StoreError::Busy(_) => ErrorCode::ThreadBusy,
+            StoreError::Busy(_) | StoreError::QuestionOpen(_) => ErrorCode::ThreadBusy,
             StoreError::NotPending(_) => ErrorCode::NotPending,
             StoreError::Ended(_) => ErrorCode::RunEnded,
             StoreError::Misfit(_) | StoreError::Refused(_) => ErrorCode::Invalid,

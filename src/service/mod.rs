@@ -1,9 +1,10 @@
 //! Each operation that the server offers, once. Routes, jobs and commands all come through here.
 
 mod agent_services;
-mod approvals;
+mod answers;
 mod assistants;
 mod catalog;
+mod client_tools;
 mod crons;
 mod deploy;
 mod error;
@@ -18,6 +19,7 @@ mod streams;
 mod threads;
 mod updates;
 mod usage;
+mod waits;
 
 use std::sync::Arc;
 

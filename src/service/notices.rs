@@ -18,7 +18,7 @@ impl Service {
         let parent = self.store().thread(&scope, notice.parent).await?;
         match parent.status {
             ThreadStatus::Busy => return Err(ServiceError::thread_busy(parent.id)),
-            // It waits for a person, or a person has stopped it. It is told when it next runs.
+            // A wait holds it up, or a person has stopped it. It is told when it next runs.
             ThreadStatus::Interrupted => return Ok(()),
             ThreadStatus::Idle | ThreadStatus::Error => {}
         }
@@ -33,7 +33,7 @@ impl Service {
         // Nodes that act on the same notice choose the same id, so there is one run.
         let id = RunId(Uuid::new_v5(&notice.run.0, b"wake"));
         let run = NewRun { id, ..NewRun::new(parent.id, spec, InputKind::Wake) };
-        self.accept(&scope, Planned { run, decisions: None }, ReaderInterest::Nothing).await.map(drop)
+        self.accept(&scope, Planned { run, resolutions: None }, ReaderInterest::Nothing).await.map(drop)
     }
 }
 

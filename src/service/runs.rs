@@ -14,7 +14,7 @@ use crate::{
     engine::Started,
     events::{ReadFrom, Reader},
     fairness::{Held, Permit},
-    store::{Decisions, ReaderInterest, StoreError},
+    store::{ReaderInterest, Resolutions, StoreError},
     thread::{Changed, Ending, MessageChange, Role, ThreadState},
 };
 
@@ -38,11 +38,11 @@ impl Service {
         Ok(self.node.events.read_new(started.record, started.tap))
     }
 
-    /// Accepts a run, unless someone else has meanwhile decided an approval that it answers.
+    /// Accepts a run, unless someone else has meanwhile resolved a wait that it answers.
     pub async fn start_run_strictly(&self, scope: &Scope, request: RunRequest) -> Result<RunRecord> {
-        let Planned { run, decisions } = self.plan(scope, request).await?;
-        let decisions = decisions.map(|decisions| Decisions { strict: true, ..decisions });
-        Ok(self.accept(scope, Planned { run, decisions }, ReaderInterest::Nothing).await?.record)
+        let Planned { run, resolutions } = self.plan(scope, request).await?;
+        let resolutions = resolutions.map(|resolutions| Resolutions { strict: true, ..resolutions });
+        Ok(self.accept(scope, Planned { run, resolutions }, ReaderInterest::Nothing).await?.record)
     }
 
     /// Checks every request, and only then accepts them. Each comes as it was read, or as why it could not be.
@@ -89,19 +89,26 @@ impl Service {
     }
 
     pub(super) async fn accept(&self, scope: &Scope, planned: Planned, interest: ReaderInterest) -> Result<Started> {
-        let Planned { mut run, mut decisions } = planned;
+        let Planned { mut run, mut resolutions } = planned;
         if let Some(from) = run.input.from {
             let thread = self.store().thread(scope, run.thread_id).await?;
             if self.catalog.state(&thread).await?.main().checkpoint.as_ref().is_some_and(|newest| newest.id == from) {
                 run.input.from = None;
             } else if self.history(thread.key).await?.owner_of(from).await? == Some(Namespace::ROOT) {
-                // The calls at a fork are new ones, which no decision made so far is about.
-                decisions = None;
+                // The calls at a fork are new ones, which no resolution so far is about.
+                (resolutions, run.may_answer) = (None, false);
             } else {
                 return Err(ServiceError::not_found("checkpoint", from));
             }
         }
-        Ok(self.node.accept(scope, run, decisions, interest).await?)
+        let message = run.may_answer.then(|| run.clone());
+        match (self.node.accept(scope, run, resolutions, interest).await, message) {
+            (Err(StoreError::QuestionOpen(_)), Some(message)) => {
+                let Planned { run, resolutions } = self.catalog.plan_as_answer(scope, message).await?;
+                Ok(self.node.accept(scope, run, resolutions, interest).await?)
+            }
+            (accepted, _) => Ok(accepted?),
+        }
     }
 
     /// Waits for a run to end, and gives the state that it left. One that was rolled back or
@@ -215,5 +222,6 @@ impl Service {
 
 fn spec_weight(spec: &RunSpec) -> usize {
     let tags = spec.options.tags.iter().map(|tag| size_of::<String>() + tag.len()).sum::<usize>();
-    object_weight(&spec.context) + object_weight(&spec.metadata) + tags
+    let tools = spec.tools.iter().map(|tool| tool.description.len() + object_weight(&tool.parameters)).sum::<usize>();
+    object_weight(&spec.context) + object_weight(&spec.metadata) + tags + tools
 }

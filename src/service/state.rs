@@ -65,7 +65,7 @@ impl Service {
                 }
                 builder =
                     CommitBuilder::after((*history.state_at(Some(from.entry)).await?).clone(), thread.epoch.next());
-                builder.push_root(Entry::Renewed);
+                builder.push_fork();
             }
             offload_if_large(update.weight() + Held::weight(&newest), || builder.push_change(update.clone())).await;
             builder.check_files(&newest, self.limits()).map_err(ServiceError::invalid)?;

@@ -100,7 +100,7 @@ impl Service {
         }
     }
 
-    /// A new thread with the same checkpoints. Its open calls are new calls, with approvals of their own.
+    /// A new thread with the same checkpoints. Its open calls are new calls, with waits of their own.
     pub async fn copy_thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
         let source = self.store().thread(scope, id).await?;
         let mut history = self.history(source.key).await?;

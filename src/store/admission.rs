@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::{
-    Claim, ClaimedInput, Decisions, Lease, ReaderInterest, Result, Retries, RunRecord, Signal, codec,
+    Claim, ClaimedInput, Lease, ReaderInterest, Resolutions, Result, Retries, RunRecord, Signal, codec,
     hints::{Hint, Reach},
     journal,
     sql::{Row, Sql, Terms, sql},
     threads::Seen,
+    waits,
     writes::Writes,
 };
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
         Idempotency, InputKind, NewRun, Revision, Run, RunInfo, RunInput, RunSpec, RunStatus, Scope, Thread,
         ThreadStatus, WaitRecord, small_part,
     },
-    thread::{Commit, Entry, Record},
+    thread::{Commit, Entry, Record, WaitKind},
 };
 
 /// What the node that accepts a run brings to it.
@@ -37,14 +38,14 @@ pub(crate) struct Accepted {
     pub claim: Option<Claim>,
     /// The commit that opens the run, if that was written too.
     pub opening: Option<Commit>,
-    /// The approvals that were decided with it.
-    pub decided: Vec<WaitRecord>,
+    /// The waits that were resolved with it.
+    pub resolved: Vec<WaitRecord>,
 }
 
 pub(super) struct Request<'a> {
     pub scope: &'a Scope,
     pub new: &'a NewRun,
-    pub decisions: Option<&'a Decisions>,
+    pub resolutions: Option<&'a Resolutions>,
     pub offer: &'a Offer,
 }
 
@@ -71,12 +72,19 @@ impl Request<'_> {
         self.offer.node.filter(|_| self.new.delay.is_zero())
     }
 
-    /// `subjects` are the approvals that its decisions are about, read after the thread.
+    /// A query for a question that the run's message may answer. An idle thread has none, so a plain turn is spared it.
+    pub fn open_question(&self, thread: &Thread) -> Option<Sql> {
+        let may_have_one = self.new.may_answer && thread.status != ThreadStatus::Idle;
+        may_have_one.then(|| waits::holding_up(thread.key, Some(WaitKind::Question)))
+    }
+
+    /// `subjects` are the waits that its resolutions are about, read after the thread.
     pub fn plan(&self, seen: Seen, subjects: &[Row]) -> Result<Admission> {
-        let Self { scope, new, decisions, offer } = self;
+        let Self { scope, new, resolutions, offer } = self;
         let Seen { thread, watched, revision } = seen;
         let mut writes = Writes::default();
-        let decided = decisions.map_or(Ok(Vec::new()), |decisions| decisions.record(&mut writes, subjects, new.id))?;
+        let resolved =
+            resolutions.map_or(Ok(Vec::new()), |resolutions| resolutions.record(&mut writes, subjects, new.id))?;
         let node = self.starter().filter(|_| thread.status != ThreadStatus::Busy);
         let (epoch, stamp) = (node.map(|_| thread.epoch.next()), Stamp::generate());
 
@@ -109,14 +117,14 @@ impl Request<'_> {
             lease: Lease { run: info.id, thread: thread.key, epoch, stamp },
             run: info,
             input: input.cloned().map(ClaimedInput::Given),
-            decided: decided.clone(),
+            resolved: resolved.clone(),
             head: thread.head,
             first_epoch: epoch,
             attempt: 1,
             retries: Retries::default(),
             signal: Signal { cancel: None, interest, steered: 0 },
         });
-        Ok(Admission { insertion, writes, accepted: Accepted { record, claim, opening, decided } })
+        Ok(Admission { insertion, writes, accepted: Accepted { record, claim, opening, resolved } })
     }
 
     /// It has an epoch if it starts now.

@@ -27,7 +27,7 @@ impl Store {
                     AND not_before <= @now THEN not_before END AS ready_at FROM @runs WHERE ending IS NULL) AS active \
                 WHERE node IS NULL) AS queue, \
                (SELECT count(*) AS approvals, @now - min(created_at) AS approvals_for FROM @approvals \
-                WHERE status = 'pending') AS inbox"
+                WHERE kind = 'approval' AND status = 'pending') AS inbox"
         ));
         let row = all.await?.ok_or_else(|| StoreError::Broken("counting gave no row".into()))?;
         let number = |column| Ok::<_, StoreError>(row.optional::<i64>(column)?.unwrap_or(0).max(0).unsigned_abs());

@@ -37,8 +37,8 @@ pub(crate) struct Claim {
     pub run: RunInfo,
     /// `None` if it is already in the journal.
     pub input: Option<ClaimedInput>,
-    /// The approvals that were decided as it was claimed, whose verdicts need not be read.
-    pub decided: Vec<WaitRecord>,
+    /// The waits that were resolved as it was claimed, whose verdicts need not be read.
+    pub resolved: Vec<WaitRecord>,
     pub head: Option<Head>,
     /// Everything from this epoch on is this run's.
     pub first_epoch: Epoch,
@@ -244,7 +244,7 @@ fn claim_from(row: &Row, head: Option<Head>) -> Result<Claim> {
         lease: leases::lease_from(row)?,
         run: runs::info_from(row)?,
         input: input.map(ClaimedInput::Stored),
-        decided: Vec::new(),
+        resolved: Vec::new(),
         head,
         first_epoch,
         attempt: count("attempt")?,

@@ -1,10 +1,10 @@
 //! Ending a run that this node holds.
 
 use super::{
-    Claim, EventBatch, Lease, ReaderInterest, Result, StatusUpdate, Store, StoreError, approvals, codec, crash,
-    deliveries, events,
+    Claim, EventBatch, Lease, ReaderInterest, Result, StatusUpdate, Store, StoreError, codec, crash, deliveries,
+    events,
     hints::{Hint, Reach},
-    journal, leases, notices,
+    journal, leases, notices, settling,
     sql::{Sql, sql},
     usage,
     writes::Writes,
@@ -55,7 +55,7 @@ pub(crate) enum Closed {
 }
 
 impl Store {
-    /// Ends a run. Its last entries, its approvals, its last events and its webhook commit with it.
+    /// Ends a run. Its last entries, its waits, its last events and its webhook commit with it.
     pub async fn close_run(&self, lease: &Lease, closing: &Closing<'_>) -> Result<Closed> {
         let mut interest = closing.interest;
         loop {
@@ -92,7 +92,10 @@ impl Store {
         }
         events::add(&mut writes, closing.events.filter(|_| interest >= ReaderInterest::Events));
         deliveries::add_for_run(&mut writes, lease.thread, closing.run);
-        notices::add(&mut writes, closing.run);
+        // A background task that sleeps or awaits a callback has no news for its parent.
+        if !(*closing.ending == Ending::Paused && closing.status.goes_on_by_itself()) {
+            notices::add(&mut writes, closing.run);
+        }
         wake_readers(&mut writes, lease.thread, interest);
         writes
     }
@@ -122,7 +125,7 @@ impl Store {
         if let Some(commit) = renewal {
             tx.run(journal::insertion(key, stamp, commit)).await?;
         }
-        let asker = approvals::latest_asker(&mut tx, key).await?;
+        let asker = settling::latest_asker(&mut tx, key).await?;
         let mut writes = self.status_writes(key, asker.as_ref(), status, 1);
         wake_readers(&mut writes, key, interest);
         tx.apply(writes).await?;

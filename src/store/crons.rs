@@ -9,7 +9,7 @@ use super::{
     listing::{Listing, Table},
     queue,
     sql::{Sql, sql},
-    threads,
+    threads, waits,
 };
 use crate::{
     base::{CronId, Owner, Timestamp},
@@ -138,9 +138,8 @@ impl Store {
         let mut run = run;
         if let Some(thread) = cron.thread_id {
             let thread = threads::lock(&mut tx, &Scope::system(), thread).await?.thread;
-            // New input would abandon what a person has been asked.
-            let asking = sql!("SELECT 1 FROM @approvals WHERE thread = $1 AND status = 'pending'", thread.key);
-            run = if tx.one(asking).await?.is_some() { None } else { run };
+            // New input would abandon a question, or cut a sleep short.
+            run = if tx.one(waits::holding_up(thread.key, None)).await?.is_some() { None } else { run };
         }
         let current = tx.one(selection(&scope, cron.id).push(" @lock")).await?;
         if current.map(|row| row.json::<Cron>("cron")).transpose()?.as_ref() != Some(cron) {

@@ -24,7 +24,7 @@ pub(super) enum Hint {
     Deliveries,
     Approvals,
     /// An approval that expires has been made.
-    Expiries,
+    Deadlines,
     /// One of the thread's runs has begun, ended or stored events.
     Thread(i64),
 }
@@ -52,7 +52,7 @@ pub(crate) struct Hints {
     pub signals: Notify,
     pub crons: Notify,
     pub deliveries: Notify,
-    pub expiries: Notify,
+    pub deadlines: Notify,
     /// A background task has ended on this node, or a run of a thread that has some.
     pub notices: Notify,
     approvals: watch::Sender<()>,
@@ -72,7 +72,7 @@ impl Hints {
             signals: Notify::new(),
             crons: Notify::new(),
             deliveries: Notify::new(),
-            expiries: Notify::new(),
+            deadlines: Notify::new(),
             notices: Notify::new(),
             approvals: watch::Sender::new(()),
             unshared: Mutex::default(),
@@ -114,7 +114,7 @@ impl Hints {
             Hint::Signals => self.signals.notify_one(),
             Hint::Crons => self.crons.notify_one(),
             Hint::Deliveries => self.deliveries.notify_one(),
-            Hint::Expiries => self.expiries.notify_one(),
+            Hint::Deadlines => self.deadlines.notify_one(),
             Hint::Approvals => self.approvals.send_replace(()),
             Hint::Thread(key) => self.threads.wake(ThreadKey(key)),
         }

@@ -3,17 +3,17 @@
 use std::ops::RangeInclusive;
 
 use super::{
-    Commits, Lease, Result, Store, StoreError, approvals, codec, crash, items, queue,
+    Commits, Lease, OpenWait, Result, Store, StoreError, codec, crash, items, queue, settling,
     sql::{Row, Sql, sql},
     steering, threads,
     writes::Writes,
 };
 use crate::{
     agent::Effect,
-    base::{EntryId, Head, Owner, Stamp, ThreadId, ThreadKey, Timestamp},
+    base::{EntryId, Head, Stamp, ThreadId, ThreadKey, Timestamp},
     domain::{CancelAction, NewThread, RunInfo, Scope, Thread, ThreadStatus},
     fairness::offload_if_large,
-    thread::{Commit, Failure, Next, ThreadState, Wait},
+    thread::{Commit, Failure, Next, ThreadState},
 };
 
 /// What became of a fenced write.
@@ -25,13 +25,13 @@ pub(crate) enum Appended {
     Conflict,
 }
 
-/// How a thread stands after a write, for its row and its approvals.
+/// How a thread stands after a write, for its row and those of its waits.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct StatusUpdate {
     pub value: ThreadStatus,
     pub failure: Option<Failure>,
-    /// Its open pauses, or `None` if it had none before and has none now.
-    pub waits: Option<Vec<Wait>>,
+    /// Its open waits, or `None` if it had none before and has none now.
+    pub waits: Option<Vec<OpenWait>>,
 }
 
 /// What pruning does to a journal.
@@ -45,13 +45,21 @@ pub(crate) struct Pruned {
 
 impl StatusUpdate {
     pub fn of(state: &ThreadState, had_waits: bool) -> Self {
-        let (main, waits) = (state.main(), state.waits().map(|(_, wait)| wait.clone()).collect::<Vec<_>>());
+        let main = state.main();
+        let waits: Vec<_> =
+            state.waits().map(|(asker, wait)| OpenWait { wait: wait.clone(), kept: state.is_kept(asker) }).collect();
         let status = match (&main.failure, main.next()) {
             (Some(_), _) => ThreadStatus::Error,
             (None, Next::End) => ThreadStatus::Idle,
             (None, _) => ThreadStatus::Interrupted,
         };
         Self { value: status, failure: main.failure.clone(), waits: (had_waits || !waits.is_empty()).then_some(waits) }
+    }
+
+    /// Whether waits hold the thread up, and none of them needs a person or a client.
+    pub(super) fn goes_on_by_itself(&self) -> bool {
+        let mut blocking = self.waits.iter().flatten().filter(|open| !open.kept).peekable();
+        blocking.peek().is_some() && blocking.all(|open| open.wait.kind().is_unattended())
     }
 }
 
@@ -66,7 +74,7 @@ impl Store {
     pub async fn append_with(
         &self,
         lease: &Lease,
-        owner: &Owner,
+        run: &RunInfo,
         commit: &Commit,
         effects: &[Effect],
     ) -> Result<Appended> {
@@ -80,12 +88,17 @@ impl Store {
         let written = sql!("SELECT 1 FROM @commits WHERE thread = $1 AND id = $2", lease.thread, commit.last());
         // If it is there, this is a retry of a transaction that did commit.
         let effects = if tx.one(written).await?.is_some() { &[] } else { effects };
-        let scope = Scope::of(owner.clone());
+        let scope = Scope::of(run.owner.clone());
         for effect in effects {
             let applied = match effect {
                 Effect::Item(write) => items::write(&mut tx, write, None).await?,
                 Effect::StartRun(run) => or_gone(queue::enqueue(&mut tx, &scope, run).await)?,
                 Effect::CancelRuns(thread) => or_gone(queue::cancel_all(&mut tx, &scope, *thread).await)?,
+                Effect::Wait { wait, kept } => {
+                    let mut writes = Writes::default();
+                    self.add_wait(&mut writes, lease.thread, run, &OpenWait { wait: (**wait).clone(), kept: *kept });
+                    tx.apply(writes).await.map(|()| true)?
+                }
             };
             if !applied {
                 return Ok(Appended::Conflict);
@@ -96,7 +109,7 @@ impl Store {
         Ok(outcome)
     }
 
-    /// Writes the commit that holds a run's input, and abandons the approvals that it has closed.
+    /// Writes the commit that holds a run's input, with what that does to the rows of its waits.
     pub async fn append_opening(
         &self,
         lease: &Lease,
@@ -109,7 +122,7 @@ impl Store {
         threads::lock(&mut tx, &Scope::system(), run.thread_id).await.map_err(lost_if_gone)?;
         let outcome = appended(tx.one(insertion).await?)?;
         let mut writes = Writes::default();
-        self.settle(&mut writes, lease.thread, None, status);
+        self.settle(&mut writes, lease.thread, Some(run), status.waits.as_deref().unwrap_or_default());
         tx.apply(writes).await?;
         crash::around(tx.commit()).await?;
         Ok(outcome)
@@ -130,12 +143,14 @@ impl Store {
         }
         tx.run(insertion).await?;
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", thread.key, thread.epoch.next())).await?;
-        tx.apply(self.status_writes(thread.key, None, status, 0)).await?;
+        let renews_a_wait = status.waits.iter().flatten().any(|open| open.wait.renews.is_some());
+        let asker = if renews_a_wait { settling::latest_asker(&mut tx, thread.key).await? } else { None };
+        tx.apply(self.status_writes(thread.key, asker.as_ref(), status, 0)).await?;
         tx.commit().await.map(|()| true)
     }
 
-    /// Makes a new thread with the same metadata, these of its commits, a renewal of its open calls and, for
-    /// its open pauses, new approvals.
+    /// Makes a new thread with the same metadata, these of its commits, a renewal of its open calls and new
+    /// rows for its open waits.
     pub async fn copy_thread(
         &self,
         scope: &Scope,
@@ -163,7 +178,7 @@ impl Store {
         }
         let epoch = renewal.map_or(head.id, Commit::last).epoch();
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", key, epoch)).await?;
-        let asker = approvals::latest_asker(&mut tx, source.key).await?;
+        let asker = settling::latest_asker(&mut tx, source.key).await?;
         let asker = asker.map(|asker| RunInfo { thread_id: new.id, owner: scope.identity.clone(), ..asker });
         tx.apply(self.status_writes(key, asker.as_ref(), status, 0)).await?;
         tx.commit().await.map(|()| new.id)
@@ -195,7 +210,7 @@ impl Store {
         tx.commit().await.map(|()| true)
     }
 
-    /// Records how a thread stands, with some runs fewer, in its row and in its approvals.
+    /// Records how a thread stands, with some runs fewer, in its row and in those of its waits.
     pub(super) fn status_writes(
         &self,
         thread: ThreadKey,
@@ -214,7 +229,9 @@ impl Store {
             runs_ended,
             Timestamp::now(),
         ));
-        self.settle(&mut writes, thread, asker, status);
+        if let Some(open) = &status.waits {
+            self.settle(&mut writes, thread, asker, open);
+        }
         writes
     }
 }

@@ -25,6 +25,10 @@ const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../../migrations/postgres/0003_item_times.sql"),
         sqlite: include_str!("../../migrations/sqlite/0003_item_times.sql"),
     },
+    Migration {
+        postgres: include_str!("../../migrations/postgres/0004_waits.sql"),
+        sqlite: include_str!("../../migrations/sqlite/0004_waits.sql"),
+    },
 ];
 
 /// The tables of version 1 that lack a column which today's queries of threads and runs read.

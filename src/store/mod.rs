@@ -4,7 +4,6 @@
 
 mod activity;
 mod admission;
-mod approvals;
 mod assistants;
 mod backlog;
 mod claims;
@@ -30,10 +29,12 @@ mod notices;
 mod polls;
 mod pool;
 mod queue;
+mod resolving;
 mod retention;
 mod retry;
 mod runs;
 mod scope;
+mod settling;
 mod sql;
 mod sqlite;
 mod steering;
@@ -41,13 +42,13 @@ mod steering;
 mod tests;
 mod threads;
 mod usage;
+mod waits;
 mod watchers;
 mod writes;
 
 use std::sync::Arc;
 
 pub(crate) use admission::Offer;
-pub(crate) use approvals::{ApprovalChange, Decisions};
 pub(crate) use claims::{Claim, ClaimedInput, Retries, Wanted};
 pub(crate) use closing::{Closed, Closing};
 pub(crate) use commits::Commits;
@@ -62,14 +63,18 @@ pub(crate) use leases::{Lease, Signal};
 pub(crate) use listing::Listing;
 pub(crate) use notices::Notice;
 pub(crate) use polls::QueueSummary;
+pub(crate) use resolving::{Resolutions, Resolver};
 pub(crate) use retention::Expired;
 pub(crate) use retry::retry_while_db_down;
 pub(crate) use runs::{ReaderInterest, RunRecord};
+pub(crate) use settling::OpenWait;
 use tokio::task::JoinError;
+pub(crate) use waits::ApprovalChange;
 pub(crate) use watchers::Watchers;
 
 use crate::{
     base::{EntryId, RunId, ThreadId},
+    domain::NotPending,
     fairness::NoRoom,
     thread::Misfit,
 };
@@ -94,8 +99,11 @@ pub(crate) enum StoreError {
     Exists(String),
     #[error("thread `{0}` has a run in progress; wait for it or cancel it")]
     Busy(ThreadId),
-    #[error("the approval is no longer pending: {0}")]
-    NotPending(String),
+    #[error(transparent)]
+    NotPending(NotPending),
+    /// Nothing was written, since the run's message may be the answer. See [`NewRun::may_answer`](crate::domain::NewRun).
+    #[error("thread `{0}` has a question open")]
+    QuestionOpen(ThreadId),
     #[error("run `{0}` has ended or is being cancelled, so the message was not added; send it in a new run")]
     Ended(RunId),
     #[error(transparent)]

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::{
     Result, Store, StoreError, migrate,
     sql::{Row, sql},
+    waits::OWED_A_RUN,
 };
 use crate::base::{NodeId, Timestamp};
 
@@ -27,7 +28,7 @@ pub(crate) struct QueueSummary {
 pub(crate) struct Due {
     pub runs: bool,
     pub crons: bool,
-    pub expiries: bool,
+    pub deadlines: bool,
     pub deliveries: bool,
     pub notices: bool,
 }
@@ -61,21 +62,21 @@ impl Store {
         })
     }
 
-    /// Runs, crons and expiries count if they are due within the horizon, and the others only if due now.
+    /// Runs, crons and deadlines count if they are due within the horizon, and the others only if due now.
     pub async fn due(&self, horizon: Duration) -> Result<Due> {
         let look = format!(
             "SELECT (SELECT min(queued_at) FROM @threads WHERE queued_at IS NOT NULL) - @now - $1 AS run, \
              (SELECT min(due_at) FROM @crons WHERE due_at IS NOT NULL) - @now - $1 AS cron, \
-             (SELECT expires_at {} LIMIT 1) - @now - $1 AS expiry, \
+             (SELECT expires_at {} LIMIT 1) - @now - $1 AS deadline, (SELECT unjournaled {OWED_A_RUN} LIMIT 1) AS owed, \
              (SELECT min(due_at) FROM @deliveries) - @now AS delivery, (SELECT count(*) FROM @notices) AS notices",
-            self.expiring_approvals(),
+            self.waits_by_deadline(),
         );
         let row = counted(self.db.one(sql!(look, horizon)).await?)?;
         let is_due = |wait| row.optional::<i64>(wait).map(|wait| wait.is_some_and(|wait| wait <= 0));
         Ok(Due {
             runs: is_due("run")?,
             crons: is_due("cron")?,
-            expiries: is_due("expiry")?,
+            deadlines: is_due("deadline")? || row.optional::<bool>("owed")?.is_some(),
             deliveries: is_due("delivery")?,
             notices: any(&row, "notices")?,
         })

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Decisions, Offer, Result, RunRecord, Store, StoreError,
+    Offer, Resolutions, Result, RunRecord, Store, StoreError,
     admission::{Accepted, Admission, Request, scoped_key},
     codec, commits, crash,
     db::Tx,
@@ -26,15 +26,15 @@ use crate::{
 const TEMPORARY: Ttl = Ttl { after: Duration::from_secs(5), strategy: Pruning::Temporary };
 
 impl Store {
-    /// Queues a run, together with the decisions that it carries, and claims it if it can start now.
+    /// Queues a run, together with the resolutions that it carries, and claims it if it can start now.
     pub async fn accept(
         &self,
         scope: &Scope,
         new: &NewRun,
-        decisions: Option<&Decisions>,
+        resolutions: Option<&Resolutions>,
         offer: &Offer,
     ) -> Result<Accepted> {
-        let request = Request { scope, new, decisions, offer };
+        let request = Request { scope, new, resolutions, offer };
         let attempt = async {
             if let Some(accepted) = self.accept_unlocked(&request).await? {
                 return Ok(accepted);
@@ -64,8 +64,13 @@ impl Store {
             Some(seen) if seen.thread.status != ThreadStatus::Busy => seen,
             _ => return Ok(None),
         };
-        let subjects = match request.decisions {
-            Some(decisions) => self.db.all(decisions.subjects(seen.thread.key)).await?,
+        if let Some(question) = request.open_question(&seen.thread)
+            && self.db.one(question).await?.is_some()
+        {
+            return Err(StoreError::QuestionOpen(seen.thread.id));
+        }
+        let subjects = match request.resolutions {
+            Some(resolutions) => self.db.all(resolutions.subjects(seen.thread.key)).await?,
             None => Vec::new(),
         };
         let Admission { insertion, writes, accepted } = request.plan(seen, &subjects)?;
@@ -100,21 +105,26 @@ impl Store {
 }
 
 fn unclaimed(record: RunRecord) -> Accepted {
-    Accepted { record, claim: None, opening: None, decided: Vec::new() }
+    Accepted { record, claim: None, opening: None, resolved: Vec::new() }
 }
 
 /// Queues a run as part of a larger transaction, for whichever node has room.
 pub(super) async fn enqueue(tx: &mut Tx, scope: &Scope, new: &NewRun) -> Result<()> {
-    accept_locked(tx, &Request { scope, new, decisions: None, offer: &Offer::default() }).await.map(drop)
+    accept_locked(tx, &Request { scope, new, resolutions: None, offer: &Offer::default() }).await.map(drop)
 }
 
 async fn accept_locked(tx: &mut Tx, request: &Request<'_>) -> Result<Accepted> {
-    let Request { scope, new, decisions, offer } = request;
+    let Request { scope, new, resolutions, offer } = request;
     let mut seen = lock_or_create(tx, scope, new).await?;
     let thread = &mut seen.thread;
     let busy = thread.status == ThreadStatus::Busy;
-    let subjects = match decisions {
-        Some(decisions) => tx.all(decisions.subjects(thread.key)).await?,
+    if let Some(question) = request.open_question(thread)
+        && tx.one(question).await?.is_some()
+    {
+        return Err(StoreError::QuestionOpen(thread.id));
+    }
+    let subjects = match resolutions {
+        Some(resolutions) => tx.all(resolutions.subjects(thread.key)).await?,
         None => Vec::new(),
     };
     match new.spec.options.strategy {
@@ -198,6 +208,8 @@ async fn cancel(tx: &mut Tx, thread: ThreadKey, only: Option<RunId>, action: Can
         tx.run(sql!(release, thread, Timestamp::now())).await?;
         tx.hint(Hint::Thread(thread.0), Reach::Everywhere);
         tx.hint(Hint::Queue, Reach::Here);
+        // It may have carried a resolution, which then needs another run.
+        tx.hint(Hint::Deadlines, Reach::Here);
     }
     Ok(rows.len())
 }

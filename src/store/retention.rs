@@ -68,13 +68,13 @@ impl Store {
         let due = |ttl: &Ttl| thread.status != ThreadStatus::Busy && thread.updated_at + ttl.after <= now;
         let Some(ttl) = thread.ttl.filter(due) else { return Ok(None) };
         let delivering = tx.one(sql!("SELECT 1 FROM @deliveries WHERE thread = $1", key)).await?.is_some();
-        let asking =
-            tx.one(sql!("SELECT 1 FROM @approvals WHERE thread = $1 AND status = 'pending'", key)).await?.is_some();
+        let open = "SELECT 1 FROM @approvals WHERE thread = $1 AND (status = 'pending' OR unjournaled = 1)";
+        let waiting = tx.one(sql!(open, key)).await?.is_some();
         let expire_at = |time: Option<Timestamp>| sql!("UPDATE @threads SET expires_at = $2 WHERE key = $1", key, time);
         let expired = match ttl.strategy {
             Pruning::KeepLatest => tx.run(expire_at(None)).await.map(|()| Some(Expired::ToPrune(thread)))?,
-            // Whatever answers or abandons the approval sets the time again.
-            Pruning::Temporary if asking => tx.run(expire_at(None)).await.map(|()| None)?,
+            // Whatever resolves or abandons the wait sets the time again.
+            Pruning::Temporary if waiting => tx.run(expire_at(None)).await.map(|()| None)?,
             _ if delivering => tx.run(expire_at(Some(now + Duration::from_secs(60)))).await.map(|()| None)?,
             Pruning::Delete | Pruning::Temporary => {
                 threads::delete(&mut tx, &thread).await.map(|()| Some(Expired::Deleted(thread)))?

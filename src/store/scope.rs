@@ -7,7 +7,7 @@ use super::{
 use crate::{base::Owner, domain::Scope};
 
 impl Scope {
-    /// Whether an approval is one that [`Sql::and_approval_shown_to`] would let through.
+    /// Whether an approval is one that [`Sql::and_wait_shown_to`] would let through.
     pub fn is_shown(&self, change: &ApprovalChange) -> bool {
         let is_addressed = |(_, theirs): (_, Terms)| theirs.0.iter().any(|term| change.terms.0.contains(term));
         self.only().is_none_or(|owner| *owner == change.owner) || self.reviewer().is_some_and(is_addressed)
@@ -30,8 +30,8 @@ impl Sql {
         self.and_test(|test| test.and("owner = ?", scope.only()))
     }
 
-    /// Appends a condition that the approval can be read.
-    pub fn and_approval_shown_to(self, scope: &Scope) -> Self {
+    /// Appends a condition that the wait can be read.
+    pub fn and_wait_shown_to(self, scope: &Scope) -> Self {
         match scope.reviewer() {
             Some((owner, terms)) => {
                 self.push_with(" AND (owner = ?", owner).push_with(" OR @terms_meet ? @terms_meet_end)", terms)

@@ -18,7 +18,7 @@ use crate::{
         Timestamp, WaitId,
     },
     domain::{CancelAction, Page, Pruning, Revision, RunStatus, ThreadStatus, WaitStatus},
-    thread::Party,
+    thread::{Party, WaitKind},
 };
 
 /// A statement with its parameters, `$1` onward.
@@ -277,7 +277,7 @@ macro_rules! named {
 }
 
 plain!(i64 => Int, String => Text, Vec<u8> => Bytes, Uuid => Uuid);
-named!(RunStatus, ThreadStatus, WaitStatus, CancelAction, Pruning);
+named!(RunStatus, ThreadStatus, WaitStatus, CancelAction, Pruning, WaitKind);
 params! {
     str => Text, str::to_owned;
     usize => Int, |count| i64::try_from(*count).unwrap_or(i64::MAX);
@@ -288,6 +288,7 @@ stored_as! {
     NodeId => Uuid, |id| id.0, NodeId;
     AssistantId => Uuid, |id| id.0, AssistantId;
     CronId => Uuid, |id| id.0, CronId;
+    bool => Int, |flag| i64::from(*flag), |number: i64| number != 0;
     ThreadKey => Int, |key| key.0, ThreadKey;
     Epoch => Int, |epoch| epoch.0, Epoch;
     Stamp => Int, |stamp| stamp.0, Stamp;

@@ -6,16 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Budget, Deciders, ToolCall};
-use crate::base::{Object, WaitId, is_default};
+use crate::base::{Object, is_default};
 
-/// A question that holds an agent up until a person answers it.
+/// What one person is to decide.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Wait {
-    pub id: WaitId,
+pub(crate) struct Approval {
     pub kind: ApprovalKind,
-    /// The name of the subagent that asks.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub subagent: Option<String>,
     pub requests: Vec<ActionRequest>,
 }
 
@@ -77,6 +73,19 @@ pub(crate) struct Review {
     /// The schema that edited arguments must fit, if the main agent's compiled tools do not have it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub parameters: Option<Value>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_new_input: OnNewInput,
+}
+
+/// What becomes of a call that waits for a decision when new input comes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OnNewInput {
+    /// It does not run.
+    #[default]
+    Abandon,
+    /// The conversation goes on, and the call runs once it is approved.
+    Keep,
 }
 
 /// What becomes of a call about which nobody decides in time.
@@ -153,7 +162,7 @@ pub(crate) struct Ruling {
     pub decision: Decision,
 }
 
-/// Why some decisions do not answer a pause.
+/// Why some decisions do not answer an approval.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Misfit {
     #[error("the approval has {wanted} action request(s) and needs one decision for each, but got {given}")]
@@ -166,7 +175,7 @@ pub(crate) enum Misfit {
     ForThread(String),
 }
 
-impl Wait {
+impl Approval {
     pub fn check(&self, decisions: &[Decision]) -> Result<(), Misfit> {
         if decisions.len() != self.requests.len() {
             return Err(Misfit::Count { wanted: self.requests.len(), given: decisions.len() });
@@ -198,6 +207,12 @@ impl Wait {
         Ok(())
     }
 
+    /// Whether it outlives new input.
+    pub fn is_kept(&self) -> bool {
+        self.kind == ApprovalKind::ToolCalls
+            && self.requests.iter().all(|request| request.review.on_new_input == OnNewInput::Keep)
+    }
+
     /// How long it waits for a person: as long as the least patient of its requests.
     pub fn timeout(&self) -> Option<Duration> {
         self.requests.iter().filter_map(|request| request.review.timeout).map(|(after, _)| after).min()
@@ -211,9 +226,5 @@ impl Wait {
             false => Decision::Lapsed,
         };
         self.requests.iter().map(|request| decide(&request.review)).collect()
-    }
-
-    pub fn holds(&self, call: usize) -> bool {
-        self.requests.iter().any(|request| request.call == Some(call))
     }
 }

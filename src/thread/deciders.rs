@@ -1,4 +1,4 @@
-//! Who may decide an approval. It is stored with the pause.
+//! Who may decide an approval. It is stored with the wait.
 
 use std::{borrow::Cow, fmt};
 

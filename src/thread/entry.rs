@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Changed, Decision, Failure, Message, Span, Summary, ThreadState, Update, Wait};
+use super::{Changed, Failure, Message, Resolution, Span, Summary, ThreadState, Update, Wait};
 use crate::base::{
     AssistantId, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, RunId, Timestamp, WaitId,
     is_default,
@@ -96,12 +96,23 @@ pub(crate) enum Entry {
         input: Update,
     },
     Spent(Box<Span>),
+    /// A wait begins, or an open one of the same id changes.
     #[serde(rename = "pause")]
     Wait(Wait),
-    Decision {
+    #[serde(rename = "decision")]
+    Resolution {
         #[serde(rename = "pause")]
         wait: WaitId,
-        decisions: Vec<Decision>,
+        #[serde(rename = "decisions")]
+        resolution: Resolution,
+    },
+    /// These calls of the latest reply leave their step, with their waits.
+    Kept {
+        calls: Vec<usize>,
+    },
+    /// The model has been given the result of this kept call.
+    Told {
+        call: usize,
     },
     Failure(Failure),
     /// Closes a step.
@@ -119,6 +130,11 @@ pub(crate) enum Entry {
 impl Entry {
     pub fn checkpoint(source: Source, next: Next) -> Self {
         Self::Checkpoint { source, next, at: Timestamp::now() }
+    }
+
+    /// A result that changes nothing else.
+    pub fn finished(call: usize, result: Message) -> Self {
+        Self::Finished { call, result: result.into(), update: Update::default() }
     }
 
     pub const OPENING_ENTRIES: usize = 3;

@@ -8,9 +8,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Abandoned, ActionRequest, AgentState, ApprovalKind, Checkpoint, Commit, Deciders, Decision, Entry, FileTree,
-    KeyChange, Message, MessageChange, Meter, Next, OWN_KEYS, OpenCalls, Progress, Record, Ruling, RunHeader, Source,
-    Span, Spawn, Tally, ToolCall, Update, View, Wait, message_list::MANY_CHANGES,
+    Abandoned, ActionRequest, AgentState, Approval, ApprovalKind, Awaited, Checkpoint, Commit, Deciders, Decision,
+    Entry, FileTree, KeyChange, Message, MessageChange, Meter, Next, OWN_KEYS, OpenCalls, Progress, Received, Record,
+    Resolution, Ruling, RunHeader, Source, Span, Spawn, Subject, Tally, ToolCall, Update, View, Wait, kept::KeptStep,
+    message_list::MANY_CHANGES,
 };
 use crate::base::{CallId, CallKey, CheckpointId, EntryId, MessageId, Namespace, RunId, WaitId};
 
@@ -34,6 +35,8 @@ pub(crate) struct ThreadState {
     /// Those whose `task` call has no result yet.
     #[serde(with = "as_pairs")]
     subagents: BTreeMap<Namespace, AgentState>,
+    #[serde(with = "as_pairs", skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) kept: BTreeMap<Namespace, KeptStep>,
 }
 
 impl ThreadState {
@@ -42,20 +45,28 @@ impl ThreadState {
     }
 
     pub fn agent(&self, namespace: &Namespace) -> Option<&AgentState> {
-        if namespace.is_root() { Some(&self.main) } else { self.subagents.get(namespace) }
+        if namespace.is_root() {
+            return Some(&self.main);
+        }
+        self.subagents.get(namespace).or_else(|| Some(&self.kept.get(namespace)?.calls))
     }
 
-    fn agent_mut(&mut self, namespace: &Namespace) -> Option<&mut AgentState> {
-        if namespace.is_root() { Some(&mut self.main) } else { self.subagents.get_mut(namespace) }
+    pub(super) fn agent_mut(&mut self, namespace: &Namespace) -> Option<&mut AgentState> {
+        if namespace.is_root() {
+            return Some(&mut self.main);
+        }
+        self.subagents.get_mut(namespace).or_else(|| Some(&mut self.kept.get_mut(namespace)?.calls))
     }
 
     pub(super) fn agents(&self) -> impl Iterator<Item = (&Namespace, &AgentState)> {
         static ROOT: Namespace = Namespace::ROOT;
-        [(&ROOT, &self.main)].into_iter().chain(&self.subagents)
+        let kept = self.kept.iter().map(|(namespace, step)| (namespace, &step.calls));
+        [(&ROOT, &self.main)].into_iter().chain(&self.subagents).chain(kept)
     }
 
     fn agents_mut(&mut self) -> impl Iterator<Item = &mut AgentState> {
-        [&mut self.main].into_iter().chain(self.subagents.values_mut())
+        let kept = self.kept.values_mut().map(|step| &mut step.calls);
+        [&mut self.main].into_iter().chain(self.subagents.values_mut()).chain(kept)
     }
 
     pub fn is_written_by(&self, run: RunId) -> bool {
@@ -78,9 +89,28 @@ impl ThreadState {
         open.reply.calls().get(subagent.tasks().last()?.1).map(|call| &call.id)
     }
 
-    /// The open pauses of all agents.
+    /// All the open waits, of subagents and kept calls too.
     pub fn waits(&self) -> impl Iterator<Item = (&Namespace, &Wait)> {
         self.agents().flat_map(|(namespace, agent)| agent.waits.iter().map(move |wait| (namespace, wait)))
+    }
+
+    /// Those that hold the main agent up.
+    pub fn blocking_waits(&self) -> impl Iterator<Item = (&Namespace, &Wait)> {
+        self.waits().filter(|(asker, _)| !self.is_kept(asker))
+    }
+
+    pub fn is_held_up(&self) -> bool {
+        self.blocking_waits().next().is_some()
+    }
+
+    /// Whether an open call has been sent, has a subagent, or has had what it waited for.
+    pub fn has_begun(&self, namespace: &Namespace, call: usize) -> bool {
+        let Some((agent, open)) = self.agent(namespace).and_then(|agent| Some((agent, agent.open.as_ref()?))) else {
+            return false;
+        };
+        matches!(open.progress.get(call), Some(Progress::Started(_)))
+            || self.subagents.contains_key(&namespace.child(open.task(call)))
+            || agent.received_by(call).next().is_some()
     }
 
     /// The nearest agent, from this one upward, that has a file tree of its own.
@@ -95,30 +125,23 @@ impl ThreadState {
     }
 
     pub fn view(&self, namespace: &Namespace) -> View {
-        let agent = self.agent(namespace).cloned().unwrap_or_default();
+        let agent = self.agent_as_seen(namespace).unwrap_or_default().into_owned();
         let waiting_task = |asker: &Namespace, wait: &Wait| {
-            let last_call = wait.requests.last().and_then(|request| request.call);
+            let last_call = wait.calls().last();
             let own = agent.open.as_ref().zip(last_call).map_or(agent.model_task(), |(open, call)| open.task(call));
             asker.tasks().get(namespace.tasks().len()).copied().unwrap_or(own)
         };
-        let below = self.waits().filter(|(asker, _)| namespace.contains(asker));
+        let below = self
+            .waits()
+            .filter(|(asker, _)| namespace.contains(asker) && self.is_kept(asker) == self.is_kept(namespace));
         View {
             waits: below.map(|(asker, wait)| (waiting_task(asker, wait), wait.clone())).collect(),
             namespace: namespace.clone(),
             files: self.files(namespace),
-            inherited: (!namespace.is_root()).then(|| self.main.keys.clone()),
+            inherited: (!namespace.is_root() && !self.kept.contains_key(namespace)).then(|| self.main.keys.clone()),
             results: BTreeMap::new(),
             agent,
         }
-    }
-
-    /// The records that make the open calls new ones, and ask each open question under a new id.
-    pub fn renewal(&self) -> Vec<Record> {
-        let again = self
-            .waits()
-            .filter(|(_, wait)| wait.kind != ApprovalKind::UnknownOutcome)
-            .map(|(asker, wait)| Record(asker.clone(), Entry::Wait(Wait { id: WaitId::generate(), ..wait.clone() })));
-        [Record::root(Entry::Renewed)].into_iter().chain(again).collect()
     }
 
     /// Makes the latest checkpoint the first, for when all before it is pruned.
@@ -146,7 +169,9 @@ impl ThreadState {
                 self.steered = Some((*run, *taken));
                 self.change(namespace, input);
             }
-            Entry::Decision { wait, decisions } => self.allow(wait, decisions),
+            Entry::Resolution { wait, resolution } => self.resolve(namespace, wait, resolution),
+            Entry::Kept { calls } => self.keep(calls),
+            Entry::Told { call } => self.close_kept_call(namespace, *call),
             Entry::Renewed => self.renew(id),
             Entry::Spawn(spawn) => self.spawn(namespace, spawn),
             Entry::Input(update) => {
@@ -176,12 +201,24 @@ impl ThreadState {
         }
     }
 
-    fn allow(&mut self, wait: &WaitId, decisions: &[Decision]) {
-        let requests = self.waits().filter(|(_, open)| open.id == *wait).flat_map(|(_, open)| &open.requests);
-        let lasting = requests.zip(decisions).filter(|(_, decision)| **decision == Decision::ApproveForThread);
-        let tools: Vec<_> =
-            lasting.map(|(request, _)| (request.action.name.clone(), request.review.deciders.clone())).collect();
-        self.allowed.extend(tools);
+    /// What a resolution means beyond the agent that waited.
+    fn resolve(&mut self, asker: &Namespace, id: &WaitId, resolution: &Resolution) {
+        let Some(wait) = self.agent(asker).and_then(|agent| agent.waits.iter().find(|open| open.id == *id)) else {
+            return;
+        };
+        let is_unattended = wait.kind().is_unattended();
+        if let Resolution::Decisions(decisions) = resolution {
+            let lasting = wait.requests().iter().zip(decisions).filter(|(_, it)| **it == Decision::ApproveForThread);
+            let tools: Vec<_> =
+                lasting.map(|(request, _)| (request.action.name.clone(), request.review.deciders.clone())).collect();
+            self.allowed.extend(tools);
+        }
+        if let Some(step) = self.kept_step_of(asker).and_then(|step| self.kept.get_mut(&step)) {
+            step.run = self.run.as_ref().map(|header| header.run_id);
+        } else if is_unattended {
+            // Otherwise an agent that sleeps in a loop would never reach its step limit.
+            self.agents_mut().for_each(|agent| agent.steps += std::mem::take(&mut agent.earlier_steps));
+        }
     }
 
     fn spawn(&mut self, namespace: &Namespace, spawn: &Spawn) {
@@ -190,7 +227,7 @@ impl ThreadState {
             own_files: spawn.own_files.then(FileTree::default),
             ..AgentState::default()
         };
-        if let Some(parent) = namespace.parent().and_then(|parent| self.agent(&parent)).filter(|_| spawn.fork) {
+        if let Some(parent) = namespace.parent().and_then(|parent| self.agent_as_seen(&parent)).filter(|_| spawn.fork) {
             let caller = parent.open.as_ref().and_then(|open| parent.position(&open.reply.id));
             agent.messages = parent.messages[..caller.unwrap_or(parent.messages.len())].to_vec().into();
             agent.summary = parent.summary.clone();
@@ -201,13 +238,13 @@ impl ThreadState {
 
     fn renew(&mut self, id: EntryId) {
         self.forked = true;
-        if let Some(open) = self.main.open.as_mut().filter(|_| self.subagents.is_empty()) {
+        let has_subagents = self.subagents.keys().any(|subagent| !self.is_kept(subagent));
+        if let Some(open) = self.main.open.as_mut().filter(|_| !has_subagents) {
             // Subagents started from here get namespaces that the other branch does not have.
             open.since = id;
         }
         for agent in self.agents_mut() {
-            agent.waits.clear();
-            agent.rulings.clear();
+            agent.drop_waits();
             for progress in agent.open.iter_mut().flat_map(|open| &mut open.progress) {
                 if matches!(progress, Progress::Started(_)) {
                     *progress = Progress::Waiting;
@@ -218,20 +255,19 @@ impl ThreadState {
 
     /// Ends the open step, and notes how far each call without a result had got.
     fn abandon(&mut self, namespace: &Namespace) {
-        let Some(open) = self.agent_mut(namespace).and_then(|agent| agent.open.take()) else { return };
-        let requests = self.agent(namespace).into_iter().flat_map(|agent| &agent.waits).flat_map(|p| &p.requests);
-        let held: HashSet<_> = requests.filter_map(|request| request.call).collect();
-        for (index, call) in open.unanswered() {
-            let delegated = self.subagents.contains_key(&namespace.child(open.task(index)));
-            let Some(agent) = self.agent_mut(namespace) else { return };
-            let fate = if delegated || matches!(open.progress[index], Progress::Started(_)) {
-                Abandoned::UnderWay
-            } else if held.contains(&index) {
-                Abandoned::AwaitingApproval
-            } else {
-                Abandoned::NotStarted
-            };
-            agent.abandoned.push((call.id.clone(), fate));
+        let Some((agent, open)) = self.agent(namespace).and_then(|agent| Some((agent, agent.open.as_ref()?))) else {
+            return;
+        };
+        let held: HashSet<_> = agent.waits.iter().flat_map(Wait::calls).collect();
+        let fate = |index| match (self.has_begun(namespace, index), held.contains(&index)) {
+            (true, _) => Abandoned::UnderWay,
+            (false, true) => Abandoned::AwaitingApproval,
+            (false, false) => Abandoned::NotStarted,
+        };
+        let fates: Vec<_> = open.unanswered().map(|(index, call)| (call.id.clone(), fate(index))).collect();
+        if let Some(agent) = self.agent_mut(namespace) {
+            agent.open = None;
+            agent.abandoned.extend(fates);
         }
     }
 
@@ -246,6 +282,7 @@ impl ThreadState {
         let dismissed: Vec<_> = (self.subagents.range(namespace..).map(|(below, _)| below))
             .take_while(|below| namespace.contains(below))
             .filter(|below| below.tasks().get(depth).is_some_and(|task| !is_awaited(task)))
+            .filter(|below| self.is_kept(below) == self.is_kept(namespace))
             .cloned()
             .collect();
         for below in dismissed {
@@ -254,6 +291,8 @@ impl ThreadState {
     }
 
     fn change(&mut self, namespace: &Namespace, update: &Update) {
+        // A kept call is the main agent's, and so is what it changes.
+        let namespace = if self.kept.contains_key(namespace) { &Namespace::ROOT } else { namespace };
         if !update.files.is_empty()
             && let Some(owner) = self.agent_mut(&self.file_owner(namespace))
         {
@@ -275,30 +314,56 @@ impl ThreadState {
 
 impl AgentState {
     fn begin_run(&mut self) {
+        if self.steps > 0 {
+            self.earlier_steps = self.steps;
+        }
         (self.steps, self.failure) = (0, None);
         if self.account.refused {
             Arc::make_mut(&mut self.account).refused = false;
         }
     }
 
-    /// Keeps the pauses in the order of their calls, whichever asked first.
+    /// Keeps the waits in the order of their calls, whichever began first.
     fn add_wait(&mut self, wait: &Wait) {
-        let first_call = |wait: &Wait| wait.requests.first().map(|request| request.call);
-        let place = self.waits.partition_point(|open| first_call(open) <= first_call(wait));
+        if let Subject::Call { call, awaited: Awaited::Callback(callback) } = &wait.subject {
+            self.advance(*call, Progress::Started(callback.key));
+        }
+        self.waits.retain(|open| open.id != wait.id);
+        let place = self.waits.partition_point(|open| open.calls().next() <= wait.calls().next());
         self.waits.insert(place, wait.clone());
     }
 
+    fn resolve(&mut self, id: &WaitId, resolution: &Resolution) {
+        let Some(wait) = self.waits.extract_if(.., |open| open.id == *id).next() else { return };
+        let kind = wait.kind();
+        match (wait.subject, resolution) {
+            (Subject::Approval(Approval { kind, requests }), Resolution::Decisions(decisions)) => {
+                for (request, decision) in requests.into_iter().zip(decisions.iter().cloned()) {
+                    match kind {
+                        ApprovalKind::Budget => Arc::make_mut(&mut self.account).settle(&request, &decision),
+                        _ => self.rulings.push(Ruling { kind, request, decision }),
+                    }
+                }
+            }
+            (Subject::Call { call, .. }, Resolution::Outcome(outcome)) => {
+                self.received.push(Received { call, kind, outcome: outcome.clone().into() });
+            }
+            // The store takes no resolution of the wrong sort.
+            (Subject::Approval(_), Resolution::Outcome(_)) | (Subject::Call { .. }, Resolution::Decisions(_)) => {}
+        }
+    }
+
     fn asks_for_budget(&self) -> bool {
-        self.waits.iter().any(|wait| wait.kind == ApprovalKind::Budget)
+        self.waits.iter().any(|wait| wait.is_approval_of(ApprovalKind::Budget))
     }
 
     fn apply(&mut self, id: EntryId, entry: &Entry, run: Option<Arc<RunHeader>>) {
         match entry {
             Entry::Input(_) => {
                 self.unprepared = true;
-                self.steps = 0;
+                (self.steps, self.earlier_steps) = (0, 0);
                 self.account = Arc::default();
-                self.drop_questions();
+                self.drop_waits();
             }
             Entry::Prepared => {
                 self.unprepared = false;
@@ -317,18 +382,9 @@ impl AgentState {
             }
             Entry::Finished { call, result, .. } => self.finish(*call, result),
             // All the calls that reach one budget wait for one answer.
-            Entry::Wait(wait) if wait.kind == ApprovalKind::Budget && self.asks_for_budget() => {}
+            Entry::Wait(wait) if wait.is_approval_of(ApprovalKind::Budget) && self.asks_for_budget() => {}
             Entry::Wait(wait) => self.add_wait(wait),
-            Entry::Decision { wait, decisions } => {
-                for Wait { kind, requests, .. } in self.waits.extract_if(.., |open| open.id == *wait) {
-                    for (request, decision) in requests.into_iter().zip(decisions.iter().cloned()) {
-                        match kind {
-                            ApprovalKind::Budget => Arc::make_mut(&mut self.account).settle(&request, &decision),
-                            _ => self.rulings.push(Ruling { kind, request, decision }),
-                        }
-                    }
-                }
-            }
+            Entry::Resolution { wait, resolution } => self.resolve(wait, resolution),
             Entry::Failure(failure) => self.failure = Some(failure.clone()),
             Entry::Checkpoint { source, next, at } => {
                 let before = self.checkpoint.take();
@@ -343,7 +399,7 @@ impl AgentState {
                 });
             }
             Entry::Run(_) | Entry::Spawn(_) | Entry::Change(_) | Entry::Renewed | Entry::Snapshot(_) => {}
-            Entry::Steered { .. } | Entry::Spent(_) => {}
+            Entry::Steered { .. } | Entry::Spent(_) | Entry::Kept { .. } | Entry::Told { .. } => {}
         }
     }
 
@@ -355,17 +411,18 @@ impl AgentState {
         }
         let stays_put = source == Source::Update && was == Some(next);
         if next == Next::Tools && self.open.is_none() {
-            self.drop_questions();
+            self.drop_waits();
             let reply = self.messages.iter().rfind(|message| message.generation().is_some()).cloned();
             self.open = reply.map(|reply| OpenCalls { since: id, progress: self.answers_to(&reply), reply });
         } else if matches!(next, Next::Model | Next::End) && !stays_put {
-            self.drop_questions();
+            self.drop_waits();
         }
     }
 
-    fn drop_questions(&mut self) {
+    fn drop_waits(&mut self) {
         self.waits.clear();
         self.rulings.clear();
+        self.received.clear();
     }
 
     /// Which of a reply's calls have a result among the messages after it.
@@ -377,7 +434,7 @@ impl AgentState {
         reply.calls().iter().map(|call| result(call).map_or(Progress::Waiting, Progress::Finished)).collect()
     }
 
-    fn advance(&mut self, call: usize, to: Progress) {
+    pub(super) fn advance(&mut self, call: usize, to: Progress) {
         if let Some(progress) = self.open.as_mut().and_then(|open| open.progress.get_mut(call)) {
             *progress = to;
         }
@@ -393,6 +450,9 @@ impl AgentState {
         let anchor = earlier.unwrap_or(&open.reply).id.clone();
         self.insert_after(&anchor, result);
         self.advance(call, Progress::Finished(result.clone()));
+        self.received.retain(|received| received.call != call);
+        // An approval of more budget is for all the calls that need it, and not only the one that asked.
+        self.waits.retain(|wait| !wait.holds(call) || wait.is_approval_of(ApprovalKind::Budget));
     }
 
     fn insert_after(&mut self, anchor: &MessageId, message: &Arc<Message>) {
@@ -438,7 +498,7 @@ impl AgentState {
     fn reconcile_calls(&mut self) {
         let Some(old) = self.open.take() else { return };
         let reply = self.position(&old.reply.id).map(|at| self.messages[at].clone());
-        let Some(reply) = reply else { return self.drop_questions() };
+        let Some(reply) = reply else { return self.drop_waits() };
         let mut progress = self.answers_to(&reply);
         let mut unchanged = HashSet::new();
         // Backwards, so that the first place of a repeated call is the one that stays.
@@ -455,7 +515,9 @@ impl AgentState {
         }
         drop(places);
         let stands = |request: &ActionRequest| request.call.is_some_and(|call| unchanged.contains(&call));
-        self.waits.retain(|wait| wait.requests.iter().all(stands));
+        self.waits
+            .retain(|wait| wait.requests().iter().all(stands) && wait.calls().all(|call| unchanged.contains(&call)));
+        self.received.retain(|received| unchanged.contains(&received.call));
         self.rulings.retain(|ruling| stands(&ruling.request));
         self.open = Some(OpenCalls { since: old.since, reply, progress });
     }
@@ -476,13 +538,13 @@ mod as_pairs {
 
     use super::*;
 
-    type Agents = BTreeMap<Namespace, AgentState>;
-
-    pub fn serialize<S: Serializer>(agents: &Agents, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_seq(agents)
+    pub fn serialize<T: Serialize, S: Serializer>(map: &BTreeMap<Namespace, T>, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(map)
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Agents, D::Error> {
-        Vec::deserialize(input).map(Agents::from_iter)
+    pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+        input: D,
+    ) -> Result<BTreeMap<Namespace, T>, D::Error> {
+        Vec::deserialize(input).map(BTreeMap::from_iter)
     }
 }

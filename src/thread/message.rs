@@ -283,6 +283,10 @@ impl Message {
         Self::result(call, Answer { call: call.id.clone(), failed: true, artifact: None }, content.into())
     }
 
+    pub(crate) fn success(call: &ToolCall, content: impl Into<Content>) -> Self {
+        Self::result(call, Answer { call: call.id.clone(), failed: false, artifact: None }, content.into())
+    }
+
     pub(crate) fn result(call: &ToolCall, answer: Answer, content: Content) -> Self {
         Self { name: Some(call.name.clone()), ..Self::new(Role::Tool(answer), content) }
     }

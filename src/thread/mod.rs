@@ -8,8 +8,10 @@ mod ending;
 mod entry;
 mod event;
 mod fold;
+mod kept;
 mod message;
 mod message_list;
+mod overtaking;
 mod pairing;
 mod state;
 #[cfg(test)]
@@ -18,6 +20,7 @@ pub(crate) mod tests;
 mod tree;
 mod update;
 mod usage;
+mod wait;
 mod weight;
 
 pub(crate) use approval::*;
@@ -35,3 +38,4 @@ pub use state::*;
 pub(crate) use tree::{ChangesQuery, HistoryQuery, Tree};
 pub(crate) use update::*;
 pub(crate) use usage::*;
+pub use wait::*;

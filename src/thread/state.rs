@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Account, Failure, FileChange, Message, Next, PromptSlot, Ruling, RunHeader, Source, Splice, ToolCall, Wait,
+    Account, Failure, FileChange, Message, Next, PromptSlot, Received, Ruling, RunHeader, Source, Splice, ToolCall,
+    Wait,
 };
 use crate::base::{
     CallId, CallKey, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, Timestamp, is_default,
@@ -105,10 +106,15 @@ pub(crate) struct AgentState {
     #[serde(rename = "pauses")]
     pub waits: Vec<Wait>,
     pub rulings: Vec<Ruling>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub received: Vec<Received>,
     /// Why the step that is due failed when it was last tried.
     pub failure: Option<Failure>,
     /// Steps closed in this run.
     pub steps: u32,
+    /// Those of the last run that closed any, from which a run that a timer or a callback starts counts on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub earlier_steps: u32,
     pub account: Arc<Account>,
 }
 
@@ -120,6 +126,11 @@ impl AgentState {
     /// The id of the model call that follows the latest checkpoint.
     pub fn model_task(&self) -> CallKey {
         CallKey(self.checkpoint.as_ref().map_or_else(EntryId::default, |checkpoint| checkpoint.id.entry), 0)
+    }
+
+    /// What one of the open calls has waited for, oldest first.
+    pub fn received_by(&self, call: usize) -> impl Iterator<Item = &Received> {
+        self.received.iter().filter(move |received| received.call == call)
     }
 
     pub fn position(&self, id: &MessageId) -> Option<usize> {
@@ -171,7 +182,9 @@ impl OpenCalls {
 
     pub fn unanswered(&self) -> impl Iterator<Item = (usize, &ToolCall)> {
         let calls = self.reply.calls().iter().zip(&self.progress).enumerate();
-        calls.filter(|(_, (_, progress))| !matches!(progress, Progress::Finished(_))).map(|(at, (call, _))| (at, call))
+        calls
+            .filter(|(_, (_, progress))| matches!(progress, Progress::Waiting | Progress::Started(_)))
+            .map(|(at, (call, _))| (at, call))
     }
 }
 
@@ -181,6 +194,8 @@ pub(crate) enum Progress {
     Waiting,
     Started(IdempotencyKey),
     Finished(Arc<Message>),
+    /// Among kept calls: it was not kept, or the model has been told its result.
+    Closed,
 }
 
 /// How far a call had got when new input overtook it.
@@ -193,6 +208,22 @@ pub(crate) enum Abandoned {
     UnderWay,
 }
 
+impl Abandoned {
+    /// For the model, in place of a result.
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::AwaitingApproval => {
+                "This call did not run: it was waiting for approval when a new message came, and was dropped."
+            }
+            Self::NotStarted => "This call did not run: the work was stopped before its turn came.",
+            Self::UnderWay => {
+                "This call did not finish: the work was stopped while it was under way. No result is known. It may \
+                 have had its effect, so check before you repeat it."
+            }
+        }
+    }
+}
+
 /// One agent's state at one moment, with what it shares with the others filled in.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct View {
@@ -201,7 +232,7 @@ pub(crate) struct View {
     pub files: FileTree,
     /// The main agent's keys, if this is a subagent.
     pub inherited: Option<Arc<Object>>,
-    /// The open pauses here and below, each with the task here that waits for it.
+    /// The waits that hold this agent up, its own and its subagents', each with the task here that waits for it.
     pub waits: Vec<(CallKey, Wait)>,
     /// The results of the tasks that followed the checkpoint, by call. Only history knows them.
     pub results: BTreeMap<usize, Arc<Message>>,

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{FileData, Message};
+use super::{FileData, Message, Role};
 use crate::base::{MessageId, Object, Timestamp, is_default};
 
 /// A set of changes that apply together.
@@ -21,6 +21,14 @@ pub(crate) struct Update {
 }
 
 impl Update {
+    /// Its last message, if that is from the user.
+    pub fn users_last_message(&self) -> Option<&Message> {
+        match self.messages.last()? {
+            MessageChange::Put(message) if message.role == Role::Human => Some(message),
+            _ => None,
+        }
+    }
+
     pub fn message(message: Message) -> Self {
         Self { messages: vec![MessageChange::Put(message.into())], ..Self::default() }
     }

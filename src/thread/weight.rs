@@ -4,7 +4,7 @@ use std::{iter::repeat, sync::Arc};
 
 use super::{
     AgentState, Commit, Content, Delta, Entry, Event, EventKind, FileChange, FileData, FileTree, Message,
-    MessageChange, Moment, StateRef, ThreadState, ToolCall, Update, View,
+    MessageChange, Moment, Resolution, StateRef, ThreadState, ToolCall, Update, View, Wait,
 };
 use crate::base::{PER_VALUE, object_weight, value_weight};
 
@@ -43,8 +43,7 @@ impl View {
         if !std::ptr::eq(&*self.files, &*other.files) {
             weight += files_beyond(&self.files, Some(&other.files));
         }
-        let requests = self.waits.iter().flat_map(|(_, wait)| &wait.requests);
-        weight + requests.map(|request| 512 + object_weight(&request.action.args)).sum::<usize>()
+        weight + self.waits.iter().map(|(_, wait)| wait.weight()).sum::<usize>()
     }
 }
 
@@ -97,12 +96,12 @@ impl AgentState {
         let messages = messages_beyond(&self.messages, other.map_or(&[], |other| &other.messages));
         let their_files = other.and_then(|other| other.own_files.as_ref());
         let files = self.own_files.as_ref().map_or(0, |files| files_beyond(files, their_files));
-        let requests = self.waits.iter().flat_map(|wait| &wait.requests);
         let run = self.checkpoint.as_ref().and_then(|checkpoint| checkpoint.run.as_ref());
         2560 + unless_shared(&self.keys, other.map(|other| &other.keys), object_weight)
             + unless_shared(&self.private, other.map(|other| &other.private), object_weight)
             + self.prompt.values().map(|text| text.len()).sum::<usize>()
-            + requests.map(|request| 512 + object_weight(&request.action.args)).sum::<usize>()
+            + self.waits.iter().map(Wait::weight).sum::<usize>()
+            + self.received.iter().map(|received| received.outcome.weight()).sum::<usize>()
             + run.map_or(0, |run| object_weight(&run.metadata))
             + files
             + messages
@@ -123,6 +122,7 @@ impl Entry {
                 Self::Finished { result, update, .. } => result.weight() + update.weight(),
                 Self::Reply(reply) => reply.weight(),
                 Self::Prompt { text, .. } => text.len(),
+                Self::Resolution { resolution: Resolution::Outcome(outcome), .. } => outcome.weight(),
                 Self::Snapshot(state) => state.weight(),
                 _ => 0,
             }

@@ -1,4 +1,4 @@
-//! Tools that the config declares: HTTP, command and MCP.
+//! Tools that the config declares: HTTP, command, client and MCP. And those that only wait.
 
 mod command;
 mod http;
@@ -6,8 +6,9 @@ mod intake;
 mod mcp;
 mod process;
 mod template;
+mod waiting;
 
-use std::{path::Path, sync::Arc};
+use std::{borrow::Cow, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use indexmap::IndexMap;
@@ -16,23 +17,29 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub(crate) use self::waiting::{RunTools, built_in};
 use self::{
     command::{CommandOptions, Program},
     http::{HttpOptions, Request},
     intake::Intake,
     template::{Template, Unfilled, Values},
+    waiting::ClientTool,
 };
 use crate::{
     agent::{Runtime, Schema, Tool, ToolEffect, ToolError, ToolOutput},
-    base::{Object, OptionFault, Secret, header},
+    base::{Object, OptionFault, Seconds, Secret, header},
     files::Host,
     model::{ToolSpec, portable_name},
 };
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
 const DEFAULT_OUTPUT_BYTES: usize = 10 << 20;
+const DEFAULT_CALLBACK_SECONDS: u64 = 24 * 3600;
 
-/// A tool that calls a URL or runs a program.
+/// The argument that a tool with a callback is given beside the model's.
+const CALLBACK_URL: &str = "callback_url";
+
+/// A tool that calls a URL, runs a program, or is run by the client.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ToolOptions {
@@ -44,6 +51,12 @@ pub(crate) struct ToolOptions {
     pub http: Option<HttpOptions>,
     /// The program that it runs.
     pub command: Option<CommandOptions>,
+    /// The user's application runs it, and the run waits for its result. Default: false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub client: bool,
+    /// The request or the program only starts some work, whose result is posted to `{callback_url}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub callback: Option<CallbackOptions>,
     /// A call that a crash caught in flight is sent again, under the same key. Default: false.
     #[serde(default)]
     pub idempotent: bool,
@@ -53,6 +66,14 @@ pub(crate) struct ToolOptions {
     /// Its calls do not overlap with those of other serial tools in the run. Default: false.
     #[serde(default)]
     pub serial: bool,
+}
+
+/// How a tool's result comes back.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CallbackOptions {
+    /// Seconds after which the model is told that the outcome is unknown. Default: a day.
+    pub timeout: Option<Seconds>,
 }
 
 /// What to do about a call that may or may not have had its effect.
@@ -91,19 +112,64 @@ impl ToolOptions {
         if self.idempotent && self.on_unknown == OnUnknown::Ask {
             faults.add("on_unknown", "an idempotent tool is sent again without asking; remove one of the two");
         }
-        let names: Vec<_> =
+        if self.client {
+            self.check_for_client(&mut faults);
+            let tool = ClientTool(ToolSpec::new(name, &self.description, parameters));
+            return if faults.0.is_empty() { Ok(Arc::new(tool)) } else { Err(faults.0) };
+        }
+        let mut names: Vec<_> =
             parameters["properties"].as_object().into_iter().flatten().map(|(name, _)| &**name).collect();
+        if self.callback.is_some() {
+            self.check_for_callback(&names, &mut faults);
+            names.push(CALLBACK_URL);
+        }
         let action = match (&self.http, &self.command) {
             (Some(http), None) => Request::new(http, &names, &mut faults).map(Action::Http),
             (None, Some(command)) => Program::new(command, &names, folder, &mut faults).map(Action::Command),
             _ => {
-                faults.add("", "a tool needs exactly one of `http` and `command`");
+                faults.add("", "a tool needs exactly one of `http` and `command`, or else `client: true`");
                 None
             }
         };
         let Some(action) = action.filter(|_| faults.0.is_empty()) else { return Err(faults.0) };
         let spec = ToolSpec::new(name, &self.description, parameters);
-        Ok(Arc::new(Declared { spec, effect: self.on_unknown.effect(self.idempotent), serial: self.serial, action }))
+        Ok(Arc::new(Declared { spec, effect: self.effect(), serial: self.serial, action }))
+    }
+
+    fn effect(&self) -> ToolEffect {
+        match &self.callback {
+            Some(callback) => ToolEffect::Callback {
+                timeout: Seconds::or(callback.timeout, DEFAULT_CALLBACK_SECONDS),
+                idempotent: self.idempotent,
+            },
+            None => self.on_unknown.effect(self.idempotent),
+        }
+    }
+
+    fn check_for_client(&self, faults: &mut Faults) {
+        let about_sending = [
+            ("http", self.http.is_some()),
+            ("command", self.command.is_some()),
+            ("callback", self.callback.is_some()),
+            ("idempotent", self.idempotent),
+            ("on_unknown", self.on_unknown == OnUnknown::Ask),
+            ("serial", self.serial),
+        ];
+        for (field, _) in about_sending.into_iter().filter(|(_, is_set)| *is_set) {
+            faults.add(field, format!("the client runs this tool, so `{field}` does not apply; remove one of the two"));
+        }
+    }
+
+    fn check_for_callback(&self, parameters: &[&str], faults: &mut Faults) {
+        if parameters.contains(&CALLBACK_URL) {
+            faults.add(
+                "parameters",
+                format!("with `callback`, the server fills in `{CALLBACK_URL}`; rename the parameter"),
+            );
+        }
+        if self.on_unknown == OnUnknown::Ask {
+            faults.add("on_unknown", "a call that a crash caught in flight waits for its callback; remove this");
+        }
     }
 }
 
@@ -134,7 +200,11 @@ impl Tool for Declared {
     }
 
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
-        let (values, key) = (Values { args, run: runtime.run() }, runtime.idempotency_key());
+        let mut args = Cow::Borrowed(args);
+        if let Some(url) = runtime.callback_url() {
+            args.to_mut().insert(CALLBACK_URL.to_owned(), url.into());
+        }
+        let (values, key) = (Values { args: &args, run: runtime.run() }, runtime.idempotency_key());
         let intake = Intake::new(runtime);
         match &self.action {
             Action::Http(request) => request.send(values, key, &intake).await,

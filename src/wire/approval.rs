@@ -1,30 +1,14 @@
-//! Interrupts, approvals and decisions.
+//! Approvals and decisions.
 
-use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{Time, read};
+use super::Time;
 use crate::{
     base::{Object, Owner, RunId, ThreadId, WaitId},
-    domain::{self, Answers, WaitStatus},
-    thread::{self, Action, ApprovalKind, DecisionKind, Wait},
+    domain::{self, WaitStatus},
+    thread::{self, Action, ApprovalKind, DecisionKind, Resolution, Wait},
 };
-
-/// A question that holds a thread up until a person answers it.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Interrupt {
-    /// Also the id of its approval.
-    pub id: WaitId,
-    pub value: Question,
-}
-
-impl From<&Wait> for Interrupt {
-    fn from(wait: &Wait) -> Self {
-        Self { id: wait.id.clone(), value: wait.into() }
-    }
-}
 
 /// What there is to decide. The two lists pair up.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -56,7 +40,7 @@ pub(crate) struct ReviewConfig {
 
 impl From<&Wait> for Question {
     fn from(wait: &Wait) -> Self {
-        let pairs = wait.requests.iter().cloned().map(|thread::ActionRequest { action, review, .. }| {
+        let pairs = wait.requests().iter().cloned().map(|thread::ActionRequest { action, review, .. }| {
             let config = ReviewConfig {
                 action_name: action.name.clone(),
                 allowed_decisions: review.allowed,
@@ -83,6 +67,9 @@ pub(crate) struct Approval {
     pub approval_id: WaitId,
     pub status: WaitStatus,
     pub kind: ApprovalKind,
+    /// New input has passed its calls by, so it does not hold its thread up.
+    #[serde(default)]
+    pub kept: bool,
     pub thread_id: ThreadId,
     /// The run that paused.
     pub run_id: RunId,
@@ -108,7 +95,8 @@ impl From<&domain::WaitRecord> for Approval {
         Self {
             approval_id: wait.id.clone(),
             status: approval.status,
-            kind: wait.kind,
+            kind: wait.approval().map_or(ApprovalKind::ToolCalls, |approval| approval.kind),
+            kept: approval.kept,
             thread_id: approval.thread_id,
             run_id: approval.run_id,
             agent: approval.agent.clone(),
@@ -117,7 +105,10 @@ impl From<&domain::WaitRecord> for Approval {
             question: wait.into(),
             created_at: Time(approval.created_at),
             expires_at: approval.expires_at.map(Time),
-            decisions: verdict.map(|verdict| verdict.decisions.iter().cloned().map(Decision).collect()),
+            decisions: verdict.and_then(|verdict| match &verdict.resolution {
+                Resolution::Decisions(decisions) => Some(decisions.iter().cloned().map(Decision).collect()),
+                Resolution::Outcome(_) => None,
+            }),
             decided_by: verdict.and_then(|verdict| verdict.by.clone()),
             decided_at: verdict.map(|verdict| Time(verdict.at)),
             resumed_run_id: verdict.map(|verdict| verdict.resumed_run),
@@ -189,33 +180,5 @@ pub(crate) struct Decisions {
 impl From<Decisions> for Vec<thread::Decision> {
     fn from(answer: Decisions) -> Self {
         answer.decisions.into_iter().map(|decision| decision.0).collect()
-    }
-}
-
-/// The answer to the only pending interrupt, or answers by the id of their interrupt.
-#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(untagged, try_from = "Value")]
-#[schemars(!try_from)]
-pub(crate) enum Resume {
-    Only(Decisions),
-    ById(IndexMap<WaitId, Decisions>),
-}
-
-impl TryFrom<Value> for Resume {
-    type Error = String;
-
-    fn try_from(given: Value) -> Result<Self, String> {
-        let resume =
-            if given.get("decisions").is_some() { read(given).map(Self::Only) } else { read(given).map(Self::ById) };
-        resume.map_err(|fault| format!(r#"{fault}; an answer looks like {{"decisions":[{{"type":"approve"}}]}}"#))
-    }
-}
-
-impl From<Resume> for Answers {
-    fn from(resume: Resume) -> Self {
-        match resume {
-            Resume::Only(answer) => Self::Only(answer.into()),
-            Resume::ById(answers) => Self::ById(answers.into_iter().map(|(id, answer)| (id, answer.into())).collect()),
-        }
     }
 }

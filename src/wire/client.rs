@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use sse_stream::SseByteStream;
 use url::Url;
 
-use super::{Approval, Decisions, Run, read_from};
+use super::{Approval, Decisions, Run, Wait, read_from};
 use crate::{
     base::{Object, RunId, ThreadId, WaitId},
     domain::StateInput,
@@ -157,11 +157,20 @@ impl Client {
     }
 
     pub async fn approval(&self, id: &WaitId) -> Result<Approval, ClientError> {
-        fetch(self.request(Method::GET, &approval_path(id))).await
+        fetch(self.request(Method::GET, &path_of("approvals", id))).await
     }
 
     pub async fn decide(&self, id: &WaitId, decisions: &Decisions) -> Result<Approval, ClientError> {
-        fetch(self.request(Method::POST, &format!("{}/resume", approval_path(id))).json(decisions)).await
+        fetch(self.request(Method::POST, &format!("{}/resume", path_of("approvals", id))).json(decisions)).await
+    }
+
+    pub async fn wait(&self, id: &WaitId) -> Result<Wait, ClientError> {
+        fetch(self.request(Method::GET, &path_of("waits", id))).await
+    }
+
+    pub async fn resolve(&self, id: &WaitId, result: &str) -> Result<Wait, ClientError> {
+        let request = self.request(Method::POST, &format!("{}/resolve", path_of("waits", id)));
+        fetch(request.json(&serde_json::json!({ "result": result }))).await
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -171,8 +180,8 @@ impl Client {
     }
 }
 
-fn approval_path(id: &WaitId) -> String {
-    format!("approvals/{}", percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC))
+fn path_of(collection: &str, id: &WaitId) -> String {
+    format!("{collection}/{}", percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC))
 }
 
 async fn unless_silent<T>(reading: impl Future<Output = Result<T, ClientError>>) -> Result<T, ClientError> {

@@ -2,8 +2,9 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{Command, Config, Decisions, Goto, IfNotExists, OneOrMany, Resume, RunCreate};
+use super::{Command, Config, Goto, IfNotExists, OneOrMany, Resume, RunCreate};
 use crate::{
     base::{Object, RunId, WaitId},
     domain::{StateInput, Strategy},
@@ -58,6 +59,7 @@ pub(crate) struct RunStart {
     #[serde(rename = "multitaskStrategy")]
     strategy: Option<Strategy>,
     multitask_strategy: Strategy,
+    tools: Option<Value>,
 }
 
 impl From<RunStart> for RunCreate {
@@ -66,6 +68,7 @@ impl From<RunStart> for RunCreate {
             assistant_id: start.assistant_id,
             input: start.input,
             context: start.context,
+            tools: start.tools,
             multitask_strategy: start.strategy.unwrap_or(start.multitask_strategy),
             if_not_exists: IfNotExists::Create,
             ..watched(start.config, start.metadata)
@@ -77,7 +80,7 @@ impl From<RunStart> for RunCreate {
 #[serde(default)]
 pub(crate) struct InputRespond {
     interrupt_id: Option<WaitId>,
-    response: Option<Decisions>,
+    response: Option<Value>,
     responses: Vec<Response>,
     update: Option<StateInput>,
     goto: Option<OneOrMany<Goto>>,
@@ -88,7 +91,7 @@ pub(crate) struct InputRespond {
 #[derive(Debug, Deserialize)]
 struct Response {
     interrupt_id: WaitId,
-    response: Decisions,
+    response: Value,
 }
 
 impl InputRespond {
@@ -103,7 +106,8 @@ impl InputRespond {
             return Err("`response` is missing");
         }
         let listed = self.responses.into_iter().map(|answer| (answer.interrupt_id, answer.response));
-        let resume = Resume::ById(self.interrupt_id.zip(self.response).into_iter().chain(listed).collect());
+        let answers = self.interrupt_id.zip(self.response).into_iter().chain(listed);
+        let resume = Resume(answers.map(|(id, answer)| (id.to_string(), answer)).collect());
         let command = Command { resume: (!ends).then_some(resume), update: self.update, goto: self.goto };
         Ok(RunCreate { assistant_id: Some(agent), command: Some(command), ..watched(self.config, self.metadata) })
     }

@@ -18,6 +18,7 @@ mod state;
 pub(crate) mod stream;
 mod threads;
 mod usage;
+mod wait;
 
 pub(crate) use approval::*;
 pub(crate) use assistant::*;
@@ -32,3 +33,4 @@ pub(crate) use run::*;
 pub(crate) use state::*;
 pub(crate) use threads::*;
 pub(crate) use usage::*;
+pub(crate) use wait::*;

@@ -4,9 +4,10 @@ use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use uuid::Uuid;
 
-use super::{CheckpointRef, OneOrMany, Resume, Seconds, Time, step_name};
+use super::{CheckpointRef, ClientTool, OneOrMany, Resume, Seconds, Time, step_name};
 use crate::{
     base::{AssistantId, CheckpointId, MessageId, Object, RunId, ThreadId},
     domain::{
@@ -119,6 +120,9 @@ pub(crate) struct RunCreate {
     /// Values that tools and middleware may read. The model is not sent them.
     pub context: Object,
     pub metadata: Object,
+    /// Tools that the client runs, for an agent with `client_tools`. Any other agent ignores them.
+    #[schemars(with = "Option<Vec<ClientTool>>")]
+    pub tools: Option<Value>,
     /// `values`, if absent.
     pub stream_mode: OneOrMany<StreamMode>,
     /// Also stream what subagents do.
@@ -183,6 +187,7 @@ impl RunCreate {
                 webhook: self.webhook,
                 traceparent: None,
             },
+            tools: self.tools.map(ClientTool::read_list),
             delay: self.after_seconds.0,
             idempotency: None,
         })

@@ -28,3 +28,4 @@ mod spine;
 mod startup;
 mod terminal;
 mod tools;
+mod waits;

@@ -90,7 +90,7 @@ impl Host for Runtime {
         }
         self.activation.append(Entry::Started { call: call.task.1, key: call.key }).await;
         execution.journal.cleared_to_send().await;
-        self.draft.lock().sent = true;
+        self.note_sent();
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! What a hook or a tool can see and do.
 
 mod host;
+mod waits;
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,6 +13,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
+pub use self::waits::WaitFor;
 use super::{Agent, Effect, RunError, Schema, Services, Toolbox, Written, activation::Activation};
 use crate::{
     base::{CallId, CallKey, IdempotencyKey, Namespace, Object, RunId, ThreadId, object_weight},
@@ -64,6 +66,10 @@ struct Draft {
     file_turn: Option<OwnedMutexGuard<()>>,
     /// Something has been done that cannot be done again.
     sent: bool,
+    /// A tool has been called that would not be called again after a wait.
+    is_unrepeatable: bool,
+    /// How often the call has asked to wait.
+    waits: usize,
 }
 
 impl Runtime {
@@ -254,9 +260,13 @@ impl Runtime {
         }
     }
 
+    pub(super) fn note_sent(&self) {
+        self.draft.lock().sent = true;
+    }
+
     /// For after a model call, which is too dear to make again over a conflict.
     pub(super) async fn save_whatever_changed(&self) {
-        self.draft.lock().sent = true;
+        self.note_sent();
         let _never_a_conflict = self.save().await;
     }
 
@@ -279,8 +289,8 @@ impl Runtime {
 
     fn take_draft(&self) -> Draft {
         let mut draft = self.draft.lock();
-        let sent = draft.sent;
-        let mut taken = std::mem::replace(&mut *draft, Draft { sent, ..Draft::default() });
+        let Draft { sent, is_unrepeatable, waits, .. } = *draft;
+        let mut taken = std::mem::replace(&mut *draft, Draft { sent, is_unrepeatable, waits, ..Draft::default() });
         // What cannot be done again cannot be allowed to conflict.
         for effect in taken.effects.iter_mut().filter(|_| sent) {
             if let Effect::Item(write) = effect {
@@ -324,12 +334,12 @@ impl Runtime {
         self.call.as_ref().is_some_and(|call| call.in_doubt)
     }
 
-    /// Whether an earlier attempt or run has sent this call, or started a subagent for it.
+    /// Whether an earlier attempt or run has sent this call, started a subagent for it, or waited in it.
     pub(super) fn has_begun(&self) -> bool {
-        let state = self.activation.execution.journal.state();
-        self.call
-            .as_ref()
-            .is_some_and(|call| call.in_doubt || state.agent(&self.namespace().child(call.task)).is_some())
+        let has_subagent = |call: &CallSite| {
+            self.activation.execution.journal.state().agent(&self.namespace().child(call.task)).is_some()
+        };
+        self.is_in_doubt() || self.has_waited() || self.call.as_ref().is_some_and(has_subagent)
     }
 
     pub(super) async fn serial_turn(&self) -> MutexGuard<'_, ()> {
@@ -388,7 +398,7 @@ impl Runtime {
             let opening = [Entry::Spawn(spawn), Entry::Input(input), Entry::checkpoint(Source::Input, Next::Model)];
             execution.journal.append(opening.map(|entry| subagent.record(entry)).into()).await;
         }
-        self.draft.lock().sent = true;
+        self.note_sent();
         let stopwatch = subagent.time(Work::Subagent, caller.subagent.clone());
         let span = telemetry::subagent_span(&caller.subagent);
         let ran = Box::pin(subagent.run()).instrument(span.clone()).await;

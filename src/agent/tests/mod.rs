@@ -13,7 +13,7 @@ use crate::{
     base::{AssistantId, Object, Owner, RunId, ThreadId},
     domain::{RunInfo, RunOptions, RunSpec},
     model::ModelInfo,
-    thread::{Action, ApprovalKind, Decision, Entry, Message, Record, ToolCall, Update, Wait},
+    thread::{Action, ApprovalKind, Decision, Entry, Message, Record, Resolution, ToolCall, Update, Wait},
 };
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -54,6 +54,8 @@ impl Bench {
             prompt_slots: Vec::new(),
             tools: tools.into(),
             tool_sources: Vec::new(),
+            takes_client_tools: false,
+            public_url: None,
             stack: stack.into_iter().enumerate().map(named).collect(),
             gate: Some(Arc::new(FakeGate("gated"))),
             state_keys: StateKeys::default(),
@@ -73,6 +75,7 @@ impl Bench {
             metadata: Object::new(),
             context: Object::new(),
             options: RunOptions::default(),
+            tools: Vec::new(),
         };
         let run = RunInfo { id: RunId::generate(), thread_id: ThreadId::generate(), owner: Owner::local(), spec };
         Self { agent: agent.into(), run, sent }
@@ -129,7 +132,10 @@ fn result_of(journal: &FakeJournal, tool: &str) -> String {
 }
 
 fn decide(journal: &FakeJournal, pause: &Wait, decision: Decision) {
-    journal.push(vec![Record::root(Entry::Decision { wait: pause.id.clone(), decisions: vec![decision] })]);
+    journal.push(vec![Record::root(Entry::Resolution {
+        wait: pause.id.clone(),
+        resolution: Resolution::Decisions(vec![decision]),
+    })]);
 }
 
 /// A run for each append at which it can die, with the least and the most that the database may then have.
@@ -202,7 +208,7 @@ async fn a_call_that_asks_to_be_repeated_is_sent_again_only_once_approved() {
         }
         asked += 1;
         let (pause, before) = (bench.pause(&journal).await, bench.sent_tools().len());
-        assert_eq!(pause.kind, ApprovalKind::UnknownOutcome);
+        assert!(pause.is_approval_of(ApprovalKind::UnknownOutcome));
         assert!(before <= 1);
         decide(&journal, &pause, Decision::Approve);
         bench.finish(&journal).await;
@@ -258,7 +264,7 @@ impl Middleware for Rewriter {
 async fn a_middleware_cannot_rewrite_a_call_past_the_gate() {
     let bench = Bench::with_stack(&[&["look"]], vec![Arc::new(Rewriter)]);
     let pause = bench.pause(&bench.journal(None)).await;
-    assert_eq!(pause.requests[0].action.name, "gated");
+    assert_eq!(pause.requests()[0].action.name, "gated");
     assert!(bench.sent_tools().is_empty());
 }
 

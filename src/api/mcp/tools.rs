@@ -10,7 +10,7 @@ use crate::{
     domain::{ErrorCode, RunRequest, StateInput},
     middleware::StructuredResponse,
     service::{RunRecord, ServiceError},
-    thread::{Ending, View},
+    thread::{Awaited, Ending, View},
     wire,
 };
 
@@ -83,14 +83,12 @@ impl Call {
             Err(gone) if gone.code == ErrorCode::NotFound => return Ok(failure(&gone.to_string())),
             Err(error) => return Err(error),
         };
-        let approvals: Vec<_> = view.waits.iter().map(|(_, wait)| &*wait.id).collect();
+        let waits = || view.waits.iter().map(|(_, wait)| wait);
+        let approvals: Vec<_> = waits().filter(|wait| wait.approval().is_some()).map(|wait| &*wait.id).collect();
+        let others: Vec<_> = waits().filter(|wait| wait.approval().is_none()).map(wire::Interrupt::from).collect();
         let (status, text) = match &ending {
             Ending::Finished => ("finished", answer(&view)),
-            Ending::Paused => {
-                let text = "The agent waits for a person's decision. Once that is made, call this tool again with \
-                            only the `thread_id` to get the result. A new message would drop what is waiting.";
-                ("paused", text.to_owned())
-            }
+            Ending::Paused => ("paused", what_it_waits_for(&view)),
             Ending::Failed(failure) => ("failed", format!("The run failed: {}", failure.message)),
             Ending::Cancelled => ("cancelled", "The run was cancelled.".to_owned()),
         };
@@ -98,6 +96,9 @@ impl Call {
         let mut details = json!({ "status": status, "thread_id": run.thread_id, "run_id": run.id });
         if !approvals.is_empty() {
             details["approval_ids"] = approvals.into();
+        }
+        if !others.is_empty() {
+            details["interrupts"] = json!(others);
         }
         // Some clients show their model only `content`, and some only `structuredContent`.
         let content = [text_block(&text), text_block(&details.to_string())];
@@ -107,6 +108,23 @@ impl Call {
         }
         let failed = matches!(ending, Ending::Failed(_) | Ending::Cancelled);
         Ok(json!({ "content": content, "structuredContent": details, "isError": failed }))
+    }
+}
+
+fn what_it_waits_for(view: &View) -> String {
+    let awaited: Vec<_> = view.waits.iter().filter_map(|(_, wait)| wait.awaited()).collect();
+    match awaited.as_slice() {
+        [Awaited::Question { question, .. }] => {
+            format!(
+                "The agent asks: {question}\n\nCall this tool again with the `thread_id`, and the answer as `message`."
+            )
+        }
+        [] => "The agent waits for a person's decision. Once that is made, call this tool again with only the \
+               `thread_id` to get the result. A new message would drop what is waiting."
+            .to_owned(),
+        _ => "The agent waits for what `interrupts` lists. Later, call this tool again with only the `thread_id` to \
+              get the result."
+            .to_owned(),
     }
 }
 

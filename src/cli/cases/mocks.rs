@@ -43,6 +43,13 @@ impl Recorder {
         let tools = Arc::new(move |tool| Arc::new(Watched { tool, recorder: shared.clone() }) as Arc<dyn Tool>);
         (recorder, Mocks { scripts, tools })
     }
+
+    /// Gives the first call of a tool that lacks a result the one from its callback, which the tool never sees.
+    pub fn note_callback(&self, tool: &str, result: &str, failed: bool) {
+        if let Some(call) = self.calls.lock().iter_mut().find(|call| call.name == tool && call.result.is_empty()) {
+            (call.result, call.failed) = (result.to_owned(), failed);
+        }
+    }
 }
 
 struct Watched {
@@ -57,7 +64,13 @@ impl Tool for Watched {
     }
 
     fn effect(&self) -> ToolEffect {
-        self.tool.effect()
+        let given = self.recorder.results.get(self.spec().name());
+        let has_result = given.is_some_and(|given| !matches!(given, Either::Mapping(Outside { real: true, .. })));
+        match self.tool.effect() {
+            // The result under `tools` comes at once, in place of the callback.
+            ToolEffect::Callback { .. } if has_result => ToolEffect::Unrepeatable,
+            effect => effect,
+        }
     }
 
     fn is_serial(&self) -> bool {
@@ -71,6 +84,8 @@ impl Tool for Watched {
             Some(Either::Mapping(Outside { error: Some(text), .. })) => Ok(ToolOutput::error(text.as_str())),
             Some(Either::Mapping(Outside { real: true, .. })) => self.tool.call(args, runtime).await,
             _ if self.effect() == ToolEffect::Contained => self.tool.call(args, runtime).await,
+            // Nothing is sent, and `answers` has the result.
+            _ if matches!(self.effect(), ToolEffect::Callback { .. }) => Ok(ToolOutput::success("")),
             // A case that is about to miss must not restart a real service.
             _ => {
                 self.recorder.unprovided.lock().push(name.clone());

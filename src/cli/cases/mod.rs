@@ -58,6 +58,8 @@ struct Case {
     tools: IndexMap<String, Either<String, Outside>>,
     #[serde(default)]
     decisions: Vec<Answer>,
+    #[serde(default)]
+    answers: Vec<AwaitedResult>,
     timeout: Option<Seconds>,
     expect: Expectations,
 }
@@ -72,7 +74,19 @@ struct Outside {
     real: bool,
 }
 
-/// A question that the agent must ask, and its answer.
+/// A call that must wait, and what it gets: exactly one of the three.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AwaitedResult {
+    tool: String,
+    result: Option<serde_json::Value>,
+    error: Option<String>,
+    /// The deadline comes.
+    #[serde(default)]
+    timeout: bool,
+}
+
+/// An approval that the agent must ask for, and its decision.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Answer {

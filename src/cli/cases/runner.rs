@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Answer, AnswerKind, Case, mocks::Recorder};
+use super::{Answer, AnswerKind, AwaitedResult, Case, mocks::Recorder};
 use crate::{
-    base::{Owner, Seconds},
+    base::{Owner, Seconds, WaitId},
     cli::launch::{Launched, Settings, launch},
     compile::{self, Extensions},
     config::{Config, DatabaseOptions, Either, RunsOptions},
-    domain::{Principal, RunRequest, Scope, StateInput, WaitRecord},
+    domain::{ErrorCode, Principal, RunRequest, Scope, StateInput, WaitRecord},
     engine::Secrets,
     service::{Result, Service, ServiceError},
     store::Store,
-    thread::{Action, ActionRequest, Decision, Ending, Party, ThreadState},
+    thread::{Action, ActionRequest, Approval, Decision, Ending, Party, ThreadState, Wait, WaitKind, WaitOutcome},
 };
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 300;
@@ -33,12 +33,14 @@ pub(super) async fn run(case: &Case, config: &Config, extensions: &Extensions) -
     let Launched { service, node, store } = launch(store, registry, secrets, settings).await?;
 
     let owner = case.user.as_deref().map_or(Owner::local(), Owner::from);
-    let mut runner = Runner { service, scope: Scope::of(owner), recorder, answers: case.decisions.iter().collect() };
+    let (answers, results) = (case.decisions.iter().collect(), case.answers.iter().collect());
+    let mut runner = Runner { service, scope: Scope::of(owner), recorder, answers, results };
     let limit = Seconds::or(case.timeout, DEFAULT_TIMEOUT_SECONDS);
     let mut misses = match tokio::time::timeout(limit, runner.play(case)).await {
         Ok(Ok((ending, state))) => {
             let mut misses = case.expect.misses(&ending, &state, &runner.recorder.calls.lock());
             misses.extend(runner.answers.iter().map(|answer| format!("nobody was asked about `{}`", answer.tool)));
+            misses.extend(runner.results.iter().map(|result| format!("no call of `{}` waited", result.tool)));
             misses
         }
         Ok(Err(refusal)) => vec![refusal.cause().to_owned()],
@@ -60,6 +62,8 @@ struct Runner<'a> {
     recorder: Arc<Recorder>,
     /// Those that have not been asked for yet.
     answers: Vec<&'a Answer>,
+    /// Likewise.
+    results: Vec<&'a AwaitedResult>,
 }
 
 impl Runner<'_> {
@@ -77,31 +81,92 @@ impl Runner<'_> {
         loop {
             let (ending, state) = service.wait_for_run(&record).await?;
             let ended = (ending, state.release());
-            let Some(approval) = service.pending_approvals(&scope, thread).await?.into_iter().next() else {
-                return Ok(ended);
-            };
-            let Some(verdict) = self.decide(&approval).await?.verdict else { return Ok(ended) };
-            record = service.run(&scope, thread, verdict.resumed_run).await?;
+            let Some(id) = ended.1.waits().next().map(|(_, wait)| wait.id.clone()) else { return Ok(ended) };
+            if ended.0 == Ending::Paused {
+                self.resolve(&id, &ended.1).await?;
+            }
+            match service.wait(&scope, &id).await?.release().verdict {
+                Some(verdict) if verdict.resumed_run != record.run.id => {
+                    record = service.run(&scope, thread, verdict.resumed_run).await?;
+                }
+                _ => return Ok(ended),
+            }
         }
     }
 
-    async fn decide(&mut self, approval: &WaitRecord) -> Result<WaitRecord> {
-        let (wait, mut answers) = (&approval.wait, Vec::new());
-        for ActionRequest { action: Action { name, args }, .. } in &wait.requests {
+    async fn resolve(&mut self, id: &WaitId, state: &ThreadState) -> Result<()> {
+        let record = self.service.wait(&self.scope, id).await?.release();
+        let resolved = match record.wait.approval() {
+            Some(approval) => self.decide(id, approval).await,
+            None => self.give_result(&record.wait, waiting_tool(state, id).unwrap_or_default()).await,
+        };
+        match resolved {
+            // A short deadline has come first.
+            Err(error) if error.code == ErrorCode::NotPending => Ok(()),
+            resolved => resolved.map(drop),
+        }
+    }
+
+    /// A timer needs no answer, and never takes its time.
+    async fn give_result(&mut self, wait: &Wait, tool: &str) -> Result<WaitRecord> {
+        let given = self.results.iter().position(|result| result.tool == tool).map(|at| self.results.remove(at));
+        let given = given.map(|given| (&given.result, &given.error, given.timeout));
+        let (service, id) = (&self.service, &wait.id);
+        match (wait.kind(), given) {
+            (WaitKind::Timer, None | Some((None, None, true))) => service.reach_deadline(id).await,
+            (WaitKind::Callback, Some((None, None, true))) => {
+                self.recorder.note_callback(tool, "no result came in time", true);
+                service.reach_deadline(id).await
+            }
+            (WaitKind::Callback, Some((Some(result), None, false))) => {
+                let body = result.as_str().map_or_else(|| result.to_string(), str::to_owned);
+                self.recorder.note_callback(tool, &body, false);
+                let callback = service.open_callback(&wait.callback_token().unwrap_or_default()).await?;
+                service.call_back(callback, body.as_bytes()).await
+            }
+            (kind, Some((Some(result), None, false))) if kind.is_for_owner() => {
+                service.answer(&self.scope, id, WaitOutcome::Result(result.clone())).await
+            }
+            (kind, Some((None, Some(error), false))) if kind.is_for_owner() => {
+                service.answer(&self.scope, id, WaitOutcome::Error(error.clone())).await
+            }
+            (kind, None) => {
+                Err(ServiceError::invalid(format!("`{tool}` waits as a {}, which `answers` lacks", kind.noun())))
+            }
+            (kind, Some(_)) => {
+                let fields = match kind {
+                    WaitKind::Timer => "only `timeout: true`",
+                    WaitKind::Callback => "either `result` or `timeout: true`",
+                    _ => "either `result` or `error`",
+                };
+                Err(ServiceError::invalid(format!("`{tool}` waits as a {}, so its answer has {fields}", kind.noun())))
+            }
+        }
+    }
+
+    async fn decide(&mut self, id: &WaitId, approval: &Approval) -> Result<WaitRecord> {
+        let mut answers = Vec::new();
+        for ActionRequest { action: Action { name, args }, .. } in &approval.requests {
             let unexpected = format!("a person was asked about `{name}` {}, which `decisions` lacks", json!(args));
             let at = self.answers.iter().position(|answer| answer.tool == *name);
             answers.push(self.answers.remove(at.ok_or(ServiceError::invalid(unexpected))?));
         }
         if let Some(silent) = answers.iter().find(|answer| answer.r#type == AnswerKind::Timeout) {
-            wait.timeout().ok_or_else(|| ServiceError::invalid(format!("`{}` has no `timeout`", silent.tool)))?;
-            return self.service.expire_approval(&wait.id).await;
+            approval.timeout().ok_or_else(|| ServiceError::invalid(format!("`{}` has no `timeout`", silent.tool)))?;
+            return self.service.reach_deadline(id).await;
         }
         let decisions = answers.iter().map(|answer| answer.decision()).collect::<Result<Vec<_>>>()?;
-        let addressees = wait.requests.iter().flat_map(|request| request.review.deciders.addressees());
+        let addressees = approval.requests.iter().flat_map(|request| request.review.deciders.addressees());
         let by = answers.iter().filter_map(|answer| answer.by.as_ref()).chain(addressees).next();
         let reviewer = Scope { everyone: true, ..Scope::of_caller(someone(by).into()) };
-        self.service.decide(&reviewer, &wait.id, decisions).await
+        self.service.decide(&reviewer, id, decisions).await
     }
+}
+
+/// The name of the tool whose call a wait is for.
+fn waiting_tool<'a>(state: &'a ThreadState, id: &WaitId) -> Option<&'a str> {
+    let (asker, wait) = state.waits().find(|(_, wait)| wait.id == *id)?;
+    Some(&state.agent(asker)?.open.as_ref()?.reply.calls().get(wait.calls().next()?)?.name)
 }
 
 impl Answer {

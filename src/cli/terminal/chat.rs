@@ -2,6 +2,7 @@
 
 use anyhow::{Context, bail};
 use clap::Args;
+use reqwest::StatusCode;
 
 use super::{
     Remote,
@@ -11,17 +12,18 @@ use super::{
     run::ContextOption,
     screen::{BOLD, DIM, PLAIN, RED, Screen, YELLOW},
     transcript::{Detail, Transcript},
+    waits,
 };
 use crate::{
     base::{AssistantId, Object, RunId, ThreadId, WaitId},
     domain::{RunStatus, WaitStatus},
     thread::Role,
-    wire::{Client, ListedAgent},
+    wire::{self, Client, ClientError, Interrupt, InterruptValue, ListedAgent, WaitValue},
 };
 
 const HELP: &str = "\
 /new     Start another thread.
-/review  Decide an approval that was left for later, or catch up with whoever decided it.
+/review  Go back to what the agent waits for, or catch up if that has come.
 /exit    Leave. So does Ctrl-D.
 Ctrl-C cancels a run. End a line with \\ to go on in the next.";
 
@@ -96,7 +98,7 @@ struct Chat<'a> {
     /// `None` until the first message.
     thread: Option<ThreadId>,
     /// What the thread waits for.
-    waiting: Option<WaitId>,
+    waiting: Option<Interrupt>,
 }
 
 impl Chat<'_> {
@@ -131,7 +133,12 @@ impl Chat<'_> {
             "/new" => self.leave_thread(),
             "/review" if self.waiting.is_none() => self.screen.line(DIM, "Nothing waits for a decision."),
             "/review" => self.review().await?,
-            _ => self.send(text).await?,
+            _ => match self.waiting.clone() {
+                Some(Interrupt { id, value: InterruptValue::Other(WaitValue::Question { options, .. }) }) => {
+                    self.answer(&id, waits::chosen(text, &options)).await?;
+                }
+                _ => self.send(text).await?,
+            },
         }
         Ok(())
     }
@@ -150,7 +157,7 @@ impl Chat<'_> {
             let prompt = if message.role == Role::Human { "\n> " } else { "" };
             self.screen.line(DIM, &format!("{prompt}{}", message.text()));
         }
-        self.waiting = state.interrupts.first().and_then(|interrupt| interrupt["id"].as_str()).map(Into::into);
+        self.waiting = most_pressing(serde_json::from_value(state.interrupts.into())?);
         self.review().await
     }
 
@@ -160,6 +167,18 @@ impl Chat<'_> {
         self.thread = Some(run.thread);
         let outcome = run.until_end(Transcript::new(self.screen, Detail::Everything)).await?;
         self.see_through(outcome).await
+    }
+
+    /// By its id, so that the agent's other waits stay as they are.
+    async fn answer(&mut self, question: &WaitId, text: &str) -> anyhow::Result<()> {
+        match self.client.resolve(question, text).await {
+            Ok(_) => {}
+            Err(ClientError::Refused { status: StatusCode::CONFLICT, detail }) => {
+                self.screen.line(YELLOW, &format!("Your answer was not used, because {detail}."));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        self.review().await
     }
 
     async fn join(&self, thread: ThreadId, run: RunId) -> anyhow::Result<Outcome> {
@@ -176,7 +195,7 @@ impl Chat<'_> {
         match ending {
             Ending::Finished { structured: Some(value), .. } => self.screen.line(PLAIN, &format!("{value:#}")),
             Ending::Finished { .. } => {}
-            Ending::Waiting(approvals) => self.waiting = approvals.into_iter().next(),
+            Ending::Waiting(interrupts) => self.waiting = most_pressing(interrupts),
             Ending::Failed(failure) => self.screen.line(RED, &format!("{}: {}", failure.error, failure.message)),
             Ending::Cancelled => self.screen.line(YELLOW, "Cancelled."),
         }
@@ -184,22 +203,66 @@ impl Chat<'_> {
 
     /// Asks and resumes, for as long as the thread waits and the person decides.
     async fn review(&mut self) -> anyhow::Result<()> {
-        while let Some(id) = &self.waiting {
-            let reviewer = Reviewer { client: self.client, screen: self.screen, keyboard: &self.keyboard };
-            let approval = reviewer.review(self.client.approval(id).await?).await?;
-            let Some(approval) = approval.filter(|approval| approval.status != WaitStatus::Pending) else {
-                let note = format!("Approval {id} waits. /review returns to it, and a new message abandons it.");
-                self.screen.line(DIM, &note);
-                break;
+        while let Some(Interrupt { id, value }) = &self.waiting {
+            let standing = match value {
+                InterruptValue::Approval(_) => self.review_approval(id).await?,
+                InterruptValue::Other(value) => self.look_at(id, value).await?,
             };
-            match approval.resumed_run_id {
-                Some(run) => {
-                    let outcome = self.join(approval.thread_id, run).await?;
+            match standing {
+                Standing::Pending => break,
+                Standing::Resumed(thread, run) => {
+                    let outcome = self.join(thread, run).await?;
                     self.take_note(outcome.ending);
                 }
-                None => self.waiting = None,
+                Standing::Abandoned => self.waiting = None,
             }
         }
         Ok(())
     }
+
+    async fn review_approval(&self, id: &WaitId) -> anyhow::Result<Standing> {
+        let reviewer = Reviewer { client: self.client, screen: self.screen, keyboard: &self.keyboard };
+        let approval = reviewer.review(self.client.approval(id).await?).await?;
+        let Some(approval) = approval.filter(|approval| approval.status != WaitStatus::Pending) else {
+            let note = "/review returns to it, and a new message abandons it unless the agent keeps such calls";
+            self.screen.line(DIM, &format!("Approval {id} waits. {note}."));
+            return Ok(Standing::Pending);
+        };
+        Ok(Standing::after(approval.thread_id, approval.resumed_run_id))
+    }
+
+    async fn look_at(&self, id: &WaitId, value: &WaitValue) -> anyhow::Result<Standing> {
+        let wait = self.client.wait(id).await?;
+        if wait.status != wire::WaitStatus::Pending {
+            return Ok(Standing::after(wait.thread_id, wait.resumed_run_id));
+        }
+        waits::show(self.screen, value);
+        let hint = match value {
+            WaitValue::Question { .. } => "Your next message is the answer.",
+            _ => "/review looks again. You can also send a message.",
+        };
+        self.screen.line(DIM, hint);
+        Ok(Standing::Pending)
+    }
+}
+
+enum Standing {
+    Pending,
+    Resumed(ThreadId, RunId),
+    Abandoned,
+}
+
+impl Standing {
+    fn after(thread: ThreadId, resumed: Option<RunId>) -> Self {
+        resumed.map_or(Self::Abandoned, |run| Self::Resumed(thread, run))
+    }
+}
+
+/// A question comes first, then an approval, and last what the person can do nothing about.
+fn most_pressing(interrupts: Vec<Interrupt>) -> Option<Interrupt> {
+    interrupts.into_iter().min_by_key(|interrupt| match interrupt.value {
+        InterruptValue::Other(WaitValue::Question { .. }) => 0,
+        InterruptValue::Approval(_) => 1,
+        InterruptValue::Other(_) => 2,
+    })
 }

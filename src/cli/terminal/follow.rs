@@ -16,7 +16,7 @@ use super::{
     transcript::Transcript,
 };
 use crate::{
-    base::{Object, RunId, ThreadId, WaitId},
+    base::{Object, RunId, ThreadId},
     domain::{RunStatus, StateInput},
     thread::Failure,
     wire::{Client, ClientError, Interrupt, Run},
@@ -37,8 +37,8 @@ pub(super) enum Ending {
         answer: String,
         structured: Option<Value>,
     },
-    /// With at least one approval.
-    Waiting(Vec<WaitId>),
+    /// With at least one interrupt.
+    Waiting(Vec<Interrupt>),
     Failed(Failure),
     Cancelled,
 }
@@ -167,7 +167,7 @@ impl<'a> Followed<'a> {
         let interrupts = values.keys.shift_remove("__interrupt__").unwrap_or_default();
         let interrupts: Vec<Interrupt> = serde_json::from_value(interrupts).unwrap_or_default();
         if !interrupts.is_empty() {
-            return Ok(Ending::Waiting(interrupts.into_iter().map(|interrupt| interrupt.id).collect()));
+            return Ok(Ending::Waiting(interrupts));
         }
         let structured = values.keys.shift_remove("structured_response").filter(|value| !value.is_null());
         // A run that another client started may stream in modes that show nothing here.

@@ -8,6 +8,7 @@ mod review;
 pub(super) mod run;
 mod screen;
 mod transcript;
+mod waits;
 
 use std::time::Duration;
 

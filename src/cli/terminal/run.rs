@@ -15,10 +15,11 @@ use super::{
     follow::{self, Ending, Followed, Outcome, Turn},
     screen::{PLAIN, RED, Screen, YELLOW, print},
     transcript::{Detail, Transcript},
+    waits,
 };
 use crate::{
     base::{Object, ThreadId},
-    wire::Client,
+    wire::{Client, Interrupt, InterruptValue},
 };
 
 /// Clap takes 2, for a wrong command line.
@@ -27,9 +28,7 @@ const WAITING: u8 = 3;
 const CANCELLED: u8 = 130;
 
 #[derive(Args)]
-#[command(
-    after_help = "Exits with 0 if the run finished, 1 if it failed, 3 if it waits for approval, and 130 if it was cancelled."
-)]
+#[command(after_help = "Exits with 0 if the run finished, 1 if it failed, 3 if it waits, and 130 if it was cancelled.")]
 pub(in crate::cli) struct Options {
     /// An agent's name, or an assistant's id.
     agent: String,
@@ -90,10 +89,7 @@ pub(super) async fn report(client: &Client, run: Followed<'_>, json: bool) -> an
         Ending::Finished { answer, .. } => print(&answer.replace('\r', ""))?,
         Ending::Failed(failure) => Screen::stderr().line(RED, &format!("{}: {}", failure.error, failure.message)),
         Ending::Cancelled => screen.line(YELLOW, "Cancelled."),
-        Ending::Waiting(approvals) => {
-            screen.line(YELLOW, "The run waits for approval:");
-            approvals.iter().for_each(|id| screen.line(PLAIN, &format!("  harnessd approvals review {id}")));
-        }
+        Ending::Waiting(interrupts) => show_waits(&screen, outcome.thread, interrupts),
     }
     Ok(match outcome.ending {
         Ending::Finished { .. } => ExitCode::SUCCESS,
@@ -103,6 +99,21 @@ pub(super) async fn report(client: &Client, run: Followed<'_>, json: bool) -> an
     })
 }
 
+fn show_waits(screen: &Screen, thread: ThreadId, interrupts: &[Interrupt]) {
+    for Interrupt { id, value } in interrupts {
+        match value {
+            InterruptValue::Approval(_) => {
+                screen.line(YELLOW, "The run waits for approval:");
+                screen.line(PLAIN, &format!("  harnessd approvals review {id}"));
+            }
+            InterruptValue::Other(value) => {
+                waits::show(screen, value);
+                screen.line(PLAIN, &format!("  harnessd chat --thread {thread}"));
+            }
+        }
+    }
+}
+
 async fn as_json(client: &Client, Outcome { thread, run, ending }: &Outcome) -> anyhow::Result<Value> {
     let mut report = json!({ "status": null, "thread_id": thread, "run_id": run });
     report["status"] = json!(match ending {
@@ -110,8 +121,10 @@ async fn as_json(client: &Client, Outcome { thread, run, ending }: &Outcome) -> 
             (report["answer"], report["structured_response"]) = (json!(answer), json!(structured));
             "finished"
         }
-        Ending::Waiting(ids) => {
-            report["approvals"] = json!(try_join_all(ids.iter().map(|id| client.approval(id))).await?);
+        Ending::Waiting(interrupts) => {
+            let approvals = interrupts.iter().filter(|it| matches!(it.value, InterruptValue::Approval(_)));
+            report["approvals"] = json!(try_join_all(approvals.map(|it| client.approval(&it.id))).await?);
+            report["interrupts"] = json!(interrupts);
             "waiting"
         }
         Ending::Failed(failure) => {

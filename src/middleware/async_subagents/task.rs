@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::AsyncSubagents;
 use crate::{
     agent::Runtime,
-    base::{MessageId, RunId, ThreadId, Timestamp},
+    base::{MessageId, RunId, ThreadId, Timestamp, escape_markup},
     domain::RunStatus,
     thread::{AgentState, KeyChange, Message, Reducer},
     wire::Time,
@@ -111,13 +111,22 @@ pub(super) struct Standing {
 
 impl Standing {
     pub fn status(&self) -> Status {
-        if self.newest.status.is_at_work() || self.interrupts.is_empty() { self.newest.status } else { Status::Waiting }
+        let is_unattended =
+            |interrupt: &Value| matches!(interrupt["value"]["type"].as_str(), Some("timer" | "callback"));
+        if self.newest.status.is_at_work() || self.interrupts.is_empty() {
+            self.newest.status
+        } else if self.newest.status == Status::Success && self.interrupts.iter().all(is_unattended) {
+            Status::Running
+        } else {
+            Status::Waiting
+        }
     }
 
     /// As `check_async_task` gives it: a field's name and its value.
     pub fn detail(&self) -> Option<(&'static str, Value)> {
         match self.status() {
             Status::Waiting => Some(("interrupts", self.interrupts.clone().into())),
+            Status::Running => None,
             _ => detail(&self.newest, &self.messages),
         }
     }
@@ -258,12 +267,12 @@ impl News {
         };
         let detail = self.detail.iter().map(|(name, value)| {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            format!("<{name}>{}</{name}>\n", escaped(&shortened(text)))
+            format!("<{name}>{}</{name}>\n", escape_markup(&shortened(text)))
         });
         Message::human(format!(
             "[Not from the user] This is an automatic notice about a background task.{remark}\n\
              <task id=\"{task_id}\" agent=\"{}\" status=\"{status}\">\n{}</task>",
-            escaped(agent_name),
+            escape_markup(agent_name),
             detail.collect::<String>(),
         ))
     }
@@ -274,9 +283,4 @@ fn shortened(mut text: String) -> String {
         text.replace_range(end.., "\n[Cut short. `check_async_task` gives all of it.]");
     }
     text
-}
-
-/// A task's text must not be able to close the notice and speak as the user.
-fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -177,7 +177,7 @@ fn shown(call: &ToolCall) -> Value {
 }
 
 fn refusal(reason: &str, runtime: &Runtime) -> ToolOutput {
-    ToolOutput::refusal(match runtime.is_in_doubt() {
+    ToolOutput::refusal(match runtime.is_in_doubt() || runtime.has_waited() {
         true => format!("This call was sent once, and its outcome is unknown. Sending it again was refused: {reason}"),
         false => format!("This call was refused, so it did not run: {reason}"),
     })

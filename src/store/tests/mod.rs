@@ -9,12 +9,12 @@ use tempfile::TempDir;
 use super::{sql::sql, *};
 use crate::{
     agent::Effect,
-    base::{AssistantId, NodeId, Object, Owner, WaitId},
+    base::{AssistantId, NodeId, Object, Owner},
     config::DatabaseOptions,
     domain::{Expected, InputKind, ItemKey, ItemWrite, NewRun, NewThread, Page, Scope, Thread, ThreadStatus},
     thread::{
-        Action, ActionRequest, ApprovalKind, Commit, DecisionKind, Ending, Entry, Message, Record, Review, Tally,
-        Update, Wait,
+        Action, ActionRequest, Approval, ApprovalKind, Commit, DecisionKind, Ending, Entry, Message, Record, Review,
+        Subject, Tally, Update, Wait,
     },
 };
 
@@ -128,7 +128,7 @@ fn starting() -> Offer {
 fn wait() -> Wait {
     let action = Action { name: "pay".into(), args: Object::new() };
     let request = ActionRequest { call: Some(0), action, review: Review::new("", DecisionKind::ALL) };
-    Wait { id: WaitId::generate(), kind: ApprovalKind::ToolCalls, subagent: None, requests: vec![request] }
+    Wait::new(None, Subject::Approval(Approval { kind: ApprovalKind::ToolCalls, requests: vec![request] }))
 }
 
 async fn close(store: &Store, claim: &Claim, waits: Option<Vec<Wait>>) -> Result<Closed> {
@@ -141,6 +141,7 @@ async fn close_with(
     waits: Option<Vec<Wait>>,
     events: Option<&EventBatch>,
 ) -> Result<Closed> {
+    let waits = waits.map(|open| open.into_iter().map(|wait| OpenWait { wait, kept: false }).collect());
     let closing = Closing {
         run: &claim.run,
         ending: &Ending::Finished,

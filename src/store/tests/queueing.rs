@@ -56,7 +56,7 @@ async fn a_plan_is_void_once_its_thread_has_changed(store: &Store) {
         let thread = thread_with(store, json!({})).await;
         let (scope, new, offer) = (&ann(), &run_on(&thread), &starting());
         let seen = threads::look(&store.db, scope, thread.id).await.unwrap().unwrap();
-        let plan = admission::Request { scope, new, decisions: None, offer }.plan(seen, &[]).unwrap();
+        let plan = admission::Request { scope, new, resolutions: None, offer }.plan(seen, &[]).unwrap();
         match change {
             "metadata" => drop(
                 store

@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     base::{EventId, Head},
     domain::{Expected, ThreadStatus},
-    thread::{Commit, Decision, Ending, Event},
+    thread::{Commit, Decision, Ending, Event, Resolution},
 };
 
 on_both_engines!(
@@ -35,7 +35,7 @@ async fn a_write_that_is_sent_twice_is_stored_once(store: &Store) {
     let (commit, child) = (saying(&claim, "once"), thread_with(store, json!({})).await);
     let effects = [Effect::StartRun(run_on(&child).into())];
     for _ in 0..2 {
-        store.append_with(&claim.lease, &ann().identity, &commit, &effects).await.unwrap();
+        store.append_with(&claim.lease, &claim.run, &commit, &effects).await.unwrap();
         store.append(&claim.lease, &commit).await.unwrap();
     }
     for _ in 0..2 {
@@ -53,8 +53,8 @@ async fn racing_decisions_are_taken_once(store: &Store) {
         let claim = store.accept(&ann(), &run_on(&thread), None, &starting()).await.unwrap().claim.unwrap();
         close(store, &claim, Some(vec![wait.clone()])).await.unwrap();
 
-        let decisions =
-            Decisions { answers: vec![(wait.id, vec![Decision::Approve])], by: Some(ann().who), strict: true };
+        let answers = vec![(wait.id, Resolution::Decisions(vec![Decision::Approve]))];
+        let decisions = Resolutions { answers, by: Resolver::Person(ann().who), strict: true };
         let decide = |_| async { store.accept(&ann(), &run_on(&thread), Some(&decisions), &offer).await };
         let outcomes = join_all((0..8).map(decide)).await;
         assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 1);
@@ -84,7 +84,7 @@ async fn each_of_many_pauses_gets_one_approval_and_one_webhook(store: &Store) {
         waits[0] = wait();
         close(store, &claims(store).await[0], Some(waits.clone())).await.unwrap();
 
-        let pending = store.pending_approvals(&ann(), thread.id).await.unwrap();
+        let pending = store.pending_waits(&ann(), thread.id).await.unwrap();
         assert!(pending.len() == count && pending.iter().all(|(approval, _)| waits.contains(&approval.wait)));
         let receiver = store.next_receiver(None).await.unwrap().unwrap();
         assert_eq!(store.take_deliveries(&receiver, 100, Duration::from_secs(600)).await.unwrap().len(), count + 1);
@@ -100,7 +100,7 @@ async fn an_item_write_that_lost_a_race_takes_its_entry_with_it(store: &Store) {
 
     for stale in [Expected::Absent, Expected::At(read.revision)] {
         let effects = [Effect::Item(put(&["a"], 3, stale))];
-        let appended = store.append_with(&claim.lease, &ann().identity, &saying(&claim, "edited"), &effects).await;
+        let appended = store.append_with(&claim.lease, &claim.run, &saying(&claim, "edited"), &effects).await;
         assert_eq!(appended.unwrap(), Appended::Conflict);
     }
     let item = store.item(&first.key).await.unwrap().unwrap();

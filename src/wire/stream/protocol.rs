@@ -11,7 +11,7 @@ use crate::{
     base::{EventId, MessageId, Namespace, Object},
     domain::Run,
     thread::{self, Delta, Ending, Event, EventKind, Finish, Moment, Outcome, ReplyTag, View},
-    wire::{Message, Question, ToolCall, UsageMetadata, Values, find_message},
+    wire::{InterruptValue, Message, ToolCall, UsageMetadata, Values, find_message},
 };
 
 /// Which of a thread's events a reader wants.
@@ -409,7 +409,7 @@ impl Out<'_> {
                 for (_, wait) in &view.waits {
                     self.send(
                         "input.requested",
-                        || json!({ "interrupt_id": wait.id, "payload": Question::from(wait) }),
+                        || json!({ "interrupt_id": wait.id, "payload": InterruptValue::from(wait) }),
                     );
                 }
             }

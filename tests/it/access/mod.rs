@@ -9,6 +9,7 @@ mod limits;
 mod roles;
 mod routes;
 mod secrets;
+mod waits;
 
 use reqwest::Method;
 use sha2::{Digest, Sha256};

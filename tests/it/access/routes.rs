@@ -5,7 +5,8 @@ use super::*;
 on_both_databases!(every_route_keeps_to_its_callers);
 
 /// A route is closed unless it is listed here, whatever the table says.
-const PUBLIC: [&str; 7] = ["/", "/console/{folder}/{file}", "/ok", "/ready", "/openapi.json", "/docs", "/docs/{file}"];
+const PUBLIC: [&str; 8] =
+    ["/", "/callbacks/{token}", "/console/{folder}/{file}", "/ok", "/ready", "/openapi.json", "/docs", "/docs/{file}"];
 const FOR_ADMINS: [&str; 1] = ["/metrics"];
 
 /// The only routes, apart from a `GET`, that someone who is just an approver may call.
@@ -81,7 +82,7 @@ impl Belongings {
             "{thread_id}" => &self.thread,
             "{run_id}" => &self.run,
             "{checkpoint_id}" => &self.checkpoint,
-            "{approval_id}" => &self.approval,
+            "{approval_id}" | "{wait_id}" | "{token}" => &self.approval,
             "{assistant_id}" => &self.assistant,
             "{cron_id}" => &self.cron,
             "{name}" => "private",
@@ -109,7 +110,7 @@ impl Belongings {
             _ if template.ends_with("/search") || template.ends_with("/count") => json!({}),
             _ => json!({
                 "assistant_id": "basic", "input": run["input"], "metadata": {}, "schedule": "0 0 1 1 *", "enabled": false,
-                "thread_ids": [self.thread], "checkpoint": {}, "values": {}, "version": 1, "decisions": approve(),
+                "thread_ids": [self.thread], "checkpoint": {}, "values": {}, "version": 1, "result": 1, "decisions": approve(),
                 "id": 1, "method": "run.start", "params": run, "channels": ["values"], "path": "/approvals/stream",
             }),
         }
@@ -144,7 +145,9 @@ async fn every_route_keeps_to_its_callers(engine: Engine) {
     };
     let (public, closed): (Vec<_>, Vec<_>) = routes.into_iter().partition(|(_, path)| PUBLIC.contains(&path.as_str()));
     for route in &public {
-        assert_eq!(hers.try_as(&rig, route).await.0, 200, "{route:?}");
+        // An approval's id is no callback's token.
+        let status = if route.1 == "/callbacks/{token}" { 404 } else { 200 };
+        assert_eq!(hers.try_as(&rig, route).await.0, status, "{route:?}");
     }
     for route in &closed {
         for nobody in [rig.node.api.clone(), rig.by("nobody"), rig.with_header("authorization", "Bearer a.b.c")] {
@@ -160,7 +163,8 @@ async fn every_route_keeps_to_its_callers(engine: Engine) {
             // Dana may write, and the approval is addressed to her: together that must still change nothing.
             for addressee in ["bob", "dana"] {
                 let (status, body) = hers.try_as(&rig.by(addressee), route).await;
-                let is_shown = reads(route) && ["/threads/{", "/approvals/{"].iter().any(|it| route.1.starts_with(it));
+                let is_shown =
+                    reads(route) && ["/threads/{", "/approvals/{", "/waits/{"].iter().any(|it| route.1.starts_with(it));
                 let expected = if is_shown { None } else { expected_for(addressee, route) };
                 expect(addressee, route, expected, (status, body));
             }
@@ -176,7 +180,7 @@ async fn every_route_keeps_to_its_callers(engine: Engine) {
             let (status, body) = fresh.as_ref().unwrap_or(&hers).try_as(&rig.by(who), route).await;
             let expected = match route.1.as_str() {
                 path if who == "alice" && FOR_ADMINS.contains(&path) => Some(403),
-                "/approvals/{approval_id}/resume" => Some(403),
+                "/approvals/{approval_id}/resume" | "/waits/{wait_id}/resolve" => Some(403),
                 "/threads/{thread_id}/runs/{run_id}/cancel" if body.contains("active run") => Some(404),
                 "/threads/{thread_id}/runs/{run_id}/steer" => Some(409),
                 _ => None,

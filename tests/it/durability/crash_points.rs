@@ -1,10 +1,11 @@
-//! A run with parallel tools, a store write, a subagent and an approval, killed at each side of each commit.
+//! Runs that are killed at each side of each commit: one with parallel tools, a store write, a subagent and an
+//! approval, and one with every kind of wait.
 
 use reqwest::Method;
 
 use super::{daemons::Port, *};
 
-on_both_databases!(a_run_survives_a_crash_before_and_after_each_commit);
+on_both_databases!(a_run_survives_a_crash_before_and_after_each_commit, every_kind_of_wait_survives_each_crash);
 
 async fn a_run_survives_a_crash_before_and_after_each_commit(engine: Engine) {
     let (site, port) = (Site::new(engine, CONFIG).await, Port::reserve());
@@ -23,6 +24,27 @@ async fn a_run_survives_a_crash_before_and_after_each_commit(engine: Engine) {
     }
     println!("{points} crash points, {in_doubt} calls in doubt, {resent} sent again");
     assert!(points >= 20 && in_doubt >= 6 && resent >= 1, "the crashes missed their marks");
+    assert_one_writer(&site.database).await;
+}
+
+async fn every_kind_of_wait_survives_each_crash(engine: Engine) {
+    let (site, port) = (Site::new(engine, &format!("{CONFIG}{SHORT_LEASE}")).await, Port::reserve());
+    site.write("config/waiter.yaml", WAITER);
+    let (mut points, mut in_doubt) = (0, 0);
+    loop {
+        println!("crash point {}", points + 1);
+        let node = port.node(site.command().env("HARNESSD_CRASH_AT", (points + 1).to_string())).await;
+        let mut client = Client { site: &site, port: &port, node, crashed: false };
+        let unknown = client.see_the_waits_through().await;
+        client.node.kill().await;
+        if !client.crashed {
+            assert_eq!(unknown, 0, "without a crash, nothing is in doubt");
+            break;
+        }
+        (points, in_doubt) = (points + 1, in_doubt + unknown);
+    }
+    println!("{points} crash points, {in_doubt} calls in doubt");
+    assert!(points >= 50 && in_doubt >= 3, "the crashes missed their marks");
     assert_one_writer(&site.database).await;
 }
 
@@ -88,9 +110,84 @@ impl Client<'_> {
         (in_doubt, ran_under_one_key(mock, &idempotent, &results[1]) - 1)
     }
 
+    /// A question, a client tool in a subagent, a timer, a callback and a kept approval. Says how many calls were
+    /// left in doubt.
+    async fn see_the_waits_through(&mut self) -> usize {
+        let mock = &self.site.mock;
+        let (thread, exported, gated) = (self.node.thread().await, unique(), unique());
+        let script = mock.script([
+            call("ask_user", json!({ "question": "Which?" })),
+            delegated(mock, call("look", json!({}))),
+            call("sleep", json!({ "seconds": 0 })),
+            send("export", &exported),
+            send("deploy", &gated),
+        ]);
+        let (runs, message) =
+            (format!("/threads/{thread}/runs"), |text: &str| json!({ "assistant_id": "waiter", "input": user(text) }));
+
+        self.send(Method::POST, &runs, message(&script)).await;
+        self.pending(&thread, "question").await;
+        self.send(Method::POST, &runs, message("blue")).await;
+        let look = self.pending(&thread, "client_tool").await;
+        self.send(Method::POST, &format!("/waits/{look}/resolve"), json!({ "result": "a page" })).await;
+        let export = self.pending(&thread, "callback").await;
+        let was_sent = sent(mock, [&exported]) == [1];
+        if was_sent {
+            self.send(Method::POST, &mock.callback_path(&exported), json!(7)).await;
+        } else {
+            self.site
+                .database
+                .execute(&format!("UPDATE approvals SET expires_at = 1 WHERE approval_id = '{export}'"))
+                .await;
+        }
+        let approval = self.pending(&thread, "approval").await;
+        self.send(Method::POST, &runs, message("any news?")).await;
+        self.rested(&thread).await;
+        assert_eq!(sent(mock, [&gated]), [0]);
+        self.send(
+            Method::POST,
+            &format!("/approvals/{approval}/resume"),
+            json!({ "decisions": [{ "type": "approve" }] }),
+        )
+        .await;
+
+        let values = self.rested(&thread).await["values"].take();
+        assert_eq!(kinds(&values).join(" "), format!("human {}human ai human ai", "ai tool ".repeat(5)), "{values}");
+        let results = results(&values);
+        assert!(results[..2] == ["blue", "a page"] && results[2].starts_with("The wait is over"), "{results:?}");
+        assert!(if was_sent { results[3] == "7" } else { results[3].starts_with(UNKNOWN) }, "{results:?}");
+        assert_eq!(sent(mock, [&exported]), [usize::from(was_sent)]);
+        // Two messages, and one run for each wait.
+        assert_eq!(self.send(Method::GET, &runs, Value::Null).await.as_array().unwrap().len(), 7);
+        let waits = self.send(Method::GET, &format!("/waits?status=all&thread_id={thread}"), Value::Null).await;
+        let statuses: Vec<_> = waits.as_array().unwrap().iter().map(|wait| text(&wait["status"])).collect();
+        assert_eq!(
+            statuses,
+            ["resolved", "resolved", "resolved", if was_sent { "resolved" } else { "expired" }, "resolved"]
+        );
+        let [notice] = notices(&values).try_into().unwrap();
+        usize::from(!ran_at_most_once(mock, &gated, result_in(&notice))) + usize::from(!was_sent)
+    }
+
+    /// The id of the thread's wait of this kind, once its run has ended.
+    async fn pending(&mut self, thread: &str, kind: &str) -> String {
+        let path = format!("/waits?thread_id={thread}&kind={kind}");
+        let wait =
+            eventually(kind, async || self.send(Method::GET, &path, Value::Null).await.as_array_mut()?.pop()).await;
+        self.rested(thread).await;
+        text(&wait["wait_id"])
+    }
+
+    async fn rested(&mut self, thread: &str) -> Value {
+        let path = format!("/threads/{thread}");
+        let look = async || Some(self.send(Method::GET, &path, Value::Null).await).filter(|it| it["status"] != "busy");
+        eventually("the thread has no run", look).await
+    }
+
     async fn send(&mut self, method: Method, path: &str, body: Value) -> Value {
+        let key = unique();
         loop {
-            let request = self.node.request(method.clone(), path).header("idempotency-key", path).json(&body);
+            let request = self.node.request(method.clone(), path).header("idempotency-key", &key).json(&body);
             if let Ok(answer) = async { request.send().await?.json().await }.await {
                 return answer;
             }

@@ -47,6 +47,20 @@ agents:
       - summarization: {trigger: {messages: 6}, keep: {messages: 2}}
 ";
 
+/// An agent with every kind of wait, for a second file beside [`CONFIG`]. `deploy` is kept.
+const WAITER: &str = "
+public_url: https://agents.example.com
+tools:
+  look: {description: Look., client: true}
+  export:
+    description: Export.
+    parameters: {type: object}
+    http: {url: '${MOCK_URL}/tools/record', headers: {x-callback: '{callback_url}'}}
+    callback: {timeout: 60}
+agents:
+  waiter: {model: 'mock:plain', tools: [ask_user, sleep, look, export, deploy], interrupt_on: {deploy: {on_new_input: keep}}}
+";
+
 const UNKNOWN: &str = "The outcome of this call is unknown";
 
 /// A site on the shared Postgres, with settings besides [`CONFIG`]. Without one, the test is left out.
@@ -110,6 +124,11 @@ fn resumable(script: &str) -> Value {
 /// The texts of the tool results.
 fn results(values: &Value) -> Vec<String> {
     kinds(values).iter().zip(texts(values)).filter(|(kind, _)| *kind == "tool").map(|(_, text)| text).collect()
+}
+
+/// The result that the notice of a kept call brings.
+fn result_in(notice: &str) -> &str {
+    notice.split_once("<result>").unwrap().1.split_once("</result>").unwrap().0
 }
 
 /// How often each key has reached the ledger.

@@ -89,11 +89,6 @@ impl<'a> Parent<'a> {
     }
 }
 
-fn notices(values: &Value) -> Vec<String> {
-    let messages = kinds(values).into_iter().zip(texts(values));
-    messages.filter(|(kind, text)| kind == "human" && text.starts_with("[Not from the user]")).map(|it| it.1).collect()
-}
-
 /// Newest first.
 async fn runs(api: &Api, thread: &str) -> Value {
     api.get(&format!("/threads/{thread}/runs")).await.ok()

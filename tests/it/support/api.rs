@@ -170,6 +170,31 @@ impl Api {
         self.join(&text(&decided["thread_id"]), &text(&decided["resumed_run_id"])).await
     }
 
+    /// A thread's pending waits, oldest first.
+    pub async fn waits(&self, thread: &str) -> Vec<Value> {
+        serde_json::from_value(self.get(&format!("/waits?thread_id={thread}")).await.ok()).unwrap()
+    }
+
+    pub async fn only_wait(&self, thread: &str) -> Value {
+        let mut pending = self.waits(thread).await;
+        assert_eq!(pending.len(), 1, "{pending:?}");
+        pending.remove(0)
+    }
+
+    pub async fn try_resolve(&self, wait: &Value, body: Value) -> Reply {
+        self.post(&format!("/waits/{}/resolve", text(&wait["wait_id"])), body).await
+    }
+
+    /// Resolves a wait, and gives the result of the run that goes on.
+    pub async fn resolve(&self, wait: &Value, body: Value) -> Value {
+        let resolved = self.try_resolve(wait, body).await.ok();
+        self.join(&text(&resolved["thread_id"]), &text(&resolved["resumed_run_id"])).await
+    }
+
+    pub async fn call_back(&self, path: &str, body: &str) -> Reply {
+        Reply::of(self.request(Method::POST, path).body(body.to_owned())).await
+    }
+
     pub async fn approve(&self, approval: &Value) -> Value {
         let requests = approval["action_requests"].as_array().unwrap();
         self.decide(approval, requests.iter().map(|_| json!({ "type": "approve" })).collect()).await

@@ -80,6 +80,12 @@ impl Mock {
         self.log.lock().ledger.get(key).cloned().unwrap_or_default()
     }
 
+    /// The path of the callback that `record` was sent as `x-callback` with this key.
+    pub fn callback_path(&self, key: &str) -> String {
+        let url = self.ledger(key)[0].headers["x-callback"].to_str().unwrap().to_owned();
+        url[url.find("/callbacks/").unwrap()..].to_owned()
+    }
+
     /// From now on, `record` with this key is counted on arrival and then waits at the gate.
     pub fn hold(&self, key: &str) -> Gate {
         self.log.lock().holds.entry(key.into()).or_default().clone()

@@ -109,6 +109,12 @@ pub fn kinds(values: &Value) -> Vec<String> {
     each(values, "type")
 }
 
+/// The messages that the server has added in the user's place.
+pub fn notices(values: &Value) -> Vec<String> {
+    let from_user = kinds(values).into_iter().zip(texts(values)).filter(|(kind, _)| kind == "human");
+    from_user.map(|(_, text)| text).filter(|text| text.starts_with("[Not from the user]")).collect()
+}
+
 /// The text of the last message.
 pub fn answer(values: &Value) -> String {
     texts(values).pop().unwrap()

@@ -20,6 +20,8 @@ pub struct Tally {
     calls_in_doubt: Cell<u64>,
     idempotent_calls_sent_again: Cell<u64>,
     approvals: Cell<u64>,
+    other_waits: Cell<u64>,
+    kept_calls: Cell<u64>,
     streams: Cell<u64>,
     rejoins: Cell<u64>,
 }
@@ -37,14 +39,17 @@ pub struct Client<'a> {
 
 impl Client<'_> {
     pub async fn do_something(&mut self) {
-        let (thread, kind) = (format!("/threads/{}", uuid::Uuid::new_v4()), self.rng.u8(..10));
+        let (thread, kind) = (format!("/threads/{}", uuid::Uuid::new_v4()), self.rng.u8(..13));
         let work = async {
             match kind {
                 0..3 => self.chat(&thread).await,
                 3..6 => self.use_tools(&thread).await,
                 6..8 => self.race_to_decide(&thread).await,
                 8 => self.crowd_a_thread(&thread).await,
-                _ => self.cancel(&thread).await,
+                9 => self.cancel(&thread).await,
+                10 => self.race_to_answer(&thread).await,
+                11 => self.sleep_and_export(&thread).await,
+                _ => self.pass_a_call_by(&thread).await,
             }
         };
         assert!(tokio::time::timeout(DEADLINE, work).await.is_ok(), "work of kind {kind} on {thread} never ended");
@@ -94,6 +99,77 @@ impl Client<'_> {
             self.audit(&key, &result);
         } else {
             assert!(result.starts_with("A person refused") && sent(self.mock, [&key]) == [0], "{result}");
+        }
+    }
+
+    async fn race_to_answer(&mut self, thread: &str) {
+        let asking = call(if self.rng.bool() { "ask_user" } else { "look" }, json!({ "question": "Which?" }));
+        let asking = if self.rng.bool() { delegated(self.mock, asking) } else { asking };
+        let wait = wait_in(&self.tell_waiter(thread, &self.mock.script([asking, say("done")])).await);
+        let (path, offered) = (format!("{wait}/resolve"), ["red", "green", "blue"]);
+        let answers =
+            offered.map(async |answer| self.balancer.call(Method::POST, &path, &json!({ "result": answer })).await.0);
+        let statuses = join_all(answers).await;
+
+        let [result] = results(&self.resumed(thread, &wait).await).try_into().unwrap();
+        assert!(offered.contains(&&*result));
+        // The winner may have lost its answer, and been refused when it asked again.
+        let is_true = |(answer, status): (&&str, &u16)| *status == 409 || *status == 200 && *answer == result;
+        assert!(offered.iter().zip(&statuses).all(is_true), "{result} after {statuses:?}");
+        add(&self.tally.other_waits, 1);
+    }
+
+    async fn sleep_and_export(&mut self, thread: &str) {
+        let key = unique();
+        let script =
+            self.mock.script([call("sleep", json!({ "seconds": 0.3 })), self.slow("export", &key), say("done")]);
+        let timer = wait_in(&self.tell_waiter(thread, &script).await);
+        let callback = wait_in(&self.resumed(thread, &timer).await);
+        // A node that died between the call's start and its sending leaves it to the timeout.
+        if sent(self.mock, [&key]) != [0] {
+            self.balancer.call(Method::POST, &self.mock.callback_path(&key), &json!(7)).await;
+        }
+        let [slept, exported] = results(&self.resumed(thread, &callback).await).try_into().unwrap();
+        let is_known = self.balancer.get(&callback).await["status"] == "resolved";
+        assert!(slept.starts_with("The wait is over") && sent(self.mock, [&key]) <= [1]);
+        assert!(if is_known { exported == "7" } else { exported.starts_with(UNKNOWN) }, "{exported}");
+        add(&self.tally.other_waits, 2);
+    }
+
+    async fn pass_a_call_by(&mut self, thread: &str) {
+        let key = unique();
+        let gated = self.slow("deploy", &key);
+        let wait = wait_in(&self.tell_waiter(thread, &self.mock.script([gated])).await);
+        // The decision races with the message, so its call is kept or not.
+        let (resume, approve) =
+            (wait.replace("/waits", "/approvals") + "/resume", json!({ "decisions": [{ "type": "approve" }] }));
+        let deciding = async {
+            sleep(Duration::from_millis(self.rng.clone().u64(..100))).await;
+            self.balancer.call(Method::POST, &resume, &approve).await
+        };
+        tokio::join!(self.tell_waiter(thread, "any news?"), deciding);
+        self.resumed(thread, &wait).await;
+
+        let values = self.balancer.get(thread).await["values"].take();
+        let ([in_place], notices) = (<[String; 1]>::try_from(results(&values)).unwrap(), notices(&values));
+        assert_eq!(notices.len(), usize::from(in_place.contains("still waiting")), "{values}");
+        self.audit(&key, notices.first().map_or(&in_place, |notice| result_in(notice)));
+        add(&self.tally.kept_calls, notices.len());
+    }
+
+    async fn tell_waiter(&self, thread: &str, message: &str) -> Value {
+        let request = with(creating(message), json!({ "assistant_id": "waiter" }));
+        let run = self.balancer.succeed(Method::POST, &format!("{thread}/runs"), &request).await;
+        self.join(thread, &text(&run["run_id"])).await
+    }
+
+    /// The result of the run that a wait's resolution starts.
+    async fn resumed(&self, thread: &str, wait: &str) -> Value {
+        loop {
+            match self.balancer.get(wait).await["resumed_run_id"].as_str() {
+                Some(run) => return self.join(thread, run).await,
+                None => sleep(Duration::from_millis(100)).await,
+            }
         }
     }
 
@@ -173,6 +249,11 @@ impl Client<'_> {
         add(&self.tally.streams, 1);
         values
     }
+}
+
+/// The path of the wait that a run has ended with.
+fn wait_in(result: &Value) -> String {
+    format!("/waits/{}", text(&result["__interrupt__"][0]["id"]))
 }
 
 fn creating(script: &str) -> Value {

@@ -46,6 +46,7 @@ async fn the_promises_hold_while_nodes_and_the_database_fail() {
     let (runs, faults, seed) = (setting("CHAOS_RUNS", 100), setting("CHAOS_FAULTS", 5), setting("CHAOS_SEED", 1));
     let Some(mut postgres) = Postgres::create().await else { return };
     let site = Site::new(postgres.start().await, CONFIG).await;
+    site.write("config/waiter.yaml", WAITER);
     let ports = [(); 3].map(|()| Port::reserve());
     let nodes = join_all(ports.iter().map(async |port| port.node(&mut site.command()).await)).await;
     let balancer = Balancer::new(nodes.iter().map(|node| node.api.clone()));

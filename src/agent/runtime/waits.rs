@@ -1,0 +1,96 @@
+//! A call that waits for something from outside.
+
+use std::sync::Arc;
+
+use super::Runtime;
+use crate::{
+    agent::RunError,
+    base::{Object, Timestamp},
+    thread::{Awaited, Entry, Subject, ToolCall, Wait, WaitKind, WaitOutcome},
+};
+
+/// What a call can [wait](Runtime::wait) for.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum WaitFor {
+    /// The answer of the thread's owner.
+    Question {
+        /// What they are asked.
+        question: String,
+        /// Answers to offer them. They may give another.
+        options: Vec<String>,
+    },
+    /// The result of a tool that the owner's application runs.
+    ClientTool {
+        /// The tool.
+        name: String,
+        /// Its arguments.
+        args: Object,
+    },
+    /// A moment, by the database's clock.
+    Timer(Timestamp),
+}
+
+impl Runtime {
+    /// Gives what a tool call waits for, once that has come.
+    ///
+    /// Until then the run ends, and the call holds nothing. The call is then entered again from its start, in another
+    /// run, and its earlier waits give their outcomes again, in order. Changes that it made before are dropped. If new
+    /// input ends the wait, the model is told so, and the call is not entered again.
+    ///
+    /// # Errors
+    /// [`RunError::Paused`] while it waits, which the caller must pass on. The run fails if this is not a tool call,
+    /// or is one that cannot be entered again: the tool's effect must be `Contained` or `Idempotent`.
+    pub async fn wait(&self, wanted: WaitFor) -> Result<Arc<WaitOutcome>, RunError> {
+        let misuse = |reason| RunError::failed("MiddlewareError", reason);
+        let site = self.call.as_ref().ok_or_else(|| misuse("only a tool call can wait"))?;
+        let (call, earlier_waits) = (site.task.1, self.count_wait());
+        if self.draft.lock().is_unrepeatable {
+            return Err(misuse("a call that waits is entered again, so its tool must be contained or idempotent"));
+        }
+        let received = self.read(|state| state.received_by(call).nth(earlier_waits).map(|it| it.outcome.clone()));
+        if let Some(outcome) = received {
+            return Ok(outcome);
+        }
+        let awaited = match wanted {
+            WaitFor::Question { question, options } => Awaited::Question { question, options },
+            WaitFor::ClientTool { name, args } => Awaited::ClientTool(ToolCall::new(site.id.clone(), name, args)),
+            WaitFor::Timer(until) => Awaited::Timer { until },
+        };
+        self.activation.append(Entry::Wait(self.activation.new_wait(Subject::Call { call, awaited }))).await;
+        Err(RunError::Paused)
+    }
+
+    /// In a call of a tool whose effect is [`Callback`](crate::ToolEffect::Callback), where its result is to be posted.
+    /// It is a secret, and the same each time that the call is sent.
+    pub fn callback_url(&self) -> Option<String> {
+        Some(format!("{}/callbacks/{}", self.agent().public_url.as_ref()?, self.open_callback()?.callback_token()?))
+    }
+
+    /// Gives how often this call has asked to wait before, since it was entered.
+    fn count_wait(&self) -> usize {
+        let mut draft = self.draft.lock();
+        draft.waits += 1;
+        draft.waits - 1
+    }
+
+    pub(in crate::agent) fn forbid_waiting(&self) {
+        self.draft.lock().is_unrepeatable = true;
+    }
+
+    pub(in crate::agent) fn open_callback(&self) -> Option<Wait> {
+        let call = self.call_index()?;
+        self.read(|state| state.waits.iter().find(|wait| wait.holds(call) && wait.callback().is_some()).cloned())
+    }
+
+    /// What was posted to this call's callback, or that nothing was in time.
+    pub(in crate::agent) fn callback_outcome(&self) -> Option<Arc<WaitOutcome>> {
+        let call = self.call_index()?;
+        self.read(|state| Some(state.received_by(call).find(|it| it.kind == WaitKind::Callback)?.outcome.clone()))
+    }
+
+    /// Whether this call is entered again after a wait.
+    pub(crate) fn has_waited(&self) -> bool {
+        self.call_index().is_some_and(|call| self.read(|state| state.received_by(call).next().is_some()))
+    }
+}

@@ -1,0 +1,157 @@
+//! Which waits a run's request resolves: those that its `resume` answers, or the question that its message does.
+
+use serde_json::Value;
+
+use super::{Catalog, Result, ServiceError, planner::Planned};
+use crate::{
+    agent::Schema,
+    base::{CallId, ThreadId, WaitId},
+    domain::{Answer, Answers, InputKind, NewRun, RunOptions, RunSpec, Scope, WaitRecord},
+    store::{Resolutions, Resolver},
+    thread::{Action, ApprovalKind, Awaited, Decision, Misfit, Resolution, ToolCall, WaitKind, WaitOutcome},
+};
+
+/// A pending wait, with the resolution that a request gives it.
+pub(super) struct Answered {
+    pub id: WaitId,
+    pub resolution: Resolution,
+    pub kept: bool,
+    /// Of the run that began the wait.
+    pub spec: RunSpec,
+}
+
+type Pending = (WaitRecord, RunSpec);
+
+impl Catalog {
+    /// Pairs answers with the thread's pending waits. An answer to any other wait is passed over.
+    pub(super) async fn answered(&self, scope: &Scope, thread: ThreadId, answers: &Answers) -> Result<Vec<Answered>> {
+        let pending = self.store.pending_waits(scope, thread).await?;
+        let mut pairs: Vec<_> = pending.iter().filter_map(|it| Some((it, answer_by_key(&it.0, answers)?))).collect();
+        if pairs.is_empty() && !answers.are_by_id() {
+            pairs.extend(only_answerable(&pending, answers)?.map(|only| (only, &answers.whole)));
+        }
+        if let Some(((kept, _), _)) = pairs.iter().find(|((record, _), _)| record.kept && pairs.len() > 1) {
+            let id = &kept.wait.id;
+            return Err(ServiceError::invalid(format!("`{id}` is kept, and needs a run of its own; answer it alone")));
+        }
+        let answered = pairs.into_iter().map(|((record, spec), answer)| {
+            let resolution = self.resolution(record, answer, answers)?;
+            Ok(Answered { id: record.wait.id.clone(), resolution, kept: record.kept, spec: spec.clone() })
+        });
+        answered.collect()
+    }
+
+    fn resolution(&self, record: &WaitRecord, answer: &Answer, all: &Answers) -> Result<Resolution> {
+        let outcome = match record.wait.awaited() {
+            None => {
+                let decisions = answer.decisions.clone().map_err(ServiceError::invalid)?;
+                self.check_decisions(record, &decisions)?;
+                return Ok(Resolution::Decisions(decisions));
+            }
+            Some(Awaited::Question { .. }) => WaitOutcome::Result(answer.value.clone()),
+            Some(Awaited::ClientTool(call)) => match answer.value.get(&*call.id).or(all.whole.value.get(&*call.id)) {
+                Some(by_call_id) => outcome_from_hook(by_call_id),
+                None => WaitOutcome::Result(answer.value.clone()),
+            },
+            Some(Awaited::Callback(_) | Awaited::Timer { .. }) => {
+                return Err(ServiceError::forbidden(record.how_it_is_resolved()));
+            }
+        };
+        Ok(Resolution::Outcome(outcome))
+    }
+
+    /// Refuses decisions that do not answer an approval, or that its agent could not act on.
+    pub(super) fn check_decisions(&self, record: &WaitRecord, decisions: &[Decision]) -> Result<()> {
+        let approval = record.wait.approval().ok_or_else(|| ServiceError::forbidden(record.how_it_is_resolved()))?;
+        approval.check(decisions)?;
+        let tools = &self.agent_to_run(&Scope::system(), &record.agent)?.tools;
+        let answered = approval.requests.iter().zip(decisions);
+        for (request, decision) in answered.filter(|_| approval.kind == ApprovalKind::ToolCalls) {
+            let Decision::Edit(Action { name, args }) = decision else { continue };
+            // An edit into a call of a tool that neither of these has is checked when it is called.
+            if let Some(parameters) = request.review.parameters.clone().filter(|_| *name == request.action.name) {
+                let checked = Schema::new(parameters).and_then(|schema| schema.check(&args.clone().into()));
+                checked.map_err(|fault| Misfit::Edit(format!("bad arguments for `{name}`: {fault}")))?;
+            } else if tools.spec(name).is_some() {
+                tools.check(&ToolCall::new(CallId::generate(), name, args.clone())).map_err(Misfit::Edit)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Plans a client's message again, for a thread that turns out to have a question open. If it has just one,
+    /// the message resolves it, and the agent that asked goes on with what its run was given.
+    pub(super) async fn plan_as_answer(&self, scope: &Scope, run: NewRun) -> Result<Planned> {
+        let mut run = NewRun { may_answer: false, ..run };
+        let pending = self.store.pending_waits(scope, run.thread_id).await?;
+        let questions: Vec<_> = pending
+            .into_iter()
+            .filter(|(record, _)| record.wait.kind() == WaitKind::Question && !record.kept)
+            .collect();
+        let message = if let InputKind::Input(input) = &run.input.kind { input.users_last_message() } else { None };
+        let (Ok([(question, asker)]), Some(message)) = (<[Pending; 1]>::try_from(questions), message) else {
+            return Ok(Planned { run, resolutions: None });
+        };
+        let answer = Resolution::Outcome(WaitOutcome::Message(message.content.clone()));
+        run.spec = inherited(asker, run.spec);
+        self.check_spec(self.agent_to_run(scope, &run.spec.agent)?, &run.spec)?;
+        let (answers, by) = (vec![(question.wait.id, answer)], Resolver::Person(scope.who.clone()));
+        Ok(Planned { run, resolutions: Some(Resolutions { answers, by, strict: false }) })
+    }
+}
+
+fn answer_by_key<'a>(record: &WaitRecord, answers: &'a Answers) -> Option<&'a Answer> {
+    let by_call_id = || match record.wait.awaited() {
+        Some(Awaited::ClientTool(call)) => answers.by_key.get(&*call.id),
+        _ => None,
+    };
+    answers.by_key.get(&*record.wait.id).or_else(by_call_id)
+}
+
+/// The wait that an answer without an id is for.
+fn only_answerable<'a>(pending: &'a [Pending], answers: &Answers) -> Result<Option<&'a Pending>> {
+    let interrupts = pending.iter().filter(|(record, _)| !record.kept);
+    let (unattended, answerable): (Vec<_>, Vec<_>) =
+        interrupts.partition(|(record, _)| record.wait.kind().is_unattended());
+    match (answerable.as_slice(), unattended.first(), &answers.whole.decisions) {
+        ([only], ..) => Ok(Some(only)),
+        ([], Some((record, _)), _) => Err(ServiceError::forbidden(record.how_it_is_resolved())),
+        ([], None, Ok(_)) => Ok(None),
+        ([], None, Err(fault)) => {
+            Err(ServiceError::invalid(format!("no question or client tool is pending, and {fault}")))
+        }
+        (several, ..) => {
+            let ids: Vec<_> = several.iter().map(|(record, _)| &*record.wait.id).collect();
+            Err(ServiceError::invalid(format!(
+                "several interrupts are pending; answer each by its id: {}",
+                ids.join(", ")
+            )))
+        }
+    }
+}
+
+/// The `useStream` hooks send `{"error": TEXT}` for a tool that threw.
+fn outcome_from_hook(value: &Value) -> WaitOutcome {
+    match value.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.get("error")?.as_str()) {
+        Some(error) => WaitOutcome::Error(error.to_owned()),
+        None => WaitOutcome::Result(value.clone()),
+    }
+}
+
+/// The spec of the run that asked, with what the answer's request says over it.
+fn inherited(mut asker: RunSpec, own: RunSpec) -> RunSpec {
+    if own.agent == asker.agent {
+        asker.context.extend(own.context);
+        asker.metadata.extend(own.metadata);
+    }
+    if !own.tools.is_empty() {
+        asker.tools = own.tools;
+    }
+    let options = RunOptions {
+        recursion_limit: own.options.recursion_limit.or(asker.options.recursion_limit),
+        budget: asker.options.budget.take().or(own.options.budget),
+        started_by: asker.options.started_by.take(),
+        ..own.options
+    };
+    RunSpec { options, ..asker }
+}

@@ -1,0 +1,192 @@
+//! Reading waits. Each has one row, in the table `approvals`, whose name is from when they were the only kind.
+
+use std::time::Duration;
+
+use super::{
+    Result, Store, StoreError,
+    listing::{Listing, Table},
+    sql::{Row, Sql, Terms, sql},
+};
+use crate::{
+    base::{Owner, ThreadId, ThreadKey, Timestamp, WaitId},
+    domain::{Page, RunSpec, RunStatus, Scope, Verdict, WaitQuery, WaitRecord, WaitStatus},
+    fairness::Held,
+    thread::WaitKind,
+};
+
+macro_rules! small_columns {
+    () => {
+        "approval_id, thread_id, run_id, owner, agent, status, kept, created_at, expires_at"
+    };
+}
+
+pub(super) const SELECT_WITH_SPEC: &str =
+    concat!("SELECT ", small_columns!(), ", pause, verdict, spec FROM @approvals");
+
+/// The rest of a query for the resolved waits whose run has ended without journaling that.
+pub(super) const OWED_A_RUN: &str =
+    "FROM @approvals AS owed WHERE unjournaled = 1 AND (SELECT active_runs FROM @threads WHERE key = owed.thread) = 0";
+
+static WAITS: Table<WaitRecord> = Table {
+    from: "@approvals",
+    columns: small_columns!(),
+    json: &["verdict"],
+    packed: &["pause"],
+    identify: |query, row| Ok(query.push_with(" AND approval_id = ?", row.get::<WaitId>("approval_id")?)),
+    decode: record_from,
+};
+
+/// That an approval was made or changed, with just enough to tell who may read it.
+#[derive(Debug, Clone)]
+pub(crate) struct ApprovalChange {
+    pub id: WaitId,
+    pub at: Timestamp,
+    pub status: WaitStatus,
+    pub(super) owner: Owner,
+    pub(super) terms: Terms,
+}
+
+impl Store {
+    /// It is counted against the owner of the request at hand.
+    pub async fn held_wait(&self, scope: &Scope, id: &WaitId) -> Result<Held<WaitRecord>> {
+        self.find_wait(scope, id, None).await?.ok_or_else(|| StoreError::not_found("wait", id))
+    }
+
+    /// The same, for a wait that must be an approval.
+    pub async fn held_approval(&self, scope: &Scope, id: &WaitId) -> Result<Held<WaitRecord>> {
+        self.find_wait(scope, id, Some(WaitKind::Approval)).await?.ok_or_else(|| StoreError::not_found("approval", id))
+    }
+
+    pub async fn approval(&self, scope: &Scope, id: &WaitId) -> Result<WaitRecord> {
+        Ok(self.held_approval(scope, id).await?.release())
+    }
+
+    async fn find_wait(&self, scope: &Scope, id: &WaitId, kind: Option<WaitKind>) -> Result<Option<Held<WaitRecord>>> {
+        let query = WAITS.select(Page::ONE).push_with(" WHERE approval_id = ?", id);
+        WAITS.one(&self.db, query.and_test(|test| test.and("kind = ?", kind).and_wait_shown_to(scope))).await
+    }
+
+    /// Anyone's wait, with what the run that resumes it inherits.
+    pub async fn wait_with_spec(&self, id: &WaitId) -> Result<(WaitRecord, RunSpec)> {
+        let row = self.db.one(sql!(SELECT_WITH_SPEC).push_with(" WHERE approval_id = ?", id)).await?;
+        with_spec_from(&row.ok_or_else(|| StoreError::not_found("wait", id))?)
+    }
+
+    /// A thread's pending waits, oldest first, each with what the run that resumes it inherits.
+    pub async fn pending_waits(&self, scope: &Scope, thread: ThreadId) -> Result<Vec<(WaitRecord, RunSpec)>> {
+        let pending = " WHERE thread = (SELECT key FROM @threads WHERE thread_id = ?) AND status = 'pending'";
+        let query = sql!(SELECT_WITH_SPEC).push_with(pending, thread);
+        let rows = self.db.all(query.and_test(|test| test.and_wait_shown_to(scope))).await?;
+        let mut pending = rows.iter().map(with_spec_from).collect::<Result<Vec<_>>>()?;
+        // Sorted here, so that the planner is not drawn to an index that has everyone's in this order.
+        pending.sort_by_key(|(record, _)| (record.created_at, record.wait.id.clone()));
+        Ok(pending)
+    }
+
+    /// Everyone's pending waits of kept calls.
+    pub async fn kept_waits(&self) -> Result<Vec<WaitId>> {
+        let kept = "SELECT approval_id FROM @approvals WHERE status = 'pending' AND kept = 1 ORDER BY created_at";
+        self.db.all(sql!(kept)).await?.iter().map(|row| row.get("approval_id")).collect()
+    }
+
+    pub async fn waits(&self, scope: &Scope, query: &WaitQuery, page: Page) -> Result<Listing<WaitRecord>> {
+        let search = WAITS.select(page).push(" WHERE true").and_wait_shown_to(scope);
+        let search = match query.thread_id {
+            Some(thread) => (search.and("thread = (SELECT key FROM @threads WHERE thread_id = ?)", Some(thread)))
+                .and_test(|test| test.and("kind = ?", query.kind)),
+            None => search.and("kind = ?", query.kind),
+        };
+        let search = (search.and("status = ?", query.status))
+            .and("agent = ?", query.agent.as_ref())
+            .and_terms(Terms::of_names(query.tool.as_deref()));
+        let order = if query.newest_first { "created_at DESC, approval_id DESC" } else { "created_at, approval_id" };
+        let search = search.push(" ORDER BY ").push(order).page(page);
+        // A thread has few, so one plan suits every search of them.
+        let rows = || async {
+            let search = search.clone();
+            if query.thread_id.is_some() { self.db.all(search).await } else { self.db.search(search).await }
+        };
+        Listing::read(&self.db, &WAITS, rows).await
+    }
+
+    /// The database's clock, which [`Self::approvals_changed`] goes by.
+    pub async fn now(&self) -> Result<Timestamp> {
+        self.db.one(sql!("SELECT @now AS now")).await?.map_or(Ok(Timestamp::now()), |row| row.get("now"))
+    }
+
+    /// Everyone's changes after a time, in that order. A page goes on after the id of the last one's last.
+    pub async fn approvals_changed(
+        &self,
+        (after, after_id): (Timestamp, &WaitId),
+        limit: usize,
+    ) -> Result<Vec<ApprovalChange>> {
+        let select = "SELECT approval_id, changed_at, status, owner, terms FROM @approvals \
+             WHERE changed_at >= $1 AND (changed_at > $1 OR approval_id > $2)";
+        let select = (sql!(select, after, after_id).and_test(|test| test.push(" AND kind = 'approval'")))
+            .push_with(" ORDER BY changed_at, approval_id LIMIT ?", limit);
+        let change = |row: &Row| {
+            let (id, at, status) = (row.get("approval_id")?, row.get("changed_at")?, row.get("status")?);
+            Ok(ApprovalChange { id, at, status, owner: row.get("owner")?, terms: row.get("terms")? })
+        };
+        self.db.all(select).await?.iter().map(change).collect()
+    }
+
+    /// The pending waits whose deadlines come first, each with how long it has left by the database's clock.
+    pub async fn next_deadlines(&self, page: Page) -> Result<Vec<(WaitId, Duration)>> {
+        let left = "CASE WHEN expires_at > @now THEN expires_at - @now ELSE 0 END";
+        let select = format!("SELECT approval_id, {left} AS time_left {}", self.waits_by_deadline());
+        let rows = self.db.all(sql!(select).page(page)).await?;
+        rows.iter().map(|row| Ok((row.get("approval_id")?, row.get("time_left")?))).collect()
+    }
+
+    /// The rest of a query for the pending waits that have a deadline, soonest first.
+    pub(super) fn waits_by_deadline(&self) -> String {
+        let index = if self.db.is_postgres() { "" } else { "INDEXED BY approvals_expiring" };
+        format!("FROM @approvals {index} WHERE status = 'pending' AND expires_at IS NOT NULL ORDER BY expires_at")
+    }
+
+    /// Some resolved waits whose run has ended without journaling that.
+    pub async fn waits_owed_a_run(&self, limit: usize) -> Result<Vec<WaitId>> {
+        let rows = self.db.all(sql!(format!("SELECT approval_id {OWED_A_RUN} LIMIT $1"), limit)).await?;
+        rows.iter().map(|row| row.get("approval_id")).collect()
+    }
+
+    /// Whether a resolution's run has failed. One that was rolled back has not.
+    pub async fn has_failed(&self, verdict: &Verdict) -> Result<bool> {
+        let failed =
+            sql!("SELECT 1 FROM @runs WHERE run_id = $1 AND status = $2", verdict.resumed_run, RunStatus::Error);
+        Ok(self.db.one(failed).await?.is_some())
+    }
+
+    /// The resolutions that some waits have had.
+    pub async fn verdicts(&self, waits: &[WaitId]) -> Result<Vec<(WaitId, Verdict)>> {
+        let resolved = sql!("SELECT approval_id, verdict FROM @approvals WHERE verdict IS NOT NULL");
+        let rows = self.db.all(resolved.and_in("approval_id", waits)).await?;
+        rows.iter().map(|row| Ok((row.get("approval_id")?, row.json("verdict")?))).collect()
+    }
+}
+
+/// Gives a row if a wait holds the thread up: one of this kind, if there is one.
+pub(super) fn holding_up(thread: ThreadKey, kind: Option<WaitKind>) -> Sql {
+    let pending = sql!("SELECT 1 FROM @approvals WHERE thread = $1 AND status = 'pending'", thread);
+    pending.and_test(|test| test.push(" AND kept = 0").and("kind = ?", kind)).push(" LIMIT 1")
+}
+
+pub(super) fn with_spec_from(row: &Row) -> Result<(WaitRecord, RunSpec)> {
+    Ok((record_from(row)?, row.json("spec")?))
+}
+
+fn record_from(row: &Row) -> Result<WaitRecord> {
+    Ok(WaitRecord {
+        wait: row.unpack("pause")?,
+        status: row.get("status")?,
+        kept: row.get("kept")?,
+        owner: row.get("owner")?,
+        thread_id: row.get("thread_id")?,
+        run_id: row.get("run_id")?,
+        agent: row.get("agent")?,
+        created_at: row.get("created_at")?,
+        expires_at: row.optional("expires_at")?,
+        verdict: row.optional_json("verdict")?,
+    })
+}

@@ -1,0 +1,111 @@
+//! What new input, and a new branch, do to the waits that are open. Each gives records, and the fold does the rest.
+
+use super::{Abandoned, ApprovalKind, Awaited, Entry, Message, Record, Subject, ThreadState, ToolCall, Wait, WaitKind};
+use crate::base::{Namespace, WaitId};
+
+/// Each kept wait costs every later run of its thread a statement. Past this many, input abandons what it would keep.
+pub(crate) const MAX_KEPT_CALLS: usize = 256;
+
+const STILL_AWAITS_APPROVAL: &str = "This call has not run yet: it is still waiting for a person's approval. Do not \
+     make it again. A notice will bring its result.";
+const STILL_AWAITS_RESULT: &str =
+    "This call was made, and its result is still to come. Do not make it again. A notice will bring the result.";
+const WOKEN: &str = "The wait ended early, because a new message came.";
+const UNANSWERED: &str = "The question was dropped without an answer, because other input came.";
+const NO_CLIENT_RESULT: &str = "This call was handed to the user's application, and a new message came before any \
+     result did. It may have had its effect, so check before you repeat it.";
+const UNKNOWN_ON_BRANCH: &str = "The outcome of this call is unknown: the conversation was copied or taken back \
+     while it was under way, and its result will not come here. It may have had its effect, so check before you \
+     repeat it.";
+
+impl ThreadState {
+    /// The records that keep the main agent's calls that are to outlive new input, and give each an interim result.
+    /// `resolved` are open waits whose outcome is on its way to the journal, and must not be lost.
+    pub fn keeping(&self, resolved: &[WaitId]) -> Vec<Record> {
+        let Some(open) = &self.main().open else { return Vec::new() };
+        let mut room = MAX_KEPT_CALLS.saturating_sub(self.kept_calls());
+        let (mut calls, mut interim_results) = (Vec::new(), Vec::new());
+        for wait in &self.main().waits {
+            let interim = match &wait.subject {
+                Subject::Approval(approval) if approval.is_kept() => STILL_AWAITS_APPROVAL,
+                Subject::Call { awaited: Awaited::Callback(_), .. } => STILL_AWAITS_RESULT,
+                _ if wait.kind().is_for_owner() && resolved.contains(&wait.id) => STILL_AWAITS_RESULT,
+                _ => continue,
+            };
+            let has_subagent = wait.calls().any(|call| self.agent(&Namespace::ROOT.child(open.task(call))).is_some());
+            let Some(left) = room.checked_sub(wait.calls().count()).filter(|_| !has_subagent) else { continue };
+            room = left;
+            for (index, call) in open.unanswered().filter(|(index, _)| wait.holds(*index)) {
+                calls.push(index);
+                interim_results.push(Entry::finished(index, Message::success(call, interim)));
+            }
+        }
+        let kept = (!calls.is_empty()).then_some(Entry::Kept { calls });
+        kept.into_iter().chain(interim_results).map(Record::root).collect()
+    }
+
+    /// The results that new input gives the main agent's waiting calls. It abandons their step, which sees to the rest.
+    pub fn results_at_input(&self) -> Vec<Record> {
+        let own = self.main().waits.iter().filter(|wait| wait.kind() != WaitKind::Approval);
+        own.flat_map(|wait| self.overtake(&Namespace::ROOT, wait)).collect()
+    }
+
+    /// The same for a message that has answered a question. The steps go on, so each other wait needs a result.
+    pub fn results_at_answer(&self) -> Vec<Record> {
+        let others = self.blocking_waits().filter(|(_, wait)| !wait.is_approval_of(ApprovalKind::Budget));
+        others.flat_map(|(asker, wait)| self.overtake(asker, wait)).collect()
+    }
+
+    fn overtake(&self, asker: &Namespace, wait: &Wait) -> Vec<Record> {
+        let result = |index: usize, call: &ToolCall| match wait.kind() {
+            WaitKind::Timer => Message::success(call, WOKEN),
+            WaitKind::Question => Message::failure(call, UNANSWERED),
+            WaitKind::ClientTool => Message::failure(call, NO_CLIENT_RESULT),
+            WaitKind::Approval if !self.has_begun(asker, index) => {
+                Message::failure(call, Abandoned::AwaitingApproval.cause())
+            }
+            WaitKind::Approval | WaitKind::Callback => Message::failure(call, Abandoned::UnderWay.cause()),
+        };
+        let open = self.agent(asker).and_then(|agent| agent.open.as_ref());
+        (open.into_iter().flat_map(|open| open.unanswered()))
+            .filter(|(index, _)| wait.holds(*index))
+            .map(|(index, call)| Record(asker.clone(), Entry::finished(index, result(index, call))))
+            .collect()
+    }
+
+    /// The results of the calls that a new branch or a copy can neither go on with nor make anew: those with a
+    /// callback, whose `POST` comes once, and the kept ones that are past their approval.
+    pub fn results_at_renewal(&self) -> Vec<Record> {
+        let mut records = Vec::new();
+        for (namespace, agent) in self.agents() {
+            for (index, call) in agent.open.iter().flat_map(|open| open.unanswered()) {
+                let mut waits = agent.waits.iter().filter(|wait| wait.holds(index));
+                let is_unknown = if self.kept.contains_key(namespace) {
+                    !waits.any(|wait| wait.is_approval_of(ApprovalKind::ToolCalls))
+                } else {
+                    waits.any(|wait| wait.kind() == WaitKind::Callback)
+                        || agent.received_by(index).any(|received| received.kind == WaitKind::Callback)
+                };
+                if is_unknown {
+                    let result = Message::failure(call, UNKNOWN_ON_BRANCH);
+                    records.push(Record(namespace.clone(), Entry::finished(index, result)));
+                }
+            }
+        }
+        records
+    }
+
+    /// The open waits again, under new ids, to follow [`Entry::Renewed`].
+    pub fn renewed_waits(&self) -> impl Iterator<Item = Record> {
+        let is_renewed = |asker: &Namespace, wait: &Wait| match &wait.subject {
+            Subject::Approval(approval) => approval.kind != ApprovalKind::UnknownOutcome,
+            // A renewal forgets what was decided and received. A client must not be handed a call whose approval is gone.
+            Subject::Call { call, .. } => self.agent(asker).is_some_and(|agent| {
+                agent.rulings.iter().all(|ruling| ruling.request.call != Some(*call))
+                    && agent.received_by(*call).next().is_none()
+            }),
+        };
+        (self.waits().filter(move |(asker, wait)| is_renewed(asker, wait)))
+            .map(|(asker, wait)| Record(asker.clone(), Entry::Wait(wait.renewed())))
+    }
+}
