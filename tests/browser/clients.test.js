@@ -6,7 +6,9 @@ import { Client } from "@langchain/langgraph-sdk";
 import { build } from "esbuild";
 import { gate, serve, startBrowser, startModel, startServer } from "./support.js";
 
-const AGENTS = { agents: { guarded: { model: "mock:plain", tools: ["record"], interrupt_on: { record: true } } } };
+const AGENTS = {
+ tools: { read_title: { description: "Read the title.", parameters: { type: "object" }, client: true } },
+ agents: { guarded: { model: "mock:plain", tools: ["record", "read_title"], interrupt_on: { record: true } } } };
 const APPROVE = { decisions: [{ type: "approve" }] };
 
 let model, server, browser, site, client;
@@ -124,6 +126,14 @@ for (const [hook, path] of [["@langchain/langgraph-sdk/react", "sdk"], ["@langch
         assert.deepEqual([timesRecorded(key), await page.getByRole("button").count()], [1, 0]);
       });
     }
+
+    test("runs the page's own tools, side by side and one after another", async (t) => {
+      const [page, read] = [await open(t, path), (tag) => ({ name: "read_title", args: { tag } })];
+      const prompt = model.script(`${path} reads`, ["two", read("a"), read("b")], ["one", read("broken")], ["done"]);
+      await say(page, prompt);
+      const results = [`tool:a on /${path}`, `tool:b on /${path}`];
+      await shows(page, [`human:${prompt}`, "ai:two", ...results, "ai:one", "tool:no title", "ai:done"], "idle");
+    });
 
     test("rejoins after a reload in mid-run", async (t) => {
       const [page, held] = [await open(t, path), gate()];

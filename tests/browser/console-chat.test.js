@@ -11,6 +11,7 @@ const site = useConsole({
   prices: { "mock:plain": { input: 10, output: 100 } },
   agents: {
     basic: { model: "mock:plain", tools: ["record"] },
+    curious: { model: "mock:plain", tools: ["ask_user", "sleep"] },
     tenanted: { model: "mock:plain", context_schema: { type: "object", required: ["tenant"] } },
   },
 });
@@ -303,4 +304,34 @@ test("the vendored files are those of the packages that their manifest names", (
     ];
     assert.deepEqual(found, [source.sha256, source.sha256, source.version]);
   }
+});
+
+test("a question is answered by an option, in its form or by a message", async (t) => {
+  const ask = (question, options) => ({ name: "ask_user", args: { question, options } });
+  const prompt = script("interview", [ask("<b>Colour?</b>", ["red", "blue"])], [ask("Size?")], [ask("Town?")], [ask("More?")]);
+  const page = await site.visit(t, "new/curious");
+  await say(page, prompt);
+  await sees(page, "<b>Colour?</b>");
+  await press(page, "blue");
+  await sees(page.locator(".question"), "Size?");
+  await page.reload();
+  await page.getByLabel("Your answer").fill("large");
+  await press(page, "Answer");
+  await sees(page.locator(".question"), "Town?");
+  await say(page, "York");
+  await sees(page.locator(".question"), "More?");
+  await converses(page, prompt);
+
+  const { values } = await site.api(`/threads/${page.url().split("/").at(-1)}/state`);
+  const answers = values.messages.filter(({ type }) => type === "tool").map(({ content }) => content);
+  assert.deepEqual(answers, ["blue", "large", "York"]);
+});
+
+test("a sleeping thread says so, and goes on by itself", async (t) => {
+  const nap = (seconds) => [{ name: "sleep", args: { seconds } }];
+  const page = await site.visit(t, "new/curious");
+  await say(page, script("nap", nap(0.2), ["rested", ...nap(3600)]));
+  await converses(page, "nap", "rested");
+  await page.getByText(/^The agent sleeps until /).waitFor();
+  assert.equal(await page.getByRole("button", { name: "Continue" }).count(), 0);
 });

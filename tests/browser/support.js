@@ -72,7 +72,7 @@ export async function startServer(model, config, env = {}) {
     providers: { mock: { api: "openai-chat", base_url: model.url, api_key: "test" } },
     tools: { record: { description: "Record.", parameters: { type: "object" }, http: { url: `${model.url}/record` } } },
   };
-  if (config) writeFileSync(join(folder, "harnessd.yaml"), JSON.stringify({ ...shared, ...config }));
+  if (config) writeFileSync(join(folder, "harnessd.yaml"), JSON.stringify({ ...shared, ...config, tools: { ...shared.tools, ...config.tools } }));
   const binary = resolve(process.env.HARNESSD_BIN ?? "../../target/debug/harnessd");
   const options = { cwd: folder, env: { HARNESSD_LOG: "warn", ...env }, stdio: ["ignore", "pipe", "inherit"] };
   const server = spawn(binary, ["serve", ...(config ? ["--config", "harnessd.yaml"] : []), "--listen", "127.0.0.1:0"], options);

@@ -1,7 +1,7 @@
 // Every route that the console uses.
 
 /** @import { Agent, Approval, Change, Decision, JsonObject, Me, MessagePage } from "./types.js" */
-/** @import { Run, State, Thread, Usage } from "./types.js" */
+/** @import { Run, State, Thread, Usage, Wait } from "./types.js" */
 /** @import { Listener } from "./stream.js" */
 
 import { ApiError, path, request } from "./http.js";
@@ -86,3 +86,9 @@ export const decideApproval = (id, decisions) => request("POST", path`approvals/
 
 /** @type {(listener: Listener) => () => void} */
 export const followApprovals = (listener) => follow("approvals/stream", undefined, listener);
+
+/** @type {(query: { limit: number, thread_id: string }) => Promise<Wait[]>} */
+export const listWaits = (query) => request("GET", "waits", { query });
+
+/** @type {(id: string, result: string) => Promise<Wait>} */
+export const resolveWait = (id, result) => request("POST", path`waits/${id}/resolve`, { body: { result } });

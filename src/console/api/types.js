@@ -111,6 +111,7 @@
  * @property {string} approval_id
  * @property {"pending" | "decided" | "expired" | "abandoned"} status
  * @property {string} kind
+ * @property {boolean} kept Whether the conversation has gone on without it.
  * @property {string} thread_id
  * @property {string} run_id
  * @property {string} agent
@@ -124,6 +125,18 @@
  * @property {string | null} decided_by
  * @property {string | null} decided_at
  * @property {string | null} resumed_run_id
+ */
+
+/**
+ * One that is not an approval.
+ *
+ * @typedef {object} Wait
+ * @property {string} wait_id
+ * @property {string} kind
+ * @property {boolean} kept Whether the conversation has gone on without it.
+ * @property {string | null} subagent
+ * @property {{ type: "question", question: string, options: string[] } | { type: "tool", tool_call: { name: string } }
+ *   | { type: "callback", tool: string } | { type: "timer", until: string }} value
  */
 
 /** @typedef {{ nodes: string[], edges: { source: string, target: string, conditional: boolean }[] }} Graph */

@@ -1,7 +1,7 @@
 // One open thread. The stored state is the truth: events only add tokens, and say when to read it again. So a reload,
 // a second tab and a run that some other client started all take the same path.
 
-/** @import { Approval, JsonObject, Message, Run, State, StoredFile, Thread, ThreadEvent } from "../api/types.js" */
+/** @import { Approval, JsonObject, Message, Run, State, StoredFile, Thread, ThreadEvent, Wait } from "../api/types.js" */
 
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
@@ -30,6 +30,7 @@ const RETRY_MS = 3000;
  * @property {State} state
  * @property {Run[]} runs The newest first.
  * @property {Approval[]} approvals Those that are pending, and those that the newest run carries out.
+ * @property {Wait[]} waits The other pending ones.
  * @property {Outgoing[]} outbox Sent, but not yet in the conversation.
  */
 
@@ -45,6 +46,7 @@ export class Conversation {
       state: { values: {}, next: [] },
       runs: [],
       approvals: [],
+      waits: [],
       outbox: [],
     }),
   );
@@ -148,6 +150,15 @@ export class Conversation {
     await this.refresh();
   }
 
+  /**
+   * @param {Wait} question
+   * @param {string} text
+   */
+  async answer(question, text) {
+    await api.resolveWait(question.wait_id, text);
+    await this.refresh();
+  }
+
   /** Does whatever is due, such as the step that failed. */
   async resume() {
     await this.#start({});
@@ -197,10 +208,14 @@ export class Conversation {
         everything ? api.getStateWithoutMessages(this.id) : this.snapshot.value.state,
       ]);
       const messages = withNewest(this.snapshot.value.messages, page.messages);
+      // A message that answers a question becomes that call's result, and so never shows under its own id.
+      /** @param {Outgoing} item */
+      const isTaken = (item) =>
+        status && (item.steers ? status.thread.status === "idle" : status.thread.status !== "busy");
       const outbox = this.snapshot.value.outbox.filter(
         (item) =>
           !messages.some(({ id }) => id === item.message.id) &&
-          !(status?.thread.status === "idle" && item.accepted && sent.includes(item)),
+          !(isTaken(item) && item.accepted && sent.includes(item)),
       );
       this.snapshot.set({ ...status, messages, total: page.total, state, outbox, error: undefined });
       this.live.release(bridged);
@@ -215,12 +230,13 @@ export class Conversation {
 
   async #loadStatus() {
     const [thread, runs] = await Promise.all([api.getThread(this.id), api.listRuns(this.id, 5)]);
-    const [recent] = await Promise.all([
+    const [recent, pending] = await Promise.all([
       api.listApprovals({ thread_id: this.id, status: "all", sort_order: "desc", limit: PAGE }),
+      api.listWaits({ thread_id: this.id, limit: PAGE }),
       withTitles([thread]),
     ]);
     const approvals = recent.filter((it) => it.status === "pending" || it.resumed_run_id === runs[0]?.run_id).reverse();
-    return { thread, runs, approvals };
+    return { thread, runs, approvals, waits: pending.filter((wait) => wait.kind !== "approval") };
   }
 }
 

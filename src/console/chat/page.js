@@ -25,15 +25,38 @@ import { Scroller } from "./scroller.js";
 import { ThreadTabs, ThreadTools } from "./thread-tools.js";
 import { Transcript } from "./transcript.js";
 import { UserMessage } from "./user-message.js";
+import { WaitView } from "./waits.js";
 import { Workspace } from "./workspace.js";
 
 /**
  * @param {Snapshot} snapshot
  * @returns {Activity}
  */
-function activityOf({ thread, approvals }) {
-  if (thread?.status === "busy") return "running";
-  return approvals.some((approval) => approval.status === "pending") ? "waiting" : "stopped";
+function activityOf(snapshot) {
+  if (snapshot.thread?.status === "busy") return "running";
+  return holdingUp(snapshot).length ? "waiting" : "stopped";
+}
+
+/**
+ * The kinds of the waits that hold the thread up, one for each.
+ *
+ * @param {Snapshot} snapshot
+ */
+function holdingUp({ approvals, waits }) {
+  const asking = approvals.filter((approval) => approval.status === "pending" && !approval.kept);
+  return [...asking.map(() => "approval"), ...waits.filter((wait) => !wait.kept).map((wait) => wait.kind)];
+}
+
+/**
+ * What a message would do to those waits.
+ *
+ * @param {Snapshot} snapshot
+ */
+function composerHint(snapshot) {
+  const kinds = holdingUp(snapshot);
+  if (kinds.filter((kind) => kind === "question").length === 1) return "A new message is the answer.";
+  if (kinds.includes("approval")) return "A new message withdraws the request, unless the agent keeps such calls.";
+  return kinds.includes("timer") && "A new message wakes the agent.";
 }
 
 /** @param {{ id: string }} props */
@@ -88,7 +111,7 @@ export function ChatPage({ id }) {
           html`<${Composer}
             place=${id}
             agent=${agent}
-            hint=${activity === "waiting" && "A new message withdraws the request."}
+            hint=${activity === "waiting" && composerHint(snapshot)}
             onSend=${send}
             onStop=${activity === "running" ? () => conversation.stop() : undefined}
           >
@@ -143,7 +166,8 @@ export function Unloaded({ error, retry }) {
 function announcement(snapshot) {
   const [activity, last] = [activityOf(snapshot), snapshot.messages.at(-1)];
   if (activity === "running") return "The agent is working.";
-  if (activity === "waiting") return "The agent needs your approval.";
+  if (holdingUp(snapshot).includes("approval")) return "The agent needs your approval.";
+  if (holdingUp(snapshot).includes("question")) return "The agent has a question.";
   return last?.type === "ai" ? `The agent replied: ${excerpt(textOf(last.content), 600)}` : "";
 }
 
@@ -184,7 +208,7 @@ function Messages({ conversation, snapshot }) {
  * @param {{ conversation: Conversation, snapshot: Snapshot }} props
  */
 function Standing({ conversation, snapshot }) {
-  const { thread, approvals, state, error } = snapshot;
+  const { thread, approvals, waits, state, error } = snapshot;
   const resuming = useAction();
   /** @param {string} label */
   const resume = (label) =>
@@ -195,6 +219,7 @@ function Standing({ conversation, snapshot }) {
         ? html`<${ApprovalCard} key=${approval.approval_id} approval=${approval} />`
         : html`<${OutcomeLine} key=${approval.approval_id} approval=${approval} />`,
     )}
+    ${waits.map((wait) => html`<${WaitView} key=${wait.wait_id} conversation=${conversation} wait=${wait} />`)}
     ${
       thread?.status === "error" && thread.error
         ? html`<${RunFailure} failure=${thread.error} action=${unfinished && resume("Try again")} />`

@@ -7,6 +7,13 @@ const query = new URLSearchParams(location.search);
 
 const textOf = ({ content }) => (typeof content === "string" ? content : content.map((block) => block.text ?? "").join(""));
 
+/** Runs in the page. What it gives shows that it did. */
+const readTitle = ({ tag }) => {
+  if (tag === "broken") throw new Error("no title");
+  return `${tag} on ${location.pathname}`;
+};
+const tools = [{ tool: { name: "read_title" }, execute: async (args) => readTitle(args) }];
+
 /** `useChat(options)` gives `{ stream, send, answer }`. */
 export function mount(useChat) {
   function Chat() {
@@ -16,7 +23,7 @@ export function mount(useChat) {
       history.replaceState(null, "", `?${query}`);
       setThreadId(id);
     };
-    const { stream, send, answer } = useChat({ apiUrl: query.get("api"), assistantId: "guarded", threadId, onThreadId });
+    const { stream, send, answer } = useChat({ apiUrl: query.get("api"), assistantId: "guarded", threadId, onThreadId, tools });
     const submit = (form) => void send({ messages: [{ type: "human", content: form.get("text") }] });
     const approve = () => answer({ decisions: [{ type: "approve" }] });
     const asked = stream.interrupt?.value?.action_requests?.[0];

@@ -1,0 +1,53 @@
+// What a thread waits for, apart from approvals. A question can be answered here.
+
+/** @import { Wait } from "../api/types.js" */
+/** @import { Conversation } from "./conversation.js" */
+
+import { useId, useState } from "preact/hooks";
+import { mayRun } from "../app/session.js";
+import { Button, onSubmit, TextArea } from "../ui/controls.js";
+import { useAction } from "../ui/hooks.js";
+import { html } from "../ui/html.js";
+import { Icon } from "../ui/icons.js";
+import { Notice, Problem } from "../ui/states.js";
+
+/** @param {{ conversation: Conversation, wait: Wait }} props */
+export function WaitView({ conversation, wait }) {
+  const { value } = wait;
+  switch (value.type) {
+    case "question":
+      return html`<${Question} conversation=${conversation} wait=${wait} ...${value} />`;
+    case "tool":
+      return html`<${Notice} icon="tool">The agent waits for its application to run ${value.tool_call.name}.<//>`;
+    case "callback":
+      return html`<${Notice} icon="clock">The result of ${value.tool} is still to come.<//>`;
+    case "timer":
+      return html`<${Notice} icon="clock">The agent sleeps until ${new Date(value.until).toLocaleString()}.<//>`;
+  }
+}
+
+/** @param {{ conversation: Conversation, wait: Wait, question: string, options: string[] }} props */
+function Question({ conversation, wait, question, options }) {
+  const [id, [text, setText], { busy, error, run }] = [useId(), useState(""), useAction()];
+  /** @param {string} answer */
+  const send = (answer) => answer.trim() && run(() => conversation.answer(wait, answer));
+  return html`<form class="card approval question" aria-labelledby=${id} onSubmit=${onSubmit(() => send(text))}>
+    <div class="approval-head">
+      <${Icon} name="chat" />
+      <h2 id=${id}>The agent has a question</h2>
+      ${wait.subagent && html`<span class="hint">from ${wait.subagent}</span>`}
+    </div>
+    <div class="action">
+      <p class="question-text">${question}</p>
+      ${
+        mayRun() &&
+        html`<div class="buttons">
+            ${options.map((option) => html`<${Button} onClick=${() => send(option)}>${option}<//>`)}
+          </div>
+          <label class="field">Your answer<${TextArea} value=${text} onValue=${setText} /></label>
+          <${Problem} error=${error} />
+          <div class="buttons"><button class="button primary" aria-busy=${busy}>Answer</button></div>`
+      }
+    </div>
+  </form>`;
+}
