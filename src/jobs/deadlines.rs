@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 
 use super::{JobParts, job::Job};
 use crate::{
-    base::WaitId,
+    base::{Owner, WaitId},
     domain::{ErrorCode, Page},
     service::{Result, Service},
     store::Store,
@@ -54,11 +54,32 @@ impl Deadlines {
             if due.is_empty() {
                 return Ok(later.first().map(|(_, time_left)| *time_left));
             }
-            let mut resolving = stream::iter(due).map(|(id, _)| self.resolve(id)).buffer_unordered(AT_ONCE);
-            while let Some(is_resolved) = resolving.next().await {
-                page.offset += usize::from(!is_resolved?);
+            let is_backlog = due.len() == BATCH;
+            page.offset += self.resolve_each(due.into_iter().map(|(id, _)| id).collect()).await?;
+            if is_backlog {
+                self.serve_each_owner().await?;
             }
         }
+    }
+
+    /// Resolves some of each owner's, so that nobody's timer waits behind thousands of another's.
+    async fn serve_each_owner(&self) -> Result<()> {
+        let mut served = Owner::shared();
+        loop {
+            let (mut owners, due): (Vec<_>, _) = self.store.due_waits_after(&served, BATCH).await?.into_iter().unzip();
+            let Some(last) = owners.pop() else { return Ok(()) };
+            self.resolve_each(due).await?;
+            served = last;
+        }
+    }
+
+    /// Gives the number of those that are still pending.
+    async fn resolve_each(&self, due: Vec<WaitId>) -> Result<usize> {
+        let (mut resolving, mut left) = (stream::iter(due).map(|id| self.resolve(id)).buffer_unordered(AT_ONCE), 0);
+        while let Some(is_resolved) = resolving.next().await {
+            left += usize::from(!is_resolved?);
+        }
+        Ok(left)
     }
 
     /// Says whether it is no longer pending.

@@ -139,6 +139,17 @@ impl Store {
         rows.iter().map(|row| Ok((row.get("approval_id")?, row.get("time_left")?))).collect()
     }
 
+    /// Waits that are due, of the owners who follow this one.
+    pub async fn due_waits_after(&self, owner: &Owner, limit: usize) -> Result<Vec<(Owner, WaitId)>> {
+        let index = if self.db.is_postgres() { "" } else { "INDEXED BY approvals_expiring_by_owner" };
+        let select = format!(
+            "SELECT owner, approval_id FROM @approvals {index} WHERE status = 'pending' AND expires_at IS NOT NULL \
+             AND owner > $1 AND expires_at <= @now ORDER BY owner, expires_at LIMIT $2"
+        );
+        let rows = self.db.all(sql!(select, owner, limit)).await?;
+        rows.iter().map(|row| Ok((row.get("owner")?, row.get("approval_id")?))).collect()
+    }
+
     /// The rest of a query for the pending waits that have a deadline, soonest first.
     pub(super) fn waits_by_deadline(&self) -> String {
         let index = if self.db.is_postgres() { "" } else { "INDEXED BY approvals_expiring" };

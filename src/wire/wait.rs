@@ -1,5 +1,6 @@
 //! Waits, the interrupts that they show as, and what resolves them.
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -157,7 +158,16 @@ pub(crate) struct CalledBack {
 /// The answer to the only pending interrupt, or answers by the id of their interrupt. An approval takes
 /// `{"decisions": […]}`. A question or a client tool takes any JSON, and a client tool's may be under its call's id.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-pub(crate) struct Resume(pub Value);
+pub(crate) struct Resume(#[schemars(with = "ResumeShapes")] pub Value);
+
+#[derive(JsonSchema)]
+#[schemars(untagged, inline)]
+#[expect(dead_code, reason = "only its schema is used")]
+enum ResumeShapes {
+    Decisions(Decisions),
+    DecisionsById(IndexMap<WaitId, Decisions>),
+    Other(Value),
+}
 
 impl From<Resume> for Answers {
     fn from(Resume(whole): Resume) -> Self {
@@ -172,7 +182,9 @@ fn answer(value: Value) -> Answer {
         None => Err("missing field `decisions`".to_owned()),
     };
     let explained = |fault| {
-        format!(r#"`command.resume`: {fault}; an approval's answer looks like {{"decisions":[{{"type":"approve"}}]}}"#)
+        format!(
+            r#"`command.resume`: {fault}; for an approval, an answer looks like {{"decisions":[{{"type":"approve"}}]}}"#
+        )
     };
     Answer { decisions: decisions.map_err(explained), value }
 }

@@ -8,6 +8,7 @@ Each workload gets a newly started server:
     rate     64 clients that each start a run when their last one ends, on one node and on two
     soak     mixed runs at a steady pace for 20 minutes, with memory taken every minute
     paused   100,000 threads that wait for an approval; then memory and CPU per idle second
+    sleeping 100,000 threads that sleep, measured likewise; then 1,000 more whose timers fall due together
 
 The figures are those of bench.py, and every run is checked as it is there.
 """
@@ -24,6 +25,7 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 import bench
@@ -35,6 +37,7 @@ WAITING_RUNS, MODEL_DELAY_S = 5000, 45
 CLIENTS, RATE_S = 64, 15
 SOAK_CLIENTS, SOAK_PAUSE_S = 8, 0.15
 PAUSED_THREADS = 100_000
+TIMERS, TIMER_LEAD_S, WEEK_S = 1000, 30, 7 * 24 * 3600
 
 
 @dataclass
@@ -202,7 +205,35 @@ async def paused(rig: Rig) -> None:
         await target.check_ledger(["never"], times=0)
 
 
-WORKLOADS = {workload.__name__: workload for workload in (turns, edits, waiting, rate, soak, paused)}
+async def sleeping(rig: Rig) -> None:
+    count = rig.scaled(PAUSED_THREADS)
+    async with rig.nodes() as (meter, [target]):
+
+        async def sleep(**until: object) -> None:
+            body = {"assistant_id": "sleeper", "if_not_exists": "create"}
+            body |= says(script({"calls": [call("sleep", **until)]}, {"text": "awake"}))
+            values = await target.server.json("POST", f"/threads/{uuid.uuid4()}/runs/wait", body)
+            expect("the wait", values["__interrupt__"][0]["value"]["type"], "timer")
+
+        rig.results.report("sleeping@0", await bench.idle(meter))
+        await in_parallel(16, count, lambda _: sleep(seconds=WEEK_S))
+        meter.sql("vacuum analyze")
+        meter.sql("checkpoint")
+        rig.results.report(f"sleeping@{count}", await bench.idle(meter))
+
+        due = time.time() + TIMER_LEAD_S
+        await in_parallel(16, TIMERS, lambda _: sleep(until=datetime.fromtimestamp(due, UTC).isoformat()))
+        expect("all were set in time", time.time() < due, True)
+        await asyncio.sleep(due + TIMER_LEAD_S - time.time())
+        woken = f"from runs where created_at >= {due * 1e6:.0f} and status = 'success'"
+        expect("runs that woke", int(meter.sql(f"select count(*) {woken}")), TIMERS)
+        expect("threads still asleep", int(meter.sql("select count(*) from threads where resting <> 'idle'")), count)
+        last = {"fired": "created_at", "finished": "updated_at"}
+        late = {f"last_{name}_s": int(meter.sql(f"select max({at}) {woken}")) / 1e6 - due for name, at in last.items()}
+        rig.results.report(f"timers@{TIMERS}", late)
+
+
+WORKLOADS = {workload.__name__: workload for workload in (turns, edits, waiting, rate, soak, paused, sleeping)}
 
 
 async def run_workloads(rig: Rig) -> None:
@@ -218,7 +249,9 @@ def main() -> bool:
     parser.add_argument("--db-url", required=True)
     parser.add_argument("--db-pid", type=int, required=True)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the size of waiting, soak and paused")
+    parser.add_argument(
+        "--scale", type=float, default=1, help="multiplies the size of waiting, soak, paused and sleeping"
+    )
     parser.add_argument("--json", type=Path, required=True, help="write the results here")
     options = parser.parse_args()
 

@@ -90,7 +90,7 @@ impl Server {
         standing: &Standing,
         runtime: &Runtime,
     ) -> Result<(), String> {
-        let is_waiting = standing.status() == Status::Waiting;
+        let is_waiting = !standing.newest.status.is_at_work() && !standing.interrupts.is_empty();
         let Some(client) = self.client().await? else {
             runtime.add_effect(Effect::CancelRuns(thread));
             if is_waiting {

@@ -43,6 +43,8 @@ impl Attempt {
         let ahead = json!({ "assistant_id": "payer", "after_seconds": 3600 });
         self.alice.post(&format!("/threads/{thread}/runs"), ahead).await.ok();
         decider.try_decide(approval, approve()).await.ok();
+        // Another run would be queued a moment after the cancel. This holds that moment open.
+        self.rig.site.database.execute("UPDATE approvals SET unjournaled = 0").await;
         self.alice.post("/runs/cancel", json!({ "status": "pending" })).await.ok();
     }
 }

@@ -39,6 +39,11 @@ impl<'a> Comparison<'a> {
             return Vec::new();
         }
         let losses = match (old, new) {
+            // What was the only shape may become one of several, as long as it is still there whole.
+            (Value::Object(_), _) if let (None, Some(shapes)) = (old.get("anyOf"), new["anyOf"].as_array()) => {
+                let closest = shapes.iter().map(|shape| self.compare(old, shape, path, writer)).min_by_key(Vec::len);
+                closest.unwrap_or_else(|| vec![path.to_owned()])
+            }
             (Value::Object(_), Value::Object(_)) => self.compare_objects(old, new, path, writer),
             (Value::Array(items), Value::Array(offered)) => (items.iter())
                 .flat_map(|item| {
@@ -120,6 +125,7 @@ fn each_kind_of_break_is_noticed() {
         ("openapi.json", Writer::Server, "/components/schemas/Assistant/properties/description", Value::Null),
         ("openapi.json", Writer::Server, "/components/schemas/Thread/required", json!(["thread_id"])),
         ("openapi.json", Writer::Server, "/components/schemas/ThreadPrune/required", json!(["thread_ids", "strategy"])),
+        ("openapi.json", Writer::Server, "/components/schemas/Question", json!({ "anyOf": [{ "type": "string" }] })),
         ("config.schema.json", Writer::User, "/definitions/Limits/properties/body_mb", Value::Null),
         (
             "config.schema.json",

@@ -1,6 +1,20 @@
-use super::*;
+use futures_util::{StreamExt, stream};
 
-on_both_databases!(a_timer_fires_after_a_restart);
+use super::*;
+use crate::access::site_with_keys;
+
+on_both_databases!(a_timer_fires_after_a_restart, a_timer_does_not_wait_behind_all_of_another_owners);
+
+const BOSS: &str =
+    "  boss: {model: 'mock:plain', async_subagents: [{name: clerk, description: Works., graph_id: support}]}\n";
+
+/// A thread of `boss`, which has started a task that sleeps.
+async fn start_task(rig: &Rig, seconds: f64) -> String {
+    let (thread, work) = (rig.thread().await, rig.mock.script([sleep(seconds), say("rested")]));
+    let start = call("start_async_task", json!({ "subagent_type": "clerk", "description": work }));
+    rig.ask(&thread, "boss", &rig.mock.script([start, say("started")])).await;
+    thread
+}
 
 async fn a_timer_fires_after_a_restart(engine: Engine) {
     let mut rig = start(engine).await;
@@ -56,12 +70,40 @@ async fn a_sleeping_loop_reaches_the_step_limit() {
 
 #[tokio::test]
 async fn a_background_task_that_sleeps_is_no_news_to_its_parent() {
-    let boss =
-        "  boss: {model: 'mock:plain', async_subagents: [{name: clerk, description: Works., graph_id: support}]}\n";
-    let rig = Rig::start(Engine::Sqlite, &format!("{CONFIG}{boss}")).await;
-    let (thread, work) = (rig.thread().await, rig.mock.script([sleep(0.3), say("rested")]));
-    let start = call("start_async_task", json!({ "subagent_type": "clerk", "description": work }));
-    rig.ask(&thread, "boss", &rig.mock.script([start, say("started")])).await;
+    let rig = Rig::start(Engine::Sqlite, &format!("{CONFIG}{BOSS}")).await;
+    let thread = start_task(&rig, 0.3).await;
     let told = eventually("the parent is told", async || notices(&rig.values(&thread).await).into_iter().next()).await;
     assert!(told.contains("<result>rested</result>"), "{told}");
+}
+
+#[tokio::test]
+async fn cancelling_a_background_task_ends_its_sleep() {
+    let rig = Rig::start(Engine::Sqlite, &format!("{CONFIG}{BOSS}")).await;
+    let thread = start_task(&rig, 3600.0).await;
+    let timer = eventually("the task sleeps", async || rig.get("/waits").await.ok().as_array_mut()?.pop()).await;
+    let cancel = call("cancel_async_task", json!({ "task_id": timer["thread_id"] }));
+    rig.ask(&thread, "boss", &rig.mock.script([cancel, say("stopped")])).await;
+    at_rest(&rig, &text(&timer["thread_id"])).await;
+    assert_eq!(status_of(&rig, &timer).await, "abandoned");
+}
+
+async fn a_timer_does_not_wait_behind_all_of_another_owners(engine: Engine) {
+    let mut rig = Rig::on(site_with_keys(engine, CONFIG).await).await;
+    let nap = rig.mock.script([sleep(3600.0), say("up")]);
+    let sleeper = async |who: &str| {
+        rig.by(who)
+            .post("/runs/wait", json!({ "assistant_id": "support", "input": user(&nap), "on_completion": "keep" }))
+            .await
+            .ok()
+    };
+    stream::iter(0..600).for_each_concurrent(8, async |_| drop(sleeper("mallory").await)).await;
+    sleeper("alice").await;
+    rig.node.kill().await;
+    rig.site.database.execute("UPDATE approvals SET expires_at = CASE WHEN owner = 'alice' THEN 2 ELSE 1 END").await;
+    rig.node = rig.site.node().await;
+
+    let count = async |which: &str| rig.site.database.number(&format!("SELECT count(*) FROM runs WHERE {which}")).await;
+    eventually("all have fired", async || (count("true").await == 2 * 601).then_some(())).await;
+    let later = count("seq > (SELECT max(seq) FROM runs WHERE owner = 'alice')").await;
+    assert!(later >= 300, "only {later} of the 600 came after hers");
 }

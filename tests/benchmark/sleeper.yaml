@@ -1,0 +1,3 @@
+# For growth.py, beside the acceptance suite's config.
+agents:
+  sleeper: {model: "mock:plain", tools: [sleep]}
