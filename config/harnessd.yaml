@@ -43,7 +43,8 @@ agents:
     # listed as unavailable and the other agents serve.
     # model: anthropic:claude-sonnet-4-6
     system_prompt: You are a careful assistant. Keep drafts and findings in files.
-    tools: [today]
+    # With `ask_user` it can ask a question and wait for the answer. `sleep` is built in too.
+    tools: [today, ask_user]
 
     # If the provider is down or overloaded, a run keeps trying for this many seconds before it fails.
     outage_timeout: 600
@@ -55,9 +56,10 @@ agents:
         /memories/: {type: store, namespace: [memories]}
     memory: [/memories/AGENTS.md]
 
-    # The run pauses, for as long as it takes, until a person decides.
+    # The run pauses, for as long as it takes, until a person decides. With `keep`, a new message
+    # does not drop the call.
     interrupt_on:
-      delete: true
+      delete: {on_new_input: keep}
 
     subagents:
       - name: critic

@@ -11,6 +11,8 @@ mod probation;
 mod secrets;
 mod signals;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod worker;
 mod writer;
 
