@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Agent, Flow, Hook, Journal, NamedMiddleware, NextModel, RunError, Runtime, Services, Toolbox, Written,
+    kept::AfterKeptCalls,
     limits::ResultBytes,
     outage::Outage,
     reply::{Attempts, ReplyWriter},
@@ -19,7 +20,7 @@ use crate::{
     domain::RunInfo,
     fairness::catch_panic,
     model::{ModelErrorKind, ModelRequest, PromptPart},
-    thread::{AgentState, Changed, Entry, Message, Moment, Next, ParentCall, PromptSlot, Record, Source, Work},
+    thread::{AgentState, Entry, Message, Moment, Next, ParentCall, PromptSlot, Record, Source, Work},
 };
 
 /// How often a hook or call is done again because another thread changed an item that it wrote.
@@ -81,14 +82,6 @@ impl Execution {
         ran.map_err(|panic| RunError::failed("InternalError", panic))?
     }
 
-    /// Takes kept calls as far as they go. One that waits again does not hold the run up.
-    async fn run_kept_calls(self: &Arc<Self>, agent: Arc<Agent>, step: Namespace) -> Result<(), RunError> {
-        match Activation::new(self.clone(), agent, step, None).await.run_calls().await {
-            Err(RunError::Paused) => Ok(()),
-            outcome => outcome,
-        }
-    }
-
     /// Journals the time of the calls that were dropped halfway. Only for when the run's future is gone.
     pub async fn account_for_stopped_calls(&self) {
         self.journal.append(self.under_way.take_stopped()).await;
@@ -137,7 +130,8 @@ impl Activation {
     }
 
     pub async fn run(self: &Arc<Self>) -> Result<(), RunError> {
-        if self.must_leave_step_alone() {
+        let after_kept_calls = self.after_kept_calls();
+        if after_kept_calls == AfterKeptCalls::Stay {
             self.announce(Moment::Entered(None));
             return Err(RunError::Paused);
         }
@@ -149,13 +143,13 @@ impl Activation {
         self.announce(Moment::Entered(self.caller.clone()));
         if jump != Flow::Continue {
             self.follow(jump).await?;
+        } else if after_kept_calls == AfterKeptCalls::Wake {
+            self.close_step(Next::Model, false).await;
         }
         loop {
             match self.read(|state| (state.replied, state.next())) {
                 (true, _) => self.finish_model_step().await?,
-                (_, Next::End) if self.is_steered() || self.is_woken_by_notice() => {
-                    self.close_step(Next::Model, false).await
-                }
+                (_, Next::End) if self.is_steered() => self.close_step(Next::Model, false).await,
                 (_, Next::End) => return Ok(()),
                 (_, next) if self.is_at_breakpoint(next) => return Err(RunError::Paused),
                 _ if self.read(|state| state.steps) >= self.step_limit() => return Err(self.out_of_steps()),
@@ -317,37 +311,7 @@ impl Activation {
             })
     }
 
-    /// Whether this is the main agent, in a run that was started for kept calls.
-    fn follows_kept_calls(&self) -> bool {
-        self.namespace.is_root() && self.execution.journal.state().kept_steps_of(self.execution.run.id).next().is_some()
-    }
-
-    /// A run for kept calls has their agent and context, so it must not go on with a step that another run began.
-    fn must_leave_step_alone(&self) -> bool {
-        self.follows_kept_calls() && self.read(|state| state.next() != Next::End && !self.made_checkpoint_of(state))
-    }
-
-    fn is_woken_by_notice(&self) -> bool {
-        self.follows_kept_calls() && self.execution.journal.state().has_due_notices()
-    }
-
-    /// Gives the main agent the results of its kept calls.
-    async fn take_notices(&self) {
-        let journal = &self.execution.journal;
-        let records = if self.namespace.is_root() { journal.state().due_notices() } else { Vec::new() };
-        let mut changed = Changed::default();
-        for Record(_, entry) in &records {
-            if let Entry::Change(notice) = entry {
-                changed.messages.extend(Changed::by(notice).messages);
-            }
-        }
-        if !records.is_empty() {
-            journal.append(records).await;
-            self.announce(Moment::Hooked { node: "notices".to_owned(), changed });
-        }
-    }
-
-    fn made_checkpoint_of(&self, state: &AgentState) -> bool {
+    pub(super) fn made_checkpoint_of(&self, state: &AgentState) -> bool {
         let maker = state.checkpoint.as_ref().and_then(|checkpoint| checkpoint.run.as_ref());
         maker.is_some_and(|maker| maker.run_id == self.execution.run.id)
     }

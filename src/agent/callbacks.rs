@@ -12,7 +12,7 @@ use crate::{
 const TIMED_OUT: &str = "The outcome of this call is unknown. It was sent, but its result did not come in time. It may \
      or may not have had its effect, so check before you repeat it.";
 
-/// Sends the call, unless that must not be done again, and pauses. It has a result now only if it surely started nothing.
+/// Sends the call, unless that must not be done again, and pauses. It has a result now only if it was refused.
 pub(super) async fn send_and_wait(
     tool: &str,
     (timeout, idempotent): (Duration, bool),
@@ -23,18 +23,23 @@ pub(super) async fn send_and_wait(
         Some(open) => open,
         None => begin(tool, timeout, runtime).await?,
     };
-    if idempotent || !runtime.is_in_doubt() {
-        runtime.start_outside_call().await.map_err(RunError::from)?;
+    if !runtime.is_in_doubt() {
         match send.await {
+            Ok(ToolOutput { failed: false, .. }) | Err(ToolError::InDoubt(_)) => {}
             Err(ToolError::Run(stop)) => return Err(stop.into()),
-            // Whatever became of a resend, the first sending may have started the work.
-            _ if runtime.is_in_doubt() => {}
-            refused @ (Ok(ToolOutput { failed: true, .. }) | Err(ToolError::Failed(_))) => return refused,
-            Ok(_) | Err(ToolError::InDoubt(_)) => {}
+            // A result that has been posted counts, whatever the reply to the request then was.
+            _ if runtime.services().is_resolved(&wait.id).await.unwrap_or(true) => {}
+            refused => return refused,
+        }
+    } else if idempotent {
+        runtime.start_outside_call().await.map_err(RunError::from)?;
+        // Whatever else becomes of a resend, the first sending may have started the work.
+        if let Err(stop @ ToolError::Run(_)) = send.await {
+            return Err(stop);
         }
     }
     if let Subject::Call { awaited: Awaited::Callback(callback), .. } = &mut wait.subject {
-        callback.sent = true;
+        callback.accepted = true;
     }
     runtime.activation().append(Entry::Wait(wait)).await;
     Err(RunError::Paused.into())
@@ -50,7 +55,7 @@ async fn begin(tool: &str, timeout: Duration, runtime: &Runtime) -> Result<Wait,
         return Err(RunError::Suspended);
     }
     let (secret, expires_at) = (CallbackSecret::generate(), Timestamp::now() + timeout);
-    let callback = Callback { tool: tool.to_owned(), key, secret, expires_at, sent: false };
+    let callback = Callback { tool: tool.to_owned(), key, secret, expires_at, accepted: false };
     let wait = activation.new_wait(Subject::Call { call, awaited: Awaited::Callback(callback) });
     let journal = &activation.execution.journal;
     let kept = journal.state().is_kept(&activation.namespace);

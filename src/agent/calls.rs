@@ -1,26 +1,19 @@
-//! The tools step: gates, decisions, and calls whose outcome is in doubt.
+//! The tools step: running a reply's calls, and holding each to its gate and its decision.
 
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::task::{consume_budget, unconstrained};
-use tracing::Instrument;
 
 use super::{
-    Gate, NextTool, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, Written,
+    Gate, NextTool, RunError, Runtime, ToolOutput, Written,
     activation::{Activation, CONFLICT_ROUNDS},
-    callbacks,
-    limits::cut_short,
     runtime::CallSite,
+    sending::{send, take_callback},
 };
-use crate::{
-    fairness::{catch_panic, offload_if_large},
-    files::Host,
-    telemetry::ToolWatch,
-    thread::{
-        Action, ActionRequest, Answer, Approval, ApprovalKind, Deciders, Decision, DecisionKind, Entry, Message,
-        Moment, OpenCalls, Progress, Review, Ruling, Subject, ToolCall, Wait, WaitOutcome, Work,
-    },
+use crate::thread::{
+    Action, ActionRequest, Answer, Approval, ApprovalKind, Deciders, Decision, Entry, Message, Moment, OpenCalls,
+    Progress, Ruling, Subject, ToolCall, Wait,
 };
 
 impl Activation {
@@ -110,7 +103,7 @@ impl Activation {
 
     async fn run_call(self: &Arc<Self>, open: &OpenCalls, index: usize) -> Result<(), RunError> {
         // A callback's wait begins before its call is sent, and a crash may have come in between.
-        let holds_it_up = |wait: &Wait| wait.holds(index) && wait.callback().is_none_or(|callback| callback.sent);
+        let holds_it_up = |wait: &Wait| wait.holds(index) && wait.callback().is_none_or(|callback| callback.accepted);
         if self.read(|state| state.waits.iter().any(holds_it_up)) {
             return Err(RunError::Paused);
         }
@@ -241,7 +234,7 @@ fn is_chosen_by_reviewer(call: &ToolCall, runtime: &Runtime) -> bool {
     })
 }
 
-fn deciders(call: &ToolCall, runtime: &Runtime) -> Deciders {
+pub(super) fn deciders(call: &ToolCall, runtime: &Runtime) -> Deciders {
     runtime.agent().gate.as_ref().map(|gate| gate.deciders(&call.name, runtime)).unwrap_or_default()
 }
 
@@ -280,149 +273,4 @@ async fn gate_and_send(call: &ToolCall, runtime: &Runtime) -> Result<ToolOutput,
         Some(review) => Err(runtime.pause(ApprovalKind::ToolCalls, Action::of(call), review).await),
         None => send(call, checked, runtime).await,
     }
-}
-
-async fn send(
-    call: &ToolCall,
-    checked: Result<&Arc<dyn Tool>, String>,
-    runtime: &Runtime,
-) -> Result<ToolOutput, RunError> {
-    let tool = match checked {
-        Ok(tool) => tool,
-        Err(reason) if runtime.is_in_doubt() => return Ok(ToolOutput::refusal(format!("{OUTCOME_UNKNOWN} {reason}"))),
-        Err(reason) => return Ok(ToolOutput::refusal(reason)),
-    };
-    if runtime.is_in_doubt()
-        && let Some(output) = instead_of_resending(call, &**tool, runtime).await?
-    {
-        return Ok(output);
-    }
-    let _turn = match tool.is_serial() {
-        true => Some(runtime.serial_turn().await),
-        false => None,
-    };
-    if !runtime.has_begun() {
-        runtime.activation().check_budgets(Work::Tool, runtime.call_index()).await?;
-    }
-    let stopwatch = runtime.activation().time(Work::Tool, call.name.clone());
-    let outcome = start(call, &**tool, runtime).await;
-    match &outcome {
-        Ok(output) => stopwatch.finish(output.failed.then(|| output.content.text()).as_deref()).await,
-        Err(RunError::Paused | RunError::Suspended) => stopwatch.discard(),
-        Err(stop) => stopwatch.finish(Some(&stop.to_string())).await,
-    }
-    outcome
-}
-
-async fn start(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<ToolOutput, RunError> {
-    let effect = tool.effect();
-    if !matches!(effect, ToolEffect::Contained | ToolEffect::Callback { .. }) {
-        runtime.start_outside_call().await?;
-    }
-    if !effect.allows_waiting() {
-        runtime.forbid_waiting();
-    }
-    let watch = ToolWatch::start(call);
-    let calling = call_tool(call, tool, runtime).instrument(watch.span.clone());
-    let called = match effect {
-        ToolEffect::Callback { timeout, idempotent } => {
-            Box::pin(callbacks::send_and_wait(&call.name, (timeout, idempotent), runtime, calling)).await
-        }
-        _ => calling.await,
-    };
-    let output = match called {
-        Ok(output) => output,
-        Err(ToolError::Failed(cause)) => ToolOutput::error(cause),
-        Err(ToolError::InDoubt(cause)) if effect == ToolEffect::Idempotent => ToolOutput::error(cause),
-        Err(ToolError::InDoubt(cause)) => ToolOutput::refusal(cause),
-        Err(ToolError::Run(stop)) => return Err(stop),
-    };
-    Ok(take_result(call, output, watch, runtime).await)
-}
-
-async fn call_tool(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
-    let called = catch_panic(tool.call(&call.args, runtime), || format!("The tool `{}`", call.name));
-    called.await.unwrap_or_else(|panic| match tool.effect() {
-        ToolEffect::Idempotent => {
-            runtime.discard_changes();
-            Err(ToolError::Failed(format!("{panic}.")))
-        }
-        _ => Err(ToolError::InDoubt(runtime.recover_from(panic))),
-    })
-}
-
-/// The call is counted here, when it has its result, as any call that waits is.
-async fn take_callback(call: &ToolCall, outcome: &WaitOutcome, runtime: &Runtime) -> ToolOutput {
-    let stopwatch = runtime.activation().time(Work::Tool, call.name.clone());
-    let output = take_result(call, callbacks::output_of(outcome), ToolWatch::start(call), runtime).await;
-    stopwatch.finish(output.failed.then(|| output.content.text()).as_deref()).await;
-    output
-}
-
-/// Stars out secrets, holds the result to the run's limits, and writes it to the state keys that take it.
-async fn take_result(call: &ToolCall, output: ToolOutput, watch: ToolWatch<'_>, runtime: &Runtime) -> ToolOutput {
-    let callback_token = runtime.open_callback().and_then(|wait| wait.callback_token());
-    let (bytes, mut secrets) = (output.weight(), runtime.services().secrets_in(runtime.context()));
-    secrets.extend(callback_token.as_deref());
-    let output = if secrets.is_empty() { output } else { offload_if_large(bytes, || output.without(&secrets)).await };
-    watch.end(runtime.services().metrics(), &output.content, output.failed);
-    if !runtime.activation().execution.result_bytes.admit(bytes, &runtime.agent().call_limits) {
-        return cut_short(&output);
-    }
-    if output.failed || !runtime.agent().state_keys.take_results_of(&call.name) {
-        return output;
-    }
-    offload_if_large(bytes, || kept_in_state(call, output, runtime)).await
-}
-
-/// Writes a result to the state keys that take it. The tool has had its effect, so a result that
-/// does not fit one is still a success.
-fn kept_in_state(call: &ToolCall, mut output: ToolOutput, runtime: &Runtime) -> ToolOutput {
-    let changes: Vec<_> = runtime.agent().state_keys.changes_by(&call.name, &output.content).collect();
-    for change in changes {
-        match change {
-            Ok(change) => runtime.change_key(change),
-            Err(fault) => {
-                let noted = format!("{}\n\n[This result was not kept in the state: {fault}.]", output.content.text());
-                output.content = output.content.with_text(noted);
-            }
-        }
-    }
-    output
-}
-
-const OUTCOME_UNKNOWN: &str = "The outcome of this call is unknown. It was sent, but the run stopped before a result \
-     came, and it was not sent again. It may or may not have had its effect, so check before you repeat it.";
-
-/// The result of a call that was sent before and has none, or `None` to send it again.
-async fn instead_of_resending(
-    call: &ToolCall,
-    tool: &dyn Tool,
-    runtime: &Runtime,
-) -> Result<Option<ToolOutput>, RunError> {
-    match tool.effect() {
-        ToolEffect::Idempotent => return Ok(None),
-        ToolEffect::Callback { .. } if runtime.open_callback().is_some() => return Ok(None),
-        ToolEffect::Contained | ToolEffect::Unrepeatable | ToolEffect::Callback { .. } => {
-            return Ok(Some(ToolOutput::refusal(OUTCOME_UNKNOWN)));
-        }
-        ToolEffect::AskToRepeat => {}
-    }
-    let review = Review::new(
-        format!(
-            "`{}` was sent, but no result came, so it may have had its effect. Approve to send it again.",
-            call.name
-        ),
-        [DecisionKind::Approve, DecisionKind::Reject, DecisionKind::Respond],
-    );
-    // Otherwise one approval, and a cancel at the right moment, would buy any number of calls.
-    let review = Review { deciders: deciders(call, runtime), ..review };
-    Ok(match runtime.ask(ApprovalKind::UnknownOutcome, Action::of(call), review).await? {
-        Decision::Approve | Decision::ApproveForThread => None,
-        Decision::Respond(text) => Some(ToolOutput::success(text)),
-        Decision::Reject(Some(reason)) => {
-            Some(ToolOutput::refusal(format!("{OUTCOME_UNKNOWN} A person said: {reason}")))
-        }
-        Decision::Reject(None) | Decision::Edit(_) | Decision::Lapsed => Some(ToolOutput::refusal(OUTCOME_UNKNOWN)),
-    })
 }

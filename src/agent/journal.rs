@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use parking_lot::MappedMutexGuard;
 
 use crate::{
-    base::{Namespace, Object, Owner, ThreadId},
+    base::{Namespace, Object, Owner, ThreadId, WaitId},
     domain::{Item, ItemKey, ItemName, ItemWrite, NewRun, Run, RunSpec},
     files::Unavailable,
     telemetry::Metrics,
@@ -87,6 +87,9 @@ pub(crate) trait Services: Send + Sync {
 
     /// Another thread's newest state.
     async fn state_of(&self, owner: &Owner, thread: ThreadId) -> Result<Option<View>, Unavailable>;
+
+    /// Whether a wait has been resolved, though the journal may not have that yet.
+    async fn is_resolved(&self, wait: &WaitId) -> Result<bool, Unavailable>;
 
     /// A plain run of an agent, by its name, or of an assistant, by its id.
     async fn assistant(&self, owner: &Owner, name: &str) -> Result<Option<RunSpec>, Unavailable>;

@@ -6,12 +6,14 @@ mod calls;
 mod error;
 mod graph;
 mod journal;
+mod kept;
 mod limits;
 mod middleware;
 mod outage;
 mod reply;
 mod runtime;
 mod schema;
+mod sending;
 mod spawn;
 mod spending;
 #[cfg(test)]

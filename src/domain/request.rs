@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{ClientToolSpec, Idempotency, IfMissing, RunOptions, Strategy, StreamMode};
 use crate::{
-    base::{CheckpointId, Object, ThreadId, WaitId},
+    base::{CheckpointId, Object, ThreadId},
     thread::{Budget, Decision, FileData, Message, MessageChange, Next},
 };
 
@@ -73,14 +73,6 @@ pub(crate) struct Answer {
     pub value: Value,
     /// The same as an approval's decisions, or why it is none.
     pub decisions: Result<Vec<Decision>, String>,
-}
-
-impl Answers {
-    /// Whether its keys name waits, pending or not. It then answers no other.
-    pub fn are_by_id(&self) -> bool {
-        let names_a_wait = |(key, answer): (&String, &Answer)| WaitId::is_well_formed(key) || answer.decisions.is_ok();
-        self.whole.value.is_object() && self.by_key.iter().all(names_a_wait)
-    }
 }
 
 /// Each sets the field of [`RunOptions`](super::RunOptions) of the same name.

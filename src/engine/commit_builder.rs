@@ -1,9 +1,9 @@
 //! Building a commit outside the agent's loop: a run's first, a state update, a copy or a rollback.
 
 use crate::{
-    base::{Epoch, Namespace, WaitId},
+    base::{Epoch, Namespace, Timestamp, WaitId},
     config::Limits,
-    thread::{Commit, Entry, FileChange, MessageChange, Next, Record, Role, ThreadState, Update},
+    thread::{Commit, Entry, FileChange, MessageChange, Next, Record, ThreadState, Update},
 };
 
 /// A commit that is not written yet, and the state after it.
@@ -45,26 +45,23 @@ impl CommitBuilder {
         records.into_iter().for_each(|record| self.push(record));
     }
 
-    /// `resolved` are the open waits whose outcomes other runs are to journal.
-    pub fn push_input(&mut self, update: Update, resolved: &[WaitId]) {
-        self.push_all(self.state.keeping(resolved));
+    /// `on_their_way` are the open waits whose outcomes other runs are yet to journal.
+    pub fn push_input(&mut self, update: Update, on_their_way: &[WaitId]) {
+        self.push_all(self.state.keeping(on_their_way));
         self.push_all(self.state.results_at_input());
         Entry::opening(without_repeats(update, &self.state)).into_iter().for_each(|entry| self.push_root(entry));
     }
 
-    /// Input whose last message has resolved a question. That message is the call's result, and is not added itself.
-    /// If the input does more to the conversation than add the user's messages, it is new input after all.
-    pub fn push_answer(&mut self, update: Update, resolution: Record, resolved: &[WaitId]) {
-        let mut rest = without_repeats(update, &self.state);
-        let is_users = |change: &_| matches!(change, MessageChange::Put(message) if message.role == Role::Human);
-        if !rest.messages.iter().all(is_users) {
-            return self.push_input(rest, resolved);
-        }
-        rest.messages.pop();
+    /// Input whose messages have resolved a question. They are that call's result, and so are not added themselves.
+    pub fn push_answer(&mut self, update: Update, resolution: Record, on_their_way: &[WaitId]) {
+        // Input that was queued ahead may have kept the question. Its step is over then, and a notice brings the answer.
+        let is_kept = self.state.is_kept(&resolution.0);
         self.push(resolution);
-        self.push_all(self.state.keeping(resolved));
-        self.push_all(self.state.results_at_answer());
-        self.push_change(rest);
+        if !is_kept {
+            self.push_all(self.state.keeping(on_their_way));
+            self.push_all(self.state.results_at_answer());
+        }
+        self.push_change(Update { messages: Vec::new(), ..update });
     }
 
     pub fn push_change(&mut self, update: Update) {
@@ -88,22 +85,23 @@ impl CommitBuilder {
     }
 
     /// Makes any open calls and waits new ones, for a copy or after a rollback.
-    pub fn push_renewal(&mut self) {
-        if self.state.main().open.is_some() || self.state.waits().next().is_some() || self.state.kept_calls() > 0 {
-            self.renew(|_, _| true);
+    pub fn push_renewal(&mut self, on_their_way: &[WaitId]) {
+        if self.state.main().open.is_none() && self.state.waits().next().is_none() && self.state.kept_calls() == 0 {
+            return;
         }
+        self.push_all(self.state.results_at_renewal(on_their_way));
+        let waits = self.state.renewed_waits(on_their_way, Timestamp::now());
+        self.push_root(Entry::Renewed);
+        self.push_all(waits);
     }
 
     /// The same for a new branch. The loop asks again about its open calls, but it would never come to a kept one.
     pub fn push_fork(&mut self) {
-        self.renew(ThreadState::is_kept);
-    }
-
-    fn renew(&mut self, waits_again: impl Fn(&ThreadState, &Namespace) -> bool) {
-        self.push_all(self.state.results_at_renewal());
-        let renewed = self.state.renewed_waits().filter(|Record(asker, _)| waits_again(&self.state, asker)).collect();
+        self.push_all(self.state.results_at_renewal(&[]));
+        let mut waits = self.state.renewed_waits(&[], Timestamp::now());
+        waits.retain(|Record(asker, _)| self.state.is_kept(asker));
         self.push_root(Entry::Renewed);
-        self.push_all(renewed);
+        self.push_all(waits);
     }
 
     /// The commit, unless nothing has been pushed.

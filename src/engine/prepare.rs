@@ -8,7 +8,7 @@ use crate::{
     domain::{InputKind, RunInput, Verdict},
     fairness::offload_if_large,
     store::{Claim, Result, retry_while_db_down},
-    thread::{Entry, Failure, Next, Record, Resolution, Source, ThreadState, Update, Wait},
+    thread::{Entry, Failure, Next, Record, Resolution, Source, ThreadState, Update, Wait, WaitKind},
 };
 
 pub(super) enum Prepared {
@@ -71,13 +71,8 @@ async fn prepare_input(node: &Node, claim: &Claim, input: RunInput, newest: &Thr
         offload_if_large(update.weight(), || opening.push_change(update)).await;
         opening.push_root(Entry::checkpoint(Source::Update, opening.still_due()));
     }
-    let resolved = push_resolutions(node, claim, &mut opening).await?;
-    let has_kept_calls = opening.state.kept_steps_of(claim.run.id).next().is_some();
-    if has_kept_calls && newest.main().failure.is_some() && newest.main().next() == Next::Model {
-        // A notice wakes a thread whose model call failed as it does an idle one.
-        opening.push_root(Entry::checkpoint(Source::Loop, Next::Model));
-    }
-    Ok(if only_if_resolved && !resolved && !updated {
+    let has_resolved = push_resolutions(node, claim, &mut opening).await?;
+    Ok(if only_if_resolved && !has_resolved && !updated {
         Prepared::Nothing
     } else if opening.state.main().checkpoint.is_none() {
         Prepared::Fail(Failure::new("EmptyInputError", "the thread is empty, so a run on it needs `input`"))
@@ -105,14 +100,16 @@ async fn fork_point(
 }
 
 async fn push_input(node: &Node, claim: &Claim, input: Update, opening: &mut CommitBuilder) -> Result<()> {
-    let answerable = opening.state.blocking_waits().filter(|(_, wait)| wait.kind().is_for_owner());
-    let (own, others): (Vec<_>, Vec<_>) =
-        resolved(node, claim, answerable.collect()).await?.into_iter().partition(|it| it.run == claim.run.id);
-    let others: Vec<_> = others.into_iter().map(|it| it.wait).collect();
+    let answerable = opening.state.waits().filter(|(_, wait)| wait.kind().is_for_owner());
+    let (own, others): (Vec<_>, Vec<_>) = look_up_resolutions(node, claim, answerable.collect())
+        .await?
+        .into_iter()
+        .partition(|it| it.run == claim.run.id);
+    let on_their_way: Vec<_> = others.into_iter().map(|it| it.wait).collect();
     let bytes = input.weight();
     let push = || match own.into_iter().next() {
-        Some(question) => opening.push_answer(input, question.into(), &others),
-        None => opening.push_input(input, &others),
+        Some(question) => opening.push_answer(input, question.into(), &on_their_way),
+        None => opening.push_input(input, &on_their_way),
     };
     offload_if_large(bytes, push).await;
     Ok(())
@@ -122,13 +119,22 @@ async fn push_input(node: &Node, claim: &Claim, input: Update, opening: &mut Com
 /// the run that was queued with it, which has the call's agent and context, and which then does nothing else.
 async fn push_resolutions(node: &Node, claim: &Claim, opening: &mut CommitBuilder) -> Result<bool> {
     let state = &opening.state;
-    let (mut kept, blocking): (Vec<_>, Vec<_>) =
-        resolved(node, claim, state.waits().collect()).await?.into_iter().partition(|it| state.is_kept(&it.asker));
+    let (mut kept, blocking): (Vec<_>, Vec<_>) = look_up_resolutions(node, claim, state.waits().collect())
+        .await?
+        .into_iter()
+        .partition(|it| state.is_kept(&it.asker));
     kept.retain(|it| it.run == claim.run.id);
     let records: Vec<_> = if kept.is_empty() { blocking } else { kept }.into_iter().map(Record::from).collect();
     let any = !records.is_empty();
     opening.push_all(records);
     Ok(any)
+}
+
+/// The open waits, other than approvals, whose outcomes other runs than this one are yet to journal.
+pub(super) async fn outcomes_on_their_way(node: &Node, claim: &Claim, state: &ThreadState) -> Result<Vec<WaitId>> {
+    let open = state.waits().filter(|(_, wait)| wait.kind() != WaitKind::Approval);
+    let resolved = look_up_resolutions(node, claim, open.collect()).await?;
+    Ok(resolved.into_iter().filter(|it| it.run != claim.run.id).map(|it| it.wait).collect())
 }
 
 /// An open wait whose row has a resolution.
@@ -146,7 +152,7 @@ impl From<Resolved> for Record {
     }
 }
 
-async fn resolved(node: &Node, claim: &Claim, open: Vec<(&Namespace, &Wait)>) -> Result<Vec<Resolved>> {
+async fn look_up_resolutions(node: &Node, claim: &Claim, open: Vec<(&Namespace, &Wait)>) -> Result<Vec<Resolved>> {
     let ids: Vec<_> = open.iter().map(|(_, wait)| wait.id.clone()).collect();
     let known = |id: &WaitId| {
         let verdict = claim.resolved.iter().find(|record| record.wait.id == *id)?.verdict.clone()?;

@@ -43,13 +43,13 @@ fn subject(kind: WaitKind, index: usize, call: &ToolCall) -> Subject {
         }
         WaitKind::Question => Awaited::Question { question: "Which?".to_owned(), options: Vec::new() },
         WaitKind::ClientTool => Awaited::ClientTool(call.clone()),
-        WaitKind::Timer => Awaited::Timer { until: Timestamp::default() },
+        WaitKind::Timer => Awaited::Timer { until: Timestamp::from_micros(i64::MAX) },
         WaitKind::Callback => Awaited::Callback(Callback {
             tool: call.name.clone(),
             key: IdempotencyKey::generate(),
             secret: CallbackSecret::generate(),
             expires_at: Timestamp::default(),
-            sent: true,
+            accepted: true,
         }),
     };
     Subject::Call { call: index, awaited }
@@ -107,7 +107,7 @@ proptest! {
                     prop_assert!(!thread.state.is_held_up());
                 }
                 Move::Renew => {
-                    thread.push_renewal();
+                    thread.push_renewal(&[]);
                     let renewed: HashSet<_> = thread.state.waits().map(|(_, wait)| wait.renews.as_ref()).collect();
                     let expected = before.iter().filter(|(_, wait)| wait.callback().is_none()).map(|(_, wait)| Some(&wait.id));
                     prop_assert_eq!(renewed, expected.collect::<HashSet<_>>());

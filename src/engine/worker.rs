@@ -9,7 +9,7 @@ use tracing::Instrument;
 use super::{
     CommitBuilder, Node,
     handle::{Order, WorkerHandle},
-    prepare::{Prepared, prepare},
+    prepare::{Prepared, outcomes_on_their_way, prepare},
     probation,
     writer::{Remainder, Writer},
 };
@@ -271,7 +271,7 @@ impl Worker<'_> {
         let mut renewal = CommitBuilder::after((*before.await?).clone(), claim.lease.epoch);
         renewal.commit.first = writer.next_entry();
         // The run may have acted on a decision, which must not be acted on a second time.
-        renewal.push_renewal();
+        renewal.push_renewal(&outcomes_on_their_way(node, claim, &renewal.state).await?);
         let (commit, status) = (renewal.commit_if_any(), StatusUpdate::of(&renewal.state, true));
         let spent = writer.state().spent_by(claim.run.id);
         retry_while_db_down(|| node.store.roll_back(claim, commit, &status, &spent)).await?;
@@ -309,6 +309,10 @@ async fn journal_ending(writer: &Writer, execution: &Execution, run: RunId, endi
     if let Some(reply) = execution.unfinished_reply().filter(|_| *ending == Ending::Cancelled) {
         append(vec![Entry::Change(Update::message(reply)), Entry::checkpoint(Source::Loop, Next::Model)]).await;
         writer.announce(&Namespace::ROOT, Moment::Stepped { changed: true });
+    }
+    if *ending == Ending::Cancelled {
+        let results = writer.state().results_at_cancel();
+        writer.append(results).await;
     }
     if matches!(ending, Ending::Cancelled | Ending::Failed(_)) {
         let results = writer.state().stopped_kept_calls(run);

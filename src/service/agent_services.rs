@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::{Catalog, ServiceError, error::if_found};
 use crate::{
     agent::Services,
-    base::{Namespace, Object, Owner, ThreadId},
+    base::{Namespace, Object, Owner, ThreadId, WaitId},
     domain::{Assistant, Item, ItemKey, ItemName, Page, Run, RunOptions, RunSpec, Scope},
     files::Unavailable,
     store::retry_while_db_down,
@@ -52,6 +52,10 @@ impl Services for AgentServices {
             Ok(self.catalog.state(&thread).await?.view(&Namespace::ROOT))
         });
         Ok(if_found(state.await)?)
+    }
+
+    async fn is_resolved(&self, wait: &WaitId) -> Result<bool, Unavailable> {
+        Ok(!retry_while_db_down(|| self.catalog.store.verdicts(std::slice::from_ref(wait))).await?.is_empty())
     }
 
     async fn assistant(&self, owner: &Owner, name: &str) -> Result<Option<RunSpec>, Unavailable> {

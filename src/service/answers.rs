@@ -1,14 +1,20 @@
 //! Which waits a run's request resolves: those that its `resume` answers, or the question that its message does.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
 use super::{Catalog, Result, ServiceError, planner::Planned};
 use crate::{
     agent::Schema,
     base::{CallId, ThreadId, WaitId},
-    domain::{Answer, Answers, InputKind, NewRun, RunOptions, RunSpec, Scope, WaitRecord},
+    domain::{Answer, Answers, InputKind, NewRun, Page, RunOptions, RunSpec, Scope, WaitQuery, WaitRecord},
+    fairness::offload_if_large,
     store::{Resolutions, Resolver},
-    thread::{Action, ApprovalKind, Awaited, Decision, Misfit, Resolution, ToolCall, WaitKind, WaitOutcome},
+    thread::{
+        Action, AgentState, ApprovalKind, Awaited, Content, Decision, MessageChange, Misfit, Resolution, Role,
+        ToolCall, Update, WaitKind, WaitOutcome,
+    },
 };
 
 /// A pending wait, with the resolution that a request gives it.
@@ -22,12 +28,15 @@ pub(super) struct Answered {
 
 type Pending = (WaitRecord, RunSpec);
 
+/// How far back a result that is sent again is recognized by the id of its call.
+const RECENT_CLIENT_CALLS: Page = Page { limit: 100, offset: 0 };
+
 impl Catalog {
     /// Pairs answers with the thread's pending waits. An answer to any other wait is passed over.
     pub(super) async fn answered(&self, scope: &Scope, thread: ThreadId, answers: &Answers) -> Result<Vec<Answered>> {
         let pending = self.store.pending_waits(scope, thread).await?;
         let mut pairs: Vec<_> = pending.iter().filter_map(|it| Some((it, answer_by_key(&it.0, answers)?))).collect();
-        if pairs.is_empty() && !answers.are_by_id() {
+        if pairs.is_empty() && !self.are_for_closed_waits(scope, thread, answers, &pending).await? {
             pairs.extend(only_answerable(&pending, answers)?.map(|only| (only, &answers.whole)));
         }
         if let Some(((kept, _), _)) = pairs.iter().find(|((record, _), _)| record.kept && pairs.len() > 1) {
@@ -39,6 +48,33 @@ impl Catalog {
             Ok(Answered { id: record.wait.id.clone(), resolution, kept: record.kept, spec: spec.clone() })
         });
         answered.collect()
+    }
+
+    /// Whether the keys of some answers name waits that are not pending, as a retry's do. They then answer no other.
+    async fn are_for_closed_waits(
+        &self,
+        scope: &Scope,
+        thread: ThreadId,
+        answers: &Answers,
+        pending: &[Pending],
+    ) -> Result<bool> {
+        if !answers.whole.value.is_object() {
+            return Ok(false);
+        } else if answers.by_key.is_empty() {
+            return Ok(!pending.iter().any(|(record, _)| record.wait.kind().is_for_owner() && !record.kept));
+        } else if answers.by_key.iter().all(|(key, answer)| WaitId::is_well_formed(key) || answer.decisions.is_ok()) {
+            return Ok(true);
+        } else if answers.whole.decisions.is_ok() {
+            return Ok(false);
+        }
+        let query = WaitQuery {
+            kind: Some(WaitKind::ClientTool),
+            thread_id: Some(thread),
+            newest_first: true,
+            ..WaitQuery::default()
+        };
+        let earlier = self.store.waits(scope, &query, RECENT_CLIENT_CALLS).await?.all().await?;
+        Ok(earlier.iter().any(|record| answer_by_key(record, answers).is_some()))
     }
 
     fn resolution(&self, record: &WaitRecord, answer: &Answer, all: &Answers) -> Result<Resolution> {
@@ -88,16 +124,37 @@ impl Catalog {
             .into_iter()
             .filter(|(record, _)| record.wait.kind() == WaitKind::Question && !record.kept)
             .collect();
-        let message = if let InputKind::Input(input) = &run.input.kind { input.users_last_message() } else { None };
-        let (Ok([(question, asker)]), Some(message)) = (<[Pending; 1]>::try_from(questions), message) else {
+        let state = self.state(&self.store.thread(scope, run.thread_id).await?).await?;
+        let words = match &run.input.kind {
+            InputKind::Input(input) => offload_if_large(input.weight(), || users_new_words(input, state.main())).await,
+            _ => None,
+        };
+        let (Ok([(question, asker)]), Some(words)) = (<[Pending; 1]>::try_from(questions), words) else {
             return Ok(Planned { run, resolutions: None });
         };
-        let answer = Resolution::Outcome(WaitOutcome::Message(message.content.clone()));
+        let answer = Resolution::Outcome(WaitOutcome::Message(words));
         run.spec = inherited(asker, run.spec);
         self.check_spec(self.agent_to_run(scope, &run.spec.agent)?, &run.spec)?;
         let (answers, by) = (vec![(question.wait.id, answer)], Resolver::Person(scope.who.clone()));
         Ok(Planned { run, resolutions: Some(Resolutions { answers, by, strict: false }) })
     }
+}
+
+/// What an input says, if all that it does to the conversation is add messages of the user's.
+fn users_new_words(input: &Update, conversation: &AgentState) -> Option<Content> {
+    let known: HashMap<_, _> = conversation.messages.iter().map(|message| (&message.id, message)).collect();
+    let mut new = Vec::new();
+    for change in &input.messages {
+        let MessageChange::Put(sent) = change else { return None };
+        match known.get(&sent.id) {
+            Some(ours) if ours.is_repeated_by(sent) => {}
+            None if sent.role == Role::Human => new.push(&sent.content),
+            _ => return None,
+        }
+    }
+    let text = new.iter().map(|content| content.text()).collect::<Vec<_>>().join("\n\n");
+    let media = Content::Blocks(new.iter().flat_map(|content| content.media()).cloned().collect());
+    (!new.is_empty()).then(|| media.with_text(text))
 }
 
 fn answer_by_key<'a>(record: &WaitRecord, answers: &'a Answers) -> Option<&'a Answer> {
@@ -116,7 +173,13 @@ fn only_answerable<'a>(pending: &'a [Pending], answers: &Answers) -> Result<Opti
     match (answerable.as_slice(), unattended.first(), &answers.whole.decisions) {
         ([only], ..) => Ok(Some(only)),
         ([], Some((record, _)), _) => Err(ServiceError::forbidden(record.how_it_is_resolved())),
-        ([], None, Ok(_)) => Ok(None),
+        ([], None, Ok(_)) => match pending.first() {
+            Some((kept, _)) => Err(ServiceError::invalid(format!(
+                "no interrupt is pending; to answer the kept wait, name its id: {}",
+                kept.wait.id
+            ))),
+            None => Ok(None),
+        },
         ([], None, Err(fault)) => {
             Err(ServiceError::invalid(format!("no question or client tool is pending, and {fault}")))
         }

@@ -66,7 +66,7 @@ impl Catalog {
         }
         let kind = self.checked_work(agent, work)?;
         let run = NewRun {
-            may_answer: matches!(&kind, InputKind::Input(input) if input.users_last_message().is_some()),
+            may_answer: matches!(&kind, InputKind::Input(input) if input.ends_with_users_message()),
             id: RunId::generate(),
             thread_id: thread.unwrap_or_else(ThreadId::generate),
             if_missing,

@@ -106,7 +106,7 @@ impl Service {
         let mut history = self.history(source.key).await?;
         let epoch = history.head().map(EntryId::epoch).unwrap_or_default().next();
         let mut renewal = CommitBuilder::after((*history.state_at(history.head()).await?).clone(), epoch);
-        renewal.push_renewal();
+        renewal.push_renewal(&[]);
         let (commit, status) = (renewal.commit_if_any(), StatusUpdate::of(&renewal.state, false));
         let copy = self.store().copy_thread(scope, &source, history.commits(), commit, &status).await?;
         self.thread(scope, copy).await

@@ -96,11 +96,15 @@ impl Store {
         if !(*closing.ending == Ending::Paused && closing.status.goes_on_by_itself()) {
             notices::add(&mut writes, closing.run);
         }
+        // A resolution whose run was cancelled is owed another, now that this one is over. A poll would find it later.
+        if closing.status.waits.iter().flatten().any(|open| open.kept || *closing.ending == Ending::Cancelled) {
+            writes.hint(Hint::Deadlines, Reach::Here);
+        }
         wake_readers(&mut writes, lease.thread, interest);
         writes
     }
 
-    /// Deletes a run and all that it wrote. `renewal` follows what is left, if that has open calls.
+    /// Deletes a run and all that it wrote. `renewal` follows what is left, if that has open or kept calls.
     pub async fn roll_back(
         &self,
         claim: &Claim,

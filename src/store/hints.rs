@@ -23,7 +23,7 @@ pub(super) enum Hint {
     Crons,
     Deliveries,
     Approvals,
-    /// An approval that expires has been made.
+    /// A wait has a deadline, or may be owed a run.
     Deadlines,
     /// One of the thread's runs has begun, ended or stored events.
     Thread(i64),

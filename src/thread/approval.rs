@@ -154,7 +154,7 @@ impl Decision {
     }
 }
 
-/// A request with its answer, kept until the step that it belongs to is over.
+/// A request with its answer, until the step that it belongs to is over.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ruling {
     pub kind: ApprovalKind,

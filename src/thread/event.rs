@@ -135,7 +135,7 @@ pub(crate) enum Moment {
     Stepped {
         changed: bool,
     },
-    /// The run stops here, for the view's pauses or, if it has none, for a breakpoint.
+    /// The run stops here, for the view's waits or, if it has none, for a breakpoint.
     Interrupted,
 }
 

@@ -131,5 +131,7 @@ fn notice(call: &ToolCall, result: &Message) -> Message {
         escape_markup(&args[..args.floor_char_boundary(ARGUMENT_BYTES)]),
         escape_markup(&result.text()),
     );
-    Message::human(result.content.with_text(text))
+    let mut notice = Message::human(result.content.with_text(text));
+    notice.extra.insert("kept_call_id".to_owned(), call.id.to_string().into());
+    notice
 }

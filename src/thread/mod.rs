@@ -8,6 +8,7 @@ mod ending;
 mod entry;
 mod event;
 mod fold;
+mod fold_agent;
 mod kept;
 mod message;
 mod message_list;

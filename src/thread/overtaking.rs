@@ -1,7 +1,7 @@
-//! What new input, and a new branch, do to the waits that are open. Each gives records, and the fold does the rest.
+//! What new input, a cancel and a new branch do to the waits that are open. Each gives records, and the fold does the rest.
 
 use super::{Abandoned, ApprovalKind, Awaited, Entry, Message, Record, Subject, ThreadState, ToolCall, Wait, WaitKind};
-use crate::base::{Namespace, WaitId};
+use crate::base::{Namespace, Timestamp, WaitId};
 
 /// Each kept wait costs every later run of its thread a statement. Past this many, input abandons what it would keep.
 pub(crate) const MAX_KEPT_CALLS: usize = 256;
@@ -11,6 +11,7 @@ const STILL_AWAITS_APPROVAL: &str = "This call has not run yet: it is still wait
 const STILL_AWAITS_RESULT: &str =
     "This call was made, and its result is still to come. Do not make it again. A notice will bring the result.";
 const WOKEN: &str = "The wait ended early, because a new message came.";
+const STOPPED: &str = "The wait ended early, because the run was cancelled.";
 const UNANSWERED: &str = "The question was dropped without an answer, because other input came.";
 const NO_CLIENT_RESULT: &str = "This call was handed to the user's application, and a new message came before any \
      result did. It may have had its effect, so check before you repeat it.";
@@ -20,21 +21,18 @@ const UNKNOWN_ON_BRANCH: &str = "The outcome of this call is unknown: the conver
 
 impl ThreadState {
     /// The records that keep the main agent's calls that are to outlive new input, and give each an interim result.
-    /// `resolved` are open waits whose outcome is on its way to the journal, and must not be lost.
-    pub fn keeping(&self, resolved: &[WaitId]) -> Vec<Record> {
+    /// `on_their_way` are the open waits whose outcome another run is yet to journal, and which must not be lost.
+    pub fn keeping(&self, on_their_way: &[WaitId]) -> Vec<Record> {
         let Some(open) = &self.main().open else { return Vec::new() };
-        let mut room = MAX_KEPT_CALLS.saturating_sub(self.kept_calls());
+        let room = MAX_KEPT_CALLS.saturating_sub(self.kept_calls());
         let (mut calls, mut interim_results) = (Vec::new(), Vec::new());
         for wait in &self.main().waits {
-            let interim = match &wait.subject {
-                Subject::Approval(approval) if approval.is_kept() => STILL_AWAITS_APPROVAL,
-                Subject::Call { awaited: Awaited::Callback(_), .. } => STILL_AWAITS_RESULT,
-                _ if wait.kind().is_for_owner() && resolved.contains(&wait.id) => STILL_AWAITS_RESULT,
-                _ => continue,
-            };
+            let Some(interim) = interim_result(wait, on_their_way) else { continue };
+            // A subagent that is at work has the namespace that the kept call would take.
             let has_subagent = wait.calls().any(|call| self.agent(&Namespace::ROOT.child(open.task(call))).is_some());
-            let Some(left) = room.checked_sub(wait.calls().count()).filter(|_| !has_subagent) else { continue };
-            room = left;
+            if has_subagent || calls.len() + wait.calls().count() > room {
+                continue;
+            }
             for (index, call) in open.unanswered().filter(|(index, _)| wait.holds(*index)) {
                 calls.push(index);
                 interim_results.push(Entry::finished(index, Message::success(call, interim)));
@@ -56,8 +54,16 @@ impl ThreadState {
         others.flat_map(|(asker, wait)| self.overtake(asker, wait)).collect()
     }
 
+    /// The results that end the sleeps of a run that is cancelled, which would otherwise start it again.
+    pub fn results_at_cancel(&self) -> Vec<Record> {
+        let timers = self.blocking_waits().filter(|(_, wait)| wait.kind() == WaitKind::Timer);
+        timers
+            .flat_map(|(asker, wait)| self.results_for(asker, wait, |_, call| Message::failure(call, STOPPED)))
+            .collect()
+    }
+
     fn overtake(&self, asker: &Namespace, wait: &Wait) -> Vec<Record> {
-        let result = |index: usize, call: &ToolCall| match wait.kind() {
+        self.results_for(asker, wait, |index, call| match wait.kind() {
             WaitKind::Timer => Message::success(call, WOKEN),
             WaitKind::Question => Message::failure(call, UNANSWERED),
             WaitKind::ClientTool => Message::failure(call, NO_CLIENT_RESULT),
@@ -65,7 +71,11 @@ impl ThreadState {
                 Message::failure(call, Abandoned::AwaitingApproval.cause())
             }
             WaitKind::Approval | WaitKind::Callback => Message::failure(call, Abandoned::UnderWay.cause()),
-        };
+        })
+    }
+
+    /// A result for each call that a wait holds.
+    fn results_for(&self, asker: &Namespace, wait: &Wait, result: impl Fn(usize, &ToolCall) -> Message) -> Vec<Record> {
         let open = self.agent(asker).and_then(|agent| agent.open.as_ref());
         (open.into_iter().flat_map(|open| open.unanswered()))
             .filter(|(index, _)| wait.holds(*index))
@@ -75,16 +85,18 @@ impl ThreadState {
 
     /// The results of the calls that a new branch or a copy can neither go on with nor make anew: those with a
     /// callback, whose `POST` comes once, and the kept ones that are past their approval.
-    pub fn results_at_renewal(&self) -> Vec<Record> {
+    pub fn results_at_renewal(&self, on_their_way: &[WaitId]) -> Vec<Record> {
         let mut records = Vec::new();
         for (namespace, agent) in self.agents() {
             for (index, call) in agent.open.iter().flat_map(|open| open.unanswered()) {
-                let mut waits = agent.waits.iter().filter(|wait| wait.holds(index));
-                let is_unknown = if self.kept.contains_key(namespace) {
-                    !waits.any(|wait| wait.is_approval_of(ApprovalKind::ToolCalls))
-                } else {
-                    waits.any(|wait| wait.kind() == WaitKind::Callback)
-                        || agent.received_by(index).any(|received| received.kind == WaitKind::Callback)
+                let wait = agent.waits.iter().find(|wait| wait.holds(index));
+                let is_unknown = match wait {
+                    Some(wait) if on_their_way.contains(&wait.id) || wait.is_approval_of(ApprovalKind::ToolCalls) => {
+                        false
+                    }
+                    _ if self.kept.contains_key(namespace) => true,
+                    Some(wait) => wait.kind() == WaitKind::Callback,
+                    None => agent.received_by(index).any(|received| received.kind == WaitKind::Callback),
                 };
                 if is_unknown {
                     let result = Message::failure(call, UNKNOWN_ON_BRANCH);
@@ -95,17 +107,40 @@ impl ThreadState {
         records
     }
 
-    /// The open waits again, under new ids, to follow [`Entry::Renewed`].
-    pub fn renewed_waits(&self) -> impl Iterator<Item = Record> {
-        let is_renewed = |asker: &Namespace, wait: &Wait| match &wait.subject {
+    /// The open waits again, to follow [`Entry::Renewed`]. They get new ids, but for those whose outcome is on its way.
+    pub fn renewed_waits(&self, on_their_way: &[WaitId], now: Timestamp) -> Vec<Record> {
+        let again = self.waits().filter_map(|(asker, wait)| {
+            let again = if on_their_way.contains(&wait.id) {
+                wait.clone()
+            } else if self.can_wait_again(asker, wait, now) {
+                wait.renewed()
+            } else {
+                return None;
+            };
+            Some(Record(asker.clone(), Entry::Wait(again)))
+        });
+        again.collect()
+    }
+
+    /// A call whose wait is not renewed is made anew when someone continues the thread.
+    fn can_wait_again(&self, asker: &Namespace, wait: &Wait, now: Timestamp) -> bool {
+        match &wait.subject {
             Subject::Approval(approval) => approval.kind != ApprovalKind::UnknownOutcome,
+            // It would fire at once, and do again what has just been rolled back.
+            Subject::Call { awaited: Awaited::Timer { until }, .. } if *until <= now => false,
             // A renewal forgets what was decided and received. A client must not be handed a call whose approval is gone.
             Subject::Call { call, .. } => self.agent(asker).is_some_and(|agent| {
                 agent.rulings.iter().all(|ruling| ruling.request.call != Some(*call))
                     && agent.received_by(*call).next().is_none()
             }),
-        };
-        (self.waits().filter(move |(asker, wait)| is_renewed(asker, wait)))
-            .map(|(asker, wait)| Record(asker.clone(), Entry::Wait(wait.renewed())))
+        }
+    }
+}
+
+/// What the model reads for now of a call that is kept. `None` if new input does not keep it.
+fn interim_result(wait: &Wait, on_their_way: &[WaitId]) -> Option<&'static str> {
+    match wait.approval() {
+        Some(approval) => approval.is_kept().then_some(STILL_AWAITS_APPROVAL),
+        None => (wait.kind() == WaitKind::Callback || on_their_way.contains(&wait.id)).then_some(STILL_AWAITS_RESULT),
     }
 }

@@ -110,6 +110,9 @@ pub(crate) struct AgentState {
     pub received: Vec<Received>,
     /// Why the step that is due failed when it was last tried.
     pub failure: Option<Failure>,
+    /// The run before this one failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub had_failed: bool,
     /// Steps closed in this run.
     pub steps: u32,
     /// Those of the last run that closed any, from which a run that a timer or a callback starts counts on.

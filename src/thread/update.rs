@@ -21,12 +21,8 @@ pub(crate) struct Update {
 }
 
 impl Update {
-    /// Its last message, if that is from the user.
-    pub fn users_last_message(&self) -> Option<&Message> {
-        match self.messages.last()? {
-            MessageChange::Put(message) if message.role == Role::Human => Some(message),
-            _ => None,
-        }
+    pub fn ends_with_users_message(&self) -> bool {
+        matches!(self.messages.last(), Some(MessageChange::Put(message)) if message.role == Role::Human)
     }
 
     pub fn message(message: Message) -> Self {

@@ -49,8 +49,8 @@ pub(crate) struct Callback {
     pub key: IdempotencyKey,
     pub secret: CallbackSecret,
     pub expires_at: Timestamp,
-    /// The sending is over, and only the `POST` is missing.
-    pub sent: bool,
+    /// The call counts as taken on, and only the `POST` is missing.
+    pub accepted: bool,
 }
 
 /// What a callback's URL has beside the id of its wait, which anyone who reads the thread can see.
@@ -131,7 +131,7 @@ pub enum WaitOutcome {
     Due,
 }
 
-/// An outcome, kept until the step of its call is over.
+/// An outcome that a call has had, until that call has its result.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Received {
     pub call: usize,

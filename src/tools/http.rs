@@ -86,6 +86,7 @@ pub(super) struct Request {
     headers: Vec<(String, Template)>,
     timeout: Duration,
     limit: usize,
+    has_callback: bool,
 }
 
 struct Reply {
@@ -97,7 +98,7 @@ struct Reply {
 }
 
 impl Request {
-    pub fn new(options: &HttpOptions, parameters: &[&str], faults: &mut Faults) -> Option<Self> {
+    pub fn new(options: &HttpOptions, parameters: &[&str], has_callback: bool, faults: &mut Faults) -> Option<Self> {
         let url = faults.check("http.url", Template::parse(options.url.expose(), parameters).and_then(with_fixed_host));
         Some(Self {
             method: options.method,
@@ -105,6 +106,7 @@ impl Request {
             headers: faults.headers("http.headers", &options.headers, parameters),
             timeout: Seconds::or(options.timeout, DEFAULT_TIMEOUT_SECONDS),
             limit: options.max_response_bytes.unwrap_or(DEFAULT_OUTPUT_BYTES),
+            has_callback,
             url: url?,
         })
     }
@@ -132,6 +134,10 @@ impl Request {
         }
         let reply = intake.within(self.timeout, self.exchange(request.headers(headers.clone()), intake)).await;
         let reply = reply.ok_or_else(|| self.timed_out())?.map_err(|fault| self.failure(fault))?;
+        // A gateway that has given up says nothing of the server behind it, which may yet call back.
+        if self.has_callback && matches!(reply.status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT) {
+            return Err(ToolError::InDoubt(format!("HTTP {}. {IN_DOUBT}", reply.status)));
+        }
         Ok(offload_if_large(reply.body.len(), || self.output(reply, &headers)).await)
     }
 

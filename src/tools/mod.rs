@@ -124,7 +124,7 @@ impl ToolOptions {
             names.push(CALLBACK_URL);
         }
         let action = match (&self.http, &self.command) {
-            (Some(http), None) => Request::new(http, &names, &mut faults).map(Action::Http),
+            (Some(http), None) => Request::new(http, &names, self.callback.is_some(), &mut faults).map(Action::Http),
             (None, Some(command)) => Program::new(command, &names, folder, &mut faults).map(Action::Command),
             _ => {
                 faults.add("", "a tool needs exactly one of `http` and `command`, or else `client: true`");

@@ -70,6 +70,8 @@ pub(crate) struct Approval {
     /// New input has passed its calls by, so it does not hold its thread up.
     #[serde(default)]
     pub kept: bool,
+    /// The approval that it asks again, after a fork, a copy or a rollback. That one's call may have run.
+    pub renews: Option<WaitId>,
     pub thread_id: ThreadId,
     /// The run that paused.
     pub run_id: RunId,
@@ -97,6 +99,7 @@ impl From<&domain::WaitRecord> for Approval {
             status: approval.status,
             kind: wait.approval().map_or(ApprovalKind::ToolCalls, |approval| approval.kind),
             kept: approval.kept,
+            renews: wait.renews.clone(),
             thread_id: approval.thread_id,
             run_id: approval.run_id,
             agent: approval.agent.clone(),

@@ -164,6 +164,10 @@ impl Client {
         fetch(self.request(Method::POST, &format!("{}/resume", path_of("approvals", id))).json(decisions)).await
     }
 
+    pub async fn pending_waits(&self, thread: ThreadId) -> Result<Vec<Wait>, ClientError> {
+        fetch(self.request(Method::GET, "waits").query(&[("thread_id", thread)])).await
+    }
+
     pub async fn wait(&self, id: &WaitId) -> Result<Wait, ClientError> {
         fetch(self.request(Method::GET, &path_of("waits", id))).await
     }

@@ -1,6 +1,9 @@
 //! What runs have spent.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
@@ -155,6 +158,10 @@ fn timeline(main: &str, spans: &[(EntryId, Namespace, Span)]) -> Vec<TimelineIte
             sum.cost = sum.cost.into_iter().chain(span.cost).reduce(|a, b| thread::Cost(a.0.saturating_add(b.0)));
         }
     }
+    // Kept calls have a namespace too, but no subagent does work of its own in it.
+    let subagents: HashSet<_> =
+        spans.iter().filter(|(.., span)| span.by.is_some()).map(|(_, namespace, _)| namespace).collect();
+    within.retain(|namespace, _| subagents.contains(namespace));
     items.extend(within.iter().map(|(namespace, sum)| item(namespace, sum, None)));
     items.sort_by_key(|item| (item.started_at.0, item.kind != Work::Subagent));
     items

@@ -6,7 +6,7 @@ use super::Runtime;
 use crate::{
     agent::RunError,
     base::{Object, Timestamp},
-    thread::{Awaited, Entry, Subject, ToolCall, Wait, WaitKind, WaitOutcome},
+    thread::{Awaited, Entry, Received, Subject, ToolCall, Wait, WaitKind, WaitOutcome},
 };
 
 /// What a call can [wait](Runtime::wait) for.
@@ -81,6 +81,17 @@ impl Runtime {
     pub(in crate::agent) fn open_callback(&self) -> Option<Wait> {
         let call = self.call_index()?;
         self.read(|state| state.waits.iter().find(|wait| wait.holds(call) && wait.callback().is_some()).cloned())
+    }
+
+    /// The secrets of all the thread's open callbacks.
+    pub(in crate::agent) fn callback_tokens(&self) -> Vec<String> {
+        self.activation.execution.journal.state().waits().filter_map(|(_, wait)| wait.callback_token()).collect()
+    }
+
+    /// Whether the user has answered a question of this call's, so that its result has their words.
+    pub(crate) fn has_users_answer(&self) -> bool {
+        let is_answer = |received: &Received| received.kind == WaitKind::Question;
+        self.call_index().is_some_and(|call| self.read(|state| state.received_by(call).any(is_answer)))
     }
 
     /// What was posted to this call's callback, or that nothing was in time.

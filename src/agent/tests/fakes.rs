@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use crate::{
     agent::{Effect, Gate, Journal, Runtime, Services, Tool, ToolEffect, ToolError, ToolOutput, Written},
-    base::{CallId, Epoch, IdempotencyKey, Namespace, Object, Owner, ThreadId},
+    base::{CallId, Epoch, IdempotencyKey, Namespace, Object, Owner, ThreadId, WaitId},
     domain::{Item, ItemKey, ItemName, Run, RunSpec},
     files::Unavailable,
     model::{Model, ModelError, ModelInfo, ModelRequest, ReplyStream, ToolSpec},
@@ -136,6 +136,10 @@ impl Services for NoServices {
 
     async fn state_of(&self, _: &Owner, _: ThreadId) -> Result<Option<View>, Unavailable> {
         Ok(None)
+    }
+
+    async fn is_resolved(&self, _: &WaitId) -> Result<bool, Unavailable> {
+        Ok(false)
     }
 
     async fn assistant(&self, _: &Owner, _: &str) -> Result<Option<RunSpec>, Unavailable> {

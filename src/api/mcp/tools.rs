@@ -10,7 +10,7 @@ use crate::{
     domain::{ErrorCode, RunRequest, StateInput},
     middleware::StructuredResponse,
     service::{RunRecord, ServiceError},
-    thread::{Awaited, Ending, View},
+    thread::{Approval, Awaited, Ending, View},
     wire,
 };
 
@@ -119,9 +119,17 @@ fn what_it_waits_for(view: &View) -> String {
                 "The agent asks: {question}\n\nCall this tool again with the `thread_id`, and the answer as `message`."
             )
         }
-        [] => "The agent waits for a person's decision. Once that is made, call this tool again with only the \
-               `thread_id` to get the result. A new message would drop what is waiting."
-            .to_owned(),
+        [] => {
+            let is_kept = view
+                .waits
+                .iter()
+                .all(|(_, wait)| wait.subagent.is_none() && wait.approval().is_some_and(Approval::is_kept));
+            let fate = if is_kept { "leaves the call waiting" } else { "would drop what is waiting" };
+            format!(
+                "The agent waits for a person's decision. Once that is made, call this tool again with only the \
+                 `thread_id` to get the result. A new message {fate}."
+            )
+        }
         _ => "The agent waits for what `interrupts` lists. Later, call this tool again with only the `thread_id` to \
               get the result."
             .to_owned(),

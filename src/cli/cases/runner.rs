@@ -115,7 +115,7 @@ impl Runner<'_> {
         match (wait.kind(), given) {
             (WaitKind::Timer, None | Some((None, None, true))) => service.reach_deadline(id).await,
             (WaitKind::Callback, Some((None, None, true))) => {
-                self.recorder.note_callback(tool, "no result came in time", true);
+                self.recorder.note_callback(tool, "The outcome of this call is unknown.", true);
                 service.reach_deadline(id).await
             }
             (WaitKind::Callback, Some((Some(result), None, false))) => {

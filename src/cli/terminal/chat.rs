@@ -131,7 +131,7 @@ impl Chat<'_> {
             "" => {}
             "/help" => self.screen.line(DIM, HELP),
             "/new" => self.leave_thread(),
-            "/review" if self.waiting.is_none() => self.screen.line(DIM, "Nothing waits for a decision."),
+            "/review" if self.waiting.is_none() => self.review_kept().await?,
             "/review" => self.review().await?,
             _ => match self.waiting.clone() {
                 Some(Interrupt { id, value: InterruptValue::Other(WaitValue::Question { options, .. }) }) => {
@@ -158,6 +158,9 @@ impl Chat<'_> {
             self.screen.line(DIM, &format!("{prompt}{}", message.text()));
         }
         self.waiting = most_pressing(serde_json::from_value(state.interrupts.into())?);
+        if self.waiting.is_none() && !self.client.pending_waits(thread).await?.is_empty() {
+            self.screen.line(DIM, "An earlier call still waits. /review goes to it.");
+        }
         self.review().await
     }
 
@@ -218,6 +221,20 @@ impl Chat<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Turns to a call that the conversation has passed by.
+    async fn review_kept(&mut self) -> anyhow::Result<()> {
+        let pending = match self.thread {
+            Some(thread) => self.client.pending_waits(thread).await?,
+            None => Vec::new(),
+        };
+        self.waiting =
+            most_pressing(pending.into_iter().map(|it| Interrupt { id: it.wait_id, value: it.value }).collect());
+        if self.waiting.is_none() {
+            self.screen.line(DIM, "Nothing waits for a decision.");
+        }
+        self.review().await
     }
 
     async fn review_approval(&self, id: &WaitId) -> anyhow::Result<Standing> {

@@ -125,6 +125,10 @@ impl Reviewer<'_> {
                 heading += &format!(". It {}", standing(approval));
             }
             self.screen.line(YELLOW, &heading);
+            if let Some(earlier) = &approval.renews {
+                self.screen
+                    .line(YELLOW, &format!("│ It repeats approval {earlier}. Check that this has not run already."));
+            }
             show_request(self.screen, request);
             match self.choose(request, config).await? {
                 Ok(decision) => decisions.push(wire::Decision(decision)),

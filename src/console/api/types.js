@@ -112,6 +112,7 @@
  * @property {"pending" | "decided" | "expired" | "abandoned"} status
  * @property {string} kind
  * @property {boolean} kept Whether the conversation has gone on without it.
+ * @property {string | null} renews The approval that it asks again.
  * @property {string} thread_id
  * @property {string} run_id
  * @property {string} agent

@@ -11,7 +11,7 @@ import { Button, onSubmit, Segments } from "../ui/controls.js";
 import { useAction, useKeys } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
-import { Problem } from "../ui/states.js";
+import { Notice, Problem } from "../ui/states.js";
 import { notify } from "../ui/toasts.js";
 import { Action, ChoiceFields } from "./action.js";
 import { choiceOf, toDecision, typedIn } from "./choices.js";
@@ -157,6 +157,12 @@ export function ApprovalCard({ approval, shortcuts }) {
       ${approval.subagent && html`<span class="hint">from ${approval.subagent}</span>`}
       ${approval.expires_at && html`<${TimeLeft} until=${approval.expires_at} />`}
     </div>
+    ${
+      approval.renews &&
+      html`<${Notice} tone="warning"
+        >This was asked before the conversation was forked, copied or rolled back. Check that it has not run already.<//
+      >`
+    }
     ${requests.map((request, at) => {
       const picker = html`<${Segments}
         label="Decision on call ${at + 1}"

@@ -93,7 +93,9 @@ impl Server {
         let is_waiting = !standing.newest.status.is_at_work() && !standing.interrupts.is_empty();
         let Some(client) = self.client().await? else {
             runtime.add_effect(Effect::CancelRuns(thread));
-            if is_waiting {
+            // One that is at work may have a wait open too, whose resolution would start it again.
+            let state = runtime.services().state_of(&runtime.run().owner, thread).await.map_err(told)?;
+            if state.is_some_and(|state| !state.waits.is_empty()) {
                 let run = NewRun::new(thread, local_spec(options, runtime).await?, InputKind::Drop(Update::default()));
                 runtime.add_effect(Effect::StartRun(run.into()));
             }

@@ -33,7 +33,7 @@ pub(crate) struct PiiOptions {
     /// Default: `redact`.
     #[serde(default)]
     pub strategy: PiiStrategy,
-    /// Checks the user's messages. Default: true.
+    /// Checks the user's messages, and their answers to questions. Default: true.
     pub apply_to_input: Option<bool>,
     /// Checks the model's text, which clients then get whole and not token by token. Default: false.
     #[serde(default)]
@@ -215,7 +215,8 @@ impl Middleware for Pii {
 
     async fn wrap_tool_call(&self, call: ToolCall, next: NextTool<'_>) -> Result<ToolOutput, RunError> {
         let output = next.run(call).await?;
-        if !self.options.apply_to_tool_results {
+        let is_input = self.options.apply_to_input.unwrap_or(true) && next.runtime().has_users_answer();
+        if !self.options.apply_to_tool_results && !is_input {
             return Ok(output);
         }
         let checked = self.check(output.weight(), move |pii, deadline| {
@@ -224,7 +225,7 @@ impl Middleware for Pii {
             Ok((pii.clean(&mut output.content, deadline)? || in_artifact, output))
         });
         let (was_found, output) = checked.await?;
-        self.judge(was_found, "a tool's result")?;
+        self.judge(was_found, if is_input { "the answer" } else { "a tool's result" })?;
         Ok(output)
     }
 }

@@ -45,7 +45,7 @@ impl Attempt {
         let resume = json!({ text(&approval["approval_id"]): { "decisions": approve() } });
         self.alice.try_decide(&approval, approve()).await.refused(403);
         self.go_on(thread, json!({ "command": { "resume": resume } })).await.refused(403);
-        self.go_on(thread, json!({ "command": { "resume": { "decisions": approve() } } })).await.ok();
+        self.go_on(thread, json!({ "command": { "resume": { "decisions": approve() } } })).await.refused(422);
         self.go_on(thread, json!({})).await.ok();
         assert_eq!(self.rig.mock.ledger("k").len(), runs_so_far, "the gated call ran");
         self.bob.approve(&approval).await;

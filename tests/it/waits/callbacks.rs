@@ -1,8 +1,16 @@
-use axum::{Router, http::HeaderMap, routing::post};
+use axum::{
+    Router,
+    http::{HeaderMap, StatusCode},
+    routing::post,
+};
 
 use super::*;
 
 on_both_databases!(a_callback_outlasts_a_restart_and_its_url_stays_secret, an_answer_before_the_run_has_ended_is_kept);
+
+fn exporting_to(url: &str) -> String {
+    CONFIG.replace("'${MOCK_URL}/tools/record', headers: {x-callback", &format!("'{url}', headers: {{x-callback"))
+}
 
 async fn a_callback_outlasts_a_restart_and_its_url_stays_secret(engine: Engine) {
     let mut site = Site::new(engine, &CONFIG.replace("client_tools: true", "debug: true")).await;
@@ -77,12 +85,9 @@ async fn at_the_timeout_the_outcome_is_unknown() {
 
 #[tokio::test]
 async fn a_refused_request_is_the_result_and_nothing_waits() {
-    let refuse =
-        async |headers: HeaderMap| (axum::http::StatusCode::BAD_REQUEST, format!("bad {:?}", headers["x-callback"]));
+    let refuse = async |headers: HeaderMap| (StatusCode::BAD_REQUEST, format!("bad {:?}", headers["x-callback"]));
     let jobs = serve(Router::new().route("/", post(refuse))).await;
-    let config =
-        CONFIG.replace("'${MOCK_URL}/tools/record', headers: {x-callback", &format!("'{jobs}', headers: {{x-callback"));
-    let rig = Rig::start(Engine::Sqlite, &config).await;
+    let rig = Rig::start(Engine::Sqlite, &exporting_to(&jobs)).await;
     let (thread, values) = waiting(&rig, [keyed("export", "k"), echo()]).await;
     assert_eq!(answer(&values), "HTTP 400 Bad Request\nbad \"https://agents.example.com/base/callbacks/***\"");
     assert_eq!(rig.get(&format!("/waits?status=all&thread_id={thread}")).await.ok()[0]["status"], "abandoned");
@@ -100,4 +105,37 @@ async fn a_temporary_thread_stays_while_it_waits() {
     let wait = text(&rig.call_back(&rig.mock.callback_path("k"), "done").await.ok()["wait_id"]);
     let wait = rig.get(&format!("/waits/{wait}")).await.ok();
     assert_eq!(answer(&rig.join(&text(&wait["thread_id"]), &text(&wait["resumed_run_id"])).await), "done");
+}
+
+#[tokio::test]
+async fn a_failed_request_still_waits_if_the_work_may_have_begun() {
+    for (status, posts_first) in [(StatusCode::GATEWAY_TIMEOUT, false), (StatusCode::INTERNAL_SERVER_ERROR, true)] {
+        let (replying, (tell, mut told)) = (Gate::default(), tokio::sync::mpsc::unbounded_channel());
+        let gate = replying.clone();
+        let fail = async move |headers: HeaderMap| {
+            tell.send(headers["x-callback"].to_str().unwrap().replace("https://agents.example.com/base", "")).unwrap();
+            gate.pass().await;
+            status
+        };
+        let rig = Rig::start(Engine::Sqlite, &exporting_to(&serve(Router::new().route("/", post(fail))).await)).await;
+        let thread = rig.thread().await;
+        let run = rig.begin(&thread, "support", &rig.mock.script([keyed("export", "k"), echo()])).await;
+        let path = told.recv().await.unwrap();
+        if !posts_first {
+            replying.open();
+            rig.join(&thread, &run).await;
+        }
+        rig.call_back(&path, "done").await.ok();
+        replying.open();
+        assert_eq!(answer(&at_rest(&rig, &thread).await), "done");
+    }
+}
+
+#[tokio::test]
+async fn another_calls_result_does_not_show_the_url() {
+    let rig = start(Engine::Sqlite).await;
+    let (thread, _) = waiting(&rig, [keyed("export", "k").and(call("get_cart", json!({})))]).await;
+    let cart = rig.waits(&thread).await.into_iter().find(|wait| wait["kind"] == "client_tool").unwrap();
+    let values = rig.resolve(&cart, json!({ "result": rig.mock.callback_path("k") })).await;
+    assert_eq!(results(&values), [success("/callbacks/***")]);
 }

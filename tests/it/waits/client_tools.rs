@@ -80,3 +80,12 @@ async fn a_runs_tools_shadow_nothing_and_only_some_agents_take_them() {
     let offered: Vec<_> = rig.mock.requests("").iter().map(|request| request["tools"].clone()).collect();
     assert!(offered.len() == 7 && offered.iter().all(|tools| *tools == offered[0]));
 }
+
+#[tokio::test]
+async fn a_result_that_is_sent_again_is_not_the_next_calls() {
+    let rig = start(Engine::Sqlite).await;
+    let (thread, paused) = waiting(&rig, [get_cart(), get_cart()]).await;
+    let first = json!({ text(&paused["__interrupt__"][0]["value"]["tool_call"]["id"]): "first" });
+    resume(&rig, &thread, first.clone()).await.ok();
+    assert_eq!(results(&resume(&rig, &thread, first).await.ok()), [success("first")]);
+}

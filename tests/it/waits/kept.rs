@@ -159,7 +159,9 @@ async fn a_copy_or_a_fork_asks_again_and_loses_the_callback(engine: Engine) {
         }
         let again = rig.only_wait(&branch).await;
         assert!(again["kept"] == true && again["wait_id"] != first["approval_id"], "{way}: {again}");
-        let notices = notices(&rig.approve(&rig.approval(&branch).await).await);
+        let again = rig.approval(&branch).await;
+        assert_eq!(again["renews"], first["approval_id"]);
+        let notices = notices(&rig.approve(&again).await);
         assert!(
             notices.len() == 2 && notices[0].contains("unknown") && notices[1].contains("recorded"),
             "{way}: {notices:?}"
@@ -169,4 +171,41 @@ async fn a_copy_or_a_fork_asks_again_and_loses_the_callback(engine: Engine) {
         let late = rig.call_back(&rig.mock.callback_path(&export), "file").await;
         assert_eq!(late.status, if way == "copy" { 200 } else { 409 }, "{way}");
     }
+}
+
+#[tokio::test]
+async fn a_result_that_has_been_posted_outlasts_the_rollback_of_another_run() {
+    let rig = start(Engine::Sqlite).await;
+    let (thread, thinking) = (passed_by(&rig, keyed("export", "k")).await, Gate::default());
+    let run = rig.begin(&thread, "other", &rig.mock.script([say("hm").held(&thinking)])).await;
+    thinking.reached().await;
+    rig.call_back(&rig.mock.callback_path("k"), "file").await.ok();
+    rig.cancel(&thread, &run, "rollback").await;
+    let [notice] = notices(&at_rest(&rig, &thread).await).try_into().unwrap();
+    assert!(notice.contains("<result>file</result>"), "{notice}");
+}
+
+#[tokio::test]
+async fn a_notice_wakes_a_thread_whose_model_call_failed_and_its_run_shows_no_subagent() {
+    let rig = start(Engine::Sqlite).await;
+    let thread = passed_by(&rig, keyed("refund", "k")).await;
+    rig.ask(&thread, "other", &rig.mock.script([say("never").failing(400, 1)])).await;
+    assert_eq!(status(&rig, &thread).await, "error");
+    let decided = rig.try_decide(&rig.approval(&thread).await, json!([{ "type": "approve" }])).await.ok();
+    let run = text(&decided["resumed_run_id"]);
+    assert_eq!(answer(&rig.join(&thread, &run).await), "ok");
+    let usage = rig.get(&format!("/threads/{thread}/runs/{run}/usage")).await.ok();
+    let work: Vec<_> = usage["timeline"].as_array().unwrap().iter().map(|item| text(&item["kind"])).collect();
+    assert_eq!(work, ["tool", "model"]);
+}
+
+#[tokio::test]
+async fn a_kept_subagent_that_sleeps_in_a_loop_reaches_its_step_limit() {
+    let config = CONFIG.replace("record: true}", "task: {on_new_input: keep}}\n    recursion_limit: 6");
+    let rig = Rig::start(Engine::Sqlite, &config).await;
+    let inner = rig.mock.script(vec![sleep(0.0); 20]);
+    let thread = passed_by(&rig, task("general-purpose", &inner)).await;
+    rig.approve(&rig.approval(&thread).await).await;
+    let notice = eventually("the model is told", async || notices(&rig.values(&thread).await).pop()).await;
+    assert!(notice.contains("limit of 6 steps") && rig.mock.requests(&inner).len() == 3, "{notice}");
 }

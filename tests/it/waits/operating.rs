@@ -90,13 +90,27 @@ async fn chat_shows_a_question_and_takes_an_options_number() {
     let rig = start(Engine::Sqlite).await;
     let asking = call("ask_user", json!({ "question": "Which?", "options": ["red", "blue"] }));
     let script = rig.mock.script([asking.and(ask_user("Why?")), echo()]);
-    let mut chat = harnessd(rig.site.folder.path());
-    chat.args(["chat", "support", "--url", &rig.url]).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut chat = chat.spawn().unwrap();
-    chat.stdin.take().unwrap().write_all(format!("{script}\n2\njust so\n").as_bytes()).await.unwrap();
-    let said = String::from_utf8(with_timeout("an exit", chat.wait_with_output()).await.unwrap().stdout).unwrap();
+    let said = chat(&rig, &format!("{script}\n2\njust so\n")).await;
     let lines = ["The agent asks: Which?", "2. blue", "The agent asks: Why?", "blue\njust so"];
     assert!(lines.iter().all(|line| said.contains(line)), "{said}");
+}
+
+#[tokio::test]
+async fn chat_returns_to_a_kept_approval() {
+    let rig = start(Engine::Sqlite).await;
+    let script = rig.mock.script([keyed("refund", "k")]);
+    let typed = format!("{script}\nl\nany news?\n/review\napprove\n");
+    let said = chat(&rig, &typed).await;
+    assert_eq!(rig.mock.ledger("k").len(), 1, "{said}");
+}
+
+/// What `harnessd chat` shows of these lines.
+async fn chat(rig: &Rig, typed: &str) -> String {
+    let mut chat = harnessd(rig.site.folder.path());
+    chat.args(["chat", "support", "--url", &rig.url, "--context", &json!({ "shop": SHOP }).to_string()]);
+    let mut chat = chat.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    chat.stdin.take().unwrap().write_all(typed.as_bytes()).await.unwrap();
+    String::from_utf8(with_timeout("an exit", chat.wait_with_output()).await.unwrap().stdout).unwrap()
 }
 
 /// Asks two questions in one call.

@@ -33,7 +33,9 @@ async fn a_question_is_answered_once_and_is_no_approval(engine: Engine) {
 #[tokio::test]
 async fn a_resume_command_answers_with_any_json() {
     let rig = start(Engine::Sqlite).await;
-    for (answer, result) in [(json!("blue"), "blue"), (json!(false), "false"), (json!({ "a": [1] }), r#"{"a":[1]}"#)] {
+    for (answer, result) in
+        [(json!("blue"), "blue"), (json!(false), "false"), (json!({}), "{}"), (json!({ "a": [1] }), r#"{"a":[1]}"#)]
+    {
         for by_id in [false, true] {
             let (thread, paused) = waiting(&rig, [ask_user("Which?"), say("done")]).await;
             let id = text(&paused["__interrupt__"][0]["id"]);
@@ -166,4 +168,45 @@ agents:
     let rig = Rig::start(Engine::Sqlite, config).await;
     let values = rig.ask(&rig.thread().await, "own", &rig.mock.script([keyed("ask_user", "k"), echo()])).await;
     assert_eq!(answer(&values), "recorded k");
+}
+
+#[tokio::test]
+async fn only_new_messages_answer_and_several_are_one_answer() {
+    let rig = start(Engine::Sqlite).await;
+    let first = json!({ "id": "m1", "role": "user", "content": rig.mock.script([ask_user("Which?"), echo()]) });
+    let send = async |thread: &str, messages: Value| {
+        rig.wait(thread, json!({ "assistant_id": "support", "input": { "messages": messages } })).await
+    };
+
+    let thread = rig.thread().await;
+    send(&thread, json!([first])).await;
+    let values = send(&thread, json!([first, "red", "no, blue"])).await;
+    assert_eq!((kinds(&values).join(" "), answer(&values)), ("human ai tool ai".into(), "red\n\nno, blue".into()));
+
+    let thread = rig.thread().await;
+    send(&thread, json!([first])).await;
+    assert_eq!(results(&send(&thread, json!([first])).await)[0].0, "error", "a retry is no answer");
+}
+
+#[tokio::test]
+async fn a_message_that_answers_behind_other_input_reaches_the_model_once() {
+    let rig = start(Engine::Sqlite).await;
+    let (thread, _) = waiting(&rig, [ask_user("Which?")]).await;
+    let blocker = block_queue(&rig, &thread).await;
+    let other =
+        json!({ "assistant_id": "support", "input": { "messages": [{ "role": "system", "content": "Be brief." }] } });
+    rig.post(&format!("/threads/{thread}/runs"), other).await.ok();
+    let answering = rig.begin(&thread, "support", "BLUE").await;
+    rig.cancel(&thread, &blocker, "interrupt").await;
+    let values = rig.join(&thread, &answering).await;
+    assert_eq!((values.to_string().matches("BLUE").count(), notices(&values).len()), (1, 1), "{values}");
+}
+
+#[tokio::test]
+async fn an_answer_is_checked_for_personal_data_as_input_is() {
+    let rig =
+        Rig::start(Engine::Sqlite, &CONFIG.replace("client_tools: true", "middleware: [{pii: {pii_type: email}}]"))
+            .await;
+    let (thread, _) = waiting(&rig, [ask_user("Address?"), echo()]).await;
+    assert_eq!(answer(&rig.ask(&thread, "support", "ann@example.com").await), "[REDACTED_EMAIL]");
 }

@@ -107,3 +107,21 @@ async fn a_timer_does_not_wait_behind_all_of_another_owners(engine: Engine) {
     let later = count("seq > (SELECT max(seq) FROM runs WHERE owner = 'alice')").await;
     assert!(later >= 300, "only {later} of the 600 came after hers");
 }
+
+#[tokio::test]
+async fn a_run_that_is_cancelled_or_rolled_back_does_not_come_back_by_its_timer() {
+    let rig = start(Engine::Sqlite).await;
+    let (thread, sending) = (rig.thread().await, rig.mock.hold("k"));
+    let run = rig.begin(&thread, "support", &rig.mock.script([sleep(3600.0).and(keyed("export", "k"))])).await;
+    sending.reached().await;
+    rig.cancel(&thread, &run, "interrupt").await;
+    assert_eq!(rig.only_wait(&thread).await["kind"], "callback");
+
+    let thinking = Gate::default();
+    let (thread, paused) = waiting(&rig, [sleep(0.0), say("awake").held(&thinking)]).await;
+    thinking.reached().await;
+    let woken = rig.get(&format!("/waits/{}", text(&paused["__interrupt__"][0]["id"]))).await.ok();
+    rig.cancel(&thread, &text(&woken["resumed_run_id"]), "rollback").await;
+    assert_eq!(rig.get(&format!("/waits?status=all&thread_id={thread}")).await.ok(), json!([woken]));
+    assert_eq!(status(&rig, &thread).await, "interrupted");
+}

@@ -1,0 +1,161 @@
+//! A call that is past its gate: whether it is sent, and what becomes of its result.
+
+use std::sync::Arc;
+
+use tracing::Instrument;
+
+use super::{
+    RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, callbacks, calls::deciders, limits::cut_short,
+};
+use crate::{
+    fairness::{catch_panic, offload_if_large},
+    files::Host,
+    telemetry::ToolWatch,
+    thread::{Action, ApprovalKind, Decision, DecisionKind, Review, ToolCall, WaitOutcome, Work},
+};
+
+pub(super) async fn send(
+    call: &ToolCall,
+    checked: Result<&Arc<dyn Tool>, String>,
+    runtime: &Runtime,
+) -> Result<ToolOutput, RunError> {
+    let tool = match checked {
+        Ok(tool) => tool,
+        Err(reason) if runtime.is_in_doubt() => return Ok(ToolOutput::refusal(format!("{OUTCOME_UNKNOWN} {reason}"))),
+        Err(reason) => return Ok(ToolOutput::refusal(reason)),
+    };
+    if runtime.is_in_doubt()
+        && let Some(output) = instead_of_resending(call, &**tool, runtime).await?
+    {
+        return Ok(output);
+    }
+    let _turn = match tool.is_serial() {
+        true => Some(runtime.serial_turn().await),
+        false => None,
+    };
+    if !runtime.has_begun() {
+        runtime.activation().check_budgets(Work::Tool, runtime.call_index()).await?;
+    }
+    let stopwatch = runtime.activation().time(Work::Tool, call.name.clone());
+    let outcome = start(call, &**tool, runtime).await;
+    match &outcome {
+        Ok(output) => stopwatch.finish(output.failed.then(|| output.content.text()).as_deref()).await,
+        Err(RunError::Paused | RunError::Suspended) => stopwatch.discard(),
+        Err(stop) => stopwatch.finish(Some(&stop.to_string())).await,
+    }
+    outcome
+}
+
+async fn start(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<ToolOutput, RunError> {
+    let effect = tool.effect();
+    if !matches!(effect, ToolEffect::Contained | ToolEffect::Callback { .. }) {
+        runtime.start_outside_call().await?;
+    }
+    if !effect.allows_waiting() {
+        runtime.forbid_waiting();
+    }
+    let watch = ToolWatch::start(call);
+    let calling = call_tool(call, tool, runtime).instrument(watch.span.clone());
+    let called = match effect {
+        ToolEffect::Callback { timeout, idempotent } => {
+            Box::pin(callbacks::send_and_wait(&call.name, (timeout, idempotent), runtime, calling)).await
+        }
+        _ => calling.await,
+    };
+    let output = match called {
+        Ok(output) => output,
+        Err(ToolError::Failed(cause)) => ToolOutput::error(cause),
+        Err(ToolError::InDoubt(cause)) if effect == ToolEffect::Idempotent => ToolOutput::error(cause),
+        Err(ToolError::InDoubt(cause)) => ToolOutput::refusal(cause),
+        Err(ToolError::Run(stop)) => return Err(stop),
+    };
+    Ok(take_result(call, output, watch, runtime).await)
+}
+
+async fn call_tool(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
+    let called = catch_panic(tool.call(&call.args, runtime), || format!("The tool `{}`", call.name));
+    called.await.unwrap_or_else(|panic| match tool.effect() {
+        ToolEffect::Idempotent => {
+            runtime.discard_changes();
+            Err(ToolError::Failed(format!("{panic}.")))
+        }
+        _ => Err(ToolError::InDoubt(runtime.recover_from(panic))),
+    })
+}
+
+/// The call is counted here, when it has its result, as any call that waits is.
+pub(super) async fn take_callback(call: &ToolCall, outcome: &WaitOutcome, runtime: &Runtime) -> ToolOutput {
+    let stopwatch = runtime.activation().time(Work::Tool, call.name.clone());
+    let output = take_result(call, callbacks::output_of(outcome), ToolWatch::start(call), runtime).await;
+    stopwatch.finish(output.failed.then(|| output.content.text()).as_deref()).await;
+    output
+}
+
+/// Stars out secrets, holds the result to the run's limits, and writes it to the state keys that take it.
+async fn take_result(call: &ToolCall, output: ToolOutput, watch: ToolWatch<'_>, runtime: &Runtime) -> ToolOutput {
+    // Those of other calls too, which a tool that reports on jobs may repeat.
+    let callback_tokens = runtime.callback_tokens();
+    let (bytes, mut secrets) = (output.weight(), runtime.services().secrets_in(runtime.context()));
+    secrets.extend(callback_tokens.iter().map(String::as_str));
+    let output = if secrets.is_empty() { output } else { offload_if_large(bytes, || output.without(&secrets)).await };
+    watch.end(runtime.services().metrics(), &output.content, output.failed);
+    if !runtime.activation().execution.result_bytes.admit(bytes, &runtime.agent().call_limits) {
+        return cut_short(&output);
+    }
+    if output.failed || !runtime.agent().state_keys.take_results_of(&call.name) {
+        return output;
+    }
+    offload_if_large(bytes, || written_to_state(call, output, runtime)).await
+}
+
+/// Writes a result to the state keys that take it. The tool has had its effect, so a result that
+/// does not fit one is still a success.
+fn written_to_state(call: &ToolCall, mut output: ToolOutput, runtime: &Runtime) -> ToolOutput {
+    let changes: Vec<_> = runtime.agent().state_keys.changes_by(&call.name, &output.content).collect();
+    for change in changes {
+        match change {
+            Ok(change) => runtime.change_key(change),
+            Err(fault) => {
+                let noted = format!("{}\n\n[This result was not kept in the state: {fault}.]", output.content.text());
+                output.content = output.content.with_text(noted);
+            }
+        }
+    }
+    output
+}
+
+const OUTCOME_UNKNOWN: &str = "The outcome of this call is unknown. It was sent, but the run stopped before a result \
+     came, and it was not sent again. It may or may not have had its effect, so check before you repeat it.";
+
+/// The result of a call that was sent before and has none, or `None` to send it again.
+async fn instead_of_resending(
+    call: &ToolCall,
+    tool: &dyn Tool,
+    runtime: &Runtime,
+) -> Result<Option<ToolOutput>, RunError> {
+    match tool.effect() {
+        ToolEffect::Idempotent => return Ok(None),
+        ToolEffect::Callback { .. } if runtime.open_callback().is_some() => return Ok(None),
+        ToolEffect::Contained | ToolEffect::Unrepeatable | ToolEffect::Callback { .. } => {
+            return Ok(Some(ToolOutput::refusal(OUTCOME_UNKNOWN)));
+        }
+        ToolEffect::AskToRepeat => {}
+    }
+    let review = Review::new(
+        format!(
+            "`{}` was sent, but no result came, so it may have had its effect. Approve to send it again.",
+            call.name
+        ),
+        [DecisionKind::Approve, DecisionKind::Reject, DecisionKind::Respond],
+    );
+    // Otherwise one approval, and a cancel at the right moment, would buy any number of calls.
+    let review = Review { deciders: deciders(call, runtime), ..review };
+    Ok(match runtime.ask(ApprovalKind::UnknownOutcome, Action::of(call), review).await? {
+        Decision::Approve | Decision::ApproveForThread => None,
+        Decision::Respond(text) => Some(ToolOutput::success(text)),
+        Decision::Reject(Some(reason)) => {
+            Some(ToolOutput::refusal(format!("{OUTCOME_UNKNOWN} A person said: {reason}")))
+        }
+        Decision::Reject(None) | Decision::Edit(_) | Decision::Lapsed => Some(ToolOutput::refusal(OUTCOME_UNKNOWN)),
+    })
+}
