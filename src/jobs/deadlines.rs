@@ -14,8 +14,9 @@ use crate::{
 
 const BATCH: usize = 200;
 
-/// Each resolution waits for a commit, so several are under way at once. That is well within the pool.
-const AT_ONCE: usize = 4;
+/// Resolutions compete for connections with the runs that they start. With few under way, the last would wait for
+/// nearly all those runs.
+const AT_ONCE: usize = 32;
 
 pub(super) struct Deadlines {
     service: Service,

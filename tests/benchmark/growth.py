@@ -37,6 +37,7 @@ WAITING_RUNS, MODEL_DELAY_S = 5000, 45
 CLIENTS, RATE_S = 64, 15
 SOAK_CLIENTS, SOAK_PAUSE_S = 8, 0.15
 PAUSED_THREADS = 100_000
+IDLE_S = 60  # Long enough to take in several of the sweeps for expired data.
 TIMERS, TIMER_LEAD_S, WEEK_S = 1000, 30, 7 * 24 * 3600
 
 
@@ -215,11 +216,11 @@ async def sleeping(rig: Rig) -> None:
             values = await target.server.json("POST", f"/threads/{uuid.uuid4()}/runs/wait", body)
             expect("the wait", values["__interrupt__"][0]["value"]["type"], "timer")
 
-        rig.results.report("sleeping@0", await bench.idle(meter))
+        rig.results.report("sleeping@0", await bench.idle(meter, IDLE_S))
         await in_parallel(16, count, lambda _: sleep(seconds=WEEK_S))
         meter.sql("vacuum analyze")
         meter.sql("checkpoint")
-        rig.results.report(f"sleeping@{count}", await bench.idle(meter))
+        rig.results.report(f"sleeping@{count}", await bench.idle(meter, IDLE_S))
 
         due = time.time() + TIMER_LEAD_S
         await in_parallel(16, TIMERS, lambda _: sleep(until=datetime.fromtimestamp(due, UTC).isoformat()))
