@@ -37,6 +37,8 @@ pub(crate) struct Execution {
     pub(super) attempts: Attempts,
     pub(super) file_turn: Arc<tokio::sync::Mutex<()>>,
     pub(super) serial_turn: tokio::sync::Mutex<()>,
+    /// Held from counting the open waits until one more is appended.
+    pub(super) wait_turn: tokio::sync::Mutex<()>,
     /// Turns for subagents, by depth, so that no parent holds a turn that its child waits for.
     pub(super) delegation_turns: Mutex<HashMap<usize, Arc<Semaphore>>>,
     pub(super) under_way: UnderWay,
@@ -61,6 +63,7 @@ impl Execution {
             attempts: Attempts::from(attempt),
             file_turn: Arc::default(),
             serial_turn: tokio::sync::Mutex::default(),
+            wait_turn: tokio::sync::Mutex::default(),
             delegation_turns: Mutex::default(),
             under_way: UnderWay::default(),
             result_bytes: ResultBytes::default(),

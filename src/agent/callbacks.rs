@@ -21,7 +21,10 @@ pub(super) async fn send_and_wait(
 ) -> Result<ToolOutput, ToolError> {
     let mut wait = match runtime.open_callback() {
         Some(open) => open,
-        None => begin(tool, timeout, runtime).await?,
+        None => match runtime.room_to_wait().await {
+            Ok(_room) => begin(tool, timeout, runtime).await?,
+            Err(refusal) => return Ok(ToolOutput::refusal(refusal)),
+        },
     };
     if !runtime.is_in_doubt() {
         match send.await {

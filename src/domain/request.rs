@@ -1,6 +1,6 @@
 //! What a client asks of a run, whichever route or protocol it came by. None of it is checked yet.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -72,7 +72,7 @@ pub(crate) struct Answers {
 pub(crate) struct Answer {
     pub value: Value,
     /// The same as an approval's decisions, or why it is none.
-    pub decisions: Result<Vec<Decision>, String>,
+    pub decisions: Result<Vec<Decision>, Cow<'static, str>>,
 }
 
 /// Each sets the field of [`RunOptions`](super::RunOptions) of the same name.

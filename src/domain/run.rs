@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    base::{AssistantId, CheckpointId, Object, Owner, RunId, ThreadId, Timestamp, is_default},
+    base::{AssistantId, CheckpointId, Object, Owner, RunId, ThreadId, Timestamp, is_default, object_weight},
     thread::{Budget, Ending, Next, RunHeader, Update},
 };
 
@@ -89,6 +89,13 @@ impl RunSpec {
     pub const PARENT_THREAD: &str = "parent_thread_id";
     /// Beside that, if the parent is to be told when the task ends.
     pub const PARENT_ASSISTANT: &str = "parent_assistant_id";
+
+    /// Roughly how many bytes of memory it takes.
+    pub fn weight(&self) -> usize {
+        let tags = self.options.tags.iter().map(|tag| size_of::<String>() + tag.len());
+        let tools = self.tools.iter().map(|tool| tool.description.len() + object_weight(&tool.parameters));
+        object_weight(&self.context) + object_weight(&self.metadata) + tags.chain(tools).sum::<usize>()
+    }
 
     pub fn parent_to_notify(&self) -> Option<ThreadId> {
         self.metadata.get(Self::PARENT_ASSISTANT).and(self.metadata.get(Self::PARENT_THREAD))?.as_str()?.parse().ok()

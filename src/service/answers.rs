@@ -80,7 +80,10 @@ impl Catalog {
     fn resolution(&self, record: &WaitRecord, answer: &Answer, all: &Answers) -> Result<Resolution> {
         let outcome = match record.wait.awaited() {
             None => {
-                let decisions = answer.decisions.clone().map_err(ServiceError::invalid)?;
+                let decisions = answer
+                    .decisions
+                    .clone()
+                    .map_err(|fault| ServiceError::invalid(format!("`command.resume`: {fault}")))?;
                 self.check_decisions(record, &decisions)?;
                 return Ok(Resolution::Decisions(decisions));
             }
@@ -181,7 +184,7 @@ fn only_answerable<'a>(pending: &'a [Pending], answers: &Answers) -> Result<Opti
             None => Ok(None),
         },
         ([], None, Err(fault)) => {
-            Err(ServiceError::invalid(format!("no question or client tool is pending, and {fault}")))
+            Err(ServiceError::invalid(format!("`command.resume`: no question or client tool is pending; {fault}")))
         }
         (several, ..) => {
             let ids: Vec<_> = several.iter().map(|(record, _)| &*record.wait.id).collect();

@@ -9,8 +9,8 @@ use super::{
     updates::{checked_update, settable_by_input},
 };
 use crate::{
-    base::{MessageId, Namespace, RunId, ThreadId, object_weight},
-    domain::{CancelAction, ErrorCode, Page, Run, RunRequest, RunSpec, RunStatus, Scope, StateInput},
+    base::{MessageId, Namespace, RunId, ThreadId},
+    domain::{CancelAction, ErrorCode, Page, Run, RunRequest, RunStatus, Scope, StateInput},
     engine::Started,
     events::{ReadFrom, Reader},
     fairness::{Held, Permit},
@@ -57,7 +57,7 @@ impl Service {
             let planned =
                 planned.map_err(|error| error.prefixed(ErrorCode::Invalid, format!("request {at} of the batch")))?;
             // Each run has its own copy of its assistant's settings, however short the body is.
-            let weight = memory.weight() + spec_weight(&planned.run.spec);
+            let weight = memory.weight() + planned.run.spec.weight();
             if weight > most {
                 return Err(ServiceError::too_large(format!(
                     "the runs of the batch have more than {} MiB of context and metadata (`limits.memory_mb`); \
@@ -218,10 +218,4 @@ impl Service {
         }
         Ok(())
     }
-}
-
-fn spec_weight(spec: &RunSpec) -> usize {
-    let tags = spec.options.tags.iter().map(|tag| size_of::<String>() + tag.len()).sum::<usize>();
-    let tools = spec.tools.iter().map(|tool| tool.description.len() + object_weight(&tool.parameters)).sum::<usize>();
-    object_weight(&spec.context) + object_weight(&spec.metadata) + tags + tools
 }

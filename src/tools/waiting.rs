@@ -11,6 +11,7 @@ use crate::{
     base::{Object, Timestamp},
     domain::RunInfo,
     model::ToolSpec,
+    thread::WaitOutcome,
 };
 
 const LONGEST_SLEEP: Duration = Duration::from_hours(366 * 24);
@@ -94,11 +95,14 @@ impl Tool for Sleep {
     }
 
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
-        match Self::end(args, Timestamp::now()) {
+        let outcome = match Self::end(args, Timestamp::now()) {
             Ok(end) => runtime.wait(WaitFor::Timer(end)).await?,
             Err(fault) => return Ok(ToolOutput::refusal(fault)),
         };
-        Ok(ToolOutput::success(format!("The wait is over. It is now {}.", Timestamp::now())))
+        Ok(match &*outcome {
+            WaitOutcome::Due => ToolOutput::success(format!("The wait is over. It is now {}.", Timestamp::now())),
+            refused => refused.into(),
+        })
     }
 }
 

@@ -177,16 +177,13 @@ impl From<Resume> for Answers {
 }
 
 fn answer(value: Value) -> Answer {
+    // An answer can have a million fields, so the usual fault takes no memory.
+    const NO_DECISIONS: &str = r#"for an approval, an answer looks like {"decisions":[{"type":"approve"}]}"#;
     let decisions = match value.get("decisions") {
-        Some(_) => read::<Decisions>(value.clone()).map(Vec::from),
-        None => Err("missing field `decisions`".to_owned()),
+        Some(_) => read::<Decisions>(value.clone()).map_err(|fault| format!("{fault}; {NO_DECISIONS}").into()),
+        None => Err(NO_DECISIONS.into()),
     };
-    let explained = |fault| {
-        format!(
-            r#"`command.resume`: {fault}; for an approval, an answer looks like {{"decisions":[{{"type":"approve"}}]}}"#
-        )
-    };
-    Answer { decisions: decisions.map_err(explained), value }
+    Answer { decisions: decisions.map(Vec::from), value }
 }
 
 /// A tool that the client runs. OpenAI's `{"type": "function", "function": {…}}` is taken too.

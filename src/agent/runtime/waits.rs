@@ -2,12 +2,20 @@
 
 use std::sync::Arc;
 
+use tokio::sync::MutexGuard;
+
 use super::Runtime;
 use crate::{
     agent::RunError,
     base::{Object, Timestamp},
     thread::{Awaited, Entry, Received, Subject, ToolCall, Wait, WaitKind, WaitOutcome},
 };
+
+/// The end of each run on a thread has a statement for each of its open waits.
+const MAX_OPEN_WAITS: usize = 256;
+
+/// Each wait's row has the run's context again.
+const MAX_REPEATED_BYTES: usize = 64 << 20;
 
 /// What a call can [wait](Runtime::wait) for.
 #[derive(Debug, Clone, PartialEq)]
@@ -36,7 +44,8 @@ impl Runtime {
     ///
     /// Until then the run ends, and the call holds nothing. The call is then entered again from its start, in another
     /// run, and its earlier waits give their outcomes again, in order. Changes that it made before are dropped. If new
-    /// input ends the wait, the model is told so, and the call is not entered again.
+    /// input ends the wait, the model is told so, and the call is not entered again. If the thread has too many
+    /// waits open, the outcome is an error at once.
     ///
     /// # Errors
     /// [`RunError::Paused`] while it waits, which the caller must pass on. The run fails if this is not a tool call,
@@ -52,6 +61,10 @@ impl Runtime {
         if let Some(outcome) = received {
             return Ok(outcome);
         }
+        let _room = match self.room_to_wait().await {
+            Ok(room) => room,
+            Err(refusal) => return Ok(WaitOutcome::Error(refusal).into()),
+        };
         let awaited = match wanted {
             WaitFor::Question { question, options } => Awaited::Question { question, options },
             WaitFor::ClientTool { name, args } => Awaited::ClientTool(ToolCall::new(site.id.clone(), name, args)),
@@ -65,6 +78,17 @@ impl Runtime {
     /// It is a secret, and the same each time that the call is sent.
     pub fn callback_url(&self) -> Option<String> {
         Some(format!("{}/callbacks/{}", self.agent().public_url.as_ref()?, self.open_callback()?.callback_token()?))
+    }
+
+    /// Room for one more wait, to be held until that is in the journal. Or else what to tell the model.
+    pub(in crate::agent) async fn room_to_wait(&self) -> Result<MutexGuard<'_, ()>, String> {
+        let execution = &self.activation.execution;
+        let turn = execution.wait_turn.lock().await;
+        let open = execution.journal.state().waits().count();
+        if open >= MAX_OPEN_WAITS || open > 0 && open * execution.run.spec.weight() > MAX_REPEATED_BYTES {
+            return Err(format!("This call did not run, because {open} others are waiting. Make it again after them."));
+        }
+        Ok(turn)
     }
 
     /// Gives how often this call has asked to wait before, since it was entered.

@@ -89,3 +89,20 @@ async fn a_result_that_is_sent_again_is_not_the_next_calls() {
     resume(&rig, &thread, first.clone()).await.ok();
     assert_eq!(results(&resume(&rig, &thread, first).await.ok()), [success("first")]);
 }
+
+#[tokio::test]
+async fn only_so_many_calls_wait_and_fewer_with_a_large_context() {
+    let rig = start(Engine::Sqlite).await;
+    for (context_bytes, calls, waiting) in [(0, 260, 256), (20 << 20, 6, 4)] {
+        let reply = (1..calls).fold(get_cart(), |reply, _| reply.and(get_cart()));
+        let (input, context) = (user(rig.mock.script([reply])), json!({ "note": "x".repeat(context_bytes) }));
+        let paused = rig
+            .wait(&rig.thread().await, json!({ "assistant_id": "support", "input": input, "context": context }))
+            .await;
+        assert_eq!(
+            (paused["__interrupt__"].as_array().unwrap().len(), results(&paused).len()),
+            (waiting, calls - waiting)
+        );
+        assert!(results(&paused)[0].1.contains("others are waiting"));
+    }
+}
