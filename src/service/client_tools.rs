@@ -5,7 +5,7 @@ use crate::{
     agent::{Agent, Schema},
     domain::{ClientToolSpec, json_bytes},
     fairness::offload_if_large,
-    model::portable_name,
+    tools::check_tool_name,
 };
 
 /// As many as the strictest provider takes in one request.
@@ -31,9 +31,8 @@ pub(super) async fn check(agent: &Agent, tools: &[ClientToolSpec]) -> Result<()>
 
 fn check_one(agent: &Agent, tool: &ClientToolSpec, earlier: &[ClientToolSpec]) -> Result<(), String> {
     let ClientToolSpec { name, parameters, .. } = tool;
-    if portable_name(name) != name.as_str() {
-        Err("a tool's name is up to 64 letters, digits, `_` and `-`, and starts with a letter or `_`".to_owned())
-    } else if agent.tools.spec(name).is_some() || agent.tools.excluded.contains(name) {
+    check_tool_name(name)?;
+    if agent.tools.spec(name).is_some() || agent.tools.excluded.contains(name) {
         Err(format!("`{}` has a tool named `{name}`; rename this one", agent.name))
     } else if earlier.iter().any(|other| other.name == *name) {
         Err(format!("`{name}` is listed twice; keep one"))

@@ -51,17 +51,17 @@ impl Service {
         let approval = self.store().approval(scope, id).await?;
         approval.check_open().map_err(StoreError::NotPending)?;
         self.catalog.check_decisions(&approval, &decisions)?;
-        let (record, spec) = self.store().wait_with_spec(id).await?;
-        self.resolve(&record, spec, Resolution::Decisions(decisions), Resolver::Person(scope.who.clone())).await
+        let spec = self.store().spec_of_wait(id).await?;
+        self.resolve(&approval, spec, Resolution::Decisions(decisions), Resolver::Person(scope.who.clone())).await
     }
 
     /// Answers a question or a client tool's call as the caller, and gives its wait as it then is.
     pub async fn answer(&self, scope: &Scope, id: &WaitId, outcome: WaitOutcome) -> Result<WaitRecord> {
-        let shown = self.wait(scope, id).await?.release();
-        if !shown.wait.kind().is_for_owner() {
-            return Err(ServiceError::forbidden(shown.how_it_is_resolved()));
+        let record = self.wait(scope, id).await?.release();
+        if !record.wait.kind().is_for_owner() {
+            return Err(ServiceError::forbidden(record.how_it_is_resolved()));
         }
-        let (record, spec) = self.store().wait_with_spec(id).await?;
+        let spec = self.store().spec_of_wait(id).await?;
         self.resolve(&record, spec, Resolution::Outcome(outcome), Resolver::Person(scope.who.clone())).await
     }
 

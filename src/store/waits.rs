@@ -66,6 +66,12 @@ impl Store {
         WAITS.one(&self.db, query.and_test(|test| test.and("kind = ?", kind).and_wait_shown_to(scope))).await
     }
 
+    /// What the run that resumes a wait inherits.
+    pub async fn spec_of_wait(&self, id: &WaitId) -> Result<RunSpec> {
+        let row = self.db.one(sql!("SELECT spec FROM @approvals WHERE approval_id = $1", id)).await?;
+        row.ok_or_else(|| StoreError::not_found("wait", id))?.json("spec")
+    }
+
     /// Anyone's wait, with what the run that resumes it inherits.
     pub async fn wait_with_spec(&self, id: &WaitId) -> Result<(WaitRecord, RunSpec)> {
         let row = self.db.one(sql!(SELECT_WITH_SPEC).push_with(" WHERE approval_id = ?", id)).await?;

@@ -47,8 +47,11 @@ impl ThreadState {
 
     /// How many kept calls the model has yet to hear the result of.
     pub fn kept_calls(&self) -> usize {
-        let progress = self.kept.values().flat_map(|step| &step.calls.open).flat_map(|open| &open.progress);
-        progress.filter(|progress| **progress != Progress::Closed).count()
+        self.kept_progress().filter(|progress| **progress != Progress::Closed).count()
+    }
+
+    fn kept_progress(&self) -> impl Iterator<Item = &Progress> {
+        self.kept.values().flat_map(|step| &step.calls.open).flat_map(|open| &open.progress)
     }
 
     /// The results for a run's kept calls that it can no longer finish, and that no wait would bring another run for.
@@ -87,8 +90,7 @@ impl ThreadState {
     }
 
     pub fn has_due_notices(&self) -> bool {
-        let mut progress = self.kept.values().flat_map(|step| &step.calls.open).flat_map(|open| &open.progress);
-        progress.any(|progress| matches!(progress, Progress::Finished(_)))
+        self.kept_progress().any(|progress| matches!(progress, Progress::Finished(_)))
     }
 
     /// Folds [`Entry::Kept`].

@@ -97,13 +97,21 @@ impl OnUnknown {
     }
 }
 
+/// Refuses a name that some provider would.
+pub(crate) fn check_tool_name(name: &str) -> Result<(), String> {
+    if portable_name(name) != name {
+        return Err(
+            "a tool's name is up to 64 letters, digits, `_` and `-`, and starts with a letter or `_`".to_owned()
+        );
+    }
+    Ok(())
+}
+
 impl ToolOptions {
     /// Relative paths start from `folder`, that of the config file. A fault in the name has no field.
     pub fn build(&self, name: &str, folder: &Path) -> Result<Arc<dyn Tool>, Vec<OptionFault>> {
         let mut faults = Faults::default();
-        if portable_name(name) != name {
-            faults.add("", "a tool's name is up to 64 letters, digits, `_` and `-`, and starts with a letter or `_`");
-        }
+        faults.check("", check_tool_name(name));
         let parameters = self.parameters.clone().map_or(json!({ "type": "object", "properties": {} }), Value::from);
         if parameters.get("type").is_some_and(|kind| kind != "object") {
             faults.add("parameters.type", "a tool's arguments are an object, so this must be `object`");
