@@ -211,7 +211,91 @@ test("Ctrl+Enter sends nothing unless a choice stands, and a dropped choice keep
   await page.keyboard.press("Control+Enter");
   await sees(page, "Rejected by you");
   const { decisions } = await site.api(`/approvals/${waiting.approval}`, undefined, "author");
-  assert.deepEqual(decisions, [{ type: "reject" }, { type: "reject", message: "too much" }]);
+  assert.deepEqual(decisions, [{ type: "reject", message: "too much" }, { type: "reject" }]);
+});
+
+test("words that begin with a shortcut's letter choose nothing, however fast they are typed", async (t) => {
+  const waiting = await paused("words", [record({ key: "words" })]);
+  const page = await site.visit(t, `approvals/${waiting.approval}`, { as: "reviewer" });
+  const sent = decisionsFrom(page);
+  await reads(page, ".pending .arguments dd", ["words"]);
+  const [fast, slow] = [0, 600];
+  for (const [words, delay] of [
+    ["are you sure", fast],
+    ["really\n", fast],
+    ["every time\n", fast],
+    ["maybe", fast],
+    ["ka", fast],
+    ["are", slow],
+    ["end", slow],
+  ]) {
+    await page.keyboard.type(words, { delay });
+    await page.keyboard.press("Control+Enter");
+    await page.keyboard.press("Escape");
+    assert.deepEqual([words, await statusOf(waiting), sent], [words, "pending", []]);
+  }
+  await page.keyboard.press("e");
+  await page.getByLabel("Key", { exact: true }).waitFor();
+  await page.keyboard.press("Tab");
+  await page.locator("textarea:focus").fill("other words");
+  await page.keyboard.press("Control+Enter");
+  await sees(page, "Approved with edits by you");
+  await reads(page, ".arguments dd", ["words", "other words"]);
+});
+
+test("a space or an Enter among words presses no button and ticks no box", async (t) => {
+  const waiting = await paused("tabbed", [record({ key: "tabbed" })]);
+  const page = await site.visit(t, `approvals/${waiting.approval}`, { as: "reviewer" });
+  const sent = decisionsFrom(page);
+  const box = page.getByLabel("Allow record for the rest of this thread");
+  await box.focus();
+  await page.keyboard.type("hi there");
+  assert.equal(await box.isChecked(), false);
+
+  await press(page, "Reject");
+  await page.locator(".pending textarea:focus").waitFor();
+  await page.keyboard.type("too much");
+  await page.keyboard.press("Tab");
+  await page.keyboard.type(" please ask first\n");
+  assert.deepEqual([await statusOf(waiting), sent], ["pending", []]);
+
+  for (const key of ["Shift+Tab", "Tab", "Enter"]) await page.keyboard.press(key);
+  await sees(page, "Rejected by you");
+});
+
+test("J pressed twice in a row goes two approvals on", async (t) => {
+  const waiting = [];
+  for (const key of ["hop 1", "hop 2", "hop 3"]) waiting.push(await paused(key, [record({ key })]));
+  const page = await site.visit(t, `approvals/${waiting[0].approval}`, { as: "reviewer" });
+  await reads(page, ".pending .arguments dd", ["hop 1"]);
+  await page.locator(`.master a[href$="${waiting[2].approval}"]`).waitFor();
+  await page.keyboard.type("jj");
+  await reads(page, ".pending .arguments dd", ["hop 3"]);
+});
+
+test("stray keys leave the choices that were made for single calls", async (t) => {
+  const waiting = await paused("single", [record({ key: "single 1" }), record({ key: "single 2" })]);
+  const page = await site.visit(t, `approvals/${waiting.approval}`, { as: "reviewer" });
+  await page.getByLabel("Decision on call 2").getByLabel("Reject").check();
+  await page.keyboard.press("Escape");
+  await page.locator(".pending h2").click();
+  await page.keyboard.press("a");
+  await page.keyboard.press("Control");
+  await page.keyboard.type("hello");
+  await press(page, "Send these decisions");
+  await reads(page, ".pending", []);
+  const { decisions } = await site.api(`/approvals/${waiting.approval}`, undefined, "author");
+  assert.deepEqual(decisions, [{ type: "approve" }, { type: "reject" }]);
+});
+
+test("a form that is left with nothing typed leaves no box behind", async (t) => {
+  const waiting = await paused("empty", [record({ key: "empty" })]);
+  const page = await site.visit(t, `approvals/${waiting.approval}`, { as: "reviewer" });
+  await press(page, "Reject");
+  await page.locator(".pending textarea:focus").waitFor();
+  await decideElsewhere(waiting);
+  await sees(page, "Rejected by you");
+  await reads(page, ".unsent", []);
 });
 
 test("on a phone, a file change shows its diff, and each call gets its own decision", async (t) => {

@@ -8,16 +8,20 @@ import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { decideApproval, getApproval } from "../api/client.js";
 import { hasStatus } from "../api/http.js";
 import { Button, onSubmit, Segments } from "../ui/controls.js";
-import { useAction, useKeys } from "../ui/hooks.js";
+import { useAction } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
+import { countAsTyping, useShortcuts } from "../ui/shortcuts.js";
 import { Notice, Problem } from "../ui/states.js";
 import { notify } from "../ui/toasts.js";
 import { Action, ChoiceFields } from "./action.js";
 import { choiceOf, toDecision, typedIn } from "./choices.js";
 import { approvalChanged } from "./inbox.js";
 import { nameOf, questionOf, TimeLeft } from "./outcome.js";
+import { useStrayKeyGuard } from "./stray-keys.js";
 import { keepUnsent } from "./unsent.js";
+
+/** @typedef {"shortcut" | "button" | "field"} ChosenBy What the approver last used to choose. */
 
 /** @type {{ type: DecisionType, label: string, confirm: string, icon: IconName, key: string }[]} */
 const OPTIONS = [
@@ -63,7 +67,7 @@ function useUnsentText(form, choices) {
     const element = form.current;
     return () => {
       const wasTyping = Boolean(element?.querySelector("textarea:focus"));
-      if (!draft.sent && (draft.text || wasTyping)) keepUnsent(draft.text, wasTyping);
+      if (!draft.sent && draft.text) keepUnsent(draft.text, wasTyping);
     };
   }, []);
   /** @param {() => Promise<boolean>} send */
@@ -87,10 +91,12 @@ export function ApprovalCard({ approval, shortcuts }) {
   const initial = offered.map(([first]) => choiceOf(first.type));
   const [choices, setChoices] = useState(initial);
   // The form starts on each call's first option, which nobody has chosen. Only its button sends that.
-  const [chosen, setChosen] = useState(false);
+  const [chosenBy, setChosenBy] = useState(/** @type {ChosenBy | null} */ (null));
+  const chosen = chosenBy !== null;
   const { busy, error, run } = useAction();
   const [id, form] = [useId(), useRef(/** @type {HTMLFormElement | null} */ (null))];
   const sending = useUnsentText(form, choices);
+  const strayKeyGuard = useStrayKeyGuard();
 
   const common = OPTIONS.filter((option) => offered.every((options) => options.includes(option)));
   const unanimous = common.find(({ type }) => choices.every((choice) => choice.type === type));
@@ -99,22 +105,24 @@ export function ApprovalCard({ approval, shortcuts }) {
   /** @type {(at: number, changes: Partial<Choice>) => void} */
   const change = (at, changes) => {
     setChoices(choices.with(at, { ...choices[at], ...changes }));
-    setChosen(true);
+    setChosenBy("field");
   };
-  /**
-   * The focus goes to the form and not to its button, which a space or an Enter among typed words would press.
-   *
-   * @param {DecisionType} type
-   */
-  const chooseForAll = (type) => {
+  /** @type {(type: DecisionType, by: ChosenBy) => void} */
+  const chooseForAll = (type, by) => {
     setChoices(choices.map((choice) => ({ ...choice, type })));
-    setChosen(true);
-    form.current?.focus();
+    setChosenBy(by);
   };
+  useLayoutEffect(() => {
+    if (chosenBy !== "shortcut" && chosenBy !== "button") return;
+    // Slow words after an `E` would change what runs. And a space or an Enter among them would press a button.
+    const mayBeWords = chosenBy === "shortcut" && unanimous?.type === "edit";
+    const field = mayBeWords ? null : form.current?.querySelector("textarea");
+    (field ?? form.current)?.focus();
+  }, [chosenBy]);
   /** What was typed stays, for when the same option is chosen again. */
   const dropChoice = () => {
     setChoices(choices.map(({ message, edits }, at) => ({ ...initial[at], message, edits })));
-    setChosen(false);
+    setChosenBy(null);
   };
   const cancel = () => {
     dropChoice();
@@ -124,23 +132,20 @@ export function ApprovalCard({ approval, shortcuts }) {
   const pressed = (event) => {
     const { key, target } = event;
     if (key === "Escape") {
-      cancel();
+      // Dropping different choices for single calls would turn a rejection back into an approval.
+      if (unanimous) cancel();
+      else form.current?.focus();
     } else if (key === "Enter" && (event.ctrlKey || event.metaKey)) {
       event.preventDefault();
       if (chosen && !event.repeat && !event.isComposing) submit();
-    } else if (
-      key === "Enter" &&
-      (target instanceof HTMLInputElement || (event.repeat && target instanceof HTMLButtonElement))
-    ) {
-      // The browser would submit the form.
-      event.preventDefault();
-    } else if (key.length === 1 && target === form.current) {
-      // These may be words, whose Ctrl+Enter must not send what one of their letters chose. A shortcut chooses again.
+    } else if (key.length === 1 && target === form.current && chosenBy === "shortcut") {
+      // That shortcut was the first letter of a word, whose Ctrl+Enter must send nothing.
       dropChoice();
-      form.current?.blur();
+      countAsTyping(event);
     }
   };
-  useKeys(shortcuts ? Object.fromEntries(common.map(({ key, type }) => [key, () => chooseForAll(type)])) : {});
+  const keys = common.map(({ key, type }) => [key, { run: () => chooseForAll(type, "shortcut") }]);
+  useShortcuts(shortcuts && !chosen ? Object.fromEntries(keys) : {});
 
   const all = several ? " all" : "";
   return html`<form
@@ -150,6 +155,7 @@ export function ApprovalCard({ approval, shortcuts }) {
     tabindex="-1"
     onSubmit=${onSubmit(submit)}
     onKeyDown=${pressed}
+    ...${strayKeyGuard}
   >
     <div class="approval-head">
       <${Icon} name="shield" />
@@ -192,7 +198,9 @@ export function ApprovalCard({ approval, shortcuts }) {
                 .filter((option) => option !== unanimous && (!several || option.type === "reject"))
                 .map(
                   ({ type, label, icon }) =>
-                    html`<${Button} key=${type} onClick=${() => chooseForAll(type)} icon=${icon}>${label}${all} <//>`,
+                    html`<${Button} key=${type} onClick=${() => chooseForAll(type, "button")} icon=${icon}
+                      >${label}${all}
+                    <//>`,
                 )
             : html`<${Button} onClick=${cancel}>Cancel<//>`
         }
@@ -200,7 +208,7 @@ export function ApprovalCard({ approval, shortcuts }) {
       ${
         shortcuts &&
         html`<p class="hint keys">
-          ${common.map(({ key, label }) => html`<span><kbd>${key.toUpperCase()}</kbd>${label}</span>`)}
+          ${!chosen && common.map(({ key, label }) => html`<span><kbd>${key.toUpperCase()}</kbd>${label}</span>`)}
           ${chosen && html`<span><kbd>Ctrl</kbd><kbd>Enter</kbd>Confirm</span><span><kbd>Esc</kbd>Cancel</span>`}
           <span><kbd>J</kbd><kbd>K</kbd>Next, previous</span>
         </p>`

@@ -11,10 +11,11 @@ import { Conversation, ShownConversation } from "../chat/conversation.js";
 import { gistOf } from "../chat/messages.js";
 import { Transcript } from "../chat/transcript.js";
 import { Ago, Badge, Button, ShowMore } from "../ui/controls.js";
-import { useKeys, useLimit, useMedia, useResource } from "../ui/hooks.js";
+import { useLimit, useMedia, useResource } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Facts, PageHead, Section, Tabs } from "../ui/page.js";
+import { useShortcuts } from "../ui/shortcuts.js";
 import { Empty, whenLoaded } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
 import { ApprovalCard } from "./card.js";
@@ -49,7 +50,7 @@ export function ApprovalsPage({ section, id }) {
     const next = ids[Math.max(ids.indexOf(id ?? "") + by, 0)];
     if (next) redirect(section, next);
   };
-  useKeys({ j: () => move(1), k: () => move(-1) });
+  useShortcuts({ j: { run: () => move(1), repeats: true }, k: { run: () => move(-1), repeats: true } });
 
   const tabs = [
     { href: link("approvals"), label: html`Waiting<${PendingCount} />`, current: waiting },

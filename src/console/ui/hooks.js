@@ -63,41 +63,6 @@ export function useTicks(everyMs) {
   return ticks;
 }
 
-/** How long after a key that is no shortcut the next ones count as typing too. */
-const TYPING_MS = 1500;
-
-/** The handlers of each component that has shortcuts. @type {Set<Record<string, () => void>>} */
-const keymaps = new Set();
-let typingUntil = 0;
-
-/** @param {KeyboardEvent} event */
-function runShortcut(event) {
-  if (event.key === "Escape") typingUntil = 0;
-  const inField = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
-  if (event.key?.length !== 1 || inField || event.ctrlKey || event.metaKey || event.altKey) return;
-  const handler = [...keymaps].map((handlers) => handlers[event.key.toLowerCase()]).find(Boolean);
-  if (!handler || event.timeStamp < typingUntil) {
-    typingUntil = event.timeStamp + TYPING_MS;
-    return;
-  }
-  event.preventDefault();
-  handler();
-}
-
-/**
- * Handles single keys, except while a dialog is open or a person is typing, in a field or by mistake outside one.
- *
- * @param {Record<string, () => void>} handlers By lower-case key.
- */
-export function useKeys(handlers) {
-  useLayoutEffect(() => {
-    keymaps.add(handlers);
-    // Adding the same listener again does nothing.
-    addEventListener("keydown", runShortcut);
-    return () => void keymaps.delete(handlers);
-  });
-}
-
 /** @param {string} query A media query. */
 export function useMedia(query) {
   const [matches, setMatches] = useState(() => matchMedia(query).matches);
