@@ -121,10 +121,9 @@ impl Activation {
         called_by: Option<(Arc<Self>, ParentCall)>,
     ) -> Arc<Self> {
         let mut tools = agent.tools.clone();
-        for tool in join_all(agent.tool_sources.iter().map(|source| source.tools(&execution.run))).await.concat() {
-            let spec = tool.spec();
-            let name = spec.name().to_owned();
-            if !Arc::make_mut(&mut tools).add(tool, spec) {
+        let offers = join_all(agent.tool_sources.iter().map(|source| source.offer(&execution.run))).await;
+        for offer in offers.into_iter().filter(|offer| !offer.tools.is_empty()) {
+            for name in Arc::make_mut(&mut tools).add_offer(offer) {
                 tracing::warn!(agent = agent.name, "an MCP tool is left out, because its name `{name}` is taken");
             }
         }
@@ -179,7 +178,7 @@ impl Activation {
         if jump != Flow::Continue {
             return self.follow(jump).await;
         }
-        self.announce(Moment::ModelStarted(self.read(AgentState::model_task)));
+        self.announce(Moment::ModelStarted(self.read(AgentState::model_call_key)));
         // Tokens go out at once, so whatever clients must see ahead of them has to be committed.
         self.execution.journal.committed().await;
         if self.is_steered() {
@@ -209,7 +208,7 @@ impl Activation {
             let request = self.request();
             self.log_input("model", request.messages.rsplit(|message| message.generation().is_some()).next());
             let error = match inward.run(request).await {
-                Err(RunError::Model(error)) if error.kind == ModelErrorKind::Transient => error,
+                Err(RunError::Model(error)) if error.kind == ModelErrorKind::Transient && !error.is_fluke => error,
                 settled => return settled.map(|reply| (reply, runtime)),
             };
             let outage = outage.get_or_insert_with(|| Outage::begin(self.agent.outage_timeout));
@@ -292,11 +291,13 @@ impl Activation {
             let varying = self.agent.prompt_slots.iter().filter_map(|slot| {
                 Some(PromptPart { text: state.prompt.get(slot)?.clone(), memory: *slot == PromptSlot::Memory })
             });
-            let parts = [PromptPart::new(self.agent.prompt.clone())].into_iter().chain(varying);
+            let fixed = [&self.agent.prompt].into_iter().chain(&self.tools.instructions);
+            let parts = fixed.cloned().map(PromptPart::new).chain(varying);
             ModelRequest {
                 system: parts.filter(|part| !part.text.is_empty()).collect(),
                 tools: self.tools.offered().cloned().collect(),
                 transcript: state.messages.clone(),
+                with_server_tools: true,
                 ..ModelRequest::new(self.agent.model.clone(), state.messages.to_vec())
             }
         })

@@ -61,7 +61,8 @@ impl Activation {
             let has_waiting_call = agent.waits.iter().any(|wait| wait.awaited().is_some());
             agent.rulings.is_empty() && agent.received.is_empty() && !has_waiting_call
         }) && open.unanswered().all(|(index, _)| {
-            open.progress[index] == Progress::Waiting && state.agent(&self.namespace.child(open.task(index))).is_none()
+            open.progress[index] == Progress::Waiting
+                && state.agent(&self.namespace.child(open.key_of(index))).is_none()
         })
     }
 
@@ -107,9 +108,9 @@ impl Activation {
         if self.read(|state| state.waits.iter().any(holds_it_up)) {
             return Err(RunError::Paused);
         }
-        let (call, task) = (&open.reply.calls()[index], open.task(index));
+        let (call, key) = (&open.reply.calls()[index], open.key_of(index));
         self.log_input("tools", call);
-        self.announce(Moment::ToolStarted(task));
+        self.announce(Moment::ToolStarted(key));
         for round in 0.. {
             let runtime = Runtime::new(self.clone(), Some(CallSite::new(open, index)));
             let output = if round < CONFLICT_ROUNDS {
@@ -118,7 +119,7 @@ impl Activation {
                 ToolOutput::error("Nothing was changed, because others kept changing the same data. Try again.")
             };
             let answer = Answer { call: call.id.clone(), failed: output.failed, artifact: output.artifact };
-            if runtime.finish(task, Message::result(call, answer, output.content)).await == Written::Yes {
+            if runtime.finish(key, Message::result(call, answer, output.content)).await == Written::Yes {
                 break;
             }
         }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{RunError, Runtime, Tool, ToolOutput, calls, reply::ReplyWriter};
+use super::{RunError, Runtime, Tool, ToolOutput, calls, coerce_call, reply::ReplyWriter};
 use crate::{
     fairness::catch_panic,
-    model::{ModelRequest, Unwatched},
-    thread::{Message, ToolCall, Work, paired},
+    model::{ModelRequest, ToolSpec, Unwatched},
+    thread::{Message, Role, ToolCall, Work, paired},
 };
 
 /// One middleware. `before_*` hooks run from the first middleware to the last and `after_*` hooks
@@ -170,10 +170,25 @@ impl<'a> NextModel<'a> {
         let activation = self.runtime.activation();
         activation.check_price(request.model.info())?;
         activation.check_budgets(Work::Model, self.runtime.call_index()).await?;
-        Ok(match self.writer.map(|writer| writer.stream(request.model.info())) {
+        let offered = request.tools.clone();
+        let mut reply = match self.writer.map(|writer| writer.stream(request.model.info())) {
             Some(stream) => activation.complete(request, stream).await?,
             None => activation.complete(request, Unwatched).await?,
-        })
+        };
+        self.coerce_calls(&mut reply, &offered).await;
+        Ok(reply)
+    }
+
+    /// Done before any middleware has the reply, so that hooks, the gate and the tool all see the same arguments.
+    async fn coerce_calls(self, reply: &mut Message, offered: &[Arc<ToolSpec>]) {
+        let Role::Ai(generation) = &mut reply.role else { return };
+        for call in &mut generation.calls {
+            let as_offered = offered.iter().find(|spec| spec.name() == call.name);
+            if let Some(spec) = self.runtime.tools().spec(&call.name).or(as_offered) {
+                coerce_call(call, spec.parameters()).await;
+            }
+            tokio::task::consume_budget().await;
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod activation;
 mod callbacks;
 mod calls;
+mod coercion;
 mod error;
 mod graph;
 mod journal;
@@ -25,6 +26,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 pub(crate) use activation::Execution;
 use async_trait::async_trait;
 pub(crate) use calls::edit_of_rewritten;
+pub(crate) use coercion::{coerce_arguments, coerce_call};
 pub use error::RunError;
 pub(crate) use graph::Graph;
 pub(crate) use journal::{Effect, Journal, Services, Written};

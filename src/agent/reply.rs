@@ -64,7 +64,7 @@ impl ReplyWriter {
     fn tag(activation: &Activation, message: MessageId, model: &ModelInfo) -> ReplyTag {
         activation.read(|state| ReplyTag {
             message,
-            task: state.model_task(),
+            key: state.model_call_key(),
             step: state.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.step + 1),
             provider: model.provider.clone(),
             model: model.name.clone(),

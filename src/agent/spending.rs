@@ -16,11 +16,11 @@ use super::{RunError, activation::Activation, spawn::spawn_scoped};
 use crate::{
     base::{Namespace, Timestamp},
     fairness::catch_panic,
-    model::{ModelError, ModelErrorKind, ModelInfo, ModelRequest, ReplyStream},
+    model::{ModelError, ModelErrorKind, ModelInfo, ModelRequest, Price, ReplyStream, UsageLog},
     telemetry::call_model,
     thread::{
-        Action, ActionRequest, ApprovalKind, Budget, Cost, DecisionKind, Entry, Message, Record, Resource, Review,
-        Span, Tally, Usage, Work,
+        Action, ActionRequest, ApprovalKind, Budget, DecisionKind, Entry, Message, Record, Resource, Review, Span,
+        Tally, Work,
     },
 };
 
@@ -57,6 +57,8 @@ pub(super) struct Stopwatch<'a> {
     activation: &'a Activation,
     number: u64,
     began: Instant,
+    /// Of a model call: what it has used so far, and its price.
+    bill: Option<(UsageLog, Option<&'a Price>)>,
 }
 
 impl Stopwatch<'_> {
@@ -64,17 +66,16 @@ impl Stopwatch<'_> {
         let mut under_way = self.activation.execution.under_way.spans.lock();
         let (_, span) = under_way.get_mut(&self.number)?;
         span.micros = self.began.elapsed().as_micros().try_into().unwrap_or(u64::MAX);
+        if let Some((log, price)) = &self.bill {
+            (span.usage, span.cost) = (log.total(), price.map(|price| price.of(&log.requests())));
+        }
         Some(span.clone())
     }
 
     pub async fn finish(self, error: Option<&str>) {
-        self.finish_with(Usage::default(), None, error).await;
-    }
-
-    async fn finish_with(self, usage: Usage, cost: Option<Cost>, error: Option<&str>) {
         if let Some(span) = self.stop() {
             let error = error.map(|text| text[..text.floor_char_boundary(ERROR_BYTES)].to_owned());
-            self.activation.append(Entry::Spent(Span { usage, cost, error, ..span }.into())).await;
+            self.activation.append(Entry::Spent(Span { error, ..span }.into())).await;
         }
         self.discard();
     }
@@ -106,7 +107,7 @@ impl Activation {
         let UnderWay { begun, spans } = &self.execution.under_way;
         let number = begun.fetch_add(1, Ordering::Relaxed);
         spans.lock().insert(number, (self.namespace.clone(), span));
-        Stopwatch { activation: self, number, began: Instant::now() }
+        Stopwatch { activation: self, number, began: Instant::now(), bill: None }
     }
 
     /// Calls a model, and journals what that took.
@@ -117,7 +118,9 @@ impl Activation {
     ) -> Result<Message, ModelError> {
         let name = request.model.info().full_name();
         let price = self.agent.prices.get(&name);
-        let stopwatch = self.time(Work::Model, name);
+        let request = ModelRequest { usage_log: UsageLog::default(), ..request };
+        let mut stopwatch = self.time(Work::Model, name);
+        stopwatch.bill = Some((request.usage_log.clone(), price));
         let services = self.execution.services.clone();
         let call = async move {
             let culprit = || format!("the model `{}`", request.model.info().full_name());
@@ -125,9 +128,8 @@ impl Activation {
             called.unwrap_or_else(|panic| Err(ModelError::new(ModelErrorKind::Refused, panic)))
         };
         let reply = spawn_scoped(call.in_current_span()).await;
-        let usage = reply.as_ref().ok().and_then(|reply| reply.generation()?.usage).unwrap_or_default();
         let error = reply.as_ref().err().map(|error| error.message.as_str());
-        stopwatch.finish_with(usage, price.map(|price| price.of(&usage)), error).await;
+        stopwatch.finish(error).await;
         reply
     }
 
@@ -175,7 +177,7 @@ impl Activation {
                 return Err(RunError::failed("BudgetExceededError", format!("{news}{remark}")));
             }
             // Below the holder, what waits is its `task` call.
-            let waiting = self.namespace.tasks().get(holder.namespace.tasks().len()).map(|task| task.1).or(call);
+            let waiting = self.namespace.calls().get(holder.namespace.calls().len()).map(|key| key.1).or(call);
             questions.push((holder, holder.request_for_more(&budget, &reached, &news, waiting)));
         }
         match questions.into_iter().next() {

@@ -136,7 +136,7 @@ impl From<&WaitOutcome> for ToolOutput {
         match outcome {
             WaitOutcome::Result(Value::String(text)) => Self::success(text.as_str()),
             WaitOutcome::Result(value) => Self::success(value.to_string()),
-            WaitOutcome::Message(content) => Self::success(content.clone()),
+            WaitOutcome::Message(message) => Self::success(message.content.clone()),
             // Whoever sent it may have had an effect first, so no middleware is to try again.
             WaitOutcome::Error(text) => Self::refusal(text.as_str()),
             WaitOutcome::Due => Self::success("The time is up."),
@@ -163,11 +163,19 @@ pub enum ToolError {
 #[async_trait]
 pub(crate) trait ToolSource: Send + Sync {
     /// Answers within a deadline of its own, with no tools if it must.
-    async fn tools(&self, run: &RunInfo) -> Vec<Arc<dyn Tool>>;
+    async fn offer(&self, run: &RunInfo) -> Offer;
 
     /// Whether it could have a tool of this name, which a setting speaks of. If it turns out to have
     /// none, it says so in the log.
     fn expect(&self, name: &str) -> bool;
+}
+
+/// What a [`ToolSource`] has for one run.
+#[derive(Default)]
+pub(crate) struct Offer {
+    pub tools: Vec<Arc<dyn Tool>>,
+    /// How to use them, for the system prompt.
+    pub instructions: Option<Arc<str>>,
 }
 
 pub(crate) type WrapTool = Arc<dyn Fn(Arc<dyn Tool>) -> Arc<dyn Tool> + Send + Sync>;
@@ -184,6 +192,8 @@ pub(crate) struct Toolbox {
     pub hidden: GlobSet,
     /// In a test of the agent, what each tool that is added goes through.
     pub wrap: Option<WrapTool>,
+    /// Those of the offers that were added.
+    pub instructions: Vec<Arc<str>>,
 }
 
 struct Slot {
@@ -191,11 +201,37 @@ struct Slot {
     spec: Arc<ToolSpec>,
     /// Built at the first call: most agents never use most of their tools.
     schema: OnceLock<Result<Schema, String>>,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy)]
+enum Origin {
+    Compiled,
+    /// Its schema is not the user's to mend. If that does not compile, whoever runs the tool judges the arguments.
+    Offered,
 }
 
 impl Toolbox {
     /// Adds a tool, told to the model as `spec`. False if its name is taken.
     pub fn add(&mut self, tool: Arc<dyn Tool>, spec: ToolSpec) -> bool {
+        self.insert(tool, spec, Origin::Compiled)
+    }
+
+    /// Adds what a source offers. Gives the names that were taken, whose tools are left out.
+    pub fn add_offer(&mut self, offer: Offer) -> Vec<String> {
+        self.instructions.extend(offer.instructions);
+        let mut taken = Vec::new();
+        for tool in offer.tools {
+            let spec = tool.spec();
+            let name = spec.name().to_owned();
+            if !self.insert(tool, spec, Origin::Offered) {
+                taken.push(name);
+            }
+        }
+        taken
+    }
+
+    fn insert(&mut self, tool: Arc<dyn Tool>, spec: ToolSpec, origin: Origin) -> bool {
         let free = !self.slots.contains_key(spec.name());
         if free && !self.excluded.contains(spec.name()) {
             let spec = match self.descriptions.get(spec.name()) {
@@ -203,7 +239,8 @@ impl Toolbox {
                 None => spec,
             };
             let tool = self.wrap.iter().fold(tool, |tool, wrap| wrap(tool));
-            self.slots.insert(spec.name().to_owned(), Slot { tool, spec: spec.into(), schema: OnceLock::new() }.into());
+            let slot = Slot { tool, spec: spec.into(), schema: OnceLock::new(), origin };
+            self.slots.insert(slot.spec.name().to_owned(), slot.into());
         }
         free
     }
@@ -240,7 +277,11 @@ impl Toolbox {
             return Err(format!("`{name}` did not run: {}. Send the whole call again.", malformed.error));
         }
         let schema = slot.schema.get_or_init(|| Schema::new(slot.spec.parameters().clone()));
-        let schema = schema.as_ref().map_err(|fault| format!("`{name}` cannot be used: {fault}"))?;
+        let schema = match (schema, slot.origin) {
+            (Ok(schema), _) => schema,
+            (Err(_), Origin::Offered) => return Ok(&slot.tool),
+            (Err(fault), Origin::Compiled) => return Err(format!("`{name}` cannot be used: {fault}")),
+        };
         schema
             .check(&call.args.clone().into())
             .map_err(|fault| format!("`{name}` did not run. Bad arguments: {fault}"))?;

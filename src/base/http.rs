@@ -16,7 +16,8 @@ const CONNECTION_WINDOW: u32 = 1 << 30;
 #[derive(Clone, Copy, PartialEq)]
 struct Kind {
     tls: bool,
-    loopback: bool,
+    /// It goes through no proxy.
+    direct: bool,
     redirects: usize,
     connect_timeout: Duration,
 }
@@ -24,19 +25,23 @@ struct Kind {
 /// A client for this URL, built at its first use. It follows redirects within the URL's origin only,
 /// so that no header or body reaches another host.
 pub(crate) async fn http_client(url: &Url, connect_timeout: Duration) -> Result<Client, String> {
-    client_for(url, MOST_REDIRECTS, connect_timeout).await
+    client_of(Kind::new(url, MOST_REDIRECTS, connect_timeout)).await
 }
 
 /// The same, for a request that may go to this URL and no other.
 pub(crate) async fn http_client_without_redirects(url: &Url, connect_timeout: Duration) -> Result<Client, String> {
-    client_for(url, 0, connect_timeout).await
+    client_of(Kind::new(url, 0, connect_timeout)).await
 }
 
-async fn client_for(url: &Url, redirects: usize, connect_timeout: Duration) -> Result<Client, String> {
+/// The same, for a service that belongs to this very machine, though its address is no loopback one.
+pub(crate) async fn http_client_without_proxy(url: &Url, connect_timeout: Duration) -> Result<Client, String> {
+    client_of(Kind { direct: true, ..Kind::new(url, 0, connect_timeout) }).await
+}
+
+async fn client_of(kind: Kind) -> Result<Client, String> {
     static CLIENTS: Mutex<Vec<(Kind, Client)>> = Mutex::new(Vec::new());
     static BUILDING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
-    let kind = Kind { tls: url.scheme() == "https", loopback: is_loopback(url), redirects, connect_timeout };
     let built = || CLIENTS.lock().iter().find(|(known, _)| *known == kind).map(|(_, client)| client.clone());
     if let Some(client) = built() {
         return Ok(client);
@@ -56,6 +61,10 @@ async fn client_for(url: &Url, redirects: usize, connect_timeout: Duration) -> R
 }
 
 impl Kind {
+    fn new(url: &Url, redirects: usize, connect_timeout: Duration) -> Self {
+        Self { tls: url.scheme() == "https", direct: is_loopback(url), redirects, connect_timeout }
+    }
+
     fn build(self) -> reqwest::Result<Client> {
         let within_origin = Policy::custom(move |attempt| match attempt.previous() {
             seen @ [first, ..] if seen.len() <= self.redirects && first.origin() == attempt.url().origin() => {
@@ -74,7 +83,7 @@ impl Kind {
         if !self.tls {
             builder = builder.tls_certs_only([]);
         }
-        if self.loopback {
+        if self.direct {
             builder = builder.no_proxy();
         }
         builder.build()

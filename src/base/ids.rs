@@ -300,12 +300,12 @@ impl Namespace {
         self.0.is_empty()
     }
 
-    pub fn tasks(&self) -> &[CallKey] {
+    pub fn calls(&self) -> &[CallKey] {
         &self.0
     }
 
-    pub fn child(&self, task: CallKey) -> Self {
-        Self([self.0.as_slice(), &[task]].concat())
+    pub fn child(&self, call: CallKey) -> Self {
+        Self([self.0.as_slice(), &[call]].concat())
     }
 
     pub fn parent(&self) -> Option<Self> {
@@ -320,8 +320,8 @@ impl Namespace {
 
 impl fmt::Display for Namespace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (depth, task) in self.0.iter().enumerate() {
-            write!(f, "{}tools:{task}", if depth == 0 { "" } else { "|" })?;
+        for (depth, call) in self.0.iter().enumerate() {
+            write!(f, "{}tools:{call}", if depth == 0 { "" } else { "|" })?;
         }
         Ok(())
     }

@@ -10,10 +10,11 @@ use std::{
 use anyhow::Context;
 
 use crate::{
-    compile::{self, Description, Extensions, Registry},
+    compile::{self, Description, Extensions, Registry, ResolvedModel},
     config::Config,
     engine::Secrets,
     history::Journals,
+    model,
     service::{Catalog, Deploy},
     store::Store,
 };
@@ -22,6 +23,7 @@ use crate::{
 pub(super) async fn check(
     config: Option<&Path>,
     database: Option<&str>,
+    live: bool,
     extensions: &Extensions,
 ) -> anyhow::Result<ExitCode> {
     let (loaded, registry) = compile::load(config, extensions)?;
@@ -44,14 +46,22 @@ pub(super) async fn check(
         let risk = "which any user may get to see; keep secrets out of those";
         writeln!(out, "{at}: warning: the variable `{variable}` is expanded into a prompt or a description, {risk}")?;
     }
-    match database {
-        Some(url) => list_impacts(url, loaded, registry).await,
-        None => Ok(ExitCode::SUCCESS),
+    let today = jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).date();
+    for ResolvedModel { spec, settings, .. } in &registry.models {
+        for warning in model::warnings(spec, settings, today) {
+            writeln!(out, "{spec}: warning: {warning}")?;
+        }
     }
+    let calls_work = !live || super::live::check(&loaded, &registry).await?;
+    let work_is_safe = match database {
+        Some(url) => list_impacts(url, loaded, registry).await?,
+        None => true,
+    };
+    Ok(if calls_work && work_is_safe { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Fails if some of the work in the database would.
-async fn list_impacts(url: &str, config: Config, registry: Registry) -> anyhow::Result<ExitCode> {
+/// Says whether all the work in the database could go on.
+async fn list_impacts(url: &str, config: Config, registry: Registry) -> anyhow::Result<bool> {
     let key = super::access::secret_variable("HARNESSD_SECRET_KEY");
     let secrets = Secrets::new(&registry, key.as_deref()).map_err(anyhow::Error::msg)?;
     let store = Store::inspect(url, &config.database).await?;
@@ -82,7 +92,7 @@ async fn list_impacts(url: &str, config: Config, registry: Registry) -> anyhow::
         0 => writeln!(out, "\nNothing in the database is affected.")?,
         affected => writeln!(out, "\n{affected} affected, of which {broken} would break.")?,
     }
-    Ok(if broken == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(broken == 0)
 }
 
 /// What does not keep an agent from running, but will disappoint.

@@ -7,6 +7,7 @@ use opentelemetry::{KeyValue, trace::TracerProvider};
 use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
+    resource::EnvResourceDetector,
     trace::{SdkTracerProvider, SpanData, SpanExporter},
 };
 use serde_json::Value;
@@ -80,16 +81,24 @@ fn variable(name: &str) -> Option<String> {
 /// The SDK reads the rest of its settings from the environment itself.
 fn exporter() -> anyhow::Result<Option<SdkTracerProvider>> {
     let endpoint = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(|| variable("OTEL_EXPORTER_OTLP_ENDPOINT"));
-    if endpoint.is_none() || variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+    let is_set_to = |name, word| variable(name).is_some_and(|value| value.trim().eq_ignore_ascii_case(word));
+    if endpoint.is_none() || is_set_to("OTEL_SDK_DISABLED", "true") || is_set_to("OTEL_TRACES_EXPORTER", "none") {
         return Ok(None);
     }
     let protocol = variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL").or_else(|| variable("OTEL_EXPORTER_OTLP_PROTOCOL"));
     anyhow::ensure!(protocol.is_none_or(|name| name == "http/protobuf"), "the only protocol is `http/protobuf`");
-    let resource = Resource::builder()
-        .with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or_else(|| "harnessd".to_owned()))
-        .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
     let exporter = Logged(opentelemetry_otlp::SpanExporter::builder().with_http().build()?);
-    Ok(Some(SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build()))
+    Ok(Some(SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(exporter).build()))
+}
+
+/// What is added later wins: `OTEL_RESOURCE_ATTRIBUTES` over our defaults, and `OTEL_SERVICE_NAME` over both.
+fn resource() -> Resource {
+    Resource::builder()
+        .with_service_name("harnessd")
+        .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
+        .with_detector(Box::new(EnvResourceDetector::new()))
+        .with_attributes(variable("OTEL_SERVICE_NAME").map(|name| KeyValue::new("service.name", name)))
+        .build()
 }
 
 /// The SDK would drop spans without a word.

@@ -8,6 +8,7 @@ mod explain;
 mod init;
 mod keys;
 mod launch;
+mod live;
 mod logging;
 mod schema;
 mod serve;
@@ -55,6 +56,9 @@ enum Command {
         /// Also list the threads, assistants and crons in this database that the config would affect.
         #[arg(long, value_name = "URL")]
         database_url: Option<String>,
+        /// Also make a few small calls of each model, which spends tokens, and list each MCP server's tools.
+        #[arg(long)]
+        live: bool,
     },
     /// Run test cases against the agents of a config.
     Test(cases::Options),
@@ -117,8 +121,8 @@ impl Command {
             Self::Completions { shell } => completions(shell)?,
             Self::Db(command) => db::run(command).await?,
             Self::Keys(command) => keys::run(command)?,
-            Self::Check { config, database_url } => {
-                return check::check(config.config.as_deref(), database_url.as_deref(), extensions).await;
+            Self::Check { config, database_url, live } => {
+                return check::check(config.config.as_deref(), database_url.as_deref(), live, extensions).await;
             }
             Self::Test(options) => return cases::run(options, extensions).await,
             Self::Explain { agent, json, config } => {

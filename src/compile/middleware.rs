@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Compiler,
-    model::{self, Resolved},
+    model::{self, ResolvedModel},
     optional::Listed,
     plan::Plan,
     profile::Profile,
@@ -23,7 +23,7 @@ use crate::{
 /// What the earlier stages have made, for middleware to be built from.
 pub(super) struct Parts<'a> {
     pub plan: &'a Plan,
-    pub model: &'a Resolved,
+    pub model: &'a ResolvedModel,
     pub profile: &'a Profile,
     pub team: &'a Team,
     pub approvals: Arc<Approvals>,
@@ -33,7 +33,7 @@ impl<'a> Parts<'a> {
     pub fn new(
         compiler: &mut Compiler<'_>,
         plan: &'a Plan,
-        model: &'a Resolved,
+        model: &'a ResolvedModel,
         profile: &'a Profile,
         team: &'a Team,
     ) -> Self {

@@ -24,6 +24,7 @@ pub(crate) use description::{Description, Inspection};
 pub(crate) use disclosure::{Audience, disclose};
 pub use extensions::Extensions;
 pub(crate) use extensions::Mocks;
+pub(crate) use model::ResolvedModel;
 pub(crate) use registry::{Registered, Registry};
 
 use self::{middleware::Parts, plan::Plan, profile::Exclusions, toolset::Catalog};
@@ -57,6 +58,7 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
         config,
         extensions,
         providers,
+        models: Vec::new(),
         prices,
         call_limits,
         public_url,
@@ -69,7 +71,8 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
         let plan = Plan::main(&mut compiler, name, declared);
         compiler.agent(&plan)
     });
-    let registry = agents.collect();
+    let mut registry: Registry = agents.collect();
+    registry.models = std::mem::take(&mut compiler.models);
     profile::check(&mut compiler);
     compiler.catalog.check_mentions(&mut compiler.faults);
     compiler.faults.or(registry)
@@ -89,6 +92,8 @@ struct Compiler<'a> {
     config: &'a Config,
     extensions: &'a Extensions,
     providers: Providers,
+    /// Those that have been built so far.
+    models: Vec<ResolvedModel>,
     prices: Arc<HashMap<String, Price>>,
     call_limits: CallLimits,
     public_url: Option<Arc<str>>,

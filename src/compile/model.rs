@@ -8,7 +8,8 @@ use crate::{
     model::{BuiltModel, Model, ModelOptions, ModelSpec, Price, Providers, Scripted, SpecError},
 };
 
-pub(super) struct Resolved {
+#[derive(Clone)]
+pub(crate) struct ResolvedModel {
     pub spec: ModelSpec,
     pub model: Arc<dyn Model>,
     pub settings: ModelOptions,
@@ -29,11 +30,11 @@ pub(super) fn prices(config: &Config, faults: &mut Faults) -> HashMap<String, Pr
     for (name, _) in config.prices.iter().filter(|(name, _)| !name.contains(':')) {
         faults.add(name.position(), format!("`{name}` names no provider; write it as `provider:model`"));
     }
-    config.prices.iter().map(|(name, price)| (name.value.clone(), price.value)).collect()
+    config.prices.iter().map(|(name, price)| (name.value.clone(), price.value.clone())).collect()
 }
 
 /// A cap on cost would not hold back a model that has no price.
-pub(super) fn check_price(compiler: &mut Compiler<'_>, plan: &Plan, model: &Resolved) {
+pub(super) fn check_price(compiler: &mut Compiler<'_>, plan: &Plan, model: &ResolvedModel) {
     let name = model.spec.to_string();
     if let Some(cap) = plan.cost_cap()
         && !compiler.prices.contains_key(&name)
@@ -48,7 +49,10 @@ pub(super) fn profile_keys(spec: &ModelSpec) -> [String; 2] {
     [spec.provider.clone(), spec.to_string()]
 }
 
-pub(super) fn resolve(compiler: &mut Compiler<'_>, choice: Option<&Located<Either<String, ModelOptions>>>) -> Resolved {
+pub(super) fn resolve(
+    compiler: &mut Compiler<'_>,
+    choice: Option<&Located<Either<String, ModelOptions>>>,
+) -> ResolvedModel {
     let Some(choice) = choice else { return build(compiler, None, &ModelOptions::default()) };
     match &choice.value {
         Either::Short(name) => named(compiler, &choice.with(name.clone())),
@@ -61,7 +65,7 @@ pub(super) fn resolve(compiler: &mut Compiler<'_>, choice: Option<&Located<Eithe
 }
 
 /// In a scripted test, replaces the model but not its name, so that its profiles and price still apply.
-pub(super) fn mock(compiler: &Compiler<'_>, agent: &str, resolved: &mut Resolved) {
+pub(super) fn mock(compiler: &Compiler<'_>, agent: &str, resolved: &mut ResolvedModel) {
     if let Some(scripts) = compiler.extensions.mocks.as_ref().and_then(|mocks| mocks.scripts.as_ref()) {
         let options = ModelOptions { steps: scripts.get(agent).cloned(), pace: None, ..resolved.settings.clone() };
         (resolved.model, resolved.unavailable) = (Arc::new(Scripted::new(&resolved.spec, &options)), None);
@@ -69,14 +73,20 @@ pub(super) fn mock(compiler: &Compiler<'_>, agent: &str, resolved: &mut Resolved
 }
 
 /// A model with no settings but those of its profiles, such as one that a middleware uses.
-pub(super) fn named(compiler: &mut Compiler<'_>, name: &Located<String>) -> Resolved {
+pub(super) fn named(compiler: &mut Compiler<'_>, name: &Located<String>) -> ResolvedModel {
     build(compiler, Some(name), &ModelOptions::default())
 }
 
-fn build(compiler: &mut Compiler<'_>, name: Option<&Located<String>>, own: &ModelOptions) -> Resolved {
+fn build(compiler: &mut Compiler<'_>, name: Option<&Located<String>>, own: &ModelOptions) -> ResolvedModel {
     if let Some(model) = name.and_then(|name| compiler.extensions.models.get(&name.value)).cloned() {
         let spec = ModelSpec { provider: model.info().provider.clone(), model: model.info().name.clone() };
-        return Resolved { spec, model, settings: ModelOptions::default(), profiles: Vec::new(), unavailable: None };
+        return ResolvedModel {
+            spec,
+            model,
+            settings: ModelOptions::default(),
+            profiles: Vec::new(),
+            unavailable: None,
+        };
     }
     let spec = name.and_then(|name| spec_of(compiler, name)).unwrap_or_else(|| compiler.providers.default_model());
     let (mut settings, mut profiles) = (ModelOptions::default(), Vec::new());
@@ -89,7 +99,11 @@ fn build(compiler: &mut Compiler<'_>, name: Option<&Located<String>>, own: &Mode
     profiles.dedup();
     let settings = ModelOptions { name: None, ..settings.merge(own) };
     let BuiltModel { model, unavailable } = compiler.providers.build(&spec, &settings);
-    Resolved { spec, model, settings, profiles, unavailable }
+    let resolved = ResolvedModel { spec, model, settings, profiles, unavailable };
+    if !compiler.models.iter().any(|known| (&known.spec, &known.settings) == (&resolved.spec, &resolved.settings)) {
+        compiler.models.push(resolved.clone());
+    }
+    resolved
 }
 
 fn spec_of(compiler: &mut Compiler<'_>, name: &Located<String>) -> Option<ModelSpec> {

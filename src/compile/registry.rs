@@ -9,6 +9,8 @@ use crate::{agent::Agent, base::Secret, files::Files};
 #[derive(Default)]
 pub(crate) struct Registry {
     agents: IndexMap<String, Registered>,
+    /// Each model that the agents, their subagents and their middleware use, once for each set of settings.
+    pub models: Vec<super::ResolvedModel>,
 }
 
 pub(crate) struct Registered {
@@ -35,6 +37,7 @@ impl Registry {
 
 impl FromIterator<Registered> for Registry {
     fn from_iter<I: IntoIterator<Item = Registered>>(agents: I) -> Self {
-        Self { agents: agents.into_iter().map(|registered| (registered.agent.name.clone(), registered)).collect() }
+        let agents = agents.into_iter().map(|registered| (registered.agent.name.clone(), registered));
+        Self { agents: agents.collect(), models: Vec::new() }
     }
 }

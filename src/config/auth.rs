@@ -107,8 +107,10 @@ impl fmt::Display for KeyDigest {
 pub(crate) struct JwtOptions {
     /// What `iss` must be, exactly.
     pub issuer: String,
-    /// What `aud` must be or contain.
+    /// What the audience claim must be or contain.
     pub audience: String,
+    /// The claim that holds the audience, such as `client_id` in Amazon Cognito's access tokens. Default: `aud`.
+    pub audience_claim: Option<String>,
     /// Where the issuer's keys are. Default: where its discovery document says.
     pub jwks_url: Option<String>,
     /// Seconds after which the keys are fetched again. Default: 300.

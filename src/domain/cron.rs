@@ -1,5 +1,6 @@
 //! Runs on a schedule.
 
+use croner::parser::CronParser;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
@@ -35,8 +36,9 @@ impl Cron {
             Some(name) => TimeZone::get(name).map_err(|_| format!("`{name}` is not an IANA time zone"))?,
             None => TimeZone::UTC,
         };
-        let schedule: croner::Cron =
-            self.schedule.parse().map_err(|fault| format!("`{}` is not a cron schedule: {fault}", self.schedule))?;
+        // `0/15` is not in the standard, but common, and croniter takes it.
+        let schedule = CronParser::builder().sloppy_ranges(true).build().parse(&self.schedule);
+        let schedule = schedule.map_err(|fault| format!("`{}` is not a cron schedule: {fault}", self.schedule))?;
         let whole_second = Timestamp::from_micros(time.micros() - time.micros().rem_euclid(1_000_000));
         let next = schedule.find_next_occurrence(&jiff::Timestamp::from(whole_second).to_zoned_datetime(zone), false);
         let next = next.map_err(|_| format!("the schedule `{}` names no time in the future", self.schedule))?;

@@ -22,6 +22,8 @@ pub(crate) struct RunRequest {
     /// Start a new branch from this checkpoint.
     pub from: Option<CheckpointId>,
     pub work: RequestedWork,
+    /// Set if a parent graph that is resuming sent it: the answers that the parent was given by id, or null.
+    pub parent_answers: Option<Answers>,
     pub context: Object,
     pub metadata: Object,
     pub options: RequestedOptions,
@@ -40,6 +42,7 @@ impl RunRequest {
             if_missing: IfMissing::Create,
             from: None,
             work: RequestedWork::Input(input),
+            parent_answers: None,
             context: Object::new(),
             metadata: Object::new(),
             options: RequestedOptions::default(),

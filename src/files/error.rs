@@ -16,6 +16,8 @@ pub(crate) enum FileError {
     MountPoint,
     #[error("it is not a text file")]
     Binary,
+    #[error("it is not UTF-8, and saving it as it was shown would destroy the characters that could not be read")]
+    Undecodable,
     #[error("it is read-only")]
     ReadOnly,
     #[error("a file may have at most {0} bytes")]

@@ -1,6 +1,7 @@
 //! The files that an agent sees: paths, permissions, backends and the sandbox.
 
 mod backend;
+mod content;
 mod error;
 mod host;
 mod mount;

@@ -49,11 +49,23 @@ impl Pattern {
     }
 
     pub fn matches(&self, path: &FilePath) -> bool {
-        self.alternatives.iter().any(|segments| self.reached(segments, path)[segments.len()])
+        self.reaches(path, false, self.wildcards_match_dot_names)
     }
 
     pub fn could_match_below(&self, directory: &FilePath) -> bool {
-        self.alternatives.iter().any(|segments| self.reached(segments, directory)[..segments.len()].contains(&true))
+        self.reaches(directory, true, self.wildcards_match_dot_names)
+    }
+
+    /// Whether only a name's leading dot keeps it from matching a file, or from entering a directory.
+    pub fn skips_for_a_dot(&self, path: &FilePath, is_directory: bool) -> bool {
+        self.reaches(path, is_directory, true) && !self.reaches(path, is_directory, self.wildcards_match_dot_names)
+    }
+
+    fn reaches(&self, path: &FilePath, is_directory: bool, match_dot_names: bool) -> bool {
+        self.alternatives.iter().any(|segments| {
+            let reached = Self::reached(segments, path, match_dot_names);
+            if is_directory { reached[..segments.len()].contains(&true) } else { reached[segments.len()] }
+        })
     }
 
     /// Paths that between them contain every match.
@@ -68,7 +80,7 @@ impl Pattern {
     }
 
     /// For each position in the pattern, whether matching `path` can end there.
-    fn reached(&self, segments: &[Segment], path: &FilePath) -> Vec<bool> {
+    fn reached(segments: &[Segment], path: &FilePath, match_dot_names: bool) -> Vec<bool> {
         let skip_any_depth = |mut reached: Vec<bool>| {
             for (at, segment) in segments.iter().enumerate() {
                 reached[at + 1] |= reached[at] && matches!(segment, Segment::AnyDepth);
@@ -77,7 +89,7 @@ impl Pattern {
         };
         let start = skip_any_depth((0..=segments.len()).map(|at| at == 0).collect());
         path.segments().fold(start, |reached, name| {
-            let visible = self.wildcards_match_dot_names || !name.starts_with('.');
+            let visible = match_dot_names || !name.starts_with('.');
             let mut next = vec![false; reached.len()];
             for (at, segment) in segments.iter().enumerate().filter(|(at, _)| reached[*at]) {
                 match segment {

@@ -288,9 +288,9 @@ impl Files {
         for _ in 0..EDIT_ROUNDS {
             let old = mount.backend.read(host, &inner).await?.ok_or(FileError::NotFound)?;
             let before = old.data.content.len();
-            let (splices, planned) = offload_if_large(before, || plan(old.data.as_text()?)).await?;
+            let (splices, planned) = offload_if_large(before, || old.data.plan_edit(&plan)).await?;
             let after = splices.iter().fold(before, |size, cut| size + cut.text.len() - (cut.end - cut.start));
-            if by == Author::Model && after > before && after as u64 > mount.max_file_bytes {
+            if by == Author::Model && after > before && old.data.size_at(after) > mount.max_file_bytes {
                 return Err(FileError::TooLarge(mount.max_file_bytes));
             }
             match mount.backend.edit(host, &inner, &old, splices).await {

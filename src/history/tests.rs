@@ -18,7 +18,7 @@ fn history_of(tree: &Tree) -> History {
     History::new(ThreadKey(1), Permit::default().hold(commits, 0), StateCache::new(1))
 }
 
-/// A checkpoint after which nothing is due has no tasks to show results on.
+/// A checkpoint after which nothing is due has no calls to show results on.
 fn as_shown(view: View) -> View {
     if view.agent.next() == Next::End { View { results: Default::default(), ..view } } else { view }
 }

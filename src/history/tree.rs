@@ -171,8 +171,8 @@ impl History {
             Some(newest) => newest.view(namespace),
             None => self.state_at(Some(checkpoint.entry)).await?.view(namespace),
         };
-        let has_tasks = view.agent.next() != Next::End;
-        let results = if has_tasks { self.results_after(namespace, checkpoint.entry).await? } else { BTreeMap::new() };
+        let has_calls = view.agent.next() != Next::End;
+        let results = if has_calls { self.results_after(namespace, checkpoint.entry).await? } else { BTreeMap::new() };
         Ok(View { results, ..view })
     }
 
@@ -185,7 +185,7 @@ impl History {
         Ok(latest)
     }
 
-    /// What the tasks after a checkpoint produced, by call. Where branches differ, the newest counts.
+    /// What the calls after a checkpoint produced, by call. Where branches differ, the newest counts.
     async fn results_after(
         &mut self,
         namespace: &Namespace,

@@ -1,4 +1,4 @@
-//! Resolving the waits whose time has come, and replacing the cancelled runs of resolved ones.
+//! Resolving the waits whose time has come, and queueing another run for each resolution that has lost its own.
 
 use std::time::Duration;
 
@@ -34,7 +34,7 @@ impl Job for Deadlines {
     const PURPOSE: &str = "resolve the waits whose time has come";
 
     async fn run_once(&mut self) -> Result<Option<Duration>> {
-        let more_are_owed = self.replace_cancelled_runs().await?;
+        let more_are_owed = self.replace_lost_runs().await?;
         let next_deadline = self.resolve_due().await?;
         Ok(more_are_owed.then_some(Duration::ZERO).or(next_deadline))
     }
@@ -97,16 +97,16 @@ impl Deadlines {
     }
 
     /// Says whether there may be more.
-    async fn replace_cancelled_runs(&self) -> Result<bool> {
+    async fn replace_lost_runs(&self) -> Result<bool> {
         let owed = self.store.waits_owed_a_run(BATCH).await?;
         for id in &owed {
             match self.service.resume_again(id).await {
                 Err(error) if error.is_outage() => return Err(error),
                 Err(error) => {
                     tracing::warn!(error = error.cause(), wait_id = %id, "cannot queue a run for a resolved wait");
-                    self.store.give_up_resolution(id).await?;
+                    self.store.shelve_resolution(id).await?;
                 }
-                Ok(()) => {}
+                Ok(_) => {}
             }
         }
         Ok(owed.len() == BATCH)

@@ -9,16 +9,42 @@ use crate::{
     wire::{self, Time, Values},
 };
 use aws_lc_rs::hmac;
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{
+    Engine, alphabet,
+    engine::{GeneralPurpose, general_purpose::NO_PAD},
+    prelude::BASE64_STANDARD,
+};
+use reqwest::{StatusCode, header::RETRY_AFTER};
 use serde::Serialize;
 use std::time::Duration;
 use url::Url;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(super) async fn send(catalog: &Catalog, bodies: &Allowance, delivery: &Delivery) -> Result<(), String> {
+/// As lenient as the Standard Webhooks libraries, which must come to the same key.
+const SECRET_BASE64: GeneralPurpose =
+    GeneralPurpose::new(&alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
+
+/// Why a webhook was not delivered.
+pub(super) enum Undelivered {
+    /// The receiver wants no more of it.
+    Gone,
+    Failed {
+        cause: String,
+        /// How long the receiver has asked to be left alone.
+        retry_after: Option<Duration>,
+    },
+}
+
+impl From<String> for Undelivered {
+    fn from(cause: String) -> Self {
+        Self::Failed { cause, retry_after: None }
+    }
+}
+
+pub(super) async fn send(catalog: &Catalog, bodies: &Allowance, delivery: &Delivery) -> Result<(), Undelivered> {
     // The config may have changed since it was accepted.
-    let ((url, secret), body) = match delivery.subject.as_ref().ok_or("its row cannot be read")? {
+    let ((url, secret), body) = match delivery.subject.as_ref().ok_or_else(|| "its row cannot be read".to_owned())? {
         Subject::Run(thread, run) => {
             (catalog.webhooks.admit(&delivery.url)?, run_body(catalog, bodies, *thread, *run).await)
         }
@@ -32,12 +58,29 @@ pub(super) async fn send(catalog: &Catalog, bodies: &Allowance, delivery: &Deliv
         body => body.map_err(|error| error.to_string())?,
     };
     let answer = signed(&url, secret, &delivery.id.to_string(), body).await?.send().await.map_err(cause_of)?;
-    if answer.status().is_success() { Ok(()) } else { Err(format!("status {}", answer.status())) }
+    match answer.status() {
+        status if status.is_success() => Ok(()),
+        StatusCode::GONE => Err(Undelivered::Gone),
+        status => Err(Undelivered::Failed { cause: format!("status {status}"), retry_after: retry_after(&answer) }),
+    }
+}
+
+/// The header has seconds or a date.
+fn retry_after(answer: &reqwest::Response) -> Option<Duration> {
+    let value = answer.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
+    if let Ok(seconds) = value.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
+    let micros = Timestamp::from(date).micros() - Timestamp::now().micros();
+    micros.try_into().ok().map(Duration::from_micros)
 }
 
 /// A request with the three headers of Standard Webhooks.
 async fn signed(url: &Url, secret: &str, id: &str, body: String) -> Result<reqwest::RequestBuilder, String> {
-    let key = secret.strip_prefix("whsec_").and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+    let key = secret
+        .strip_prefix("whsec_")
+        .and_then(|encoded| SECRET_BASE64.decode(encoded.trim_end().trim_end_matches('=')).ok());
     let key = hmac::Key::new(hmac::HMAC_SHA256, key.as_deref().unwrap_or(secret.as_bytes()));
     let seconds = Timestamp::now().micros() / 1_000_000;
     let signature = BASE64_STANDARD.encode(hmac::sign(&key, format!("{id}.{seconds}.{body}").as_bytes()));

@@ -7,7 +7,11 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{JobParts, job::Job, webhook_request::send};
+use super::{
+    JobParts,
+    job::Job,
+    webhook_request::{Undelivered, send},
+};
 use crate::{
     fairness::{Allowance, giving_way},
     service::{Catalog, Result},
@@ -101,15 +105,20 @@ impl Webhooks {
 async fn attempt(catalog: Arc<Catalog>, bodies: Allowance, delivery: Delivery) -> Option<Duration> {
     let Delivery { id, attempts, .. } = delivery;
     let sent = timeout(HOLD, send(&catalog, &bodies, &delivery)).await;
-    let retry_in = match sent.unwrap_or_else(|_| Err("it could not be sent in time".to_owned())) {
+    let retry_in = match sent.unwrap_or_else(|_| Err("it could not be sent in time".to_owned().into())) {
         Ok(()) => None,
-        Err(cause) if attempts >= MAX_ATTEMPTS => {
+        Err(Undelivered::Gone) => {
+            tracing::warn!(%id, attempts, "a webhook's receiver answered 410 Gone, so it is not sent again");
+            None
+        }
+        Err(Undelivered::Failed { cause, .. }) if attempts >= MAX_ATTEMPTS => {
             tracing::error!(%id, attempts, cause, "giving up on a webhook");
             None
         }
-        Err(cause) => {
+        Err(Undelivered::Failed { cause, retry_after }) => {
             tracing::warn!(%id, attempts, cause, "a webhook failed, and will be sent again");
-            Some(Duration::from_secs(1 << attempts.saturating_sub(1).min(12)).min(LONGEST_WAIT))
+            let backoff = Duration::from_secs(1 << attempts.saturating_sub(1).min(12));
+            Some(backoff.max(retry_after.unwrap_or_default()).min(LONGEST_WAIT))
         }
     };
     let noted = match retry_in {

@@ -97,7 +97,7 @@ impl Limits {
 
     /// `None` if this step has been counted.
     fn counts_for_step(&self, runtime: &Runtime) -> Option<Counts> {
-        let (counts, step) = (self.counts(runtime), Some(runtime.read(AgentState::model_task)));
+        let (counts, step) = (self.counts(runtime), Some(runtime.read(AgentState::model_call_key)));
         (counts.step != step).then_some(Counts { step, ..counts })
     }
 

@@ -9,6 +9,7 @@ use super::text::{split_chars, with_lf};
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime},
     base::OptionFault,
+    fairness::offload_if_large,
     files::{FileError, FilePath, Files},
     thread::PromptSlot,
 };
@@ -35,10 +36,17 @@ impl Memory {
         Ok(Self { files, sources: FilePath::parse_options(sources)? })
     }
 
+    /// A file's text as the model is shown it, and any warning about that.
+    async fn read(&self, runtime: &Runtime, path: &FilePath) -> Result<(String, Option<String>), FileError> {
+        let file = self.files.read(runtime, path).await?;
+        let show = || file.decode().map(|decoded| (shown(&decoded.text), decoded.warning()));
+        offload_if_large(file.content.len(), show).await
+    }
+
     async fn section(&self, runtime: &Runtime, path: &FilePath) -> Result<String, RunError> {
-        let text = match self.files.read(runtime, path).await.and_then(|file| file.as_text().map(shown)) {
-            Ok(text) => text,
-            Err(FileError::NotFound) => String::new(),
+        let (text, warning) = match self.read(runtime, path).await {
+            Ok(read) => read,
+            Err(FileError::NotFound) => return Ok(String::new()),
             Err(cause) => {
                 return Err(RunError::failed(
                     "MemoryError",
@@ -46,13 +54,14 @@ impl Memory {
                 ));
             }
         };
+        let title = warning.map_or(path.to_string(), |warning| format!("{path} ({warning})"));
         // Memory that filled the window would fail every run, including the one that could shorten it.
         let model = runtime.agent().model.info();
         let window_chars = model.context_window.unwrap_or(ASSUMED_WINDOW) as f64 * model.chars_per_token;
         Ok(match split_chars(&text, (window_chars * MAX_SHARE) as usize / self.sources.len()) {
             ("", "") => String::new(),
-            (whole, "") => format!("\n\n### {path}\n\n{whole}"),
-            (start, _) => format!("\n\n### {path}\n\n{start}\n\n[Cut here for its length. `read_file` has the rest.]"),
+            (whole, "") => format!("\n\n### {title}\n\n{whole}"),
+            (start, _) => format!("\n\n### {title}\n\n{start}\n\n[Cut here for its length. `read_file` has the rest.]"),
         })
     }
 }

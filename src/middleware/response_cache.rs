@@ -10,7 +10,7 @@ use crate::{
     fairness::offload_if_large,
     files::Host,
     model::ModelRequest,
-    thread::{Finish, Message, Role},
+    thread::{Message, Role},
 };
 
 pub(crate) struct ResponseCache {
@@ -63,9 +63,8 @@ fn key(fingerprint: &str, request: &ModelRequest) -> String {
 
 /// A reply that went wrong must not be given again for the whole lifetime of the entry.
 fn is_sound(reply: &Message, wants_json: bool) -> bool {
-    let finish = reply.generation().and_then(|generation| generation.finish);
     let is_final = reply.calls().is_empty();
-    matches!(finish, None | Some(Finish::Stop | Finish::ToolCalls))
+    reply.shortfall().is_none()
         && reply.calls().iter().all(|call| call.malformed.is_none())
         && !(wants_json && is_final && serde_json::from_str::<IgnoredAny>(&reply.text()).is_err())
 }

@@ -25,7 +25,8 @@ const REMINDERS_KEY: &str = "_structured_response_reminders";
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct StructuredResponseOptions {
-    /// Default: `provider` if the model supports it and the schema is of an object, and else `tool`.
+    /// Default: `provider` if the model supports it and the schema is of an object, and else `tool`. Claude does not
+    /// support it for a map or a recursive schema.
     pub strategy: Option<Strategy>,
     /// With the `tool` strategy, a wrong answer gets an error result and another turn. Otherwise it
     /// fails the run. Default: true.
@@ -60,13 +61,16 @@ impl StructuredResponse {
     pub const KEY: &str = "structured_response";
 
     pub fn new(schema: Schema, options: &StructuredResponseOptions, model: &ModelInfo) -> Self {
-        let is_native = model.native_structured_output && is_of_object(schema.source());
+        let is_native = is_of_object(schema.source()) && model.can_enforce(schema.source());
         let by_tool = options.strategy.map_or(!is_native, |strategy| strategy == Strategy::Tool);
         let tool = by_tool.then(|| Respond::new(schema.source()).into());
         Self { schema, tool, handle_errors: options.handle_errors }
     }
 
     fn parse(&self, reply: &Message) -> Result<Value, RunError> {
+        if let Some(why) = reply.shortfall() {
+            return Err(misfit(why.to_owned()));
+        }
         let value = serde_json::from_str(&reply.text()).map_err(|error| misfit(format!("it is not JSON ({error})")))?;
         self.schema.check(&value).map_err(misfit)?;
         Ok(value)

@@ -13,7 +13,7 @@ use crate::{
     agent::{Agent, Middleware, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
     base::Object,
     model::ToolSpec,
-    thread::{Action, ApprovalKind, Decision, DecisionKind, Message, Review, Spawn, Update, View},
+    thread::{Action, ApprovalKind, Decision, DecisionKind, Message, Review, Spawn, Update, View, last_answer},
 };
 
 const DESCRIPTION: &str = "Hand a task to a subagent, which works on it alone and returns one report. It sees only \
@@ -135,7 +135,7 @@ impl Tool for Subagents {
         let (fork, own_files) = (delegate.mode == SubagentMode::Fork, delegate.files == FileAccess::Isolated);
         let (spawn, input) = (Spawn { name: name.to_owned(), fork, own_files }, delegate.mode.briefing(task));
         let report = match runtime.delegate(delegate.agent.clone(), spawn, Update::message(input)).await {
-            Ok(state) => report(&state, runtime),
+            Ok(state) => report(&state),
             Err(stop) => {
                 let failure = stop.failure().ok_or(stop)?;
                 let text = format!("`{name}` failed, and what it had already done stays done: {}", failure.message);
@@ -147,15 +147,8 @@ impl Tool for Subagents {
     }
 }
 
-fn report(state: &View, parent: &Runtime) -> String {
-    if let Some(value) = state.key(StructuredResponse::KEY) {
-        return value.to_string();
-    }
-    let mut replies = state.agent.messages.iter().rev().filter(|message| message.generation().is_some());
-    let last = replies.find(|reply| !reply.text().trim().is_empty());
-    // A fork that said nothing must not hand its parent's own words back.
-    let own = last.filter(|reply| parent.read(|parent| parent.position(&reply.id).is_none()));
-    own.map(|reply| reply.text().trim_end().to_owned()).unwrap_or_default()
+fn report(state: &View) -> String {
+    state.key(StructuredResponse::KEY).map_or_else(|| last_answer(&state.agent.messages), |value| value.to_string())
 }
 
 async fn reviewed(name: &str, task: &str, report: String, runtime: &Runtime) -> Result<ToolOutput, RunError> {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::ToolNames;
 use crate::{
-    agent::{Middleware, NextModel, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    agent::{Middleware, NextModel, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, coerce_call},
     base::{Object, OptionFault},
     fairness::offload_if_large,
     model::{ModelRequest, ToolSpec},
@@ -60,6 +60,9 @@ impl Middleware for ToolSearch {
             for call in &mut reply.calls {
                 if let Some(inner) = inner_call(call) {
                     *call = inner;
+                    if let Some(spec) = next.runtime().tools().spec(&call.name) {
+                        coerce_call(call, spec.parameters()).await;
+                    }
                 }
             }
         }

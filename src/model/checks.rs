@@ -9,12 +9,15 @@ use serde_json::{Value, json};
 
 use super::{
     api::{Anthropic, Chat, Gemini, Responses},
+    arguments::parse_call,
+    dialect::Dialect,
     draft::Draft,
     failure::Failure,
-    remote::{Dialect, Reader, Remote},
+    reader::Reader,
+    remote::Remote,
     *,
 };
-use crate::thread::{ToolCall, Withheld, paired};
+use crate::thread::{Withheld, paired};
 
 impl ReplyStream for Vec<Delta> {
     fn push(&mut self, delta: Delta) {
@@ -49,9 +52,11 @@ pub(super) fn read_chunks<'a, D: Dialect>(
     chunks: impl IntoIterator<Item = &'a [u8]>,
 ) -> Result<(Message, Vec<Delta>), Failure> {
     let mut deltas = Vec::new();
-    let mut reader = Reader::<D>::new(Draft::new(request, &mut deltas));
+    let mut draft = Draft::new(request, &mut deltas);
+    let mut reader = Reader::<D>::new(&mut draft, None);
     chunks.into_iter().try_for_each(|chunk| reader.feed(chunk))?;
-    let reply = reader.end()?;
+    reader.end()?;
+    let reply = draft.to_message(D::API, Withheld::default())?;
 
     let (mut text, mut calls) = (String::new(), std::collections::BTreeMap::new());
     for delta in &deltas {
@@ -68,7 +73,7 @@ pub(super) fn read_chunks<'a, D: Dialect>(
         assert_eq!((id, name), (&call.id, &call.name));
         match &call.malformed {
             Some(malformed) => assert_eq!(malformed.text, arguments),
-            None => assert_eq!(*call, ToolCall::parse(id.clone(), name, &arguments)),
+            None => assert_eq!(*call, parse_call(id.clone(), name, &arguments)),
         }
     }
     Ok((reply, deltas))
@@ -103,7 +108,7 @@ pub(crate) fn check_sendable(messages: &[Message]) {
         let model = remote::<D>("vllm:m", json!({}));
         let mut request = request(&model, messages);
         request.messages = paired(request.messages);
-        let (body, _) = model.encode(&request, Withheld::default()).unwrap();
+        let (body, _) = model.encode(&request, Withheld::default(), None).unwrap();
         serde_json::from_slice::<serde::de::IgnoredAny>(&body).unwrap();
     }
 

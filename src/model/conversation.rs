@@ -22,10 +22,12 @@ const NO_OUTPUT: &str = "(no output)";
 pub(super) struct Conversation<'a> {
     /// The text of the system messages that it opens with.
     pub preamble: Vec<Cow<'a, str>>,
-    /// None is empty. The first is from the user, and the last is not a reply.
+    /// None is empty. The first is from the user, and the last is not a reply, unless the rules ask for that.
     pub turns: Vec<Turn<'a>>,
     /// What it holds that a provider might object to.
     pub holds: Withheld,
+    /// Its calls have the [plain names](super::schema::PlainNames) of their parameters.
+    pub has_plain_names: bool,
 }
 
 pub(super) enum Turn<'a> {
@@ -52,6 +54,7 @@ pub(super) struct Call<'a> {
     /// Unique in the request, and in a form that the provider takes.
     pub id: Cow<'a, str>,
     pub name: Cow<'a, str>,
+    pub args: Cow<'a, Object>,
     pub stored: &'a ToolCall,
 }
 
@@ -76,6 +79,10 @@ pub(super) struct Rules<'a> {
     pub takes: &'a dyn Fn(&Media) -> bool,
     /// Call ids must be exactly nine letters or digits.
     pub short_ids: bool,
+    /// The names of parameters must keep to Anthropic's rule.
+    pub plain_names: bool,
+    /// The last message is the reply so far, for the model to go on with.
+    pub ends_on_reply: bool,
 }
 
 impl<'a> Conversation<'a> {
@@ -86,7 +93,8 @@ impl<'a> Conversation<'a> {
         let is_own = |generation: &Generation| {
             generation.provider.as_ref() == Some(&info.provider) && generation.model.as_ref() == Some(&info.name)
         };
-        let mut builder = Builder { rules, turns: Vec::new(), ids: HashSet::new(), holds: Withheld::default() };
+        let mut builder =
+            Builder { request, rules, turns: Vec::new(), ids: HashSet::new(), holds: Withheld::default() };
         let newest_reply = messages.iter().rposition(|message| message.generation().is_some());
         for (index, (message, left_out)) in messages.iter().zip(left_out(messages, withheld, is_own)).enumerate() {
             let (media, is_new) = (!left_out.new_media, Some(index) > newest_reply);
@@ -102,11 +110,11 @@ impl<'a> Conversation<'a> {
         if matches!(turns.first(), Some(Turn::Reply(_))) {
             turns.insert(0, go_on());
         }
-        if matches!(turns.last(), None | Some(Turn::Reply(_))) {
+        if matches!(turns.last(), None | Some(Turn::Reply(_))) && !rules.ends_on_reply {
             turns.push(go_on());
         }
         let preamble = preamble.iter().map(|message| message.text()).filter(|text| !is_blank(text)).collect();
-        Self { preamble, turns, holds }
+        Self { preamble, turns, holds, has_plain_names: rules.plain_names }
     }
 
     /// The system prompt as one text.
@@ -135,6 +143,7 @@ fn left_out(messages: &[Arc<Message>], mut now: Withheld, is_own: impl Fn(&Gener
 }
 
 struct Builder<'a, 'r> {
+    request: &'a ModelRequest,
     rules: &'r Rules<'r>,
     turns: Vec<Turn<'a>>,
     ids: HashSet<Cow<'a, str>>,
@@ -156,11 +165,12 @@ impl<'a> Builder<'a, '_> {
 
     fn reply(&mut self, message: &'a Message, generation: &'a Generation, with_reasoning: bool) {
         let text = Some(message.text()).filter(|text| !is_blank(text)).unwrap_or_default();
-        if text.is_empty() && generation.calls.is_empty() {
-            return;
-        }
         let reasoning = generation.reasoning.as_ref().filter(|kept| with_reasoning && kept.api == self.rules.api);
         let layout = reasoning.and_then(|kept| kept.data.as_array()).map_or(&[][..], Vec::as_slice);
+        let has_used_server_tools = !layout.is_empty() && message.content.media().next().is_some();
+        if text.is_empty() && generation.calls.is_empty() && !has_used_server_tools {
+            return;
+        }
         self.holds.reasoning |= !layout.is_empty();
         let calls = generation.calls.iter().map(|stored| self.call(stored)).collect();
         self.turns.push(Turn::Reply(Reply { text, calls, layout }));
@@ -177,7 +187,9 @@ impl<'a> Builder<'a, '_> {
             id = digest(&format!("{}:{id}", self.ids.len()), length).into();
         }
         self.ids.insert(id.clone());
-        Call { id, name: portable_name(&stored.name), stored }
+        let names = self.rules.plain_names.then(|| self.request.plain_names(&stored.name)).flatten();
+        let args = names.map_or(Cow::Borrowed(&stored.args), |names| Cow::Owned(names.to_plain(&stored.args)));
+        Call { id, name: portable_name(&stored.name), args, stored }
     }
 
     fn result(&mut self, message: &'a Message, with_media: bool, is_new: bool) {
@@ -211,6 +223,9 @@ impl<'a> Builder<'a, '_> {
                 return text(block);
             }
             let attachment = Attachment::new(block, path);
+            if let Some(inlined) = attachment.inlined() {
+                return Some(Part::Text(inlined.into()));
+            }
             let Some(media) = attachment.media().filter(|media| with_media && (self.rules.takes)(media)) else {
                 return Some(Part::Text(attachment.note().into()));
             };
@@ -222,6 +237,10 @@ impl<'a> Builder<'a, '_> {
 }
 
 impl Reply<'_> {
+    pub fn own_blocks(&self) -> impl Iterator<Item = &Value> {
+        self.layout.iter().filter_map(|slot| slot.get("own"))
+    }
+
     /// Its text, its calls and the provider's own blocks, in the order in which they came.
     pub fn pieces(&self) -> Vec<Piece<'_>> {
         let mut pieces = Vec::with_capacity(self.layout.len().max(self.calls.len() + 1));
@@ -303,8 +322,8 @@ fn is_name_char(char: char) -> bool {
     char.is_ascii_alphanumeric() || matches!(char, '_' | '-')
 }
 
-/// The first `length` hex digits of the text's SHA-256.
-pub(crate) fn digest(text: &str, length: usize) -> String {
-    let nibbles = Sha256::digest(text).into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
+/// The first `length` hex digits of the data's SHA-256.
+pub(crate) fn digest(data: &(impl AsRef<[u8]> + ?Sized), length: usize) -> String {
+    let nibbles = Sha256::digest(data).into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
     nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16)).take(length).collect()
 }

@@ -4,10 +4,10 @@ use std::{borrow::Cow, collections::HashSet};
 
 use serde_json::{Value, json};
 
-use super::{ModelRequest, ReplyStream, failure::Failure};
+use super::{ModelRequest, ReplyStream, arguments::parse_call, conversation::is_blank, failure::Failure};
 use crate::{
     base::{CallId, Object},
-    thread::{Delta, Finish, Generation, Malformed, Message, Reasoning, Role, ToolCall, Usage},
+    thread::{Content, Delta, Finish, Generation, Malformed, Message, Reasoning, Role, ToolCall, Usage, Withheld},
 };
 
 const LONGEST_CALL_ID: usize = 256;
@@ -21,11 +21,23 @@ pub(super) struct Draft<'a> {
     /// The call ids of the conversation and of this reply. Gathered at the first call.
     taken_ids: Option<HashSet<Cow<'a, str>>>,
     layout: Vec<Slot>,
-    pub usage: Option<Usage>,
+    has_reasoned: bool,
+    /// Of the latest response.
+    usage: Option<Usage>,
     /// Set once the provider has said that the reply is whole.
     pub finish: Option<Finish>,
     /// Nothing more of interest will come.
     pub closed: bool,
+    pub pause: Option<Pause>,
+}
+
+/// The provider has stopped in mid-reply, and goes on when it is asked to.
+#[derive(Debug, PartialEq)]
+pub(super) enum Pause {
+    /// It wants the conversation again, ending on the reply so far.
+    Turn,
+    /// It wants the same request again, with this token.
+    Token(String),
 }
 
 struct OpenCall {
@@ -39,15 +51,48 @@ struct OpenCall {
 /// and tags, such as signatures, back on the parts that had them. The text and the calls are only
 /// pointed to, so they are stored once, and a later edit of the message takes effect.
 enum Slot {
-    Text { len: usize, tags: Object, sealed: bool },
+    Text(TextRun),
     Call(usize),
     Own(Value),
+    /// A block of the message's content, which is for clients and does not go back.
+    Shown(Value),
+}
+
+#[derive(Default)]
+struct TextRun {
+    len: usize,
+    tags: Object,
+    sealed: bool,
+    citations: Vec<Value>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(request: &'a ModelRequest, stream: &'a mut dyn ReplyStream) -> Self {
-        let (text, calls, layout) = Default::default();
-        Self { request, stream, text, calls, taken_ids: None, layout, usage: None, finish: None, closed: false }
+        Self {
+            request,
+            stream,
+            text: String::new(),
+            calls: Vec::new(),
+            taken_ids: None,
+            layout: Vec::new(),
+            has_reasoned: false,
+            usage: None,
+            finish: None,
+            closed: false,
+            pause: None,
+        }
+    }
+
+    /// A reply that the provider pauses comes in several responses.
+    pub fn begin_response(&mut self) {
+        (self.usage, self.finish, self.closed) = (None, None, false);
+        self.request.usage_log.begin_request();
+    }
+
+    /// The counts of this response so far.
+    pub fn count(&mut self, usage: Usage) {
+        self.usage = Some(usage);
+        self.request.usage_log.note(usage);
     }
 
     pub fn text(&mut self, text: String) {
@@ -55,8 +100,8 @@ impl<'a> Draft<'a> {
             return;
         }
         match self.layout.last_mut() {
-            Some(Slot::Text { len, sealed: false, .. }) => *len += text.len(),
-            _ => self.layout.push(Slot::Text { len: text.len(), tags: Object::new(), sealed: false }),
+            Some(Slot::Text(run)) if !run.sealed => run.len += text.len(),
+            _ => self.layout.push(Slot::Text(TextRun { len: text.len(), ..TextRun::default() })),
         }
         self.text.push_str(&text);
         self.stream.push(Delta::Text(text));
@@ -65,15 +110,30 @@ impl<'a> Draft<'a> {
     /// Ends the current run of text, which may be empty, and gives it tags.
     pub fn seal_text(&mut self, with: Object) {
         match self.layout.last_mut() {
-            Some(Slot::Text { tags, sealed: sealed @ false, .. }) => (*tags, *sealed) = (with, true),
+            Some(Slot::Text(run)) if !run.sealed => (run.tags, run.sealed) = (with, true),
             _ if with.is_empty() => {}
-            _ => self.layout.push(Slot::Text { len: 0, tags: with, sealed: true }),
+            _ => self.layout.push(Slot::Text(TextRun { tags: with, sealed: true, ..TextRun::default() })),
         }
+    }
+
+    /// Gives the latest run of text these sources.
+    pub fn cite(&mut self, citations: impl IntoIterator<Item = Value>) {
+        if let Some(Slot::Text(run)) =
+            self.layout.iter_mut().rfind(|slot| matches!(slot, Slot::Text(run) if run.len > 0))
+        {
+            run.citations.extend(citations);
+        }
+    }
+
+    /// A block that shows clients what a server tool did.
+    pub fn show(&mut self, block: Value) {
+        self.layout.push(Slot::Shown(block));
     }
 
     /// Reasoning for people to read. What goes back to the provider is given to [`Self::keep`].
     pub fn reasoning(&mut self, text: String) {
         if !text.is_empty() {
+            self.has_reasoned = true;
             self.stream.push(Delta::Reasoning(text));
         }
     }
@@ -104,6 +164,17 @@ impl<'a> Draft<'a> {
 
     pub fn argument_bytes(&self) -> usize {
         self.calls.iter().map(|call| call.arguments.len()).sum()
+    }
+
+    pub fn name_of(&self, index: usize) -> &str {
+        self.calls.get(index).map_or("", |call| &call.name)
+    }
+
+    /// Whether a call's arguments have begun, and do not look complete. It does not parse them, as it runs for each piece.
+    pub fn has_unfinished_arguments(&self, index: usize) -> bool {
+        self.calls
+            .get(index)
+            .is_some_and(|call| !call.arguments.is_empty() && !call.arguments.trim_end().ends_with('}'))
     }
 
     /// The first name wins. Readers hear of a call only once it has one.
@@ -139,8 +210,33 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The message, if the reply came whole.
-    pub fn into_message(self, api: &str) -> Result<Message, Failure> {
+    /// Refuses a reply that has neither text nor calls, which would pass for a finished answer.
+    pub fn check_for_answer(&self) -> Result<(), Failure> {
+        if !is_blank(&self.text) || !self.calls.is_empty() {
+            return Ok(());
+        }
+        let window = self.request.model.info().context_window;
+        let fills_window = self.usage.zip(window).is_some_and(|(usage, window)| usage.total() >= window);
+        match self.finish {
+            None => Ok(()),
+            Some(Finish::Length) if fills_window => Err(Failure::full_window()),
+            Some(Finish::Length) => Err(Failure::advising(
+                "reached the output limit before the model had begun its answer; raise `max_tokens`, or lower `effort`",
+            )),
+            Some(Finish::ContentFilter) => Err(Failure::refused("refused to answer, or its filter withheld the reply")),
+            Some(_) if !self.has_reasoned && self.has_answered_already() => Ok(()),
+            Some(_) => Err(Failure::fluke("gave an empty reply")),
+        }
+    }
+
+    /// A model that gave its answer together with its last calls may have nothing to add to their results.
+    fn has_answered_already(&self) -> bool {
+        let mut newest_first = self.request.messages.iter().rev().skip_while(|message| message.answer().is_some());
+        newest_first.next().is_some_and(|reply| !reply.calls().is_empty() && !is_blank(&reply.text()))
+    }
+
+    /// The message, if the reply came whole. `withheld` is what its request had to go without.
+    pub fn to_message(&self, api: &str, withheld: Withheld) -> Result<Message, Failure> {
         let finish = match self.finish {
             None => return Err(Failure::transient("ended its stream before the reply was complete")),
             Some(Finish::Stop | Finish::ToolCalls) if self.calls.is_empty() => Finish::Stop,
@@ -148,16 +244,52 @@ impl<'a> Draft<'a> {
             Some(finish) => finish,
         };
         let info = self.request.model.info();
+        let usage = self.usage.unwrap_or_else(|| self.estimate_usage());
+        self.request.usage_log.note(usage);
         let generation = Generation {
-            calls: self.calls.iter().map(|call| call.close(finish)).collect(),
-            usage: Some(self.usage.unwrap_or_else(|| self.estimate_usage())),
+            calls: self.calls.iter().map(|call| self.with_own_names(call.close(finish))).collect(),
+            usage: Some(usage),
             finish: Some(finish),
             provider: Some(info.provider.clone()),
             model: Some(info.name.clone()),
-            reasoning: stored(self.layout, &self.calls).map(|data| Reasoning { api: api.to_owned(), data }),
-            ..Generation::default()
+            reasoning: stored(&self.layout, &self.calls).map(|data| Reasoning { api: api.to_owned(), data }),
+            withheld,
         };
-        Ok(Message::new(Role::Ai(generation), self.text))
+        Ok(Message::new(Role::Ai(generation), self.content()))
+    }
+
+    fn with_own_names(&self, call: ToolCall) -> ToolCall {
+        match self.request.plain_names(&call.name) {
+            Some(names) => ToolCall { args: names.to_own(&call.args), ..call },
+            None => call,
+        }
+    }
+
+    /// Plain text, unless there are server tools or sources to show.
+    fn content(&self) -> Content {
+        let needs_block = |slot: &Slot| match slot {
+            Slot::Text(run) => !run.citations.is_empty(),
+            Slot::Shown(_) => true,
+            Slot::Call(_) | Slot::Own(_) => false,
+        };
+        if !self.layout.iter().any(needs_block) {
+            return self.text.as_str().into();
+        }
+        let mut rest = self.text.as_str();
+        let blocks = self.layout.iter().filter_map(|slot| match slot {
+            Slot::Text(run) if run.len > 0 => {
+                let text;
+                (text, rest) = rest.split_at_checked(run.len)?;
+                let mut block = json!({ "type": "text", "text": text });
+                if !run.citations.is_empty() {
+                    block["annotations"] = run.citations.clone().into();
+                }
+                Some(block)
+            }
+            Slot::Shown(block) => Some(block.clone()),
+            _ => None,
+        });
+        Content::Blocks(blocks.collect())
     }
 
     /// So that budgets still bind on a server that reports no usage.
@@ -179,7 +311,7 @@ impl OpenCall {
         let error = match finish {
             Finish::Length => "the reply reached its output limit, so the arguments may be incomplete",
             Finish::ContentFilter => "the provider stopped the reply, so the arguments may be incomplete",
-            _ => return ToolCall::parse(self.id.clone(), &self.name, &self.arguments),
+            _ => return parse_call(self.id.clone(), &self.name, &self.arguments),
         };
         let malformed = Some(Malformed { text: self.arguments.clone(), error: error.to_owned() });
         ToolCall { malformed, ..ToolCall::new(self.id.clone(), &self.name, Object::new()) }
@@ -187,19 +319,21 @@ impl OpenCall {
 }
 
 /// The layout as [`super::conversation::Reply::pieces`] reads it, if it holds anything of the provider's.
-fn stored(layout: Vec<Slot>, calls: &[OpenCall]) -> Option<Value> {
+fn stored(layout: &[Slot], calls: &[OpenCall]) -> Option<Value> {
     let is_plain = |slot: &Slot| match slot {
-        Slot::Text { tags, .. } => tags.is_empty(),
+        Slot::Text(run) => run.tags.is_empty(),
         Slot::Call(index) => calls[*index].tags.is_empty(),
         Slot::Own(_) => false,
+        Slot::Shown(_) => true,
     };
     if layout.iter().all(is_plain) {
         return None;
     }
-    let slots = layout.into_iter().map(|slot| match slot {
-        Slot::Text { len, tags, .. } => json!({ "text": len, "tags": tags }),
-        Slot::Call(index) => json!({ "call": calls[index].id, "tags": calls[index].tags }),
-        Slot::Own(block) => json!({ "own": block }),
+    let slots = layout.iter().filter_map(|slot| match slot {
+        Slot::Text(run) => Some(json!({ "text": run.len, "tags": run.tags })),
+        Slot::Call(index) => Some(json!({ "call": calls[*index].id, "tags": calls[*index].tags })),
+        Slot::Own(block) => Some(json!({ "own": block })),
+        Slot::Shown(_) => None,
     });
     Some(slots.collect())
 }

@@ -1,12 +1,19 @@
 //! Images and files, in each of the spellings that clients and tools give them in.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::MediaKind;
+use crate::base::{binary_type, escape_markup};
 
 /// The image types that every API takes.
 pub(super) const COMMON_IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
+/// This much of a text file goes into a request. No summary or clipping can shorten it later.
+const MOST_INLINED_BYTES: usize = 200_000;
+/// Enough to tell a file's type by.
+const SIGNATURE_BYTES: usize = 48;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Media<'a> {
@@ -28,6 +35,8 @@ pub(crate) struct Attachment<'a> {
     block_type: &'a str,
     mime: Option<&'a str>,
     source: Option<Source<'a>>,
+    /// Of a block that holds a document as text, and not as base64.
+    text: Option<&'a str>,
     name: Option<&'a str>,
 }
 
@@ -36,14 +45,17 @@ impl<'a> Attachment<'a> {
     pub fn new(block: &'a Value, path: Option<&'a str>) -> Self {
         let first = |pointers: &[&str]| pointers.iter().find_map(|pointer| block.pointer(pointer)?.as_str());
         let address = first(&["/image_url/url", "/image_url", "/url", "/source/url", "/file/file_data"]);
-        let data = first(&["/base64", "/data", "/source/data"]);
+        let is_plain = block["source"]["type"] == "text" || block["source_type"] == "text";
+        let text = first(&["/text", "/source/data"]).filter(|_| is_plain || block["type"] == "text-plain");
+        let data = first(&["/base64", "/data", "/source/data"]).filter(|_| text.is_none());
         let inline = address.or(data).and_then(|url| url.strip_prefix("data:")?.split_once(";base64,"));
         let link = address.filter(|url| url.starts_with("https://") || url.starts_with("http://"));
         Self {
             block_type: block["type"].as_str().unwrap_or("unknown"),
             mime: inline.map(|(mime, _)| mime).or(first(&["/mime_type", "/mimeType", "/source/media_type"])),
             source: inline.map(|(_, data)| data).or(data).map(Source::Base64).or(link.map(Source::Link)),
-            name: first(&["/metadata/filename", "/metadata/name", "/filename", "/file/filename"]).or(path),
+            text,
+            name: first(&["/metadata/filename", "/metadata/name", "/filename", "/file/filename", "/title"]).or(path),
         }
     }
 
@@ -63,7 +75,7 @@ impl<'a> Attachment<'a> {
     }
 
     pub(super) fn media(&self) -> Option<Media<'a>> {
-        let mime = match self.mime.unwrap_or_default() {
+        let mime = match self.actual_type().or(self.mime).unwrap_or_default() {
             "image/jpg" => "image/jpeg",
             mime => mime,
         };
@@ -78,11 +90,59 @@ impl<'a> Attachment<'a> {
         Some(Media { kind, mime, source: self.source?, name: self.name })
     }
 
+    /// The type of an image or a PDF, by its bytes. Clients go by a file's name, and providers refuse a wrong type.
+    fn actual_type(&self) -> Option<&'static str> {
+        let actual = infer::get(&decode_start(self.inline()?.1, SIGNATURE_BYTES))?.mime_type();
+        (actual.starts_with("image/") || actual == "application/pdf").then_some(actual)
+    }
+
+    /// The base64 of a text file.
+    fn encoded_text(&self) -> Option<&'a str> {
+        const TEXT_FORMATS: [&str; 11] =
+            ["txt", "md", "tsv", "json", "jsonl", "ndjson", "xml", "yaml", "toml", "csv", "javascript"];
+        let (mime, data) = self.inline()?;
+        let format = mime.split(';').next()?.rsplit(['/', '+', '-']).next()?;
+        let is_text = mime.starts_with("text/") || mime.starts_with("application/") && TEXT_FORMATS.contains(&format);
+        // Windows calls a CSV file a spreadsheet, and a Markdown file nothing at all.
+        let extension = self.name.and_then(|name| name.rsplit_once('.')).map(|(_, it)| it.to_lowercase());
+        let is_named_text = extension.is_some_and(|it| TEXT_FORMATS.contains(&&*it));
+        let is_binary = || binary_type(&decode_start(data, SIGNATURE_BYTES)).is_some();
+        (is_text && self.actual_type().is_none() || is_named_text && !is_binary()).then_some(data)
+    }
+
+    /// About how long [`Self::inlined`] is.
+    pub fn inlined_bytes(&self) -> usize {
+        let bytes = self.text.map(str::len).or(self.encoded_text().map(|data| data.len() / 4 * 3));
+        bytes.unwrap_or(0).min(MOST_INLINED_BYTES)
+    }
+
+    /// A text file, as the text that the model reads.
+    pub(super) fn inlined(&self) -> Option<String> {
+        let bytes = match self.text {
+            Some(text) => text.bytes().take(MOST_INLINED_BYTES + 1).collect(),
+            None => decode_start(self.encoded_text()?, MOST_INLINED_BYTES + 3),
+        };
+        let (text, _, has_replacements) = encoding_rs::UTF_8.decode(&bytes);
+        let remark = match (bytes.len() > MOST_INLINED_BYTES, has_replacements) {
+            (true, _) => format!("\n[The file is cut here, after its first {MOST_INLINED_BYTES} bytes.]"),
+            (_, true) => "\n[The file is not UTF-8, so some of its bytes are shown as \u{fffd}.]".to_owned(),
+            _ => String::new(),
+        };
+        let name = escape_markup(self.name.unwrap_or("attachment"));
+        Some(format!("<file name=\"{name}\">\n{text}{remark}\n</file>"))
+    }
+
     /// What the model reads in its place.
     pub fn note(&self) -> String {
         let (name, kind) = (self.name.unwrap_or("An attachment"), self.mime.unwrap_or(self.block_type));
         format!("[{name} ({kind}) is left out, because this model cannot take it.]")
     }
+}
+
+/// About the first `bytes` of what some base64 holds, or none if it is not base64.
+pub(super) fn decode_start(data: &str, bytes: usize) -> Vec<u8> {
+    let digits = data.bytes().filter(|digit| !digit.is_ascii_whitespace()).take(bytes / 3 * 4);
+    BASE64_STANDARD.decode(digits.collect::<Vec<_>>()).unwrap_or_default()
 }
 
 impl<'a> Media<'a> {

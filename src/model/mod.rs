@@ -1,24 +1,35 @@
 //! Models: the trait, and one adapter for each provider API.
 
 mod api;
+mod arguments;
 mod catalog;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod checks;
+mod cloud;
 mod conversation;
+mod dialect;
 mod draft;
+mod endpoint;
+mod extra_body;
 mod failure;
+mod frames;
 mod media;
 mod options;
 mod presets;
 mod prices;
 mod providers;
+mod reader;
 mod remote;
 mod request;
+mod scaling;
 mod schema;
 mod scripted;
+mod server_tools;
 mod sse;
+mod usage_log;
 
 use async_trait::async_trait;
+pub(crate) use catalog::{Abilities, abilities, warnings};
 pub(crate) use conversation::{digest, portable_name};
 pub(crate) use media::Attachment;
 pub(crate) use options::*;
@@ -26,6 +37,8 @@ pub(crate) use prices::Price;
 pub(crate) use providers::{BuiltModel, ModelSpec, Providers, SpecError};
 pub use request::*;
 pub(crate) use scripted::{Scripted, Step};
+use serde_json::Value;
+pub(crate) use usage_log::UsageLog;
 
 use crate::thread::{Delta, Message};
 
@@ -75,6 +88,8 @@ pub struct ModelInfo {
     pub native_structured_output: bool,
     /// Whether it honours [`ModelRequest::must_call_tool`].
     pub forced_tool_choice: bool,
+    /// Its API takes only some response schemas.
+    pub(crate) needs_closed_schemas: bool,
 }
 
 impl ModelInfo {
@@ -88,7 +103,13 @@ impl ModelInfo {
             chars_per_token: 4.0,
             native_structured_output: false,
             forced_tool_choice: false,
+            needs_closed_schemas: false,
         }
+    }
+
+    /// Whether the provider can hold a reply to this schema.
+    pub(crate) fn can_enforce(&self, schema: &Value) -> bool {
+        self.native_structured_output && (!self.needs_closed_schemas || schema::for_anthropic(schema).is_some())
     }
 
     /// As `provider:model`.
@@ -106,6 +127,10 @@ pub struct ModelError {
     pub kind: ModelErrorKind,
     /// What happened.
     pub message: String,
+    /// What to change in the setup, where the provider's answer shows that.
+    pub(crate) remedy: Option<&'static str>,
+    /// The provider is up, and its model happened to write nothing of use.
+    pub(crate) is_fluke: bool,
 }
 
 /// The ways in which a model call fails.
@@ -124,7 +149,7 @@ pub enum ModelErrorKind {
 impl ModelError {
     /// An error of this kind.
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), remedy: None, is_fluke: false }
     }
 }
 

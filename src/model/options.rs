@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::scripted::Step;
+use super::{scripted::Step, server_tools::ServerTool};
 use crate::base::{Object, OptionFault, Seconds, Secret, header_map};
 
 /// Where a provider is and how to call it. An entry named like a preset changes only what it sets.
@@ -22,12 +22,20 @@ pub(crate) struct ProviderOptions {
     pub api_key: Option<Secret>,
     /// The header that carries the key. Default: the one that the API documents.
     pub api_key_header: Option<String>,
+    /// The cloud that it is in, whose credentials it then uses. Default: that of the preset `bedrock` or `vertex`.
+    pub cloud: Option<Cloud>,
+    /// Its region in AWS or Google Cloud. Default: from the cloud's usual variables.
+    pub region: Option<String>,
+    /// Its project in Google Cloud. Default: `GOOGLE_CLOUD_PROJECT`.
+    pub project: Option<String>,
     /// Sent with every request.
     pub headers: IndexMap<String, Secret>,
     /// Seconds to wait for a connection. Default: 5.
     pub connect_timeout: Option<Seconds>,
     /// Seconds of silence after which a reply counts as lost. Default: 300.
     pub read_timeout: Option<Seconds>,
+    /// Seconds that one reply may take in all. Default: 3600.
+    pub reply_timeout: Option<Seconds>,
     /// How many times a call that may yet work is sent again. Default: 2.
     pub max_retries: Option<u32>,
     /// The most calls that this server makes to it at once. Others wait, and owners take turns. Default: no limit.
@@ -53,6 +61,18 @@ pub(crate) enum Api {
     Scripted,
 }
 
+/// The clouds whose credentials the server can find.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Cloud {
+    /// Amazon Bedrock.
+    Aws,
+    /// Google's Vertex AI.
+    Google,
+    /// Azure, with Microsoft Entra ID.
+    Azure,
+}
+
 /// The two names of the output limit in Chat Completions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -76,8 +96,8 @@ pub(crate) struct ModelOptions {
     pub max_tokens: Option<NonZeroU32>,
     /// The most tokens in a request. Default: the model's, if it is a known one.
     pub context_window: Option<NonZeroU32>,
-    /// Asks Claude to think, and OpenAI's and Gemini's models to show their reasoning. `false` turns
-    /// thinking off for Claude and Gemini. Default: as the model does.
+    /// Asks Claude to think, and OpenAI's and Gemini's models to show their reasoning. `false` asks
+    /// Claude and Gemini to think as little as they can. Default: as the model does.
     pub thinking: Option<bool>,
     /// The most tokens to think for, on Claude and Gemini models that take a budget.
     pub thinking_budget: Option<u32>,
@@ -89,6 +109,8 @@ pub(crate) struct ModelOptions {
     pub structured_output: Option<bool>,
     /// Whether it can be made to call a tool. Default: true for known models that can.
     pub forced_tool_choice: Option<bool>,
+    /// Tools that the provider runs itself: `web_search`, `web_fetch`, or a definition in its API's terms.
+    pub server_tools: Option<Vec<ServerTool>>,
     /// Sent with every request, over the provider's.
     pub headers: IndexMap<String, Secret>,
     /// More fields for the request's body. They are merged over those that the server writes, and
@@ -126,6 +148,7 @@ impl ModelOptions {
             media: over.media.or(self.media),
             structured_output: over.structured_output.or(self.structured_output),
             forced_tool_choice: over.forced_tool_choice.or(self.forced_tool_choice),
+            server_tools: over.server_tools.or(self.server_tools),
             headers: self.headers.into_iter().chain(over.headers).collect(),
             extra_body: self.extra_body.into_iter().chain(over.extra_body).collect(),
             steps: over.steps.or(self.steps),
@@ -133,7 +156,7 @@ impl ModelOptions {
         }
     }
 
-    pub(super) fn asks_to_think(&self) -> bool {
+    pub fn asks_to_think(&self) -> bool {
         self.thinking.unwrap_or(self.thinking_budget.is_some())
     }
 

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
-use super::Model;
+use super::{
+    Model, UsageLog,
+    schema::{PlainNames, portable},
+};
 use crate::thread::Message;
 
 /// One model call. It is cheap to clone, since the large parts are shared.
@@ -28,6 +31,9 @@ pub struct ModelRequest {
     pub(crate) cache: Option<CacheTtl>,
     /// The whole conversation, however `messages` has been cut. New call ids must differ from its.
     pub(crate) transcript: Arc<Vec<Arc<Message>>>,
+    /// Offer the model's `server_tools`. A call for a summary or a grade goes without.
+    pub(crate) with_server_tools: bool,
+    pub(crate) usage_log: UsageLog,
 }
 
 impl ModelRequest {
@@ -42,7 +48,14 @@ impl ModelRequest {
             response_schema: None,
             cache: None,
             transcript: Arc::default(),
+            with_server_tools: false,
+            usage_log: UsageLog::default(),
         }
+    }
+
+    /// How a tool's parameters are renamed, for a provider that is strict about names.
+    pub(super) fn plain_names(&self, tool: &str) -> Option<&PlainNames> {
+        self.tools.iter().find(|spec| spec.name == tool)?.plain_names.as_deref()
     }
 
     /// Roughly how many bytes it comes to.
@@ -85,14 +98,18 @@ pub struct ToolSpec {
     name: String,
     description: String,
     parameters: Value,
+    /// In the form that providers take.
     parameters_json: Box<RawValue>,
+    plain_names: Option<Box<PlainNames>>,
 }
 
 impl ToolSpec {
     /// `parameters` is the JSON Schema of the arguments. It is serialized here, once.
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
-        let parameters_json = serde_json::value::to_raw_value(&parameters).unwrap_or_default();
-        Self { name: name.into(), description: description.into(), parameters, parameters_json }
+        let portable = portable(&parameters);
+        let parameters_json = serde_json::value::to_raw_value(&portable).unwrap_or_default();
+        let plain_names = PlainNames::of(&portable).map(Box::new);
+        Self { name: name.into(), description: description.into(), parameters, parameters_json, plain_names }
     }
 
     /// What the model calls it by.
@@ -112,5 +129,10 @@ impl ToolSpec {
 
     pub(crate) fn parameters_json(&self) -> &RawValue {
         &self.parameters_json
+    }
+
+    /// The same, with only the names that Anthropic takes.
+    pub(super) fn plainly_named_parameters(&self) -> &RawValue {
+        self.plain_names.as_ref().map_or(&self.parameters_json, |names| &names.parameters)
     }
 }

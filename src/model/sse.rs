@@ -5,7 +5,7 @@
 
 use super::failure::Failure;
 
-const LONGEST_EVENT: usize = 32 << 20;
+pub(super) const LONGEST_EVENT: usize = 32 << 20;
 
 #[derive(Default)]
 pub(super) struct Events {

@@ -2,17 +2,17 @@
 
 use std::collections::HashMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Catalog, Result, ServiceError, planner::Planned};
 use crate::{
-    agent::Schema,
+    agent::{Schema, coerce_arguments},
     base::{CallId, ThreadId, WaitId},
     domain::{Answer, Answers, InputKind, NewRun, Page, RunOptions, RunSpec, Scope, WaitQuery, WaitRecord},
     fairness::offload_if_large,
     store::{Resolutions, Resolver},
     thread::{
-        Action, AgentState, ApprovalKind, Awaited, Content, Decision, MessageChange, Misfit, Resolution, Role,
+        Action, AgentState, ApprovalKind, Awaited, Content, Decision, Message, MessageChange, Misfit, Resolution, Role,
         ToolCall, Update, WaitKind, WaitOutcome,
     },
 };
@@ -84,8 +84,7 @@ impl Catalog {
                     .decisions
                     .clone()
                     .map_err(|fault| ServiceError::invalid(format!("`command.resume`: {fault}")))?;
-                self.check_decisions(record, &decisions)?;
-                return Ok(Resolution::Decisions(decisions));
+                return Ok(Resolution::Decisions(self.checked_decisions(record, decisions)?));
             }
             Some(Awaited::Question { .. }) => WaitOutcome::Result(answer.value.clone()),
             Some(Awaited::ClientTool(call)) => match answer.value.get(&*call.id).or(all.whole.value.get(&*call.id)) {
@@ -99,23 +98,31 @@ impl Catalog {
         Ok(Resolution::Outcome(outcome))
     }
 
-    /// Refuses decisions that do not answer an approval, or that its agent could not act on.
-    pub(super) fn check_decisions(&self, record: &WaitRecord, decisions: &[Decision]) -> Result<()> {
+    /// Refuses decisions that do not answer an approval, or that its agent could not act on. Forms send numbers as
+    /// text, so edited arguments get their types here, and the decision that is stored is the one that runs.
+    pub(super) fn checked_decisions(&self, record: &WaitRecord, mut decisions: Vec<Decision>) -> Result<Vec<Decision>> {
         let approval = record.wait.approval().ok_or_else(|| ServiceError::forbidden(record.how_it_is_resolved()))?;
-        approval.check(decisions)?;
+        if approval.kind == ApprovalKind::Budget {
+            coerce_grants(&mut decisions);
+        }
+        approval.check(&decisions)?;
         let tools = &self.agent_to_run(&Scope::system(), &record.agent)?.tools;
-        let answered = approval.requests.iter().zip(decisions);
+        let answered = approval.requests.iter().zip(&mut decisions);
         for (request, decision) in answered.filter(|_| approval.kind == ApprovalKind::ToolCalls) {
             let Decision::Edit(Action { name, args }) = decision else { continue };
             // An edit into a call of a tool that neither of these has is checked when it is called.
             if let Some(parameters) = request.review.parameters.clone().filter(|_| *name == request.action.name) {
-                let checked = Schema::new(parameters).and_then(|schema| schema.check(&args.clone().into()));
+                coerce_arguments(args, &parameters);
+                // So is one whose schema does not compile.
+                let Ok(schema) = Schema::new(parameters) else { continue };
+                let checked = schema.check(&args.clone().into());
                 checked.map_err(|fault| Misfit::Edit(format!("bad arguments for `{name}`: {fault}")))?;
-            } else if tools.spec(name).is_some() {
-                tools.check(&ToolCall::new(CallId::generate(), name, args.clone())).map_err(Misfit::Edit)?;
+            } else if let Some(spec) = tools.spec(name) {
+                coerce_arguments(args, spec.parameters());
+                tools.check(&ToolCall::new(CallId::generate(), &*name, args.clone())).map_err(Misfit::Edit)?;
             }
         }
-        Ok(())
+        Ok(decisions)
     }
 
     /// Plans a client's message again, for a thread that turns out to have a question open. If it has just one,
@@ -135,7 +142,7 @@ impl Catalog {
         let (Ok([(question, asker)]), Some(words)) = (<[Pending; 1]>::try_from(questions), words) else {
             return Ok(Planned { run, resolutions: None });
         };
-        let answer = Resolution::Outcome(WaitOutcome::Message(words));
+        let answer = Resolution::Outcome(WaitOutcome::Message(words.into()));
         run.spec = inherited(asker, run.spec);
         self.check_spec(self.agent_to_run(scope, &run.spec.agent)?, &run.spec)?;
         let (answers, by) = (vec![(question.wait.id, answer)], Resolver::Person(scope.who.clone()));
@@ -143,21 +150,30 @@ impl Catalog {
     }
 }
 
-/// What an input says, if all that it does to the conversation is add messages of the user's.
-fn users_new_words(input: &Update, conversation: &AgentState) -> Option<Content> {
+/// An edit of a budget's approval is made of numbers.
+fn coerce_grants(decisions: &mut [Decision]) {
+    for decision in decisions {
+        if let Decision::Edit(grant) = decision {
+            coerce_arguments(&mut grant.args, &json!({ "additionalProperties": { "type": "number" } }));
+        }
+    }
+}
+
+/// What an input says, if all that it does to the conversation is add messages of the user's. It has the id of the last.
+fn users_new_words(input: &Update, conversation: &AgentState) -> Option<Message> {
     let known: HashMap<_, _> = conversation.messages.iter().map(|message| (&message.id, message)).collect();
     let mut new = Vec::new();
     for change in &input.messages {
         let MessageChange::Put(sent) = change else { return None };
         match known.get(&sent.id) {
             Some(ours) if ours.is_repeated_by(sent) => {}
-            None if sent.role == Role::Human => new.push(&sent.content),
+            None if sent.role == Role::Human => new.push(sent),
             _ => return None,
         }
     }
-    let text = new.iter().map(|content| content.text()).collect::<Vec<_>>().join("\n\n");
-    let media = Content::Blocks(new.iter().flat_map(|content| content.media()).cloned().collect());
-    (!new.is_empty()).then(|| media.with_text(text))
+    let text = new.iter().map(|message| message.text()).collect::<Vec<_>>().join("\n\n");
+    let media = Content::Blocks(new.iter().flat_map(|message| message.content.media()).cloned().collect());
+    new.last().map(|last| last.with_content(media.with_text(text)))
 }
 
 fn answer_by_key<'a>(record: &WaitRecord, answers: &'a Answers) -> Option<&'a Answer> {

@@ -200,7 +200,7 @@ fn on_calls(
             continue;
         };
         for (index, call) in open.unanswered().filter(|(_, call)| call.malformed.is_none()) {
-            let (tool, below) = (&call.name, namespace.child(open.task(index)));
+            let (tool, below) = (&call.name, namespace.child(open.key_of(index)));
             let was_asked = own.waits.iter().any(|wait| wait.holds(index))
                 || own.rulings.iter().any(|ruling| ruling.request.call == Some(index));
             let kind = own.waits.iter().find(|wait| wait.holds(index)).map(Wait::kind);

@@ -11,6 +11,7 @@ mod error;
 mod health;
 mod items;
 mod notices;
+mod parent_graph;
 mod planner;
 mod runs;
 mod state;

@@ -11,8 +11,11 @@ use super::{
 use crate::{
     agent::Agent,
     base::{AssistantId, Object, RunId, ThreadId},
-    domain::{Assistant, Cron, IfMissing, InputKind, NewRun, RequestedWork, RunInput, RunRequest, RunSpec, Scope},
+    domain::{
+        Assistant, Cron, IfMissing, InputKind, NewRun, RequestedWork, RunInput, RunRequest, RunSpec, Scope, Strategy,
+    },
     store::{Resolutions, Resolver},
+    thread::Resolution,
 };
 
 /// A request that has passed every check that can be made before it is accepted.
@@ -29,6 +32,7 @@ impl Catalog {
             if_missing,
             from,
             work,
+            parent_answers,
             mut context,
             metadata,
             options,
@@ -36,6 +40,12 @@ impl Catalog {
             delay,
             idempotency,
         } = request;
+        let work = match (thread, work, parent_answers) {
+            (Some(thread), RequestedWork::Input(input), Some(answers)) => {
+                self.work_for_parent(scope, thread, input, answers).await?
+            }
+            (_, work, _) => work,
+        };
         let answered = match (thread, &work) {
             (Some(thread), RequestedWork::Resume(answers, _)) => self.answered(scope, thread, answers).await?,
             _ => Vec::new(),
@@ -54,6 +64,10 @@ impl Catalog {
         spec.context.extend(context);
         spec.metadata.extend(metadata);
         spec.options = options.over(spec.options);
+        if answered.iter().any(|it| matches!(it.resolution, Resolution::Outcome(_))) {
+            // One `useStream` hook sends a tool's result with `interrupt`, which would stop a kept call in flight.
+            spec.options.strategy = Strategy::Enqueue;
+        }
 
         let agent = self.agent_to_run(scope, &spec.agent)?;
         self.check_spec(agent, &spec)?;
@@ -83,6 +97,8 @@ impl Catalog {
     /// A cron's next run. The payload is read anew each time, so that each firing's messages get ids of their own.
     pub(super) async fn plan_firing(&self, cron: &Cron) -> Result<NewRun> {
         let mut request = self.cron_request(cron.payload.clone(), cron.thread_id)?;
+        // A graph's node may have made the cron with its own config, but a firing resumes nothing.
+        request.parent_answers = None;
         request.metadata = cron.metadata.clone();
         request.metadata.insert("cron_id".to_owned(), cron.id.to_string().into());
         if cron.thread_id.is_none() {

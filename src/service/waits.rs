@@ -50,7 +50,7 @@ impl Service {
     pub async fn decide(&self, scope: &Scope, id: &WaitId, decisions: Vec<Decision>) -> Result<WaitRecord> {
         let approval = self.store().approval(scope, id).await?;
         approval.check_open().map_err(StoreError::NotPending)?;
-        self.catalog.check_decisions(&approval, &decisions)?;
+        let decisions = self.catalog.checked_decisions(&approval, decisions)?;
         let spec = self.store().spec_of_wait(id).await?;
         self.resolve(&approval, spec, Resolution::Decisions(decisions), Resolver::Person(scope.who.clone())).await
     }
@@ -97,16 +97,11 @@ impl Service {
         self.resolve(&record, spec, record.wait.resolution_at_deadline(), Resolver::Clock).await
     }
 
-    /// Queues another run for a resolution whose run was cancelled before it had journaled it. If that run failed,
-    /// so would the next.
-    pub async fn resume_again(&self, id: &WaitId) -> Result<()> {
+    /// Queues another run for a resolution whose run ended before it had journaled it.
+    pub async fn resume_again(&self, id: &WaitId) -> Result<WaitRecord> {
         let (record, spec) = self.store().wait_with_spec(id).await?;
-        match &record.verdict {
-            Some(verdict) if !self.store().has_failed(verdict).await? => {
-                self.resolve(&record, spec, verdict.resolution.clone(), Resolver::Again).await.map(drop)
-            }
-            _ => Ok(self.store().give_up_resolution(id).await?),
-        }
+        let verdict = record.verdict.as_ref().ok_or_else(|| ServiceError::not_found("resolved wait", id))?;
+        self.resolve(&record, spec, verdict.resolution.clone(), Resolver::Again).await
     }
 
     /// Records a resolution and queues the run that acts on it, in one transaction.

@@ -9,7 +9,7 @@ use super::{
     Lease, ReaderInterest, Result, Signal, StatusUpdate, Store, StoreError, codec, commits,
     db::Tx,
     hints::{Hint, Reach},
-    leases, runs,
+    leases, resolving, runs,
     sql::{Row, sql},
 };
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
     thread::{Ending, Failure},
 };
 
-/// A batch ends once its stored tasks are this large, since the node has not yet counted their memory.
+/// A batch ends once its stored inputs are this large, since the node has not yet counted their memory.
 const BATCH_BYTES: usize = 4 << 20;
 
 /// How soon to look again at a thread that another transaction had locked.
@@ -56,7 +56,7 @@ pub(crate) struct Retries {
     pub stalls: u32,
 }
 
-/// A task from the queue is decoded by its worker, so that a large or damaged one holds up no other claim.
+/// An input from the queue is decoded by its worker, so that a large or damaged one holds up no other claim.
 #[derive(Debug, Clone)]
 pub(crate) enum ClaimedInput {
     Given(RunInput),
@@ -144,8 +144,8 @@ struct Batch<'a> {
 
 impl Batch<'_> {
     fn is_full(&self) -> bool {
-        let tasks = self.claims.iter().filter_map(|claim| claim.input.as_ref());
-        self.visited >= self.wanted.limit || tasks.map(ClaimedInput::undecoded_bytes).sum::<usize>() >= BATCH_BYTES
+        let inputs = self.claims.iter().filter_map(|claim| claim.input.as_ref());
+        self.visited >= self.wanted.limit || inputs.map(ClaimedInput::undecoded_bytes).sum::<usize>() >= BATCH_BYTES
     }
 
     /// Takes runs that have lost their node.
@@ -222,7 +222,9 @@ impl Batch<'_> {
         let end = "UPDATE @runs SET status = $2, ending = $3, node = NULL WHERE run_id = $1";
         self.tx.run(sql!(end, run, RunStatus::Error, codec::to_json(&Ending::Failed(failure.clone())))).await?;
         let status = StatusUpdate { value: ThreadStatus::Error, failure: Some(failure), waits: None };
-        self.tx.apply(self.store.status_writes(thread, None, &status, 1)).await
+        let mut writes = self.store.status_writes(thread, None, &status, 1);
+        writes.push(resolving::shelve_all(thread));
+        self.tx.apply(writes).await
     }
 }
 

@@ -4,7 +4,7 @@ use super::{
     Claim, EventBatch, Lease, ReaderInterest, Result, StatusUpdate, Store, StoreError, codec, crash, deliveries,
     events,
     hints::{Hint, Reach},
-    journal, leases, notices, settling,
+    journal, leases, notices, resolving, settling,
     sql::{Sql, sql},
     usage,
     writes::Writes,
@@ -96,8 +96,11 @@ impl Store {
         if !(*closing.ending == Ending::Paused && closing.status.goes_on_by_itself()) {
             notices::add(&mut writes, closing.run);
         }
-        // A resolution whose run was cancelled is owed another, now that this one is over. A poll would find it later.
-        if closing.status.waits.iter().flatten().any(|open| open.kept || *closing.ending == Ending::Cancelled) {
+        if closing.last_resort {
+            writes.push(resolving::shelve_all(lease.thread));
+        }
+        // A resolution that has lost its run is owed another, now that this one is over. A poll would find it later.
+        if closing.status.waits.iter().flatten().any(|open| open.kept || *closing.ending != Ending::Paused) {
             writes.hint(Hint::Deadlines, Reach::Here);
         }
         wake_readers(&mut writes, lease.thread, interest);

@@ -13,6 +13,8 @@ use super::{
     Hints, Store,
     db::{Db, Engine},
     pool::{CONNECT_TIMEOUT, Pool},
+    postgres_url,
+    primary::{Primary, address},
     sql::SqlDialect,
     sqlite::{READERS, SharedPool, SqliteFile},
 };
@@ -50,32 +52,30 @@ enum Access {
 }
 
 async fn postgres(url: &str, options: &DatabaseOptions) -> anyhow::Result<Store> {
-    let parse = |url: &str| -> anyhow::Result<_> {
-        let target = PgConnectOptions::from_str(url).context("the Postgres URL is not valid")?;
-        // PgBouncer refuses a connection that sets the float digits.
-        Ok(target.extra_float_digits(None).application_name("harnessd").disable_statement_logging())
-    };
-    let target = parse(url)?;
     let schema = options.schema.as_deref();
     let plain =
         |name: &str| (1..=48).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     ensure!(schema.is_none_or(plain), "`database.schema` must be 1 to 48 letters, digits and underscores");
 
+    let primary = Primary::among(postgres_url::parse(url)?).await?;
+    let target = primary.current();
     // A pool keeps trying until its time is up and then hides the cause, so this is done without one.
-    let place = format!("cannot connect to Postgres at {}:{}", target.get_host(), target.get_port());
+    let place = format!("cannot connect to Postgres at {}", address(&target));
     let probed = tokio::time::timeout(CONNECT_TIMEOUT, is_pooled(&target)).await;
     let pooled = probed.context("no answer").and_then(|pooled| Ok(pooled?)).context(place)?;
     if pooled {
         tracing::info!("the database is behind a transaction pooler");
     }
 
-    let listen = options.listen_url.as_ref().map(|url| parse(url.expose())).transpose()?;
-    let listen = listen.or_else(|| (!pooled).then(|| target.clone()));
-    let hints = Hints::new(schema, listen.map(|target| Pool::new(target, 1)));
+    let listen = match &options.listen_url {
+        Some(url) => Some(Primary::among(postgres_url::parse(url.expose())?).await?),
+        None => (!pooled).then(|| primary.clone()),
+    };
+    let hints = Hints::new(schema, listen.map(|primary| Pool::new(primary, 1)));
     let dialect = SqlDialect::Postgres(schema.map(|schema| format!("\"{schema}\".")).unwrap_or_default());
     let prepared = options.prepared_statements.unwrap_or(!pooled);
     let db = |size| {
-        Db::new(Engine::Postgres { pool: Pool::new(target.clone(), size), prepared }, dialect.clone(), hints.clone())
+        Db::new(Engine::Postgres { pool: Pool::new(primary.clone(), size), prepared }, dialect.clone(), hints.clone())
     };
     Ok(Store { db: db(options.pool_size.get()), heartbeat_db: db(1), hints, announces_approvals: false })
 }

@@ -28,6 +28,8 @@ mod migrate;
 mod notices;
 mod polls;
 mod pool;
+mod postgres_url;
+mod primary;
 mod queue;
 mod resolving;
 mod retention;

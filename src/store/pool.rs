@@ -12,7 +12,7 @@ use sqlx::{
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Result, StoreError};
+use super::{Result, StoreError, primary::Primary};
 use crate::fairness::{Turn, Turns};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,10 +20,14 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that has gone unused for this long is left to the driver, which closes it in time.
 const STAYS_WARM: Duration = Duration::from_secs(30);
 
-pub(super) struct Pool(ArcSwap<Generation>);
+pub(super) struct Pool {
+    primary: Primary,
+    generation: ArcSwap<Generation>,
+}
 
 pub(super) struct Generation {
     pub connections: PgPool,
+    host: Arc<PgConnectOptions>,
     /// Newest last. The driver's pool spends a task and a round trip on each connection that comes
     /// back, and takes them in rotation, which keeps every server process's caches cold.
     warm: Mutex<Vec<(PoolConnection<Postgres>, Instant)>>,
@@ -42,28 +46,40 @@ pub(super) struct Borrowed {
 }
 
 impl Pool {
-    pub fn new(target: PgConnectOptions, size: u32) -> Self {
-        Self(Generation::new(target, size).into())
+    pub fn new(primary: Primary, size: u32) -> Self {
+        Self { generation: Generation::new(primary.current(), size).into(), primary }
     }
 
+    /// The connections to the host that is now the primary.
     pub fn current(&self) -> Arc<Generation> {
-        self.0.load_full()
+        let generation = self.generation.load_full();
+        if Arc::ptr_eq(&generation.host, &self.primary.current()) {
+            return generation;
+        }
+        self.replace(&generation);
+        self.generation.load_full()
     }
 
     /// After a failover, the old connections may never answer and never close. Each would keep its
     /// place in the pool until the kernel gave up on it, a quarter of an hour later.
     pub fn renew(&self) {
-        let old = &self.current().connections;
-        let fresh = Generation::new((*old.connect_options()).clone(), old.options().get_max_connections());
-        self.0.swap(fresh).retired.cancel();
+        self.replace(&self.generation.load_full());
+    }
+
+    /// Does nothing if another caller has replaced `old` first.
+    fn replace(&self, old: &Arc<Generation>) {
+        let fresh = Generation::new(self.primary.current(), old.connections.options().get_max_connections());
+        self.generation.compare_and_swap(old, fresh);
+        old.retired.cancel();
     }
 }
 
 impl Generation {
-    fn new(target: PgConnectOptions, size: u32) -> Arc<Self> {
+    fn new(host: Arc<PgConnectOptions>, size: u32) -> Arc<Self> {
         let options = PgPoolOptions::new().max_connections(size).acquire_timeout(CONNECT_TIMEOUT);
         Arc::new(Self {
-            connections: options.test_before_acquire(false).connect_lazy_with(target),
+            connections: options.test_before_acquire(false).connect_lazy_with((*host).clone()),
+            host,
             warm: Mutex::default(),
             turns: Turns::new(size as usize, (size - size / 5) as usize),
             retired: CancellationToken::new(),

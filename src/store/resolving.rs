@@ -30,7 +30,7 @@ pub(crate) enum Resolver {
     /// Whoever has a callback's URL.
     Callback,
     Clock,
-    /// It is resolved already, and this run takes the place of one that was cancelled.
+    /// It is resolved already, and this run takes the place of one that ended without journaling that.
     Again,
 }
 
@@ -105,8 +105,13 @@ impl Resolutions {
 }
 
 impl Store {
-    /// Stops queueing runs for a resolution.
-    pub async fn give_up_resolution(&self, id: &WaitId) -> Result<()> {
+    /// Queues no more runs for a resolution, until another run has settled its thread.
+    pub async fn shelve_resolution(&self, id: &WaitId) -> Result<()> {
         self.db.all(sql!("UPDATE @approvals SET unjournaled = 0 WHERE approval_id = $1", id)).await.map(drop)
     }
+}
+
+/// The same for all those of a thread that no run can work on, whose replacements would fail one after another.
+pub(super) fn shelve_all(thread: ThreadKey) -> Sql {
+    sql!("UPDATE @approvals SET unjournaled = 0 WHERE thread = $1 AND unjournaled = 1 AND @allowed", thread)
 }

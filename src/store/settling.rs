@@ -36,8 +36,10 @@ impl Store {
         writes.hint(Hint::Approvals, Reach::Soon);
         let kept: Vec<_> = open.iter().filter(|it| it.kept).map(|it| &it.wait.id).collect();
         if !kept.is_empty() {
-            let keep = sql!("UPDATE @approvals SET kept = 1 WHERE thread = $1 AND kept = 0 AND @allowed", thread);
-            writes.push(keep.and_in("approval_id", kept));
+            // Only a run of its own journals a kept call's resolution, so one that was shelved is owed a run again.
+            let keep = "UPDATE @approvals SET kept = 1, unjournaled = CASE WHEN verdict IS NULL THEN 0 ELSE 1 END \
+                 WHERE thread = $1 AND (kept = 0 OR verdict IS NOT NULL) AND @allowed";
+            writes.push(sql!(keep, thread).and_in("approval_id", kept));
         }
         if let Some(asker) = asker {
             open.iter().for_each(|it| self.add_wait(writes, thread, asker, it));

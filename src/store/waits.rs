@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     base::{Owner, ThreadId, ThreadKey, Timestamp, WaitId},
-    domain::{Page, RunSpec, RunStatus, Scope, Verdict, WaitQuery, WaitRecord, WaitStatus},
+    domain::{Page, RunSpec, Scope, Verdict, WaitQuery, WaitRecord, WaitStatus},
     fairness::Held,
     thread::WaitKind,
 };
@@ -166,13 +166,6 @@ impl Store {
     pub async fn waits_owed_a_run(&self, limit: usize) -> Result<Vec<WaitId>> {
         let rows = self.db.all(sql!(format!("SELECT approval_id {OWED_A_RUN} LIMIT $1"), limit)).await?;
         rows.iter().map(|row| row.get("approval_id")).collect()
-    }
-
-    /// Whether a resolution's run has failed. One that was rolled back has not.
-    pub async fn has_failed(&self, verdict: &Verdict) -> Result<bool> {
-        let failed =
-            sql!("SELECT 1 FROM @runs WHERE run_id = $1 AND status = $2", verdict.resumed_run, RunStatus::Error);
-        Ok(self.db.one(failed).await?.is_some())
     }
 
     /// The resolutions that some waits have had.

@@ -34,7 +34,8 @@ pub(crate) async fn call_model(
         Err(ModelErrorKind::ContextOverflow) => "context_overflow",
         Err(ModelErrorKind::Refused) => "refused",
     };
-    let usage = reply.as_ref().ok().and_then(|reply| reply.generation()?.usage);
+    request.usage_log.note_if_empty(reply.as_ref().ok().and_then(|reply| reply.generation()?.usage));
+    let usage = Some(request.usage_log.total()).filter(|usage| usage.total() > 0);
     metrics.count_model_call(model, outcome, timed.began.elapsed(), timed.first_piece, usage);
     match &reply {
         Ok(reply) => spans::record_reply(&span, reply, timed.first_piece),

@@ -72,7 +72,7 @@ pub(crate) fn subagent_span(name: &str) -> Span {
 pub(super) fn model_span(request: &ModelRequest) -> Span {
     let model = request.model.info();
     span("chat", &model.name, "client", |span| {
-        span.set_attribute("gen_ai.provider.name", model.provider.clone());
+        span.set_attribute("gen_ai.provider.name", conventional_name(&model.provider).to_owned());
         span.set_attribute("gen_ai.request.model", model.name.clone());
         if let Some(limit) = model.max_output_tokens {
             span.set_attribute("gen_ai.request.max_tokens", count(limit));
@@ -80,6 +80,19 @@ pub(super) fn model_span(request: &ModelRequest) -> Span {
         set_content(span, "gen_ai.system_instructions", || content::instructions(&request.system));
         set_content(span, "gen_ai.input.messages", || content::messages(request.messages.iter().map(|m| &**m)));
     })
+}
+
+/// The conventions' name for a provider, where it differs from ours. Dashboards look prices up by it.
+fn conventional_name(provider: &str) -> &str {
+    match provider {
+        "gemini" | "google_genai" => "gcp.gemini",
+        "azure_openai" => "azure.ai.openai",
+        "bedrock" | "bedrock_converse" => "aws.bedrock",
+        "vertex" | "google_vertexai" | "google_anthropic_vertex" => "gcp.vertex_ai",
+        "mistral" => "mistral_ai",
+        "xai" => "x_ai",
+        other => other,
+    }
 }
 
 pub(super) fn record_reply(span: &Span, reply: &Message, first_piece: Option<Duration>) {

@@ -48,7 +48,7 @@ impl Record {
         }
     }
 
-    /// What one of this agent's tasks produced, with the task's place in its step.
+    /// What one of this agent's calls produced, with the call's place in its step.
     pub fn result_of(&self, agent: &Namespace) -> Option<(usize, &Arc<Message>)> {
         match &self.1 {
             _ if self.0 != *agent => None,

@@ -67,7 +67,8 @@ impl EventKind {
 pub(crate) struct ReplyTag {
     /// The id of the message that it will become.
     pub message: MessageId,
-    pub task: CallKey,
+    #[serde(rename = "task")]
+    pub key: CallKey,
     pub step: i64,
     pub provider: String,
     pub model: String,
@@ -119,10 +120,11 @@ pub(crate) enum Moment {
     ModelStarted(CallKey),
     /// The reply is the message that `tag` names. Its pieces have all been sent before this.
     Replied(Arc<ReplyTag>),
-    /// The call is the one at the task's index in the open reply.
+    /// The call is the one at the key's index in the open reply.
     ToolStarted(CallKey),
     ToolFinished {
-        task: CallKey,
+        #[serde(rename = "task")]
+        key: CallKey,
         caller: Option<ParentCall>,
         changed: Changed,
     },

@@ -84,7 +84,7 @@ impl ThreadState {
     /// The open call that a subagent works on.
     pub fn call_that_started(&self, subagent: &Namespace) -> Option<&CallId> {
         let open = self.agent(&subagent.parent()?)?.open.as_ref()?;
-        open.reply.calls().get(subagent.tasks().last()?.1).map(|call| &call.id)
+        open.reply.calls().get(subagent.calls().last()?.1).map(|call| &call.id)
     }
 
     /// All the open waits, of subagents and kept calls too.
@@ -107,7 +107,7 @@ impl ThreadState {
             return false;
         };
         matches!(open.progress.get(call), Some(Progress::Started(_)))
-            || self.subagents.contains_key(&namespace.child(open.task(call)))
+            || self.subagents.contains_key(&namespace.child(open.key_of(call)))
             || agent.received_by(call).next().is_some()
     }
 
@@ -124,16 +124,17 @@ impl ThreadState {
 
     pub fn view(&self, namespace: &Namespace) -> View {
         let agent = self.agent_as_seen(namespace).unwrap_or_default().into_owned();
-        let waiting_task = |asker: &Namespace, wait: &Wait| {
+        let waiting_call = |asker: &Namespace, wait: &Wait| {
             let last_call = wait.calls().last();
-            let own = agent.open.as_ref().zip(last_call).map_or(agent.model_task(), |(open, call)| open.task(call));
-            asker.tasks().get(namespace.tasks().len()).copied().unwrap_or(own)
+            let own =
+                agent.open.as_ref().zip(last_call).map_or(agent.model_call_key(), |(open, call)| open.key_of(call));
+            asker.calls().get(namespace.calls().len()).copied().unwrap_or(own)
         };
         let below = self
             .waits()
             .filter(|(asker, _)| namespace.contains(asker) && self.is_kept(asker) == self.is_kept(namespace));
         View {
-            waits: below.map(|(asker, wait)| (waiting_task(asker, wait), wait.clone())).collect(),
+            waits: below.map(|(asker, wait)| (waiting_call(asker, wait), wait.clone())).collect(),
             namespace: namespace.clone(),
             files: self.files(namespace),
             inherited: (!namespace.is_root() && !self.kept.contains_key(namespace)).then(|| self.main.keys.clone()),
@@ -288,11 +289,11 @@ impl ThreadState {
             return;
         }
         let open = self.agent(namespace).and_then(|agent| agent.open.as_ref());
-        let depth = namespace.tasks().len();
-        let is_awaited = |task: &CallKey| open.is_some_and(|open| open.awaits(*task));
+        let depth = namespace.calls().len();
+        let is_awaited = |call: &CallKey| open.is_some_and(|open| open.awaits(*call));
         let dismissed: Vec<_> = (self.subagents.range(namespace..).map(|(below, _)| below))
             .take_while(|below| namespace.contains(below))
-            .filter(|below| below.tasks().get(depth).is_some_and(|task| !is_awaited(task)))
+            .filter(|below| below.calls().get(depth).is_some_and(|call| !is_awaited(call)))
             .filter(|below| self.is_kept(below) == self.is_kept(namespace))
             .cloned()
             .collect();

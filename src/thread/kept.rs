@@ -29,7 +29,7 @@ impl ThreadState {
     }
 
     pub fn kept_step_of(&self, namespace: &Namespace) -> Option<Namespace> {
-        let first = namespace.tasks().first().filter(|_| !self.kept.is_empty())?;
+        let first = namespace.calls().first().filter(|_| !self.kept.is_empty())?;
         Some(Namespace::ROOT.child(*first)).filter(|step| self.kept.contains_key(step))
     }
 
@@ -60,7 +60,7 @@ impl ThreadState {
         for namespace in self.kept_steps_of(run) {
             let Some(open) = self.agent(namespace).and_then(|calls| calls.open.as_ref()) else { continue };
             for (index, call) in open.unanswered() {
-                let below = namespace.child(open.task(index));
+                let below = namespace.child(open.key_of(index));
                 let still_waits =
                     self.waits().any(|(asker, wait)| below.contains(asker) || asker == namespace && wait.holds(index));
                 if !still_waits {
@@ -100,7 +100,7 @@ impl ThreadState {
         let is_kept = |call: usize| calls.contains(&call);
         let progress = (open.progress.iter().enumerate())
             .map(|(index, progress)| if is_kept(index) { progress.clone() } else { Progress::Closed });
-        let namespace = Namespace::ROOT.child(open.task(first));
+        let namespace = Namespace::ROOT.child(open.key_of(first));
         let calls = AgentState {
             open: Some(OpenCalls { since: open.since, reply: open.reply.clone(), progress: progress.collect() }),
             waits: main.waits.extract_if(.., |wait| wait.calls().any(is_kept)).collect(),

@@ -1,7 +1,8 @@
 //! Messages, as they are stored. `wire` and each provider adapter have their own shapes for them.
 
-use std::{borrow::Cow, collections::HashSet, hash::Hash, ops::AddAssign};
+use std::{borrow::Cow, collections::HashSet, hash::Hash, ops::AddAssign, sync::Arc};
 
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -220,6 +221,19 @@ impl Content {
         }
     }
 
+    /// The text for a reader who gets nothing else: with a break where a server tool ran, and the pages that it cites.
+    pub(crate) fn text_with_sources(&self) -> Cow<'_, str> {
+        let Self::Blocks(blocks) = self else { return self.text() };
+        let passages = blocks.split(|block| Self::text_of(block).is_none()).filter(|passage| !passage.is_empty());
+        let mut paragraphs: Vec<String> = passages.map(|it| it.iter().filter_map(Self::text_of).collect()).collect();
+        let citations = blocks.iter().filter_map(|block| block["annotations"].as_array()).flatten();
+        let urls: IndexSet<_> = citations.filter_map(|citation| citation["url"].as_str()).collect();
+        if !urls.is_empty() {
+            paragraphs.push(format!("Sources:\n- {}", Vec::from_iter(urls).join("\n- ")));
+        }
+        paragraphs.join("\n\n").into()
+    }
+
     /// The text of a text block.
     pub(crate) fn text_of(block: &Value) -> Option<&str> {
         block.as_str().or_else(|| block["text"].as_str().filter(|_| block["type"] == "text"))
@@ -260,6 +274,23 @@ impl From<&str> for Content {
     fn from(text: &str) -> Self {
         Self::Text(text.to_owned())
     }
+}
+
+/// What an agent that has finished says to whoever asked, with a warning if that is no finished answer.
+pub(crate) fn last_answer(messages: &[Arc<Message>]) -> String {
+    let turn = messages.iter().rev().take_while(|message| message.role != Role::Human);
+    let mut replies = turn.filter(|message| message.generation().is_some());
+    let Some(reply) = replies.find(|reply| !reply.text().trim().is_empty()) else {
+        return "The agent stopped without an answer.".to_owned();
+    };
+    let warning = match reply.shortfall() {
+        Some(why) => format!("\n\n[This is not a finished answer: {why}.]"),
+        None if !reply.calls().is_empty() => {
+            "\n\n[It said this before its last calls, and nothing after them.]".to_owned()
+        }
+        None => String::new(),
+    };
+    format!("{}{warning}", reply.content.text_with_sources().trim_end())
 }
 
 impl Message {
@@ -314,6 +345,17 @@ impl Message {
         }
     }
 
+    /// Why a reply is no finished answer, if it is not.
+    pub(crate) fn shortfall(&self) -> Option<&'static str> {
+        match self.generation()?.finish {
+            Some(Finish::Length) => Some("it was cut off at the model's output limit"),
+            Some(Finish::ContentFilter) => Some("the model refused, or the provider's filter stopped it"),
+            Some(Finish::Cancelled) => Some("it was cancelled while it was being written"),
+            _ if self.calls().is_empty() && self.text().trim().is_empty() => Some("it is empty"),
+            _ => None,
+        }
+    }
+
     pub(crate) fn answer(&self) -> Option<&Answer> {
         match &self.role {
             Role::Tool(answer) => Some(answer),
@@ -325,6 +367,8 @@ impl Message {
     /// clients never see or often drop, such as reasoning and usage, and must not replace it.
     pub(crate) fn is_repeated_by(&self, other: &Self) -> bool {
         let same_role = match (&self.role, &other.role) {
+            // A message that answered a question has become that call's result.
+            (Role::Tool(_), Role::Human) => return self.id == other.id,
             (Role::Ai(ours), Role::Ai(theirs)) => {
                 let sent: HashSet<_> = theirs.calls.iter().map(ToolCall::as_key).collect();
                 ours.calls.len() == theirs.calls.len() && ours.calls.iter().all(|call| sent.contains(&call.as_key()))

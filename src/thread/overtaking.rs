@@ -15,6 +15,10 @@ const STOPPED: &str = "The wait ended early, because the run was cancelled.";
 const UNANSWERED: &str = "The question was dropped without an answer, because other input came.";
 const NO_CLIENT_RESULT: &str = "This call was handed to the user's application, and a new message came before any \
      result did. It may have had its effect, so check before you repeat it.";
+/// It does not repeat the answers, since no middleware, such as `pii`, sees this result.
+const UNFINISHED: &str = "This call did not finish, because a new message came while it waited. The answers that it \
+     had already had were dropped with it, so ask for them again if you need them. It may have had its effect, so \
+     check before you repeat it.";
 const UNKNOWN_ON_BRANCH: &str = "The outcome of this call is unknown: the conversation was copied or taken back \
      while it was under way, and its result will not come here. It may have had its effect, so check before you \
      repeat it.";
@@ -29,7 +33,7 @@ impl ThreadState {
         for wait in &self.main().waits {
             let Some(interim) = interim_result(wait, on_their_way) else { continue };
             // A subagent that is at work has the namespace that the kept call would take.
-            let has_subagent = wait.calls().any(|call| self.agent(&Namespace::ROOT.child(open.task(call))).is_some());
+            let has_subagent = wait.calls().any(|call| self.agent(&Namespace::ROOT.child(open.key_of(call))).is_some());
             if has_subagent || calls.len() + wait.calls().count() > room {
                 continue;
             }
@@ -63,7 +67,11 @@ impl ThreadState {
     }
 
     fn overtake(&self, asker: &Namespace, wait: &Wait) -> Vec<Record> {
+        let had_outcome = |index| self.agent(asker).is_some_and(|agent| agent.received_by(index).next().is_some());
         self.results_for(asker, wait, |index, call| match wait.kind() {
+            WaitKind::Timer | WaitKind::Question | WaitKind::ClientTool if had_outcome(index) => {
+                Message::failure(call, UNFINISHED)
+            }
             WaitKind::Timer => Message::success(call, WOKEN),
             WaitKind::Question => Message::failure(call, UNANSWERED),
             WaitKind::ClientTool => Message::failure(call, NO_CLIENT_RESULT),

@@ -126,8 +126,8 @@ impl AgentState {
         self.checkpoint.as_ref().map_or(Next::End, |checkpoint| checkpoint.next)
     }
 
-    /// The id of the model call that follows the latest checkpoint.
-    pub fn model_task(&self) -> CallKey {
+    /// The model call that follows the latest checkpoint.
+    pub fn model_call_key(&self) -> CallKey {
         CallKey(self.checkpoint.as_ref().map_or_else(EntryId::default, |checkpoint| checkpoint.id.entry), 0)
     }
 
@@ -174,11 +174,11 @@ pub(crate) struct OpenCalls {
 }
 
 impl OpenCalls {
-    pub fn task(&self, call: usize) -> CallKey {
+    pub fn key_of(&self, call: usize) -> CallKey {
         CallKey(self.since, call)
     }
 
-    /// Whether the task is one of these calls, and has no result yet.
+    /// Whether the key is that of one of these calls, and has no result yet.
     pub fn awaits(&self, CallKey(since, call): CallKey) -> bool {
         since == self.since && matches!(self.progress.get(call), Some(Progress::Waiting | Progress::Started(_)))
     }
@@ -235,9 +235,9 @@ pub(crate) struct View {
     pub files: FileTree,
     /// The main agent's keys, if this is a subagent.
     pub inherited: Option<Arc<Object>>,
-    /// The waits that hold this agent up, its own and its subagents', each with the task here that waits for it.
+    /// The waits that hold this agent up, its own and its subagents', each with the call here that waits for it.
     pub waits: Vec<(CallKey, Wait)>,
-    /// The results of the tasks that followed the checkpoint, by call. Only history knows them.
+    /// The results of the calls that followed the checkpoint, by index. Only history knows them.
     pub results: BTreeMap<usize, Arc<Message>>,
 }
 

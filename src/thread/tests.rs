@@ -109,7 +109,7 @@ impl Live {
                 self.push(root, Entry::Wait(serde_json::from_value(wait).unwrap()));
             }
             Move::Delegate(pick) if let Some(((index, _), open)) = call(pick).zip(main.open.as_ref()) => {
-                let child = root.child(open.task(index));
+                let child = root.child(open.key_of(index));
                 self.push(
                     &child,
                     Entry::Spawn(Spawn { name: "s".into(), fork: pick % 2 == 0, own_files: pick % 3 == 0 }),

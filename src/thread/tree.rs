@@ -142,7 +142,7 @@ impl Tree {
         views
     }
 
-    /// What the tasks after each checkpoint produced. Where branches differ, the newest counts.
+    /// What the calls after each checkpoint produced. Where branches differ, the newest counts.
     fn results_since(&self, namespace: &Namespace, oldest: Option<EntryId>) -> BTreeMap<EntryId, TaskResults> {
         let mut results = BTreeMap::<EntryId, TaskResults>::new();
         for (id, Record(writer, entry)) in self.newest_first().take_while(|(id, _)| Some(*id) > oldest) {

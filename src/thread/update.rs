@@ -97,7 +97,7 @@ impl FileChange {
 
 impl Splice {
     /// What lies between the start and the end that two texts share.
-    fn between(old: &str, new: &str) -> Self {
+    pub fn between(old: &str, new: &str) -> Self {
         let shared = old.bytes().zip(new.bytes()).take_while(|(a, b)| a == b).count();
         let start = old.floor_char_boundary(shared);
         let (old_rest, new_rest) = (&old[start..], &new[start..]);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{ActionRequest, Approval, ApprovalKind, Content, Decision, ToolCall};
+use super::{ActionRequest, Approval, ApprovalKind, Decision, Message, ToolCall};
 use crate::base::{IdempotencyKey, Timestamp, WaitId, is_default, object_weight, value_weight};
 
 /// Something from outside that an agent needs before it can go on.
@@ -124,7 +124,7 @@ pub enum WaitOutcome {
     /// The answer or the result that was sent.
     Result(Value),
     /// The user's message that answered a question.
-    Message(Content),
+    Message(Box<Message>),
     /// The error that was sent in place of a result.
     Error(String),
     /// The time has come.
@@ -233,8 +233,8 @@ impl WaitOutcome {
     pub(super) fn weight(&self) -> usize {
         match self {
             Self::Result(value) => value_weight(value),
-            Self::Message(Content::Blocks(blocks)) => blocks.iter().map(value_weight).sum(),
-            Self::Message(Content::Text(text)) | Self::Error(text) => text.len(),
+            Self::Message(message) => message.weight(),
+            Self::Error(text) => text.len(),
             Self::Due => 0,
         }
     }

@@ -1,6 +1,7 @@
 //! A tool that runs one program, without a shell.
 
 use std::{
+    convert::identity,
     path::{Path, PathBuf},
     process::ExitStatus,
     time::Duration,
@@ -14,10 +15,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{
     DEFAULT_OUTPUT_BYTES, DEFAULT_TIMEOUT_SECONDS, Faults,
+    body::Body,
     intake::Intake,
     process::{Launcher, Process},
     template::{Template, Unfilled, Values},
-    text_of,
 };
 use crate::{
     agent::{ToolError, ToolOutput},
@@ -89,7 +90,7 @@ impl Program {
         let ended = intake.within(self.timeout, converse(process, &input, &mut stdout, &mut stderr, intake)).await;
         let exited = matches!(&ended, Some(Ok(status)) if status.code().is_some());
         let ending = match ended {
-            Some(Ok(status)) if status.success() => return Ok(ToolOutput::success(stdout.text().await)),
+            Some(Ok(status)) if status.success() => return Ok(stdout.output().await),
             Some(Ok(status)) => format!("The command failed, with {status}."),
             Some(Err(fault)) => format!("The command was lost: {fault}."),
             None => {
@@ -165,7 +166,15 @@ impl Captured {
         }
     }
 
+    fn body(&self) -> Body<'_> {
+        Body { bytes: &self.bytes, cut: self.cut, content_type: "" }
+    }
+
+    async fn output(&self) -> ToolOutput {
+        offload_if_large(self.bytes.len(), || self.body().output(identity)).await
+    }
+
     async fn text(&self) -> String {
-        offload_if_large(self.bytes.len(), || text_of(&self.bytes, self.cut)).await
+        offload_if_large(self.bytes.len(), || self.body().text_or_note()).await
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use indexmap::IndexMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{
@@ -11,20 +10,19 @@ use reqwest::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use url::Url;
 
 use super::{
     DEFAULT_OUTPUT_BYTES, DEFAULT_TIMEOUT_SECONDS, Faults,
+    body::Body,
     intake::Intake,
     template::{Template, Unfilled, Values, as_text},
-    text_of,
 };
 use crate::{
     agent::{ToolError, ToolOutput},
     base::{IdempotencyKey, Seconds, Secret, cause_of, credentials, header, http_client, redact, web_url},
     fairness::offload_if_large,
-    thread::Content,
 };
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -91,7 +89,7 @@ pub(super) struct Request {
 
 struct Reply {
     status: StatusCode,
-    mime: String,
+    content_type: String,
     body: Vec<u8>,
     /// There was more than `body`.
     cut: bool,
@@ -138,36 +136,29 @@ impl Request {
         if self.has_callback && matches!(reply.status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT) {
             return Err(ToolError::InDoubt(format!("HTTP {}. {IN_DOUBT}", reply.status)));
         }
-        Ok(offload_if_large(reply.body.len(), || self.output(reply, &headers)).await)
+        Ok(offload_if_large(reply.body.len(), || Self::output(reply, &headers)).await)
     }
 
     async fn exchange(&self, request: RequestBuilder, intake: &Intake<'_>) -> reqwest::Result<Reply> {
         let response = request.send().await?;
         let status = response.status();
-        let mime = response.headers().get(CONTENT_TYPE).and_then(|mime| mime.to_str().ok()?.split(';').next());
-        let mime = mime.unwrap_or_default().trim().to_owned();
+        let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let content_type = content_type.unwrap_or_default().to_owned();
         let limit = if status.is_success() { self.limit } else { self.limit.min(LONGEST_ERROR_BODY) };
         let (body, cut) = read_body(response, limit, intake).await?;
-        Ok(Reply { status, mime, body, cut })
+        Ok(Reply { status, content_type, body, cut })
     }
 
-    fn output(&self, Reply { status, mime, body, cut }: Reply, headers: &HeaderMap) -> ToolOutput {
-        let limit = self.limit;
-        let text = || redact(text_of(&body, cut), credentials(headers));
-        let complaint = || format!("HTTP {status}\n{}", text());
-        let is_media = mime == "application/pdf" || mime.starts_with("image/") && mime != "image/svg+xml";
+    fn output(Reply { status, content_type, body: bytes, cut }: Reply, headers: &HeaderMap) -> ToolOutput {
+        let body = Body { bytes: &bytes, cut, content_type: &content_type };
+        let without_credentials = |text| redact(text, credentials(headers));
+        let complaint = || format!("HTTP {status}\n{}", without_credentials(body.text_or_note()));
         match status.as_u16() {
             300..400 => ToolOutput::refusal(format!("HTTP {status}. A redirect to another host is not followed.")),
             408 | 429 | 500.. => ToolOutput::error(complaint().trim_end()),
             ..200 | 400.. => ToolOutput::refusal(complaint().trim_end()),
-            _ if is_media && cut => ToolOutput::refusal(format!("The reply, an {mime}, is over {limit} bytes.")),
-            _ if is_media => {
-                let kind = if mime == "application/pdf" { "file" } else { "image" };
-                let block = json!({ "type": kind, "base64": BASE64_STANDARD.encode(&body), "mime_type": mime });
-                ToolOutput::success(Content::Blocks(vec![block]))
-            }
-            _ if body.is_empty() && !cut => ToolOutput::success(format!("HTTP {status}")),
-            _ => ToolOutput::success(text()),
+            _ if bytes.is_empty() && !cut => ToolOutput::success(format!("HTTP {status}")),
+            _ => body.output(without_credentials),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Tools that the config declares: HTTP, command, client and MCP. And those that only wait.
 
+mod body;
 mod command;
 mod http;
 mod intake;
@@ -252,15 +253,5 @@ impl Faults {
             self.check(&format!("{field}.{name}"), header(name, value.expose()).map_err(|fault| fault.message));
         }
         self.templates(field, headers, names)
-    }
-}
-
-/// Output as text, with a notice if it was cut.
-fn text_of(bytes: &[u8], cut: bool) -> String {
-    let text = String::from_utf8_lossy(bytes);
-    if cut {
-        format!("{text}\n[Cut after {} bytes. The rest is not available.]", bytes.len())
-    } else {
-        text.into_owned()
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput, ToolSource, WaitFor},
+    agent::{Offer, Runtime, Tool, ToolEffect, ToolError, ToolOutput, ToolSource, WaitFor},
     base::{Object, Timestamp},
     domain::RunInfo,
     model::ToolSpec,
@@ -130,10 +130,10 @@ pub(crate) struct RunTools;
 
 #[async_trait]
 impl ToolSource for RunTools {
-    async fn tools(&self, run: &RunInfo) -> Vec<Arc<dyn Tool>> {
+    async fn offer(&self, run: &RunInfo) -> Offer {
         let specs =
             run.spec.tools.iter().map(|it| ToolSpec::new(&it.name, &it.description, it.parameters.clone().into()));
-        specs.map(|spec| Arc::new(ClientTool(spec)) as _).collect()
+        Offer { tools: specs.map(|spec| Arc::new(ClientTool(spec)) as _).collect(), instructions: None }
     }
 
     fn expect(&self, _: &str) -> bool {

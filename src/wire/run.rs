@@ -154,6 +154,7 @@ impl RunCreate {
         let checkpoint_in_config = context.shift_remove("checkpoint_id").unwrap_or_default();
         context.shift_remove("checkpoint_ns");
         context.shift_remove("thread_id");
+        let parent_answers = take_parent_answers(&mut context);
         context.extend(self.context);
         let checkpoint_in_config = Option::deserialize(checkpoint_in_config)
             .map_err(|_| "`config.configurable.checkpoint_id` is not a checkpoint id")?;
@@ -172,6 +173,7 @@ impl RunCreate {
                 (None, Some(input)) => RequestedWork::Input(input),
                 (None, None) => RequestedWork::Continue(StateInput::default()),
             },
+            parent_answers,
             context,
             metadata: self.metadata,
             options: RequestedOptions {
@@ -192,6 +194,13 @@ impl RunCreate {
             idempotency: None,
         })
     }
+}
+
+/// Takes out the two keys with which LangGraph resumes a subgraph. Later nodes still get the answers, but not the mark.
+fn take_parent_answers(configurable: &mut Object) -> Option<domain::Answers> {
+    let is_resuming = configurable.shift_remove("__pregel_resuming") == Some(Value::Bool(true));
+    let answers = configurable.shift_remove("__pregel_resume_map").unwrap_or_default();
+    is_resuming.then(|| Resume(answers).into())
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

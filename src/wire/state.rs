@@ -256,10 +256,10 @@ impl<'a> Task<'a> {
                         Progress::Finished(result) => Some(result),
                         _ => view.results.get(&call),
                     };
-                    task(open.task(call), TaskPath::Call("__pregel_push", call, false), result)
+                    task(open.key_of(call), TaskPath::Call("__pregel_push", call, false), result)
                 })
                 .collect(),
-            _ => vec![task(agent.model_task(), TaskPath::Step("__pregel_pull", name), view.results.get(&0))],
+            _ => vec![task(agent.model_call_key(), TaskPath::Step("__pregel_pull", name), view.results.get(&0))],
         };
         // Chat UIs look for an interrupt or an error on the last task only.
         tasks.sort_by_key(|task| (!task.interrupts.is_empty(), task.error.is_some()));

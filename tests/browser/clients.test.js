@@ -8,7 +8,7 @@ import { gate, serve, startBrowser, startModel, startServer } from "./support.js
 
 const AGENTS = {
  tools: { read_title: { description: "Read the title.", parameters: { type: "object" }, client: true } },
- agents: { guarded: { model: "mock:plain", tools: ["record", "read_title"], interrupt_on: { record: true } } } };
+ agents: { guarded: { model: "mock:plain", tools: ["record", "read_title", "ask_user"], interrupt_on: { record: true } } } };
 const APPROVE = { decisions: [{ type: "approve" }] };
 
 let model, server, browser, site, client;
@@ -133,6 +133,18 @@ for (const [hook, path] of [["@langchain/langgraph-sdk/react", "sdk"], ["@langch
       await say(page, prompt);
       const results = [`tool:a on /${path}`, `tool:b on /${path}`];
       await shows(page, [`human:${prompt}`, "ai:two", ...results, "ai:one", "tool:no title", "ai:done"], "idle");
+    });
+
+    test("shows a message that answers a question once, in its place", async (t) => {
+      const prompt = model.script(`${path} asks`, ["hm", { name: "ask_user", args: { question: "Which?" } }], ["noted"]);
+      const page = await open(t, path);
+      await say(page, prompt);
+      await page.getByText("ai:hm").waitFor();
+      await page.locator("output", { hasText: "idle" }).waitFor();
+      await say(page, "blue");
+      // The newer hook keeps its own copy of a message that the server has under the same id.
+      const answer = path === "sdk" ? "tool:blue" : "human:blue";
+      await shows(page, [`human:${prompt}`, "ai:hm", answer, "ai:noted"], "idle");
     });
 
     test("rejoins after a reload in mid-run", async (t) => {

@@ -335,3 +335,19 @@ test("a sleeping thread says so, and goes on by itself", async (t) => {
   await page.getByText(/^The agent sleeps until /).waitFor();
   assert.equal(await page.getByRole("button", { name: "Continue" }).count(), 0);
 });
+
+test("a reply shows its searches and its sources, and links only to the web", async (t) => {
+  const cited = (url, title) => ({ type: "citation", url, title });
+  const annotations = [cited("https://example.com/a", "Tides"), cited("https://example.com/a", "Tides")];
+  const content = [
+    { type: "server_tool_call", id: "s1", name: "web_search", args: {} },
+    { type: "server_tool_result", tool_call_id: "s1", status: "success", output: [] },
+    { type: "text", text: "At noon.", annotations: [...annotations, cited("javascript:void 0", "Odd")] },
+  ];
+  const thread = await site.ask("basic", "When?");
+  await site.api(`/threads/${thread}/state`, { values: { messages: [{ type: "ai", content }] } });
+  const page = await site.visit(t, `threads/${thread}`);
+  await reads(page, ".reply .badge", ["web_search"]);
+  await reads(page, ".sources li", ["Tides", "Odd"]);
+  await reads(page, ".sources a", ["Tides"]);
+});

@@ -17,6 +17,7 @@ mod files;
 mod harness;
 mod layering;
 mod mcp_client;
+mod mcp_quirks;
 mod mcp_server;
 mod middleware;
 mod monitoring;

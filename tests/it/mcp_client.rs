@@ -89,14 +89,14 @@ impl Counter {
 }
 
 /// A server whose agent `a` has every one of these MCP servers.
-async fn rig_with(servers: Value) -> Rig {
+pub async fn rig_with(servers: Value) -> Rig {
     let names: Vec<_> = servers.as_object().unwrap().keys().collect();
     let config = json!({ "mcpServers": servers, "agents": { "a": { "model": "mock:plain", "tools": names } } });
     Rig::start(Engine::Sqlite, &format!("{config:#}")).await
 }
 
 /// The results of a run that makes these calls, one after another.
-async fn results(rig: &Rig, thread: &str, calls: &[(&str, Value)]) -> Vec<Value> {
+pub async fn results(rig: &Rig, thread: &str, calls: &[(&str, Value)]) -> Vec<Value> {
     let script = rig.mock.script(calls.iter().map(|(tool, args)| call(tool, args.clone())));
     let values = rig.ask(thread, "a", &script).await;
     let messages = values["messages"].as_array().unwrap_or_else(|| panic!("{values}"));
@@ -109,7 +109,7 @@ async fn result(rig: &Rig, thread: &str, tool: &str) -> String {
 }
 
 /// The tools after the built-in ones that a new run is offered.
-async fn offered(rig: &Rig) -> Vec<String> {
+pub async fn offered(rig: &Rig) -> Vec<String> {
     let script = rig.mock.script([]);
     rig.ask(&rig.thread().await, "a", &script).await;
     let request = &rig.mock.requests(&script)[0];

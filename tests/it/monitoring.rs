@@ -247,3 +247,35 @@ async fn spans_hold_content_when_asked_to() {
         json!([{ "role": "assistant", "parts": parts, "finish_reason": "stop" }])
     );
 }
+
+/// All that a collector has been sent of one run on `xai`, once the server has stopped.
+async fn exported_with(env: &[(&str, &str)]) -> String {
+    let exported = Arc::new(Mutex::new(String::new()));
+    let collected = exported.clone();
+    let collect = async move |body: Bytes| {
+        collected.lock().push_str(&format!("{:?}", ExportTraceServiceRequest::decode(body).unwrap()));
+    };
+    let config = "providers: {xai: {base_url: '${MOCK_URL}/v1', api_key: test}}\nagents: {a: {model: 'xai:plain'}}";
+    let mut site = Site::new(Engine::Sqlite, config).await;
+    let collector = serve(Router::new().route("/v1/traces", post(collect))).await;
+    site.env.push(("OTEL_EXPORTER_OTLP_ENDPOINT".into(), collector));
+    site.env.extend(env.iter().map(|(name, value)| ((*name).into(), (*value).into())));
+    let mut rig = Rig::on(site).await;
+    assert_eq!(answer(&rig.ask(&rig.thread().await, "a", "hi").await), "ok");
+    rig.node.terminate().await;
+    exported.lock().clone()
+}
+
+#[tokio::test]
+async fn a_provider_has_the_conventions_name() {
+    assert!(exported_with(&[]).await.contains(r#"StringValue("x_ai")"#));
+}
+
+#[tokio::test]
+async fn the_standard_variables_name_the_service_and_turn_the_export_off() {
+    let attributes = ("OTEL_RESOURCE_ATTRIBUTES", "service.name=from-attributes");
+    assert!(exported_with(&[attributes]).await.contains("from-attributes"));
+    let both = exported_with(&[attributes, ("OTEL_SERVICE_NAME", "from-its-variable")]).await;
+    assert!(both.contains("from-its-variable") && !both.contains("from-attributes"), "{both}");
+    assert_eq!(exported_with(&[("OTEL_TRACES_EXPORTER", "none")]).await, "");
+}

@@ -12,6 +12,8 @@ use axum::{
 
 use crate::support::*;
 
+const PNG: &[u8] = b"\x89PNG\r\n\x1a\n";
+
 /// The status and content of the result that agent `a` gets for one call.
 async fn result_of(rig: &Rig, tool: &str, args: Value) -> (String, Value) {
     let input = user(rig.mock.script([call(tool, args), say("done")]));
@@ -95,7 +97,7 @@ async fn an_http_tool_is_bounded_in_time_size_and_reach() {
         .route("/away", any(async move || Redirect::temporary(&elsewhere)))
         .route("/near", any(async || Redirect::temporary("/long")))
         .route("/long", any(async || "0123456789abc"))
-        .route("/picture", any(async || ([("content-type", "image/png")], "PNG")))
+        .route("/picture", any(async || ([("content-type", "image/png")], PNG)))
         .route("/stuck", any(std::future::pending::<()>));
     let url = serve(routes).await;
     let fetch = format!("http: {{url: '{url}/{{id}}', max_response_bytes: 10}}");
@@ -107,7 +109,7 @@ async fn an_http_tool_is_bounded_in_time_size_and_reach() {
     assert!(rig.mock.ledger("k").is_empty());
     assert!(error(&rig, "stuck", json!({})).await.contains("timed out after 100ms"));
     let (_, picture) = result_of(&rig, "fetch", json!({ "id": "picture" })).await;
-    assert_eq!(picture, json!([{ "type": "image", "base64": "UE5H", "mime_type": "image/png" }]));
+    assert_eq!(picture, json!([{ "type": "image", "base64": "iVBORw0KGgo=", "mime_type": "image/png" }]));
 }
 
 #[tokio::test]
@@ -117,7 +119,7 @@ async fn a_command_gets_its_arguments_as_they_are_and_none_of_the_servers_secret
         ("input", "command: {argv: [cat]}"),
         ("environment", "command: {argv: [env], env: {WHO: '{user}'}}"),
         ("broken", "command: {argv: [sh, -c, 'echo out; echo err >&2; exit 3']}"),
-        ("loud", "command: {argv: [head, -c, '1000000', /dev/zero], max_output_bytes: 2}"),
+        ("loud", "command: {argv: [seq, '10', '200000'], max_output_bytes: 2}"),
         ("absent", "command: {argv: [./no-such-program]}"),
     ];
     let mut site = Site::new(Engine::Sqlite, &config(&tools)).await;
@@ -133,7 +135,7 @@ async fn a_command_gets_its_arguments_as_they_are_and_none_of_the_servers_secret
     names.sort_unstable();
     assert_eq!(names, ["HARNESSD_IDEMPOTENCY_KEY", "PATH", "WHO"]);
     assert_eq!(error(&rig, "broken", json!({})).await, "The command failed, with exit status: 3.\nout\nerr");
-    assert!(success(&rig, "loud", json!({})).await.starts_with("\0\0\n[Cut after 2 bytes."));
+    assert!(success(&rig, "loud", json!({})).await.starts_with("10\n[Cut after 2 bytes."));
     assert!(error(&rig, "absent", json!({})).await.contains("no-such-program` could not be started"));
 }
 
@@ -185,4 +187,48 @@ async fn faults_in_a_tool_are_found_before_the_server_starts() {
     for fault in ["`{di}` is none of: id, tags, note", "must name the program", "exactly one of `http` and `command`"] {
         assert!(said.contains(fault), "{said}");
     }
+}
+
+#[tokio::test]
+async fn a_reply_is_read_in_its_charset_and_bytes_are_never_shown_as_text() {
+    const SHEET: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
+    let replies: [(&str, u16, &str, &[u8]); 8] = [
+        ("latin", 200, "text/csv; Charset=\"ISO-8859-1\"", b"caf\xe9"),
+        ("japanese", 404, "text/plain;charset=shift_jis", b"\x93\xfa\x96\x7b"),
+        ("wide", 200, "text/plain", b"\xff\xfeo\0k\0"),
+        ("unlabelled", 200, "text/plain", b"caf\xe9"),
+        ("page", 200, "image/png", b"<p>Sign in</p>"),
+        ("picture", 200, "application/octet-stream", PNG),
+        ("sheet", 200, SHEET, b"PK\x03\x04\x14\0\0\0"),
+        ("crash", 500, "text/plain", b"\x1f\x8b\x08\0"),
+    ];
+    let routes = replies.into_iter().fold(Router::new(), |routes, (name, status, content_type, body)| {
+        let status = axum::http::StatusCode::from_u16(status).unwrap();
+        routes.route(&format!("/{name}"), any(async move || (status, [("content-type", content_type)], body)))
+    });
+    let fetch = format!("http: {{url: '{}/{{id}}'}}", serve(routes).await);
+    let rig = Rig::start(Engine::Sqlite, &config(&[("fetch", &fetch)])).await;
+    let fetched = async |id| result_of(&rig, "fetch", json!({ "id": id })).await.1;
+
+    assert_eq!(fetched("latin").await, "café");
+    assert_eq!(fetched("japanese").await, "HTTP 404 Not Found\n日本");
+    assert_eq!(fetched("wide").await, "ok");
+    assert!(text(&fetched("unlabelled").await).starts_with("caf\u{fffd}\n[In this text, bytes that are not valid"));
+    assert_eq!(fetched("page").await, "<p>Sign in</p>");
+    assert_eq!(fetched("picture").await[0]["mime_type"], "image/png");
+    assert!(
+        text(&fetched("sheet").await).contains(&format!("8 bytes of binary data (application/zip, sent as {SHEET})"))
+    );
+    assert!(text(&fetched("crash").await).contains("4 bytes of binary data (application/gzip"));
+}
+
+#[tokio::test]
+async fn a_programs_output_is_given_as_what_it_is() {
+    let rig = Rig::start(Engine::Sqlite, &config(&[("print", "command: {argv: [printf, '{note}']}")])).await;
+    let printed = async |format| result_of(&rig, "print", json!({ "note": format })).await.1;
+
+    assert_eq!(printed(r"\211PNG\r\n\032\n").await[0]["mime_type"], "image/png");
+    assert_eq!(printed("%%PDF-1.4").await[0]["mime_type"], "application/pdf");
+    assert_eq!(printed(r"a.txt\0b.txt\0").await, "a.txt\0b.txt\0");
+    assert_eq!(printed(r"\1\2\0\0").await, "[The tool gave 4 bytes of binary data, which cannot be shown.]");
 }

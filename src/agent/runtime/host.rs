@@ -88,7 +88,7 @@ impl Host for Runtime {
         if execution.draining.is_cancelled() {
             return Err(Suspended);
         }
-        self.activation.append(Entry::Started { call: call.task.1, key: call.key }).await;
+        self.activation.append(Entry::Started { call: call.key.1, key: call.idempotency_key }).await;
         execution.journal.cleared_to_send().await;
         self.note_sent();
         Ok(())

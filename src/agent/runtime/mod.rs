@@ -42,20 +42,20 @@ pub struct Runtime {
 
 /// Which call of the open reply a runtime is for.
 pub(super) struct CallSite {
-    task: CallKey,
+    key: CallKey,
     id: CallId,
-    key: IdempotencyKey,
+    idempotency_key: IdempotencyKey,
     /// It was sent by an earlier attempt or run, and no result was recorded.
     in_doubt: bool,
 }
 
 impl CallSite {
     pub fn new(open: &OpenCalls, index: usize) -> Self {
-        let (key, in_doubt) = match open.progress[index] {
+        let (idempotency_key, in_doubt) = match open.progress[index] {
             Progress::Started(key) => (key, true),
             _ => (IdempotencyKey::generate(), false),
         };
-        Self { task: open.task(index), id: open.reply.calls()[index].id.clone(), key, in_doubt }
+        Self { key: open.key_of(index), id: open.reply.calls()[index].id.clone(), idempotency_key, in_doubt }
     }
 }
 
@@ -95,7 +95,7 @@ impl Runtime {
 
     /// In a tool call, a key that is the same each time that this call is sent.
     pub fn idempotency_key(&self) -> Option<IdempotencyKey> {
-        self.call.as_ref().map(|call| call.key)
+        self.call.as_ref().map(|call| call.idempotency_key)
     }
 
     /// This agent's conversation.
@@ -276,13 +276,15 @@ impl Runtime {
     }
 
     /// Journals a call's result together with its changes.
-    pub(super) async fn finish(&self, task: CallKey, result: Message) -> Written {
+    pub(super) async fn finish(&self, key: CallKey, result: Message) -> Written {
+        // A client that shows the message it sent replaces that by id.
+        let result = Message { id: self.id_of_users_answer().unwrap_or(result.id), ..result };
         let Draft { update, effects, file_turn: _held_until_written, .. } = self.take_draft();
         let mut changed = Changed::by(&update);
         changed.messages.insert(0, result.id.clone());
-        let written = self.write(Entry::Finished { call: task.1, result: result.into(), update }, effects).await;
+        let written = self.write(Entry::Finished { call: key.1, result: result.into(), update }, effects).await;
         if written == Written::Yes {
-            self.activation.announce(Moment::ToolFinished { task, caller: self.activation.caller.clone(), changed });
+            self.activation.announce(Moment::ToolFinished { key, caller: self.activation.caller.clone(), changed });
         }
         written
     }
@@ -337,7 +339,7 @@ impl Runtime {
     /// Whether an earlier attempt or run has sent this call, started a subagent for it, or waited in it.
     pub(super) fn has_begun(&self) -> bool {
         let has_subagent = |call: &CallSite| {
-            self.activation.execution.journal.state().agent(&self.namespace().child(call.task)).is_some()
+            self.activation.execution.journal.state().agent(&self.namespace().child(call.key)).is_some()
         };
         self.is_in_doubt() || self.has_waited() || self.call.as_ref().is_some_and(has_subagent)
     }
@@ -347,7 +349,7 @@ impl Runtime {
     }
 
     pub(super) fn call_index(&self) -> Option<usize> {
-        self.call.as_ref().map(|call| call.task.1)
+        self.call.as_ref().map(|call| call.key.1)
     }
 
     /// The decisions of one kind about this call, oldest first.
@@ -372,7 +374,7 @@ impl Runtime {
 
     /// Waits until fewer than `limit` subagents of the run are at work at the depth below this one.
     pub(crate) async fn delegation_turn(&self, limit: usize) -> Option<OwnedSemaphorePermit> {
-        let (turns, depth) = (&self.activation.execution.delegation_turns, self.namespace().tasks().len());
+        let (turns, depth) = (&self.activation.execution.delegation_turns, self.namespace().calls().len());
         let turns = turns.lock().entry(depth).or_insert_with(|| Semaphore::new(limit).into()).clone();
         turns.acquire_owned().await.ok()
     }
@@ -390,7 +392,7 @@ impl Runtime {
         // The subagent's own calls may have to wait for it.
         self.release_memory();
         let execution = &self.activation.execution;
-        let namespace = self.namespace().child(call.task);
+        let namespace = self.namespace().child(call.key);
         let caller = ParentCall { subagent: spawn.name.clone(), call: call.id.clone() };
         let called_by = Some((self.activation.clone(), caller.clone()));
         let subagent = Activation::new(execution.clone(), agent, namespace.clone(), called_by).await;

@@ -7,7 +7,7 @@ use tokio::sync::MutexGuard;
 use super::Runtime;
 use crate::{
     agent::RunError,
-    base::{Object, Timestamp},
+    base::{CallId, MessageId, Object, Timestamp},
     thread::{Awaited, Entry, Received, Subject, ToolCall, Wait, WaitKind, WaitOutcome},
 };
 
@@ -53,7 +53,7 @@ impl Runtime {
     pub async fn wait(&self, wanted: WaitFor) -> Result<Arc<WaitOutcome>, RunError> {
         let misuse = |reason| RunError::failed("MiddlewareError", reason);
         let site = self.call.as_ref().ok_or_else(|| misuse("only a tool call can wait"))?;
-        let (call, earlier_waits) = (site.task.1, self.count_wait());
+        let (call, earlier_waits) = (site.key.1, self.count_wait());
         if self.draft.lock().is_unrepeatable {
             return Err(misuse("a call that waits is entered again, so its tool must be contained or idempotent"));
         }
@@ -67,7 +67,11 @@ impl Runtime {
         };
         let awaited = match wanted {
             WaitFor::Question { question, options } => Awaited::Question { question, options },
-            WaitFor::ClientTool { name, args } => Awaited::ClientTool(ToolCall::new(site.id.clone(), name, args)),
+            WaitFor::ClientTool { name, args } => {
+                // Clients run a call of a given id only once.
+                let id = if earlier_waits == 0 { site.id.clone() } else { CallId::generate() };
+                Awaited::ClientTool(ToolCall::new(id, name, args))
+            }
             WaitFor::Timer(until) => Awaited::Timer { until },
         };
         self.activation.append(Entry::Wait(self.activation.new_wait(Subject::Call { call, awaited }))).await;
@@ -116,6 +120,16 @@ impl Runtime {
     pub(crate) fn has_users_answer(&self) -> bool {
         let is_answer = |received: &Received| received.kind == WaitKind::Question;
         self.call_index().is_some_and(|call| self.read(|state| state.received_by(call).any(is_answer)))
+    }
+
+    /// The id of the latest message that has answered a question of this call's.
+    pub(super) fn id_of_users_answer(&self) -> Option<MessageId> {
+        let id_of = |received: &Received| match &*received.outcome {
+            WaitOutcome::Message(message) => Some(message.id.clone()),
+            _ => None,
+        };
+        let call = self.call_index()?;
+        self.read(|state| state.received_by(call).filter_map(id_of).last())
     }
 
     /// What was posted to this call's callback, or that nothing was in time.

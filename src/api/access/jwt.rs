@@ -26,19 +26,32 @@ impl Issuer {
         }
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&self.options.issuer]);
-        validation.set_audience(&[&self.options.audience]);
-        validation.set_required_spec_claims(&["iss", "aud", "exp"]);
+        validation.set_required_spec_claims(&["iss", "exp"]);
+        // The library knows only `aud`, so `check_audience` does this.
+        validation.validate_aud = false;
         (validation.validate_nbf, validation.leeway) = (true, LEEWAY_SECONDS);
 
         let mut fault = "the issuer has no key that fits it".to_owned();
         for key in self.keys.candidates(&header).await? {
             match jsonwebtoken::decode::<Value>(token, &key, &validation) {
-                Ok(verified) => return self.holder(&verified.claims),
+                Ok(verified) => {
+                    self.check_audience(&verified.claims)?;
+                    return self.holder(&verified.claims);
+                }
                 Err(error) if *error.kind() == ErrorKind::InvalidSignature => fault = explain(error.kind()),
                 Err(error) => return Err(refused(explain(error.kind()))),
             }
         }
         Err(refused(fault))
+    }
+
+    fn check_audience(&self, claims: &Value) -> ApiResult<()> {
+        let name = self.options.audience_claim.as_deref().unwrap_or("aud");
+        match claim(claims, name) {
+            Value::Null => Err(refused(format!("it has no `{name}`"))),
+            audiences if texts(audiences).contains(&&*self.options.audience) => Ok(()),
+            _ => Err(refused("it is for another audience")),
+        }
     }
 
     fn holder(&self, claims: &Value) -> ApiResult<Principal> {
@@ -78,7 +91,6 @@ fn explain(fault: &ErrorKind) -> String {
         ErrorKind::ExpiredSignature => "it has expired".to_owned(),
         ErrorKind::ImmatureSignature => "it is not valid yet".to_owned(),
         ErrorKind::InvalidIssuer => "it is from another issuer".to_owned(),
-        ErrorKind::InvalidAudience => "it is for another audience".to_owned(),
         ErrorKind::InvalidSignature => "its signature is wrong".to_owned(),
         ErrorKind::MissingRequiredClaim(name) => format!("it has no `{name}`"),
         _ => "it is malformed".to_owned(),

@@ -10,7 +10,7 @@ use crate::{
     domain::{ErrorCode, RunRequest, StateInput},
     middleware::StructuredResponse,
     service::{RunRecord, ServiceError},
-    thread::{Approval, Awaited, Ending, View},
+    thread::{Approval, Awaited, Ending, View, last_answer},
     wire,
 };
 
@@ -137,11 +137,7 @@ fn what_it_waits_for(view: &View) -> String {
 }
 
 fn answer(view: &View) -> String {
-    match (view.key(StructuredResponse::KEY), view.agent.messages.last()) {
-        (Some(value), _) => value.to_string(),
-        (None, Some(reply)) if reply.generation().is_some() => reply.text().into_owned(),
-        (None, _) => "The agent stopped without an answer.".to_owned(),
-    }
+    view.key(StructuredResponse::KEY).map_or_else(|| last_answer(&view.agent.messages), |value| value.to_string())
 }
 
 /// The result of a call that has no run to show.

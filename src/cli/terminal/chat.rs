@@ -197,6 +197,9 @@ impl Chat<'_> {
         self.waiting = None;
         match ending {
             Ending::Finished { structured: Some(value), .. } => self.screen.line(PLAIN, &format!("{value:#}")),
+            Ending::Finished { shortfall: Some(why), .. } => {
+                self.screen.line(YELLOW, &format!("Not a finished answer: {why}."))
+            }
             Ending::Finished { .. } => {}
             Ending::Waiting(interrupts) => self.waiting = most_pressing(interrupts),
             Ending::Failed(failure) => self.screen.line(RED, &format!("{}: {}", failure.error, failure.message)),

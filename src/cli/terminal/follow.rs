@@ -36,6 +36,8 @@ pub(super) enum Ending {
     Finished {
         answer: String,
         structured: Option<Value>,
+        /// Why the answer is not a whole one.
+        shortfall: Option<&'static str>,
     },
     /// With at least one interrupt.
     Waiting(Vec<Interrupt>),
@@ -173,7 +175,9 @@ impl<'a> Followed<'a> {
         // A run that another client started may stream in modes that show nothing here.
         let reply = values.put_messages().rfind(|message| message.generation().is_some());
         reply.inspect(|reply| transcript.finish_reply(reply));
-        Ok(Ending::Finished { answer: reply.map(|reply| reply.text().into_owned()).unwrap_or_default(), structured })
+        let answer = reply.map(|reply| reply.content.text_with_sources().into_owned()).unwrap_or_default();
+        let shortfall = reply.filter(|_| structured.is_none()).and_then(|reply| reply.shortfall());
+        Ok(Ending::Finished { answer, structured, shortfall })
     }
 }
 

@@ -91,6 +91,9 @@ pub(super) async fn report(client: &Client, run: Followed<'_>, json: bool) -> an
         Ending::Cancelled => screen.line(YELLOW, "Cancelled."),
         Ending::Waiting(interrupts) => show_waits(&screen, outcome.thread, interrupts),
     }
+    if let Ending::Finished { shortfall: Some(why), .. } = &outcome.ending {
+        Screen::stderr().line(YELLOW, &format!("Not a finished answer: {why}."));
+    }
     Ok(match outcome.ending {
         Ending::Finished { .. } => ExitCode::SUCCESS,
         Ending::Failed(_) => ExitCode::FAILURE,
@@ -117,7 +120,10 @@ fn show_waits(screen: &Screen, thread: ThreadId, interrupts: &[Interrupt]) {
 async fn as_json(client: &Client, Outcome { thread, run, ending }: &Outcome) -> anyhow::Result<Value> {
     let mut report = json!({ "status": null, "thread_id": thread, "run_id": run });
     report["status"] = json!(match ending {
-        Ending::Finished { answer, structured } => {
+        Ending::Finished { answer, structured, shortfall } => {
+            if let Some(why) = shortfall {
+                report["incomplete"] = json!(why);
+            }
             (report["answer"], report["structured_response"]) = (json!(answer), json!(structured));
             "finished"
         }

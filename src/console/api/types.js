@@ -13,6 +13,8 @@
  * @typedef {object} ContentBlock
  * @property {string} type
  * @property {string} [text]
+ * @property {string} [name] Of a server tool.
+ * @property {{ url?: string | null, title?: string | null }[]} [annotations] The sources of a text.
  * @property {string} [base64]
  * @property {string} [mime_type]
  * @property {string | { url: string }} [image_url]

@@ -15,7 +15,7 @@ import { Icon } from "../ui/icons.js";
 import { Markdown } from "../ui/markdown.js";
 import { Loading, Problem } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
-import { Media } from "./content.js";
+import { Media, Sources } from "./content.js";
 import { useConversation } from "./conversation.js";
 import { withLane } from "./live.js";
 import { asideOf, callsOf, gistOf, textOf, toTurns } from "./messages.js";
@@ -76,6 +76,7 @@ function Reply({ message, results, activity }) {
     }
     ${text && html`<${Markdown} text=${text} />`}
     <${Media} content=${message.content} />
+    <${Sources} content=${message.content} />
     ${calls.map((call) => {
       const result = results.find((it) => it.tool_call_id === call.id);
       const View = call.name === "task" && typeof call.args !== "string" ? Subagent : ToolCallView;

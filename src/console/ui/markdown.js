@@ -15,7 +15,7 @@ parser.linkify.set({ fuzzyLink: false });
 const PLAIN_TAGS = new Set(["p", "blockquote", "ul", "li", "strong", "em", "s", "thead", "tbody", "tr"]);
 
 /** @param {{ href: string, children: ComponentChildren }} props */
-function Link({ href, children }) {
+export function Link({ href, children }) {
   if (!/^(https?:\/\/|mailto:)/i.test(href)) return children;
   return html`<a href=${href} title=${href} target="_blank" rel="noopener noreferrer">${children}</a>`;
 }

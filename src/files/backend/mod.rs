@@ -12,7 +12,6 @@ use std::{
 };
 
 use async_trait::async_trait;
-use base64::{Engine, prelude::BASE64_STANDARD};
 pub(super) use custom::Custom;
 pub use custom::{FileBackend, FileScope};
 pub(super) use disk::{Disk, Root};
@@ -23,7 +22,7 @@ use super::{FileError, FilePath, Host};
 use crate::{
     base::Timestamp,
     domain::Expected,
-    thread::{Encoding, FileData, Splice},
+    thread::{FileData, Splice},
 };
 
 /// The provided methods suit a backend whose directories exist only as prefixes of files.
@@ -72,7 +71,7 @@ impl File {
 
     fn spliced(&self, splices: &[Splice]) -> Result<FileData, FileError> {
         let content = Splice::apply(splices, &self.data.content).ok_or(FileError::Changed)?;
-        Ok(FileData { created_at: self.data.created_at, ..FileData::new(content, Encoding::Utf8) })
+        Ok(FileData { created_at: self.data.created_at, ..FileData::new(content, self.data.encoding) })
     }
 }
 
@@ -139,45 +138,5 @@ impl Listed {
 
     pub(super) fn directory(path: FilePath) -> Self {
         Self { is_directory: true, ..Self::file(path, None) }
-    }
-}
-
-impl FileData {
-    pub(crate) fn text(content: impl Into<String>) -> Self {
-        Self::new(content.into(), Encoding::Utf8)
-    }
-
-    /// Text if the bytes are UTF-8 without a NUL.
-    fn from_bytes(bytes: Vec<u8>) -> Self {
-        let binary = |bytes: &[u8]| Self::new(BASE64_STANDARD.encode(bytes), Encoding::Base64);
-        match String::from_utf8(bytes) {
-            Ok(text) if text.contains('\0') => binary(text.as_bytes()),
-            Ok(text) => Self::text(text),
-            Err(error) => binary(error.as_bytes()),
-        }
-    }
-
-    fn into_bytes(self) -> Result<Vec<u8>, FileError> {
-        match self.encoding {
-            Encoding::Utf8 => Ok(self.content.into_bytes()),
-            Encoding::Base64 => {
-                BASE64_STANDARD.decode(self.content).map_err(|_| FileError::Other("it is not valid base64".to_owned()))
-            }
-        }
-    }
-
-    pub(crate) fn as_text(&self) -> Result<&str, FileError> {
-        match self.encoding {
-            Encoding::Utf8 => Ok(&self.content),
-            Encoding::Base64 => Err(FileError::Binary),
-        }
-    }
-
-    /// In bytes, once decoded.
-    pub(crate) fn size(&self) -> u64 {
-        match self.encoding {
-            Encoding::Utf8 => self.content.len() as u64,
-            Encoding::Base64 => self.content.len() as u64 / 4 * 3,
-        }
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     agent::Runtime,
     base::{MessageId, RunId, ThreadId, Timestamp, escape_markup},
     domain::RunStatus,
-    thread::{AgentState, KeyChange, Message, Reducer},
+    thread::{AgentState, KeyChange, Message, Reducer, last_answer},
     wire::Time,
 };
 
@@ -134,7 +134,7 @@ impl Standing {
 
 fn detail(attempt: &Attempt, messages: &[Arc<Message>]) -> Option<(&'static str, Value)> {
     match attempt.status {
-        Status::Success => Some(("result", messages.last().map(|last| last.text()).unwrap_or_default().into())),
+        Status::Success => Some(("result", last_answer(messages).into())),
         Status::Error | Status::Timeout => {
             Some(("error", attempt.error.as_deref().unwrap_or("no cause is known").into()))
         }

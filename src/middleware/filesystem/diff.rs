@@ -35,9 +35,13 @@ pub(super) async fn of_call(access: &Access, call: &ToolCall, runtime: &Runtime)
         Err(FileError::NotFound) => None,
         found => Some(found.ok()?),
     };
-    let old = file.as_ref().map(|file| file.as_text()).transpose().ok()?;
-    let bytes = old.map_or(0, str::len) + object_weight(&call.args);
+    let bytes = file.as_ref().map_or(0, |file| file.content.len()) + object_weight(&call.args);
     let compare = || {
+        let decoded = file.as_ref().map(|file| file.decode()).transpose().ok()?;
+        if tool == FileTool::Edit && decoded.as_ref().is_some_and(|old| old.replaced) {
+            return None;
+        }
+        let old = decoded.as_ref().map(|old| &*old.text);
         let new = match tool {
             FileTool::Write => Some(text(&call.args, "content").to_owned()),
             FileTool::Edit => Some(edit::preview(&access.files, &path, &call.args, old?)?),

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     agent::Runtime,
     base::Object,
+    fairness::offload_if_large,
     files::{Author, FileError, FilePath, Files},
     middleware::text::with_lf,
     thread::Splice,
@@ -24,6 +25,23 @@ pub(super) async fn edit(files: &Files, runtime: &Runtime, path: &FilePath, args
         1 => format!("Made 1 replacement in {path}"),
         count => format!("Made {count} replacements in {path}"),
     })
+}
+
+/// Refuses to replace a file that is not UTF-8 by a text that still has the marks which stood for its invalid bytes.
+/// A model that cannot edit such a file is likely to try that next.
+pub(super) async fn check_not_damaging(
+    files: &Files,
+    runtime: &Runtime,
+    path: &FilePath,
+    content: &str,
+) -> Result<(), FileError> {
+    if content.contains(char::REPLACEMENT_CHARACTER)
+        && let Ok(old) = files.read(runtime, path).await
+        && offload_if_large(old.content.len(), || old.decode().is_ok_and(|old| old.replaced)).await
+    {
+        return Err(FileError::Undecodable);
+    }
+    Ok(())
 }
 
 /// What the edit would make of a text, unless it would fail.

@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     access::{Access, Refusal},
+    hidden::Hidden,
     matcher::{Matcher, Query},
     search::{Output, STOPPED_EARLY, compile_glob, files_below},
     tools::{MAX_OUTPUT_CHARS, flag, integer, text},
@@ -37,9 +38,11 @@ pub(super) async fn grep(
 ) -> Result<String, Refusal> {
     let search = Arc::new(Search::new(args).await?);
     let end = Instant::now() + GREP_TIME;
-    let found = candidates(access, runtime, path, text(args, "glob")).await?;
+    let (found, hidden) = candidates(access, runtime, path, text(args, "glob")).await?;
     let mut allowance = integer(args, "max_count").map_or(DEFAULT_MAX_COUNT, |count| count as usize);
     let (mut output, mut notice) = (Output::default(), found.partial.then_some(STOPPED_EARLY));
+    // What was replaced shows in a matching line, or may have been a match for a pattern that is not ASCII.
+    let (mut first_undecodable, is_ascii) = (None, text(args, "pattern").is_ascii());
     for file in &found.entries {
         // The harness's own files may be larger than the limit, and are in memory already.
         if file.data.is_none() && file.size.is_some_and(|size| size > access.files.max_file_bytes(&file.path)) {
@@ -49,12 +52,16 @@ pub(super) async fn grep(
         let bytes = data.content.len().max(search.matcher.cost(data.content.len()) / STEPS_PER_BYTE);
         let (search, path) = (search.clone(), file.path.clone());
         let in_file = move |deadline: &Deadline| {
-            search.file(&path, data.as_text().unwrap_or_default(), allowance, &deadline.no_later_than(end))
+            let Ok(decoded) = data.decode() else { return Ok((Hits::default(), false)) };
+            Ok((search.file(&path, &decoded.text, allowance, &deadline.no_later_than(end))?, decoded.replaced))
         };
-        let Ok(hits) = offload_if_slow(bytes, GREP_TIME, in_file).await else {
+        let Ok((hits, replaced)) = offload_if_slow(bytes, GREP_TIME, in_file).await else {
             notice = Some(STOPPED_EARLY);
             break;
         };
+        if replaced && (hits.count > 0 || !is_ascii) {
+            first_undecodable.get_or_insert(&file.path);
+        }
         allowance -= hits.count;
         hits.report.iter().for_each(|line| output.line(line));
         if hits.capped {
@@ -67,6 +74,10 @@ pub(super) async fn grep(
         }
         tokio::task::consume_budget().await;
     }
+    output.notes.extend(hidden.notice(!found.entries.is_empty()));
+    output.notes.extend(first_undecodable.map(|path| {
+        format!("Some files, such as {path}, are not UTF-8. Their invalid bytes were searched and shown as \u{fffd}.")
+    }));
     let hint = match !flag(args, "regex") && looks_like_regex(text(args, "pattern")) {
         true => " The search was literal; set `regex` to use a regular expression.",
         false => "",
@@ -75,14 +86,20 @@ pub(super) async fn grep(
 }
 
 /// The files to search, by path.
-async fn candidates(access: &Access, runtime: &Runtime, path: &FilePath, glob: &str) -> Result<Listing, Refusal> {
+async fn candidates(
+    access: &Access,
+    runtime: &Runtime,
+    path: &FilePath,
+    glob: &str,
+) -> Result<(Listing, Hidden), Refusal> {
     let filter = if glob.is_empty() { None } else { Some(compile_glob(glob).await?) };
-    let mut found = match access.files.is_file(runtime, path).await? {
-        true => Listing::from_iter([Listed::file(path.clone(), Some(access.files.read(runtime, path).await?))]),
-        false => files_below(access, runtime, path, filter).await?,
-    };
+    if access.files.is_file(runtime, path).await? {
+        let file = Listed::file(path.clone(), Some(access.files.read(runtime, path).await?));
+        return Ok((Listing::from_iter([file]), Hidden::default()));
+    }
+    let (mut found, hidden) = files_below(access, runtime, path, filter).await?;
     offload_if_large(found.weight(), || found.entries.sort_by(|a, b| a.path.cmp(&b.path))).await;
-    Ok(found)
+    Ok((found, hidden))
 }
 
 fn looks_like_regex(pattern: &str) -> bool {
@@ -102,6 +119,7 @@ struct Search {
 }
 
 /// What one file adds to the result.
+#[derive(Default)]
 struct Hits {
     count: usize,
     /// More lines match than were allowed.

@@ -6,6 +6,7 @@ mod edit;
 pub(super) mod eviction;
 mod execute;
 mod grep;
+mod hidden;
 mod matcher;
 mod read;
 mod search;

@@ -9,16 +9,19 @@ use super::{
 };
 use crate::{
     agent::Runtime,
-    base::Object,
+    base::{Decoded, Object, PDF, UNKNOWN_TYPE, binary_type, unmistakable_type},
     fairness::offload_if_large,
     files::{FileError, FilePath, Files},
     middleware::text::{split_chars, with_lf},
-    thread::{Content, Encoding, FileData},
+    thread::{Content, FileData},
 };
 
 const DEFAULT_LIMIT: i64 = 100;
 /// Leaves room for the header.
 const MAX_PAGE_CHARS: usize = MAX_OUTPUT_CHARS - 200;
+
+/// Their bytes always say what they are, so a file that does not is something else.
+const SIGNED_TYPES: [&str; 5] = ["image/png", "image/jpeg", "image/gif", "image/webp", PDF];
 
 pub(in crate::middleware) const MEDIA_TYPES: [(&str, &str); 25] = [
     ("png", "image/png"),
@@ -53,27 +56,43 @@ pub(super) async fn read(files: &Files, runtime: &Runtime, path: &FilePath, args
     offload_if_large(file.content.len(), || show(files, &file, path, args)).await
 }
 
+/// The bytes decide whether it is text, since names are often wrong.
 fn show(files: &Files, file: &FileData, path: &FilePath, args: &Object) -> Result<Content, Refusal> {
-    if file.content.trim().is_empty() {
+    match file.decode() {
+        Ok(decoded) if unmistakable_type(decoded.text.as_bytes()).is_none() => show_text(&decoded, path, args),
+        Ok(_) | Err(FileError::Binary) => show_whole(files, file, path),
+        Err(fault) => Err(fault.into()),
+    }
+}
+
+fn show_text(decoded: &Decoded, path: &FilePath, args: &Object) -> Result<Content, Refusal> {
+    if decoded.text.trim().is_empty() {
         return Ok(format!("{path} exists, but is empty or holds only white space.").into());
     }
-    let extension = path.name().rsplit_once('.').map_or("", |(_, extension)| extension);
-    let known = MEDIA_TYPES.iter().find(|(known, _)| known.eq_ignore_ascii_case(extension));
-    let (mime_type, base64) = match (known.map(|(_, mime_type)| *mime_type), file.encoding) {
-        (None, Encoding::Utf8) => {
-            let number = |name| integer(args, name);
-            let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(DEFAULT_LIMIT));
-            let page = page(&file.content, offset, limit, number("column").unwrap_or(0).max(0) as usize);
-            return page.map(Content::Text).map_err(Refusal::BadArgument);
-        }
-        _ if file.size() > files.max_file_bytes(path) => {
-            return Err(FileError::TooLarge(files.max_file_bytes(path)).into());
-        }
-        (Some(mime_type), Encoding::Utf8) => (mime_type, BASE64_STANDARD.encode(&file.content)),
-        (mime_type, Encoding::Base64) => (mime_type.unwrap_or("application/octet-stream"), file.content.clone()),
-    };
+    let number = |name| integer(args, name);
+    let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(DEFAULT_LIMIT));
+    let column = number("column").unwrap_or(0).max(0) as usize;
+    let mut page = page(&decoded.text, offset, limit, column).map_err(Refusal::BadArgument)?;
+    if let Some((warning, end_of_header)) = decoded.warning().zip(page.find(" @@\n")) {
+        page.insert_str(end_of_header, &format!(" | {warning}"));
+    }
+    Ok(page.into())
+}
+
+fn show_whole(files: &Files, file: &FileData, path: &FilePath) -> Result<Content, Refusal> {
+    if file.size() > files.max_file_bytes(path) {
+        return Err(FileError::TooLarge(files.max_file_bytes(path)).into());
+    }
+    let bytes = file.bytes()?;
+    let by_name = type_by_extension(path).filter(|mime_type| !SIGNED_TYPES.contains(mime_type));
+    let mime_type = binary_type(&bytes).or(by_name).unwrap_or(UNKNOWN_TYPE);
     let kind = mime_type.split('/').next().filter(|kind| *kind != "application").unwrap_or("file");
-    Ok(Content::Blocks(vec![json!({ "type": kind, "base64": base64, "mime_type": mime_type })]))
+    Ok(Content::Blocks(vec![json!({ "type": kind, "base64": BASE64_STANDARD.encode(bytes), "mime_type": mime_type })]))
+}
+
+fn type_by_extension(path: &FilePath) -> Option<&'static str> {
+    let (_, extension) = path.name().rsplit_once('.')?;
+    MEDIA_TYPES.iter().find(|(known, _)| known.eq_ignore_ascii_case(extension)).map(|(_, mime_type)| *mime_type)
 }
 
 fn page(text: &str, offset: i64, limit: i64, column: usize) -> Result<String, String> {

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     access::{Access, Refusal},
+    hidden::Hidden,
     tools::{MAX_OUTPUT_CHARS, text},
 };
 use crate::{
@@ -37,18 +38,20 @@ pub(super) async fn glob(
     args: &Object,
 ) -> Result<String, Refusal> {
     let pattern = compile_glob(text(args, "pattern")).await?;
-    let found = files_below(access, runtime, path, Some(pattern)).await?;
+    let (found, hidden) = files_below(access, runtime, path, Some(pattern)).await?;
     let mut output = Output::default();
     offload_if_large(found.weight(), || found.entries.iter().for_each(|file| output.line(&file.path))).await;
+    output.notes.extend(hidden.notice(!found.entries.is_empty()));
     Ok(output.finish(|| format!("No files in {path} match."), found.partial.then_some(STOPPED_EARLY)))
 }
 
+/// The files that match, and what the pattern passed over.
 pub(super) async fn files_below(
     access: &Access,
     runtime: &Runtime,
     directory: &FilePath,
     pattern: Option<Pattern>,
-) -> Result<Listing, FileError> {
+) -> Result<(Listing, Hidden), FileError> {
     let walk = match (pattern.clone(), directory.clone()) {
         (Some(pattern), top) => {
             Walk::entering(move |path| path.strip(&top).is_some_and(|p| pattern.could_match_below(&p)))
@@ -62,16 +65,23 @@ pub(super) async fn files_below(
         let matches = |path: &FilePath| {
             pattern.as_ref().is_none_or(|pattern| path.strip(&directory).is_some_and(|path| pattern.matches(&path)))
         };
-        let mut picked = Vec::<Listed>::new();
-        for entry in all.entries.iter().filter(|entry| !entry.is_directory) {
+        let (mut picked, mut hidden) = (Vec::<Listed>::new(), Hidden::default());
+        for entry in &all.entries {
             deadline.check()?;
-            picked.extend((matches(&entry.path) && access.shows(entry)).then(|| entry.clone()));
+            if !entry.is_directory && matches(&entry.path) {
+                picked.extend(access.shows(entry).then(|| entry.clone()));
+            } else if let Some(pattern) = &pattern
+                && entry.path.segments().any(|name| name.starts_with('.'))
+                && access.shows(entry)
+            {
+                hidden.consider(entry, &directory, pattern);
+            }
         }
-        Ok(picked)
+        Ok((picked, hidden))
     };
     Ok(match offload_if_slow(bytes, GLOB_TIME, pick).await {
-        Ok(entries) => Listing { entries, partial: listing.partial },
-        Err(TimedOut) => Listing { entries: Vec::new(), partial: true },
+        Ok((entries, hidden)) => (Listing { entries, partial: listing.partial }, hidden),
+        Err(TimedOut) => (Listing { entries: Vec::new(), partial: true }, Hidden::default()),
     })
 }
 
@@ -86,6 +96,8 @@ pub(super) async fn compile_glob(text: &str) -> Result<Pattern, Refusal> {
 pub(super) struct Output {
     text: String,
     chars: usize,
+    /// What the model should know of how complete the lines are.
+    pub notes: Vec<String>,
 }
 
 impl Output {
@@ -105,7 +117,8 @@ impl Output {
             self.text = if_empty();
         }
         let cut = self.is_full().then_some("The output was cut at its size limit. Narrow the request to see the rest.");
-        self.text.extend(cut.or(notice).map(|notice| format!("\n\n[{notice}]")));
+        let notices = self.notes.iter().map(String::as_str).chain(cut.or(notice));
+        self.text.extend(notices.map(|notice| format!("\n\n[{notice}]")));
         self.text
     }
 }

@@ -201,6 +201,7 @@ impl Bound {
             FileTool::Grep => grep::grep(access, runtime, path, args).await?,
             FileTool::Edit => edit::edit(files, runtime, path, args).await?,
             FileTool::Write => {
+                edit::check_not_damaging(files, runtime, path, text(args, "content")).await?;
                 files.write(runtime, path, FileData::text(text(args, "content")), Author::Model).await?;
                 format!("Wrote {path}")
             }

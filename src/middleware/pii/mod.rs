@@ -122,10 +122,7 @@ impl Pii {
     fn clean(&self, content: &mut Content, deadline: &Deadline) -> Result<bool, TimedOut> {
         match content {
             Content::Text(text) => self.clean_text(text, deadline),
-            Content::Blocks(blocks) => {
-                let texts = blocks.iter_mut().filter_map(|b| if b.is_string() { Some(b) } else { b.get_mut("text") });
-                self.clean_each(texts, deadline)
-            }
+            Content::Blocks(blocks) => self.clean_each(blocks.iter_mut().flat_map(words_of), deadline),
         }
     }
 
@@ -174,6 +171,17 @@ impl Pii {
             return Err(RunError::failed("PIIDetectionError", message));
         }
         Ok(())
+    }
+}
+
+/// The parts of a content block that can hold words. Citations and server tools repeat what a reply says.
+fn words_of(block: &mut Value) -> Vec<&mut Value> {
+    const FIELDS: [&str; 5] = ["text", "annotations", "args", "output", "extras"];
+    match block {
+        Value::Object(fields) => {
+            fields.iter_mut().filter(|(name, _)| FIELDS.contains(&name.as_str())).map(|it| it.1).collect()
+        }
+        text => vec![text],
     }
 }
 

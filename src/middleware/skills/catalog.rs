@@ -55,9 +55,12 @@ impl Catalog {
             Err(FileError::NotFound) => return,
             Err(cause) => Err(cause.to_string()),
             Ok(data) if data.size() > MAX_FILE_BYTES => Err(FileError::TooLarge(MAX_FILE_BYTES).to_string()),
-            Ok(data) => match data.as_text() {
-                Ok(text) => offload_if_large(Manifest::cost(text), || Manifest::parse(text)).await,
-                Err(_) => Err("it is not UTF-8 text".to_owned()),
+            Ok(data) => match offload_if_large(data.content.len(), || data.decode()).await {
+                Ok(decoded) => {
+                    self.warnings.extend(decoded.warning().map(|warning| format!("{}: {warning}", file.path)));
+                    offload_if_large(Manifest::cost(&decoded.text), || Manifest::parse(&decoded.text)).await
+                }
+                Err(cause) => Err(cause.to_string()),
             },
         };
         let path = file.path;

@@ -1,16 +1,16 @@
 //! Reads a `SKILL.md`.
 
-use serde::Deserialize;
 use serde_json::Value;
 
+use super::front_matter::FrontMatter;
 use crate::middleware::text::{split_chars, with_lf};
 
 const MAX_NAME_CHARS: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 1_024;
 const MAX_DETAIL_CHARS: usize = 500;
 const MAX_FRONT_MATTER_BYTES: usize = 64 << 10;
-/// YAML takes far longer to parse than JSON.
-const YAML_COST_PER_BYTE: usize = 32;
+/// YAML takes far longer to parse than JSON, and a field may be parsed three times.
+const YAML_COST_PER_BYTE: usize = 96;
 
 /// Every field but the body is one line, so that none can pose as another part of the prompt.
 #[derive(Debug, PartialEq)]
@@ -22,18 +22,6 @@ pub(crate) struct Manifest {
     pub allowed_tools: Vec<String>,
     pub include_tools: Vec<String>,
     pub body: String,
-}
-
-/// Other tools add fields of their own, so unknown ones are ignored.
-#[derive(Deserialize)]
-struct FrontMatter {
-    name: Option<String>,
-    description: Option<String>,
-    license: Option<String>,
-    compatibility: Option<String>,
-    #[serde(rename = "allowed-tools")]
-    allowed_tools: Option<Value>,
-    metadata: Option<Value>,
 }
 
 impl Manifest {
@@ -57,20 +45,24 @@ impl Manifest {
                 line => yaml.extend([line.trim_end(), "\n"]),
             }
         }
-        let front: FrontMatter = serde_saphyr::from_str(&yaml)
-            .map_err(|fault| format!("its front matter is not valid: {}", fault.without_snippet()))?;
-        let required = |field: &str, text: Option<String>, limit| {
-            text.map(|text| one_line(&text, limit))
-                .filter(|text| !text.is_empty())
-                .ok_or_else(|| format!("it has no `{field}`"))
+        // Other tools add fields of their own, so unknown ones are ignored.
+        let front = FrontMatter::new(&yaml);
+        let text = |field, limit| one_line(&as_text(&front.get(field)), limit);
+        let required = |field, limit| {
+            Some(text(field, limit)).filter(|text| !text.is_empty()).ok_or_else(|| format!("it has no `{field}`"))
         };
+        // Skills are told apart and pinned by their names, so a name is not guessed at.
+        let name = required("name", MAX_DETAIL_CHARS)?;
+        if name.starts_with(['[', '{', '"', '\'']) && front.valid("name").is_none() {
+            return Err("its `name` is not valid YAML".to_owned());
+        }
         Ok(Self {
-            name: required("name", front.name, MAX_DETAIL_CHARS)?,
-            description: required("description", front.description, MAX_DESCRIPTION_CHARS)?,
-            license: one_line(&front.license.unwrap_or_default(), MAX_DETAIL_CHARS),
-            compatibility: one_line(&front.compatibility.unwrap_or_default(), MAX_DETAIL_CHARS),
-            allowed_tools: names(&front.allowed_tools.unwrap_or_default()),
-            include_tools: names(&front.metadata.unwrap_or_default()["include_tools"]),
+            name,
+            description: required("description", MAX_DESCRIPTION_CHARS)?,
+            license: text("license", MAX_DETAIL_CHARS),
+            compatibility: text("compatibility", MAX_DETAIL_CHARS),
+            allowed_tools: names(&front.get("allowed-tools")),
+            include_tools: names(&front.nested("metadata", "include_tools")),
             body: lines.collect::<String>().trim().to_owned(),
         })
     }
@@ -85,6 +77,19 @@ impl Manifest {
 pub(super) fn one_line(text: &str, limit: usize) -> String {
     let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
     split_chars(&line, limit).0.to_owned()
+}
+
+/// A list or a mapping where text belongs is written out, since the model can read it all the same.
+fn as_text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(as_text).collect::<Vec<_>>().join(", "),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, value)| format!("{key}: {}", as_text(value))).collect::<Vec<_>>().join("; ")
+        }
+        Value::Bool(_) | Value::Number(_) => value.to_string(),
+    }
 }
 
 /// From a list, or from a text with spaces or commas between them.
@@ -133,6 +138,47 @@ mod tests {
             assert_eq!(Manifest::parse(&variant).as_ref(), Ok(&expected), "{variant:?}");
         }
         assert_eq!(Manifest::parse("---\nname: a\ndescription: b\n---").unwrap().body, "");
+    }
+
+    #[test]
+    fn a_description_that_is_not_valid_yaml_is_taken_as_written() {
+        let descriptions = [
+            "Ships. Use when: asked to release",
+            "Use when:",
+            "\"Ship it\" is the cue",
+            "[Beta] Ships",
+            "`ship` it",
+            "*Ships* things",
+            "@team's way",
+            "{tool} helper: ships",
+        ];
+        for description in descriptions {
+            let skill = Manifest::parse(&format!("---\nname: a\ndescription: {description}\nlicense: MIT\n---\n"));
+            assert_eq!(skill.map(|it| (it.description, it.license)), Ok((description.into(), "MIT".into())));
+        }
+    }
+
+    #[test]
+    fn one_odd_field_costs_no_other() {
+        let cases = [
+            ("description: First: a\n  then: b", "First: a then: b"),
+            ("description: Ships\nwhen asked", "Ships when asked"),
+            ("description: 'It's fine'", "It's fine"),
+            ("description: old\ndescription: new", "new"),
+            ("Description:tight", "tight"),
+            ("description:\n  - one\n  - two", "one, two"),
+            ("summary: &it Shared\ndescription: *it", "Shared"),
+            ("description: d\nargument-hint: [file] [--force]", "d"),
+        ];
+        let more =
+            "compatibility:\n  os: [linux, macos]\n  python: '>=3.9'\nmetadata:\n  note: a: b\n  include_tools: [x]";
+        for (lines, description) in cases {
+            let valid_otherwise = more.replace("a: b", "a");
+            let more = if lines.contains('&') { valid_otherwise } else { more.replace("\n  ", "\n\t") };
+            let skill = Manifest::parse(&format!("---\nname: a\n{lines}\n{more}\n---\n")).unwrap();
+            let read = (&*skill.description, &*skill.compatibility, skill.include_tools);
+            assert_eq!(read, (description, "os: linux, macos; python: >=3.9", vec!["x".to_owned()]), "{lines}");
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Lists the agent's skills in its prompt, and holds back the tools that come with one until it is read.
 
 mod catalog;
+mod front_matter;
 pub(super) mod manifest;
 mod survey;
 

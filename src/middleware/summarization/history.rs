@@ -50,7 +50,7 @@ pub(super) async fn save(files: &Files, runtime: &Runtime, messages: &[Arc<Messa
 }
 
 async fn append(files: &Files, runtime: &Runtime, messages: &[Arc<Message>]) -> Result<FilePath, FileError> {
-    let subagent = runtime.namespace().tasks().last().map(|task| format!("-{task}")).unwrap_or_default();
+    let subagent = runtime.namespace().calls().last().map(|call| format!("-{call}")).unwrap_or_default();
     let path = files.artifact(&format!("conversation_history/{}{subagent}.md", runtime.thread_id()))?;
     let bytes = messages.iter().map(|message| message.weight()).sum();
     let text = offload_if_large(bytes, || transcript(files, messages)).await;

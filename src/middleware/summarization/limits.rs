@@ -24,6 +24,17 @@ pub(super) enum Keep {
     Messages(usize),
 }
 
+impl Shortening {
+    /// How many of the `old` messages to shorten. Shortening one more for each request would change the cached prefix
+    /// each time, so their number grows in steps.
+    pub fn in_steps(&self, old: usize) -> usize {
+        const STEP: usize = 20;
+        // With a tighter `keep`, the first few may be so large that they cannot wait.
+        let can_wait = old >= STEP || matches!(self.keep, Keep::Messages(STEP..));
+        if can_wait { old - old % STEP } else { old }
+    }
+}
+
 impl Threshold {
     pub fn is_reached(&self, tokens: u64, messages: usize) -> bool {
         self.0.iter().any(|&(least_tokens, least_messages)| tokens >= least_tokens && messages >= least_messages)

@@ -1,4 +1,4 @@
-//! Estimates tokens. It counts in place and allocates nothing, since it runs before every model call.
+//! Estimates tokens. It counts in place, since it runs before every model call.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     base::Object,
-    model::{ModelInfo, ToolSpec},
+    model::{Attachment, ModelInfo, ToolSpec},
     thread::{Content, Message},
 };
 
@@ -55,8 +55,9 @@ impl Meter {
             Content::Blocks(blocks) => blocks.iter().filter_map(Content::text_of).map(chars).sum(),
         };
         let calls: usize = message.calls().iter().map(|call| call.name.len() + object_chars(&call.args)).sum();
+        let files: usize = message.content.media().map(|block| Attachment::new(block, None).inlined_bytes()).sum();
         let media = message.content.media().count() as f64 * PER_MEDIA_BLOCK;
-        (((text + calls) as f64 / self.chars_per_token + media + PER_MESSAGE) * self.scale).ceil() as u64
+        (((text + files + calls) as f64 / self.chars_per_token + media + PER_MESSAGE) * self.scale).ceil() as u64
     }
 }
 

@@ -93,7 +93,7 @@ impl Condenser {
         if let Some(shorten) = &self.limits.shorten
             && shorten.trigger.is_reached(tokens, window.message_count())
         {
-            window.shorten_arguments(window.cut(shorten.keep), shorten.max_chars);
+            window.shorten_arguments(shorten.in_steps(window.cut(shorten.keep)), shorten.max_chars);
             tokens = window.tokens();
         }
         tokens
@@ -111,7 +111,13 @@ impl Condenser {
         if tokens <= budget && !self.limits.trigger.is_reached(tokens.max(window.reported), window.message_count()) {
             return Ok(());
         }
-        self.summarize(window, self.limits.keep, model, runtime).await?;
+        match self.summarize(window, self.limits.keep, model, runtime).await {
+            Err(error) if tokens <= budget => {
+                tracing::warn!("{error}; the request still fits, and goes without a summary")
+            }
+            Err(error) => return Err(error),
+            Ok(_) => {}
+        }
         Clipper { files: &self.files, runtime, model: model.info() }.to_fit(window, budget).await;
         match window.tokens() {
             tokens if tokens > budget => Err(ModelError::new(

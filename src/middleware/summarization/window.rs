@@ -32,7 +32,9 @@ impl Window {
         drop_reasoning(&mut messages[..older]);
 
         let mut window = Self { summary, kept: messages, meter, reported: 0 };
-        let mut newer = window.kept.iter().enumerate().skip(older).rev();
+        // The usage of a reply that used server tools counts all that they read, perhaps several times.
+        let is_plain = |(_, message): &(usize, &Arc<Message>)| message.content.media().next().is_none();
+        let mut newer = window.kept.iter().enumerate().skip(older).rev().filter(is_plain);
         if let Some((at, usage)) = newer.find_map(|(at, message)| Some((at, message.generation()?.usage?))) {
             window.reported = usage.total();
             window.meter.calibrate(&window.kept[..=at], usage.total().saturating_sub(window.summary_tokens()));

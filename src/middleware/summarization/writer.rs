@@ -6,7 +6,7 @@ use super::limits::{budget, share};
 use crate::{
     agent::Runtime,
     model::{Model, ModelError, ModelErrorKind, ModelRequest},
-    thread::Message,
+    thread::{Finish, Message},
 };
 
 const DEFAULT_PROMPT: &str = "The conversation above is about to be replaced by your summary, and the assistant \
@@ -14,8 +14,9 @@ const DEFAULT_PROMPT: &str = "The conversation above is about to be replaced by 
     and any constraints they set; the decisions and findings so far, with exact names and values; the files that \
     were read or changed; and the next steps. Reply with the summary only.";
 
-/// How often a transcript that is too long is cut down and sent again.
+/// How often it is tried again, with a shorter transcript or for a shorter summary.
 const RETRIES: usize = 3;
+const BYTES_PER_WORD: usize = 6;
 const SHARE_ON_RETRY: f64 = 0.4;
 
 pub(super) struct Writer {
@@ -41,18 +42,36 @@ impl Writer {
         // Sizes are in bytes, which is the safer guess for text that has already proved dense.
         let known_too_long = budget(info).is_some_and(|budget| transcript.chars().count() > in_chars(budget));
         let mut size = if known_too_long { smaller(transcript.len()) } else { transcript.len() };
-        let mut retries = 0..RETRIES;
+        let (mut retries, mut length_rule) = (0..RETRIES, String::new());
         loop {
             let prompt = self.prompt.as_deref().unwrap_or(DEFAULT_PROMPT);
-            let text = format!("<conversation>\n{}</conversation>\n\n{prompt}", both_ends(transcript, size));
+            let text =
+                format!("<conversation>\n{}</conversation>\n\n{prompt}{length_rule}", both_ends(transcript, size));
             let request = ModelRequest::new(model.clone(), vec![Message::human(text).into()]);
             match runtime.consult(&request).await {
                 Err(error) if error.kind == ModelErrorKind::ContextOverflow && retries.next().is_some() => {
                     size = smaller(size);
                 }
-                reply => return Ok(reply?.text().trim().to_owned()),
+                Ok(cut) if reached_limit(&cut) && retries.next().is_some() => {
+                    let words = cut.text().len() / BYTES_PER_WORD / 2;
+                    length_rule = format!("\n\nUse at most {words} words. Anything longer is cut off.");
+                }
+                reply => return whole_text(&reply?),
             }
         }
+    }
+}
+
+fn reached_limit(reply: &Message) -> bool {
+    reply.generation().is_some_and(|generation| generation.finish == Some(Finish::Length))
+}
+
+/// Whatever a summary lacks is lost to the model for good.
+fn whole_text(reply: &Message) -> Result<String, ModelError> {
+    let text = reply.text().trim().to_owned();
+    match reply.shortfall().or(text.is_empty().then_some("it has no text")) {
+        None => Ok(text),
+        Some(why) => Err(ModelError::new(ModelErrorKind::Refused, format!("the summary cannot be used: {why}"))),
     }
 }
 

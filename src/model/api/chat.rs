@@ -10,15 +10,15 @@ use super::{OpenaiUsage, Str, TextOr, as_json_text, parse, text};
 use crate::{
     base::Object,
     model::{
-        MaxTokensField, MediaKind,
-        catalog::Known,
+        Cloud, MaxTokensField, MediaKind,
         conversation::{CallResult, Part, Piece, Reply, Turn, only_text, text_of},
+        dialect::{Ask, Dialect, Offered, extend_path},
         draft::Draft,
+        endpoint::Vendor,
         failure::Failure,
         media::Media,
-        providers::Vendor,
-        remote::{Ask, Dialect, extend_path},
-        schema::{OpenaiFormat, Parameters},
+        schema::OpenaiFormat,
+        server_tools::citation,
     },
     thread::Finish,
 };
@@ -31,12 +31,14 @@ pub(in crate::model) struct Chat {
     reasoning: Option<(&'static str, String)>,
     /// OpenRouter's signed reasoning.
     details: Vec<Value>,
+    citations: Vec<Value>,
+    has_refused: bool,
 }
 
 impl Dialect for Chat {
     const API: &'static str = "openai-chat";
 
-    fn route(url: &mut Url, _: &str) {
+    fn route(url: &mut Url, _: &str, _: Option<Cloud>) {
         extend_path(url, &["chat", "completions"]);
     }
 
@@ -46,7 +48,7 @@ impl Dialect for Chat {
     }
 
     fn body(ask: &Ask) -> impl Serialize {
-        let Ask { request, conversation, info, options, endpoint } = ask;
+        let Ask { request, conversation, info, facts, options, endpoint, .. } = ask;
         let mut messages = Vec::with_capacity(request.messages.len() + 1);
         messages.extend(conversation.system(request).map(|content| Entry::System { content }));
         for turn in &conversation.turns {
@@ -57,15 +59,14 @@ impl Dialect for Chat {
             }
         }
         let tools = request.tools.iter().map(|tool| Tool {
-            function: Function { name: tool.name(), description: tool.description(), parameters: Parameters::of(tool) },
+            function: Function { name: tool.name(), description: tool.description(), parameters: ask.parameters(tool) },
         });
         let limit_named = |field| info.max_output_tokens.filter(|_| endpoint.max_tokens_field == field);
-        let is_routed_claude =
-            endpoint.vendor == Vendor::OpenRouter && matches!(Known::of(&info.name), Known::Claude(..));
+        let is_routed_claude = endpoint.vendor == Vendor::OpenRouter && facts.is_claude;
         Body {
             model: &info.name,
             messages,
-            tools: tools.collect(),
+            tools: ask.offered(tools).collect(),
             tool_choice: ask.forces_a_call().then_some("required"),
             response_format: (request.response_schema.as_deref())
                 .map(|schema| ResponseFormat { json_schema: OpenaiFormat::new(schema) }),
@@ -88,20 +89,21 @@ impl Dialect for Chat {
         }
         let chunk: Chunk = parse(data)?;
         let choice = chunk.choices.into_iter().flatten().next().unwrap_or_default();
+        if let Some(usage) = chunk.usage.or(choice.usage) {
+            draft.count((*usage).into());
+        }
         if let Some(error) = chunk.error.or(choice.error) {
             return Err(Failure::in_stream(&error));
-        }
-        if let Some(usage) = chunk.usage.or(choice.usage) {
-            draft.usage = Some((*usage).into());
         }
         if let Some(delta) = choice.delta {
             self.read_delta(delta, draft)?;
         }
         draft.finish = match text(&choice.finish_reason) {
             "" => draft.finish,
-            "length" | "model_length" => Some(Finish::Length),
-            "content_filter" => Some(Finish::ContentFilter),
-            reason @ ("error" | "abort" | "insufficient_system_resource") => {
+            "length" | "max_tokens" => Some(Finish::Length),
+            "model_length" | "model_context_window_exceeded" => return Err(Failure::full_window()),
+            "content_filter" | "refusal" | "sensitive" => Some(Finish::ContentFilter),
+            reason @ ("error" | "abort" | "insufficient_system_resource" | "network_error") => {
                 return Err(Failure::transient(format!("gave up on its reply, with the reason `{reason}`")));
             }
             _ => Some(Finish::Stop),
@@ -110,6 +112,10 @@ impl Dialect for Chat {
     }
 
     fn end(self, draft: &mut Draft) {
+        draft.cite(self.citations);
+        if self.has_refused {
+            draft.finish = draft.finish.and(Some(Finish::ContentFilter));
+        }
         if let Some((name, text)) = self.reasoning.filter(|(_, text)| !text.is_empty()) {
             draft.keep(json!({ name: text }));
         }
@@ -135,21 +141,18 @@ impl Chat {
             Some(content) => draft.text(parse(content)?),
             None => {}
         }
-        draft.text(delta.refusal.unwrap_or_default());
+        let refusal = delta.refusal.unwrap_or_default();
+        self.has_refused |= !refusal.is_empty();
+        draft.text(refusal);
+        let annotations = delta.annotations.as_array().into_iter().flatten();
+        self.citations.extend(annotations.filter_map(|annotation| annotation.get("url_citation")).map(citation));
         delta.tool_calls.into_iter().flatten().try_for_each(|call| self.read_call(call, draft))
     }
 
     fn read_call(&mut self, delta: CallDelta, draft: &mut Draft) -> Result<(), Failure> {
         let function = delta.function.unwrap_or_default();
         let (id, name) = (text(&delta.id), text(&function.name));
-        let continued = match (delta.index, id) {
-            (None, "") if !name.is_empty() => None,
-            (index, id) => self
-                .calls
-                .iter()
-                .rposition(|known| (index.is_none() || known.0 == index) && (id.is_empty() || known.1 == id)),
-        };
-        let call = continued.unwrap_or_else(|| {
+        let call = self.continued_call(delta.index, id, name, draft).unwrap_or_else(|| {
             self.calls.push((delta.index, id.to_owned()));
             draft.call(Some(id), name)
         });
@@ -164,6 +167,22 @@ impl Chat {
             draft.tag_call(call, "extra_content", extra);
         }
         Ok(())
+    }
+
+    /// The call that a piece belongs to. Some servers give each piece a new id, and others give each call the same
+    /// index. So a piece begins a call at a known index only if it has a name, and the call there has one too.
+    fn continued_call(&self, index: Option<i64>, id: &str, name: &str, draft: &Draft) -> Option<usize> {
+        let has_index = |known: &(Option<i64>, String)| index.is_none() || known.0 == index;
+        if let Some(same) = self.calls.iter().rposition(|known| has_index(known) && !id.is_empty() && known.1 == id) {
+            return Some(same);
+        }
+        let latest = self.calls.iter().rposition(has_index)?;
+        let is_named_twice = !name.is_empty() && !draft.name_of(latest).is_empty();
+        // Others repeat the name in every piece.
+        let is_repeat = index.is_some()
+            && draft.name_of(latest) == name
+            && (id.is_empty() || draft.has_unfinished_arguments(latest));
+        (!is_named_twice || is_repeat).then_some(latest)
     }
 
     /// A detail comes in pieces, a token at a time, and its signature comes last.
@@ -228,7 +247,7 @@ fn assistant<'a>(reply: &'a Reply, vendor: Vendor) -> Entry<'a> {
         match piece {
             Piece::Text(..) => {}
             Piece::Call(call, tags) => {
-                let function = Invocation { name: &call.name, arguments: &call.stored.args };
+                let function = Invocation { name: &call.name, arguments: &call.args };
                 entry.tool_calls.push(Call { id: &call.id, function, tags });
             }
             Piece::Own(kept) => {
@@ -264,7 +283,7 @@ struct Body<'a> {
     model: &'a str,
     messages: Vec<Entry<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<Tool<'a>>,
+    tools: Vec<Offered<'a, Tool<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tool_choice: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -306,7 +325,7 @@ struct Tool<'a> {
 struct Function<'a> {
     name: &'a str,
     description: &'a str,
-    parameters: Parameters<'a>,
+    parameters: &'a RawValue,
 }
 
 #[derive(Serialize)]
@@ -395,6 +414,8 @@ struct ChoiceDelta<'a> {
     #[serde(borrow)]
     content: Option<&'a RawValue>,
     refusal: Option<String>,
+    #[serde(default)]
+    annotations: Value,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
     reasoning_details: Option<Vec<Object>>,

@@ -10,12 +10,15 @@ use super::{Str, parse, text};
 use crate::{
     base::Object,
     model::{
+        Cloud,
+        catalog::{Family, Trait},
         conversation::{CallResult, Part, Piece, Reply, Turn, text_of},
-        draft::Draft,
+        dialect::{Ask, Dialect, Offered, extend_path},
+        draft::{Draft, Pause},
         failure::Failure,
         media::{Media, Source},
-        remote::{Ask, Dialect, extend_path},
-        schema::{self, Parameters},
+        schema,
+        server_tools::{call_block, citation, page, result_block},
     },
     thread::{Finish, Usage},
 };
@@ -23,14 +26,26 @@ use crate::{
 const SIGNATURE: &str = "thoughtSignature";
 /// Passes for the signature of a call that another model made.
 const UNSIGNED: &str = "skip_thought_signature_validator";
+const FETCHED: &str = "URL_RETRIEVAL_STATUS_SUCCESS";
+/// Gemini 2.5 Pro cannot stop thinking.
+const LEAST_PRO_BUDGET: u32 = 128;
 
 #[derive(Default)]
-pub(in crate::model) struct Gemini;
+pub(in crate::model) struct Gemini {
+    /// What its searches found, and which pages it fetched. The latest of each is the whole.
+    grounding: Value,
+    fetched: Value,
+    /// It may come ahead of the reason that it is for.
+    continuation_token: Option<String>,
+}
 
 impl Dialect for Gemini {
     const API: &'static str = "gemini";
 
-    fn route(url: &mut Url, model: &str) {
+    fn route(url: &mut Url, model: &str, cloud: Option<Cloud>) {
+        if cloud == Some(Cloud::Google) {
+            extend_path(url, &["publishers", "google"]);
+        }
         extend_path(url, &["models", &format!("{}:streamGenerateContent", model.trim_start_matches("models/"))]);
         url.query_pairs_mut().append_pair("alt", "sse");
     }
@@ -44,20 +59,18 @@ impl Dialect for Gemini {
         let declarations = request.tools.iter().map(|tool| Declaration {
             name: tool.name(),
             description: tool.description(),
-            parameters_json_schema: Parameters::of(tool),
+            parameters_json_schema: ask.parameters(tool),
         });
-        let thinking = ThinkingConfig {
-            include_thoughts: options.asks_to_think().then_some(true),
-            thinking_level: options.effort.as_deref(),
-            thinking_budget: if options.thinking == Some(false) { Some(0) } else { options.thinking_budget },
-        };
+        let functions = (!request.tools.is_empty()).then(|| Tools { function_declarations: declarations.collect() });
+        let (thinking, tool_config) = (thinking(ask), tool_config(ask));
         let schema = request.response_schema.as_deref();
         Body {
             system_instruction: (conversation.system(request))
                 .map(|text| Entry { role: None, parts: vec![Payload::Text(text).into()] }),
             contents: contents(&conversation.turns),
-            tools: (!request.tools.is_empty()).then(|| [Tools { function_declarations: declarations.collect() }]),
-            tool_config: ask.forces_a_call().then(|| json!({ "functionCallingConfig": { "mode": "ANY" } })),
+            tools: ask.offered(functions).collect(),
+            tool_config,
+            continuation_token: if let Some(Pause::Token(token)) = ask.pause { Some(token) } else { None },
             generation_config: GenerationConfig {
                 max_output_tokens: info.max_output_tokens,
                 temperature: options.temperature,
@@ -77,17 +90,31 @@ impl Dialect for Gemini {
         if let Some(reason) = chunk.prompt_feedback.and_then(|feedback| feedback.block_reason) {
             return Err(Failure::refused(format!("blocked the request, with the reason `{reason}`")));
         }
-        draft.usage = chunk.usage_metadata.map(Usage::from).or(draft.usage);
+        if let Some(counts) = chunk.usage_metadata {
+            draft.count(counts.into());
+        }
         let Some(candidate) = chunk.candidates.into_iter().flatten().next() else { return Ok(()) };
         for part in candidate.content.and_then(|content| content.parts).into_iter().flatten() {
             read_part(part, draft);
         }
+        for (known, newer) in
+            [(&mut self.grounding, candidate.grounding_metadata), (&mut self.fetched, candidate.url_context_metadata)]
+        {
+            if let Some(newer) = newer.filter(|newer| !newer.is_empty()) {
+                *known = newer.into();
+            }
+        }
+        self.continuation_token = candidate.continuation_token.or(self.continuation_token.take());
         draft.finish = match text(&candidate.finish_reason) {
             "" | "FINISH_REASON_UNSPECIFIED" => draft.finish,
             "STOP" => Some(Finish::Stop),
-            "MAX_TOKENS" | "CONTINUATION" => Some(Finish::Length),
-            reason @ ("MALFORMED_FUNCTION_CALL" | "UNEXPECTED_TOOL_CALL" | "OTHER") => {
-                return Err(Failure::transient(format!("gave up on its reply, with the reason `{reason}`")));
+            "MAX_TOKENS" => Some(Finish::Length),
+            "CONTINUATION" => {
+                draft.pause = self.continuation_token.clone().map(Pause::Token);
+                Some(Finish::Length)
+            }
+            reason @ ("MALFORMED_FUNCTION_CALL" | "MALFORMED_RESPONSE" | "UNEXPECTED_TOOL_CALL" | "OTHER") => {
+                return Err(Failure::fluke(format!("gave up on its reply, with the reason `{reason}`")));
             }
             "MISSING_THOUGHT_SIGNATURE" => {
                 return Err(Failure { blames_body: true, ..Failure::refused("found a thought signature missing") });
@@ -96,9 +123,75 @@ impl Dialect for Gemini {
         };
         Ok(())
     }
+
+    fn end(self, draft: &mut Draft) {
+        show_search(&self.grounding, draft);
+        for (index, fetched) in items(&self.fetched["urlMetadata"]).enumerate() {
+            let (id, failed) = (json!(format!("fetch_{index}")), fetched["urlRetrievalStatus"] != FETCHED);
+            draft.show(call_block(&id, "web_fetch", &json!({ "url": fetched["retrievedUrl"] })));
+            draft.show(result_block(&id, failed, json!([page(fetched)])));
+        }
+    }
+}
+
+fn thinking<'a>(Ask { facts, info, options, .. }: &Ask<'a>) -> ThinkingConfig<'a> {
+    let thinking_level = options.effort.as_deref();
+    if options.thinking != Some(false) {
+        let include_thoughts = options.asks_to_think().then_some(true);
+        return ThinkingConfig { include_thoughts, thinking_level, thinking_budget: options.thinking_budget };
+    }
+    let is_pro = info.name.contains("-pro");
+    let has_minimal = !is_pro && facts.listed.is_some() && !facts.has(Trait::NoMinimalEffort);
+    let (thinking_level, thinking_budget) = match facts.family {
+        Family::Gemini((..3, _)) if is_pro => (None, Some(LEAST_PRO_BUDGET)),
+        Family::Gemini((..3, _)) => (None, Some(0)),
+        Family::Gemini(_) if has_minimal => (thinking_level.or(Some("minimal")), None),
+        _ if info.name.contains("gemini") => (thinking_level.or(Some("low")), None),
+        _ => (None, Some(0)),
+    };
+    ThinkingConfig { include_thoughts: None, thinking_level, thinking_budget }
+}
+
+fn tool_config(ask: &Ask) -> Object {
+    let mut config = Object::new();
+    if ask.forces_a_call() {
+        config.insert("functionCallingConfig".into(), json!({ "mode": "ANY" }));
+    }
+    // Without this, Gemini refuses its own tools beside functions. Vertex does not know it.
+    if !ask.server_tools.is_empty() && !ask.request.tools.is_empty() && ask.endpoint.cloud.is_none() {
+        config.insert("includeServerSideToolInvocations".into(), true.into());
+    }
+    config
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn show_search(grounding: &Value, draft: &mut Draft) {
+    let source = |index: &Value| grounding["groundingChunks"].get(index.as_u64()? as usize)?.get("web");
+    for support in items(&grounding["groundingSupports"]) {
+        for mut cited in items(&support["groundingChunkIndices"]).filter_map(source).map(citation) {
+            cited["cited_text"] = support["segment"]["text"].clone();
+            draft.cite([cited]);
+        }
+    }
+    if items(&grounding["webSearchQueries"]).next().is_some() {
+        let (id, found) = (json!("search"), items(&grounding["groundingChunks"]).map(|chunk| page(&chunk["web"])));
+        draft.show(call_block(&id, "web_search", &json!({ "queries": grounding["webSearchQueries"] })));
+        let mut result = result_block(&id, false, found.collect());
+        // Google's terms ask an application to show these suggestions.
+        result["extras"] = json!({ "search_entry_point": grounding["searchEntryPoint"]["renderedContent"] });
+        draft.show(result);
+    }
 }
 
 fn read_part(part: ReadPart, draft: &mut Draft) {
+    let own_call = part.tool_call.map(|call| ("toolCall", call));
+    if let Some((name, value)) = own_call.or(part.tool_response.map(|response| ("toolResponse", response))) {
+        let signature = part.thought_signature.map(|signature| (SIGNATURE, signature.into()));
+        return draft.keep([(name, value)].into_iter().chain(signature).collect());
+    }
     let text = part.text.unwrap_or_default();
     match (part.function_call, part.thought_signature) {
         (Some(call), signature) => {
@@ -166,10 +259,7 @@ fn model_parts<'a>(reply: &'a Reply, ids: &mut Vec<Option<&'a str>>) -> Vec<Sent
             let thought_signature = tag(tags, SIGNATURE).or(ids.is_empty().then_some(UNSIGNED));
             let id = tag(tags, "id");
             ids.push(id);
-            SentPart {
-                data: Payload::FunctionCall { id, name: &call.name, args: &call.stored.args },
-                thought_signature,
-            }
+            SentPart { data: Payload::FunctionCall { id, name: &call.name, args: &call.args }, thought_signature }
         }
         Piece::Own(part) => Payload::Own(part).into(),
     });
@@ -188,10 +278,12 @@ struct Body<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     system_instruction: Option<Entry<'a>>,
     contents: Vec<Entry<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Offered<'a, Tools<'a>>>,
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    tool_config: Object,
     #[serde(skip_serializing_if = "Option::is_none")]
-    tools: Option<[Tools<'a>; 1]>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tool_config: Option<Value>,
+    continuation_token: Option<&'a str>,
     generation_config: GenerationConfig<'a>,
 }
 
@@ -206,7 +298,7 @@ struct Tools<'a> {
 struct Declaration<'a> {
     name: &'a str,
     description: &'a str,
-    parameters_json_schema: Parameters<'a>,
+    parameters_json_schema: &'a RawValue,
 }
 
 #[derive(Serialize)]
@@ -311,6 +403,9 @@ struct Candidate<'a> {
     #[serde(borrow)]
     content: Option<ReadContent<'a>>,
     finish_reason: Option<Str<'a>>,
+    continuation_token: Option<String>,
+    grounding_metadata: Option<Object>,
+    url_context_metadata: Option<Object>,
 }
 
 #[derive(Deserialize)]
@@ -327,6 +422,9 @@ struct ReadPart<'a> {
     thought_signature: Option<String>,
     #[serde(borrow)]
     function_call: Option<ReadCall<'a>>,
+    /// These two are about the provider's own tools.
+    tool_call: Option<Value>,
+    tool_response: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -347,6 +445,9 @@ struct Feedback {
 struct Counts {
     #[serde(rename = "promptTokenCount")]
     prompt: Option<u64>,
+    /// What its own tools fetched.
+    #[serde(rename = "toolUsePromptTokenCount")]
+    fetched: Option<u64>,
     #[serde(rename = "cachedContentTokenCount")]
     cached: Option<u64>,
     #[serde(rename = "candidatesTokenCount")]
@@ -359,7 +460,7 @@ impl From<Counts> for Usage {
     fn from(counts: Counts) -> Self {
         let reasoning = counts.thoughts.unwrap_or(0);
         Self {
-            input: counts.prompt.unwrap_or(0),
+            input: counts.prompt.unwrap_or(0).saturating_add(counts.fetched.unwrap_or(0)),
             output: counts.candidates.unwrap_or(0).saturating_add(reasoning),
             cache_read: counts.cached.unwrap_or(0),
             cache_write: 0,

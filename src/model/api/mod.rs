@@ -52,6 +52,7 @@ struct OpenaiUsage {
     input_tokens: Option<u64>,
     completion_tokens: Option<u64>,
     output_tokens: Option<u64>,
+    total_tokens: Option<u64>,
     prompt_tokens_details: Option<TokenDetails>,
     input_tokens_details: Option<TokenDetails>,
     completion_tokens_details: Option<TokenDetails>,
@@ -71,9 +72,12 @@ impl From<OpenaiUsage> for Usage {
     fn from(usage: OpenaiUsage) -> Self {
         let input = usage.prompt_tokens_details.or(usage.input_tokens_details).unwrap_or_default();
         let output = usage.completion_tokens_details.or(usage.output_tokens_details).unwrap_or_default();
+        let prompt = usage.prompt_tokens.or(usage.input_tokens);
+        // xAI and Gemini count reasoning in the total only.
+        let beyond_prompt = usage.total_tokens.zip(prompt).map(|(total, prompt)| total.saturating_sub(prompt));
         Self {
-            input: usage.prompt_tokens.or(usage.input_tokens).unwrap_or(0),
-            output: usage.completion_tokens.or(usage.output_tokens).unwrap_or(0),
+            input: prompt.unwrap_or(0),
+            output: usage.completion_tokens.or(usage.output_tokens).max(beyond_prompt).unwrap_or(0),
             cache_read: input.cached_tokens.or(usage.prompt_cache_hit_tokens).unwrap_or(0),
             cache_write: input.cache_write_tokens.unwrap_or(0),
             reasoning: output.reasoning_tokens.unwrap_or(0),

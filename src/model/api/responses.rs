@@ -10,14 +10,17 @@ use super::{OpenaiUsage, Str, TextOr, as_json_text, parse, text};
 use crate::{
     base::Object,
     model::{
-        MediaKind,
-        catalog::Known,
+        Cloud, MediaKind, ModelRequest,
+        catalog::Family,
         conversation::{Part, Piece, Reply, Turn, is_blank, only_text},
+        dialect::{Ask, Dialect, Offered, extend_path},
+        digest,
         draft::Draft,
+        endpoint::Vendor,
         failure::Failure,
         media::{Media, Source},
-        remote::{Ask, Dialect, extend_path},
-        schema::{OpenaiFormat, Parameters},
+        schema::OpenaiFormat,
+        server_tools::{call_block, citation, page, result_block},
     },
     thread::Finish,
 };
@@ -28,6 +31,7 @@ pub(in crate::model) struct Responses {
     calls: Vec<CallKey>,
     /// Some of the current message's text has come as deltas.
     streamed_text: bool,
+    has_refused: bool,
 }
 
 /// Servers give any of these, and few give all.
@@ -41,7 +45,7 @@ struct CallKey {
 impl Dialect for Responses {
     const API: &'static str = "openai-responses";
 
-    fn route(url: &mut Url, _: &str) {
+    fn route(url: &mut Url, _: &str, _: Option<Cloud>) {
         extend_path(url, &["responses"]);
     }
 
@@ -50,8 +54,14 @@ impl Dialect for Responses {
     }
 
     fn body(ask: &Ask) -> impl Serialize {
-        let Ask { request, conversation, info, options, .. } = ask;
-        let mut input = Vec::with_capacity(request.messages.len());
+        let Ask { request, conversation, info, facts, options, endpoint, .. } = ask;
+        let mut input = Vec::with_capacity(request.messages.len() + 1);
+        let mut instructions = conversation.system(request);
+        // These models put `instructions` after the input, where no cached prefix reaches them.
+        let leads_with_prompt = facts.family.is_gpt_from((6, 2));
+        if let Some(prompt) = instructions.take_if(|_| leads_with_prompt) {
+            input.push(Item::Message { role: "developer", content: TextOr::Text(prompt), tags: None });
+        }
         for turn in &conversation.turns {
             match turn {
                 Turn::User(parts) => input.push(Item::Message { role: "user", content: content(parts), tags: None }),
@@ -65,17 +75,17 @@ impl Dialect for Responses {
         let tools = request.tools.iter().map(|tool| Tool {
             name: tool.name(),
             description: tool.description(),
-            parameters: Parameters::of(tool),
+            parameters: ask.parameters(tool),
             // Left out, it may be taken as true, which makes optional arguments required.
             strict: false,
         });
         let (effort, summary) = (options.effort.as_deref(), options.asks_to_think().then_some("auto"));
-        let may_reason = !matches!(Known::of(&info.name), Known::Gpt((..5, _)));
+        let may_reason = !matches!(facts.family, Family::Gpt((..5, _)));
         Body {
             model: &info.name,
-            instructions: conversation.system(request),
+            instructions,
             input,
-            tools: tools.collect(),
+            tools: ask.offered(tools).collect(),
             tool_choice: ask.forces_a_call().then_some("required"),
             text: (request.response_schema.as_deref())
                 .map(|schema| TextConfig { format: Format::JsonSchema(OpenaiFormat::new(schema)) }),
@@ -84,6 +94,7 @@ impl Dialect for Responses {
             top_p: options.top_p,
             reasoning: effort.or(summary).map(|_| ReasoningConfig { effort, summary }),
             include: may_reason.then_some(["reasoning.encrypted_content"]),
+            prompt_cache_key: (leads_with_prompt && endpoint.vendor == Vendor::Openai).then(|| cache_key(request)),
             store: false,
             stream: true,
         }
@@ -95,12 +106,13 @@ impl Dialect for Responses {
         }
         let event: Event = parse(data)?;
         if let Some(error) = event.error {
-            return Err(Failure::in_stream(&error));
+            return Err(Failure::in_responses_stream(&error));
         }
         let delta = || event.delta.map_or(Ok(String::new()), |delta| parse(delta.get()));
         match text(&event.kind) {
             "response.output_text.delta" | "response.refusal.delta" => {
                 self.streamed_text = true;
+                self.has_refused |= text(&event.kind) == "response.refusal.delta";
                 draft.text(delta()?);
             }
             "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => draft.reasoning(delta()?),
@@ -118,17 +130,23 @@ impl Dialect for Responses {
             "response.output_item.done" => self.finish_item(event.output_index, event.item.unwrap_or_default(), draft),
             kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
                 let outcome = event.response.map_or(Ok(Outcome::default()), |response| parse(response.get()))?;
+                if let Some(usage) = outcome.usage {
+                    draft.count(usage.into());
+                }
                 if kind == "response.failed" {
-                    return Err(Failure::in_stream(&outcome.error.unwrap_or_else(|| "no cause was given".into())));
+                    return Err(Failure::in_responses_stream(
+                        &outcome.error.unwrap_or_else(|| "no cause was given".into()),
+                    ));
                 }
                 draft.finish = Some(match outcome.incomplete_details {
                     Some(details) if details["reason"] == "content_filter" => Finish::ContentFilter,
+                    None if self.has_refused => Finish::ContentFilter,
                     None if kind == "response.completed" => Finish::Stop,
                     _ => Finish::Length,
                 });
-                (draft.usage, draft.closed) = (outcome.usage.map(Into::into), true);
+                draft.closed = true;
             }
-            "error" => return Err(Failure::in_stream(&parse(data)?)),
+            "error" => return Err(Failure::in_responses_stream(&parse(data)?)),
             _ => {}
         }
         Ok(())
@@ -158,12 +176,19 @@ impl Responses {
                 draft.arguments_if_none(call, item["arguments"].as_str().unwrap_or_default().to_owned());
             }
             "message" => {
+                let parts = || item["content"].as_array().into_iter().flatten();
                 if !std::mem::take(&mut self.streamed_text) {
-                    let parts = item["content"].as_array().into_iter().flatten();
-                    draft.text(parts.filter_map(|part| part["text"].as_str().or(part["refusal"].as_str())).collect());
+                    draft.text(parts().filter_map(|part| part["text"].as_str().or(part["refusal"].as_str())).collect());
                 }
+                self.has_refused |= parts().any(|part| part["type"] == "refusal");
+                let annotations = parts().filter_map(|part| part["annotations"].as_array()).flatten();
+                draft.cite(annotations.filter(|annotation| annotation["type"] == "url_citation").map(citation));
                 let phase = item.get("phase").filter(|phase| phase.is_string());
                 draft.seal_text(phase.map(|phase| ("phase".to_owned(), phase.clone())).into_iter().collect());
+            }
+            "web_search_call" => {
+                show_search(&item, draft);
+                draft.keep(item);
             }
             // Without its content it names something that the provider did not store, and is refused.
             "reasoning" if item["encrypted_content"].as_str().is_some_and(|content| !content.is_empty()) => {
@@ -177,15 +202,24 @@ impl Responses {
     }
 }
 
+/// The same for all the requests of one conversation, so that they reach the machine that has its prefix.
+fn cache_key(request: &ModelRequest) -> String {
+    let first = request.transcript.first().or(request.messages.first());
+    digest(first.map_or("", |message| &message.id), 32)
+}
+
+/// Shows clients a search or a fetch that the provider made.
+fn show_search(item: &Value, draft: &mut Draft) {
+    let sources = item["action"]["sources"].as_array().into_iter().flatten();
+    draft.show(call_block(&item["id"], "web_search", &item["action"]));
+    draft.show(result_block(&item["id"], item["status"] == "failed", sources.map(page).collect()));
+}
+
 fn add_reply<'a>(reply: &'a Reply, input: &mut Vec<Item<'a>>) {
     input.extend(reply.pieces().into_iter().filter_map(|piece| match piece {
         Piece::Text(text, _) if is_blank(text) => None,
-        Piece::Text(text, tags) => {
-            Some(Item::Message { role: "assistant", content: TextOr::Parts(vec![Block::OutputText { text }]), tags })
-        }
-        Piece::Call(call, _) => {
-            Some(Item::FunctionCall { call_id: &call.id, name: &call.name, arguments: &call.stored.args })
-        }
+        Piece::Text(text, tags) => Some(Item::Message { role: "assistant", content: TextOr::Text(text.into()), tags }),
+        Piece::Call(call, _) => Some(Item::FunctionCall { call_id: &call.id, name: &call.name, arguments: &call.args }),
         Piece::Own(item) => Some(Item::Own(item)),
     }));
     // Reasoning that nothing follows is refused.
@@ -198,7 +232,7 @@ fn content<'a>(parts: &'a [Part]) -> TextOr<'a, Block<'a>> {
         Part::Media(media) => match (media.kind, media.source) {
             (MediaKind::Pdf, Source::Link(file_url)) => Block::LinkedFile { file_url },
             (MediaKind::Pdf, Source::Base64(_)) => Block::InputFile { filename: media.file_name(), file_data: media },
-            _ => Block::InputImage { image_url: media },
+            _ => Block::InputImage { image_url: media, detail: "auto" },
         },
     });
     only_text(parts).map_or_else(|| TextOr::Parts(blocks.collect()), TextOr::Text)
@@ -211,7 +245,7 @@ struct Body<'a> {
     instructions: Option<Cow<'a, str>>,
     input: Vec<Item<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<Tool<'a>>,
+    tools: Vec<Offered<'a, Tool<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tool_choice: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -226,6 +260,8 @@ struct Body<'a> {
     reasoning: Option<ReasoningConfig<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     include: Option<[&'static str; 1]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_cache_key: Option<String>,
     store: bool,
     stream: bool,
 }
@@ -235,7 +271,7 @@ struct Body<'a> {
 struct Tool<'a> {
     name: &'a str,
     description: &'a str,
-    parameters: Parameters<'a>,
+    parameters: &'a RawValue,
     strict: bool,
 }
 
@@ -287,11 +323,9 @@ enum Block<'a> {
     InputText {
         text: &'a str,
     },
-    OutputText {
-        text: &'a str,
-    },
     InputImage {
         image_url: &'a Media<'a>,
+        detail: &'static str,
     },
     InputFile {
         filename: &'a str,

@@ -1,8 +1,10 @@
 //! The adapters without a network: bytes in, bytes out. `tests/it` has them behind a real socket.
 
+mod catalog;
 mod errors;
 mod providers;
 mod requests;
+mod schemas;
 mod streams;
 
 use std::sync::{Arc, LazyLock};
@@ -12,8 +14,9 @@ use serde_json::{Value, json};
 use super::{
     api::{Anthropic, Chat, Gemini, Responses},
     checks::{from, read_chunks, remote, request},
+    dialect::Dialect,
     failure::Failure,
-    remote::{Dialect, Remote},
+    remote::Remote,
     *,
 };
 use crate::thread::{Answer, Content, Finish, Generation, Role, ToolCall, Usage, Withheld};

@@ -26,7 +26,7 @@ fn a_spec_is_split_at_its_first_colon_or_implies_its_provider() {
 fn the_default_model_follows_the_keys() {
     let default = |environment| providers(json!({}), environment).default_model().to_string();
     assert_eq!(default(&[]), "anthropic:claude-sonnet-4-6");
-    assert_eq!(default(&[("ANTHROPIC_API_KEY", " "), ("GEMINI_API_KEY", "k")]), "gemini:gemini-2.5-pro");
+    assert_eq!(default(&[("ANTHROPIC_API_KEY", " "), ("GEMINI_API_KEY", "k")]), "gemini:gemini-3.8-flash");
 }
 
 #[tokio::test]
@@ -53,6 +53,45 @@ fn each_key_goes_in_the_header_that_its_provider_reads() {
     assert_eq!(sent("openai", &[("OPENAI_API_KEY", "k")]), "https://api.openai.com/v1 authorization: Bearer k");
     let azure = [("AZURE_OPENAI_ENDPOINT", "https://example.com/"), ("AZURE_OPENAI_API_KEY", "k")];
     assert_eq!(sent("azure_openai", &azure), "https://example.com/openai/v1 api-key: k");
+}
+
+#[test]
+fn a_clouds_address_and_api_follow_its_region_and_the_model() {
+    let declared = json!({
+        "frankfurt": { "cloud": "aws", "region": "eu-central-1" },
+        "europe": { "cloud": "google", "region": "eu", "project": "p" },
+        "google_vertexai": { "api": "anthropic", "project": "p" },
+        "one_deployment": { "cloud": "azure", "base_url": "https://a.example.com/openai/deployments/d" },
+        "bedrock": { "api": "openai-chat", "base_url": "https://gateway.example.com/v1" },
+    });
+    let providers =
+        providers(declared, &[("GOOGLE_CLOUD_PROJECT", "shop"), ("AZURE_OPENAI_ENDPOINT", "https://a.example.com")]);
+    for (name, url, api) in [
+        ("frankfurt:m", "https://bedrock-runtime.eu-central-1.amazonaws.com/", Api::Anthropic),
+        (
+            "europe:claude-opus-5-5",
+            "https://aiplatform.eu.rep.googleapis.com/v1/projects/p/locations/eu",
+            Api::Anthropic,
+        ),
+        ("vertex:gemini-3.8-flash", "https://aiplatform.googleapis.com/v1/projects/shop/locations/global", Api::Gemini),
+        ("google_vertexai:m", "https://aiplatform.googleapis.com/v1/projects/p/locations/global", Api::Anthropic),
+        ("azure_openai:gpt-5.4", "https://a.example.com/openai/v1", Api::OpenaiChat),
+        ("azure_openai:gpt-6-sol", "https://a.example.com/openai/v1", Api::OpenaiResponses),
+        ("one_deployment:gpt-6-sol", "https://a.example.com/openai/deployments/d", Api::OpenaiChat),
+        ("bedrock:m", "https://gateway.example.com/v1", Api::OpenaiChat),
+    ] {
+        let spec = providers.resolve(name).unwrap();
+        let endpoint = providers.endpoint(&spec.provider).unwrap();
+        assert_eq!((endpoint.base_url.as_str(), endpoint.api_for(&spec, &ModelOptions::default())), (url, api));
+    }
+    assert!(
+        providers.endpoint("bedrock").unwrap().credentials.is_none(),
+        "a gateway of that name is sent no signature"
+    );
+    assert!(
+        build(&providers, "frankfurt:amazon.nova-pro-v1:0", json!({})).unavailable.unwrap().contains("only Claude")
+    );
+    assert!(build(&providers, "bedrock_converse:m", json!({})).unavailable.unwrap().contains("AWS_REGION"));
 }
 
 #[test]

@@ -1,13 +1,13 @@
 use super::*;
 
 fn body<D: Dialect>(model: &Remote<D>, request: &ModelRequest) -> Value {
-    let (bytes, _) = model.encode(request, Withheld::default()).unwrap();
+    let (bytes, _) = model.encode(request, Withheld::default(), None).unwrap();
     let body: Value = serde_json::from_slice(&bytes).unwrap();
     assert_eq!(body.to_string().as_bytes(), bytes, "a key is written twice");
     body
 }
 
-fn body_of<D: Dialect>(spec: &str, options: Value, messages: &[Message]) -> Value {
+pub(super) fn body_of<D: Dialect>(spec: &str, options: Value, messages: &[Message]) -> Value {
     let model = remote::<D>(spec, options);
     body(&model, &request(&model, messages))
 }
@@ -196,7 +196,7 @@ fn mistral_gets_ids_of_nine_characters() {
 fn thinking_is_asked_for_in_the_way_that_each_claude_takes() {
     let thinking = |spec, options, thread: &[Message]| body_of::<Anthropic>(spec, options, thread)["thinking"].take();
     let (on, budget) = (json!({ "thinking": true }), json!({ "thinking_budget": 2000 }));
-    assert_eq!(thinking("claude-opus-4-7", on.clone(), &[]), json!({ "type": "adaptive" }));
+    assert_eq!(thinking("claude-opus-4-6", on.clone(), &[]), json!({ "type": "adaptive" }));
     assert_eq!(thinking("claude-haiku-4-5", on, &[]), json!({ "type": "enabled", "budget_tokens": 16000 }));
     assert_eq!(thinking("claude-haiku-4-5", json!({ "thinking": false }), &[]), json!({ "type": "disabled" }));
 
@@ -213,7 +213,7 @@ fn media_that_a_model_does_not_take_becomes_a_note() {
         body_of::<Chat>("vllm:m", json!({ "media": ["pdf"] }), &with(image("AAAA")))["messages"][0]["content"],
         note
     );
-    let huge = body_of::<Anthropic>("claude-opus-4-7", json!({}), &with(image(&"A".repeat((5 << 20) + 1))));
+    let huge = body_of::<Anthropic>("claude-opus-4-7", json!({}), &with(image(&"A".repeat(10_000_001))));
     assert_eq!(huge["messages"][0]["content"][0]["text"], note);
 }
 

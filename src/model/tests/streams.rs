@@ -149,7 +149,7 @@ fn each_way_of_stopping_is_understood() {
     let stop = |reason| json!({ "type": "message_delta", "delta": { "stop_reason": reason } });
     let anthropic = |reason| finish::<Anthropic>(&[stop(reason), json!({ "type": "message_stop" })]);
     let reasons = ["max_tokens", "model_context_window_exceeded", "refusal", "schema_enforcement_failed"];
-    assert_eq!(reasons.map(anthropic), [length, length, filtered, again]);
+    assert_eq!(reasons.map(anthropic), [length, Err(ModelErrorKind::ContextOverflow), filtered, again]);
 
     let incomplete =
         |reason| json!({ "type": "response.incomplete", "response": { "incomplete_details": { "reason": reason } } });
@@ -157,7 +157,8 @@ fn each_way_of_stopping_is_understood() {
     assert_eq!(["max_output_tokens", "content_filter"].map(responses), [length, filtered]);
 
     let gemini = |reason| finish::<Gemini>(&[json!({ "candidates": [{ "finishReason": reason }] })]);
-    assert_eq!(["MAX_TOKENS", "RECITATION", "MALFORMED_FUNCTION_CALL"].map(gemini), [length, filtered, again]);
+    let reasons = ["MAX_TOKENS", "RECITATION", "MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE"];
+    assert_eq!(reasons.map(gemini), [length, filtered, again, again]);
     let blocked = json!({ "promptFeedback": { "blockReason": "SAFETY" } });
     assert_eq!(finish::<Gemini>(&[blocked]), Err(ModelErrorKind::Refused));
 }
@@ -167,7 +168,7 @@ fn anthropic_drops_unsigned_thinking_and_blocks_that_it_does_not_know() {
     let start = |index, block| json!({ "type": "content_block_start", "index": index, "content_block": block });
     let (reply, _) = read::<Anthropic>(&sse(&[
         start(0, json!({ "type": "thinking", "thinking": "unsigned" })),
-        start(1, json!({ "type": "server_tool_use", "id": "s", "name": "search" })),
+        start(1, json!({ "type": "yet_to_be_invented", "id": "s", "name": "search" })),
         json!({ "type": "content_block_delta", "index": 1, "delta": { "partial_json": "{}" } }),
         start(2, json!({ "type": "tool_use", "id": "c", "name": "f", "input": { "whole": true } })),
         json!({ "type": "message_stop" }),
@@ -197,7 +198,7 @@ fn survives<D: Dialect>(sample: &[Value], picks: &[prop::sample::Index]) {
     let events: Vec<_> = picks.iter().map(|pick| pick.get(sample)).chain(sample.last()).cloned().collect();
     let model = remote::<D>("vllm:m", json!({}));
     if let Ok((reply, _)) = read_chunks::<D>(&request(&model, &[]), [sse(&events).as_bytes()]) {
-        model.encode(&request(&model, &[reply]), Withheld::default()).unwrap();
+        model.encode(&request(&model, &[reply]), Withheld::default(), None).unwrap();
     }
 }
 
@@ -211,4 +212,23 @@ proptest! {
         survives::<Responses>(&samples::responses(), &picks);
         survives::<Gemini>(&samples::gemini(), &picks);
     }
+}
+
+#[test]
+fn a_new_id_alone_begins_no_call() {
+    let piece =
+        |id, name, arguments| json!({ "index": 0, "id": id, "function": { "name": name, "arguments": arguments } });
+    for (ids, later_name) in [(["a", "b", "c"], ""), (["", "a", ""], ""), (["a", "b", "c"], "add")] {
+        let pieces = [piece(ids[0], "add", "{"), piece(ids[1], later_name, r#""a":"#), piece(ids[2], later_name, "1}")];
+        let events = pieces.map(|piece| chunk(json!({ "tool_calls": [piece] }), None));
+        let (reply, _) = read::<Chat>(&sse(&[&events[..], &[json!("[DONE]")]].concat())).unwrap();
+        assert_eq!(reply.calls().iter().map(|call| json!(call.args)).collect::<Vec<_>>(), [json!({ "a": 1 })]);
+    }
+}
+
+#[test]
+fn reasoning_that_is_only_in_the_total_counts_as_output() {
+    let usage = json!({ "prompt_tokens": 90, "completion_tokens": 10, "total_tokens": 1100 });
+    let events = [chunk(json!({ "content": "Hi." }), Some("stop")), json!({ "usage": usage })];
+    assert_eq!(read::<Chat>(&sse(&events)).unwrap().0.generation().unwrap().usage.unwrap().output, 1010);
 }

@@ -13,7 +13,7 @@ on_both_engines!(
     of_racing_runs_one_starts_and_the_rest_wait,
     a_plan_is_void_once_its_thread_has_changed,
     runs_that_end_and_arrive_at_once_are_all_counted,
-    a_successor_gets_the_task_only_if_nothing_was_committed,
+    a_successor_gets_the_input_only_if_nothing_was_committed,
     retries_are_kept_until_the_run_is_handed_back,
     owners_are_claimed_in_rotation,
     a_heartbeat_finds_the_runs_that_need_a_node,
@@ -103,21 +103,21 @@ async fn runs_that_end_and_arrive_at_once_are_all_counted(store: &Store) {
     assert_eq!(store.thread(&ann(), thread.id).await.unwrap().status, ThreadStatus::Idle);
 }
 
-async fn a_successor_gets_the_task_only_if_nothing_was_committed(store: &Store) {
+async fn a_successor_gets_the_input_only_if_nothing_was_committed(store: &Store) {
     let (thread, earlier) = running(store).await;
     store.append(&earlier.lease, &saying(&earlier, "an earlier run's")).await.unwrap();
     close(store, &earlier, None).await.unwrap();
     queued(store, &thread).await;
-    let mut has_task = Vec::new();
+    let mut has_input = Vec::new();
     for attempt in 0..4 {
         let claim = claims(store).await.pop().unwrap();
-        has_task.push(claim.input.is_some());
+        has_input.push(claim.input.is_some());
         if attempt == 1 {
-            store.append(&claim.lease, &saying(&claim, "the task")).await.unwrap();
+            store.append(&claim.lease, &saying(&claim, "the input")).await.unwrap();
         }
         store.release(&claim.lease).await.unwrap();
     }
-    assert_eq!(has_task, [true, true, false, false]);
+    assert_eq!(has_input, [true, true, false, false]);
 }
 
 async fn retries_are_kept_until_the_run_is_handed_back(store: &Store) {

@@ -1,12 +1,21 @@
-//! One connection to an MCP server. Only this file and its HTTP client know the SDK.
+//! One connection to an MCP server. Only this file, its HTTP client and `repair` know the SDK.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    path::Path,
+    pin::pin,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use indexmap::IndexMap;
 use reqwest::header::HeaderMap;
 use rmcp::{
     RoleClient, ServiceError,
-    model::{CallToolRequestParams, CallToolResponse, ClientConfig, ErrorCode, Implementation, ProtocolVersion},
+    model::{
+        CallToolRequestParams, CallToolResponse, ClientConfig, ErrorCode, Implementation, PaginatedRequestParams,
+        ProtocolVersion,
+    },
     service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService},
     transport::{
         DynamicTransportError, StreamableHttpClientTransport,
@@ -19,12 +28,19 @@ use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     process::ChildStderr,
+    sync::Notify,
     time::timeout,
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 use url::Url;
 
-use super::{McpServerOptions, Settings, http_client::HttpClient, options::Transport};
+use super::{
+    McpServerOptions, Settings,
+    http_client::{HttpClient, is_parse_failure},
+    options::Transport,
+    repair::UNREADABLE,
+    stdio::repaired_output,
+};
 use crate::{
     base::{Object, Secret, cause_of, http_client, redact, web_url},
     tools::{
@@ -34,7 +50,7 @@ use crate::{
     },
 };
 
-const LONGEST_MESSAGE: usize = 16 << 20;
+pub(super) const LONGEST_MESSAGE: usize = 16 << 20;
 const LONGEST_LOG_LINE: u64 = 2_000;
 const MOST_PAGES: usize = 100;
 /// How long a server gets to end by itself, and again after SIGTERM.
@@ -47,7 +63,18 @@ pub(super) enum Address {
 
 pub(super) struct Connection {
     service: RunningService<RoleClient, ClientConfig>,
+    /// Told of each broken answer that names no request.
+    strays: Arc<Notify>,
+    /// Each call in flight holds a clone.
+    calls: Arc<()>,
     _stops_the_process: DropGuard,
+}
+
+/// What a server offers.
+#[derive(Default)]
+pub(super) struct Listing {
+    pub tools: Vec<Listed>,
+    pub instructions: Option<String>,
 }
 
 /// A tool, as the server describes it.
@@ -63,6 +90,8 @@ pub(super) enum Fault {
     Expired,
     #[error("it speaks no version of the protocol that begins with a handshake")]
     WantsNoHandshake,
+    #[error("its answer could not be read")]
+    Unreadable,
     /// The server said no.
     #[error("{0}")]
     Refused(String),
@@ -104,21 +133,39 @@ impl Address {
 impl Connection {
     /// Speaks the current protocol if the server does, and else the older one with a handshake.
     pub async fn open(settings: &Settings, headers: &HeaderMap) -> Result<Self, Fault> {
+        if settings.needs_handshake_first.load(Ordering::Relaxed) {
+            let opened = Self::open_as(ClientLifecycleMode::Initialize, settings, headers).await;
+            settings.needs_handshake_first.store(opened.is_ok(), Ordering::Relaxed);
+            return opened;
+        }
         let current = || vec![ProtocolVersion::LATEST];
         let legacy_version = Some(ProtocolVersion::LATEST_WITH_INITIALIZE);
         let either = ClientLifecycleMode::Auto { preferred_versions: current(), legacy_version };
         match Self::open_as(either, settings, headers).await {
+            Ok(connection) => Ok(connection),
             // The SDK takes ten seconds of silence to mean an older server, but this one was only slow to start.
             Err(Fault::WantsNoHandshake) => {
                 Self::open_as(ClientLifecycleMode::Discover { preferred_versions: current() }, settings, headers).await
             }
-            opened => opened,
+            // Some older servers exit or break at any first message but `initialize`.
+            Err(probe_fault) => match Self::open_as(ClientLifecycleMode::Initialize, settings, headers).await {
+                Ok(connection) => {
+                    settings.needs_handshake_first.store(true, Ordering::Relaxed);
+                    Ok(connection)
+                }
+                Err(Fault::WantsNoHandshake) => Err(probe_fault),
+                Err(fault) => Err(fault),
+            },
         }
     }
 
     async fn open_as(mode: ClientLifecycleMode, settings: &Settings, headers: &HeaderMap) -> Result<Self, Fault> {
         let mut client = ClientConfig::default();
         client.client_info = Implementation::new("harnessd", env!("CARGO_PKG_VERSION"));
+        if matches!(mode, ClientLifecycleMode::Initialize) {
+            client.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
+        }
+        let strays = Arc::new(Notify::new());
         let closed = CancellationToken::new();
         let guard = closed.clone().drop_guard();
         let service = match &settings.address {
@@ -128,6 +175,7 @@ impl Connection {
                 let Process { group, stdin, stdout, stderr } = process;
                 tokio::spawn(supervise(group, closed));
                 tokio::spawn(relay_log(settings.name.clone(), stderr, env.values().cloned().collect()));
+                let stdout = repaired_output(stdout, strays.clone());
                 let transport = AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(LONGEST_MESSAGE);
                 client.serve_with_lifecycle(transport, mode).await
             }
@@ -141,25 +189,54 @@ impl Connection {
                     .await
             }
         };
-        Ok(Self { service: service?, _stops_the_process: guard })
+        Ok(Self { service: service?, strays, calls: Arc::default(), _stops_the_process: guard })
     }
 
     pub fn is_open(&self) -> bool {
         !self.service.is_transport_closed()
     }
 
-    pub async fn list(&self) -> Result<Arc<[Listed]>, Fault> {
-        let tools = self.service.list_all_tools_with_max_pages(MOST_PAGES).await?.items.into_iter();
-        let tools = tools.map(|tool| Listed {
-            name: tool.name.into_owned(),
-            description: tool.description.map(Into::into).or(tool.title).unwrap_or_default(),
-            parameters: Arc::unwrap_or_clone(tool.input_schema),
-        });
-        Ok(tools.collect())
+    /// What the server said of its use as the connection opened.
+    pub fn instructions(&self) -> Option<String> {
+        self.service.peer_info()?.instructions.clone().filter(|text| !text.trim().is_empty())
+    }
+
+    pub async fn list(&self) -> Result<Vec<Listed>, Fault> {
+        let (mut tools, mut cursor, mut cursors) = (Vec::new(), None, HashSet::new());
+        for _ in 0..MOST_PAGES {
+            let page = self.service.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
+            tools.extend(page.tools.into_iter().map(|tool| Listed {
+                name: tool.name.into_owned(),
+                description: tool.description.map(Into::into).or(tool.title).unwrap_or_default(),
+                parameters: Arc::unwrap_or_clone(tool.input_schema),
+            }));
+            cursor = page.next_cursor;
+            // Some servers end with an empty cursor, and answer that with the same page again.
+            if !cursor.clone().is_some_and(|next| cursors.insert(next)) {
+                return Ok(tools);
+            }
+        }
+        Err(Fault::Refused(format!("it lists more than {MOST_PAGES} pages of tools")))
     }
 
     /// Dropping the future cancels the call at the server.
     pub async fn call(&self, tool: &str, args: &Object) -> Result<Value, Fault> {
+        let in_flight = self.calls.clone();
+        let mut answer = pin!(self.send_call(tool, args));
+        loop {
+            tokio::select! {
+                answer = &mut answer => return answer,
+                () = self.strays.notified() => {}
+            }
+            // The connection holds one reference. With several calls in flight, nobody can say whose answer it was.
+            let is_the_only_call = Arc::strong_count(&in_flight) == 2;
+            if is_the_only_call {
+                return Err(Fault::Unreadable);
+            }
+        }
+    }
+
+    async fn send_call(&self, tool: &str, args: &Object) -> Result<Value, Fault> {
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(args.clone());
         match self.service.call_tool_once(request).await? {
             CallToolResponse::Complete(result) => Ok(serde_json::to_value(result).unwrap_or_default()),
@@ -178,6 +255,8 @@ impl Fault {
 impl From<ServiceError> for Fault {
     fn from(error: ServiceError) -> Self {
         let fault = match error {
+            ServiceError::McpError(error) if error.code.0 == UNREADABLE => Self::Unreadable,
+            ServiceError::UnexpectedResponse => Self::Unreadable,
             ServiceError::McpError(error) => Self::Refused(format!("{} (code {})", error.message, error.code.0)),
             ServiceError::TransportSend(error) => error.into(),
             ServiceError::TransportClosed => Self::Lost("it closed the connection".into()),
@@ -210,6 +289,7 @@ impl From<DynamicTransportError> for Fault {
             Ok(StreamableHttpError::AuthRequired(_) | StreamableHttpError::InsufficientScope(_)) => {
                 Self::Refused("it wants credentials other than those in its `headers`".into())
             }
+            Ok(other) if is_parse_failure(&other) => Self::Unreadable,
             Ok(other) => Self::Lost(other.to_string()),
             Err(other) => Self::Lost(other.to_string()),
         }

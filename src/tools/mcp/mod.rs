@@ -6,11 +6,19 @@
 mod connection;
 mod http_client;
 mod options;
+mod output;
 mod pool;
+mod repair;
 mod session;
+mod stdio;
 mod tool;
 
-use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    path::Path,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -28,7 +36,7 @@ use super::{
     template::{Template, Values},
 };
 use crate::{
-    agent::{Tool, ToolSource},
+    agent::{Offer, Tool, ToolSource},
     base::{Object, OptionFault, Seconds},
     domain::RunInfo,
 };
@@ -51,12 +59,26 @@ struct Settings {
     call_timeout: Duration,
     idle_timeout: Duration,
     max_connections: usize,
+    /// The last connection opened only with `initialize` as its first message.
+    needs_handshake_first: AtomicBool,
 }
 
 impl McpServerOptions {
     /// Starts nothing: the first run that needs the server does. Build it once and share it among
     /// agents. Relative paths start from `folder`, that of the config file.
     pub fn build(&self, name: &str, folder: &Path) -> Result<Arc<dyn ToolSource>, Vec<OptionFault>> {
+        Ok(Arc::new(self.server(name, folder)?))
+    }
+
+    /// Connects as this run would, and gives the names of the tools that it would get, or else why it would get none.
+    pub async fn try_listing(&self, name: &str, folder: &Path, run: &RunInfo) -> Result<Vec<String>, String> {
+        let server = self.server(name, folder).map_err(|_| "its settings have faults")?;
+        let lease = Arc::new(server.lease(run)?);
+        let listing = lease.session().await?.session.list_afresh().await?;
+        Ok(server.catalog.offer(&listing.tools, &lease).iter().map(|tool| tool.spec().name().to_owned()).collect())
+    }
+
+    fn server(&self, name: &str, folder: &Path) -> Result<Server, Vec<OptionFault>> {
         let mut faults = Faults::default();
         let (address, catalog) = (Address::new(self, folder, &mut faults), Catalog::new(name, self, &mut faults));
         let headers = faults.headers("headers", &self.headers, &[]);
@@ -68,32 +90,33 @@ impl McpServerOptions {
             call_timeout: Seconds::or(self.timeout, DEFAULT_TIMEOUT_SECONDS),
             idle_timeout: Seconds::or(self.idle_timeout, 600),
             max_connections: self.max_connections.map_or(100, |most| most.get()),
+            needs_handshake_first: AtomicBool::new(false),
         };
-        Ok(Arc::new(Server {
+        Ok(Server {
             pool: Pool::new(settings),
             catalog,
             headers,
             scope: self.scope,
             disabled: self.disabled,
             expected: Mutex::default(),
-        }))
+        })
     }
 }
 
 #[async_trait]
 impl ToolSource for Server {
-    async fn tools(&self, run: &RunInfo) -> Vec<Arc<dyn Tool>> {
+    async fn offer(&self, run: &RunInfo) -> Offer {
         if self.disabled {
-            return Vec::new();
+            return Offer::default();
         }
-        match self.offer(run).await {
-            Ok(tools) => {
-                self.look_for_expected(&tools);
-                tools
+        match self.ask_for_tools(run).await {
+            Ok(offer) => {
+                self.look_for_expected(&offer.tools);
+                offer
             }
             Err(cause) => {
                 tracing::warn!(server = self.pool.settings().name, run = %run.id, "the run gets no MCP tools: {cause}");
-                Vec::new()
+                Offer::default()
             }
         }
     }
@@ -115,10 +138,14 @@ impl Server {
         }
     }
 
-    async fn offer(&self, run: &RunInfo) -> Result<Vec<Arc<dyn Tool>>, String> {
+    async fn ask_for_tools(&self, run: &RunInfo) -> Result<Offer, String> {
         let lease = Arc::new(self.lease(run)?);
-        let listed = lease.session().await?.session.list().await;
-        Ok(self.catalog.offer(&listed, &lease))
+        let listing = lease.session().await?.session.list().await;
+        let instructions = listing.instructions.as_ref();
+        Ok(Offer {
+            tools: self.catalog.offer(&listing.tools, &lease),
+            instructions: instructions.map(|text| self.catalog.prompt(&self.pool.settings().name, text).into()),
+        })
     }
 
     fn lease(&self, run: &RunInfo) -> Result<Lease, String> {

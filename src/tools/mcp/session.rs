@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::{
     Settings,
-    connection::{Connection, Fault, Listed},
+    connection::{Connection, Fault, Listing},
 };
 use crate::{
     agent::ToolError,
@@ -30,7 +30,7 @@ pub(super) struct Session {
 struct Link {
     connection: Option<Arc<Connection>>,
     /// Still offered while the server is down, so that a call gets the cause and prompts stay the same.
-    tools: Arc<[Listed]>,
+    listing: Arc<Listing>,
     listed_at: Option<Instant>,
     /// Until when the server is left alone, and why.
     resting: Option<(Instant, String)>,
@@ -42,7 +42,7 @@ impl Session {
     }
 
     /// The server's tools as they are now, or else as they last were.
-    pub async fn list(&self) -> Arc<[Listed]> {
+    pub async fn list(&self) -> Arc<Listing> {
         let asked = Instant::now();
         let mut link = self.link.lock().await;
         // A server that does one thing at a time would not answer during a call, and would pass for dead.
@@ -54,7 +54,14 @@ impl Session {
         {
             tracing::warn!(server = self.settings.name, "an MCP server is unavailable: {cause}");
         }
-        link.tools.clone()
+        link.listing.clone()
+    }
+
+    /// The server's tools as they are now, or else why it does not say.
+    pub async fn list_afresh(&self) -> Result<Arc<Listing>, String> {
+        let mut link = self.link.lock().await;
+        self.refresh(&mut link).await?;
+        Ok(link.listing.clone())
     }
 
     /// The result in MCP's own shape, or what to tell the model.
@@ -67,7 +74,7 @@ impl Session {
                 ToolError::Failed(format!("The MCP server `{name}` is unavailable, so the call was not sent: {cause}"))
             })?;
             let outcome = timeout(*call_timeout, connection.call(tool, args)).await;
-            let in_doubt = matches!(outcome, Ok(Err(Fault::Lost(_))) | Err(_));
+            let in_doubt = matches!(outcome, Ok(Err(Fault::Lost(_) | Fault::Unreadable)) | Err(_));
             let cause = self.redacted(match outcome {
                 Ok(Ok(result)) => return Ok(result),
                 // The server did not look at the call, so it is safe to send again.
@@ -76,6 +83,9 @@ impl Session {
                     continue;
                 }
                 Ok(Err(Fault::Lost(cause))) => format!("The MCP server `{name}` was lost: {cause}. {IN_DOUBT}"),
+                Ok(Err(Fault::Unreadable)) => {
+                    format!("The MCP server `{name}` gave an answer that could not be read. {IN_DOUBT}")
+                }
                 Ok(Err(fault)) => format!("The MCP server `{name}` refused the call: {fault}"),
                 Err(_) => format!("The call timed out after {call_timeout:?} and was cancelled. {IN_DOUBT}"),
             });
@@ -115,15 +125,20 @@ impl Session {
 
     async fn connect_and_list(&self, link: &mut Link) -> Result<Arc<Connection>, Fault> {
         if let Some(connection) = link.connection.clone()
-            && let Ok(tools) = connection.list().await
+            && let Ok(listing) = self.list_over(&connection).await
         {
-            link.tools = tools;
+            link.listing = listing;
             return Ok(connection);
         }
         link.connection = None;
         let connection = Connection::open(&self.settings, &self.headers).await?;
-        link.tools = connection.list().await?;
+        link.listing = self.list_over(&connection).await?;
         Ok(link.connection.insert(connection.into()).clone())
+    }
+
+    async fn list_over(&self, connection: &Connection) -> Result<Arc<Listing>, Fault> {
+        let instructions = connection.instructions().map(|text| self.redacted(text));
+        Ok(Arc::new(Listing { tools: connection.list().await?, instructions }))
     }
 
     fn redacted(&self, text: String) -> String {

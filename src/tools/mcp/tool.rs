@@ -1,4 +1,4 @@
-//! Turns what an MCP server lists into tools, and what it answers into results.
+//! Turns what an MCP server lists into tools.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,16 +11,18 @@ use globset::{Glob, GlobSet};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{McpServerOptions, connection::Listed, pool::Lease};
+use super::{McpServerOptions, connection::Listed, output::output, pool::Lease};
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
     base::{Object, value_weight},
     fairness::offload_if_large,
     files::Host,
     model::{ToolSpec, digest, portable_name},
-    thread::Content,
     tools::{Faults, OnUnknown, intake::SMALL_RESULT},
 };
+
+/// A server's instructions are part of every request.
+const MAX_INSTRUCTIONS_BYTES: usize = 16 << 10;
 
 /// Which of a server's tools are offered, and as what.
 pub(super) struct Catalog {
@@ -62,6 +64,18 @@ impl Catalog {
         name.starts_with(&self.prefix) && portable_name(name) == name
     }
 
+    /// A server's instructions as a part of the system prompt. They know its tools only by its own names for them.
+    pub fn prompt(&self, server: &str, instructions: &str) -> String {
+        let naming = match &*self.prefix {
+            "" => String::new(),
+            prefix => format!(" Here their names start with `{prefix}`."),
+        };
+        let instructions = instructions.trim();
+        let (shown, rest) = instructions.split_at(instructions.floor_char_boundary(MAX_INSTRUCTIONS_BYTES));
+        let cut = if rest.is_empty() { "" } else { "\n\n[Cut here for its length.]" };
+        format!("## The MCP server `{server}`\n\nThe server says this about its tools.{naming}\n\n{shown}{cut}")
+    }
+
     /// Sorted by name, so that a server that shuffles its list does not spoil the prompt cache.
     pub fn offer(&self, listed: &[Listed], lease: &Arc<Lease>) -> Vec<Arc<dyn Tool>> {
         let is_included = |tool: &&Listed| self.included.as_ref().is_none_or(|included| included.is_match(&tool.name));
@@ -79,10 +93,8 @@ impl Catalog {
             if name != full && !taken.insert(name.clone()) {
                 name = portable_name(&format!("{name}_{}", digest(&full, 8))).into_owned();
             }
-            let mut parameters = tool.parameters.clone().into();
-            drop_lookarounds(&mut parameters);
             Arc::new(McpTool {
-                spec: ToolSpec::new(name, &tool.description, parameters),
+                spec: ToolSpec::new(name, &tool.description, parameters_of(tool)),
                 name_at_server: tool.name.clone(),
                 effect: self.on_unknown.effect(self.idempotent.is_match(&tool.name)),
                 serial: self.serial,
@@ -94,15 +106,37 @@ impl Catalog {
     }
 }
 
-/// Our checks of arguments take linear time and so cannot look around. The server checks these itself.
-fn drop_lookarounds(schema: &mut Value) {
+/// Arguments are always an object, whatever the server has left out or miswritten of that.
+fn parameters_of(tool: &Listed) -> Value {
+    let mut schema = tool.parameters.clone();
+    schema.insert("type".to_owned(), "object".into());
+    // PHP writes an empty map as `[]`, and Go an empty map or list as null.
+    schema.retain(|keyword, value| match &**keyword {
+        "properties" => value.is_object(),
+        "required" => value.is_array(),
+        "nullable" => false,
+        _ => true,
+    });
+    let mut schema = schema.into();
+    fit_to_our_checks(&mut schema);
+    schema
+}
+
+fn fit_to_our_checks(schema: &mut Value) {
     let looks_around = |pattern: &str| ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|mark| pattern.contains(mark));
     match schema {
         Value::Object(fields) => {
+            // Our checks take linear time and so cannot look around. The server checks these itself.
             fields.retain(|keyword, value| keyword != "pattern" || !value.as_str().is_some_and(looks_around));
-            fields.values_mut().for_each(drop_lookarounds);
+            // OpenAPI's way to allow null, which JSON Schema does not know.
+            if fields.get("nullable") == Some(&Value::Bool(true))
+                && let Some(kind) = fields.get_mut("type").filter(|kind| kind.is_string() && **kind != "null")
+            {
+                *kind = json!([kind.take(), "null"]);
+            }
+            fields.values_mut().for_each(fit_to_our_checks);
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_lookarounds),
+        Value::Array(items) => items.iter_mut().for_each(fit_to_our_checks),
         _ => {}
     }
 }
@@ -155,30 +189,5 @@ impl Tool for McpTool {
         let bytes = value_weight(&result);
         self.note_size(bytes);
         Ok(offload_if_large(bytes, || output(result)).await)
-    }
-}
-
-fn output(mut result: Value) -> ToolOutput {
-    let structured = result.get_mut("structuredContent").map(Value::take).filter(|value| !value.is_null());
-    let blocks: Vec<_> = result["content"].as_array().into_iter().flatten().map(block).collect();
-    let content = match blocks.iter().map(Content::text_of).collect::<Option<Vec<_>>>() {
-        None => Content::Blocks(blocks),
-        Some(texts) if texts.is_empty() => structured.as_ref().map(Value::to_string).unwrap_or_default().into(),
-        Some(texts) => texts.join("\n").into(),
-    };
-    let artifact = structured.map(|value| json!({ "structured_content": value }));
-    ToolOutput { failed: result["isError"] == true, artifact, ..ToolOutput::success(content) }
-}
-
-fn block(content: &Value) -> Value {
-    let text = |text: &str| json!({ "type": "text", "text": text });
-    let media = |kind: &str, data: &Value, mime: &Value| json!({ "type": kind, "base64": data, "mime_type": mime });
-    let resource = &content["resource"];
-    match (content["type"].as_str(), content["text"].as_str().or(resource["text"].as_str())) {
-        (_, Some(given)) => text(given),
-        (Some(kind @ ("image" | "audio")), _) => media(kind, &content["data"], &content["mimeType"]),
-        (Some("resource"), _) => media("file", &resource["blob"], &resource["mimeType"]),
-        // Such as a link to a resource, which reads well enough as it is.
-        _ => text(&content.to_string()),
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, json, value::RawValue};
 
 use super::{partial::parse_unfinished, write_json};
 use crate::{
@@ -56,7 +56,10 @@ impl Chunks {
 
     /// The chunk that ends a reply whose pieces have been sent.
     pub fn write_last(&self, reply: &thread::Message, out: &mut Vec<u8>) {
-        self.begin("", None, &[], out);
+        match blocks_beside_text(reply) {
+            none if none.is_empty() => self.begin("", None, &[], out),
+            blocks => self.begin(&blocks, None, &[], out),
+        }
         self.finish(reply, out);
     }
 
@@ -66,13 +69,19 @@ impl Chunks {
         let calls: Vec<_> = (reply.calls().iter().zip(&arguments).enumerate())
             .map(|(index, (call, args))| CallChunk { index, id: Some(&call.id), name: Some(&call.name), args })
             .collect();
-        self.begin(&reply.text(), None, &calls, out);
+        self.begin(&reply.content, None, &calls, out);
         self.finish(reply, out);
     }
 
-    fn begin(&self, text: &str, reasoning: Option<&str>, calls: &[CallChunk<'_>], out: &mut Vec<u8>) {
+    fn begin(
+        &self,
+        content: &(impl Serialize + ?Sized),
+        reasoning: Option<&str>,
+        calls: &[CallChunk<'_>],
+        out: &mut Vec<u8>,
+    ) {
         out.extend_from_slice(&self.head);
-        write_json(out, text);
+        write_json(out, content);
         out.extend_from_slice(br#","additional_kwargs":{"#);
         if let Some(reasoning) = reasoning {
             out.extend_from_slice(br#""reasoning_content":"#);
@@ -92,6 +101,14 @@ impl Chunks {
         out.extend_from_slice(self.metadata.get().as_bytes());
         out.push(b']');
     }
+}
+
+/// What a reply's content has that no piece of it had: what server tools did, and the sources of its text.
+pub(super) fn blocks_beside_text(reply: &thread::Message) -> Vec<Value> {
+    let Content::Blocks(blocks) = &reply.content else { return Vec::new() };
+    let annotations: Vec<_> = blocks.iter().filter_map(|block| block["annotations"].as_array()).flatten().collect();
+    let sources = (!annotations.is_empty()).then(|| json!({ "type": "text", "text": "", "annotations": annotations }));
+    reply.content.media().cloned().chain(sources).collect()
 }
 
 pub(super) fn arguments_text(call: &ToolCall) -> String {

@@ -115,19 +115,19 @@ impl ModeRenderer {
                 out.task_started(*task, "model", step, || Values::of(view));
             }
             Moment::Replied(tag) => {
-                self.tasks.remove(&key(&tag.task));
+                self.tasks.remove(&key(&tag.key));
                 let streamed =
                     self.replies.remove(&event.namespace).filter(|(sent, _)| sent.tag.message == tag.message);
                 let Some(reply) = find_message(view, &tag.message) else { return };
                 out.reply(tag, reply, streamed.map(|(chunks, _)| chunks));
-                out.task_finished(tag.task, "model", step, || Values::message(reply));
+                out.task_finished(tag.key, "model", step, || Values::message(reply));
             }
             Moment::ToolStarted(task) => {
                 self.tasks.insert(key(task), ("tools", step));
                 let call = view.agent.open.as_ref().and_then(|open| open.reply.calls().get(task.1));
                 out.task_started(*task, "tools", step, || Vec::from_iter(call.map(ToolCall::from)));
             }
-            Moment::ToolFinished { task, caller, changed } => {
+            Moment::ToolFinished { key: task, caller, changed } => {
                 self.tasks.remove(&key(task));
                 if let Some(result) = changed.messages.first().and_then(|id| find_message(view, id)) {
                     out.tool_result(result, *task, step, caller.as_ref());
@@ -351,7 +351,7 @@ impl Out<'_> {
     }
 
     fn chunks(&self, tag: &Arc<ReplyTag>) -> Chunks {
-        let mut origin = self.origin("model", tag.task, tag.step, tag.caller.as_ref());
+        let mut origin = self.origin("model", tag.key, tag.step, tag.caller.as_ref());
         origin.insert("ls_provider".to_owned(), json!(tag.provider));
         origin.insert("ls_model_name".to_owned(), json!(tag.model));
         let origin = serde_json::value::to_raw_value(&origin).unwrap_or_default();

@@ -6,7 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Frames, Render, chunks::Draft, write_json};
+use super::{
+    Frames, Render,
+    chunks::{Draft, blocks_beside_text},
+    write_json,
+};
 use crate::{
     base::{EventId, MessageId, Namespace, Object},
     domain::Run,
@@ -139,6 +143,9 @@ enum Piece<'a> {
     CallStart(CallSoFar<'a>),
     #[serde(untagged)]
     Call(ToolCall<'a>),
+    /// A block that comes whole, such as a server tool's.
+    #[serde(untagged)]
+    Whole(&'a Value),
 }
 
 #[derive(Serialize)]
@@ -163,7 +170,7 @@ impl Render for ProtocolRenderer {
 
     fn render(&mut self, event: &Event, frames: &mut Frames) {
         let Self { subscription, agent, running, replies } = self;
-        let namespace: Vec<_> = event.namespace.tasks().iter().map(|task| format!("tools:{task}")).collect();
+        let namespace: Vec<_> = event.namespace.calls().iter().map(|task| format!("tools:{task}")).collect();
         if !subscription.covers(&namespace) {
             return;
         }
@@ -274,6 +281,10 @@ impl OpenReply {
             if let Some(content) = content {
                 out.message(Data::ContentBlockFinish { index, content });
             }
+        }
+        for (index, block) in (self.blocks.len()..).zip(&blocks_beside_text(reply)) {
+            out.message(Data::ContentBlockStart { index, content: Piece::Whole(block) });
+            out.message(Data::ContentBlockFinish { index, content: Piece::Whole(block) });
         }
         let (finish_reason, usage) = reply.generation().map_or((None, None), |made| (made.finish, made.usage));
         out.message(Data::MessageFinish { finish_reason, usage: usage.map(Into::into) });

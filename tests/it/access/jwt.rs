@@ -199,3 +199,13 @@ async fn keys_rotate_and_outlast_an_outage() {
     assert!(issuer.0.lock().fetches - before < requests / 2, "unknown keys must not each cost a fetch");
     new.get("/me").await.ok();
 }
+
+#[tokio::test]
+async fn the_audience_can_be_in_another_claim() {
+    let ((issuer, rig), signer) = (Issuer::start("audience_claim: client_id").await, Signer::rsa("one"));
+    issuer.publish(&[&signer]);
+    let me = async |changes| bearing(&rig, &signer.sign(&issuer.claims(changes))).get("/me").await;
+    assert_eq!(me(json!({ "aud": null, "client_id": "agents" })).await.ok()["identity"], "ann");
+    assert!(me(json!({ "client_id": "other" })).await.refused(401).contains("another audience"));
+    assert!(me(json!({})).await.refused(401).contains("no `client_id`"));
+}

@@ -6,6 +6,7 @@ mod credentials;
 mod doors;
 mod jwt;
 mod limits;
+mod parent_graphs;
 mod roles;
 mod routes;
 mod secrets;

@@ -62,7 +62,7 @@ async fn a_decision_that_does_not_fit_is_refused_and_a_right_one_still_works() {
         (json!([{ "type": "reject" }]), "use one of: approve, edit"),
         (json!([{ "type": "allow" }]), "unknown variant `allow`"),
         (json!([{ "type": "edit" }]), "needs `edited_action`"),
-        (json!([{ "type": "edit", "edited_action": { "name": "record", "args": { "key": 1 } } }]), "`key`"),
+        (json!([{ "type": "edit", "edited_action": { "name": "record", "args": { "key": [1] } } }]), "`key`"),
     ] {
         let by_run = rig.post(&format!("/threads/{thread}/runs"), resume(&decisions)).await.refused(422);
         let by_inbox = rig.try_decide(&approval, decisions).await.refused(422);

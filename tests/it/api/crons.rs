@@ -87,3 +87,12 @@ async fn a_thread_that_awaits_an_approval_is_skipped(engine: Engine) {
     rig.delete(&format!("/threads/{thread}")).await.ok();
     rig.get(&format!("/runs/crons/{id}")).await.refused(404);
 }
+
+#[tokio::test]
+async fn a_step_can_start_from_a_single_number() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let cron = json!({ "assistant_id": "basic", "schedule": "5/20 * * * *", "input": user("tick") });
+    let due: jiff::Timestamp = text(&rig.post("/runs/crons", cron).await.ok()["next_run_date"]).parse().unwrap();
+    assert_eq!(due.as_second() % (20 * 60), 5 * 60);
+    assert!(due.as_second() <= jiff::Timestamp::now().as_second() + 20 * 60);
+}

@@ -166,3 +166,36 @@ async fn allowing_webhooks_without_a_secret_is_a_fault() {
     let said = String::from_utf8_lossy(&checked.stderr);
     assert!(!checked.status.success() && said.contains("test.yaml:1:") && said.contains("`secret`"), "{said}");
 }
+
+#[tokio::test]
+async fn a_secret_needs_no_padding_and_a_receiver_that_is_gone_is_not_tried_again() {
+    let mut receiver = Receiver::start().await;
+    // A zero byte at its end gives the key's base64 some padding, and HMAC treats the two keys as one.
+    let padded = BASE64_STANDARD.encode([KEY, b"\0"].concat());
+    assert!(padded.ends_with('='));
+    let config = receiver.config().replace(&BASE64_STANDARD.encode(KEY), padded.trim_end_matches('='));
+    let rig = Rig::start(Engine::Sqlite, &config).await;
+    rig.wait(&rig.thread().await, receiver.request("basic", "hi")).await;
+
+    receiver.take(StatusCode::GONE).await;
+    let owed = async || rig.site.database.number("SELECT count(*) FROM deliveries").await;
+    eventually("nothing is owed", async || (owed().await == 0).then_some(())).await;
+    assert!(receiver.requests.is_empty());
+}
+
+#[tokio::test]
+async fn a_receiver_is_left_alone_for_as_long_as_it_asks_up_to_an_hour() {
+    let busy = async |uri: Uri| {
+        let wait = if uri.path() == "/seconds" { "600" } else { "Fri, 01 Jan 2100 00:00:00 GMT" };
+        (StatusCode::TOO_MANY_REQUESTS, [("retry-after", wait)])
+    };
+    let url = serve(Router::new().fallback(busy)).await;
+    let rig = Rig::start(Engine::Sqlite, &format!("webhooks: {{allow: ['{url}'], secret: s}}{AGENTS}")).await;
+    for (path, seconds) in [("seconds", 600), ("date", 3600)] {
+        let due = jiff::Timestamp::now().as_second() + seconds;
+        let request = json!({ "assistant_id": "basic", "input": user("hi"), "webhook": format!("{url}/{path}") });
+        rig.wait(&rig.thread().await, request).await;
+        let put_off = format!("SELECT count(*) FROM deliveries WHERE due_at / 1000000 BETWEEN {due} AND {due} + 100");
+        eventually("it is put off", async || (rig.site.database.number(&put_off).await == 1).then_some(())).await;
+    }
+}

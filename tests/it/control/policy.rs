@@ -164,7 +164,7 @@ async fn an_edit_must_fit_a_tool_that_only_a_subagent_has(engine: Engine) {
     rig.ask(&thread, "lead", &rig.mock.script([task("helper", &rig.mock.script([record("k")]))])).await;
     let approval = rig.approval(&thread).await;
     let edit = |key| json!([{ "type": "edit", "edited_action": { "name": "record", "args": { "key": key } } }]);
-    assert!(rig.try_decide(&approval, edit(json!(5))).await.refused(422).contains("`key`"));
+    assert!(rig.try_decide(&approval, edit(json!([5]))).await.refused(422).contains("`key`"));
     rig.decide(&approval, edit(json!("other"))).await;
     assert_eq!((rig.mock.ledger("k").len(), rig.mock.ledger("other").len()), (0, 1));
 }

@@ -168,13 +168,28 @@ impl Postgres {
         chown(self.home.path("replica/standby.signal"), self.home.user, None).unwrap();
     }
 
+    /// The replica as a server of its own, not yet started.
+    pub fn split_off_replica(&self) -> Self {
+        let home = Home::new();
+        fs::rename(self.home.path("replica"), home.path("data")).unwrap();
+        Self { daemon: None, program: self.program.clone(), home }
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.home.port.number())
+    }
+
+    pub async fn promote(&self) {
+        self.home.run(&self.program.with_file_name("pg_ctl"), "promote -D data --wait").await;
+    }
+
     /// Crashes, and promotes the replica at the same address.
     pub async fn fail_over(&mut self) {
         self.stop(Signal::QUIT).await;
         fs::rename(self.home.path("data"), self.home.path(&unique())).unwrap();
         fs::rename(self.home.path("replica"), self.home.path("data")).unwrap();
         self.start().await;
-        self.home.run(&self.program.with_file_name("pg_ctl"), "promote -D data --wait").await;
+        self.promote().await;
     }
 
     /// SIGINT is an orderly stop. After SIGQUIT it has to recover, as from a crash.

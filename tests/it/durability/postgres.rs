@@ -186,14 +186,48 @@ async fn tls_is_used_and_the_certificate_is_checked() {
     let mut site = Site::new(postgres.start().await, CONFIG).await;
     let verifying = |root: &std::path::Path| format!("sslmode=verify-full&sslrootcert={}", root.display());
 
-    for (settings, cause) in [("sslmode=disable".into(), "no encryption"), (verifying(&other), "certificate")] {
+    for (settings, cause) in [
+        ("sslmode=disable".into(), "no encryption"),
+        (verifying(&other), "certificate"),
+        (format!("sslmode=require&sslrootcert={}", other.display()), "certificate"),
+        ("sslrootcert=system".into(), "certificate"),
+        ("sslrootcert=system&sslmode=require".into(), "needs `sslmode=verify-full`"),
+    ] {
         let url = format!("{}?{settings}", site.database.url);
         let said = complaint(site.command().args(["serve", "--listen", "127.0.0.1:0", "--database-url", &url])).await;
         assert!(said.contains(cause), "{said}");
     }
-    let url = format!("{}?{}", site.database.url, verifying(&ours));
-    reach_database_at(&mut site, &url);
+    let starts_with = async |site: &mut Site, settings: &str| {
+        let url = format!("{}?{settings}&sslpassword=not-for-logs", site.database.url);
+        reach_database_at(site, &url);
+        let node = site.node().await;
+        assert_eq!(answer(&node.ask(&node.thread().await, "worker", "hello").await), "ok");
+        assert!(node.log().contains("`sslpassword`") && !node.log().contains("not-for-logs"), "{}", node.log());
+    };
+    starts_with(&mut site, &verifying(&ours)).await;
+    starts_with(&mut site, &format!("sslmode=require&sslrootcert={}", ours.display())).await;
+    starts_with(&mut site, "sslmode=require").await;
+    site.env.push(("SSL_CERT_FILE".into(), ours.display().to_string()));
+    starts_with(&mut site, "sslrootcert=system").await;
+}
+
+#[tokio::test]
+async fn of_several_hosts_the_one_that_takes_writes_is_used_and_followed() {
+    let Some(mut first) = Postgres::create().await else { return };
+    let mut site = Site::new(first.start().await, CONFIG).await;
+    site.node().await.terminate().await;
+    first.replicate().await;
+    let mut second = first.split_off_replica();
+    second.start().await;
+    let url = site.database.url.replace(&first.address(), &format!("{},{}", second.address(), first.address()));
+    reach_database_at(&mut site, &format!("{url}?target_session_attrs=read-write"));
     let node = site.node().await;
+    assert_eq!(answer(&node.ask(&node.thread().await, "worker", "hello").await), "ok");
+
+    first.stop(Signal::QUIT).await;
+    second.promote().await;
+    eventually("the node has moved", async || node.log().contains("is now at").then_some(())).await;
+    eventually("the node is ready", async || (node.get("/ready").await.status == 200).then_some(())).await;
     assert_eq!(answer(&node.ask(&node.thread().await, "worker", "hello").await), "ok");
 }
 

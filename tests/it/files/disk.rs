@@ -43,7 +43,7 @@ async fn the_tools_work_on_real_files() {
     let large = "needle\n".repeat(2_000);
     let (rig, root) = start(&[("run.sh", "a\r\nb\r\n"), ("old/x", ""), (".git/c.tsx", ""), ("large", &large)]).await;
     fs::set_permissions(root.join("run.sh"), fs::Permissions::from_mode(0o750)).unwrap();
-    fs::write(root.join("blob"), b"needle\xff").unwrap();
+    fs::write(root.join("blob"), b"needle\xff\0").unwrap();
     assert!(std::process::Command::new("mkfifo").arg(root.join("pipe")).status().unwrap().success());
 
     let [_, _, _, listed, found, matched, paged, missing, over, below, piped, binary] = attempt(

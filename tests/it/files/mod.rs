@@ -1,6 +1,7 @@
 //! Files, and all that rests on them: backends, permissions, the sandbox, context, skills and memory.
 
 mod backends;
+mod contents;
 mod context;
 mod disk;
 mod sandbox;

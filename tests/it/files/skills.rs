@@ -60,7 +60,7 @@ async fn each_run_sees_the_skills_that_are_on_disk_now() {
     fs::write(rig.site.write("team/skills/latin/SKILL.md", ""), b"---\nname: latin\ndescription: \xe9\n---").unwrap();
 
     let later = request(&rig, &thread).await;
-    assert_eq!(mentions(&later["system"], ["about-ship", "about-lint", "latin"]), [false, true, false]);
+    assert_eq!(mentions(&later["system"], ["about-ship", "about-lint", "latin"]), [false, true, true]);
     assert!(rig.node.log().contains("/team/skills/latin/SKILL.md"));
 }
 
@@ -98,7 +98,7 @@ async fn memory_that_would_fill_the_window_is_cut_and_one_that_cannot_be_read_fa
     let memory = rig.site.write("team/AGENTS.md", &"a long rule\n".repeat(20_000));
     assert_eq!(mentions(&request(&rig, &rig.thread().await).await["system"], ["Cut here"]), [true]);
 
-    fs::write(memory, b"\xff").unwrap();
+    fs::write(memory, b"\xff\0").unwrap();
     let failure = &rig.ask(&rig.thread().await, "learner", "hello").await["__error__"];
     assert_eq!(mentions(failure, ["MemoryError", "/team/AGENTS.md"]), [true, true]);
 }
@@ -132,4 +132,13 @@ async fn a_pinned_skill_is_added_once_and_brings_its_tools() {
     assert_eq!(mentions(&first["messages"], ["body-ship", "about-ship"]), [true, false]);
     assert!(offers(&first, "record"));
     assert_eq!(request(&rig, &thread).await.to_string().matches("body-ship").count(), 1);
+}
+
+#[tokio::test]
+async fn a_skill_with_loose_front_matter_is_offered() {
+    let rig = start().await;
+    let loose = "\u{feff}---\r\nname: tag\r\ndescription: Use when: asked\r\ncompatibility: {git: 2}\r\n---\r\n";
+    rig.site.write("team/skills/tag/SKILL.md", loose);
+    let system = &request(&rig, &rig.thread().await).await["system"];
+    assert_eq!(mentions(system, ["tag: Use when: asked", "Compatibility: git: 2"]), [true, true]);
 }

@@ -255,11 +255,11 @@ async fn a_file_that_cannot_be_used_is_named_with_the_cause() {
     let site = site_with_a_skill().await;
     let as_utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     site.write("skills/mute/SKILL.md", "---\nname: mute\n---\n");
-    std::fs::write(site.write("skills/wide/SKILL.md", ""), as_utf16(SKILL)).unwrap();
+    site.write("skills/blob/SKILL.md", "\0\0");
     for command in [&["check"][..], &["explain", "lead"]] {
         let report = printed(site.command().args(command)).await.unwrap();
         assert!(report.contains("/skills/mute/SKILL.md is skipped: it has no `description`"), "{report}");
-        assert!(report.contains("/skills/wide/SKILL.md is skipped: it is not UTF-8"), "{report}");
+        assert!(report.contains("/skills/blob/SKILL.md is skipped: it is not a text file"), "{report}");
     }
 
     std::fs::write(site.write("config/test.yaml", ""), as_utf16(CONFIG)).unwrap();

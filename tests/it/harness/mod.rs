@@ -1,5 +1,6 @@
 //! What a config makes of an agent: its stack, profiles, subagents, state and other options.
 
+mod arguments;
 mod background;
 mod config;
 mod onion;

@@ -142,7 +142,7 @@ async fn a_hook_asks_from_inside_a_subagent_and_a_copy_asks_for_itself() {
     let rig = asking_rig().await;
     let thread = asked(&rig, task("general-purpose", &rig.mock.script([record("deep"), echo()]))).await;
     let approval = rig.approval(&thread).await;
-    rig.try_decide(&approval, edit(5.into())).await.refused(422);
+    rig.try_decide(&approval, edit(json!([5]))).await.refused(422);
 
     let copy = text(&rig.post(&format!("/threads/{thread}/copy"), json!({})).await.ok()["thread_id"]);
     assert_eq!(answer(&rig.approve(&approval).await), "recorded deep");
@@ -167,7 +167,7 @@ async fn the_tools_entry_sets_the_terms_though_its_condition_is_false() {
 #[tokio::test]
 async fn nobody_is_asked_about_a_call_that_cannot_run_or_outside_before_tool() {
     let rig = asking_rig().await;
-    let thread = asked(&rig, call("record", json!({ "key": 5 }))).await;
+    let thread = asked(&rig, call("record", json!({ "key": [5] }))).await;
     assert!(answer(&rig.values(&thread).await).contains("Bad arguments"));
     assert!(rig.approvals(&thread).await.is_empty());
     assert!(failure(&play(&rig, "misplaced", [say("hi")]).await).contains("cannot answer with `ask`"));

@@ -3,6 +3,7 @@ use super::*;
 on_both_databases!(
     a_kept_call_runs_once_as_it_was_made_and_wakes_the_thread,
     a_copy_or_a_fork_asks_again_and_loses_the_callback,
+    a_decision_whose_run_is_given_up_is_carried_out_once_the_thread_runs_again,
 );
 
 /// A thread that waited in this reply, and has gone on with another agent and context.
@@ -117,6 +118,21 @@ async fn input_abandons_the_waits_of_subagents() {
 }
 
 #[tokio::test]
+async fn a_client_tools_result_does_not_stop_a_kept_call_in_flight() {
+    let rig = start(Engine::Sqlite).await;
+    let (thread, sending) = (passed_by(&rig, keyed("refund", "k")).await, rig.mock.hold("k"));
+    rig.ask(&thread, "support", &rig.mock.script([call("get_cart", json!({}))])).await;
+    rig.try_decide(&rig.approval(&thread).await, json!([{ "type": "approve" }])).await.ok();
+    sending.reached().await;
+    let result =
+        json!({ "assistant_id": "support", "command": { "resume": "cart" }, "multitask_strategy": "interrupt" });
+    rig.post(&format!("/threads/{thread}/runs"), result).await.ok();
+    sending.open();
+    let [notice] = notices(&at_rest(&rig, &thread).await).try_into().unwrap();
+    assert!(notice.contains("<result>recorded k</result>"), "{notice}");
+}
+
+#[tokio::test]
 async fn a_kept_call_that_is_cancelled_in_flight_is_not_sent_again() {
     let rig = start(Engine::Sqlite).await;
     let (thread, sending) = (passed_by(&rig, keyed("refund", "k")).await, rig.mock.hold("k"));
@@ -125,6 +141,21 @@ async fn a_kept_call_that_is_cancelled_in_flight_is_not_sent_again() {
     rig.cancel(&thread, &text(&decided["resumed_run_id"]), "interrupt").await;
     let [notice] = notices(&rig.ask(&thread, "support", "well?").await).try_into().unwrap();
     assert!(notice.contains("may have had its effect") && rig.mock.ledger("k").len() == 1, "{notice}");
+}
+
+async fn a_decision_whose_run_is_given_up_is_carried_out_once_the_thread_runs_again(engine: Engine) {
+    let rig = start(engine).await;
+    let thread = passed_by(&rig, keyed("refund", "k")).await;
+    let blocker = block_queue(&rig, &thread).await;
+    let decided = rig.try_decide(&rig.approval(&thread).await, json!([{ "type": "approve" }])).await.ok();
+    rig.site.database.execute("UPDATE runs SET stalls = 5 WHERE status = 'pending'").await;
+    rig.cancel(&thread, &blocker, "interrupt").await;
+    assert_eq!(rig.join(&thread, &text(&decided["resumed_run_id"])).await["__error__"]["error"], "RunStalledError");
+
+    rig.ask(&thread, "support", "well?").await;
+    let told = eventually("the model is told", async || notices(&rig.values(&thread).await).pop());
+    assert!(told.await.contains("<result>recorded k</result>"));
+    assert_eq!((notices(&at_rest(&rig, &thread).await).len(), rig.mock.ledger("k").len()), (1, 1));
 }
 
 async fn a_copy_or_a_fork_asks_again_and_loses_the_callback(engine: Engine) {

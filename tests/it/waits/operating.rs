@@ -152,3 +152,41 @@ async fn a_rust_tool_can_wait_more_than_once_if_it_can_be_entered_again() {
         assert_eq!(answer(&api.ask(&thread, "host", "York").await), "Ann of York");
     }
 }
+
+/// Has the client run two tools in one call.
+struct Checkout;
+
+#[async_trait]
+impl Tool for Checkout {
+    fn spec(&self) -> ToolSpec {
+        ToolSpec::new("checkout", "Check out.", json!({ "type": "object" }))
+    }
+
+    fn effect(&self) -> ToolEffect {
+        ToolEffect::Contained
+    }
+
+    async fn call(&self, _: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
+        for name in ["get_cart", "get_address"] {
+            runtime.wait(WaitFor::ClientTool { name: name.to_owned(), args: Object::new() }).await?;
+        }
+        Ok(ToolOutput::success("paid"))
+    }
+}
+
+#[tokio::test]
+async fn each_client_tool_of_one_call_has_its_own_id_and_the_model_hears_if_the_call_is_cut_short() {
+    let site = Site::new(Engine::Sqlite, "agents: {shop: {model: 'mock:plain', tools: [checkout]}}").await;
+    let api = site.embedded(&Extensions::default().tool(Checkout)).await;
+    let thread = api.thread().await;
+    let asked = |values: &Value| values["__interrupt__"][0]["value"]["tool_call"].clone();
+    let first = asked(&api.ask(&thread, "shop", &site.mock.script([call("checkout", json!({}))])).await);
+    let result = json!({ "assistant_id": "shop", "command": { "resume": { text(&first["id"]): "two hats" } } });
+    for _sent_again in 0..2 {
+        let second = asked(&api.wait(&thread, result.clone()).await);
+        assert!(second["name"] == "get_address" && second["id"] != first["id"], "{second}");
+    }
+
+    let [(status, told)] = results(&api.ask(&thread, "shop", "hello?").await).try_into().unwrap();
+    assert!(status == "error" && told.contains("answers that it had already had were dropped"), "{told}");
+}

@@ -180,8 +180,12 @@ async fn only_new_messages_answer_and_several_are_one_answer() {
 
     let thread = rig.thread().await;
     send(&thread, json!([first])).await;
-    let values = send(&thread, json!([first, "red", "no, blue"])).await;
+    let last = json!({ "id": "m3", "role": "user", "content": "no, blue" });
+    let values = send(&thread, json!([first, "red", last])).await;
     assert_eq!((kinds(&values).join(" "), answer(&values)), ("human ai tool ai".into(), "red\n\nno, blue".into()));
+    assert_eq!(values["messages"][2]["id"], "m3");
+    let resent = send(&thread, json!([first, last, "thanks"])).await;
+    assert_eq!(kinds(&resent).join(" "), "human ai tool ai human ai");
 
     let thread = rig.thread().await;
     send(&thread, json!([first])).await;
@@ -209,4 +213,16 @@ async fn an_answer_is_checked_for_personal_data_as_input_is() {
             .await;
     let (thread, _) = waiting(&rig, [ask_user("Address?"), echo()]).await;
     assert_eq!(answer(&rig.ask(&thread, "support", "ann@example.com").await), "[REDACTED_EMAIL]");
+}
+
+#[tokio::test]
+async fn an_answer_reaches_the_model_though_its_run_fails_on_the_files_that_came_with_it() {
+    let rig = Rig::start(Engine::Sqlite, &format!("{CONFIG}limits: {{files_per_thread: 1}}")).await;
+    let (thread, script) = (rig.thread().await, rig.mock.script([ask_user("Which?"), say("noted")]));
+    let request = |text: &str, path: &str| json!({ "assistant_id": "support", "input": { "messages": text, "files": { path: "x" } } });
+    rig.wait(&thread, request(&script, "/first")).await;
+    assert_eq!(rig.wait(&thread, request("blue", "/second")).await["__error__"]["error"], "TooManyFilesError");
+
+    let values = at_rest(&rig, &thread).await;
+    assert_eq!((results(&values), &*answer(&values)), (vec![success("blue")], "noted"));
 }

@@ -1,10 +1,18 @@
 //! Models behind a real socket: retries, limits, and what is sent back to them.
 
-use std::sync::Arc;
+mod live;
+mod media;
+mod replies;
+mod schemas;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
 
 use axum::{
     Json, Router,
-    extract::OriginalUri,
+    extract::{DefaultBodyLimit, OriginalUri},
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
@@ -17,6 +25,8 @@ struct Provider {
     url: String,
     seen: Arc<Mutex<Vec<Seen>>>,
 }
+
+type Answering = fn() -> Response;
 
 #[derive(Clone)]
 struct Seen {
@@ -34,7 +44,7 @@ impl Provider {
             log.lock().push(Seen { route: uri.to_string(), headers, body });
             response
         };
-        Self { url: serve(Router::new().fallback(handler)).await, seen }
+        Self { url: serve(Router::new().fallback(handler).layer(DefaultBodyLimit::disable())).await, seen }
     }
 
     /// A server whose agent `a` uses this provider, with the key `sk-not-for-clients`.
@@ -47,6 +57,21 @@ impl Provider {
         .await
     }
 
+    /// It gives these answers in turn, and then the last again.
+    async fn answering(answers: Vec<Answering>) -> Self {
+        let given = Arc::new(AtomicUsize::new(0));
+        Self::start(move |_| answers[given.fetch_add(1, Ordering::Relaxed).min(answers.len() - 1)]()).await
+    }
+
+    /// A config in which this is the provider `p`, and `rest` follows.
+    fn config(&self, api: &str, rest: &str) -> String {
+        format!("providers: {{p: {{api: {api}, base_url: '{}', max_retries: 1}}}}\n{rest}", self.url)
+    }
+
+    fn bodies(&self) -> Vec<Value> {
+        self.seen().iter().map(|seen| serde_json::from_str(&seen.body).unwrap()).collect()
+    }
+
     fn seen(&self) -> Vec<Seen> {
         self.seen.lock().clone()
     }
@@ -57,7 +82,29 @@ fn events(events: &[Value]) -> Response {
 }
 
 fn chat_says(delta: Value) -> Response {
-    events(&[json!({ "choices": [{ "delta": delta, "finish_reason": "stop" }] })])
+    chat_ends(delta, "stop")
+}
+
+fn chat_ends(delta: Value, reason: &str) -> Response {
+    events(&[json!({ "choices": [{ "delta": delta, "finish_reason": reason }] })])
+}
+
+fn chat_calls(name: &str, args: Value) -> Response {
+    chat_says(json!({ "tool_calls": [{ "index": 0, "function": { "name": name, "arguments": args.to_string() } }] }))
+}
+
+/// A reply of 100 tokens in and 10 out.
+fn claude_ends(block: Value, reason: &str) -> Response {
+    events(&[
+        json!({ "type": "message_start", "message": { "usage": { "input_tokens": 100 } } }),
+        json!({ "type": "content_block_start", "index": 0, "content_block": block }),
+        json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": { "output_tokens": 10 } }),
+        json!({ "type": "message_stop" }),
+    ])
+}
+
+fn claude_says(text: &str) -> Response {
+    claude_ends(json!({ "type": "text", "text": text }), "end_turn")
 }
 
 fn refuses(status: StatusCode, message: &str) -> Response {
