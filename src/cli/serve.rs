@@ -185,3 +185,40 @@ fn greet(server: &Server) {
     // Whoever started the server may have closed its output, which is no reason to stop.
     std::io::Write::write_all(&mut std::io::stdout(), (lines.join("\n") + "\n").as_bytes()).ok();
 }
+
+#[cfg(test)]
+mod tests {
+    use reqwest::StatusCode;
+
+    use super::*;
+    use crate::base::http_client;
+
+    /// No request can make a background task panic, so this test gives the node one that does.
+    #[tokio::test]
+    async fn a_node_with_a_dead_background_task_is_not_ready() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = folder.path().join("agents.yaml");
+        std::fs::write(&config, "agents: {a: {model: {name: 'scripted:a', steps: [{text: hi}]}}}").unwrap();
+        let database = format!("sqlite://{}", folder.path().join("db").display());
+        let options = ServeOptions::default().config(config).listen("127.0.0.1:0").database_url(database);
+        let server = Server::start(options, &Extensions::default()).await.unwrap();
+        let node = server.launched.node.clone();
+        let url = format!("http://{}/ready", server.address()).parse().unwrap();
+        tokio::spawn(server.serve_until(std::future::pending()));
+        let client = http_client(&url, Duration::from_secs(30)).await.unwrap();
+        let probe = async || client.get(url.clone()).send().await.unwrap();
+        assert_eq!(probe().await.status(), StatusCode::OK);
+
+        let started = CancellationToken::new();
+        let on_start = started.clone();
+        node.supervise_until_draining("doomed", move || {
+            on_start.cancel();
+            async { panic!("on purpose") }
+        });
+        started.cancelled().await;
+
+        let refusal = probe().await;
+        assert_eq!(refusal.status(), StatusCode::SERVICE_UNAVAILABLE);
+        assert!(refusal.text().await.unwrap().contains("doomed"));
+    }
+}

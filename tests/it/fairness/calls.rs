@@ -2,8 +2,9 @@
 
 use std::convert::Infallible;
 
-use axum::{Router, body::Body, routing::post};
+use axum::{Json, Router, body::Body, routing::post};
 use futures_util::{StreamExt, stream};
+use harnessd::{Extensions, Object, Runtime, Tool, ToolError, ToolOutput, ToolSpec, async_trait};
 use sqlx::{Connection, Executor, SqliteConnection};
 
 use crate::{access::site_with_keys, files::outcomes, support::*};
@@ -20,6 +21,27 @@ fn together(calls: impl IntoIterator<Item = Step>) -> Step {
     calls.into_iter().fold(Step::default(), Step::and)
 }
 
+/// Waits until the node has so many results of one tool, whether or not they are committed.
+async fn wait_for_results(api: &Api, count: usize) {
+    eventually("every result has arrived", async || {
+        let metrics = api.get("/metrics").await.ok();
+        let counts = |line: &str| line.starts_with("harnessd_tool_calls_total") && line.ends_with(&format!(" {count}"));
+        metrics.as_str()?.lines().any(counts).then_some(())
+    })
+    .await;
+}
+
+/// An MCP server whose one tool, `large`, has a large result.
+async fn large_mcp_results(Json(request): Json<Value>) -> Json<Value> {
+    let result = match request["method"].as_str() {
+        Some("initialize") => json!({ "protocolVersion": "2025-06-18", "capabilities": { "tools": {} } }),
+        Some("tools/list") => json!({ "tools": [{ "name": "large", "inputSchema": {} }] }),
+        Some("tools/call") => json!({ "content": [{ "type": "text", "text": "z".repeat(70_000) }] }),
+        _ => return Json(json!({ "id": request["id"], "error": { "code": -32601, "message": "Unknown." } })),
+    };
+    Json(json!({ "jsonrpc": "2.0", "id": request["id"], "result": result }))
+}
+
 #[tokio::test]
 async fn a_search_of_one_huge_line_holds_up_nobody_and_can_be_cancelled() {
     let rig = with_one_worker(AGENTS).await;
@@ -34,6 +56,71 @@ async fn a_search_of_one_huge_line_holds_up_nobody_and_can_be_cancelled() {
     assert_eq!(answer(&rig.ask(&rig.thread().await, "basic", "hello").await), "ok");
     rig.cancel(&thread, &text(&run.ok()["run_id"]), "interrupt").await;
     assert_eq!(kinds(&rig.values(&thread).await), ["human", "ai"]);
+}
+
+#[tokio::test]
+async fn a_glob_that_would_take_minutes_holds_up_nobody_and_gives_up() {
+    let rig = with_one_worker(AGENTS).await;
+    let (thread, beside_it) = (rig.thread().await, rig.mock.hold("beside"));
+    let glob = call("glob", json!({ "pattern": "{a,b}".repeat(9) }));
+    let mut input = user(rig.mock.script([glob.and(record("beside"))]));
+    let folder = "/d".repeat(500);
+    input["files"] = (0..5_000).map(|n| (format!("{folder}/{n}"), "")).collect();
+    let run = rig.post(&format!("/threads/{thread}/runs"), json!({ "assistant_id": "basic", "input": input })).await;
+
+    beside_it.reached().await;
+    assert_eq!(answer(&rig.ask(&rig.thread().await, "basic", "hello").await), "ok");
+    beside_it.open();
+    outcomes::<2>(&rig.join(&thread, &text(&run.ok()["run_id"])).await)[0].says("stopped early");
+}
+
+/// Stops its run's task, as heavy work does, from when `begin` opens until `end` does.
+struct Heavy {
+    begin: Gate,
+    end: Gate,
+}
+
+#[async_trait]
+impl Tool for Heavy {
+    fn spec(&self) -> ToolSpec {
+        ToolSpec::new("heavy", "Works hard.", json!({ "type": "object" }))
+    }
+
+    async fn call(&self, _: &Object, _: &Runtime) -> Result<ToolOutput, ToolError> {
+        self.begin.pass().await;
+        tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(self.end.pass()));
+        Ok(ToolOutput::success("worked"))
+    }
+}
+
+/// Opens its gate when the test ends, since a runtime cannot shut down while a task is blocked.
+struct OpenOnDrop(Gate);
+
+impl Drop for OpenOnDrop {
+    fn drop(&mut self) {
+        self.0.open();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn heavy_work_that_begins_during_a_commit_does_not_keep_the_database_locked() {
+    let site = Site::new(Engine::Sqlite, "agents: {a: {model: 'mock:plain', tools: [heavy, record]}}").await;
+    let (begin, end, quick) = (Gate::default(), OpenOnDrop(Gate::default()), site.mock.hold("quick"));
+    let api = site.embedded(&Extensions::default().tool(Heavy { begin: begin.clone(), end: end.0.clone() })).await;
+    api.begin(&api.thread().await, "a", &site.mock.script([record("quick").and(call("heavy", json!({})))])).await;
+    begin.reached().await;
+    quick.reached().await;
+
+    // While the database is locked, the commit of the quick call's result stays under way.
+    let mut blocker = SqliteConnection::connect(&site.database.url).await.unwrap();
+    blocker.execute("BEGIN IMMEDIATE").await.unwrap();
+    quick.open();
+    wait_for_results(&api, 1).await;
+    begin.open();
+    end.0.reached().await;
+    blocker.close().await.unwrap();
+
+    assert_eq!(answer(&api.ask(&api.thread().await, "a", "hello").await), "ok");
 }
 
 #[tokio::test]
@@ -112,7 +199,8 @@ async fn large_results_wait_for_their_owners_memory_and_for_nobody_elses() {
         on_answer.pass().await;
         "y".repeat(70_000)
     };
-    let url = serve(Router::new().route("/huge", post(huge)).route("/large", post(large))).await;
+    let routes = Router::new().route("/huge", post(huge)).route("/large", post(large));
+    let url = serve(routes.route("/mcp", post(large_mcp_results))).await;
     let config = format!(
         "
 limits: {{memory_mb: 16}}
@@ -120,24 +208,36 @@ tools:
   huge: {{description: Huge., http: {{url: '{url}/huge', max_response_bytes: 30000000}}}}
   large: {{description: Large., http: {{url: '{url}/large'}}}}
   printed: {{description: Large too., command: {{argv: [head, -c, '200000', /dev/zero]}}}}
+mcp_servers:
+  mcp: {{url: '{url}/mcp'}}
 agents:
-  a: {{model: 'mock:plain', tools: [huge, large, printed, record]}}
+  a:
+    model: mock:plain
+    tools: [huge, large, printed, record, mcp]
+    backend: {{type: filesystem, root_dir: ../root}}
 "
     );
-    let rig = Rig::on(site_with_keys(Engine::Sqlite, &config).await).await;
+    let site = site_with_keys(Engine::Sqlite, &config).await;
+    site.write("root/large.txt", &"line\n".repeat(70_000));
+    let rig = Rig::on(site).await;
     let (alice, mallory) = (rig.by("alice"), rig.by("mallory"));
-    let calling = |tool| rig.mock.script([call(tool, json!({})), say("done")]);
+    let calling = |tool| {
+        let args = if tool == "read_file" { json!({ "file_path": "/large.txt" }) } else { json!({}) };
+        rig.mock.script([call(tool, args), say("done")])
+    };
     let begin = async |tool| {
         let thread = mallory.thread().await;
         let run = mallory.begin(&thread, "a", &calling(tool)).await;
         (thread, run)
     };
+    // An MCP tool's result is taken to be as large as its last one.
+    alice.ask(&alice.thread().await, "a", &calling("mcp_large")).await;
     let holder = begin("huge").await;
     nearly_sent.reached().await;
-    let waiting = [begin("printed").await, begin("large").await];
+    let waiting = [begin("mcp_large").await, begin("read_file").await, begin("printed").await, begin("large").await];
     answered.reached().await;
 
-    for tool in ["large", "printed"] {
+    for tool in ["large", "printed", "mcp_large", "read_file"] {
         assert_eq!(answer(&alice.ask(&alice.thread().await, "a", &calling(tool)).await), "done");
     }
     let small = rig.mock.script([record("k"), echo()]);
@@ -177,12 +277,7 @@ agents: {{a: {{model: 'mock:plain', tools: [noise]}}}}"
     let mut blocker = SqliteConnection::connect(&rig.site.database.url).await.unwrap();
     blocker.execute("BEGIN IMMEDIATE").await.unwrap();
     gate.open();
-    eventually("every result has arrived", async || {
-        let metrics = rig.get("/metrics").await.ok();
-        let mut lines = metrics.as_str()?.lines();
-        lines.any(|line| line.starts_with("harnessd_tool_calls_total") && line.ends_with(" 8")).then_some(())
-    })
-    .await;
+    wait_for_results(&rig, 8).await;
     blocker.close().await.unwrap();
     assert_eq!(answer(&rig.join(&thread, &run).await), "done");
 

@@ -92,6 +92,23 @@ async fn very_many_messages_are_added_answered_and_removed_in_one_request_each()
 }
 
 #[tokio::test]
+async fn a_stalled_reader_does_not_keep_every_state_of_a_large_file_in_memory() {
+    const EDITS: usize = 200;
+    let mut rig = Rig::start(Engine::Sqlite, AGENTS).await;
+
+    within_memory(&mut rig, 120, "a run that no one reads", async |rig| {
+        let end = Gate::default();
+        let edits = (0..EDITS).map(|n| crate::files::edit("/f", &format!("<{n}>"), &format!("<{}>", n + 1)));
+        let mut input = user(rig.mock.script(edits.chain([say("done").held(&end)])));
+        input["files"] = json!({ "/f": format!("<0>\n{}", filler(0, MIB)) });
+        let request = json!({ "assistant_id": "basic", "input": input, "config": { "recursion_limit": 3 * EDITS } });
+        let _stalled = rig.stream(&rig.thread().await, request).await;
+        end.reached().await;
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn many_large_bodies_at_once_take_turns() {
     let mut rig = Rig::start(Engine::Sqlite, &format!("{AGENTS}limits: {{memory_mb: 16}}")).await;
     let body = json!({ "namespace": ["n"], "key": "k", "value": { "numbers": vec![0; 150_000] } }).to_string();

@@ -14,6 +14,7 @@ on_both_databases!(
     one_owner_cannot_hold_every_slot,
     an_owners_large_threads_wait_for_each_other_and_no_one_else_waits,
     crons_do_not_fill_the_queue,
+    a_single_cron_does_not_wait_for_anothers_many,
     a_receiver_that_hangs_delays_only_its_own_webhooks,
     a_webhook_with_a_long_path_is_delivered,
 );
@@ -94,6 +95,22 @@ async fn crons_do_not_fill_the_queue(engine: Engine) {
     assert!(alice.post("/runs/crons", cron.clone()).await.refused(429).contains("limits.crons"));
     rig.by("mallory").post("/runs/crons", cron).await.ok();
     eventually("another's cron fires", async || (count_runs(&rig, "owner = 'mallory'").await > 0).then_some(())).await;
+}
+
+async fn a_single_cron_does_not_wait_for_anothers_many(engine: Engine) {
+    let mut rig = rig_with(engine, "").await;
+    let cron = json!({ "assistant_id": "basic", "input": user("tick"), "schedule": "0 0 29 2 *" });
+    for who in ["alice"; 30].into_iter().chain(["mallory"]) {
+        rig.by(who).post("/runs/crons", cron.clone()).await.ok();
+    }
+
+    rig.node.kill().await;
+    rig.site.database.execute("UPDATE crons SET due_at = CASE owner WHEN 'alice' THEN 1 ELSE 2 END").await;
+    rig.node = rig.site.node().await;
+
+    eventually("all have fired", async || (count_runs(&rig, "TRUE").await == 31).then_some(())).await;
+    let ahead = count_runs(&rig, "created_at < (SELECT created_at FROM runs WHERE owner = 'mallory')").await;
+    assert!(ahead <= 1, "{ahead} crons fired first");
 }
 
 async fn a_webhook_with_a_long_path_is_delivered(engine: Engine) {
