@@ -8,7 +8,7 @@ use std::{cell::Cell, collections::HashSet};
 use serde_json::{Number, Value};
 
 use crate::{
-    base::{Object, object_weight},
+    base::{Object, object_weight, target_of},
     fairness::offload_if_large,
     thread::ToolCall,
 };
@@ -121,7 +121,7 @@ impl Coercion<'_> {
         }
         let also_allows = |other: &Value| self.schema_allows(other, path, value, depth + 1);
         let some_allows = |keyword| list(schema, keyword).is_empty() || list(schema, keyword).iter().any(also_allows);
-        let referred = schema["$ref"].as_str().and_then(|target| self.root.pointer(target.strip_prefix('#')?));
+        let referred = target_of(&schema["$ref"], self.root);
 
         self.own_keywords_allow(schema, path, value, depth)
             && referred.is_none_or(also_allows)
@@ -289,6 +289,7 @@ mod tests {
             (of("string"), json!(90210), json!("90210")),
             (of("string"), json!(true), json!("true")),
             (json!({ "enum": [1, 2] }), json!("2"), json!(2)),
+            (json!({ "$ref": "#/%24defs/node" }), json!({ "n": "1" }), json!({ "n": 1 })),
             (json!({ "anyOf": [of("integer"), of("null")] }), json!("null"), Value::Null),
             (list_of("integer"), json!("[1, \"2\"]"), json!([1, 2])),
             (list_of("string"), json!("urgent"), json!(["urgent"])),

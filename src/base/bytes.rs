@@ -2,6 +2,10 @@
 
 use std::borrow::Cow;
 
+use base64::{
+    Engine, alphabet,
+    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
+};
 use encoding_rs::Encoding;
 
 pub(crate) const PDF: &str = "application/pdf";
@@ -36,6 +40,14 @@ impl<'a> Decoded<'a> {
     pub fn warning(&self) -> Option<String> {
         self.replaced.then(|| format!("bytes that are not valid {} are shown as \u{fffd}", self.encoding.name()))
     }
+}
+
+/// Decodes base64 as clients send it, which may be in lines, or without its padding.
+pub(crate) fn from_base64(text: &str) -> Option<Vec<u8>> {
+    const CONFIG: GeneralPurposeConfig =
+        GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
+    let digits: String = text.split_ascii_whitespace().collect();
+    GeneralPurpose::new(&alphabet::STANDARD, CONFIG).decode(digits).ok()
 }
 
 /// The type of a PDF, PNG or JPEG, whose first bytes settle that it is no text. Some PDFs are all ASCII, and a signature

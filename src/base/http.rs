@@ -3,7 +3,11 @@
 use std::{error::Error, time::Duration};
 
 use parking_lot::Mutex;
-use reqwest::{Client, redirect::Policy};
+use reqwest::{
+    Client,
+    header::{HeaderMap, RETRY_AFTER},
+    redirect::Policy,
+};
 use url::{Host, Url};
 
 const MOST_REDIRECTS: usize = 5;
@@ -107,6 +111,16 @@ pub(crate) fn cause_of(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
     causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+/// How long a response asks to be left alone. Its header has seconds or a date.
+pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    if let Ok(seconds) = value.parse() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let date = jiff::fmt::rfc2822::parse(value).ok()?.timestamp();
+    Some(jiff::Timestamp::now().duration_until(date).try_into().unwrap_or_default())
 }
 
 /// The start of a response's body, and whether there was more than `limit` bytes of it.

@@ -39,6 +39,12 @@ pub(crate) fn texts_in(value: &Value) -> Vec<&str> {
     }
 }
 
+/// What a schema's `$ref` points to, if that is within the same document.
+pub(crate) fn target_of<'a>(reference: &Value, root: &'a Value) -> Option<&'a Value> {
+    let pointer = percent_encoding::percent_decode_str(reference.as_str()?.strip_prefix('#')?).decode_utf8_lossy();
+    root.pointer(&pointer)
+}
+
 /// For `skip_serializing_if`.
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -12,10 +12,12 @@ mod seconds;
 mod secret;
 mod time;
 
-pub(crate) use bytes::{Decoded, PDF, UNKNOWN_TYPE, binary_type, unmistakable_type};
+pub(crate) use bytes::{Decoded, PDF, UNKNOWN_TYPE, binary_type, from_base64, unmistakable_type};
 pub(crate) use fault::OptionFault;
 pub(crate) use headers::{credentials, header, header_map, web_url};
-pub(crate) use http::{cause_of, http_client, http_client_without_proxy, http_client_without_redirects, read_capped};
+pub(crate) use http::{
+    cause_of, http_client, http_client_without_proxy, http_client_without_redirects, read_capped, retry_after,
+};
 pub use ids::*;
 pub use json::*;
 pub(crate) use keyring::Keyring;

@@ -2,15 +2,12 @@
 
 use std::borrow::Cow;
 
-use base64::{
-    Engine,
-    prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
-};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
 use super::FileError;
 use crate::{
-    base::{Decoded, unmistakable_type},
+    base::{Decoded, from_base64, unmistakable_type},
     thread::{Encoding, FileData, Splice},
 };
 
@@ -42,10 +39,7 @@ impl FileData {
         if self.encoding == Encoding::Utf8 {
             return Ok(self.content.as_bytes().into());
         }
-        // Clients send base64 in lines, or without its padding.
-        let digits = || self.content.replace(|char: char| char.is_ascii_whitespace() || char == '=', "");
-        let bytes = BASE64_STANDARD.decode(&self.content).or_else(|_| BASE64_STANDARD_NO_PAD.decode(digits()));
-        bytes.map(Cow::Owned).map_err(|_| FileError::Other("it is not valid base64".to_owned()))
+        from_base64(&self.content).map(Cow::Owned).ok_or_else(|| FileError::Other("it is not valid base64".to_owned()))
     }
 
     /// Its text, without a byte order mark.

@@ -1,7 +1,7 @@
 //! One attempt at one webhook: signed, and only where the config allows.
 
 use crate::{
-    base::{Namespace, RunId, ThreadId, Timestamp, WaitId, cause_of, http_client_without_redirects},
+    base::{Namespace, RunId, ThreadId, Timestamp, WaitId, cause_of, http_client_without_redirects, retry_after},
     domain::Scope,
     fairness::{Allowance, Charge, LARGE, offload_if_large, on_behalf_of},
     service::Catalog,
@@ -14,7 +14,7 @@ use base64::{
     engine::{GeneralPurpose, general_purpose::NO_PAD},
     prelude::BASE64_STANDARD,
 };
-use reqwest::{StatusCode, header::RETRY_AFTER};
+use reqwest::StatusCode;
 use serde::Serialize;
 use std::time::Duration;
 use url::Url;
@@ -61,19 +61,10 @@ pub(super) async fn send(catalog: &Catalog, bodies: &Allowance, delivery: &Deliv
     match answer.status() {
         status if status.is_success() => Ok(()),
         StatusCode::GONE => Err(Undelivered::Gone),
-        status => Err(Undelivered::Failed { cause: format!("status {status}"), retry_after: retry_after(&answer) }),
+        status => {
+            Err(Undelivered::Failed { cause: format!("status {status}"), retry_after: retry_after(answer.headers()) })
+        }
     }
-}
-
-/// The header has seconds or a date.
-fn retry_after(answer: &reqwest::Response) -> Option<Duration> {
-    let value = answer.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
-    if let Ok(seconds) = value.parse() {
-        return Some(Duration::from_secs(seconds));
-    }
-    let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
-    let micros = Timestamp::from(date).micros() - Timestamp::now().micros();
-    micros.try_into().ok().map(Duration::from_micros)
 }
 
 /// A request with the three headers of Standard Webhooks.

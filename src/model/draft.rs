@@ -170,6 +170,11 @@ impl<'a> Draft<'a> {
         self.calls.get(index).map_or("", |call| &call.name)
     }
 
+    /// The names of the tools that were offered.
+    pub fn tool_names(&self) -> impl Iterator<Item = &str> {
+        self.request.tools.iter().map(|tool| tool.name())
+    }
+
     /// Whether a call's arguments have begun, and do not look complete. It does not parse them, as it runs for each piece.
     pub fn has_unfinished_arguments(&self, index: usize) -> bool {
         self.calls
@@ -212,9 +217,11 @@ impl<'a> Draft<'a> {
 
     /// Refuses a reply that has neither text nor calls, which would pass for a finished answer.
     pub fn check_for_answer(&self) -> Result<(), Failure> {
-        if !is_blank(&self.text) || !self.calls.is_empty() {
+        let answer = self.text_after_reasoning();
+        if !is_blank(answer) || !self.calls.is_empty() {
             return Ok(());
         }
+        let has_reasoned = self.has_reasoned || answer.len() < self.text.len();
         let window = self.request.model.info().context_window;
         let fills_window = self.usage.zip(window).is_some_and(|(usage, window)| usage.total() >= window);
         match self.finish {
@@ -224,8 +231,19 @@ impl<'a> Draft<'a> {
                 "reached the output limit before the model had begun its answer; raise `max_tokens`, or lower `effort`",
             )),
             Some(Finish::ContentFilter) => Err(Failure::refused("refused to answer, or its filter withheld the reply")),
-            Some(_) if !self.has_reasoned && self.has_answered_already() => Ok(()),
+            Some(_) if !has_reasoned && self.has_answered_already() => Ok(()),
             Some(_) => Err(Failure::fluke("gave an empty reply")),
+        }
+    }
+
+    /// A server that does not parse its model's reasoning leaves it at the start of the text, between tags.
+    fn text_after_reasoning(&self) -> &str {
+        let Some(reasoning) = self.text.trim_start().strip_prefix("<think>") else { return &self.text };
+        match reasoning.split_once("</think>") {
+            Some((_, answer)) => answer,
+            None if self.finish == Some(Finish::Length) => "",
+            // The model may have answered without closing the tag.
+            None => reasoning,
         }
     }
 

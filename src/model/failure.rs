@@ -6,6 +6,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::ModelErrorKind::{self, ContextOverflow, Refused, Transient};
+use crate::base::retry_after;
 
 /// What providers say, in lower case, of a request that is too long.
 const OVERFLOW_PHRASES: &[&str] = &[
@@ -112,8 +113,7 @@ impl Failure {
             (kind, _) => kind,
         };
         let millis = header("retry-after-ms").and_then(seconds).map(|wait| wait / 1000);
-        let asked = header("retry-after").and_then(|wait| seconds(wait).or_else(|| time_until(wait)));
-        Self { wait: millis.or(asked).or(failure.wait), ..failure }
+        Self { wait: millis.or(retry_after(headers)).or(failure.wait), ..failure }
     }
 
     /// For an error object that came inside a stream.
@@ -231,9 +231,4 @@ fn wait_named_in(message: &str) -> Option<Duration> {
 
 fn seconds(text: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(text.parse().ok()?).ok()
-}
-
-fn time_until(date: &str) -> Option<Duration> {
-    let then = jiff::fmt::rfc2822::parse(date).ok()?.timestamp();
-    Some(jiff::Timestamp::now().duration_until(then).try_into().unwrap_or_default())
 }

@@ -1,11 +1,11 @@
 //! Images and files, in each of the spellings that clients and tools give them in.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use encoding_rs::UTF_8;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::MediaKind;
-use crate::base::{binary_type, escape_markup};
+use crate::base::{Decoded, PDF, binary_type, escape_markup, from_base64, unmistakable_type};
 
 /// The image types that every API takes.
 pub(super) const COMMON_IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
@@ -92,8 +92,13 @@ impl<'a> Attachment<'a> {
 
     /// The type of an image or a PDF, by its bytes. Clients go by a file's name, and providers refuse a wrong type.
     fn actual_type(&self) -> Option<&'static str> {
-        let actual = infer::get(&decode_start(self.inline()?.1, SIGNATURE_BYTES))?.mime_type();
-        (actual.starts_with("image/") || actual == "application/pdf").then_some(actual)
+        self.binary_type().filter(|actual| actual.starts_with("image/") || *actual == PDF)
+    }
+
+    /// The type that its first bytes tell, unless they are text.
+    fn binary_type(&self) -> Option<&'static str> {
+        let start = decode_start(self.inline()?.1, SIGNATURE_BYTES)?;
+        if Decoded::new(&start, UTF_8).is_binary() { binary_type(&start) } else { unmistakable_type(&start) }
     }
 
     /// The base64 of a text file.
@@ -106,8 +111,7 @@ impl<'a> Attachment<'a> {
         // Windows calls a CSV file a spreadsheet, and a Markdown file nothing at all.
         let extension = self.name.and_then(|name| name.rsplit_once('.')).map(|(_, it)| it.to_lowercase());
         let is_named_text = extension.is_some_and(|it| TEXT_FORMATS.contains(&&*it));
-        let is_binary = || binary_type(&decode_start(data, SIGNATURE_BYTES)).is_some();
-        (is_text && self.actual_type().is_none() || is_named_text && !is_binary()).then_some(data)
+        ((is_text || is_named_text) && self.binary_type().is_none()).then_some(data)
     }
 
     /// About how long [`Self::inlined`] is.
@@ -118,17 +122,20 @@ impl<'a> Attachment<'a> {
 
     /// A text file, as the text that the model reads.
     pub(super) fn inlined(&self) -> Option<String> {
+        let name = escape_markup(self.name.unwrap_or("attachment"));
         let bytes = match self.text {
-            Some(text) => text.bytes().take(MOST_INLINED_BYTES + 1).collect(),
+            Some(text) => Some(text.bytes().take(MOST_INLINED_BYTES + 1).collect()),
             None => decode_start(self.encoded_text()?, MOST_INLINED_BYTES + 3),
         };
-        let (text, _, has_replacements) = encoding_rs::UTF_8.decode(&bytes);
-        let remark = match (bytes.len() > MOST_INLINED_BYTES, has_replacements) {
+        let Some(bytes) = bytes else {
+            return Some(format!("[{name} is left out, because its data is not valid base64.]"));
+        };
+        let Decoded { text, replaced, .. } = Decoded::new(&bytes, UTF_8);
+        let remark = match (bytes.len() > MOST_INLINED_BYTES, replaced) {
             (true, _) => format!("\n[The file is cut here, after its first {MOST_INLINED_BYTES} bytes.]"),
             (_, true) => "\n[The file is not UTF-8, so some of its bytes are shown as \u{fffd}.]".to_owned(),
             _ => String::new(),
         };
-        let name = escape_markup(self.name.unwrap_or("attachment"));
         Some(format!("<file name=\"{name}\">\n{text}{remark}\n</file>"))
     }
 
@@ -140,9 +147,9 @@ impl<'a> Attachment<'a> {
 }
 
 /// About the first `bytes` of what some base64 holds, or none if it is not base64.
-pub(super) fn decode_start(data: &str, bytes: usize) -> Vec<u8> {
-    let digits = data.bytes().filter(|digit| !digit.is_ascii_whitespace()).take(bytes / 3 * 4);
-    BASE64_STANDARD.decode(digits.collect::<Vec<_>>()).unwrap_or_default()
+pub(super) fn decode_start(data: &str, bytes: usize) -> Option<Vec<u8>> {
+    let digits = data.chars().filter(|digit| !digit.is_ascii_whitespace()).take(bytes / 3 * 4);
+    from_base64(&digits.collect::<String>())
 }
 
 impl<'a> Media<'a> {

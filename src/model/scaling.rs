@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 
 use super::media::{Attachment, Media, decode_start};
 use crate::{
+    base::from_base64,
     fairness::{offload, offload_if_large},
     thread::{Content, Message},
 };
@@ -63,7 +64,7 @@ pub(super) async fn scale_images(messages: &mut [Arc<Message>], most_bytes: usiz
 fn too_large(block: &Value, most_bytes: usize) -> Option<&str> {
     let data = Attachment::new(block, None).media().filter(Media::is_common_image)?.base64()?;
     let longest_side = || {
-        let (width, height) = reader(&decode_start(data, HEADER_BYTES)).ok()?.into_dimensions().ok()?;
+        let (width, height) = reader(&decode_start(data, HEADER_BYTES)?).ok()?.into_dimensions().ok()?;
         Some(width.max(height))
     };
     (data.len() > most_bytes || longest_side() > Some(LONGEST_SIDE)).then_some(data)
@@ -72,7 +73,7 @@ fn too_large(block: &Value, most_bytes: usize) -> Option<&str> {
 fn scaled_block(data: &str) -> Option<Value> {
     let key: [u8; 32] = Sha256::digest(data).into();
     let scaled = SCALED.get(&key).unwrap_or_else(|| {
-        let jpeg = BASE64_STANDARD.decode(data).ok().and_then(|image| scale(&image).ok());
+        let jpeg = from_base64(data).and_then(|image| scale(&image).ok());
         let scaled = jpeg.map(|jpeg| BASE64_STANDARD.encode(jpeg).into());
         SCALED.insert(key, scaled.clone());
         scaled

@@ -1,5 +1,8 @@
 //! Reads a `SKILL.md`.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 
 use super::front_matter::FrontMatter;
@@ -94,11 +97,11 @@ fn as_text(value: &Value) -> String {
 
 /// From a list, or from a text with spaces or commas between them.
 fn names(value: &Value) -> Vec<String> {
+    /// A name may have a rule in brackets, with spaces in it: `Bash(git add:*)`.
+    static NAME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"[^\s,(]+(\([^()]*\))?").expect("the pattern is a valid constant"));
     match value {
-        Value::String(text) => {
-            let names = text.split(|c: char| c == ',' || c.is_whitespace());
-            names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
-        }
+        Value::String(text) => NAME.find_iter(text).map(|name| one_line(name.as_str(), MAX_DETAIL_CHARS)).collect(),
         Value::Array(items) => {
             items.iter().filter_map(Value::as_str).map(|name| one_line(name, MAX_DETAIL_CHARS)).collect()
         }
@@ -178,6 +181,14 @@ mod tests {
             let skill = Manifest::parse(&format!("---\nname: a\n{lines}\n{more}\n---\n")).unwrap();
             let read = (&*skill.description, &*skill.compatibility, skill.include_tools);
             assert_eq!(read, (description, "os: linux, macos; python: >=3.9", vec!["x".to_owned()]), "{lines}");
+        }
+    }
+
+    #[test]
+    fn an_allowed_tool_keeps_its_rule() {
+        for tools in ["Bash(git add:*) Read", "Bash(git add:*), Read", "['Bash(git add:*)', Read]"] {
+            let skill = Manifest::parse(&format!("---\nname: a\ndescription: b\nallowed-tools: {tools}\n---\n"));
+            assert_eq!(skill.unwrap().allowed_tools, ["Bash(git add:*)", "Read"], "{tools}");
         }
     }
 

@@ -27,6 +27,8 @@ use crate::{
 pub(in crate::model) struct Chat {
     /// For each call of the draft, the `index` and `id` that the server gave it.
     calls: Vec<(Option<i64>, String)>,
+    /// A call whose name is held back, since more of it may follow, and that name so far.
+    partial_name: Option<(usize, String)>,
     /// The name that reasoning came under, and its text.
     reasoning: Option<(&'static str, String)>,
     /// OpenRouter's signed reasoning.
@@ -112,6 +114,9 @@ impl Dialect for Chat {
     }
 
     fn end(self, draft: &mut Draft) {
+        if let Some((call, name)) = &self.partial_name {
+            draft.name_call(*call, name);
+        }
         draft.cite(self.citations);
         if self.has_refused {
             draft.finish = draft.finish.and(Some(Finish::ContentFilter));
@@ -151,22 +156,41 @@ impl Chat {
 
     fn read_call(&mut self, delta: CallDelta, draft: &mut Draft) -> Result<(), Failure> {
         let function = delta.function.unwrap_or_default();
-        let (id, name) = (text(&delta.id), text(&function.name));
-        let call = self.continued_call(delta.index, id, name, draft).unwrap_or_else(|| {
+        let id = text(&delta.id);
+        let name = self.join_name(delta.index, text(&function.name), draft);
+        let arguments = match function.arguments.map(RawValue::get) {
+            Some(piece) if piece.starts_with('"') => parse(piece)?,
+            object => object.unwrap_or_default().to_owned(),
+        };
+        let call = self.continued_call(delta.index, id, &name, draft).unwrap_or_else(|| {
             self.calls.push((delta.index, id.to_owned()));
-            draft.call(Some(id), name)
+            draft.call(Some(id), "")
         });
-        draft.name_call(call, name);
-        match function.arguments.map(RawValue::get) {
-            Some(piece) if piece.starts_with('"') => draft.arguments(call, parse(piece)?),
-            Some(object) => draft.arguments(call, object.to_owned()),
-            None => {}
+        let is_start_of = |tool: &str| tool != name && tool.starts_with(&name);
+        if !name.is_empty() && arguments.is_empty() && draft.tool_names().any(is_start_of) {
+            self.partial_name = Some((call, name));
+        } else {
+            draft.name_call(call, &name);
         }
+        draft.arguments(call, arguments);
         // Gemini's signature.
         if let Some(extra) = delta.extra_content {
             draft.tag_call(call, "extra_content", extra);
         }
         Ok(())
+    }
+
+    /// Some servers send a name in pieces. This joins `piece` to the name that is held back, if together they begin
+    /// the name of a tool. Otherwise the held name was whole, and its call gets it.
+    fn join_name(&mut self, index: Option<i64>, piece: &str, draft: &mut Draft) -> String {
+        let Some((call, start)) = self.partial_name.take() else { return piece.to_owned() };
+        let joined = format!("{start}{piece}");
+        let is_same_call = self.calls.get(call).is_some_and(|known| known.0 == index);
+        if is_same_call && draft.tool_names().any(|tool| tool.starts_with(&joined)) {
+            return joined;
+        }
+        draft.name_call(call, &start);
+        piece.to_owned()
     }
 
     /// The call that a piece belongs to. Some servers give each piece a new id, and others give each call the same

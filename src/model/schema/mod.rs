@@ -12,6 +12,9 @@ use serde_json::Value;
 use crate::base::Object;
 
 const COMBINATORS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
+/// The keywords that hold schemas by name, and those that hold a list of them.
+const NAMED_SCHEMAS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
+const LISTED_SCHEMAS: [&str; 4] = ["anyOf", "oneOf", "allOf", "prefixItems"];
 
 /// Calls `change` on a schema, and then on each schema inside it.
 fn visit(schema: &mut Value, change: &mut impl FnMut(&mut Object)) {
@@ -19,10 +22,10 @@ fn visit(schema: &mut Value, change: &mut impl FnMut(&mut Object)) {
     change(node);
     for (keyword, value) in node {
         match (&**keyword, value) {
-            ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
+            (keyword, Value::Object(named)) if NAMED_SCHEMAS.contains(&keyword) => {
                 named.values_mut().for_each(|schema| visit(schema, change));
             }
-            ("anyOf" | "oneOf" | "allOf" | "prefixItems", Value::Array(listed)) => {
+            (keyword, Value::Array(listed)) if LISTED_SCHEMAS.contains(&keyword) => {
                 listed.iter_mut().for_each(|schema| visit(schema, change));
             }
             ("items" | "additionalProperties" | "propertyNames" | "contains", schema)
@@ -45,10 +48,4 @@ fn remark(node: &mut Object, remark: &str) {
     let described = node.get("description").and_then(Value::as_str).unwrap_or_default();
     let description = format!("{described} ({remark})");
     node.insert("description".into(), description.trim_start().into());
-}
-
-/// What a `$ref` within the same document points to.
-fn target_of<'a>(reference: &Value, root: &'a Value) -> Option<&'a Value> {
-    let pointer = percent_encoding::percent_decode_str(reference.as_str()?.strip_prefix('#')?).decode_utf8_lossy();
-    root.pointer(&pointer)
 }

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
-use super::{COMBINATORS, has_type, remark, target_of, visit};
-use crate::base::Object;
+use super::{COMBINATORS, LISTED_SCHEMAS, NAMED_SCHEMAS, has_type, remark, visit};
+use crate::base::{Object, target_of};
 
 /// A schema that is already portable comes out the same.
 pub(in crate::model) fn portable(original: &Value) -> Value {
@@ -130,13 +130,9 @@ fn mend_items(node: &mut Object) {
 
 fn mend_subschemas(node: &mut Object) {
     for (keyword, value) in node {
-        match (&**keyword, value) {
-            ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
-                named.values_mut().for_each(make_schema);
-            }
-            ("anyOf" | "oneOf" | "allOf" | "prefixItems", Value::Array(listed)) => {
-                listed.iter_mut().for_each(make_schema)
-            }
+        match value {
+            Value::Object(named) if NAMED_SCHEMAS.contains(&&**keyword) => named.values_mut().for_each(make_schema),
+            Value::Array(listed) if LISTED_SCHEMAS.contains(&&**keyword) => listed.iter_mut().for_each(make_schema),
             _ => {}
         }
     }

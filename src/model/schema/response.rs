@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{has_type, remark, target_of, visit};
-use crate::base::Object;
+use super::{has_type, remark, visit};
+use crate::base::{Object, target_of};
 
 /// What one provider can hold a reply to, beside the keywords that give a schema its [shape](SHAPE).
 struct Rules {

@@ -90,6 +90,26 @@ fn chat_calls_are_told_apart_however_a_server_marks_them() {
 }
 
 #[test]
+fn a_name_that_comes_in_pieces_makes_one_call() {
+    let tools = ["read", "read_file", "ls"].map(|name| ToolSpec::new(name, "", json!({})).into());
+    let request = ModelRequest { tools: tools.into(), ..request(&remote::<Chat>("vllm:m", json!({})), &[]) };
+    let piece =
+        |index, name, arguments| json!({ "index": index, "function": { "name": name, "arguments": arguments } });
+    for (pieces, names) in [
+        (vec![piece(0, "re", ""), piece(0, "ad", ""), piece(0, "_file", "{}")], vec!["read_file"]),
+        (vec![piece(0, "read", ""), piece(0, "", "{}")], vec!["read"]),
+        (vec![piece(0, "read", ""), piece(0, "read", "{}")], vec!["read"]),
+        (vec![piece(0, "read", ""), piece(0, "ls", "{}")], vec!["read", "ls"]),
+        (vec![piece(0, "read", ""), piece(1, "", ""), piece(1, "read", "")], vec!["read", "read"]),
+    ] {
+        let mut events: Vec<_> = pieces.iter().map(|piece| chunk(json!({ "tool_calls": [piece] }), None)).collect();
+        events.push(json!("[DONE]"));
+        let (reply, _) = read_for::<Chat>(&request, &sse(&events)).unwrap();
+        assert_eq!(reply.calls().iter().map(|call| &*call.name).collect::<Vec<_>>(), names, "{pieces:?}");
+    }
+}
+
+#[test]
 fn a_call_id_that_the_thread_has_used_is_replaced() {
     let mut request = request(&remote::<Chat>("vllm:m", json!({})), &[Message::human("A summary.")]);
     request.transcript = vec![Message::ai("", vec![call("c1", "add", json!({}))]).into()].into();

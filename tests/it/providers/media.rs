@@ -76,6 +76,10 @@ async fn a_text_file_is_read_as_text() {
             json!({ "type": "file", "mime_type": "application/vnd.ms-excel", "base64": "YSxi", "filename": "Q3.CSV" }),
             "\na,b\n",
         ),
+        (attached("text/csv", b"BMI,age,height,weight\n22,40,180,71"), "\nBMI,age,"),
+        (json!({ "type": "file", "mime_type": "text/plain", "base64": "YSxi\r\nLGM" }), "\na,b,c\n"),
+        (json!({ "type": "file", "mime_type": "text/plain", "base64": "a,b,c" }), "is not valid base64"),
+        (attached("text/csv", b"PK\x03\x04\x14\0\0\0"), "is left out"),
         (attached("application/zip", b"PK"), "is left out"),
     ] {
         send(&rig, &rig.thread().await, json!([block])).await;

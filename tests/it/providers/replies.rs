@@ -19,11 +19,13 @@ fn is_for_summary(body: &str) -> bool {
 
 #[tokio::test]
 async fn a_reply_without_an_answer_fails_with_its_reason_and_is_no_outage() {
-    let cases: [(&str, Answering, &str, usize); 6] = [
+    let cases: [(&str, Answering, &str, usize); 8] = [
         ("gemini", || events(&[json!({ "candidates": [{ "finishReason": "MALFORMED_RESPONSE" }] })]), "gave up", 2),
         ("openai-chat", || chat_says(json!({ "reasoning_content": "Hm." })), "gave an empty reply", 2),
         ("openai-chat", || chat_says(words(" \n")), "gave an empty reply", 2),
+        ("openai-chat", || chat_says(words("<think>Hm.</think>\n")), "gave an empty reply", 2),
         ("openai-chat", || chat_ends(json!({ "reasoning_content": "Hm." }), "length"), "raise `max_tokens`", 1),
+        ("openai-chat", || chat_ends(words("<think>First I"), "length"), "raise `max_tokens`", 1),
         ("anthropic", || claude_ends(json!({ "type": "text", "text": "" }), "refusal"), "refused to answer", 1),
         ("gemini", || events(&[json!({ "candidates": [{ "finishReason": "SAFETY" }] })]), "refused to answer", 1),
     ];
