@@ -251,7 +251,12 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     }
 
     fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misread> {
-        let whole = self.scalar("a whole number", |scalar| scalar.number().filter(|number| !number.is_f64()))?;
+        let is_huge = |scalar: &Scalar| scalar.number().and_then(|number| number.as_f64()) > Some(i64::MAX as f64);
+        let wanted = match self.node.shape() {
+            Shape::Scalar(scalar) if is_huge(scalar) => "a smaller number",
+            _ => "a whole number",
+        };
+        let whole = self.scalar(wanted, |scalar| scalar.number().filter(|number| !number.is_f64()))?;
         visit_scalar(whole.into(), visitor)
     }
 

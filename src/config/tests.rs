@@ -65,10 +65,11 @@ fn a_fault_shows_a_variable_by_its_name() {
 #[test]
 fn a_number_out_of_range_is_told_which_way_to_go() {
     assert_eq!(
-        faults("agents: {a: {}}\nlimits:\n  memory_mb: 99999999999\n  body_mb: 0"),
+        faults("agents: {a: {}}\nlimits:\n  memory_mb: 99999999999\n  body_mb: 0\n  file_mb: 1e30"),
         [
             "3:14: `memory_mb` must be a smaller number, not `99999999999`",
             "4:12: `body_mb` must be a whole number above 0, not `0`",
+            "5:12: `file_mb` must be a smaller number, not `1e30`",
         ]
     );
 }

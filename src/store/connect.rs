@@ -31,7 +31,7 @@ impl Store {
     /// Opens a database that a server may be using, and changes nothing in it.
     pub async fn inspect(url: &str, options: &DatabaseOptions) -> anyhow::Result<Self> {
         let store = Self::connect(url, options, Access::ReadOnly).await?;
-        store.read_without_migrating().await.context("cannot read the database as one of harnessd's")?;
+        store.read_without_migrating().await?;
         Ok(store)
     }
 

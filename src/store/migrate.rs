@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 
-use super::{Result, Store, db::Tx, sql::sql};
+use super::{Result, Store, StoreError, db::Tx, sql::sql};
 
 struct Migration {
     postgres: &'static str,
@@ -77,7 +77,12 @@ impl Store {
 
     /// Lets threads and runs be read from a database that an earlier release may still be serving.
     pub(super) async fn read_without_migrating(&self) -> anyhow::Result<()> {
-        let applied = self.applied_migrations().await?;
+        let unused =
+            "harnessd's tables cannot be read; has a server used this database, and with this `database.schema`?";
+        let applied = match self.applied_migrations().await {
+            Err(cause @ StoreError::Broken(_)) => return Err(cause).context(unused),
+            applied => applied?,
+        };
         if applied == 1 {
             self.db.substitute_tables(AS_IF_MIGRATED);
         }

@@ -99,3 +99,11 @@ async fn a_cron_whose_assistant_is_damaged_breaks_alone() {
     assert!(!passed && output.contains("breaks: stored data cannot be read"), "{output}");
     assert!(output.ends_with("1 affected, of which 1 would break.\n"), "{output}");
 }
+
+#[tokio::test]
+async fn a_database_that_no_server_has_used_is_called_so() {
+    let site = Site::new(Engine::Sqlite, AGENTS).await;
+    let url = format!("sqlite://{}", site.write("empty.db", "").display());
+    let said = complaint(site.command().args(["check", "--database-url", &url])).await;
+    assert!(said.contains("has a server used this database"), "{said}");
+}
