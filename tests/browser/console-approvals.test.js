@@ -152,6 +152,8 @@ for (const [place, hash, cause, takeAway] of [
     await page.keyboard.press("Control+Enter");
     assert.deepEqual([sent, await statusOf(other)], [[], "pending"]);
     assert.equal(await page.getByLabel("What you typed").inputValue(), "Not now, just a moment\nja \n");
+    await page.keyboard.press("Tab");
+    await page.keyboard.type(" more\n");
     await press(page, "Dismiss");
     await reads(page, ".unsent", []);
     await decideElsewhere(other);
@@ -288,14 +290,24 @@ test("stray keys leave the choices that were made for single calls", async (t) =
   assert.deepEqual(decisions, [{ type: "approve" }, { type: "reject" }]);
 });
 
-test("a form that is left with nothing typed leaves no box behind", async (t) => {
+test("a form that goes with nothing typed leaves no box behind, and no shortcuts until Esc", async (t) => {
   const waiting = await paused("empty", [record({ key: "empty" })]);
+  const other = await paused("after the empty one", [record({ key: "next" })]);
   const page = await site.visit(t, `approvals/${waiting.approval}`, { as: "reviewer" });
   await press(page, "Reject");
   await page.locator(".pending textarea:focus").waitFor();
   await decideElsewhere(waiting);
   await sees(page, "Rejected by you");
   await reads(page, ".unsent", []);
+
+  // Ctrl settles that the key before it stood alone.
+  const pressAlone = (key) => page.keyboard.press(key).then(() => page.keyboard.press("Control"));
+  await pressAlone("j");
+  assert.ok(page.url().endsWith(waiting.approval), page.url());
+  await page.keyboard.press("Escape");
+  await pressAlone("j");
+  await page.locator(".pending").waitFor();
+  await decideElsewhere(other);
 });
 
 test("on a phone, a file change shows its diff, and each call gets its own decision", async (t) => {

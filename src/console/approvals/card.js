@@ -11,7 +11,7 @@ import { Button, onSubmit, Segments } from "../ui/controls.js";
 import { useAction } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
-import { countAsTyping, useShortcuts } from "../ui/shortcuts.js";
+import { countAsTyping, suspendShortcuts, useShortcuts } from "../ui/shortcuts.js";
 import { Notice, Problem } from "../ui/states.js";
 import { notify } from "../ui/toasts.js";
 import { Action, ChoiceFields } from "./action.js";
@@ -67,7 +67,9 @@ function useUnsentText(form, choices) {
     const element = form.current;
     return () => {
       const wasTyping = Boolean(element?.querySelector("textarea:focus"));
-      if (!draft.sent && draft.text) keepUnsent(draft.text, wasTyping);
+      if (draft.sent) return;
+      if (wasTyping) suspendShortcuts();
+      if (draft.text) keepUnsent(draft.text, wasTyping);
     };
   }, []);
   /** @param {() => Promise<boolean>} send */

@@ -4,6 +4,7 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { Button, onInput } from "../ui/controls.js";
 import { html } from "../ui/html.js";
 import { Store, useStore } from "../ui/store.js";
+import { useStrayKeyGuard } from "./stray-keys.js";
 
 /** `text` is null while there is nothing to show. `handovers` counts the times that it had to take the keyboard. */
 const unsent = new Store(/** @type {{ text: string | null, handovers: number }} */ ({ text: null, handovers: 0 }));
@@ -19,6 +20,12 @@ export function keepUnsent(text, wasTyping) {
 
 export const forgetUnsent = () => unsent.set({ text: null, handovers: 0 });
 
+/** @param {SubmitEvent} event */
+function dismiss(event) {
+  event.preventDefault();
+  forgetUnsent();
+}
+
 export function Unsent() {
   const { text, handovers } = useStore(unsent);
   const field = useRef(/** @type {HTMLTextAreaElement | null} */ (null));
@@ -29,10 +36,12 @@ export function Unsent() {
   }, [handovers]);
   // The next person to sign in here must not find it.
   useLayoutEffect(() => forgetUnsent, []);
+  const strayKeyGuard = useStrayKeyGuard();
   if (text === null) return null;
   /** @param {KeyboardEvent} event */
   const pressed = (event) => event.key === "Escape" && field.current?.blur();
-  return html`<div class="unsent" role="status">
+  // Words may follow a Tab, so only Enter or a click presses the button, and no Enter that comes after them.
+  return html`<form class="unsent" role="status" onSubmit=${dismiss} ...${strayKeyGuard}>
     <label class="field">
       What you typed was not sent: the approval is no longer waiting, or you left it.
       <textarea
@@ -43,6 +52,6 @@ export function Unsent() {
         onKeyDown=${pressed}
       />
     </label>
-    <${Button} onClick=${forgetUnsent}>Dismiss<//>
-  </div>`;
+    <${Button} type="submit">Dismiss<//>
+  </form>`;
 }

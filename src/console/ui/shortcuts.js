@@ -16,6 +16,7 @@ const COMMAND_KEYS = ["Control", "Meta", "Tab", "Enter"];
 /** The shortcuts of each component that has some. @type {Set<Record<string, Shortcut>>} */
 const keymaps = new Set();
 let typingUntil = 0;
+let isSuspended = false;
 
 /** The key that may yet prove to stand alone. @type {{ key: string, timer: number } | null} */
 let waiting = null;
@@ -39,6 +40,16 @@ export function countAsTyping(event) {
   typingUntil = event.timeStamp + TYPING_MS;
 }
 
+/** Until Esc or a click. It is for a person whose field has gone, and who may type on at any speed. */
+export function suspendShortcuts() {
+  isSuspended = true;
+}
+
+function clicked() {
+  isSuspended = false;
+  stopWaiting();
+}
+
 /** @param {KeyboardEvent} event */
 function pressed(event) {
   if (COMMAND_KEYS.includes(event.key)) return runWaiting();
@@ -47,10 +58,10 @@ function pressed(event) {
   if (shortcut?.repeats && waiting?.key === key) runWaiting();
   const followsAnother = waiting !== null;
   stopWaiting();
-  if (key === "escape") typingUntil = 0;
+  if (key === "escape") [typingUntil, isSuspended] = [0, false];
   const inField = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
   if (key?.length !== 1 || inField || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (!shortcut || followsAnother || event.timeStamp < typingUntil) return countAsTyping(event);
+  if (!shortcut || isSuspended || followsAnother || event.timeStamp < typingUntil) return countAsTyping(event);
   event.preventDefault();
   waiting = { key, timer: setTimeout(runWaiting, ALONE_MS) };
 }
@@ -65,7 +76,7 @@ export function useShortcuts(shortcuts) {
     keymaps.add(shortcuts);
     // Adding the same listener again does nothing.
     addEventListener("keydown", pressed);
-    addEventListener("pointerdown", stopWaiting);
+    addEventListener("pointerdown", clicked);
     return () => void keymaps.delete(shortcuts);
   });
 }

@@ -71,7 +71,8 @@ async fn a_glob_that_would_take_minutes_holds_up_nobody_and_gives_up() {
     beside_it.reached().await;
     assert_eq!(answer(&rig.ask(&rig.thread().await, "basic", "hello").await), "ok");
     beside_it.open();
-    outcomes::<2>(&rig.join(&thread, &text(&run.ok()["run_id"])).await)[0].says("stopped early");
+    let values = with_timeout("the glob to give up", rig.join(&thread, &text(&run.ok()["run_id"]))).await;
+    outcomes::<2>(&values)[0].says("stopped early");
 }
 
 /// Stops its run's task, as heavy work does, from when `begin` opens until `end` does.
