@@ -116,8 +116,8 @@ pub(crate) fn cause_of(error: reqwest::Error) -> String {
 /// How long a response asks to be left alone. Its header has seconds or a date.
 pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    if let Ok(seconds) = value.parse() {
-        return Duration::try_from_secs_f64(seconds).ok();
+    if let Ok(seconds) = value.parse::<f64>() {
+        return (seconds >= 0.0).then(|| Duration::from_secs_f64(seconds.min(u32::MAX.into())));
     }
     let date = jiff::fmt::rfc2822::parse(value).ok()?.timestamp();
     Some(jiff::Timestamp::now().duration_until(date).try_into().unwrap_or_default())
@@ -134,4 +134,14 @@ pub(crate) async fn read_capped(mut response: reqwest::Response, limit: usize) -
         }
     }
     Ok((body, false))
+}
+
+#[cfg(test)]
+#[test]
+fn retry_after_is_read_whatever_its_size() {
+    let wait = |value: &str| retry_after(&HeaderMap::from_iter([(RETRY_AFTER, value.parse().unwrap())]));
+    assert_eq!(wait("1.5"), Some(Duration::from_millis(1500)));
+    assert!(wait(&"9".repeat(25)) > Some(Duration::from_secs(3600)));
+    assert_eq!(wait("Sun, 06 Nov 1994 08:49:37 GMT"), Some(Duration::ZERO));
+    assert_eq!([wait("-1"), wait("NaN"), wait("soon")], [None; 3]);
 }

@@ -46,6 +46,9 @@ pub(super) async fn check(
         let risk = "which any user may get to see; keep secrets out of those";
         writeln!(out, "{at}: warning: the variable `{variable}` is expanded into a prompt or a description, {risk}")?;
     }
+    if let Some(warning) = loaded.webhooks.secret_warning() {
+        writeln!(out, "webhooks: warning: {warning}")?;
+    }
     let today = jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).date();
     for ResolvedModel { spec, settings, .. } in &registry.models {
         for warning in model::warnings(spec, settings, today) {

@@ -184,6 +184,9 @@ pub(super) fn check(config: &Config, faults: &mut Faults) {
     if let Some(jwt) = &auth.jwt {
         let (key, url) = jwt.jwks_url.as_ref().map_or(("issuer", &jwt.issuer), |url| ("jwks_url", url));
         faults.accept(jwt.node.under(key).position(), web_url(url));
+        if jwt.audience_claim.as_ref().is_some_and(String::is_empty) {
+            faults.add(jwt.node.under("audience_claim").position(), "name a claim, or leave this out for `aud`");
+        }
         let is_symmetric = |algorithm: &Algorithm| algorithm.family() == Algorithm::HS256.family();
         if jwt.algorithms.is_empty() || jwt.algorithms.iter().any(is_symmetric) {
             let remedy = "list public-key algorithms, such as RS256, PS256, ES256 or EdDSA";

@@ -5,6 +5,10 @@ use std::{
     time::Duration,
 };
 
+use base64::{
+    Engine, alphabet,
+    engine::{GeneralPurpose, general_purpose::NO_PAD},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 use url::Url;
@@ -70,6 +74,8 @@ impl Default for RunsOptions {
     }
 }
 
+const STANDARD_PREFIX: &str = "whsec_";
+
 /// Where webhooks may go, and how they are signed.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -88,6 +94,19 @@ impl WebhookOptions {
         if let Some((url, usable)) = self.approvals.as_ref().zip(self.for_approvals()) {
             faults.accept(url.position(), usable);
         }
+    }
+
+    /// The key in a secret of the form that the Standard Webhooks libraries take. It is as lenient as they are.
+    pub fn standard_key(secret: &str) -> Option<Vec<u8>> {
+        let base64 = GeneralPurpose::new(&alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
+        base64.decode(secret.strip_prefix(STANDARD_PREFIX)?.trim_end().trim_end_matches('=')).ok()
+    }
+
+    /// For a secret that looks as if it had that form, and has not.
+    pub fn secret_warning(&self) -> Option<&'static str> {
+        let secret = self.key().ok().filter(|secret| secret.starts_with(STANDARD_PREFIX))?;
+        let has_key = Self::standard_key(secret).is_some_and(|key| !key.is_empty());
+        (!has_key).then_some("`secret` starts with `whsec_`, but no key in base64 follows; receivers cannot verify it")
     }
 
     /// Where approvals are announced, and the key to sign with.

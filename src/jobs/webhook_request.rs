@@ -2,6 +2,7 @@
 
 use crate::{
     base::{Namespace, RunId, ThreadId, Timestamp, WaitId, cause_of, http_client_without_redirects, retry_after},
+    config::WebhookOptions,
     domain::Scope,
     fairness::{Allowance, Charge, LARGE, offload_if_large, on_behalf_of},
     service::Catalog,
@@ -9,21 +10,13 @@ use crate::{
     wire::{self, Time, Values},
 };
 use aws_lc_rs::hmac;
-use base64::{
-    Engine, alphabet,
-    engine::{GeneralPurpose, general_purpose::NO_PAD},
-    prelude::BASE64_STANDARD,
-};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use reqwest::StatusCode;
 use serde::Serialize;
 use std::time::Duration;
 use url::Url;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
-
-/// As lenient as the Standard Webhooks libraries, which must come to the same key.
-const SECRET_BASE64: GeneralPurpose =
-    GeneralPurpose::new(&alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
 
 /// Why a webhook was not delivered.
 pub(super) enum Undelivered {
@@ -69,9 +62,7 @@ pub(super) async fn send(catalog: &Catalog, bodies: &Allowance, delivery: &Deliv
 
 /// A request with the three headers of Standard Webhooks.
 async fn signed(url: &Url, secret: &str, id: &str, body: String) -> Result<reqwest::RequestBuilder, String> {
-    let key = secret
-        .strip_prefix("whsec_")
-        .and_then(|encoded| SECRET_BASE64.decode(encoded.trim_end().trim_end_matches('=')).ok());
+    let key = WebhookOptions::standard_key(secret);
     let key = hmac::Key::new(hmac::HMAC_SHA256, key.as_deref().unwrap_or(secret.as_bytes()));
     let seconds = Timestamp::now().micros() / 1_000_000;
     let signature = BASE64_STANDARD.encode(hmac::sign(&key, format!("{id}.{seconds}.{body}").as_bytes()));

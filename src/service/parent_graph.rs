@@ -8,10 +8,13 @@ use serde_json::Value;
 
 use super::{Catalog, Result, ServiceError, error::if_found};
 use crate::{
-    base::ThreadId,
+    base::{ThreadId, WaitId},
     domain::{Answers, RequestedWork, Scope, StateInput},
     thread::{AgentState, Role},
 };
+
+/// How many of a parent's answers are looked for among the waits that are over.
+const MOST_ANSWERS: usize = 100;
 
 impl Catalog {
     /// The work of a run that a resuming parent asks for with this input. It decides nothing itself: answers go on as
@@ -32,8 +35,10 @@ impl Catalog {
         }
         let interrupts: Vec<_> = pending.iter().map(|(record, _)| record).filter(|record| !record.kept).collect();
         let state = self.state(&row).await?;
-        let is_sent_again = has_last_message(state.main(), &input)
-            || !interrupts.is_empty() && has_same_last_words(state.main(), &input);
+        let named: Vec<_> = answers.by_key.keys().take(MOST_ANSWERS).map(|id| WaitId::from(id.clone())).collect();
+        let has_waited = !interrupts.is_empty() || self.store.has_any_wait(row.key, &named).await?;
+        let is_sent_again =
+            has_last_message(state.main(), &input) || has_waited && has_same_last_words(state.main(), &input);
         if !is_sent_again {
             return Ok(RequestedWork::Input(input));
         }
@@ -42,7 +47,8 @@ impl Catalog {
             // An answer without an id never leaves the parent, so asking again would go round for ever.
             Some(record) if answers.whole.value == Value::Null => Err(ServiceError::invalid(format!(
                 "the parent graph resumed, but no answer came with it; RemoteGraph passes one on only under its \
-                 interrupt's id, so resume the parent with Command(resume={{\"{}\": ANSWER}})",
+                 interrupt's id, so resume the parent with Command(resume={{ID: ANSWER}}) and the id that it \
+                 showed. The interrupt that is open now is `{}`",
                 record.wait.id
             ))),
             // The parent gets the interrupts that are still open, or the result if they were resolved elsewhere.

@@ -75,7 +75,13 @@ fn options(url: &mut Url) -> anyhow::Result<PgConnectOptions> {
     retain_parameters(url, is_for_driver);
     let setting = |names, variable| parameter(url, names).or_else(|| std::env::var(variable).ok());
     let root = setting(&["sslrootcert", "ssl-root-cert", "ssl-ca"], "PGSSLROOTCERT").unwrap_or_default();
-    let names_a_mode = setting(&["sslmode", "ssl-mode"], "PGSSLMODE").is_some();
+    let mode = setting(&["sslmode", "ssl-mode"], "PGSSLMODE").filter(|mode| !mode.is_empty());
+    // The driver ignores a misspelt variable. Of a parameter it quotes the value, which a misplaced `?` may end with a secret.
+    ensure!(
+        mode.iter().all(|mode| mode.parse::<PgSslMode>().is_ok()),
+        "`sslmode` or PGSSLMODE must be disable, allow, prefer, require, verify-ca or verify-full"
+    );
+    let names_a_mode = mode.is_some();
     let options = PgConnectOptions::from_url(url).context(INVALID)?;
     let options = match (&*root, options.get_ssl_mode()) {
         ("system", mode) => {
@@ -90,8 +96,16 @@ fn options(url: &mut Url) -> anyhow::Result<PgConnectOptions> {
         (root, PgSslMode::Require) if !root.is_empty() => options.ssl_mode(PgSslMode::VerifyCa),
         _ => options,
     };
+    if matches!(options.get_ssl_mode(), PgSslMode::VerifyCa | PgSslMode::VerifyFull) && names_a_file(&root) {
+        std::fs::metadata(&root).context("the file that `sslrootcert` names cannot be read")?;
+    }
     // PgBouncer refuses a connection that sets the float digits.
     Ok(options.extra_float_digits(None).application_name("harnessd").disable_statement_logging())
+}
+
+/// The driver also takes the certificate itself.
+fn names_a_file(root: &str) -> bool {
+    !root.is_empty() && root != "system" && !root.contains("-----BEGIN")
 }
 
 fn is_for_driver(name: &str) -> bool {

@@ -174,6 +174,14 @@ impl Store {
         let rows = self.db.all(resolved.and_in("approval_id", waits)).await?;
         rows.iter().map(|row| Ok((row.get("approval_id")?, row.json("verdict")?))).collect()
     }
+
+    /// Whether any of these waits is the thread's, open or not.
+    pub async fn has_any_wait(&self, thread: ThreadKey, waits: &[WaitId]) -> Result<bool> {
+        // Postgres refuses a text with a NUL.
+        let possible = waits.iter().filter(|id| !id.contains('\0'));
+        let select = sql!("SELECT 1 FROM @approvals WHERE thread = $1", thread).and_in("approval_id", possible);
+        Ok(self.db.one(select.push(" LIMIT 1")).await?.is_some())
+    }
 }
 
 /// Gives a row if a wait holds the thread up: one of this kind, if there is one.

@@ -54,3 +54,12 @@ async fn a_second_server_on_one_sqlite_file_or_one_port_is_refused() {
     let said = complaint(rig.site.command().args(["serve", "--listen", &address])).await;
     assert!(said.contains(&format!("cannot listen on {address}")), "{said}");
 }
+
+#[tokio::test]
+async fn check_warns_of_a_webhook_secret_that_only_looks_standard() {
+    for (secret, warns) in [("whsec_", true), ("whsec_a-b_", true), ("whsec_YWJj", false), ("plain", false)] {
+        let site = Site::new(Engine::Sqlite, &format!("{AGENTS}webhooks: {{secret: '{secret}'}}")).await;
+        let said = String::from_utf8(site.command().arg("check").output().await.unwrap().stdout).unwrap();
+        assert_eq!(said.contains("no key in base64"), warns, "{said}");
+    }
+}

@@ -40,6 +40,18 @@ async fn a_parents_approval_runs_the_call_once() {
 }
 
 #[tokio::test]
+async fn a_parent_whose_messages_have_no_ids_gets_the_result_of_a_decision_made_elsewhere() {
+    let rig = office(Engine::Sqlite).await;
+    let alice = rig.by("alice");
+    let (thread, mut input, id) = asking(&rig, &alice, "guarded").await;
+    input["messages"][0]["id"] = Value::Null;
+    let approved = alice.approve(&alice.approvals(&thread).await[0]).await;
+
+    assert_eq!(alice.wait(&thread, resuming("guarded", &input, &[&id])).await, approved);
+    assert_eq!(rig.mock.ledger("k").len(), 1);
+}
+
+#[tokio::test]
 async fn a_parent_decides_only_what_its_credential_may() {
     let rig = office(Engine::Sqlite).await;
     let alice = rig.by("alice");

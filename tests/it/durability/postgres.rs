@@ -192,11 +192,16 @@ async fn tls_is_used_and_the_certificate_is_checked() {
         (format!("sslmode=require&sslrootcert={}", other.display()), "certificate"),
         ("sslrootcert=system".into(), "certificate"),
         ("sslrootcert=system&sslmode=require".into(), "needs `sslmode=verify-full`"),
+        ("sslmode=require&sslrootcert=missing.crt".into(), "`sslrootcert` names cannot be read"),
+        ("sslmode=require?sslpassword=not-for-logs".into(), "must be disable, allow"),
     ] {
         let url = format!("{}?{settings}", site.database.url);
         let said = complaint(site.command().args(["serve", "--listen", "127.0.0.1:0", "--database-url", &url])).await;
-        assert!(said.contains(cause), "{said}");
+        assert!(said.contains(cause) && !said.contains("not-for-logs"), "{said}");
     }
+    let said =
+        complaint(site.command().env("PGSSLMODE", "verify_full").args(["serve", "--listen", "127.0.0.1:0"])).await;
+    assert!(said.contains("PGSSLMODE"), "{said}");
     let starts_with = async |site: &mut Site, settings: &str| {
         let url = format!("{}?{settings}&sslpassword=not-for-logs", site.database.url);
         reach_database_at(site, &url);
