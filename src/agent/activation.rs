@@ -1,6 +1,9 @@
 //! The loop. It keeps no position of its own: it looks at the state and does what is due.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -20,7 +23,7 @@ use crate::{
     domain::RunInfo,
     fairness::catch_panic,
     model::{ModelErrorKind, ModelRequest, PromptPart},
-    thread::{AgentState, Entry, Message, Moment, Next, ParentCall, PromptSlot, Record, Source, Work},
+    thread::{AgentState, Entry, Message, Moment, Next, ParentCall, PromptSlot, Record, Source, Work, Workspace},
 };
 
 /// How often a hook or call is done again because another thread changed an item that it wrote.
@@ -36,6 +39,8 @@ pub(crate) struct Execution {
     pub(super) draining: CancellationToken,
     pub(super) attempts: Attempts,
     pub(super) file_turn: Arc<tokio::sync::Mutex<()>>,
+    /// What the holder of that turn has made of the durable workspace, and is yet to journal.
+    pub(super) staged_workspace: Mutex<Weak<Workspace>>,
     pub(super) serial_turn: tokio::sync::Mutex<()>,
     /// Held from counting the open waits until one more is appended.
     pub(super) wait_turn: tokio::sync::Mutex<()>,
@@ -62,6 +67,7 @@ impl Execution {
             draining,
             attempts: Attempts::from(attempt),
             file_turn: Arc::default(),
+            staged_workspace: Mutex::default(),
             serial_turn: tokio::sync::Mutex::default(),
             wait_turn: tokio::sync::Mutex::default(),
             delegation_turns: Mutex::default(),

@@ -1,14 +1,14 @@
 //! What the loop needs from the server around it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use parking_lot::MappedMutexGuard;
 
 use crate::{
-    base::{Namespace, Object, Owner, ThreadId, WaitId},
+    base::{ChunkId, Namespace, Object, Owner, ThreadId, WaitId},
     domain::{Item, ItemKey, ItemName, ItemWrite, NewRun, Run, RunSpec},
-    files::Unavailable,
+    files::{ChunkStore, Unavailable},
     telemetry::Metrics,
     thread::{EventKind, Moment, Record, ThreadState, View, Wait},
 };
@@ -42,6 +42,9 @@ pub(crate) trait Journal: Send + Sync {
     /// Appends that input to the main agent's conversation.
     async fn take_steering(&self) -> Result<(), Unavailable>;
 
+    /// Where the thread's durable workspace is stored.
+    fn chunks(&self) -> Result<Arc<dyn ChunkStore>, Unavailable>;
+
     /// Sends an event now.
     fn emit(&self, namespace: &Namespace, event: EventKind);
 
@@ -57,6 +60,8 @@ pub(crate) enum Effect {
     StartRun(Box<NewRun>),
     /// Cancels all of the same owner's runs on a thread.
     CancelRuns(ThreadId),
+    /// Makes the thread's pins on these chunks last.
+    KeepPins(Vec<ChunkId>),
     /// Stores the row of a wait that can be resolved before the run ends.
     Wait {
         wait: Box<Wait>,

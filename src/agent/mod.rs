@@ -37,6 +37,7 @@ pub(crate) use schema::{Schema, StateKey, StateKeys};
 pub use tool::*;
 
 use crate::{
+    files::Access,
     model::{Model, Price},
     thread::{Budget, Deciders, PromptSlot, Review, ToolCall},
 };
@@ -62,6 +63,7 @@ pub(crate) struct Agent {
     /// Outermost first.
     pub stack: Vec<NamedMiddleware>,
     pub gate: Option<Arc<dyn Gate>>,
+    pub files: Access,
     pub state_keys: StateKeys,
     pub context_schema: Option<Schema>,
     pub recursion_limit: u32,

@@ -16,6 +16,7 @@ use crate::{
     base::{Object, object_weight, redact, value_weight},
     domain::RunInfo,
     fairness::offload_if_large,
+    files::{FileError, Refusal},
     model::ToolSpec,
     thread::{Content, ToolCall, WaitOutcome},
 };
@@ -157,6 +158,15 @@ pub enum ToolError {
     /// The run stops.
     #[error(transparent)]
     Run(#[from] RunError),
+}
+
+impl ToolError {
+    pub(crate) fn of_file(refusal: Refusal, verb: &str, path: &str) -> Self {
+        match refusal {
+            Refusal::File(FileError::Suspended(suspended)) => Self::Run(suspended.into()),
+            _ => Self::Failed(format!("Cannot {verb} `{path}`: {refusal}.")),
+        }
+    }
 }
 
 /// Tools that are only known once a server has been asked for them.

@@ -28,6 +28,7 @@ fn status_of(code: ErrorCode) -> StatusCode {
         | ErrorCode::RunEnded
         | ErrorCode::ReadOnly => StatusCode::CONFLICT,
         ErrorCode::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        ErrorCode::OutOfRange => StatusCode::RANGE_NOT_SATISFIABLE,
         ErrorCode::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
         ErrorCode::OverLimit => StatusCode::TOO_MANY_REQUESTS,
         ErrorCode::Unreadable | ErrorCode::Internal => StatusCode::INTERNAL_SERVER_ERROR,

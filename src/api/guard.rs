@@ -9,7 +9,7 @@ use axum::{
     extract::{Request, State},
     http::{
         HeaderValue,
-        header::{CONTENT_LOCATION, HOST, LOCATION, ORIGIN, RETRY_AFTER},
+        header::{CONTENT_DISPOSITION, CONTENT_LOCATION, CONTENT_RANGE, ETAG, HOST, LOCATION, ORIGIN, RETRY_AFTER},
     },
     middleware::Next,
 };
@@ -86,6 +86,15 @@ pub(super) fn cors(guard: Guard) -> CorsLayer {
         }))
         .allow_methods(AllowMethods::mirror_request())
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([CONTENT_LOCATION, LOCATION, NEXT_OFFSET, REQUEST_ID, RETRY_AFTER])
+        .expose_headers([
+            CONTENT_DISPOSITION,
+            CONTENT_LOCATION,
+            CONTENT_RANGE,
+            ETAG,
+            LOCATION,
+            NEXT_OFFSET,
+            REQUEST_ID,
+            RETRY_AFTER,
+        ])
         .max_age(Duration::from_mins(10))
 }

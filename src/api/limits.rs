@@ -30,6 +30,9 @@ use crate::{
 /// How many bodies of the largest size one identity may be sending at once.
 const BODIES_AT_ONCE: usize = 8;
 
+/// Of one identity. Each may hold some megabytes, and a temporary file.
+const FILE_REQUESTS_AT_ONCE: usize = 8;
+
 /// A body is parsed, converted, and encoded again to be stored, so it is in memory several times over.
 const COPIES_OF_A_BODY: usize = 4;
 
@@ -52,6 +55,7 @@ pub(super) struct Limiter {
     parsed_bytes: Allowance,
     /// For handling requests with heavy bodies, each of which can keep a core busy, here or in the database.
     heavy_requests: Turns,
+    file_requests: Turns,
     replies: Arc<ReplyMemory>,
 }
 
@@ -59,6 +63,8 @@ pub(super) struct Limiter {
 #[derive(Clone, Copy)]
 pub(super) struct Traffic {
     pub takes_json: bool,
+    /// Its handler reads its body, within limits of its own.
+    pub takes_file: bool,
     /// It is a stream, or waits for a run.
     pub stays_open: bool,
 }
@@ -83,6 +89,7 @@ impl Limiter {
             arriving_bytes: Allowance::new(limits.body_bytes().saturating_mul(BODIES_AT_ONCE)),
             parsed_bytes: Allowance::new(limits.memory_bytes() / 2),
             heavy_requests: Turns::new(Semaphore::MAX_PERMITS, half_the_cores()),
+            file_requests: Turns::new(Semaphore::MAX_PERMITS, FILE_REQUESTS_AT_ONCE),
             replies: ReplyMemory::new(limits.memory_bytes() / 2, limits.body_timeout.0),
         }
     }
@@ -93,7 +100,10 @@ impl Limiter {
         let stream = traffic.stays_open.then(|| self.open_stream(who)).transpose()?;
         let answering = async {
             let (parts, body) = request.into_parts();
-            let AdmittedBody { body, weight, charge } = self.admit_body(who, body, traffic.takes_json).await?;
+            let AdmittedBody { body, weight, charge } = match traffic.takes_file {
+                true => AdmittedBody { body, ..AdmittedBody::default() },
+                false => self.admit_body(who, body, traffic.takes_json).await?,
+            };
             let handling = next.run(Request::from_parts(parts, body));
             // Merely to copy, check or drop the parts of a heavy body takes long, wherever a handler does that.
             let reply = match weight {
@@ -118,6 +128,16 @@ impl Limiter {
         let turn = tokio::time::timeout(self.limits.body_timeout.0, self.heavy_requests.take()).await;
         turn.map_err(|_| {
             ServiceError::over_limit(format!("the earlier large requests of `{who}` outlasted `limits.body_timeout`"))
+        })
+    }
+
+    /// A request to a file route holds this until its last byte has come or gone.
+    pub async fn turn_for_files(&self, who: &Owner) -> ApiResult<Turn> {
+        let turn = tokio::time::timeout(self.limits.body_timeout.0, self.file_requests.take()).await;
+        turn.map_err(|_| {
+            ServiceError::over_limit(format!(
+                "`{who}` has had {FILE_REQUESTS_AT_ONCE} requests for files open for all of `limits.body_timeout`"
+            ))
         })
     }
 

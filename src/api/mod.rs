@@ -10,6 +10,7 @@ mod console;
 mod crons;
 mod error;
 mod extract;
+mod files;
 mod guard;
 mod info;
 mod items;
@@ -68,10 +69,10 @@ pub(crate) fn router(service: Service, options: Options) -> Router {
     let limiter = Arc::new(Limiter::new(*service.limits()));
     let api = Api { limiter, service: service.clone(), credentials: options.credentials.map(Arc::new) };
     let routes = routes::table().into_iter().fold(Router::new(), |router, row| match row.access {
-        Access::Public => router.route(row.path, row.handler),
+        Access::Public => router.route(&row.pattern(), row.handler),
         _ => {
             let guard = RouteGuard::new(api.clone(), &row);
-            router.route(row.path, row.handler.route_layer(from_fn_with_state(guard, access::admit)))
+            router.route(&row.pattern(), row.handler.route_layer(from_fn_with_state(guard, access::admit)))
         }
     });
     let routes = routes

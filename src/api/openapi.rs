@@ -106,6 +106,9 @@ fn operation(route: &Route, requests: &mut SchemaGenerator, replies: &mut Schema
     if let Some(describe) = route.body {
         operation["requestBody"] = json!({ "required": true, "content": json_of(describe(requests)) });
     }
+    if route.takes_file {
+        operation["requestBody"] = json!({ "required": true, "content": { super::files::BYTES: {} } });
+    }
     operation
 }
 

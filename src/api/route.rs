@@ -29,6 +29,8 @@ pub(super) struct Route {
     pub replies: Vec<(StatusCode, Reply)>,
     /// Its reply may stay open, and so counts against `limits.open_streams`.
     pub stays_open: bool,
+    /// Its body is a file of any size, which its handler reads.
+    pub takes_file: bool,
 }
 
 pub(super) enum Reply {
@@ -79,7 +81,17 @@ impl Route {
             body: None,
             replies,
             stays_open: false,
+            takes_file: false,
         }
+    }
+
+    /// Its path as the router takes it. A file's path has any number of segments.
+    pub fn pattern(&self) -> String {
+        self.path.replace("{path}", "{*path}")
+    }
+
+    pub fn file_body(self) -> Self {
+        Self { takes_file: true, ..self }
     }
 
     pub fn named(self, name: &'static str) -> Self {

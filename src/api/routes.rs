@@ -5,7 +5,7 @@ use schemars::SchemaGenerator;
 
 use super::{
     access::{self, Access::*},
-    agents, approvals, assistants, commands, console, crons, info, items, mcp, monitoring, openapi,
+    agents, approvals, assistants, commands, console, crons, files, info, items, mcp, monitoring, openapi,
     route::{Reply, Route, delete, get, patch, post, put},
     runs, state, streams, threads, usage, waits,
 };
@@ -19,6 +19,7 @@ const IDEMPOTENCY_KEY: (&str, &str) =
     ("Idempotency-Key", "A repeat of a request with this key gets the first one's run.");
 const LAST_EVENT_ID: (&str, &str) =
     ("Last-Event-ID", "Send the events after this one. -1 sends all, and none only new ones.");
+const RANGE: (&str, &str) = ("Range", "One range of a file's bytes, such as `bytes=1000-`.");
 const PREFER: (&str, &str) = ("Prefer", "`return=minimal` answers 204.");
 
 #[rustfmt::skip]
@@ -54,6 +55,18 @@ pub(super) fn table() -> Vec<Route> {
             "List what each checkpoint changed, newest first").query::<state::ChangesParameters>().json::<Vec<Change>>(),
         get(AnyRole, "/threads/{thread_id}/messages", state::list_messages, "Get a page of the conversation")
             .query::<state::MessagesQuery>().json::<MessagePage>(),
+
+        get(User, "/threads/{thread_id}/files", files::list_files, "List a directory of a thread's files")
+            .query::<files::ListQuery>().query::<files::AgentQuery>().json::<Vec<FileEntry>>(),
+        get(User, "/threads/{thread_id}/files/", files::get_file, "Get all of a thread's files as a tar archive")
+            .named("get_all_files").query::<files::AgentQuery>().reply(StatusCode::OK, Reply::Text(files::TAR)),
+        get(User, "/threads/{thread_id}/files/{path}", files::get_file, "Get a file, or a directory as a tar archive")
+            .query::<files::AgentQuery>().header(RANGE).reply(StatusCode::OK, Reply::Text("application/*"))
+            .reply(StatusCode::PARTIAL_CONTENT, Reply::Text(files::BYTES)),
+        put(User, "/threads/{thread_id}/files/{path}", files::put_file, "Create or replace a file")
+            .query::<files::AgentQuery>().file_body().no_content(),
+        delete(User, "/threads/{thread_id}/files/{path}", files::delete_file, "Delete a file or a directory")
+            .query::<files::AgentQuery>().no_content(),
 
         starting(post(User, "/threads/{thread_id}/runs", runs::create_run, "Start a run")).json::<Run>(),
         starting(post(User, "/threads/{thread_id}/runs/wait", runs::wait_for_run,

@@ -32,6 +32,13 @@ impl<'a> Decoded<'a> {
         self.text.contains('\0') || self.replaced && self.text.bytes().any(is_binary_code)
     }
 
+    /// As `find -print0` and `git status -z` write: texts with one NUL after each.
+    pub fn is_list_of_texts(&self) -> bool {
+        let is_text =
+            |item: &str| !item.is_empty() && item.chars().all(|char| !char.is_control() || char.is_whitespace());
+        !self.replaced && self.text.split_terminator('\0').all(is_text)
+    }
+
     pub fn into_owned(self) -> Decoded<'static> {
         Decoded { text: self.text.into_owned().into(), encoding: self.encoding, replaced: self.replaced }
     }

@@ -213,7 +213,7 @@ impl EntryId {
 
 /// A random number that a writer draws with its epoch. A failover can make the database issue an epoch
 /// and its entry ids a second time, but not with the same stamp.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Stamp(pub i64);
 
 impl Stamp {

@@ -1,6 +1,7 @@
 //! What every other module builds on: ids, time, secrets, JSON and the HTTP client.
 
 mod bytes;
+mod chunk_id;
 mod fault;
 mod headers;
 mod http;
@@ -13,6 +14,7 @@ mod secret;
 mod time;
 
 pub(crate) use bytes::{Decoded, PDF, UNKNOWN_TYPE, binary_type, from_base64, unmistakable_type};
+pub(crate) use chunk_id::ChunkId;
 pub(crate) use fault::OptionFault;
 pub(crate) use headers::{credentials, header, header_map, web_url};
 pub(crate) use http::{

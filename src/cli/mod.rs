@@ -23,7 +23,7 @@ use std::{
 use clap::{Args, CommandFactory, Parser, Subcommand};
 pub use serve::{ServeOptions, Server};
 
-use crate::compile::Extensions;
+use crate::{compile::Extensions, files::bridge};
 
 /// A durable server for long-running AI agents.
 #[derive(Parser)]
@@ -43,6 +43,8 @@ enum Command {
     Run(terminal::run::Options),
     /// List and decide approvals.
     Approvals(terminal::approvals::Options),
+    /// List, download and upload a thread's files.
+    Files(terminal::files::Options),
     /// Look after the database.
     #[command(subcommand)]
     Db(db::Command),
@@ -96,6 +98,9 @@ struct ConfigPath {
 /// Call it from `main`, outside any async runtime.
 #[must_use]
 pub fn run_cli(extensions: &Extensions) -> ExitCode {
+    if let Some(exit_code) = bridge::run_if_asked() {
+        return exit_code;
+    }
     let command = Cli::parse().command;
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(command.run(extensions));
@@ -118,6 +123,7 @@ impl Command {
             Self::Chat(options) => terminal::chat::run(options).await?,
             Self::Run(options) => return terminal::run::run(options).await,
             Self::Approvals(options) => return terminal::approvals::run(options).await,
+            Self::Files(options) => terminal::files::run(options).await?,
             Self::Completions { shell } => completions(shell)?,
             Self::Db(command) => db::run(command).await?,
             Self::Keys(command) => keys::run(command)?,

@@ -93,6 +93,7 @@ impl Server {
         let store =
             Store::open(options.database_url.as_deref().or(configured).unwrap_or(DEFAULT_DATABASE), &config.database)
                 .await?;
+        let store = store.with_blobs(config.blobs.as_ref())?;
         let needs_credentials = credentials.is_some();
         let settings = Settings {
             runs: config.runs,

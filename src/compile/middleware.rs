@@ -57,10 +57,13 @@ fn approvals(compiler: &mut Compiler<'_>, plan: &Plan) -> Approvals {
         };
         (tool.value.clone(), options)
     });
+    let interrupt_on = interrupt_on.collect();
+    let tools = compiler.config.tools.iter();
     Approvals {
-        interrupt_on: interrupt_on.collect(),
+        interrupt_on,
         permissions: permissions.unwrap_or_default().into(),
         files: plan.files.clone(),
+        destinations: tools.filter_map(|(name, options)| Some((name.value.clone(), options.destination()?))).collect(),
     }
 }
 

@@ -32,6 +32,7 @@ use crate::{
     agent::{Agent, CallLimits, DEFAULT_RECURSION_LIMIT, Schema},
     base::{Object, Seconds, web_url},
     config::{Config, Faults, Located, ToolExecution},
+    files::Access,
     model::{Price, Providers},
 };
 
@@ -125,6 +126,7 @@ impl Compiler<'_> {
             public_url: self.public_url.clone(),
             stack: stack.middleware(),
             gate: parts.approvals.can_ask().then(|| parts.approvals.clone() as _),
+            files: Access { files: plan.files.clone(), permissions: parts.approvals.permissions.clone() },
             state_keys: plan.inherited.state_keys.clone(),
             context_schema: plan.inherited.context_schema.clone(),
             recursion_limit: plan.own.recursion_limit.map_or(DEFAULT_RECURSION_LIMIT, Into::into),
@@ -141,7 +143,6 @@ impl Compiler<'_> {
         let (description, unavailable) = (plan.own.description.clone(), model.unavailable.clone());
         Registered {
             agent: Arc::new(agent),
-            files: plan.files.clone(),
             description,
             unavailable,
             explained: explained.into(),

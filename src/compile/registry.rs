@@ -3,7 +3,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::Description;
-use crate::{agent::Agent, base::Secret, files::Files};
+use crate::{agent::Agent, base::Secret};
 
 /// The agents that a server has, in the order of the config.
 #[derive(Default)]
@@ -15,7 +15,6 @@ pub(crate) struct Registry {
 
 pub(crate) struct Registered {
     pub agent: Arc<Agent>,
-    pub files: Arc<Files>,
     pub description: Option<String>,
     /// Why it cannot run, such as a key that is not set. It is listed and described all the same.
     pub unavailable: Option<String>,

@@ -10,6 +10,9 @@ use serde::Deserialize;
 
 use crate::base::Seconds;
 
+const DEFAULT_FILE_MB: u32 = 10;
+const DEFAULT_STREAMED_FILE_MB: u32 = 1_024;
+
 /// What a client may ask of the server.
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -20,8 +23,9 @@ pub(crate) struct Limits {
     pub json_depth: NonZeroUsize,
     /// Values in a body. Each takes about 100 bytes once parsed, however short its text. Default: 1,000,000.
     pub json_values: NonZeroUsize,
-    /// Mebibytes in a file that a client sends. Default: 10.
-    pub file_mb: NonZeroU32,
+    /// Mebibytes in a file that a client sends. Default: 10, or 1,024 for one that is put on disk or in a workspace.
+    #[schemars(with = "NonZeroU32", extend("default" = DEFAULT_FILE_MB))]
+    file_mb: Option<NonZeroU32>,
     /// Files that a client may bring a thread to. Default: 10,000.
     pub files_per_thread: NonZeroUsize,
     /// Kibibytes of JSON in the metadata of a thread, run, assistant or cron. Default: 256.
@@ -53,7 +57,7 @@ impl Default for Limits {
             body_mb: small(32),
             json_depth: count(100),
             json_values: count(1_000_000),
-            file_mb: small(10),
+            file_mb: None,
             files_per_thread: count(10_000),
             metadata_kb: small(256),
             memory_mb: small(256),
@@ -78,9 +82,18 @@ impl Limits {
         (self.memory_mb.get() as usize).saturating_mul(1 << 20)
     }
 
+    pub fn file_bytes(&self) -> u64 {
+        u64::from(self.file_mb.map_or(DEFAULT_FILE_MB, NonZeroU32::get)) << 20
+    }
+
+    /// For a file that is never in memory whole.
+    pub fn streamed_file_bytes(&self) -> u64 {
+        u64::from(self.file_mb.map_or(DEFAULT_STREAMED_FILE_MB, NonZeroU32::get)) << 20
+    }
+
     pub fn check_file(&self, path: &str, bytes: u64) -> Result<(), String> {
-        if bytes > u64::from(self.file_mb.get()) << 20 {
-            return Err(format!("the file `{path}` is larger than {} MiB (`limits.file_mb`)", self.file_mb));
+        if bytes > self.file_bytes() {
+            return Err(format!("the file `{path}` is larger than {} MiB (`limits.file_mb`)", self.file_bytes() >> 20));
         }
         Ok(())
     }

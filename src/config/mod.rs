@@ -27,7 +27,7 @@ pub(crate) use node::Node;
 pub(crate) use profiles::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
-pub(crate) use server::{DatabaseOptions, RunsOptions, WebhookOptions};
+pub(crate) use server::{BlobsOptions, DatabaseOptions, RunsOptions, WebhookOptions};
 pub(crate) use shapes::{Either, Joined, Located, Named, names_in};
 
 use self::{expansions::Expansions, variables::Environment};
@@ -55,6 +55,8 @@ pub(crate) struct Config {
     pub limits: Limits,
     /// How to use Postgres.
     pub database: DatabaseOptions,
+    /// The object store for durable workspaces. Default: they are kept in the database.
+    pub blobs: Option<BlobsOptions>,
     /// How this node works on runs.
     pub runs: RunsOptions,
     /// Where webhooks may go.

@@ -36,6 +36,43 @@ impl Default for DatabaseOptions {
     }
 }
 
+/// Where the chunks of durable workspaces are kept.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct BlobsOptions {
+    /// `s3://BUCKET/PREFIX`. Credentials, the region and the endpoint come from the `AWS_` variables.
+    #[schemars(with = "String")]
+    pub url: BucketUrl,
+    /// Seconds that a chunk outlives its last use, so that a restored backup finds it. Default: 30 days.
+    keep: Option<u32>,
+}
+
+impl BlobsOptions {
+    pub fn keep(&self) -> Duration {
+        self.keep.map_or(Duration::from_hours(30 * 24), |seconds| Duration::from_secs(seconds.into()))
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct BucketUrl {
+    pub bucket: String,
+    pub prefix: String,
+}
+
+impl TryFrom<String> for BucketUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let path = text.strip_prefix("s3://").unwrap_or_default();
+        let (bucket, prefix) = path.split_once('/').unwrap_or((path, ""));
+        if bucket.is_empty() || path.contains(['@', ':', '?']) {
+            return Err("write `s3://BUCKET` or `s3://BUCKET/PREFIX`, and put the rest in the `AWS_` variables");
+        }
+        Ok(Self { bucket: bucket.to_owned(), prefix: prefix.to_owned() })
+    }
+}
+
 /// How a node works on runs.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

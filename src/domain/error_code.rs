@@ -19,6 +19,7 @@ pub(crate) enum ErrorCode {
     RunEnded,
     ReadOnly,
     TooLarge,
+    OutOfRange,
     Invalid,
     OverLimit,
     Unreadable,

@@ -1,7 +1,7 @@
 //! Building a commit outside the agent's loop: a run's first, a state update, a copy or a rollback.
 
 use crate::{
-    base::{Epoch, Namespace, Timestamp, WaitId},
+    base::{ChunkId, Epoch, Namespace, Timestamp, WaitId},
     config::Limits,
     thread::{Commit, Entry, FileChange, MessageChange, Next, Record, ThreadState, Update},
 };
@@ -10,12 +10,14 @@ use crate::{
 pub(crate) struct CommitBuilder {
     pub state: ThreadState,
     pub commit: Commit,
+    /// The chunks that were saved for the workspace that it brings.
+    pub pinned: Vec<ChunkId>,
 }
 
 impl CommitBuilder {
     pub fn after(state: ThreadState, epoch: Epoch) -> Self {
         let first = state.head.map(|head| head.plus(1)).unwrap_or_default().max(epoch.first_entry());
-        Self { commit: Commit { parent: state.head, first, records: Vec::new() }, state }
+        Self { commit: Commit { parent: state.head, first, records: Vec::new() }, state, pinned: Vec::new() }
     }
 
     pub fn has_only_resolutions(&self) -> bool {

@@ -3,6 +3,7 @@
 mod accept;
 mod capacity;
 mod commit_builder;
+mod file_host;
 mod handle;
 mod heartbeat;
 mod node;
@@ -18,5 +19,6 @@ mod writer;
 
 pub(crate) use accept::Started;
 pub(crate) use commit_builder::CommitBuilder;
+pub(crate) use file_host::{FileHost, Staged};
 pub(crate) use node::{Node, NodeParts, Unready};
 pub(crate) use secrets::{SecretError, Secrets};

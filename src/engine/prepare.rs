@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{CommitBuilder, Node};
+use super::{CommitBuilder, FileHost, Node};
 use crate::{
     base::{CheckpointId, Namespace, RunId, ThreadKey, WaitId},
     domain::{InputKind, RunInput, Verdict},
@@ -49,7 +49,10 @@ async fn prepare_input(node: &Node, claim: &Claim, input: RunInput, newest: &Thr
         opening.push_fork();
     }
     let (update, only_if_resolved) = match input.kind {
-        InputKind::Input(update) => {
+        InputKind::Input(mut update) => {
+            if let Err(fault) = deliver_files(node, claim, &mut update, &mut opening).await {
+                return Ok(Prepared::Fail(Failure::new("InputFileError", fault)));
+            }
             push_input(node, claim, update, &mut opening).await?;
             return Ok(Prepared::Work(opening.into()));
         }
@@ -97,6 +100,23 @@ async fn fork_point(
         state = history.state_at(Some(from.entry.plus(Entry::OPENING_ENTRIES - 1))).await?;
     }
     Ok(Some((*state).clone()))
+}
+
+/// Puts an input's files in its agent's workspace, if it has one, and leaves in the input what is to be journaled.
+async fn deliver_files(
+    node: &Node,
+    claim: &Claim,
+    input: &mut Update,
+    opening: &mut CommitBuilder,
+) -> Result<(), String> {
+    let files = node.registry.get(&claim.run.spec.agent).map(|known| &known.agent.files.files);
+    let Some(files) = files.filter(|files| files.has_workspace() && !input.files.is_empty()) else { return Ok(()) };
+    let chunks = node.store.chunks_for_run(claim.lease.thread, claim.run.owner.clone());
+    let host = FileHost::new(node.store.clone(), claim.run.clone(), chunks, &opening.state);
+    input.files = Box::pin(files.deliver(&host, std::mem::take(&mut input.files))).await?;
+    let staged = host.take_staged();
+    (input.workspace, opening.pinned) = (staged.update.workspace, staged.pinned);
+    Ok(())
 }
 
 async fn push_input(node: &Node, claim: &Claim, input: Update, opening: &mut CommitBuilder) -> Result<()> {

@@ -187,9 +187,9 @@ impl Worker<'_> {
     /// Commits an opening, and gives what is left for the run's next commit.
     async fn open(&self, opening: CommitBuilder, before: &ThreadState) -> Result<CommitBuilder> {
         let (store, Claim { lease, run, .. }) = (&self.node.store, &self.claim);
-        let appended = if opening.changes_waits_of(before) {
+        let appended = if opening.changes_waits_of(before) || !opening.pinned.is_empty() {
             let status = StatusUpdate::of(&opening.state, true);
-            retry_while_db_down(|| store.append_opening(lease, run, &opening.commit, &status)).await?
+            retry_while_db_down(|| store.append_opening(lease, run, &opening.commit, &opening.pinned, &status)).await?
         } else if opening.has_only_resolutions() {
             // They are safe in their waits' rows, so they can go with the start of the calls.
             return Ok(opening);

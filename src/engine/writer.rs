@@ -14,7 +14,7 @@ use crate::{
     base::{EntryId, Namespace},
     domain::RunInfo,
     fairness::spawn_for,
-    files::Unavailable,
+    files::{ChunkStore, Unavailable},
     store::{Appended, Result, StoreError, retry_while_db_down},
     thread::{Changed, Commit, Entry, EventKind, Moment, Record, StateRef, ThreadState, Update, View},
 };
@@ -81,7 +81,7 @@ pub(super) struct Remainder {
 impl Writer {
     /// Goes on from an opening, whose commit is yet to be written.
     pub fn new(node: Arc<Node>, handle: Arc<WorkerHandle>, run: RunInfo, opening: CommitBuilder) -> Arc<Self> {
-        let CommitBuilder { state, commit: pending } = opening;
+        let CommitBuilder { state, commit: pending, .. } = opening;
         handle.feed.set_state_bytes(state.weight());
         let (committed, urgent) = (watch::Sender::new(pending.parent), state.head);
         let live = Live {
@@ -322,6 +322,10 @@ impl Journal for Writer {
 
     async fn take_steering(&self) -> Result<(), Unavailable> {
         Ok(self.append_steering().await?)
+    }
+
+    fn chunks(&self) -> Result<Arc<dyn ChunkStore>, Unavailable> {
+        Ok(self.node.store.chunks_for_run(self.handle.lease.thread, self.run.owner.clone()))
     }
 
     fn emit(&self, namespace: &Namespace, event: EventKind) {

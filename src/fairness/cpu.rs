@@ -2,8 +2,9 @@
 
 use std::{
     future::poll_fn,
+    io,
     num::NonZeroUsize,
-    panic::resume_unwind,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     pin::pin,
     sync::LazyLock,
     thread,
@@ -13,6 +14,7 @@ use std::{
 use rustix::time::{ClockId, clock_gettime};
 use tokio::{
     runtime::{Handle, RuntimeFlavor},
+    sync::oneshot,
     task::block_in_place,
     time::sleep,
 };
@@ -80,6 +82,19 @@ pub(crate) fn off_the_workers<T>(work: impl FnOnce() -> T) -> T {
 pub(crate) async fn poll_off_the_workers<F: Future>(work: F) -> F::Output {
     let mut work = pin!(work);
     poll_fn(|context| off_the_workers(|| work.as_mut().poll(context))).await
+}
+
+/// Starts long work, which may block, on a thread of low priority. The caller bounds how many there are. The work goes
+/// on if the future is dropped.
+pub(crate) fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<impl Future<Output = T>> {
+    let (send, outcome) = oneshot::channel();
+    thread::Builder::new().name("offloaded".to_owned()).spawn(move || {
+        lower_priority();
+        send.send(catch_unwind(AssertUnwindSafe(work))).ok();
+    })?;
+    Ok(async { outcome.await.expect("the thread sends even a panic").unwrap_or_else(|panic| resume_unwind(panic)) })
 }
 
 /// Only Linux gives each thread a priority of its own. Elsewhere the call would slow the whole process.

@@ -6,14 +6,18 @@
 mod allowance;
 mod cpu;
 mod deadline;
+mod locks;
 mod memory;
 mod panics;
 mod precedence;
 mod turns;
 
 pub(crate) use allowance::{Allowance, Charge};
-pub(crate) use cpu::{LARGE, half_the_cores, off_the_workers, offload, offload_if_large, poll_off_the_workers};
+pub(crate) use cpu::{
+    LARGE, half_the_cores, off_the_workers, offload, offload_if_large, on_own_thread, poll_off_the_workers,
+};
 pub(crate) use deadline::{Deadline, TimedOut, offload_if_slow, offload_with_deadline};
+pub(crate) use locks::Locks;
 pub(crate) use memory::{Held, NoRoom, Permit, ReplyMemory, RequestScope, SMALL, in_same_request};
 pub(crate) use panics::catch_panic;
 pub(crate) use precedence::giving_way;

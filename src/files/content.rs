@@ -19,7 +19,7 @@ impl FileData {
     }
 
     /// Text if the bytes are UTF-8 without a NUL.
-    pub(super) fn from_bytes(bytes: Vec<u8>) -> Self {
+    pub(crate) fn from_bytes(bytes: Vec<u8>) -> Self {
         let binary = |bytes: &[u8]| Self::new(BASE64_STANDARD.encode(bytes), Encoding::Base64);
         match String::from_utf8(bytes) {
             Ok(text) if text.contains('\0') => binary(text.as_bytes()),

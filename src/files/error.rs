@@ -1,6 +1,7 @@
 use std::io;
 
 use super::{Suspended, Unavailable};
+use crate::base::ChunkId;
 
 /// Why a file could not be read or changed. The message has no path in it, because a backend does
 /// not know the one that the model used.
@@ -24,6 +25,16 @@ pub(crate) enum FileError {
     TooLarge(u64),
     #[error("a thread may hold at most {0} files; delete some first")]
     TooMany(usize),
+    #[error("it holds too much to be listed at once; name a directory further down")]
+    TooManyToList,
+    #[error("the workspace would hold {0}")]
+    WorkspaceFull(String),
+    #[error("the workspace does not keep that path; see `exclude`")]
+    Excluded,
+    #[error("clients cannot reach that backend, unless it has `expose: true`")]
+    NotExposed,
+    #[error("the stored workspace is damaged: its chunk {0} is missing or cannot be read")]
+    Damaged(ChunkId),
     #[error("a symbolic link on the way leads outside the root")]
     OutsideRoot,
     #[error("something else kept changing it")]
@@ -34,6 +45,12 @@ pub(crate) enum FileError {
     Unavailable(#[from] Unavailable),
     #[error("{0}")]
     Other(String),
+}
+
+impl FileError {
+    pub(super) fn of_root_dir(cause: io::Error) -> Self {
+        Self::Other(format!("its `root_dir` cannot be opened: {cause}"))
+    }
 }
 
 impl From<io::Error> for FileError {

@@ -1,9 +1,12 @@
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
+use super::ChunkStore;
 use crate::{
-    base::{AssistantId, Owner, RunId, ThreadId},
+    base::{AssistantId, ChunkId, Owner, RunId, ThreadId},
     domain::{Item, ItemKey, ItemName, ItemWrite, RunInfo, RunSpec},
-    thread::{FileChange, FileTree},
+    thread::{FileChange, FileTree, Workspace},
 };
 
 /// What a backend needs from the tool call or hook that uses it.
@@ -24,6 +27,14 @@ pub(crate) trait Host: Send + Sync {
     fn state_files(&self) -> FileTree;
 
     fn change_state_file(&self, change: FileChange);
+
+    /// The version of the thread's durable workspace, which may be one that is about to commit.
+    fn workspace(&self) -> Option<Workspace>;
+
+    /// `pinned` are the chunks that were saved for it.
+    fn change_workspace(&self, version: Workspace, pinned: Vec<ChunkId>);
+
+    fn chunks(&self) -> Result<Arc<dyn ChunkStore>, Unavailable>;
 
     async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Unavailable>;
 
@@ -70,6 +81,16 @@ impl Host for Onlooker {
     }
 
     fn change_state_file(&self, _: FileChange) {}
+
+    fn workspace(&self) -> Option<Workspace> {
+        None
+    }
+
+    fn change_workspace(&self, _: Workspace, _: Vec<ChunkId>) {}
+
+    fn chunks(&self) -> Result<Arc<dyn ChunkStore>, Unavailable> {
+        Err(Unavailable("there is no thread".to_owned()))
+    }
 
     async fn item(&self, _: &ItemKey) -> Result<Option<Item>, Unavailable> {
         Ok(None)

@@ -1,7 +1,11 @@
 //! The files that an agent sees: paths, permissions, backends and the sandbox.
 
+mod access;
+mod archive;
 mod backend;
+mod client;
 mod content;
+mod durable;
 mod error;
 mod host;
 mod mount;
@@ -10,10 +14,14 @@ mod path;
 mod pattern;
 mod permissions;
 mod shell;
+mod transfer;
 mod tree;
 
+pub(crate) use access::{Access, Refusal};
 pub use backend::{FileBackend, FileScope};
 pub(crate) use backend::{Listed, Listing, Walk};
+pub(crate) use client::{ClientFiles, Fetched};
+pub(crate) use durable::{ChunkStore, chunks_of};
 pub(crate) use error::FileError;
 pub(crate) use host::{Host, Onlooker, Suspended, Unavailable};
 pub(crate) use mount::CustomBackends;
@@ -21,5 +29,6 @@ pub(crate) use options::{BackendKind, BackendOptions};
 pub use path::{FilePath, PathError};
 pub(crate) use pattern::Pattern;
 pub(crate) use permissions::{Mode, Operation, PermissionRule, Permissions};
-pub(crate) use shell::{Executed, Shell};
+pub(crate) use shell::{Executed, Mishap, Shell, bridge};
+pub(crate) use transfer::{ByteStream, Download, Upload};
 pub(crate) use tree::{Author, Files};

@@ -9,6 +9,7 @@ use std::{
 use super::{
     BackendKind, BackendOptions, FileBackend, FilePath,
     backend::{Backend, Custom, Disk, Root, State, Store},
+    durable::Durable,
 };
 use crate::base::OptionFault;
 
@@ -19,17 +20,24 @@ const DEFAULT_WORKSPACES: &str = ".harnessd/workspaces";
 /// The backends that a Rust program has registered, by name.
 pub(crate) type CustomBackends = HashMap<String, Arc<dyn FileBackend>>;
 
+#[derive(Clone)]
 pub(super) struct Mount {
     pub at: FilePath,
     /// What is stripped from a path on the way in. The state keeps whole paths, so that `files`
     /// shows what the model sees and two routes to it cannot name one file twice.
     pub base: FilePath,
-    pub backend: Box<dyn Backend>,
+    pub backend: Arc<dyn Backend>,
     pub disk: Option<Root>,
     pub read_only: bool,
     pub max_file_bytes: u64,
     /// Set for the state only.
     pub max_files: Option<usize>,
+    /// The largest file that a client may put here, if the config says.
+    pub max_upload_bytes: Option<u64>,
+    /// Whether clients reach it through a thread's file routes.
+    pub is_exposed: bool,
+    /// Whether a sandbox's commands can read it at `at`.
+    pub is_mounted: bool,
 }
 
 impl Mount {
@@ -37,11 +45,14 @@ impl Mount {
         Self {
             at: FilePath::root(),
             base: FilePath::root(),
-            backend: Box::new(State),
+            backend: Arc::new(State),
             disk: None,
             read_only: false,
             max_file_bytes: bytes(DEFAULT_MAX_FILE_MB),
             max_files: Some(DEFAULT_MAX_FILES),
+            max_upload_bytes: None,
+            is_exposed: true,
+            is_mounted: false,
         }
     }
 
@@ -57,16 +68,16 @@ impl Mount {
             return Err(OptionFault::new("max_file_size_mb", "it must be more than 0"));
         }
         let mut disk = None;
-        let backend: Box<dyn Backend> = match options.kind {
-            BackendKind::State => Box::new(State),
+        let backend: Arc<dyn Backend> = match options.kind {
+            BackendKind::State => Arc::new(State),
             BackendKind::Store => {
                 let namespace = options.namespace.as_deref().unwrap_or_default();
-                Box::new(Store::new(namespace, options.shared.unwrap_or(false))?)
+                Arc::new(Store::new(namespace, options.shared.unwrap_or(false))?)
             }
             BackendKind::Filesystem | BackendKind::LocalShell | BackendKind::Sandbox => {
-                Box::new(Disk(disk.insert(root(options, config_dir)?).clone()))
+                Arc::new(Disk(disk.insert(root(options, config_dir)?).clone()))
             }
-            BackendKind::Custom => Box::new(Custom(registered(options, custom)?)),
+            BackendKind::Custom => Arc::new(Custom(registered(options, custom)?)),
         };
         let is_state = options.kind == BackendKind::State;
         Ok(Self {
@@ -77,6 +88,9 @@ impl Mount {
             read_only: options.read_only,
             max_file_bytes: bytes(megabytes),
             max_files: is_state.then(|| options.max_files.unwrap_or(DEFAULT_MAX_FILES)),
+            max_upload_bytes: options.max_file_size_mb.map(bytes),
+            is_exposed: options.expose.unwrap_or(!is_common_to_users(options)),
+            is_mounted: options.mount == Some(true),
         })
     }
 
@@ -86,14 +100,18 @@ impl Mount {
     }
 }
 
-fn bytes(megabytes: f64) -> u64 {
+fn is_common_to_users(options: &BackendOptions) -> bool {
+    matches!(options.kind, BackendKind::Filesystem | BackendKind::LocalShell) || options.shared == Some(true)
+}
+
+pub(super) fn bytes(megabytes: f64) -> u64 {
     (megabytes * f64::from(1 << 20)) as u64
 }
 
 /// An option that would be ignored is a fault: `network: false` on a `local_shell` must not look safe.
 fn check_fields(options: &BackendOptions) -> Result<(), OptionFault> {
     use BackendKind::*;
-    let fields: [(&str, bool, &[BackendKind]); 13] = [
+    let fields: [(&str, bool, &[BackendKind]); 20] = [
         ("read_only", options.read_only, &[State, Store, Filesystem, Sandbox, Custom]),
         ("max_files", options.max_files.is_some(), &[State]),
         ("namespace", options.namespace.is_some(), &[Store]),
@@ -106,6 +124,13 @@ fn check_fields(options: &BackendOptions) -> Result<(), OptionFault> {
         ("network", options.network.is_some(), &[Sandbox]),
         ("max_memory_mb", options.max_memory_mb.is_some(), &[Sandbox]),
         ("mounts", options.mounts.is_some(), &[Sandbox]),
+        ("rootfs", options.rootfs.is_some(), &[Sandbox]),
+        ("setup", options.setup.is_some(), &[Sandbox]),
+        ("durable", options.durable.is_some(), &[Sandbox]),
+        ("exclude", options.exclude.is_some(), &[Sandbox]),
+        ("max_size_mb", options.max_size_mb.is_some(), &[Sandbox]),
+        ("mount", options.mount.is_some(), &[Filesystem]),
+        ("expose", options.expose.is_some(), &[Store, Filesystem, LocalShell]),
         ("name", options.name.is_some(), &[Custom]),
     ];
     match fields.into_iter().find(|(_, given, kinds)| *given && !kinds.contains(&options.kind)) {
@@ -115,8 +140,24 @@ fn check_fields(options: &BackendOptions) -> Result<(), OptionFault> {
                 format!("a `{}` backend has no `{field}`; it is for {}", options.kind.name(), kinds.join(", "));
             Err(OptionFault::new(field, message))
         }
-        None => Ok(()),
+        None => check_combinations(options),
     }
+}
+
+fn check_combinations(options: &BackendOptions) -> Result<(), OptionFault> {
+    let is_durable = options.durable == Some(true);
+    let (field, message) = if options.exclude.is_some() && !is_durable {
+        ("exclude", "this is for a workspace that has `durable: true`")
+    } else if options.max_size_mb.is_some() && !is_durable {
+        ("max_size_mb", "this is for a workspace that has `durable: true`")
+    } else if options.setup.is_some() && options.read_only {
+        ("setup", "it could change nothing in a workspace that is `read_only`")
+    } else if options.mount == Some(true) && !options.read_only {
+        ("mount", "only a route that is `read_only` can be mounted")
+    } else {
+        return Ok(());
+    };
+    Err(OptionFault::new(field, message))
 }
 
 fn root(options: &BackendOptions, config_dir: &Path) -> Result<Root, OptionFault> {
@@ -124,7 +165,11 @@ fn root(options: &BackendOptions, config_dir: &Path) -> Result<Root, OptionFault
     match (&options.root_dir, options.kind) {
         (directory, BackendKind::Sandbox) => {
             let directory = config_dir.join(directory.as_deref().unwrap_or(Path::new(DEFAULT_WORKSPACES)));
-            std::path::absolute(directory).map(Root::Workspaces).map_err(|cause| fault(cause.to_string()))
+            let directory = std::path::absolute(directory).map_err(|cause| fault(cause.to_string()))?;
+            Ok(match options.durable {
+                Some(true) => Root::Durable(Durable::new(directory, options)?.into()),
+                _ => Root::Workspaces(directory),
+            })
         }
         (Some(directory), _) => existing_directory(&config_dir.join(directory)).map(Root::Fixed).map_err(fault),
         (None, kind) => Err(fault(format!("a `{}` backend needs a `root_dir`", kind.name()))),

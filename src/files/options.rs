@@ -52,18 +52,69 @@ pub(crate) struct BackendOptions {
     /// `local_shell`: commands also get the server's environment, secrets included. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inherit_env: Option<bool>,
-    /// `sandbox`: commands share the host's network. Default: false.
+    /// `sandbox`: `true` shares the host's network with commands, and `allow` lets them reach some hosts. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub network: Option<bool>,
+    pub network: Option<Network>,
     /// `sandbox`: the memory that each process may take. Default: 2,048.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_memory_mb: Option<u32>,
-    /// `sandbox`: further host directories that commands may read, at the same paths. Default: none.
+    /// `sandbox`: further host directories that commands may read. Default: none.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub mounts: Option<Vec<PathBuf>>,
+    pub mounts: Option<Vec<HostDirectory>>,
+    /// `sandbox`: an unpacked image, whose programs commands use instead of the host's. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rootfs: Option<PathBuf>,
+    /// `sandbox`: a command that runs before the first one in a new or rebuilt workspace. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
+    /// `sandbox`: the workspace is stored with its thread, and follows it to any node. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub durable: Option<bool>,
+    /// With `durable`: what is not stored, as patterns of a `.gitignore` file. Default: nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exclude: Option<Vec<String>>,
+    /// With `durable`: how much a workspace may hold, beside what is excluded. Default: 1,024.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_size_mb: Option<f64>,
+    /// A `filesystem` route that is `read_only`: a sandbox's commands see it at the route's path. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mount: Option<bool>,
+    /// `filesystem`, `local_shell` and a shared `store`: clients reach it through a thread's file routes. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expose: Option<bool>,
     /// `custom`, required: the name that a Rust program registered its backend under.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+}
+
+/// What a sandbox's commands can reach.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields, expecting = "write `true`, `false` or `{allow: [HOST, ...]}`")]
+#[schemars(inline)]
+pub(crate) enum Network {
+    /// All that the server can reach, or nothing.
+    Shared(bool),
+    /// Some hosts, through a proxy.
+    Proxied {
+        /// Each is a name, `*.` and a domain, an address or a range of them. All but a range may have a port.
+        allow: Vec<String>,
+    },
+}
+
+/// A directory of the host that a sandbox's commands may read.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields, expecting = "write a directory, or `{source: DIRECTORY, target: /PATH}`")]
+#[schemars(inline)]
+pub(crate) enum HostDirectory {
+    /// At the path that it has on the host.
+    InPlace(PathBuf),
+    /// At another.
+    Moved {
+        /// The directory on the host.
+        source: PathBuf,
+        /// Where commands see it.
+        target: String,
+    },
 }
 
 /// The values may be secrets, and what is serialized is shown and fingerprinted.

@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use super::{
-    BackendOptions, CustomBackends, FileError, FilePath, Host, Listed, Listing, Shell, Walk, backend::Root,
+    BackendKind, BackendOptions, CustomBackends, Download, FileError, FilePath, Host, Listed, Listing, Shell, Upload,
+    Walk,
+    backend::{Closed, Root, Stored},
     mount::Mount,
 };
 use crate::{
@@ -16,8 +18,9 @@ use crate::{
 const EDIT_ROUNDS: usize = 50;
 
 /// All the files that an agent sees. The default is the state backend alone.
+#[derive(Clone)]
 pub(crate) struct Files {
-    default: Mount,
+    pub(super) default: Mount,
     /// Longest prefix first.
     routes: Vec<Mount>,
     artifacts_root: FilePath,
@@ -43,12 +46,18 @@ impl Files {
         let mut files =
             Self::without_routes(options, config_dir, custom).map_err(|fault| faults.push(fault)).unwrap_or_default();
         for (prefix, route) in &options.routes {
-            match files.route(prefix, route, config_dir, custom) {
+            match files.route(prefix, route, options.kind, config_dir, custom) {
                 Ok(mount) => files.routes.push(mount),
                 Err(fault) => faults.push(fault.under(prefix).under("routes")),
             }
         }
         files.routes.sort_by_key(|mount| std::cmp::Reverse(mount.at.len()));
+        if let Some(root) = files.default.disk.clone().filter(|_| options.kind.has_shell()) {
+            match Shell::new(root, options, config_dir) {
+                Ok(shell) => files.shell = Some(shell.into()),
+                Err(fault) => faults.push(fault),
+            }
+        }
         if faults.is_empty() { Ok(files) } else { Err(faults) }
     }
 
@@ -58,10 +67,12 @@ impl Files {
         custom: &CustomBackends,
     ) -> Result<Self, OptionFault> {
         let default = Mount::new(FilePath::root(), options, config_dir, custom)?;
-        let shell = default.disk.clone().filter(|_| options.kind.has_shell());
+        if options.mount.is_some() {
+            return Err(OptionFault::new("mount", "this is for a route of a `sandbox`"));
+        }
         let artifacts_root = FilePath::parse(options.artifacts_root.as_deref().unwrap_or_default());
         Ok(Self {
-            shell: shell.map(|root| Shell::new(root, options, config_dir).map(Arc::new)).transpose()?,
+            shell: None,
             artifacts_root: artifacts_root.map_err(|fault| OptionFault::new("artifacts_root", fault.to_string()))?,
             routes: Vec::new(),
             default,
@@ -72,6 +83,7 @@ impl Files {
         &self,
         prefix: &str,
         options: &BackendOptions,
+        default_kind: BackendKind,
         config_dir: &Path,
         custom: &CustomBackends,
     ) -> Result<Mount, OptionFault> {
@@ -85,6 +97,8 @@ impl Files {
             Err(OptionFault::new("routes", "routes do not nest; give the longer prefix beside this one"))
         } else if options.artifacts_root.is_some() {
             Err(OptionFault::new("artifacts_root", "only the default backend has an `artifacts_root`"))
+        } else if options.mount == Some(true) && default_kind != BackendKind::Sandbox {
+            Err(OptionFault::new("mount", "only a `sandbox` has commands that a route can be mounted for"))
         } else {
             Mount::new(at, options, config_dir, custom)
         }
@@ -94,11 +108,11 @@ impl Files {
         self.routes.iter().chain([&self.default])
     }
 
-    fn mount(&self, path: &FilePath) -> &Mount {
+    pub(super) fn mount(&self, path: &FilePath) -> &Mount {
         self.routes.iter().find(|mount| mount.at.contains(path)).unwrap_or(&self.default)
     }
 
-    fn is_or_holds_a_mount(&self, path: &FilePath) -> bool {
+    pub(super) fn is_or_holds_a_mount(&self, path: &FilePath) -> bool {
         self.mounts().any(|mount| path.contains(&mount.at))
     }
 
@@ -110,12 +124,25 @@ impl Files {
         self.shell.is_some() && self.mount(path).at.is_root()
     }
 
+    /// The same tree as clients reach it: without what is not exposed, and with a durable workspace as it is stored.
+    pub(super) fn for_clients(&self) -> (Self, Option<Arc<Stored>>) {
+        let mut files = self.clone();
+        for mount in files.routes.iter_mut().chain([&mut files.default]).filter(|mount| !mount.is_exposed) {
+            mount.backend = Arc::new(Closed);
+        }
+        let Some(Root::Durable(durable)) = &self.default.disk else { return (files, None) };
+        let stored = Arc::new(Stored::new(durable.rules.clone()));
+        files.default.backend = stored.clone();
+        (files, Some(stored))
+    }
+
     /// What the model must know to use paths in commands, if it has a shell.
     pub fn shell_notes(&self) -> Option<String> {
         let shell = self.shell.as_ref()?;
         let routes = self.routes.iter().map(|mount| match &mount.disk {
-            Some(Root::Fixed(directory)) if shell.sees(directory) => {
-                format!("\n- `{}` is `{}` in commands.", mount.at.as_prefix(), directory.display())
+            _ if mount.is_mounted => format!("\n- Commands can read `{}` at that same path.", mount.at.as_prefix()),
+            Some(Root::Fixed(directory)) if let Some(seen) = shell.path_of(directory) => {
+                format!("\n- `{}` is `{}` in commands.", mount.at.as_prefix(), seen.display())
             }
             _ => format!("\n- Commands cannot see `{}`; use the file tools there.", mount.at.as_prefix()),
         });
@@ -128,6 +155,15 @@ impl Files {
             && let Err(cause) = root.discard(owner, thread).await
         {
             tracing::warn!(%thread, %cause, "the workspace of a deleted thread could not be removed");
+        }
+    }
+
+    /// Removes this node's copies of durable workspaces that have not been used for a while.
+    pub async fn evict_workspaces(&self) {
+        if let Some(Root::Durable(durable)) = &self.default.disk
+            && let Err(cause) = durable.evict().await
+        {
+            tracing::warn!(%cause, "the unused copies of workspaces could not be removed");
         }
     }
 
@@ -169,6 +205,11 @@ impl Files {
         Ok(mount.backend.read(host, &mount.inner(path)).await?.ok_or(FileError::NotFound)?.data)
     }
 
+    pub(super) async fn download(&self, host: &dyn Host, path: &FilePath) -> Result<Download, FileError> {
+        let mount = self.mount(path);
+        mount.backend.download(host, &mount.inner(path)).await?.ok_or(FileError::NotFound)
+    }
+
     /// A file from a listing, which may have come with it.
     pub async fn read_listed(&self, host: &dyn Host, file: &Listed) -> Result<Arc<FileData>, FileError> {
         match &file.data {
@@ -184,10 +225,10 @@ impl Files {
         let inner_routes: Vec<_> =
             self.routes.iter().filter(|mount| mount.at != *directory && directory.contains(&mount.at)).collect();
         let mut all = match self.list_mount(host, own, directory, walk).await {
-            Err(FileError::NotFound) if !inner_routes.is_empty() => Listing::default(),
+            Err(FileError::NotFound | FileError::NotExposed) if !inner_routes.is_empty() => Listing::default(),
             listing => listing?,
         };
-        for mount in &inner_routes {
+        for mount in inner_routes.iter().filter(|mount| !mount.backend.is_closed()) {
             all.entries.push(Listed::directory(mount.at.clone()));
             if (walk.enters)(&mount.at) {
                 let listing = self.list_mount(host, mount, &mount.at, walk).await?;
@@ -197,7 +238,7 @@ impl Files {
         }
         offload_if_large(all.weight(), || {
             all.entries.sort_by(|a, b| a.path.cmp(&b.path));
-            if inner_routes.is_empty() {
+            if inner_routes.is_empty() && own.disk.is_none() {
                 all.entries.sort_by_key(|entry| std::cmp::Reverse(entry.modified_at));
             }
         })
@@ -213,7 +254,7 @@ impl Files {
         walk: &Walk,
     ) -> Result<Listing, FileError> {
         let (base, enters) = (mount.base.clone(), walk.enters.clone());
-        let walk = Walk { enters: Arc::new(move |inner| enters(&base.join(inner))), deadline: walk.deadline };
+        let walk = Walk { enters: Arc::new(move |inner| enters(&base.join(inner))), ..*walk };
         let mut listing = mount.backend.list(host, &mount.inner(directory), &walk).await?;
         let place_in_tree = |entry: &mut Listed| {
             entry.path = mount.base.join(&entry.path);
@@ -250,29 +291,37 @@ impl Files {
     /// Creates or replaces a file.
     pub async fn write(&self, host: &dyn Host, path: &FilePath, data: FileData, by: Author) -> Result<(), FileError> {
         let mount = self.writable(host, path).await?;
-        let (backend, inner) = (&mount.backend, mount.inner(path));
-        if self.is_or_holds_a_mount(path) {
-            return Err(FileError::IsDirectory);
-        }
         if by == Author::Model && data.size() > mount.max_file_bytes {
             return Err(FileError::TooLarge(mount.max_file_bytes));
         }
-        if !backend.is_file(host, &inner).await? {
-            if backend.is_directory(host, &inner).await? {
-                return Err(FileError::IsDirectory);
-            }
-            for ancestor in std::iter::successors(path.parent(), FilePath::parent) {
-                if self.is_file(host, &ancestor).await? {
-                    return Err(FileError::BelowFile);
-                }
-            }
-            if let Some(limit) = mount.max_files.filter(|_| by == Author::Model)
-                && host.state_files().len() >= limit
-            {
-                return Err(FileError::TooMany(limit));
+        self.check_place(host, path, by).await?;
+        mount.backend.write(host, &mount.inner(path), data).await
+    }
+
+    pub(super) async fn upload(&self, host: &dyn Host, path: &FilePath, upload: &Upload) -> Result<(), FileError> {
+        let mount = self.writable(host, path).await?;
+        self.check_place(host, path, Author::Model).await?;
+        mount.backend.upload(host, &mount.inner(path), upload).await
+    }
+
+    /// Whether a file can be at this path.
+    async fn check_place(&self, host: &dyn Host, path: &FilePath, by: Author) -> Result<(), FileError> {
+        let mount = self.mount(path);
+        if self.is_file(host, path).await? {
+            return Ok(());
+        }
+        if self.is_or_holds_a_mount(path) || mount.backend.is_directory(host, &mount.inner(path)).await? {
+            return Err(FileError::IsDirectory);
+        }
+        for ancestor in std::iter::successors(path.parent(), FilePath::parent) {
+            if self.is_file(host, &ancestor).await? {
+                return Err(FileError::BelowFile);
             }
         }
-        backend.write(host, &inner, data).await
+        match mount.max_files.filter(|_| by == Author::Model) {
+            Some(limit) if host.state_files().len() >= limit => Err(FileError::TooMany(limit)),
+            _ => Ok(()),
+        }
     }
 
     /// Changes a text file by the splices that `plan` makes for it, and gives what `plan` said beside them.

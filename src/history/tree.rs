@@ -2,7 +2,8 @@
 //! a question is about are decoded.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
+    ops::ControlFlow,
     ops::{
         ControlFlow::{Break, Continue},
         RangeBounds,
@@ -12,7 +13,7 @@ use std::{
 
 use super::{Journals, cache::StateCache, cursor::FoldCursor};
 use crate::{
-    base::{CallId, CheckpointId, EntryId, MessageId, Namespace, ThreadKey},
+    base::{CallId, CheckpointId, ChunkId, EntryId, MessageId, Namespace, ThreadKey},
     fairness::{Held, Permit, offload_if_large},
     store::{Commits, Pruned, Result},
     thread::{AgentState, Commit, Difference, Entry, Message, Next, Record, ThreadState, View},
@@ -250,6 +251,19 @@ impl History {
         watching.await?;
         let weight = delegate.as_ref().map_or(0, AgentState::weight);
         Ok(delegate.map(|delegate| permit.hold(delegate, weight)))
+    }
+
+    /// The roots of the durable workspace, on all branches.
+    pub async fn workspace_roots(&mut self) -> Result<HashSet<ChunkId>> {
+        let (_permit, mut roots) = (self.permit().await?, HashSet::new());
+        let commits = &mut self.cursor.commits;
+        let places = Vec::from_iter(0..commits.ids().len());
+        let visiting = commits.visit(&places, 0, |_, commit| {
+            roots.extend(commit.records.iter().filter_map(|Record(_, entry)| Some(entry.workspace()?.root)));
+            ControlFlow::Continue(())
+        });
+        visiting.await?;
+        Ok(roots)
     }
 
     /// What leaves only the main agent's newest checkpoints on the current branch and what follows them,

@@ -8,6 +8,7 @@ mod poll;
 mod retention;
 mod webhook_request;
 mod webhooks;
+mod workspaces;
 
 use std::sync::Arc;
 
@@ -35,6 +36,7 @@ pub(crate) fn start(node: &Arc<Node>, parts: &JobParts) {
     supervise::<webhooks::Webhooks>(node, parts);
     supervise::<notices::Notices>(node, parts);
     supervise::<deadlines::Deadlines>(node, parts);
+    supervise::<workspaces::Workspaces>(node, parts);
 }
 
 /// A job that panics is made anew.

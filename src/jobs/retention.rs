@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{JobParts, job::Job};
 use crate::{
     base::ThreadKey,
+    config::RunsOptions,
     domain::ErrorCode,
     fairness::giving_way,
     service::{Result, Service},
@@ -25,6 +26,12 @@ pub(super) struct Retention {
     service: Service,
     store: Store,
     keep_events: Duration,
+    interval: Duration,
+}
+
+/// Between two sweeps.
+pub(super) fn interval(options: &RunsOptions) -> Duration {
+    Duration::from_secs(options.keep_events.into()).clamp(Duration::from_secs(1), LONGEST_INTERVAL)
 }
 
 impl From<&JobParts> for Retention {
@@ -33,6 +40,7 @@ impl From<&JobParts> for Retention {
             service: parts.service.clone(),
             store: parts.catalog.store.clone(),
             keep_events: Duration::from_secs(parts.options.keep_events.into()),
+            interval: interval(&parts.options),
         }
     }
 }
@@ -48,7 +56,7 @@ impl Job for Retention {
     }
 
     fn interval(&self) -> Option<Duration> {
-        Some(self.keep_events.clamp(Duration::from_secs(1), LONGEST_INTERVAL))
+        Some(self.interval)
     }
 }
 

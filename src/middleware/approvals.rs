@@ -1,6 +1,6 @@
 //! Which calls need a person. The loop does the pausing, so that no middleware can get a call past it.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
 use indexmap::IndexMap;
@@ -17,8 +17,9 @@ use crate::{
     base::{OptionFault, Seconds, value_weight},
     domain::Sealed,
     fairness::{Deadline, offload_if_slow},
-    files::{Files, Host, Permissions},
+    files::{Files, Host, Mode, Operation, Permissions},
     thread::{Deciders, DecisionKind, OnNewInput, OnTimeout, Party, Review, ToolCall},
+    tools::SaveTo,
 };
 
 /// How a person is asked about a tool's calls.
@@ -184,11 +185,19 @@ pub(crate) struct Approvals {
     pub interrupt_on: IndexMap<String, Option<InterruptOptions>>,
     pub permissions: Arc<Permissions>,
     pub files: Arc<Files>,
+    /// Where tools save their results, by the tools' names.
+    pub destinations: HashMap<String, SaveTo>,
 }
 
 impl Approvals {
     pub fn can_ask(&self) -> bool {
         self.interrupt_on.values().any(Option::is_some) || self.permissions.has_interrupts()
+    }
+
+    fn is_under_a_path_rule(&self, call: &ToolCall, runtime: &Runtime) -> bool {
+        let saved_to = self.destinations.get(&call.name).and_then(|it| it.path(&call.args, runtime.run()).ok());
+        saved_to.is_some_and(|path| self.permissions.mode(Operation::Write, &path) == Mode::Interrupt)
+            || Filesystem::needs_approval(&self.permissions, call)
     }
 
     /// Adds what the call would do to a file, and the schema that an edit of it must fit.
@@ -229,9 +238,7 @@ impl Gate for Approvals {
         match by_name {
             Some(review) => Some(self.with_details(review, call, runtime).await),
             // A false condition, or permission for the whole thread, does not lift a rule about a path.
-            None if Filesystem::needs_approval(&self.permissions, call) => {
-                Some(self.review_regardless(call, runtime).await)
-            }
+            None if self.is_under_a_path_rule(call, runtime) => Some(self.review_regardless(call, runtime).await),
             None => None,
         }
     }

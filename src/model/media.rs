@@ -67,6 +67,11 @@ impl<'a> Attachment<'a> {
         }
     }
 
+    /// The same, unless it is text or a kind of media that some model takes.
+    pub fn unreadable_data(&self) -> Option<(&'a str, &'a str)> {
+        self.inline().filter(|_| self.media().is_none() && self.encoded_text().is_none())
+    }
+
     pub fn link(&self) -> Option<&'a str> {
         match self.source? {
             Source::Base64(_) => None,

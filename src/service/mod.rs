@@ -8,6 +8,7 @@ mod client_tools;
 mod crons;
 mod deploy;
 mod error;
+mod files;
 mod health;
 mod items;
 mod notices;
@@ -21,6 +22,7 @@ mod threads;
 mod updates;
 mod usage;
 mod waits;
+mod workspaces;
 
 use std::sync::Arc;
 
@@ -41,6 +43,7 @@ pub(crate) use catalog::Catalog;
 pub(crate) use crons::CronChanges;
 pub(crate) use deploy::Deploy;
 pub(crate) use error::{Result, ServiceError};
+pub(crate) use files::{FileAddress, UploadLimit};
 pub(crate) use items::NamespaceQuery;
 pub(crate) use notices::starts_tasks;
 pub(crate) use state::{AsNode, StateChange};

@@ -87,7 +87,7 @@ impl Service {
             };
             builder.push_root(Entry::checkpoint(Source::Update, next));
             let status = StatusUpdate::of(&builder.state, newest.waits().next().is_some());
-            let was_first = self.store().amend(&thread, &builder.commit, &status).await?;
+            let was_first = self.store().amend(&thread, &builder.commit, &[], &status).await?;
             if was_first && let Some(checkpoint) = &builder.state.main().checkpoint {
                 return Ok(checkpoint.id);
             }

@@ -96,7 +96,7 @@ impl Service {
     /// Any of the agents may have run on the thread.
     async fn forget_files(&self, deleted: &Thread) {
         for registered in self.registry().iter() {
-            registered.files.forget_thread(&deleted.owner, deleted.id).await;
+            registered.agent.files.files.forget_thread(&deleted.owner, deleted.id).await;
         }
     }
 
@@ -104,6 +104,9 @@ impl Service {
     pub async fn copy_thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
         let source = self.store().thread(scope, id).await?;
         let mut history = self.history(source.key).await?;
+        if source.owner != scope.identity {
+            self.copy_chunks(&source, &scope.identity).await?;
+        }
         let epoch = history.head().map(EntryId::epoch).unwrap_or_default().next();
         let mut renewal = CommitBuilder::after((*history.state_at(history.head()).await?).clone(), epoch);
         renewal.push_renewal(&[]);

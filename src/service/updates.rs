@@ -45,5 +45,6 @@ pub(super) fn checked_update<'a>(
     let keys = (input.keys.into_iter()).filter_map(|(name, value)| {
         Some(find(&name)?.0.state_keys.change(&name, value).map_err(ServiceError::invalid))
     });
-    Ok(Update { messages: input.messages, files: files.collect::<Result<_>>()?, keys: keys.collect::<Result<_>>()? })
+    let (files, keys) = (files.collect::<Result<_>>()?, keys.collect::<Result<_>>()?);
+    Ok(Update { messages: input.messages, files, keys, workspace: None })
 }

@@ -129,6 +129,7 @@ impl Store {
         let interest = tx.one(delete).await?.ok_or(StoreError::LeaseLost)?.get("demand")?;
         tx.run(sql!("DELETE FROM @commits WHERE thread = $1 AND id >= $2", key, claim.first_epoch.first_entry()))
             .await?;
+        tx.run(super::pins::asking_for_review(key)).await?;
         if let Some(commit) = renewal {
             tx.run(journal::insertion(key, stamp, commit)).await?;
         }

@@ -142,6 +142,18 @@ impl Store {
         tx.commit().await.map(|()| written)
     }
 
+    /// All or none. False if any item is not as its write expects.
+    pub async fn write_items(&self, items: &[ItemWrite]) -> Result<bool> {
+        let mut tx = self.db.begin().await?;
+        for item in items {
+            let was_expected = write(&mut tx, item, None).await?;
+            if !was_expected {
+                return Ok(false);
+            }
+        }
+        tx.commit().await.map(|()| true)
+    }
+
     pub async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>> {
         let select = "SELECT value FROM @cached_replies WHERE owner = $1 AND key = $2 AND expires_at > @now";
         self.db.one(sql!(select, owner, key)).await?.map(|row| row.get("value")).transpose()

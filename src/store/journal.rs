@@ -3,14 +3,14 @@
 use std::ops::RangeInclusive;
 
 use super::{
-    Commits, Lease, OpenWait, Result, Store, StoreError, codec, crash, items, queue, settling,
+    Commits, Lease, OpenWait, Result, Store, StoreError, codec, crash, items, pins, queue, settling,
     sql::{Row, Sql, sql},
     steering, threads,
     writes::Writes,
 };
 use crate::{
     agent::Effect,
-    base::{EntryId, Head, Stamp, ThreadId, ThreadKey, Timestamp},
+    base::{ChunkId, EntryId, Head, Stamp, ThreadId, ThreadKey, Timestamp},
     domain::{CancelAction, NewThread, RunInfo, Scope, Thread, ThreadStatus},
     fairness::offload_if_large,
     thread::{Commit, Failure, Next, ThreadState},
@@ -94,6 +94,10 @@ impl Store {
                 Effect::Item(write) => items::write(&mut tx, write, None).await?,
                 Effect::StartRun(run) => or_gone(queue::enqueue(&mut tx, &scope, run).await)?,
                 Effect::CancelRuns(thread) => or_gone(queue::cancel_all(&mut tx, &scope, *thread).await)?,
+                // Not a conflict, since the call would then be made again.
+                Effect::KeepPins(ids) => {
+                    pins::keep(&mut tx, lease.thread, ids).await?.then_some(true).ok_or(StoreError::LeaseLost)?
+                }
                 Effect::Wait { wait, kept } => {
                     let mut writes = Writes::default();
                     self.add_wait(&mut writes, lease.thread, run, &OpenWait { wait: (**wait).clone(), kept: *kept });
@@ -109,18 +113,23 @@ impl Store {
         Ok(outcome)
     }
 
-    /// Writes the commit that holds a run's input, with what that does to the rows of its waits.
+    /// Writes the commit that holds a run's input, with what that does to the rows of its waits and to its pins.
     pub async fn append_opening(
         &self,
         lease: &Lease,
         run: &RunInfo,
         commit: &Commit,
+        pinned: &[ChunkId],
         status: &StatusUpdate,
     ) -> Result<Appended> {
         let insertion = encode_fenced(lease, commit).await;
         let mut tx = self.db.begin().await?;
         threads::lock(&mut tx, &Scope::system(), run.thread_id).await.map_err(lost_if_gone)?;
         let outcome = appended(tx.one(insertion).await?)?;
+        let has_its_chunks = pins::keep(&mut tx, lease.thread, pinned).await?;
+        if !has_its_chunks {
+            return Err(StoreError::LeaseLost);
+        }
         let mut writes = Writes::default();
         self.settle(&mut writes, lease.thread, Some(run), status.waits.as_deref().unwrap_or_default());
         tx.apply(writes).await?;
@@ -129,8 +138,14 @@ impl Store {
     }
 
     /// Writes to a thread that has no run, under the epoch after the one that it was read at.
-    /// False if someone else has written since.
-    pub async fn amend(&self, thread: &Thread, commit: &Commit, status: &StatusUpdate) -> Result<bool> {
+    /// False if someone else has written since, or a pin of its workspace is gone.
+    pub async fn amend(
+        &self,
+        thread: &Thread,
+        commit: &Commit,
+        pinned: &[ChunkId],
+        status: &StatusUpdate,
+    ) -> Result<bool> {
         // Encoded first, so that the thread is not locked meanwhile.
         let insertion = offload_if_large(commit.weight(), || insertion(thread.key, Stamp::generate(), commit)).await;
         let mut tx = self.db.begin().await?;
@@ -139,6 +154,10 @@ impl Store {
             return Err(StoreError::Busy(thread.id));
         }
         if !is_unchanged(&current, thread) {
+            return Ok(false);
+        }
+        let has_its_chunks = pins::keep(&mut tx, thread.key, pinned).await?;
+        if !has_its_chunks {
             return Ok(false);
         }
         tx.run(insertion).await?;
@@ -163,6 +182,8 @@ impl Store {
         let mut tx = self.db.begin().await?;
         let row = tx.one(threads::insertion(&scope.identity, &new, Timestamp::now())).await?;
         let key: ThreadKey = row.ok_or_else(|| StoreError::Exists(format!("thread `{}`", new.id)))?.get("key")?;
+        // Before the commits, whose check then also shows that no pruning has let go of any pin.
+        pins::copy(&mut tx, source.key, key, &scope.identity).await?;
         let stamp = Stamp::generate();
         let head = commits.head().unwrap_or(Head { id: EntryId::default(), stamp });
         let copy = "INSERT INTO @commits (thread, id, stamp, parent, entries) SELECT $1, id, $2, parent, entries \
@@ -199,6 +220,7 @@ impl Store {
             tx.run(sql!(delete, thread.key, ids.start(), ids.end())).await?;
         }
         tx.run(sql!("UPDATE @commits SET stamp = $2 WHERE thread = $1", thread.key, stamp)).await?;
+        tx.run(pins::asking_for_review(thread.key)).await?;
         // Stored events point into what is being dropped.
         tx.run(sql!("DELETE FROM @events WHERE run_id IN (SELECT run_id FROM @runs WHERE thread = $1)", thread.key))
             .await?;
@@ -237,7 +259,7 @@ impl Store {
 }
 
 /// Whether nothing has been written to a thread's journal between two readings of its row.
-fn is_unchanged(now: &Thread, before: &Thread) -> bool {
+pub(super) fn is_unchanged(now: &Thread, before: &Thread) -> bool {
     (now.key, now.epoch, now.head) == (before.key, before.epoch, before.head)
 }
 

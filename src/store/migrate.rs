@@ -29,6 +29,10 @@ const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../../migrations/postgres/0004_waits.sql"),
         sqlite: include_str!("../../migrations/sqlite/0004_waits.sql"),
     },
+    Migration {
+        postgres: include_str!("../../migrations/postgres/0005_workspaces.sql"),
+        sqlite: include_str!("../../migrations/sqlite/0005_workspaces.sql"),
+    },
 ];
 
 /// The tables of version 1 that lack a column which today's queries of threads and runs read.

@@ -6,6 +6,7 @@ mod activity;
 mod admission;
 mod assistants;
 mod backlog;
+mod chunks;
 mod claims;
 mod closing;
 mod codec;
@@ -26,6 +27,8 @@ mod leases;
 mod listing;
 mod migrate;
 mod notices;
+mod objects;
+mod pins;
 mod polls;
 mod pool;
 mod postgres_url;
@@ -88,6 +91,7 @@ pub(crate) struct Store {
     /// A connection of its own, so that a busy pool cannot make a live node look dead.
     heartbeat_db: Db,
     hints: Arc<Hints>,
+    objects: Option<Arc<objects::Objects>>,
     /// Whether each new approval is owed a webhook.
     announces_approvals: bool,
 }

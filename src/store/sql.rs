@@ -14,8 +14,8 @@ use uuid::Uuid;
 use super::{Result, StoreError, codec};
 use crate::{
     base::{
-        AssistantId, CronId, EntryId, Epoch, EventId, NodeId, Object, Owner, RunId, Stamp, ThreadId, ThreadKey,
-        Timestamp, WaitId,
+        AssistantId, ChunkId, CronId, EntryId, Epoch, EventId, NodeId, Object, Owner, RunId, Stamp, ThreadId,
+        ThreadKey, Timestamp, WaitId,
     },
     domain::{CancelAction, Page, Pruning, Revision, RunStatus, ThreadStatus, WaitStatus},
     thread::{Party, WaitKind},
@@ -130,6 +130,10 @@ impl SqlDialect {
             // Around a JSON array.
             "among" => ("= ANY(ARRAY(SELECT json_array_elements_text(", "IN (SELECT value FROM json_each("),
             "among_numbers" => ("::json)::bigint))", "))"),
+            "among_texts" => ("::json)))", "))"),
+            // Around a JSON array of texts, as a table with the column `value`.
+            "each_text" => ("json_array_elements_text(", "json_each("),
+            "each_text_end" => ("::json)", ")"),
             "terms_meet" => ("terms &&", "EXISTS (SELECT value FROM json_each("),
             "terms_meet_end" => ("", ") INTERSECT SELECT value FROM json_each(terms))"),
             _ => return None,
@@ -282,6 +286,14 @@ params! {
     str => Text, str::to_owned;
     usize => Int, |count| i64::try_from(*count).unwrap_or(i64::MAX);
 }
+params!(ChunkId => Text, ChunkId::to_string;);
+
+impl Column for ChunkId {
+    fn read(row: &Row, name: &str) -> Result<Option<Self>> {
+        row.optional::<String>(name)?.map(|text| text.parse().map_err(codec::unreadable)).transpose()
+    }
+}
+
 stored_as! {
     ThreadId => Uuid, |id| id.0, ThreadId;
     RunId => Uuid, |id| id.0, RunId;

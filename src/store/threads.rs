@@ -5,6 +5,7 @@ use super::{
     db::{Db, Tx},
     hints::{Hint, Reach},
     listing::{Listing, Table},
+    pins,
     sql::{Row, Sql, Terms, sql},
 };
 use crate::{
@@ -193,9 +194,10 @@ pub(super) async fn try_lock(tx: &mut Tx, key: ThreadKey) -> Result<Option<Seen>
 pub(super) async fn delete(tx: &mut Tx, thread: &Thread) -> Result<()> {
     super::usage::keep(tx, thread.key, None).await?;
     // Runs go first. That waits for a write in flight, and refuses any later one.
-    for table in ["runs", "commits", "approvals", "deliveries"] {
+    for table in ["runs", "commits", "approvals", "deliveries", "pin_reviews"] {
         tx.run(sql!(format!("DELETE FROM @{table} WHERE thread = $1"), thread.key)).await?;
     }
+    tx.run(pins::letting_go(thread.key)).await?;
     tx.run(sql!("DELETE FROM @crons WHERE thread_id = $1", thread.id)).await?;
     tx.run(sql!("DELETE FROM @threads WHERE key = $1", thread.key)).await?;
     if thread.status == ThreadStatus::Busy {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Changed, Failure, Message, Resolution, Span, Summary, ThreadState, Update, Wait};
+use super::{Changed, Failure, Message, Resolution, Span, Summary, ThreadState, Update, Wait, Workspace};
 use crate::base::{
     AssistantId, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, RunId, Timestamp, WaitId,
     is_default,
@@ -153,6 +153,18 @@ impl Entry {
             Self::Reply(reply) => reply.id == *message,
             Self::Snapshot(state) => state.main().position(message).is_some(),
             _ => false,
+        }
+    }
+
+    /// The version of the durable workspace that it brings.
+    pub fn workspace(&self) -> Option<Workspace> {
+        match self {
+            Self::Input(update)
+            | Self::Change(update)
+            | Self::Steered { input: update, .. }
+            | Self::Finished { update, .. } => update.workspace,
+            Self::Snapshot(state) => state.workspace,
+            _ => None,
         }
     }
 

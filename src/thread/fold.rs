@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Abandoned, AgentState, Commit, Deciders, Decision, Entry, FileTree, Meter, Next, OWN_KEYS, Progress, Record,
-    Resolution, RunHeader, Span, Spawn, Tally, Update, View, Wait, kept::KeptStep,
+    Resolution, RunHeader, Span, Spawn, Tally, Update, View, Wait, Workspace, kept::KeptStep,
 };
 use crate::base::{CallId, CallKey, EntryId, Namespace, RunId, WaitId};
 
@@ -29,6 +29,9 @@ pub(crate) struct ThreadState {
     steered: Option<(RunId, usize)>,
     /// The tools that a person has allowed for the rest of the thread, each with who could do so.
     pub allowed: Vec<(String, Deciders)>,
+    /// All the agents of a thread share its durable workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<Workspace>,
     main: AgentState,
     /// Those whose `task` call has no result yet.
     #[serde(with = "as_pairs")]
@@ -303,6 +306,7 @@ impl ThreadState {
     }
 
     fn change(&mut self, namespace: &Namespace, update: &Update) {
+        self.workspace = update.workspace.or(self.workspace);
         // A kept call is the main agent's, and so is what it changes.
         let namespace = if self.kept.contains_key(namespace) { &Namespace::ROOT } else { namespace };
         if !update.files.is_empty()

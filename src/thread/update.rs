@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{FileData, Message, Role};
-use crate::base::{MessageId, Object, Timestamp, is_default};
+use crate::base::{ChunkId, MessageId, Object, Stamp, Timestamp, is_default};
 
 /// A set of changes that apply together.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,24 @@ pub(crate) struct Update {
     pub files: Vec<FileChange>,
     #[serde(skip_serializing_if = "is_default")]
     pub keys: Vec<KeyChange>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub workspace: Option<Workspace>,
+}
+
+/// One version of a thread's durable workspace.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Workspace {
+    pub root: ChunkId,
+    /// Drawn anew by each change on a node's disk, and kept by a client's. So versions of one origin differ in nothing
+    /// that a workspace excludes.
+    pub origin: Stamp,
+}
+
+impl Workspace {
+    /// A thread begins without a version, and with an empty workspace.
+    pub fn origin_of(version: Option<Self>) -> Stamp {
+        version.map(|version| version.origin).unwrap_or_default()
+    }
 }
 
 impl Update {
@@ -30,7 +48,7 @@ impl Update {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.messages.is_empty() && self.files.is_empty() && self.keys.is_empty()
+        self.messages.is_empty() && self.files.is_empty() && self.keys.is_empty() && self.workspace.is_none()
     }
 
     /// Whether a client could tell that it was applied.
@@ -42,6 +60,7 @@ impl Update {
         self.messages.extend(more.messages);
         self.files.extend(more.files);
         self.keys.extend(more.keys);
+        self.workspace = more.workspace.or(self.workspace);
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     agent::ToolOutput,
-    base::{Decoded, PDF, binary_type, unmistakable_type},
+    base::{Decoded, PDF, UNKNOWN_TYPE, binary_type, unmistakable_type},
     thread::Content,
 };
 
@@ -21,21 +21,34 @@ pub(super) struct Body<'a> {
 }
 
 impl Body<'_> {
-    /// Text as text, an image or a PDF as one, and a note for anything else. `clean` is applied to any text.
+    /// Text as text, and anything else as a block of its type. `clean` is applied to any text.
     pub fn output(&self, clean: impl Fn(String) -> String) -> ToolOutput {
         if let Some(text) = self.text() {
             return ToolOutput::success(clean(text));
         }
         // The bytes decide, since servers label files wrongly and a provider refuses an image of the wrong type.
-        let Some(mime) = binary_type(self.bytes).filter(|mime| *mime == PDF || mime.starts_with("image/")) else {
-            return ToolOutput::success(clean(self.binary_note()));
+        let media = binary_type(self.bytes).filter(|mime| *mime == PDF || mime.starts_with("image/"));
+        let (kind, mime) = match (media, self.cut) {
+            (Some(mime), true) => {
+                return ToolOutput::refusal(format!("The result, an {mime}, is over {} bytes.", self.bytes.len()));
+            }
+            (None, true) => return ToolOutput::success(clean(self.binary_note())),
+            (Some(PDF), false) => ("file", PDF),
+            (Some(mime), false) => ("image", mime),
+            // The middleware for files saves it, and gives the model the path.
+            (None, false) => ("file", self.type_of_other_data()),
         };
-        if self.cut {
-            return ToolOutput::refusal(format!("The result, an {mime}, is over {} bytes.", self.bytes.len()));
-        }
-        let kind = if mime == PDF { "file" } else { "image" };
         let block = json!({ "type": kind, "base64": BASE64_STANDARD.encode(self.bytes), "mime_type": mime });
         ToolOutput::success(Content::Blocks(vec![block]))
+    }
+
+    /// Never one of media, which would go to the model in place of being saved.
+    fn type_of_other_data(&self) -> &str {
+        match binary_type(self.bytes).filter(|mime| mime.starts_with("application/")) {
+            // An office document is a ZIP archive, and its first bytes do not always say more.
+            Some("application/zip") if self.content_type.starts_with("application/vnd.") => self.content_type,
+            found => found.unwrap_or(UNKNOWN_TYPE),
+        }
     }
 
     /// For a part of an error's message.
@@ -50,7 +63,7 @@ impl Body<'_> {
             // The cut may have fallen inside a character, which is no fault of the text.
             decoded.replaced &= decoded.text.trim_end_matches('\u{fffd}').contains('\u{fffd}');
         }
-        if unmistakable_type(self.bytes).is_some() || decoded.is_binary() && !is_list_of_texts(&decoded) {
+        if unmistakable_type(self.bytes).is_some() || decoded.is_binary() && !decoded.is_list_of_texts() {
             return None;
         }
         let warning = decoded.warning();
@@ -72,7 +85,6 @@ impl Body<'_> {
     fn binary_note(&self) -> String {
         let declared = self.content_type.split(';').next().filter(|mime| (1..LONGEST_TYPE).contains(&mime.len()));
         let kind = match (binary_type(self.bytes), declared) {
-            // An office document is a ZIP archive, and its first bytes do not always say more.
             (Some(found), Some(declared)) if found != declared => format!(" ({found}, sent as {declared})"),
             (Some(found), _) => format!(" ({found})"),
             (None, Some(declared)) => format!(" (sent as {declared})"),
@@ -81,10 +93,4 @@ impl Body<'_> {
         let over = if self.cut { "over " } else { "" };
         format!("[The tool gave {over}{} bytes of binary data{kind}, which cannot be shown.]", self.bytes.len())
     }
-}
-
-/// As `find -print0` and `git status -z` write: texts with one NUL after each.
-fn is_list_of_texts(decoded: &Decoded) -> bool {
-    let is_text = |item: &str| !item.is_empty() && item.chars().all(|char| !char.is_control() || char.is_whitespace());
-    !decoded.replaced && decoded.text.split_terminator('\0').all(is_text)
 }

@@ -18,6 +18,7 @@ use super::{
     body::Body,
     intake::Intake,
     process::{Launcher, Process},
+    saving::Destination,
     template::{Template, Unfilled, Values},
 };
 use crate::{
@@ -77,6 +78,7 @@ impl Program {
         values: Values<'_>,
         key: Option<IdempotencyKey>,
         intake: &Intake<'_>,
+        destination: &Destination<'_>,
     ) -> Result<ToolOutput, ToolError> {
         let mut env: Vec<_> = key.iter().map(|key| ("HARNESSD_IDEMPOTENCY_KEY", key.to_string())).collect();
         for (name, template) in &self.env {
@@ -90,7 +92,7 @@ impl Program {
         let ended = intake.within(self.timeout, converse(process, &input, &mut stdout, &mut stderr, intake)).await;
         let exited = matches!(&ended, Some(Ok(status)) if status.code().is_some());
         let ending = match ended {
-            Some(Ok(status)) if status.success() => return Ok(stdout.output().await),
+            Some(Ok(status)) if status.success() => return Ok(destination.take(stdout.body(), identity).await),
             Some(Ok(status)) => format!("The command failed, with {status}."),
             Some(Err(fault)) => format!("The command was lost: {fault}."),
             None => {
@@ -168,10 +170,6 @@ impl Captured {
 
     fn body(&self) -> Body<'_> {
         Body { bytes: &self.bytes, cut: self.cut, content_type: "" }
-    }
-
-    async fn output(&self) -> ToolOutput {
-        offload_if_large(self.bytes.len(), || self.body().output(identity)).await
     }
 
     async fn text(&self) -> String {

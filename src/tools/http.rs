@@ -17,12 +17,12 @@ use super::{
     DEFAULT_OUTPUT_BYTES, DEFAULT_TIMEOUT_SECONDS, Faults,
     body::Body,
     intake::Intake,
+    saving::Destination,
     template::{Template, Unfilled, Values, as_text},
 };
 use crate::{
     agent::{ToolError, ToolOutput},
     base::{IdempotencyKey, Seconds, Secret, cause_of, credentials, header, http_client, redact, web_url},
-    fairness::offload_if_large,
 };
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -114,6 +114,7 @@ impl Request {
         values: Values<'_>,
         key: Option<IdempotencyKey>,
         intake: &Intake<'_>,
+        destination: &Destination<'_>,
     ) -> Result<ToolOutput, ToolError> {
         let templates = || [&self.url].into_iter().chain(self.query.iter().chain(&self.headers).map(|pair| &pair.1));
         let unused = values.args.iter().filter(|(name, _)| !templates().any(|template| template.uses(name)));
@@ -136,7 +137,7 @@ impl Request {
         if self.has_callback && matches!(reply.status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT) {
             return Err(ToolError::InDoubt(format!("HTTP {}. {IN_DOUBT}", reply.status)));
         }
-        Ok(offload_if_large(reply.body.len(), || Self::output(reply, &headers)).await)
+        Ok(Self::output(reply, &headers, destination).await)
     }
 
     async fn exchange(&self, request: RequestBuilder, intake: &Intake<'_>) -> reqwest::Result<Reply> {
@@ -149,7 +150,8 @@ impl Request {
         Ok(Reply { status, content_type, body, cut })
     }
 
-    fn output(Reply { status, content_type, body: bytes, cut }: Reply, headers: &HeaderMap) -> ToolOutput {
+    async fn output(reply: Reply, headers: &HeaderMap, destination: &Destination<'_>) -> ToolOutput {
+        let Reply { status, content_type, body: bytes, cut } = reply;
         let body = Body { bytes: &bytes, cut, content_type: &content_type };
         let without_credentials = |text| redact(text, credentials(headers));
         let complaint = || format!("HTTP {status}\n{}", without_credentials(body.text_or_note()));
@@ -157,8 +159,10 @@ impl Request {
             300..400 => ToolOutput::refusal(format!("HTTP {status}. A redirect to another host is not followed.")),
             408 | 429 | 500.. => ToolOutput::error(complaint().trim_end()),
             ..200 | 400.. => ToolOutput::refusal(complaint().trim_end()),
-            _ if bytes.is_empty() && !cut => ToolOutput::success(format!("HTTP {status}")),
-            _ => body.output(without_credentials),
+            _ if bytes.is_empty() && !cut && matches!(destination, Destination::Model) => {
+                ToolOutput::success(format!("HTTP {status}"))
+            }
+            _ => destination.take(body, without_credentials).await,
         }
     }
 

@@ -6,6 +6,7 @@ mod http;
 mod intake;
 mod mcp;
 mod process;
+mod saving;
 mod template;
 mod waiting;
 
@@ -18,13 +19,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub(crate) use self::waiting::{RunTools, built_in};
 use self::{
     command::{CommandOptions, Program},
     http::{HttpOptions, Request},
     intake::Intake,
+    saving::Destination,
     template::{Template, Unfilled, Values},
     waiting::ClientTool,
+};
+pub(crate) use self::{
+    saving::SaveTo,
+    waiting::{RunTools, built_in},
 };
 use crate::{
     agent::{Runtime, Schema, Tool, ToolEffect, ToolError, ToolOutput},
@@ -58,6 +63,9 @@ pub(crate) struct ToolOptions {
     /// The request or the program only starts some work, whose result is posted to `{callback_url}`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub callback: Option<CallbackOptions>,
+    /// The agent's file that the result is written to, such as `/out/{name}.png`. The model gets the path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub save_to: Option<String>,
     /// A call that a crash caught in flight is sent again, under the same key. Default: false.
     #[serde(default)]
     pub idempotent: bool,
@@ -126,8 +134,8 @@ impl ToolOptions {
             let tool = ClientTool(ToolSpec::new(name, &self.description, parameters));
             return if faults.0.is_empty() { Ok(Arc::new(tool)) } else { Err(faults.0) };
         }
-        let mut names: Vec<_> =
-            parameters["properties"].as_object().into_iter().flatten().map(|(name, _)| &**name).collect();
+        let mut names = self.parameter_names();
+        let save_to = self.save_to.as_ref().and_then(|path| faults.check("save_to", SaveTo::parse(path, &names)));
         if self.callback.is_some() {
             self.check_for_callback(&names, &mut faults);
             names.push(CALLBACK_URL);
@@ -142,7 +150,17 @@ impl ToolOptions {
         };
         let Some(action) = action.filter(|_| faults.0.is_empty()) else { return Err(faults.0) };
         let spec = ToolSpec::new(name, &self.description, parameters);
-        Ok(Arc::new(Declared { spec, effect: self.effect(), serial: self.serial, action }))
+        Ok(Arc::new(Declared { spec, effect: self.effect(), serial: self.serial, action, save_to }))
+    }
+
+    /// Its `save_to`, if it has a sound one.
+    pub fn destination(&self) -> Option<SaveTo> {
+        SaveTo::parse(self.save_to.as_ref()?, &self.parameter_names()).ok()
+    }
+
+    fn parameter_names(&self) -> Vec<&str> {
+        let properties = self.parameters.as_ref().and_then(|schema| schema.get("properties")?.as_object());
+        properties.into_iter().flatten().map(|(name, _)| &**name).collect()
     }
 
     fn effect(&self) -> ToolEffect {
@@ -160,6 +178,7 @@ impl ToolOptions {
             ("http", self.http.is_some()),
             ("command", self.command.is_some()),
             ("callback", self.callback.is_some()),
+            ("save_to", self.save_to.is_some()),
             ("idempotent", self.idempotent),
             ("on_unknown", self.on_unknown == OnUnknown::Ask),
             ("serial", self.serial),
@@ -176,6 +195,9 @@ impl ToolOptions {
                 format!("with `callback`, the server fills in `{CALLBACK_URL}`; rename the parameter"),
             );
         }
+        if self.save_to.is_some() {
+            faults.add("save_to", "a result that comes by a callback cannot be saved; remove one of the two");
+        }
         if self.on_unknown == OnUnknown::Ask {
             faults.add("on_unknown", "a call that a crash caught in flight waits for its callback; remove this");
         }
@@ -187,6 +209,7 @@ struct Declared {
     effect: ToolEffect,
     serial: bool,
     action: Action,
+    save_to: Option<SaveTo>,
 }
 
 enum Action {
@@ -209,6 +232,7 @@ impl Tool for Declared {
     }
 
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
+        let destination = Destination::new(self.save_to.as_ref(), args, runtime).await?;
         let mut args = Cow::Borrowed(args);
         if let Some(url) = runtime.callback_url() {
             args.to_mut().insert(CALLBACK_URL.to_owned(), url.into());
@@ -216,8 +240,8 @@ impl Tool for Declared {
         let (values, key) = (Values { args: &args, run: runtime.run() }, runtime.idempotency_key());
         let intake = Intake::new(runtime);
         match &self.action {
-            Action::Http(request) => request.send(values, key, &intake).await,
-            Action::Command(program) => program.run(values, key, &intake).await,
+            Action::Http(request) => request.send(values, key, &intake, &destination).await,
+            Action::Command(program) => program.run(values, key, &intake, &destination).await,
         }
     }
 }

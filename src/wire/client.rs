@@ -177,7 +177,7 @@ impl Client {
         fetch(request.json(&serde_json::json!({ "result": result }))).await
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let mut url = self.base.clone();
         url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
         self.http.request(method, url).headers(self.headers.clone())
@@ -192,7 +192,7 @@ async fn unless_silent<T>(reading: impl Future<Output = Result<T, ClientError>>)
     tokio::time::timeout(SILENCE, reading).await.map_err(|_| ClientError::Unreachable("it has gone silent".into()))?
 }
 
-async fn send(request: RequestBuilder) -> Result<Response, ClientError> {
+pub(super) async fn send(request: RequestBuilder) -> Result<Response, ClientError> {
     let response = request.send().await?;
     let status = response.status();
     if status.is_success() {
@@ -215,7 +215,7 @@ async fn body(mut response: Response) -> Result<Vec<u8>, ClientError> {
     Ok(body)
 }
 
-async fn fetch<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, ClientError> {
+pub(super) async fn fetch<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, ClientError> {
     let body = body(send(request.timeout(DEADLINE)).await?).await?;
     read_from(&mut serde_json::Deserializer::from_slice(&body)).map_err(ClientError::Unreadable)
 }

@@ -8,7 +8,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::support::*;
+use crate::{files::noise, support::*};
 
 #[derive(Debug)]
 struct Ran {
@@ -94,6 +94,56 @@ async fn run_prints_only_the_answer_and_its_exit_code_tells_endings_apart() {
 
     assert!(ran(&rig, &["run", "basik", "hi"]).await.exited(1).err.contains("basik"));
     ran(&rig, &["run", "basic", "hi", "--context", "[]"]).await.exited(2);
+}
+
+#[tokio::test]
+async fn run_sends_what_is_piped_after_its_message() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let sent = async |session: Session| {
+        let thread = text(&session.end().await.exited(0).json()["thread_id"]);
+        texts(&rig.values(&thread).await).remove(0)
+    };
+    let run = || client(&rig, &["run", "basic", "Explain:", "--json"]);
+    assert_eq!(sent(run().send("\u{feff}a log\n").await).await, "Explain:\n\na log\n");
+    assert_eq!(sent(run()).await, "Explain:");
+    assert!(run().send("\0\0").await.end().await.exited(1).err.contains("--file"));
+
+    let (silent, _kept_open) = std::os::unix::net::UnixStream::pair().unwrap();
+    let mut as_node_starts_it = harnessd(rig.site.folder.path());
+    as_node_starts_it.args(["run", "basic", "hi", "--url", &rig.url]).stdin(std::os::fd::OwnedFd::from(silent));
+    assert_eq!(with_timeout("the run", as_node_starts_it.output()).await.unwrap().stdout, b"ok\n");
+}
+
+#[tokio::test]
+async fn files_are_attached_put_listed_and_got() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let (here, binary) = (rig.site.folder.path(), noise(1, 300_000));
+    std::fs::write(here.join("a b#.bin"), &binary).unwrap();
+    rig.site.write("notes/n.txt", "noted");
+
+    let attached = ran(&rig, &["run", "basic", "Look.", "--json", "-f", "a b#.bin", "--file", "notes/n.txt"]).await;
+    let thread = text(&attached.exited(0).json()["thread_id"]);
+    assert_eq!(texts(&rig.values(&thread).await)[0], "Look.\n\nAttached files: /a b#.bin, /n.txt");
+    let files = async |args: &[&str]| ran(&rig, &[&["files", args[0], &thread], &args[1..]].concat()).await;
+
+    files(&["put", "notes/n.txt", "/in/"]).await.exited(0);
+    client(&rig, &["files", "put", &thread, "-", "/in/piped"]).send("piped").await.end().await.exited(0);
+    let listed = files(&["ls"]).await.exited(0).out;
+    assert!(listed.starts_with("      300000  20") && listed.contains("  /in/\n"), "{listed}");
+    assert_eq!(files(&["ls", "/in", "-R", "--json"]).await.json()[1]["path"], "/in/piped");
+
+    assert!(files(&["get", "/a b#.bin"]).await.exited(1).err.contains("exists"));
+    files(&["get", "/a b#.bin", "notes"]).await.exited(0);
+    assert!(std::fs::read(here.join("notes/a b#.bin")).unwrap() == binary);
+    assert_eq!(files(&["get", "/in/piped", "-"]).await.exited(0).out, "piped");
+    files(&["get", "/in"]).await.exited(0);
+    assert_eq!(tar::Archive::new(std::fs::File::open(here.join("in.tar")).unwrap()).entries().unwrap().count(), 2);
+    assert!(files(&["get", "/missing"]).await.exited(1).err.contains("404") && !here.join("missing").exists());
+
+    assert!(ran(&rig, &["run", "basic", "hi", "-f", "nowhere"]).await.exited(1).err.contains("cannot read nowhere"));
+    let chat = client(&rig, &["chat", "basic", "--thread", &thread, "-f", "in.tar"]).send("one\ntwo\n").await;
+    chat.end().await.exited(0);
+    assert_eq!(texts(&rig.values(&thread).await)[2..], ["one\n\nAttached files: /in.tar", "ok", "two", "ok"]);
 }
 
 #[tokio::test]

@@ -216,9 +216,7 @@ async fn a_reply_is_read_in_its_charset_and_bytes_are_never_shown_as_text() {
     assert!(text(&fetched("unlabelled").await).starts_with("caf\u{fffd}\n[In this text, bytes that are not valid"));
     assert_eq!(fetched("page").await, "<p>Sign in</p>");
     assert_eq!(fetched("picture").await[0]["mime_type"], "image/png");
-    assert!(
-        text(&fetched("sheet").await).contains(&format!("8 bytes of binary data (application/zip, sent as {SHEET})"))
-    );
+    assert!(text(&fetched("sheet").await).contains(&format!("8 bytes of binary data ({SHEET})")));
     assert!(text(&fetched("crash").await).contains("4 bytes of binary data (application/gzip"));
 }
 
@@ -230,5 +228,7 @@ async fn a_programs_output_is_given_as_what_it_is() {
     assert_eq!(printed(r"\211PNG\r\n\032\n").await[0]["mime_type"], "image/png");
     assert_eq!(printed("%%PDF-1.4").await[0]["mime_type"], "application/pdf");
     assert_eq!(printed(r"a.txt\0b.txt\0").await, "a.txt\0b.txt\0");
-    assert_eq!(printed(r"\1\2\0\0").await, "[The tool gave 4 bytes of binary data, which cannot be shown.]");
+    let saved =
+        "[The tool gave 4 bytes of binary data (application/octet-stream), which cannot be shown, so it was saved";
+    assert!(text(&printed(r"\1\2\0\0").await).starts_with(saved));
 }

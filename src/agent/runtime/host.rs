@@ -1,14 +1,16 @@
 //! What file backends and tools ask of the run: its files, its items, memory, and the record of a call's start.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
-use super::Runtime;
+use super::{FileTurn, Runtime};
 use crate::{
     agent::Effect,
-    base::Timestamp,
+    base::{ChunkId, Timestamp},
     domain::{Item, ItemKey, ItemName, ItemWrite, Revision, RunInfo},
-    files::{Host, Suspended, Unavailable},
-    thread::{Entry, FileChange, FileTree},
+    files::{ChunkStore, Host, Suspended, Unavailable},
+    thread::{Entry, FileChange, FileTree, Workspace},
 };
 
 #[async_trait]
@@ -19,7 +21,7 @@ impl Host for Runtime {
 
     async fn lock_files(&self) {
         if self.draft.lock().file_turn.is_none() {
-            let turn = self.file_turn().await;
+            let turn = FileTurn { staged_workspace: None, _turn: self.file_turn().await };
             self.draft.lock().file_turn = Some(turn);
         }
     }
@@ -42,6 +44,26 @@ impl Host for Runtime {
 
     fn change_state_file(&self, change: FileChange) {
         self.draft.lock().update.files.push(change);
+    }
+
+    fn workspace(&self) -> Option<Workspace> {
+        let execution = &self.activation.execution;
+        let staged = execution.staged_workspace.lock().upgrade();
+        staged.map(|version| *version).or_else(|| execution.journal.state().workspace)
+    }
+
+    fn change_workspace(&self, version: Workspace, pinned: Vec<ChunkId>) {
+        let (mut draft, staged) = (self.draft.lock(), Arc::new(version));
+        draft.update.workspace = Some(version);
+        draft.effects.push(Effect::KeepPins(pinned));
+        *self.activation.execution.staged_workspace.lock() = Arc::downgrade(&staged);
+        if let Some(turn) = &mut draft.file_turn {
+            turn.staged_workspace = Some(staged);
+        }
+    }
+
+    fn chunks(&self) -> Result<Arc<dyn ChunkStore>, Unavailable> {
+        self.activation.execution.journal.chunks()
     }
 
     async fn item(&self, key: &ItemKey) -> Result<Option<Item>, Unavailable> {

@@ -3,7 +3,13 @@
 mod host;
 mod waits;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -25,7 +31,7 @@ use crate::{
     thread::{
         Action, ActionRequest, AgentState, ApprovalKind, Changed, Deciders, Decision, Entry, EventKind, KeyChange,
         Message, Moment, Next, OpenCalls, Outcome, ParentCall, Progress, PromptSlot, Review, Ruling, Source, Spawn,
-        Summary, ToolCall, Update, View, Work,
+        Summary, ToolCall, Update, View, Work, Workspace,
     },
 };
 
@@ -38,6 +44,8 @@ pub struct Runtime {
     draft: Mutex<Draft>,
     /// The room for a large result, held until that is in the journal.
     memory: Mutex<Option<Charge>>,
+    /// A middleware is to see the call's result before any client sees its output.
+    withholds_output: AtomicBool,
 }
 
 /// Which call of the open reply a runtime is for.
@@ -59,11 +67,18 @@ impl CallSite {
     }
 }
 
+/// The turn to change files.
+struct FileTurn {
+    /// The durable workspace as it now is on disk. Other calls read that version, until this is dropped.
+    staged_workspace: Option<Arc<Workspace>>,
+    _turn: OwnedMutexGuard<()>,
+}
+
 #[derive(Default)]
 struct Draft {
     update: Update,
     effects: Vec<Effect>,
-    file_turn: Option<OwnedMutexGuard<()>>,
+    file_turn: Option<FileTurn>,
     /// Something has been done that cannot be done again.
     sent: bool,
     /// A tool has been called that would not be called again after a wait.
@@ -132,7 +147,7 @@ impl Runtime {
 
 impl Runtime {
     pub(super) fn new(activation: Arc<Activation>, call: Option<CallSite>) -> Self {
-        Self { activation, call, draft: Mutex::default(), memory: Mutex::default() }
+        Self { activation, call, draft: Mutex::default(), memory: Mutex::default(), withholds_output: false.into() }
     }
 
     pub(super) fn activation(&self) -> &Activation {
@@ -167,6 +182,17 @@ impl Runtime {
     /// The model's id for the call, in a tool call.
     pub(crate) fn call_id(&self) -> Option<&CallId> {
         self.call.as_ref().map(|call| &call.id)
+    }
+
+    /// Sends a `custom` event with a part of the call's output, unless a middleware has withheld that.
+    pub(crate) fn emit_output(&self, data: Value) {
+        if !self.withholds_output.load(Ordering::Relaxed) {
+            self.emit(data);
+        }
+    }
+
+    pub(crate) fn withhold_output(&self) {
+        self.withholds_output.store(true, Ordering::Relaxed);
     }
 
     /// Looks at this agent's state. `look` must not use the runtime, which is locked meanwhile.

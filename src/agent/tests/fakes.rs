@@ -107,6 +107,10 @@ impl Journal for FakeJournal {
         Ok(())
     }
 
+    fn chunks(&self) -> Result<Arc<dyn crate::files::ChunkStore>, Unavailable> {
+        Err(Unavailable("there is no database".to_owned()))
+    }
+
     fn emit(&self, _: &Namespace, _: EventKind) {}
 
     fn announce(&self, _: &Namespace, _: Moment) {}

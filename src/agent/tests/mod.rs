@@ -58,6 +58,7 @@ impl Bench {
             public_url: None,
             stack: stack.into_iter().enumerate().map(named).collect(),
             gate: Some(Arc::new(FakeGate("gated"))),
+            files: Default::default(),
             state_keys: StateKeys::default(),
             context_schema: None,
             recursion_limit: 10,

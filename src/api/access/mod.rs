@@ -87,7 +87,8 @@ pub(super) struct RouteGuard {
 
 impl RouteGuard {
     pub fn new(api: Api, route: &Route) -> Self {
-        let traffic = Traffic { takes_json: route.body.is_some(), stays_open: route.stays_open };
+        let traffic =
+            Traffic { takes_json: route.body.is_some(), takes_file: route.takes_file, stays_open: route.stays_open };
         Self { api, access: route.access, takes_stream_token: route.takes_stream_token(), traffic }
     }
 

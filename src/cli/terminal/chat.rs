@@ -6,6 +6,7 @@ use reqwest::StatusCode;
 
 use super::{
     Remote,
+    files::Attachments,
     follow::{self, Ending, Followed, Outcome, Turn},
     keyboard::{Keyboard, Typed},
     review::Reviewer,
@@ -38,12 +39,17 @@ pub(in crate::cli) struct Options {
     #[arg(long, short, value_name = "ID")]
     thread: Option<ThreadId>,
     #[command(flatten)]
+    attachments: Attachments,
+    #[command(flatten)]
     context: ContextOption,
     #[command(flatten)]
     remote: Remote,
 }
 
-pub(in crate::cli) async fn run(Options { agent, thread, context, remote }: Options) -> anyhow::Result<()> {
+pub(in crate::cli) async fn run(
+    Options { agent, thread, attachments, context, remote }: Options,
+) -> anyhow::Result<()> {
+    attachments.check()?;
     remote
         .with(async |client| {
             let screen = &Screen::stdout();
@@ -54,7 +60,7 @@ pub(in crate::cli) async fn run(Options { agent, thread, context, remote }: Opti
             let wanted = agent.or_else(|| Some(last_run.as_ref()?.assistant_id.to_string()));
             let agent = choose_agent(&client.agents().await?, wanted, screen)?;
             let (keyboard, context) = (Keyboard::new(screen), context.into_object());
-            let mut chat = Chat { client, screen, keyboard, agent, context, thread, waiting: None };
+            let mut chat = Chat { client, screen, keyboard, agent, attachments, context, thread, waiting: None };
             match last_run {
                 Some(run) if matches!(run.status, RunStatus::Pending | RunStatus::Running) => {
                     let outcome = chat.join(run.thread_id, run.run_id).await?;
@@ -94,6 +100,8 @@ struct Chat<'a> {
     screen: &'a Screen,
     keyboard: Keyboard<'a>,
     agent: String,
+    /// They go with the first message.
+    attachments: Attachments,
     context: Object,
     /// `None` until the first message.
     thread: Option<ThreadId>,
@@ -165,6 +173,8 @@ impl Chat<'_> {
     }
 
     async fn send(&mut self, text: &str) -> anyhow::Result<()> {
+        let text = &self.attachments.send(self.client, &self.agent, &mut self.thread, text).await?;
+        self.attachments = Attachments::default();
         let turn = Turn { agent: &self.agent, thread: self.thread, text, context: &self.context };
         let run = follow::start(self.client, turn).await?;
         self.thread = Some(run.thread);

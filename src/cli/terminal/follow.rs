@@ -61,7 +61,7 @@ pub(super) async fn start<'a>(client: &'a Client, turn: Turn<'_>) -> anyhow::Res
         "input": { "messages": [{ "role": "user", "content": turn.text }] },
         "context": turn.context,
         "if_not_exists": if turn.thread.is_some() { "reject" } else { "create" },
-        "stream_mode": ["messages-tuple", "updates"],
+        "stream_mode": ["messages-tuple", "updates", "custom"],
         "stream_subgraphs": true,
         "stream_resumable": true,
     });

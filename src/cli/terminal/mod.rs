@@ -1,9 +1,11 @@
-//! The commands that are clients of a server: `chat`, `run` and `approvals`.
+//! The commands that are clients of a server: `chat`, `run`, `approvals` and `files`.
 
 pub(super) mod approvals;
 pub(super) mod chat;
+pub(super) mod files;
 mod follow;
 mod keyboard;
+mod piped;
 mod review;
 pub(super) mod run;
 mod screen;

@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 
 use super::{
     Remote,
+    files::Attachments,
     follow::{self, Ending, Followed, Outcome, Turn},
+    piped::piped_text,
     screen::{PLAIN, RED, Screen, YELLOW, print},
     transcript::{Detail, Transcript},
     waits,
@@ -32,7 +34,7 @@ const CANCELLED: u8 = 130;
 pub(in crate::cli) struct Options {
     /// An agent's name, or an assistant's id.
     agent: String,
-    /// The message. If absent or `-`, it is read from standard input.
+    /// The message. What is piped in follows it, or is the message if this is absent or `-`.
     text: Option<String>,
     /// Go on with this thread.
     #[arg(long, short, value_name = "ID")]
@@ -40,6 +42,8 @@ pub(in crate::cli) struct Options {
     /// Print the outcome as one JSON object, and no activity.
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    attachments: Attachments,
     #[command(flatten)]
     context: ContextOption,
     #[command(flatten)]
@@ -60,16 +64,24 @@ impl ContextOption {
 }
 
 pub(in crate::cli) async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let Options { agent, text, thread, json, context, remote } = options;
+    let Options { agent, text, mut thread, json, attachments, context, remote } = options;
+    attachments.check()?;
     let text = match text {
-        Some(text) if text != "-" => text,
+        Some(text) if text != "-" => match piped_text().await? {
+            Some(piped) => format!("{text}\n\n{piped}"),
+            None => text,
+        },
         None if io::stdin().is_terminal() => anyhow::bail!("give the message as an argument, or pipe it in"),
         _ => io::read_to_string(io::stdin()).context("cannot read the message from standard input")?,
     };
     ensure!(!text.trim().is_empty(), "the message is empty");
     let context = context.into_object();
-    let turn = Turn { agent: &agent, thread, text: &text, context: &context };
-    remote.with(async |client| report(client, follow::start(client, turn).await?, json).await).await
+    let work = async |client: &Client| {
+        let text = attachments.send(client, &agent, &mut thread, &text).await?;
+        let turn = Turn { agent: &agent, thread, text: &text, context: &context };
+        report(client, follow::start(client, turn).await?, json).await
+    };
+    remote.with(work).await
 }
 
 /// Follows a run. A terminal is shown it live, and anything else gets only the answer on standard output.

@@ -56,6 +56,9 @@ impl<'a> Transcript<'a> {
                     update.put_messages().for_each(|message| self.add_message(namespace, message));
                 }
             }
+            ("custom", data) if self.detail == Detail::Everything && data["type"] == "command_output" => {
+                self.screen.write(DIM, &data["text"].as_str().unwrap_or_default().replace('\r', ""));
+            }
             ("metadata", _) if self.writing.take().is_some() => {
                 self.screen.line(YELLOW, "(That reply broke off, and is being written again.)");
             }

@@ -1,29 +1,44 @@
 //! Where files are kept. A backend knows nothing of routes, limits or permissions.
 
+mod closed;
 mod custom;
+mod directory;
 mod disk;
+mod links;
+mod root;
 mod state;
 mod store;
+mod stored;
 mod workspace;
 
 use std::{
+    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
+pub(super) use closed::Closed;
 pub(super) use custom::Custom;
 pub use custom::{FileBackend, FileScope};
-pub(super) use disk::{Disk, Root};
+pub(super) use directory::if_present;
+pub(super) use disk::Disk;
+pub(super) use root::{OpenRoot, Root, create_private};
 pub(super) use state::State;
 pub(super) use store::Store;
+pub(super) use stored::Stored;
+pub(super) use workspace::remove_workspace;
 
-use super::{FileError, FilePath, Host};
+use super::{Download, FileError, FilePath, Host, Upload};
 use crate::{
     base::Timestamp,
     domain::Expected,
+    fairness::offload_if_large,
     thread::{FileData, Splice},
 };
+
+/// A file that is read whole may be this large.
+const MAX_READ_BYTES: u64 = 100 << 20;
 
 /// The provided methods suit a backend whose directories exist only as prefixes of files.
 #[async_trait]
@@ -43,6 +58,27 @@ pub(super) trait Backend: Send + Sync {
 
     /// Removes a file, or a directory with all it holds. False if there was neither.
     async fn remove(&self, host: &dyn Host, path: &FilePath) -> Result<bool, FileError>;
+
+    /// Whether it stands for one that clients cannot reach.
+    fn is_closed(&self) -> bool {
+        false
+    }
+
+    /// Whether it overrides the next two methods, so that a file of any size passes through little memory.
+    fn streams(&self) -> bool {
+        false
+    }
+
+    async fn download(&self, host: &dyn Host, path: &FilePath) -> Result<Option<Download>, FileError> {
+        let Some(File { data, .. }) = self.read(host, path).await? else { return Ok(None) };
+        offload_if_large(data.content.len(), || Download::of_data(&data).map(Some)).await
+    }
+
+    /// As [`Self::write`].
+    async fn upload(&self, host: &dyn Host, path: &FilePath, upload: &Upload) -> Result<(), FileError> {
+        let data = offload_if_large(upload.size() as usize, || upload.to_data()).await?;
+        self.write(host, path, data).await
+    }
 
     async fn is_file(&self, host: &dyn Host, path: &FilePath) -> Result<bool, FileError> {
         Ok(self.read(host, path).await?.is_some())
@@ -80,6 +116,8 @@ impl File {
 pub(crate) struct Walk {
     pub(super) enters: Arc<dyn Fn(&FilePath) -> bool + Send + Sync>,
     pub(super) deadline: Instant,
+    /// A symbolic link is listed as itself, and not as what it leads to.
+    pub(super) keeps_links: bool,
 }
 
 impl Walk {
@@ -91,7 +129,7 @@ impl Walk {
     }
 
     pub fn entering(directories: impl Fn(&FilePath) -> bool + Send + Sync + 'static) -> Self {
-        Self { enters: Arc::new(directories), deadline: Instant::now() + Self::TIME }
+        Self { enters: Arc::new(directories), deadline: Instant::now() + Self::TIME, keeps_links: false }
     }
 }
 
@@ -126,14 +164,22 @@ pub(crate) struct Listed {
     pub data: Option<Arc<FileData>>,
     /// Its size in bytes, if that is known without reading it.
     pub size: Option<u64>,
-    /// Known for the files of the state and of a store.
+    /// Unknown for the files of a custom backend.
     pub modified_at: Option<Timestamp>,
+    /// Known on disk and in a durable workspace.
+    pub mode: Option<u32>,
+    /// What a symbolic link says, if the walk keeps links.
+    pub link: Option<PathBuf>,
 }
 
 impl Listed {
     pub fn file(path: FilePath, data: Option<Arc<FileData>>) -> Self {
         let (size, modified_at) = data.as_ref().map(|data| (data.size(), data.modified_at)).unzip();
-        Self { path, is_directory: false, target: None, size, modified_at, data }
+        Self { path, is_directory: false, target: None, size, modified_at, data, mode: None, link: None }
+    }
+
+    fn link(path: FilePath, to: PathBuf) -> Self {
+        Self { link: Some(to), ..Self::file(path, None) }
     }
 
     pub(super) fn directory(path: FilePath) -> Self {

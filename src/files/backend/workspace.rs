@@ -8,7 +8,7 @@ use uuid::Uuid;
 /// Blocks. A symbolic link is removed itself, and what it points to is left alone.
 ///
 /// Each directory is moved to the top before it is emptied, so no nesting is too deep.
-pub(super) fn remove(parent: &Dir, name: &Path) -> io::Result<()> {
+pub(in crate::files) fn remove_workspace(parent: &Dir, name: &Path) -> io::Result<()> {
     if !parent.symlink_metadata(name)?.is_dir() {
         return parent.remove_file(name);
     }

@@ -1,8 +1,72 @@
-//! Keeps the start and the end of an output of any length.
+//! A command's output of any length: its start and its end for the model, and its first part for clients as it comes.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use encoding_rs::UTF_8;
+use serde::Serialize;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    time::{Instant, sleep_until},
+};
+
+use crate::base::{Decoded, unmistakable_type};
+
+/// How much of each pipe goes to clients while a command runs.
+const MAX_LIVE_BYTES: usize = 1 << 20;
+/// What comes within this time goes to them as one piece.
+const LIVE_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Pipe {
+    Stdout,
+    Stderr,
+}
+
+/// Is given a command's output while it runs.
+pub(crate) type LiveOutput<'a> = &'a (dyn Fn(Pipe, String) + Sync);
+
+/// One pipe's text on its way to clients.
+pub(super) struct Relay<'a> {
+    pipe: Pipe,
+    send: LiveOutput<'a>,
+    /// There is none once no more is to be sent.
+    decoder: Option<encoding_rs::Decoder>,
+    unsent: String,
+    room: usize,
+    next_at: Instant,
+}
+
+impl<'a> Relay<'a> {
+    pub fn new(pipe: Pipe, send: LiveOutput<'a>) -> Self {
+        let decoder = Some(UTF_8.new_decoder_without_bom_handling());
+        Self { pipe, send, decoder, unsent: String::new(), room: MAX_LIVE_BYTES, next_at: Instant::now() }
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        let Some(decoder) = &mut self.decoder else { return };
+        if bytes.len() > self.room || !is_text(bytes) {
+            self.unsent.push_str("\n[the rest of this output is not streamed]\n");
+            self.decoder = None;
+            return;
+        }
+        self.room -= bytes.len();
+        self.unsent.reserve(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
+        let _all_fits = decoder.decode_to_string(bytes, &mut self.unsent, false);
+    }
+
+    fn flush(&mut self) {
+        if !self.unsent.is_empty() {
+            (self.send)(self.pipe, std::mem::take(&mut self.unsent));
+            self.next_at = Instant::now() + LIVE_INTERVAL;
+        }
+    }
+}
+
+fn is_text(bytes: &[u8]) -> bool {
+    let decoded = Decoded::new(bytes, UTF_8);
+    unmistakable_type(bytes).is_none() && (!decoded.is_binary() || decoded.is_list_of_texts())
+}
 
 pub(super) struct Capture {
     head: Vec<u8>,
@@ -18,11 +82,18 @@ impl Capture {
     }
 
     /// Reads to the end, past the limit too, so that the command is never held up by a full pipe.
-    pub async fn drain(&mut self, pipe: Option<impl AsyncRead + Unpin>) {
+    pub async fn drain(&mut self, pipe: Option<impl AsyncRead + Unpin>, mut relay: Relay<'_>) {
         let Some(mut pipe) = pipe else { return };
         let mut buffer = vec![0; 16 << 10];
-        while let Ok(count @ 1..) = pipe.read(&mut buffer).await {
-            self.push(&buffer[..count]);
+        loop {
+            tokio::select! {
+                read = pipe.read(&mut buffer) => {
+                    let Ok(count @ 1..) = read else { return relay.flush() };
+                    self.push(&buffer[..count]);
+                    relay.push(&buffer[..count]);
+                }
+                () = sleep_until(relay.next_at), if !relay.unsent.is_empty() => relay.flush(),
+            }
         }
     }
 
@@ -42,6 +113,11 @@ impl Capture {
     pub fn into_text(self, limit: usize) -> String {
         let mut kept = self.head;
         kept.extend(self.tail);
+        // Text may have a stray control code, which leaves the rest worth reading.
+        let odd_bytes = kept.iter().filter(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace()).count();
+        if unmistakable_type(&kept).is_some() || !is_text(&kept) && odd_bytes > kept.len() / 50 {
+            return format!("[{} bytes of binary data, which cannot be shown; write them to a file]", self.total);
+        }
         if self.total <= limit {
             return String::from_utf8_lossy(&kept).into_owned();
         }
@@ -66,6 +142,14 @@ mod tests {
     #[test]
     fn output_within_the_limit_is_whole() {
         assert_eq!(captured(&["ab", "cdé", "f"], 7, 7), "abcdéf");
+    }
+
+    #[test]
+    fn binary_output_is_not_shown_as_text() {
+        assert!(captured(&["\u{1}\0\0\u{2}ELF"], 99, 99).starts_with("[7 bytes of binary data"));
+        assert_eq!(captured(&["a.txt\0b.txt\0"], 99, 99), "a.txt\0b.txt\0");
+        let log = "a line of a log\n".repeat(9) + "\0\0";
+        assert_eq!(captured(&[&log], 999, 999), log);
     }
 
     #[test]

@@ -1,46 +1,51 @@
 //! Confines a command with bubblewrap.
 
 use std::{
+    io,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::Arc,
 };
 
-use super::DEFAULT_PATH;
+use super::{
+    DEFAULT_PATH,
+    layout::Layout,
+    network::{self, AllowList, Proxy, bridge},
+};
 use crate::{
     base::OptionFault,
-    files::{BackendOptions, backend::Root, mount::existing_directory},
+    files::{BackendOptions, backend::Root, options},
 };
 
 const DEFAULT_MAX_MEMORY_MB: u32 = 2_048;
 const MAX_PROCESSES: u32 = 512;
 
-/// What programs need in order to run. Most of `/etc` is left out, since secrets are kept there.
-const SYSTEM: [&str; 16] = [
-    "/usr",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/etc/alternatives",
-    "/etc/ld.so.cache",
-    "/etc/localtime",
-    "/etc/passwd",
-    "/etc/group",
-    "/etc/nsswitch.conf",
-    "/etc/ssl/certs",
-    "/etc/ssl/openssl.cnf",
-    "/etc/pki/tls/certs",
-    "/etc/pki/ca-trust",
-];
-const NETWORK: [&str; 2] = ["/etc/resolv.conf", "/etc/hosts"];
-
 pub(super) struct Sandbox {
     bwrap: PathBuf,
-    network: bool,
+    pub layout: Layout,
+    network: Network,
     read_only: bool,
     max_memory_mb: u32,
-    mounts: Vec<PathBuf>,
+}
+
+enum Network {
+    None,
+    Shared,
+    Proxied { allow: Arc<AllowList>, helper: PathBuf },
+}
+
+impl Network {
+    fn new(option: Option<&options::Network>) -> Result<Self, OptionFault> {
+        Ok(match option {
+            None | Some(options::Network::Shared(false)) => Self::None,
+            Some(options::Network::Shared(true)) => Self::Shared,
+            Some(options::Network::Proxied { allow }) => {
+                let missing = "a program that does not call `run_cli` needs `harnessd` on the PATH for an allow-list";
+                let helper = bridge::find_helper().ok_or_else(|| OptionFault::new("network", missing))?;
+                Self::Proxied { allow: AllowList::new(allow)?.into(), helper }
+            }
+        })
+    }
 }
 
 impl Sandbox {
@@ -50,54 +55,61 @@ impl Sandbox {
         if max_memory_mb < 16 {
             return Err(OptionFault::new("max_memory_mb", "a shell needs at least 16"));
         }
-        let mounts = options.mounts.iter().flatten().enumerate().map(|(at, path)| {
-            existing_directory(&config_dir.join(path)).map_err(|fault| OptionFault::new(at, fault).under("mounts"))
-        });
+        let network = Network::new(options.network.as_ref())?;
         let missing = "a `sandbox` backend needs bubblewrap 0.8 or later, and `bwrap` is not on the PATH";
         let sandbox = Self {
-            mounts: mounts.collect::<Result<_, _>>()?,
+            layout: Layout::new(options, config_dir, matches!(network, Network::Shared))?,
             bwrap: find_program("bwrap").ok_or_else(|| OptionFault::new("type", missing))?,
-            network: options.network.unwrap_or(false),
+            network,
             read_only: options.read_only,
             max_memory_mb,
         };
-        let cause = match sandbox.command(None, "true").stdin(Stdio::null()).output() {
+        let cause = match sandbox.command(None, None, "true").stdin(Stdio::null()).output() {
             Ok(output) if output.status.success() => return Ok(sandbox),
             Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
             Err(cause) => cause.to_string(),
         };
-        let needs = "it takes version 0.8 or later, and user namespaces";
+        let image = if options.rootfs.is_some() { ", and a `rootfs` that has `/bin/sh`" } else { "" };
+        let needs = format!("it takes version 0.8 or later, and user namespaces{image}");
         Err(OptionFault::new("type", format!("bubblewrap cannot make a sandbox on this host ({needs}): {cause}")))
     }
 
-    pub fn sees(&self, directory: &Path) -> bool {
-        self.mounts.iter().any(|mount| directory.starts_with(mount))
+    pub fn notes(&self) -> String {
+        let network = match &self.network {
+            Network::None => " with no network".to_owned(),
+            Network::Shared => String::new(),
+            Network::Proxied { allow, .. } => {
+                format!(" that reaches only these hosts, through an HTTP proxy: {}", allow.entries.join(", "))
+            }
+        };
+        format!(" They run in a sandbox{network}, and only that directory is kept between them.")
     }
 
-    pub fn notes(&self) -> &'static str {
-        match self.network {
-            true => " They run in a sandbox, and only that directory is kept between them.",
-            false => " They run in a sandbox with no network, and only that directory is kept between them.",
-        }
+    /// For one command, if there is an allow-list.
+    pub fn start_proxy(&self) -> io::Result<Option<Proxy>> {
+        let Network::Proxied { allow, .. } = &self.network else { return Ok(None) };
+        Proxy::start(allow.clone()).map(Some)
     }
 
-    pub fn command(&self, workspace: Option<&Path>, script: &str) -> Command {
+    pub fn command(&self, workspace: Option<&Path>, proxy: Option<&Proxy>, script: &str) -> Command {
         let mut bwrap = Command::new(&self.bwrap);
         // Commands can read bubblewrap's own environment in /proc, so it must not have the server's.
         bwrap.env_clear().envs([("PATH", DEFAULT_PATH), ("HOME", Root::WORKSPACE), ("LANG", "C.UTF-8")]);
+        if let Network::Proxied { allow, helper } = &self.network {
+            bridge::add_arguments(&mut bwrap, helper, &proxy.map(Proxy::socket).unwrap_or_default());
+            bwrap.envs(network::environment(allow)).arg(&self.bwrap);
+        }
         bwrap.args(["--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]);
         bwrap.args(["--die-with-parent", "--new-session", "--hostname", "sandbox"]);
-        bwrap.args(self.network.then_some("--share-net"));
-        for path in SYSTEM.iter().chain(NETWORK.iter().filter(|_| self.network)) {
-            bwrap.args(["--ro-bind-try", path, path]);
-        }
-        bwrap.args(["--proc", "/proc", "--dev", "/dev"]);
+        // With an allow-list, what it shares is the helper's network.
+        bwrap.args((!matches!(self.network, Network::None)).then_some("--share-net"));
+        bwrap.args(&self.layout.system).args(["--proc", "/proc", "--dev", "/dev"]);
         let memory_bytes = (u64::from(self.max_memory_mb) << 20).to_string();
         for path in ["/tmp", "/dev/shm"] {
             bwrap.args(["--size", &memory_bytes, "--tmpfs", path]);
         }
-        for path in &self.mounts {
-            bwrap.arg("--ro-bind").args([path, path]);
+        for (source, target) in &self.layout.mounts {
+            bwrap.arg("--ro-bind").args([source, target]);
         }
         if let Some(workspace) = workspace {
             bwrap.arg(if self.read_only { "--ro-bind" } else { "--bind" }).arg(workspace).arg(Root::WORKSPACE);
@@ -125,7 +137,7 @@ impl Sandbox {
     }
 }
 
-fn find_program(name: &str) -> Option<PathBuf> {
+pub(super) fn find_program(name: &str) -> Option<PathBuf> {
     let directories = std::env::var_os("PATH")?;
     std::env::split_paths(&directories)
         .map(|directory| directory.join(name))

@@ -5,7 +5,6 @@ use std::time::Duration;
 use similar::TextDiff;
 
 use super::{
-    access::Access,
     edit,
     tools::{FileTool, text},
 };
@@ -13,7 +12,7 @@ use crate::{
     agent::Runtime,
     base::object_weight,
     fairness::offload_if_large,
-    files::{FileError, Operation},
+    files::{Access, FileError, Operation},
     thread::ToolCall,
 };
 

@@ -2,15 +2,12 @@
 
 use memchr::memmem;
 
-use super::{
-    access::Refusal,
-    tools::{flag, text},
-};
+use super::tools::{flag, text};
 use crate::{
     agent::Runtime,
     base::Object,
     fairness::offload_if_large,
-    files::{Author, FileError, FilePath, Files},
+    files::{Author, FileError, FilePath, Files, Refusal},
     middleware::text::with_lf,
     thread::Splice,
 };

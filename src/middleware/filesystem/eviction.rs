@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
+use serde_json::json;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::{
     agent::{Runtime, Written},
-    base::CallId,
+    base::{CallId, from_base64},
+    fairness::offload_if_large,
     files::{Author, FileError, FilePath, Files, Host},
     middleware::text::{abridged, with_lf},
-    model::ModelInfo,
+    model::{Attachment, ModelInfo},
     thread::{Content, FileData, Message, Role},
 };
 
@@ -33,6 +35,31 @@ pub(in crate::middleware) async fn save_result(
     call: &CallId,
     content: &Content,
 ) -> Option<FilePath> {
+    save(files, host, call, FileData::text(content.text())).await
+}
+
+/// Saves each block of a result that no model could take, such as an archive, and puts its path in its place.
+pub(super) async fn save_binary_blocks(files: &Files, host: &dyn Host, call: &CallId, content: &mut Content) {
+    let Content::Blocks(blocks) = content else { return };
+    let mut has_saved = false;
+    for block in blocks.iter_mut() {
+        let Some((mime_type, base64)) = Attachment::new(block, None).unreadable_data() else { continue };
+        let Some(bytes) = offload_if_large(base64.len(), || from_base64(base64)).await else { continue };
+        let what =
+            format!("The tool gave {} bytes of binary data ({})", bytes.len(), abridged(mime_type, MAX_NAME_BYTES));
+        let data = offload_if_large(bytes.len(), || FileData::from_bytes(bytes)).await;
+        let text = match save(files, host, call, data).await {
+            Some(path) => format!("[{what}, which cannot be shown, so it was saved to {path}]"),
+            None => format!("[{what}, which cannot be shown, and could not be saved to a file.]"),
+        };
+        (*block, has_saved) = (json!({ "type": "text", "text": text }), true);
+    }
+    if let Some(texts) = blocks.iter().map(Content::text_of).collect::<Option<Vec<_>>>().filter(|_| has_saved) {
+        *content = texts.join("\n").into();
+    }
+}
+
+async fn save(files: &Files, host: &dyn Host, call: &CallId, data: FileData) -> Option<FilePath> {
     let name = match call.len() {
         1..=MAX_NAME_BYTES => call.replace(['.', '/', '\\', '\0'], "_"),
         _ => format!("call-{}", sha256(call.as_bytes())),
@@ -44,7 +71,7 @@ pub(in crate::middleware) async fn save_result(
         if files.is_file(host, &path).await? {
             path = files.artifact(&format!("large_tool_results/{name}-{}", Uuid::new_v4().simple()))?;
         }
-        files.write(host, &path, FileData::text(content.text()), Author::Harness).await?;
+        files.write(host, &path, data, Author::Harness).await?;
         Ok::<_, FileError>(path)
     };
     saved.await.inspect_err(|cause| tracing::warn!(%cause, "a large tool result could not be saved")).ok()

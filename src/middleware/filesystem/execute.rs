@@ -9,7 +9,7 @@ use super::tools::{integer, text};
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
     base::Object,
-    files::{Executed, FileError, Files, Shell},
+    files::{Executed, FileError, Files, Mishap, Shell},
     model::ToolSpec,
 };
 
@@ -52,23 +52,41 @@ impl Tool for Execute {
         runtime.files_settled().await;
         let seconds = integer(args, "timeout").filter(|seconds| *seconds > 0);
         let timeout = seconds.map_or(self.0.default_timeout(), |seconds| Duration::from_secs(seconds.cast_unsigned()));
-        match self.0.execute(runtime, text(args, "command"), timeout).await {
-            Ok(executed) => Ok(ToolOutput {
-                artifact: Some(json!({ "exit_code": executed.exit_code, "truncated": executed.truncated })),
-                ..ToolOutput::success(report(&executed))
-            }),
+        let live = |stream, text| {
+            let call = runtime.call_id();
+            runtime
+                .emit_output(json!({ "type": "command_output", "tool_call_id": call, "stream": stream, "text": text }));
+        };
+        match self.0.execute(runtime, text(args, "command"), timeout, &live).await {
+            Ok(executed) => Ok(output_of(&executed)),
             Err(FileError::Suspended(suspended)) => Err(ToolError::Run(suspended.into())),
             Err(cause) => Err(ToolError::Failed(format!("Cannot execute: {cause}."))),
         }
     }
 }
 
-fn report(Executed { stdout, stderr, exit_code, timed_out, .. }: &Executed) -> String {
+fn output_of(executed: &Executed) -> ToolOutput {
+    let report = report(executed);
+    let output = match &executed.mishap {
+        None => ToolOutput::success(report),
+        Some(Mishap::SetupFailed) => ToolOutput::error(format!(
+            "The workspace's setup failed, so the command did not run. Its output:\n{report}"
+        )),
+        // A refusal, since the command may have had effects elsewhere, and is not to be retried.
+        Some(Mishap::Undone(cause)) => ToolOutput::refusal(format!(
+            "{report}\n[The command ran, but all its changes to files are undone: {cause}.]"
+        )),
+    };
+    ToolOutput { artifact: Some(json!({ "exit_code": executed.exit_code, "truncated": executed.truncated })), ..output }
+}
+
+fn report(Executed { stdout, stderr, exit_code, timed_out, refusals, .. }: &Executed) -> String {
     let mut lines: Vec<_> = stdout.lines().map(str::to_owned).collect();
     lines.extend(stderr.lines().map(|line| format!("[stderr] {line}")));
     if lines.is_empty() {
         lines.push("[no output]".to_owned());
     }
+    lines.extend(refusals.iter().map(|refusal| format!("[refused: {refusal}]")));
     lines.extend(timed_out.map(|after| format!("[stopped after its timeout of {} s]", after.as_secs_f64())));
     lines.push(format!("[exit code {exit_code}]"));
     lines.join("\n")

@@ -6,7 +6,6 @@ use std::{
 };
 
 use super::{
-    access::{Access, Refusal},
     hidden::Hidden,
     matcher::{Matcher, Query},
     search::{Output, STOPPED_EARLY, compile_glob, files_below},
@@ -16,7 +15,7 @@ use crate::{
     agent::Runtime,
     base::Object,
     fairness::{Deadline, TimedOut, Turn, Turns, offload_if_large, offload_if_slow, offload_with_deadline},
-    files::{FilePath, Listed, Listing},
+    files::{Access, FilePath, Listed, Listing, Refusal},
     middleware::text::{abridged, split_chars, with_lf},
 };
 

@@ -1,6 +1,5 @@
 //! The file tools and `execute`, and the eviction of large texts to files.
 
-mod access;
 mod diff;
 mod edit;
 pub(super) mod eviction;
@@ -14,7 +13,6 @@ mod tools;
 
 use std::sync::Arc;
 
-use access::Access;
 use async_trait::async_trait;
 use execute::Execute;
 pub(super) use read::MEDIA_TYPES;
@@ -25,7 +23,7 @@ pub(super) use tools::FileTool;
 use crate::{
     agent::{Middleware, NextModel, NextTool, RunError, Runtime, Tool, ToolOutput},
     fairness::offload_if_large,
-    files::{Files, Permissions},
+    files::{Access, Files, Permissions},
     model::ModelRequest,
     thread::{Message, Role, ToolCall},
 };
@@ -110,6 +108,9 @@ impl Middleware for Filesystem {
     async fn wrap_tool_call(&self, call: ToolCall, next: NextTool<'_>) -> Result<ToolOutput, RunError> {
         let (id, limits_itself) = (call.id.clone(), FileTool::named(&call.name).is_some());
         let mut output = next.run(call).await?;
+        if !limits_itself {
+            eviction::save_binary_blocks(&self.access.files, next.runtime(), &id, &mut output.content).await;
+        }
         if !limits_itself
             && is_longer(&output.content.text(), self.max_result_chars)
             && let Some(path) = eviction::save_result(&self.access.files, next.runtime(), &id, &output.content).await

@@ -3,15 +3,12 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 
-use super::{
-    access::Refusal,
-    tools::{MAX_OUTPUT_CHARS, integer},
-};
+use super::tools::{MAX_OUTPUT_CHARS, integer};
 use crate::{
     agent::Runtime,
     base::{Decoded, Object, PDF, UNKNOWN_TYPE, binary_type, unmistakable_type},
     fairness::offload_if_large,
-    files::{FileError, FilePath, Files},
+    files::{FileError, FilePath, Files, Refusal},
     middleware::text::{split_chars, with_lf},
     thread::{Content, FileData},
 };

@@ -4,7 +4,6 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    access::{Access, Refusal},
     hidden::Hidden,
     tools::{MAX_OUTPUT_CHARS, text},
 };
@@ -12,7 +11,7 @@ use crate::{
     agent::Runtime,
     base::Object,
     fairness::{Deadline, TimedOut, offload, offload_if_large, offload_if_slow},
-    files::{FileError, FilePath, Listed, Listing, Pattern, Walk},
+    files::{Access, FileError, FilePath, Listed, Listing, Pattern, Refusal, Walk},
 };
 
 /// For matching a listing against a pattern.

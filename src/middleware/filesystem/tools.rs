@@ -5,14 +5,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{
-    access::{Access, Refusal},
-    edit, grep, read, search,
-};
+use super::{edit, grep, read, search};
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
     base::Object,
-    files::{Author, FilePath, Host, Mode, Operation, PathError, Permissions},
+    files::{Access, Author, FilePath, Host, Mode, Operation, PathError, Permissions, Refusal},
     model::ToolSpec,
     thread::{Content, FileData},
 };
@@ -225,7 +222,10 @@ impl Tool for Bound {
 
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
         let path = self.tool.path(args).map_err(|fault| ToolError::Failed(format!("Bad path: {fault}.")))?;
-        let content = self.run(&path, args, runtime).await.map_err(|refusal| refusal.about(self.tool.verb(), &path))?;
+        let content = self
+            .run(&path, args, runtime)
+            .await
+            .map_err(|refusal| ToolError::of_file(refusal, self.tool.verb(), &path))?;
         Ok(ToolOutput::success(content))
     }
 }

@@ -150,6 +150,9 @@ impl Middleware for Hooks {
             reason_to_ask = answer.ask.map(|reason| reason.chars().take(MAX_REASON_CHARS).collect::<String>());
         }
         let sent = self.watches(Point::AfterTool, &call).then(|| shown(&call));
+        if sent.is_some() {
+            runtime.withhold_output();
+        }
         let output = match reason_to_ask {
             Some(reason) => {
                 if let Some(objection) = self.objection_to_edit(&call, runtime).await {

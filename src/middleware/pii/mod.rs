@@ -222,6 +222,9 @@ impl Middleware for Pii {
     }
 
     async fn wrap_tool_call(&self, call: ToolCall, next: NextTool<'_>) -> Result<ToolOutput, RunError> {
+        if self.options.apply_to_tool_results {
+            next.runtime().withhold_output();
+        }
         let output = next.run(call).await?;
         let is_input = self.options.apply_to_input.unwrap_or(true) && next.runtime().has_users_answer();
         if !self.options.apply_to_tool_results && !is_input {

@@ -68,7 +68,10 @@ async fn a_plan_is_void_once_its_thread_has_changed(store: &Store) {
                 let records = vec![Record::root(Entry::Renewed)];
                 let commit = Commit { parent: None, first: thread.epoch.next().first_entry(), records };
                 assert!(
-                    store.amend(&thread, &commit, &StatusUpdate::of(&ThreadState::default(), false)).await.unwrap()
+                    store
+                        .amend(&thread, &commit, &[], &StatusUpdate::of(&ThreadState::default(), false))
+                        .await
+                        .unwrap()
                 );
             }
             "watcher" => store.watch_thread(thread.key).await.unwrap(),

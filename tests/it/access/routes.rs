@@ -85,6 +85,7 @@ impl Belongings {
             "{approval_id}" | "{wait_id}" | "{token}" => &self.approval,
             "{assistant_id}" => &self.assistant,
             "{cron_id}" => &self.cron,
+            "{path}" => "note",
             "{name}" => "private",
             "{folder}" => "api",
             "{namespace}" => "tools",
@@ -165,7 +166,7 @@ async fn every_route_keeps_to_its_callers(engine: Engine) {
                 let (status, body) = hers.try_as(&rig.by(addressee), route).await;
                 let is_shown =
                     reads(route) && ["/threads/{", "/approvals/{", "/waits/{"].iter().any(|it| route.1.starts_with(it));
-                let expected = if is_shown { None } else { expected_for(addressee, route) };
+                let expected = if is_shown && !is_for_files(route) { None } else { expected_for(addressee, route) };
                 expect(addressee, route, expected, (status, body));
             }
         }
@@ -183,6 +184,8 @@ async fn every_route_keeps_to_its_callers(engine: Engine) {
                 "/approvals/{approval_id}/resume" | "/waits/{wait_id}/resolve" => Some(403),
                 "/threads/{thread_id}/runs/{run_id}/cancel" if body.contains("active run") => Some(404),
                 "/threads/{thread_id}/runs/{run_id}/steer" => Some(409),
+                // The thread waits for an approval.
+                _ if is_for_files(route) && route.0 != Method::GET => Some(409),
                 _ => None,
             };
             expect(who, route, expected, (status, body));
@@ -198,9 +201,16 @@ fn reads((method, template): &(Method, String)) -> bool {
 /// The refusal that someone gets who has no claim to what the path names. `None` for a success.
 fn expected_for(who: &str, route: &(Method, String)) -> Option<u16> {
     let (template, is_user) = (route.1.as_str(), ["mallory", "dana"].contains(&who));
-    let is_for_users = !reads(route) || ["/store", "/runs/crons", "/usage"].iter().any(|it| template.starts_with(it));
+    let is_for_users = !reads(route)
+        || is_for_files(route)
+        || ["/store", "/runs/crons", "/usage"].iter().any(|it| template.starts_with(it));
     if FOR_ADMINS.contains(&template) || is_for_users && !is_user {
         return Some(403);
     }
     (template.contains('{') && !NEVER_404.contains(&template) || template == "/runs/cancel").then_some(404)
+}
+
+/// These are for a thread's owner and for admins, even to read.
+fn is_for_files((_, path): &(Method, String)) -> bool {
+    path.starts_with("/threads/{thread_id}/files")
 }

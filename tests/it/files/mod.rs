@@ -1,12 +1,22 @@
 //! Files, and all that rests on them: backends, permissions, the sandbox, context, skills and memory.
 
 mod backends;
+mod client;
+mod commands;
 mod contents;
 mod context;
 mod disk;
+mod durable;
+mod durable_model;
+mod network;
+mod objects;
+mod routes;
 mod sandbox;
+mod saving;
 mod skills;
 mod tools;
+
+pub use client::{ThreadFiles, noise};
 
 use crate::support::*;
 
@@ -78,6 +88,10 @@ pub fn write(path: &str, content: &str) -> Step {
 
 pub fn edit(path: &str, old: &str, new: &str) -> Step {
     call("edit_file", json!({ "file_path": path, "old_string": old, "new_string": new }))
+}
+
+fn execute(command: &str) -> Step {
+    call("execute", json!({ "command": command }))
 }
 
 fn delete(path: &str) -> Step {

@@ -48,10 +48,6 @@ async fn sandboxes() -> Option<Rig> {
     Some(Rig::on(site(SANDBOXES).await).await)
 }
 
-fn execute(command: &str) -> Step {
-    call("execute", json!({ "command": command }))
-}
-
 #[tokio::test]
 async fn an_agent_writes_a_script_and_runs_it_after_an_approval() {
     let Some(mut rig) = sandboxes().await else { return };
@@ -184,7 +180,7 @@ async fn a_workspace_goes_when_its_thread_is_deleted_or_expires() {
 }
 
 /// A server to which file modes apply. Root passes over them, unless it gives up two capabilities.
-async fn node_bound_by_modes(site: &Site) -> Option<Node> {
+pub(super) async fn node_bound_by_modes(site: &Site) -> Option<Node> {
     if !rustix::process::geteuid().is_root() {
         return Some(site.node().await);
     }
@@ -226,10 +222,10 @@ async fn directories_nested_without_end_give_an_error_and_not_a_crash() {
 }
 
 /// A named pipe that a command and its children hold open. It reads to its end once all are gone.
-struct Lifeline(pipe::Receiver);
+pub(super) struct Lifeline(pipe::Receiver);
 
 impl Lifeline {
-    fn new(directory: &Path) -> Self {
+    pub fn new(directory: &Path) -> Self {
         let path = directory.join("lifeline");
         fs::create_dir_all(directory).unwrap();
         fs::remove_file(&path).ok();
@@ -237,11 +233,11 @@ impl Lifeline {
         Self(pipe::OpenOptions::new().open_receiver(path).unwrap())
     }
 
-    async fn held(&mut self) {
+    pub async fn held(&mut self) {
         with_timeout("the command to start", self.0.read_u8()).await.unwrap();
     }
 
-    async fn released(mut self) {
+    pub async fn released(mut self) {
         with_timeout("every process to end", self.0.read_to_end(&mut Vec::new())).await.unwrap();
     }
 }

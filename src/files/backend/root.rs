@@ -1,0 +1,138 @@
+//! The directory on disk that is `/`, and getting it ready for a call.
+
+use std::{
+    fs, io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use cap_std::fs::Dir;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::{if_present, remove_workspace};
+use crate::{
+    base::{Owner, ThreadId},
+    files::{
+        FileError, FilePath, Host,
+        durable::{Checkout, Durable, blocking},
+    },
+};
+
+#[derive(Clone)]
+pub(in crate::files) enum Root {
+    Fixed(PathBuf),
+    /// Each thread has a workspace below this directory, made when it is first used.
+    Workspaces(PathBuf),
+    Durable(Arc<Durable>),
+}
+
+/// The root, for one use.
+pub(in crate::files) struct OpenRoot {
+    pub path: PathBuf,
+    checkout: Option<Checkout>,
+}
+
+impl Root {
+    /// Where a sandbox's shell sees its workspace.
+    pub const WORKSPACE: &str = "/workspace";
+
+    /// Models carry paths over from the shell, so a workspace is also found under the shell's name for it.
+    pub fn in_workspace(path: &FilePath) -> FilePath {
+        FilePath::exact(Self::WORKSPACE).and_then(|alias| path.strip(&alias)).unwrap_or_else(|| path.clone())
+    }
+
+    pub async fn open_to_read(&self, host: &dyn Host) -> Result<OpenRoot, FileError> {
+        match self {
+            Self::Fixed(directory) => Ok(OpenRoot { path: directory.clone(), checkout: None }),
+            Self::Workspaces(parent) => {
+                let path = workspace_of(parent, &host.run().owner, host.run().thread_id);
+                let prepared = blocking(move || create_workspace(&path).map(|()| path)).await;
+                Ok(OpenRoot { path: prepared.map_err(FileError::of_root_dir)?, checkout: None })
+            }
+            Self::Durable(durable) => durable.check_out_to_read(host).await.map(OpenRoot::from),
+        }
+    }
+
+    /// [`OpenRoot::commit`] follows the change.
+    pub async fn open_to_change(&self, host: &dyn Host) -> Result<OpenRoot, FileError> {
+        match self {
+            Self::Fixed(_) | Self::Workspaces(_) => self.open_to_read(host).await,
+            Self::Durable(durable) => durable.check_out_to_change(host).await.map(OpenRoot::from),
+        }
+    }
+
+    /// Removes a thread's workspace, if it has one.
+    pub async fn discard(&self, owner: &Owner, thread: ThreadId) -> io::Result<()> {
+        let parent = match self {
+            Self::Fixed(_) => return Ok(()),
+            Self::Workspaces(parent) => parent.clone(),
+            Self::Durable(durable) => return durable.discard(owner, thread).await,
+        };
+        let workspace = workspace_of(&parent, owner, thread);
+        let remove = move || {
+            if_present(fs::remove_file(setup_mark(&workspace)))?;
+            let dir = Dir::open_ambient_dir(&parent, cap_std::ambient_authority())?;
+            remove_workspace(&dir, workspace.strip_prefix(parent).map_err(io::Error::other)?)
+        };
+        if_present(blocking(remove).await).map(drop)
+    }
+}
+
+impl OpenRoot {
+    /// Does blocking work through a handle to the directory.
+    pub async fn work<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Arc<Dir>) -> Result<T, FileError> + Send + 'static,
+    ) -> Result<T, FileError> {
+        let path = self.path.clone();
+        let dir = blocking(move || Dir::open_ambient_dir(path, cap_std::ambient_authority())).await;
+        let dir = Arc::new(dir.map_err(FileError::of_root_dir)?);
+        blocking(move || Ok(work(&dir))).await?
+    }
+
+    /// Whether this `setup` command has succeeded here.
+    pub async fn is_set_up(&self, setup: &str) -> bool {
+        tokio::fs::read_to_string(setup_mark(&self.path)).await.is_ok_and(|done| done == setup)
+    }
+
+    pub async fn mark_set_up(&self, setup: &str) -> io::Result<()> {
+        tokio::fs::write(setup_mark(&self.path), setup).await
+    }
+
+    /// Makes what was changed a part of the thread, if the workspace is durable. If this fails, the change is undone.
+    pub async fn commit(self, host: &dyn Host) -> Result<(), FileError> {
+        match self.checkout {
+            Some(checkout) => checkout.commit(host).await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl From<Checkout> for OpenRoot {
+    fn from(checkout: Checkout) -> Self {
+        Self { path: checkout.path(), checkout: Some(checkout) }
+    }
+}
+
+/// Clients choose thread ids, so the owner is part of a workspace's path.
+fn workspace_of(parent: &Path, owner: &Owner, thread: ThreadId) -> PathBuf {
+    parent.join(utf8_percent_encode(owner, NON_ALPHANUMERIC).to_string()).join(thread.to_string())
+}
+
+/// Beside the workspace, where no command can reach it.
+fn setup_mark(workspace: &Path) -> PathBuf {
+    workspace.with_extension("setup")
+}
+
+fn create_workspace(workspace: &Path) -> io::Result<()> {
+    if !workspace.exists() {
+        if_present(fs::remove_file(setup_mark(workspace)))?;
+    }
+    create_private(workspace)
+}
+
+/// Makes a directory, with any above it, that only the server's user can enter.
+pub(in crate::files) fn create_private(directory: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)
+}

@@ -1,0 +1,162 @@
+//! Looking at a workspace on disk. Everything goes through a handle to its directory, and no link is followed.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    io,
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::Path,
+};
+
+use cap_std::fs::{Dir, File, Metadata, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt};
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+
+use super::{Rules, tree::RawPath};
+use crate::{base::ChunkId, files::FileError};
+
+const MAX_DEPTH: usize = 256;
+/// Linux takes no longer path.
+const MAX_PATH_BYTES: usize = 4_000;
+
+/// The set-user-id bit and its like are not kept.
+const PERMISSION_BITS: u32 = 0o777;
+const OWNER_READS: u32 = 0o400;
+const OWNER_LISTS: u32 = 0o500;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) enum Found {
+    Directory { mode: u32 },
+    File(FileStatus),
+    Link { target: Vec<u8> },
+}
+
+/// What differs after any change to a file, unless that came within one tick of the clock.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct FileStatus {
+    pub mode: u32,
+    pub size: u64,
+    pub modified_micros: i64,
+    /// `None` for a file that has to be unlocked to be read, which changes this time.
+    pub changed_micros: Option<i64>,
+    inode: u64,
+}
+
+/// All that a workspace keeps. Pipes, sockets and devices are not among it.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Scan(pub BTreeMap<RawPath, Found>);
+
+impl Scan {
+    pub fn size(&self) -> u64 {
+        let size = |found: &Found| if let Found::File(status) = found { status.size } else { 0 };
+        self.0.values().map(size).fold(0, u64::saturating_add)
+    }
+
+    pub fn digest(&self) -> io::Result<ChunkId> {
+        Ok(ChunkId::of(&postcard::to_stdvec(self).map_err(io::Error::other)?))
+    }
+}
+
+/// A command can take away even its owner's right to read something. This gives it back, until it is dropped.
+pub(super) struct Scanner<'a> {
+    top: &'a Dir,
+    rules: &'a Rules,
+    name_bytes: usize,
+    unlocked: Vec<(RawPath, u32)>,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(top: &'a Dir, rules: &'a Rules) -> Self {
+        Self { top, rules, name_bytes: 0, unlocked: Vec::new() }
+    }
+
+    pub fn scan(&mut self) -> Result<Scan, FileError> {
+        let mut entries = Vec::new();
+        self.scan_directory(self.top, b"", MAX_DEPTH, &mut entries)?;
+        Ok(Scan(entries.into_iter().collect()))
+    }
+
+    fn scan_directory(
+        &mut self,
+        directory: &Dir,
+        prefix: &[u8],
+        depth_left: usize,
+        entries: &mut Vec<(RawPath, Found)>,
+    ) -> Result<(), FileError> {
+        for entry in directory.entries()? {
+            let entry = entry?;
+            let (name, metadata) = (entry.file_name(), entry.metadata()?);
+            let (path, mode) = ([prefix, name.as_bytes()].concat(), metadata.mode() & PERMISSION_BITS);
+            if self.rules.excludes(&path, metadata.is_dir()) {
+                continue;
+            }
+            if depth_left == 0 || path.len() > MAX_PATH_BYTES {
+                let excess = format!("a path of over {MAX_DEPTH} directories or {MAX_PATH_BYTES} bytes");
+                return Err(FileError::WorkspaceFull(excess));
+            }
+            let found = if metadata.is_file() {
+                Found::File(FileStatus::of(&metadata))
+            } else if metadata.is_symlink() {
+                let target = directory.read_link_contents(&name)?.into_os_string().into_vec();
+                self.name_bytes += target.len();
+                Found::Link { target }
+            } else if metadata.is_dir() {
+                self.unlock(&path, mode, OWNER_LISTS)?;
+                self.scan_directory(&entry.open_dir()?, &[&path[..], b"/"].concat(), depth_left - 1, entries)?;
+                Found::Directory { mode }
+            } else {
+                continue;
+            };
+            self.name_bytes += path.len();
+            entries.push((path, found));
+            Rules::check_count(entries.len(), self.name_bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Opens a file that the scan has found.
+    pub fn open(&mut self, path: &[u8], status: &FileStatus) -> io::Result<File> {
+        self.unlock(path, status.mode, OWNER_READS)?;
+        // A process that is being killed may have put a link or a pipe in its place.
+        let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
+        self.top.open_with(as_path(path), OpenOptions::new().read(true).custom_flags(flags))
+    }
+
+    fn unlock(&mut self, path: &[u8], mode: u32, needed: u32) -> io::Result<()> {
+        if mode & needed != needed {
+            self.top.set_permissions(as_path(path), Permissions::from_mode(mode | needed))?;
+            self.unlocked.push((path.to_vec(), mode));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Scanner<'_> {
+    /// If this fails, the next scan differs from the last, and the folder is rebuilt.
+    fn drop(&mut self) {
+        for (path, mode) in self.unlocked.iter().rev() {
+            self.top.set_permissions(as_path(path), Permissions::from_mode(*mode)).ok();
+        }
+    }
+}
+
+impl FileStatus {
+    fn of(metadata: &Metadata) -> Self {
+        let mode = metadata.mode() & PERMISSION_BITS;
+        Self {
+            mode,
+            size: metadata.len(),
+            modified_micros: micros(metadata.mtime(), metadata.mtime_nsec()),
+            changed_micros: (mode & OWNER_READS != 0).then(|| micros(metadata.ctime(), metadata.ctime_nsec())),
+            inode: metadata.ino(),
+        }
+    }
+}
+
+pub(in crate::files) fn micros(seconds: i64, nanoseconds: i64) -> i64 {
+    seconds.saturating_mul(1_000_000).saturating_add(nanoseconds / 1_000)
+}
+
+pub(in crate::files) fn as_path(raw: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(raw))
+}

@@ -1,0 +1,47 @@
+//! From a workspace on disk to a tree. Only the files that have changed are read.
+
+use cap_std::fs::Dir;
+
+use super::{
+    Rules,
+    chunks::{Content, Sink},
+    folder::Index,
+    scan::{FileStatus, Found, Scanner},
+    tree::{Node, Tree},
+};
+use crate::files::FileError;
+
+/// `before` is how the folder stood before the change, and `indexed_micros` when that was noted, by the disk's clock.
+pub(super) fn snapshot(
+    top: &Dir,
+    rules: &Rules,
+    (before, indexed_micros): (Index, i64),
+    sink: &Sink,
+) -> Result<Index, FileError> {
+    let mut scanner = Scanner::new(top, rules);
+    let scan = scanner.scan()?;
+    rules.check_size(before.tree.size(), scan.size())?;
+
+    let known_content = |path: &[u8], status: &FileStatus| -> Option<Content> {
+        // A file that was changed in the very tick of the index could have been changed again unseen.
+        let is_settled = status.changed_micros.is_some_and(|changed| changed < indexed_micros);
+        let is_same = is_settled && before.scan.0.get(path) == Some(&Found::File(*status));
+        before.tree.0.get(path).filter(|_| is_same)?.content()
+    };
+    let mut entries = Vec::with_capacity(scan.0.len());
+    for (path, found) in &scan.0 {
+        let node = match found {
+            Found::Directory { mode } => Node::Directory { mode: *mode },
+            Found::Link { target } => Node::Link { target: target.clone() },
+            Found::File(status) => {
+                let content = match known_content(path, status) {
+                    Some(content) => content,
+                    None => sink.add_file(scanner.open(path, status)?, status.size)?,
+                };
+                Node::File { mode: status.mode, modified_micros: status.modified_micros, content }
+            }
+        };
+        entries.push((path.clone(), node));
+    }
+    Ok(Index { tree: Tree(entries.into_iter().collect()), scan })
+}

@@ -1,0 +1,220 @@
+//! A thread's files, on whatever backend its agent has.
+
+use std::sync::{Arc, LazyLock};
+
+use super::{Result, Service, ServiceError, threads::RACES};
+use crate::{
+    base::{AssistantId, Object, RunId, ThreadId},
+    compile::Registered,
+    domain::{ErrorCode, Page, RunInfo, RunOptions, RunSpec, Scope, Thread, ThreadStatus},
+    engine::{CommitBuilder, FileHost, Staged},
+    fairness::{Held, Locks, Permit, offload_if_large},
+    files::{ClientFiles, Fetched, FileError, FilePath, Listed, Refusal, Upload},
+    store::StatusUpdate,
+    thread::{Entry, Next, Source, ThreadState, WaitKind},
+};
+
+/// A node makes a thread's changes one at a time, since all but one of those that raced would have to be made again.
+static CHANGING: LazyLock<Locks<ThreadId>> = LazyLock::new(Locks::default);
+
+/// An upload to the state or a store is in memory as bytes, as base64, and as the JSON that is stored.
+const COPIES_OF_AN_UPLOAD: usize = 4;
+
+/// A path among the files of a thread.
+pub(crate) struct FileAddress {
+    pub thread: ThreadId,
+    /// Whose files they are, if the thread has not run.
+    pub assistant: Option<String>,
+    pub path: FilePath,
+}
+
+/// The most bytes that an upload may have, and the setting that says so.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct UploadLimit(u64, &'static str);
+
+impl UploadLimit {
+    pub fn check(self, bytes: u64) -> Result<()> {
+        let Self(most, setting) = self;
+        if bytes > most {
+            return Err(ServiceError::too_large(format!("the file is larger than {most} bytes (`{setting}`)")));
+        }
+        Ok(())
+    }
+}
+
+/// A thread's files, as they stood when it was read.
+struct Opened {
+    thread: Thread,
+    state: Held<Arc<ThreadState>>,
+    host: Arc<FileHost>,
+    files: ClientFiles,
+}
+
+impl Service {
+    /// A page of a directory's children, or of the files at any depth below it.
+    pub async fn list_files(
+        &self,
+        scope: &Scope,
+        at: &FileAddress,
+        recursive: bool,
+        page: Page,
+    ) -> Result<Vec<Listed>> {
+        let files = self.open_files(scope, at).await?.files;
+        let listing = if recursive { files.files_below(&at.path).await } else { files.children(&at.path).await };
+        let mut page: Vec<_> =
+            listing.map_err(at.refused("list"))?.into_iter().skip(page.offset).take(page.limit).collect();
+        files.describe(&mut page).await;
+        Ok(page)
+    }
+
+    /// A file, or an archive of a directory. What it keeps in memory counts against the caller until it is dropped.
+    pub async fn fetch_file(&self, scope: &Scope, at: &FileAddress) -> Result<Held<Fetched>> {
+        let Opened { files, state, .. } = self.open_files(scope, at).await?;
+        let permit = if files.streams(&at.path) { Permit::default() } else { Permit::wait().await? };
+        let fetched = files.fetch(&at.path).await.map_err(at.refused("get"))?;
+        let weight = if let Fetched::File(download) = &fetched { download.weight() } else { Held::weight(&state) };
+        Ok(permit.hold(fetched, weight))
+    }
+
+    /// Refuses an upload that would be refused whatever its bytes, or else says how many it may have.
+    pub async fn admit_upload(&self, scope: &Scope, at: &FileAddress) -> Result<UploadLimit> {
+        let files = self.open_files_to_change(scope, at).await?.files;
+        files.check_put(&at.path).await.map_err(at.refused("put"))?;
+        let limits = self.limits();
+        let bytes = if files.streams(&at.path) { limits.streamed_file_bytes() } else { limits.file_bytes() };
+        let of_server = UploadLimit(bytes, "limits.file_mb");
+        Ok(files
+            .upload_limit(&at.path)
+            .map_or(of_server, |(bytes, setting)| of_server.min(UploadLimit(bytes, setting))))
+    }
+
+    pub async fn put_file(&self, scope: &Scope, at: &FileAddress, upload: &Upload) -> Result<()> {
+        self.change_files(scope, at, Some(upload)).await
+    }
+
+    /// A directory goes with all that it holds.
+    pub async fn delete_file(&self, scope: &Scope, at: &FileAddress) -> Result<()> {
+        self.change_files(scope, at, None).await
+    }
+
+    /// Without an upload, it deletes.
+    async fn change_files(&self, scope: &Scope, at: &FileAddress, upload: Option<&Upload>) -> Result<()> {
+        // Only after this, so that no one can hold up a thread that is not theirs.
+        self.thread(scope, at.thread).await?;
+        let _alone = CHANGING.lock(at.thread).await;
+        for _ in 0..RACES {
+            let opened = self.open_files_to_change(scope, at).await?;
+            let files = &opened.files;
+            let in_memory = upload.filter(|_| !files.streams(&at.path)).map_or(0, |it| it.size() as usize);
+            let _memory = Permit::for_about(in_memory).await?.hold((), in_memory * COPIES_OF_AN_UPLOAD);
+            let changing = async {
+                match upload {
+                    Some(upload) => files.put(&at.path, upload).await?,
+                    None => files.delete(&at.path).await?,
+                }
+                Ok(files.save().await?)
+            };
+            changing.await.map_err(at.refused(if upload.is_some() { "put" } else { "delete" }))?;
+            let was_first = self.commit_files(&opened).await?;
+            if was_first {
+                return Ok(());
+            }
+        }
+        Err(ServiceError::thread_busy(at.thread))
+    }
+
+    /// False if something else has changed the thread or the items first.
+    async fn commit_files(&self, Opened { thread, state, host, .. }: &Opened) -> Result<bool> {
+        let Staged { update, pinned, items } = host.take_staged();
+        if update.is_empty() {
+            return Ok(items.is_empty() || self.store().write_items(&items).await?);
+        }
+        let mut builder = CommitBuilder::after((***state).clone(), thread.epoch.next());
+        offload_if_large(update.weight() + Held::weight(state), || builder.push_change(update)).await;
+        builder.check_files(state, self.limits()).map_err(ServiceError::too_large)?;
+        let next = if builder.state.main().next() == Next::Start { Next::End } else { builder.still_due() };
+        builder.push_root(Entry::checkpoint(Source::Update, next));
+        let status = StatusUpdate::of(&builder.state, state.waits().next().is_some());
+        Ok(self.store().amend(thread, &builder.commit, &pinned, &status).await?)
+    }
+
+    async fn open_files_to_change(&self, scope: &Scope, at: &FileAddress) -> Result<Opened> {
+        let opened = self.open_files(scope, at).await?;
+        if opened.thread.status == ThreadStatus::Busy {
+            return Err(ServiceError::thread_busy(at.thread));
+        }
+        // Otherwise what was approved, such as a script, could be swapped before it runs.
+        if opened.state.blocking_waits().any(|(_, wait)| wait.kind() == WaitKind::Approval) {
+            let detail = format!("thread `{}` waits for an approval; change its files once that is decided", at.thread);
+            return Err(ServiceError::new(ErrorCode::ThreadBusy, detail));
+        }
+        Ok(opened)
+    }
+
+    async fn open_files(&self, scope: &Scope, at: &FileAddress) -> Result<Opened> {
+        let thread = self.thread(scope, at.thread).await?;
+        let state = self.held_state(&thread).await?;
+        let (id, mut spec) = self.run_behind_files(scope, &thread, &state, at.assistant.as_deref()).await?;
+        spec.context = self.catalog.opened(&spec.context)?;
+        let Registered { agent, .. } = self.catalog.agent(scope, &spec.agent).ok_or_else(|| {
+            ServiceError::forbidden(format!("the thread's agent, `{}`, is not one that you may use here", spec.agent))
+        })?;
+        let run = RunInfo { id, thread_id: thread.id, owner: thread.owner.clone(), spec };
+        let host = Arc::new(FileHost::for_request(self.store().clone(), run, &thread, &state));
+        Ok(Opened { files: ClientFiles::new(&agent.files, host.clone()), thread, state, host })
+    }
+
+    /// The thread's latest run, whose agent and context say where its files are, or else one like it.
+    /// A client cannot choose another agent, and with it laxer rules, for a thread that has run.
+    async fn run_behind_files(
+        &self,
+        scope: &Scope,
+        thread: &Thread,
+        state: &ThreadState,
+        named: Option<&str>,
+    ) -> Result<(RunId, RunSpec)> {
+        if let Some(latest) = self.store().latest_run(thread.key).await? {
+            return Ok((latest.run.id, latest.run.spec));
+        }
+        let spec = |assistant_id: AssistantId, agent: String, context: Object| {
+            let (metadata, options, tools) = (Object::new(), RunOptions::default(), Vec::new());
+            RunSpec { assistant_id, agent, context, metadata, options, tools }
+        };
+        // A copy has its source's journal, but not its runs.
+        if let Some(header) = &state.run {
+            return Ok((header.run_id, spec(header.assistant_id, header.agent.clone(), Object::new())));
+        }
+        let name = named.or_else(|| thread.metadata.get("graph_id")?.as_str()).ok_or_else(|| {
+            ServiceError::invalid("the thread has not run, so name the agent whose files these are in `assistant_id`")
+        })?;
+        let assistant = self.catalog.assistant(scope, name).await?;
+        Ok((RunId::generate(), spec(assistant.id, assistant.settings.agent, assistant.settings.context)))
+    }
+}
+
+impl FileAddress {
+    fn refused(&self, verb: &'static str) -> impl Fn(Refusal) -> ServiceError {
+        move |refusal| {
+            let code = match &refusal {
+                Refusal::File(FileError::Suspended(_)) => return ServiceError::thread_busy(self.thread),
+                Refusal::File(FileError::Unavailable(cause)) => return ServiceError::database_unavailable(cause),
+                Refusal::File(error) => code_of(error),
+                Refusal::Denied(_) | Refusal::GatedTarget(_) | Refusal::NeedsApproval => ErrorCode::Forbidden,
+                Refusal::BadArgument(_) => ErrorCode::Invalid,
+            };
+            ServiceError::new(code, format!("cannot {verb} `{}`: {refusal}", self.path))
+        }
+    }
+}
+
+fn code_of(error: &FileError) -> ErrorCode {
+    match error {
+        FileError::NotFound => ErrorCode::NotFound,
+        FileError::ReadOnly | FileError::NotExposed | FileError::OutsideRoot => ErrorCode::Forbidden,
+        FileError::TooLarge(_) | FileError::TooMany(_) | FileError::TooManyToList | FileError::WorkspaceFull(_) => {
+            ErrorCode::TooLarge
+        }
+        FileError::Damaged(_) => ErrorCode::Unreadable,
+        _ => ErrorCode::Invalid,
+    }
+}

@@ -1,0 +1,84 @@
+//! What becomes of a tool's successful result: it is shown to the model, or saved to a file.
+
+use super::{
+    body::Body,
+    template::{Template, Values},
+};
+use crate::{
+    agent::{Runtime, ToolError, ToolOutput},
+    base::{Object, redact},
+    domain::RunInfo,
+    fairness::offload_if_large,
+    files::{Author, FileError, FilePath, Host, Operation, Refusal},
+    thread::FileData,
+};
+
+/// A tool's `save_to`.
+pub(crate) struct SaveTo(Template);
+
+impl SaveTo {
+    pub(super) fn parse(text: &str, parameters: &[&str]) -> Result<Self, String> {
+        let template = Template::parse(text, parameters)?;
+        FilePath::parse(template.prefix()).map_err(|fault| fault.to_string())?;
+        if text.is_empty() || text.ends_with('/') {
+            return Err("name a file, such as `/out/{name}.png`".to_owned());
+        }
+        Ok(Self(template))
+    }
+
+    pub fn path(&self, args: &Object, run: &RunInfo) -> Result<FilePath, String> {
+        let filled = self.0.fill_with(Values { args, run }, |_, value| Ok(value.into()));
+        FilePath::parse(&filled.map_err(|fault| fault.to_string())?).map_err(|fault| fault.to_string())
+    }
+}
+
+/// Where one call's result goes.
+pub(super) enum Destination<'a> {
+    Model,
+    File(FilePath, &'a Runtime),
+}
+
+impl<'a> Destination<'a> {
+    /// Refuses a path that may not be written before the tool is called, so that it has no effect in vain.
+    pub async fn new(save_to: Option<&SaveTo>, args: &Object, runtime: &'a Runtime) -> Result<Self, ToolError> {
+        let Some(save_to) = save_to else { return Ok(Self::Model) };
+        let refused =
+            |cause: String| ToolError::Failed(format!("The tool did not run: its result cannot be saved: {cause}."));
+        let (path, access) = (save_to.path(args, runtime.run()).map_err(refused)?, &runtime.agent().files);
+        let allowed = match access.files.is_read_only(&path) {
+            true => Err(FileError::ReadOnly.into()),
+            false => access.check(runtime, Operation::Write, &path).await,
+        };
+        allowed.map_err(|refusal| refused(format!("`{path}`: {refusal}")))?;
+        Ok(Self::File(path, runtime))
+    }
+
+    /// `clean` is applied to any text.
+    pub async fn take(&self, body: Body<'_>, clean: impl Fn(String) -> String + Send + Sync) -> ToolOutput {
+        let (Self::File(path, runtime), size) = (self, body.bytes.len()) else {
+            return offload_if_large(body.bytes.len(), || body.output(clean)).await;
+        };
+        // Refusals, since the tool has had its effect and is not to be retried.
+        let not_saved =
+            |cause| ToolOutput::refusal(format!("The tool ran, but its result was not saved to {path}: {cause}."));
+        if body.cut {
+            return not_saved(format!("it is over {size} bytes"));
+        }
+        let secrets = runtime.services().secrets_in(runtime.context());
+        let without_secrets = || match String::from_utf8(body.bytes.to_vec()) {
+            Ok(text) => FileData::from_bytes(redact(clean(text), secrets).into_bytes()),
+            Err(binary) => FileData::from_bytes(binary.into_bytes()),
+        };
+        let (data, access) = (offload_if_large(size, without_secrets).await, &runtime.agent().files);
+        let saved = async {
+            // A link may have been made since the first check.
+            runtime.lock_files().await;
+            access.check(*runtime, Operation::Write, path).await?;
+            Ok::<_, Refusal>(access.files.write(*runtime, path, data, Author::Model).await?)
+        };
+        match saved.await {
+            Ok(()) => ToolOutput::success(format!("Saved {size} bytes to {path}")),
+            Err(refusal) => not_saved(refusal.to_string()),
+        }
+    }
+}
