@@ -93,10 +93,8 @@ pub(super) async fn take_callback(call: &ToolCall, outcome: &WaitOutcome, runtim
 
 /// Stars out secrets, holds the result to the run's limits, and writes it to the state keys that take it.
 async fn take_result(call: &ToolCall, output: ToolOutput, watch: ToolWatch<'_>, runtime: &Runtime) -> ToolOutput {
-    // Those of other calls too, which a tool that reports on jobs may repeat.
-    let callback_tokens = runtime.callback_tokens();
-    let (bytes, mut secrets) = (output.weight(), runtime.services().secrets_in(runtime.context()));
-    secrets.extend(callback_tokens.iter().map(String::as_str));
+    let (bytes, secrets) = (output.weight(), runtime.secrets());
+    let secrets: Vec<_> = secrets.iter().map(String::as_str).collect();
     let output = if secrets.is_empty() { output } else { offload_if_large(bytes, || output.without(&secrets)).await };
     watch.end(runtime.services().metrics(), &output.content, output.failed);
     if !runtime.activation().execution.result_bytes.admit(bytes, &runtime.agent().call_limits) {

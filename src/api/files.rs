@@ -9,7 +9,7 @@ use axum::{
         HeaderMap, HeaderName, StatusCode,
         header::{
             ACCEPT_RANGES, CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_SECURITY_POLICY,
-            CONTENT_TYPE, ETAG, IF_RANGE, RANGE, X_CONTENT_TYPE_OPTIONS,
+            CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH, IF_RANGE, RANGE, X_CONTENT_TYPE_OPTIONS,
         },
     },
     response::{IntoResponse, Response},
@@ -109,7 +109,7 @@ pub(super) async fn get_file(
     let name = at.path.name();
     let (name, reply) = match fetched {
         Fetched::File(download) => (name.to_owned(), file_reply(download, &headers, (turn, memory))),
-        Fetched::Archive(bytes) => {
+        Fetched::Archive { bytes, .. } => {
             let name = format!("{}.tar", if name.is_empty() { "files" } else { name });
             (name, ([(CONTENT_TYPE, TAR)], body_of(bytes, (turn, memory))).into_response())
         }
@@ -176,12 +176,29 @@ pub(super) async fn put_file(
     Query(agent): Query<AgentQuery>,
     request: Request,
 ) -> ApiResult {
+    if file.path.ends_with('/') {
+        return Err(ServiceError::invalid("the path ends in `/`; give the file a name"));
+    }
+    check_plain_change(request.headers())?;
     let at = address(file, agent)?;
     let _turn = api.limiter.turn_for_files(caller.identity()).await?;
     let limit = api.service.admit_upload(&caller.scope, &at).await?;
     let upload = receive(&api, request.into_body(), limit).await?;
     api.service.put_file(&caller.scope, &at, &upload).await?;
     no_content()
+}
+
+/// To ignore any of these would put something else in a file's place than the client meant.
+fn check_plain_change(headers: &HeaderMap) -> ApiResult<()> {
+    if let Some(name) = [CONTENT_RANGE, IF_MATCH, IF_NONE_MATCH].iter().find(|name| headers.contains_key(*name)) {
+        return Err(ServiceError::bad_request(format!(
+            "`{name}` is not supported: a file is changed whole, and always"
+        )));
+    }
+    if headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/form-data")) {
+        return Err(ServiceError::bad_request("send the file's bytes as the body, as `curl -T` does, and not a form"));
+    }
+    Ok(())
 }
 
 /// A file may take any time to arrive, as long as it keeps coming.
@@ -206,7 +223,9 @@ pub(super) async fn delete_file(
     caller: Caller,
     Path(file): Path<FileInPath>,
     Query(agent): Query<AgentQuery>,
+    headers: HeaderMap,
 ) -> ApiResult {
+    check_plain_change(&headers)?;
     let at = address(file, agent)?;
     let _turn = api.limiter.turn_for_files(caller.identity()).await?;
     api.service.delete_file(&caller.scope, &at).await?;

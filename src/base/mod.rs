@@ -25,5 +25,5 @@ pub use json::*;
 pub(crate) use keyring::Keyring;
 pub(crate) use markup::escape_markup;
 pub(crate) use seconds::Seconds;
-pub(crate) use secret::{Secret, redact};
+pub(crate) use secret::{Secret, redact, redact_so_far};
 pub use time::Timestamp;

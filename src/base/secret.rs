@@ -45,3 +45,27 @@ pub(crate) fn redact<'a>(mut text: String, secrets: impl IntoIterator<Item = &'a
     }
     text
 }
+
+/// Stars secrets out of a text that comes in pieces. Gives what is safe to show, and leaves an end that may begin one.
+pub(crate) fn redact_so_far(text: &mut String, secrets: &[String]) -> String {
+    let mut shown = redact(std::mem::take(text), secrets.iter().map(String::as_str));
+    let longest = secrets.iter().map(String::len).max().unwrap_or(0);
+    let begins_one = |at: &usize| shown.get(*at..).is_some_and(|end| secrets.iter().any(|it| it.starts_with(end)));
+    let unsure_from = (shown.len().saturating_sub(longest)..shown.len()).find(begins_one);
+    *text = shown.split_off(unsure_from.unwrap_or(shown.len()));
+    shown
+}
+
+#[cfg(test)]
+#[test]
+fn a_secret_is_starred_out_wherever_its_text_is_cut() {
+    let (text, secrets) = ("s\u{e9}s s\u{e9}same-open s\u{e9}same-open.", ["s\u{e9}same-open".to_owned()]);
+    for size in 1..text.len() {
+        let (mut shown, mut waiting) = (String::new(), String::new());
+        for piece in text.chars().collect::<Vec<_>>().chunks(size) {
+            waiting.extend(piece);
+            shown += &redact_so_far(&mut waiting, &secrets);
+        }
+        assert_eq!(shown, "s\u{e9}s *** ***.", "{size}");
+    }
+}

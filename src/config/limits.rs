@@ -23,7 +23,7 @@ pub(crate) struct Limits {
     pub json_depth: NonZeroUsize,
     /// Values in a body. Each takes about 100 bytes once parsed, however short its text. Default: 1,000,000.
     pub json_values: NonZeroUsize,
-    /// Mebibytes in a file that a client sends. Default: 10, or 1,024 for one that is put on disk or in a workspace.
+    /// Mebibytes in a file that a client sends. Default: 10. Unless it is set, an upload to disk or to a workspace may have 1,024.
     #[schemars(with = "NonZeroU32", extend("default" = DEFAULT_FILE_MB))]
     file_mb: Option<NonZeroU32>,
     /// Files that a client may bring a thread to. Default: 10,000.

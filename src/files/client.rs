@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Access, ByteStream, Download, FileError, FilePath, Files, Host, Listed, Mode, Operation, Refusal, Upload, Walk,
+    Access, ByteStream, Download, FileError, FilePath, Files, Host, Listed, Listing, Mode, Operation, Refusal, Upload,
+    Walk,
     archive::archive,
     backend::{Root, Stored},
 };
@@ -21,8 +22,11 @@ pub(crate) struct ClientFiles {
 
 pub(crate) enum Fetched {
     File(Download),
-    /// A directory, as a tar archive.
-    Archive(ByteStream),
+    /// A directory, as a tar archive. `weight` is about what its entries take in memory.
+    Archive {
+        bytes: ByteStream,
+        weight: usize,
+    },
 }
 
 impl ClientFiles {
@@ -101,7 +105,9 @@ impl ClientFiles {
         let mut entries = self.entries(path, &Walk { keeps_links: true, ..Walk::entering(|_| true) }).await?;
         // On disk, what has a mode but no size is a pipe or the like.
         entries.retain(|entry| entry.is_directory || entry.mode.is_none() || entry.size.is_some());
-        Ok(Fetched::Archive(archive(files.clone(), self.host.clone(), path.clone(), entries)))
+        let listing = Listing::from_iter(entries);
+        let weight = listing.weight() + if let Some(stored) = &self.stored { stored.weight().await } else { 0 };
+        Ok(Fetched::Archive { bytes: archive(files.clone(), self.host.clone(), path.clone(), listing.entries), weight })
     }
 
     /// A person who reads needs no one's approval.

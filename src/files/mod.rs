@@ -29,6 +29,6 @@ pub(crate) use options::{BackendKind, BackendOptions};
 pub use path::{FilePath, PathError};
 pub(crate) use pattern::Pattern;
 pub(crate) use permissions::{Mode, Operation, PermissionRule, Permissions};
-pub(crate) use shell::{Executed, Mishap, Shell, bridge};
+pub(crate) use shell::{Executed, LiveOutput, Mishap, Shell, bridge};
 pub(crate) use transfer::{ByteStream, Download, Upload};
 pub(crate) use tree::{Author, Files};

@@ -75,7 +75,7 @@ impl Mount {
                 Arc::new(Store::new(namespace, options.shared.unwrap_or(false))?)
             }
             BackendKind::Filesystem | BackendKind::LocalShell | BackendKind::Sandbox => {
-                Arc::new(Disk(disk.insert(root(options, config_dir)?).clone()))
+                Arc::new(Disk::new(disk.insert(root(options, config_dir)?).clone()))
             }
             BackendKind::Custom => Arc::new(Custom(registered(options, custom)?)),
         };

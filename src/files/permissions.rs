@@ -81,7 +81,10 @@ impl Permissions {
                 let message = "`execute` would get past this rule. With a shell, every pattern must lie under a route";
                 return Err(OptionFault::new(at, message).under("paths").under(index));
             }
-            let mounted = |pattern: &Pattern| pattern.literal_prefixes().any(|prefix| files.mount(&prefix).is_mounted);
+            let mounted = |pattern: &Pattern| {
+                pattern.literal_prefixes().any(|prefix| files.mount(&prefix).is_mounted)
+                    || files.mounted_routes().any(|route| pattern.could_match_below(route))
+            };
             let guards_reading = rule.mode != Mode::Allow && rule.operations.contains(&Operation::Read);
             if let Some(at) = rule.patterns.iter().position(mounted).filter(|_| guards_reading) {
                 let message = "`execute` would get past this rule, since its route has `mount: true`";

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use super::{
     BackendKind, BackendOptions, CustomBackends, Download, FileError, FilePath, Host, Listed, Listing, Shell, Upload,
     Walk,
-    backend::{Closed, Root, Stored},
+    backend::{Closed, Disk, Root, Stored},
     mount::Mount,
 };
 use crate::{
@@ -116,6 +116,11 @@ impl Files {
         self.mounts().any(|mount| path.contains(&mount.at))
     }
 
+    /// Where the routes are that a sandbox's commands can read.
+    pub(super) fn mounted_routes(&self) -> impl Iterator<Item = &FilePath> {
+        self.routes.iter().filter(|route| route.is_mounted).map(|route| &route.at)
+    }
+
     pub fn shell(&self) -> Option<&Arc<Shell>> {
         self.shell.as_ref()
     }
@@ -129,6 +134,11 @@ impl Files {
         let mut files = self.clone();
         for mount in files.routes.iter_mut().chain([&mut files.default]).filter(|mount| !mount.is_exposed) {
             mount.backend = Arc::new(Closed);
+        }
+        if let Some(root @ Root::Workspaces(_)) = &self.default.disk
+            && self.default.is_exposed
+        {
+            files.default.backend = Arc::new(Disk::for_clients(root.clone()));
         }
         let Some(Root::Durable(durable)) = &self.default.disk else { return (files, None) };
         let stored = Arc::new(Stored::new(durable.rules.clone()));
@@ -171,6 +181,16 @@ impl Files {
     pub fn artifact(&self, relative: &str) -> Result<FilePath, FileError> {
         let relative = FilePath::parse(relative).map_err(|fault| FileError::Other(fault.to_string()))?;
         Ok(self.artifacts_root.join(&relative))
+    }
+
+    /// What follows the news that a file was written: a warning, if the workspace will not store it.
+    pub fn warning_for(&self, path: &FilePath) -> &'static str {
+        let is_excluded = self.mount(path).disk.as_ref().is_some_and(|root| root.excludes(path));
+        if is_excluded {
+            ". That path is excluded from storage: the file may vanish, and users cannot get it"
+        } else {
+            ""
+        }
     }
 
     pub fn is_read_only(&self, path: &FilePath) -> bool {

@@ -60,6 +60,11 @@ impl ServiceError {
         Self::with_cause(ErrorCode::DatabaseUnavailable, "the database is unavailable; try again shortly", cause)
     }
 
+    pub fn files_unavailable(cause: impl Display) -> Self {
+        let detail = "the database, or the object store of `blobs`, cannot be used; the server log has the cause";
+        Self::with_cause(ErrorCode::DatabaseUnavailable, detail, cause)
+    }
+
     pub fn internal(cause: impl Display) -> Self {
         Self::with_cause(ErrorCode::Internal, "internal error; the server log has the cause", cause)
     }

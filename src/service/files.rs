@@ -9,7 +9,7 @@ use crate::{
     domain::{ErrorCode, Page, RunInfo, RunOptions, RunSpec, Scope, Thread, ThreadStatus},
     engine::{CommitBuilder, FileHost, Staged},
     fairness::{Held, Locks, Permit, offload_if_large},
-    files::{ClientFiles, Fetched, FileError, FilePath, Listed, Refusal, Upload},
+    files::{ClientFiles, Fetched, FileError, FilePath, Host, Listed, Refusal, Upload},
     store::StatusUpdate,
     thread::{Entry, Next, Source, ThreadState, WaitKind},
 };
@@ -70,9 +70,14 @@ impl Service {
     /// A file, or an archive of a directory. What it keeps in memory counts against the caller until it is dropped.
     pub async fn fetch_file(&self, scope: &Scope, at: &FileAddress) -> Result<Held<Fetched>> {
         let Opened { files, state, .. } = self.open_files(scope, at).await?;
-        let permit = if files.streams(&at.path) { Permit::default() } else { Permit::wait().await? };
+        let permit = if files.streams(&at.path) { None } else { Some(Permit::wait().await?) };
         let fetched = files.fetch(&at.path).await.map_err(at.refused("get"))?;
-        let weight = if let Fetched::File(download) = &fetched { download.weight() } else { Held::weight(&state) };
+        let weight = match &fetched {
+            Fetched::File(download) => download.weight(),
+            Fetched::Archive { weight, .. } => weight + Held::weight(&state),
+        };
+        // What is streamed is not asked for first, so that a slow disk or bucket keeps no one else from their turn.
+        let permit = if let Some(permit) = permit { permit } else { Permit::for_about(weight).await? };
         Ok(permit.hold(fetched, weight))
     }
 
@@ -143,6 +148,14 @@ impl Service {
         if opened.thread.status == ThreadStatus::Busy {
             return Err(ServiceError::thread_busy(at.thread));
         }
+        if let Some(named) = &at.assistant {
+            let (named, actual) = (self.catalog.assistant(scope, named).await?.settings.agent, opened.agent());
+            if named != actual {
+                let detail =
+                    format!("the thread's files are those of `{actual}`, which ran last, and not of `{named}`");
+                return Err(ServiceError::forbidden(detail));
+            }
+        }
         // Otherwise what was approved, such as a script, could be swapped before it runs.
         if opened.state.blocking_waits().any(|(_, wait)| wait.kind() == WaitKind::Approval) {
             let detail = format!("thread `{}` waits for an approval; change its files once that is decided", at.thread);
@@ -192,12 +205,18 @@ impl Service {
     }
 }
 
+impl Opened {
+    fn agent(&self) -> &str {
+        &self.host.run().spec.agent
+    }
+}
+
 impl FileAddress {
     fn refused(&self, verb: &'static str) -> impl Fn(Refusal) -> ServiceError {
         move |refusal| {
             let code = match &refusal {
                 Refusal::File(FileError::Suspended(_)) => return ServiceError::thread_busy(self.thread),
-                Refusal::File(FileError::Unavailable(cause)) => return ServiceError::database_unavailable(cause),
+                Refusal::File(FileError::Unavailable(cause)) => return ServiceError::files_unavailable(cause),
                 Refusal::File(error) => code_of(error),
                 Refusal::Denied(_) | Refusal::GatedTarget(_) | Refusal::NeedsApproval => ErrorCode::Forbidden,
                 Refusal::BadArgument(_) => ErrorCode::Invalid,

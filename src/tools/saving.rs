@@ -77,7 +77,7 @@ impl<'a> Destination<'a> {
             Ok::<_, Refusal>(access.files.write(*runtime, path, data, Author::Model).await?)
         };
         match saved.await {
-            Ok(()) => ToolOutput::success(format!("Saved {size} bytes to {path}")),
+            Ok(()) => ToolOutput::success(format!("Saved {size} bytes to {path}{}", access.files.warning_for(path))),
             Err(refusal) => not_saved(refusal.to_string()),
         }
     }

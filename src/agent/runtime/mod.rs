@@ -191,6 +191,12 @@ impl Runtime {
         }
     }
 
+    /// What no output may show: the context's secrets, and the tokens of all callbacks, which a report on jobs may repeat.
+    pub(crate) fn secrets(&self) -> Vec<String> {
+        let of_context = self.services().secrets_in(self.context()).into_iter().map(str::to_owned);
+        of_context.chain(self.callback_tokens()).collect()
+    }
+
     pub(crate) fn withhold_output(&self) {
         self.withholds_output.store(true, Ordering::Relaxed);
     }

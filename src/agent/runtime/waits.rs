@@ -112,7 +112,7 @@ impl Runtime {
     }
 
     /// The secrets of all the thread's open callbacks.
-    pub(in crate::agent) fn callback_tokens(&self) -> Vec<String> {
+    pub(super) fn callback_tokens(&self) -> Vec<String> {
         self.activation.execution.journal.state().waits().filter_map(|(_, wait)| wait.callback_token()).collect()
     }
 

@@ -16,17 +16,29 @@ use crate::{
     thread::{FileData, Splice},
 };
 
-pub(in crate::files) struct Disk(pub Root);
+#[derive(Clone)]
+pub(in crate::files) struct Disk {
+    root: Root,
+    is_for_clients: bool,
+}
 
 impl Disk {
+    pub fn new(root: Root) -> Self {
+        Self { root, is_for_clients: false }
+    }
+
+    pub fn for_clients(root: Root) -> Self {
+        Self { root, is_for_clients: true }
+    }
+
     async fn look<T: Send + 'static>(
         &self,
         host: &dyn Host,
         path: &FilePath,
         work: impl FnOnce(&Arc<Dir>, &FilePath) -> Result<T, FileError> + Send + 'static,
     ) -> Result<T, FileError> {
-        let path = self.unaliased(path);
-        self.0.open_to_read(host).await?.work(move |dir| work(dir, &path)).await
+        let (disk, path) = (self.clone(), path.clone());
+        self.root.open_to_read(host).await?.work(move |dir| work(dir, &disk.unaliased(dir, &path))).await
     }
 
     async fn change<T: Send + 'static>(
@@ -35,17 +47,21 @@ impl Disk {
         path: &FilePath,
         work: impl FnOnce(&Arc<Dir>, &FilePath) -> Result<T, FileError> + Send + 'static,
     ) -> Result<T, FileError> {
-        let (root, path) = (self.0.open_to_change(host).await?, self.unaliased(path));
+        let (root, disk, path) = (self.root.open_to_change(host).await?, self.clone(), path.clone());
         // A crash undoes a change to a durable workspace, so that call can simply be made again.
-        if !matches!(self.0, Root::Durable(_)) {
+        if !matches!(self.root, Root::Durable(_)) {
             host.start_outside_call().await?;
         }
-        let outcome = root.work(move |dir| work(dir, &path)).await;
+        let outcome = root.work(move |dir| work(dir, &disk.unaliased(dir, &path))).await;
         root.commit(host).await.and(outcome)
     }
 
-    fn unaliased(&self, path: &FilePath) -> FilePath {
-        if matches!(self.0, Root::Fixed(_)) { path.clone() } else { Root::in_workspace(path) }
+    fn unaliased(&self, dir: &Dir, path: &FilePath) -> FilePath {
+        match self.root {
+            Root::Fixed(_) => path.clone(),
+            _ if self.is_for_clients => Root::in_workspace_unless(path, |name| dir.symlink_metadata(name).is_ok()),
+            _ => Root::in_workspace(path),
+        }
     }
 
     async fn replace(&self, host: &dyn Host, path: &FilePath, data: FileData, old: Expected) -> Result<(), FileError> {

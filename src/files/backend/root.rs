@@ -42,6 +42,17 @@ impl Root {
         FilePath::exact(Self::WORKSPACE).and_then(|alias| path.strip(&alias)).unwrap_or_else(|| path.clone())
     }
 
+    /// The same for clients, whose every listed path must lead to its own file: not if the top has an entry of that name.
+    pub fn in_workspace_unless(path: &FilePath, top_has: impl FnOnce(&str) -> bool) -> FilePath {
+        if top_has(Self::WORKSPACE.trim_start_matches('/')) { path.clone() } else { Self::in_workspace(path) }
+    }
+
+    /// Whether this is a durable workspace that does not store a file at this path.
+    pub fn excludes(&self, path: &FilePath) -> bool {
+        let Self::Durable(durable) = self else { return false };
+        durable.rules.excludes_file(Self::in_workspace(path).trim_start_matches('/').as_bytes())
+    }
+
     pub async fn open_to_read(&self, host: &dyn Host) -> Result<OpenRoot, FileError> {
         match self {
             Self::Fixed(directory) => Ok(OpenRoot { path: directory.clone(), checkout: None }),

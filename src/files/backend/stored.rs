@@ -1,6 +1,6 @@
 //! A durable workspace as it is stored. Clients use it so, on any node, with no disk and whatever a command is doing.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
@@ -9,7 +9,7 @@ use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 use super::{Backend, File, Listed, Listing, MAX_READ_BYTES, Root, Walk, links};
 use crate::{
     base::Timestamp,
-    fairness::offload_if_large,
+    fairness::{Turns, offload_if_large},
     files::{
         Download, FileError, FilePath, Host, Upload,
         durable::{Node, Rules, Saver, TURNS, Tree, as_path},
@@ -19,6 +19,9 @@ use crate::{
 
 const FILE_MODE: u32 = 0o644;
 const DIRECTORY_MODE: u32 = 0o755;
+
+/// For reading a tree, which may take tens of megabytes.
+static LOADING: LazyLock<Turns> = LazyLock::new(|| Turns::new(16, 2));
 
 /// For one request. Its changes reach the host with [`Self::save`].
 pub(in crate::files) struct Stored {
@@ -42,6 +45,11 @@ impl Stored {
         self.rules.max_bytes()
     }
 
+    /// About what it holds in memory.
+    pub async fn weight(&self) -> usize {
+        self.draft.lock().await.as_ref().map_or(0, |draft| draft.tree.weight())
+    }
+
     pub async fn save(&self, host: &dyn Host) -> Result<(), FileError> {
         let Some(Draft { tree, size_before, saver: Some(mut saver) }) = self.draft.lock().await.take() else {
             return Ok(());
@@ -49,7 +57,7 @@ impl Stored {
         let (rules, _turn) = (self.rules.clone(), TURNS.take().await);
         let saving = saver.take_from(move |sink| {
             rules.check_size(size_before, tree.size())?;
-            Rules::check_count(tree.0.len(), tree.0.keys().map(Vec::len).sum())?;
+            Rules::check_count(tree.0.len(), tree.name_bytes())?;
             Ok(tree.save(sink)?)
         });
         let version = Workspace { root: saving.await?, origin: Workspace::origin_of(host.workspace()) };
@@ -62,6 +70,7 @@ impl Stored {
         let draft = match slot.take() {
             Some(draft) => draft,
             None => {
+                let _turn = LOADING.take().await;
                 let tree = Tree::load(&host.chunks()?, host.workspace()).await?;
                 Draft { size_before: tree.size(), tree, saver: None }
             }
@@ -71,12 +80,16 @@ impl Stored {
 
     async fn node(&self, host: &dyn Host, path: &FilePath) -> Result<Option<Node>, FileError> {
         let tree = &self.draft(host).await?.tree;
-        Ok(node_at(tree, &resolve(tree, &Root::in_workspace(path))?))
+        Ok(node_at(tree, &resolve(tree, &unaliased(tree, path))?))
     }
 }
 
 fn raw(path: &FilePath) -> &[u8] {
     path.trim_start_matches('/').as_bytes()
+}
+
+fn unaliased(tree: &Tree, path: &FilePath) -> FilePath {
+    Root::in_workspace_unless(path, |name| tree.0.contains_key(name.as_bytes()))
 }
 
 fn node_at(tree: &Tree, real: &FilePath) -> Option<Node> {
@@ -132,7 +145,7 @@ impl Backend for Stored {
 
     async fn list(&self, host: &dyn Host, directory: &FilePath, walk: &Walk) -> Result<Listing, FileError> {
         let tree = &self.draft(host).await?.tree;
-        let real = resolve(tree, &Root::in_workspace(directory))?;
+        let real = resolve(tree, &unaliased(tree, directory))?;
         match node_at(tree, &real) {
             Some(Node::Directory { .. }) => {
                 Ok(offload_if_large(tree.0.len() * size_of::<Listed>(), || list(tree, directory, &real, walk)).await)
@@ -147,8 +160,8 @@ impl Backend for Stored {
     }
 
     async fn remove(&self, host: &dyn Host, path: &FilePath) -> Result<bool, FileError> {
-        let (path, store) = (Root::in_workspace(path), host.chunks()?);
         let Draft { tree, saver, .. } = &mut *self.draft(host).await?;
+        let (path, store) = (unaliased(tree, path), host.chunks()?);
         let parent = resolve(tree, &path.parent().ok_or(FileError::MountPoint)?)?;
         let entry = parent.child(path.name()).ok_or(FileError::NotFound)?;
         let Some(_removed) = tree.0.remove(raw(&entry)) else { return Ok(false) };
@@ -175,10 +188,11 @@ impl Backend for Stored {
     async fn upload(&self, host: &dyn Host, path: &FilePath, upload: &Upload) -> Result<(), FileError> {
         let (store, upload) = (host.chunks()?, upload.clone());
         let Draft { tree, saver, .. } = &mut *self.draft(host).await?;
-        let real = resolve(tree, &Root::in_workspace(path))?;
+        let real = resolve(tree, &unaliased(tree, path))?;
+        Rules::check_path(raw(&real))?;
         let parents: Vec<_> =
             std::iter::successors(real.parent(), FilePath::parent).filter(|it| !it.is_root()).collect();
-        if self.rules.excludes(raw(&real), false) || parents.iter().any(|it| self.rules.excludes(raw(it), true)) {
+        if self.rules.excludes_file(raw(&real)) {
             return Err(FileError::Excluded);
         }
         // The path that was named has been checked, but a link may lead below a file.
@@ -206,6 +220,7 @@ impl Backend for Stored {
     }
 
     async fn resolve(&self, host: &dyn Host, path: &FilePath) -> Result<FilePath, FileError> {
-        resolve(&self.draft(host).await?.tree, &Root::in_workspace(path))
+        let tree = &self.draft(host).await?.tree;
+        resolve(tree, &unaliased(tree, path))
     }
 }

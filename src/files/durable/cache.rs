@@ -23,6 +23,9 @@ use crate::{
 /// No owner's folder of plain workspaces has a dot in its name.
 const CACHES: &str = ".durable";
 
+/// What the name of a folder that is set aside begins with.
+const DISCARDED: &str = "discarded.";
+
 /// A folder that has not been changed for this long is removed.
 const UNUSED_FOR: Duration = Duration::from_hours(6);
 
@@ -46,15 +49,20 @@ impl Cache {
         let parent = root_dir.join(CACHES);
         create_private(&parent)?;
         for number in 0_u32.. {
-            let claim = File::create(parent.join(format!("{number}.lock")))?;
-            match claim.try_lock() {
-                Err(TryLockError::WouldBlock) => continue,
-                locked => locked?,
+            if let Some(cache) = Self::claim_if_free(parent.join(number.to_string()))? {
+                return Ok(claimed.entry(root_dir.to_owned()).or_insert(cache.into()).clone());
             }
-            let cache = Self { directory: parent.join(number.to_string()), locks: Locks::default(), _claim: claim };
-            return Ok(claimed.entry(root_dir.to_owned()).or_insert(cache.into()).clone());
         }
         Err(io::ErrorKind::ResourceBusy.into())
+    }
+
+    fn claim_if_free(directory: PathBuf) -> io::Result<Option<Self>> {
+        let claim = File::create(directory.with_extension("lock"))?;
+        match claim.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            locked => locked?,
+        }
+        Ok(Some(Self { directory, locks: Locks::default(), _claim: claim }))
     }
 
     /// The same, unless no process has used this `root_dir`.
@@ -70,7 +78,7 @@ impl Cache {
     /// Moves a folder out of the way, if it is there, and gives its new name. A command that is still being killed
     /// goes with it.
     pub fn set_aside(&self, Folder(folder): &Folder) -> io::Result<Option<PathBuf>> {
-        let name = PathBuf::from(format!("discarded.{}", Uuid::new_v4().simple()));
+        let name = PathBuf::from(format!("{DISCARDED}{}", Uuid::new_v4().simple()));
         Ok(if_present(fs::rename(folder, self.directory.join(&name)))?.map(|()| name))
     }
 
@@ -80,9 +88,29 @@ impl Cache {
     }
 
     /// Removes the folders of threads that have rested, or have moved to other nodes or been deleted there.
+    /// It does so in the caches that no process has as well.
     pub fn evict(&self) -> io::Result<()> {
+        self.evict_own()?;
+        for entry in fs::read_dir(self.directory.with_file_name(""))? {
+            let directory = entry?.path();
+            if directory.is_dir()
+                && let Some(abandoned) = Self::claim_if_free(directory)?
+            {
+                abandoned.evict_own()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn evict_own(&self) -> io::Result<()> {
         for entry in if_present(fs::read_dir(&self.directory))?.into_iter().flatten() {
-            let folder = Folder(entry?.path());
+            let entry = entry?;
+            // A stop may have cut its removal short.
+            if entry.file_name().to_string_lossy().starts_with(DISCARDED) {
+                self.remove(entry.file_name().as_ref())?;
+                continue;
+            }
+            let folder = Folder(entry.path());
             let Some(lock) = self.locks.try_lock(folder.0.clone()) else { continue };
             let changed_at = if_present(fs::metadata(&folder.0).and_then(|metadata| metadata.modified()))?;
             let is_unused = changed_at.is_some_and(|time| time.elapsed().unwrap_or_default() > UNUSED_FOR);

@@ -6,7 +6,7 @@ use globset::{GlobBuilder, GlobSet};
 
 use crate::{
     base::OptionFault,
-    files::{BackendOptions, FileError, mount::bytes},
+    files::{BackendOptions, FileError, backend::Root, mount::bytes},
 };
 
 const DEFAULT_MAX_SIZE_MB: f64 = 1_024.0;
@@ -14,6 +14,11 @@ const DEFAULT_MAX_SIZE_MB: f64 = 1_024.0;
 /// These bound the memory that a tree takes.
 const MAX_ENTRIES: usize = 200_000;
 const MAX_NAME_BYTES: usize = 32 << 20;
+
+const MAX_DEPTH: usize = 256;
+/// Linux takes no longer path or name.
+const MAX_PATH_BYTES: usize = 4_000;
+const MAX_BYTES_IN_A_NAME: usize = 255;
 
 pub(in crate::files) struct Rules {
     excluded_files: GlobSet,
@@ -49,6 +54,12 @@ impl Rules {
         !patterns.is_empty() && patterns.is_match(Path::new(OsStr::from_bytes(path)))
     }
 
+    /// The same for a file, with the directories above it.
+    pub fn excludes_file(&self, path: &[u8]) -> bool {
+        let mut directories = (0..path.len()).filter(|at| path[*at] == b'/').map(|slash| &path[..slash]);
+        self.excludes(path, false) || directories.any(|directory| self.excludes(directory, true))
+    }
+
     pub fn max_bytes(&self) -> u64 {
         self.max_bytes
     }
@@ -58,6 +69,19 @@ impl Rules {
         if after > self.max_bytes.max(before) {
             let most = self.max_bytes;
             return Err(FileError::WorkspaceFull(format!("{after} bytes, and may hold {most} (`max_size_mb`)")));
+        }
+        Ok(())
+    }
+
+    /// Refuses a path that could not be restored.
+    pub fn check_path(path: &[u8]) -> Result<(), FileError> {
+        let names = || path.split(|byte| *byte == b'/');
+        if path.len() > MAX_PATH_BYTES || names().count() > MAX_DEPTH {
+            let excess = format!("a path of over {MAX_DEPTH} directories or {MAX_PATH_BYTES} bytes");
+            return Err(FileError::WorkspaceFull(excess));
+        }
+        if names().any(|name| name.len() > MAX_BYTES_IN_A_NAME) {
+            return Err(FileError::Other(format!("a name may have at most {MAX_BYTES_IN_A_NAME} bytes")));
         }
         Ok(())
     }
@@ -80,7 +104,8 @@ fn glob_of(pattern: &str) -> Result<globset::Glob, String> {
     if path.is_empty() || path.starts_with('!') {
         return Err("give a name or a path to leave out, such as `node_modules/`; `!` is not supported".to_owned());
     }
-    let from_top = path.trim_start_matches("./").trim_start_matches('/');
+    let as_commands_name_it = path.strip_prefix(Root::WORKSPACE).filter(|rest| rest.starts_with('/'));
+    let from_top = as_commands_name_it.unwrap_or(path).trim_start_matches("./").trim_start_matches('/');
     let anchored = if path.contains('/') { from_top.to_owned() } else { format!("**/{path}") };
     GlobBuilder::new(&anchored).literal_separator(true).build().map_err(|fault| fault.kind().to_string())
 }
@@ -88,7 +113,7 @@ fn glob_of(pattern: &str) -> Result<globset::Glob, String> {
 #[cfg(test)]
 #[test]
 fn patterns_are_read_as_git_reads_them() {
-    let exclude = Some(["node_modules/", "*.pyc", "/build", "docs/*.pdf"].map(str::to_owned).into());
+    let exclude = Some(["node_modules/", "*.pyc", "/build", "docs/*.pdf", "/workspace/tmp"].map(str::to_owned).into());
     let rules = Rules::new(&BackendOptions { exclude, ..BackendOptions::default() }).unwrap();
     for (path, is_directory, is_excluded) in [
         ("web/node_modules", true, true),
@@ -96,6 +121,7 @@ fn patterns_are_read_as_git_reads_them() {
         ("a/b.pyc", false, true),
         ("build", true, true),
         ("src/build", true, false),
+        ("tmp", true, true),
         ("docs/a.pdf", false, true),
         ("docs/old/a.pdf", false, false),
     ] {

@@ -15,10 +15,6 @@ use serde::{Deserialize, Serialize};
 use super::{Rules, tree::RawPath};
 use crate::{base::ChunkId, files::FileError};
 
-const MAX_DEPTH: usize = 256;
-/// Linux takes no longer path.
-const MAX_PATH_BYTES: usize = 4_000;
-
 /// The set-user-id bit and its like are not kept.
 const PERMISSION_BITS: u32 = 0o777;
 const OWNER_READS: u32 = 0o400;
@@ -72,7 +68,7 @@ impl<'a> Scanner<'a> {
 
     pub fn scan(&mut self) -> Result<Scan, FileError> {
         let mut entries = Vec::new();
-        self.scan_directory(self.top, b"", MAX_DEPTH, &mut entries)?;
+        self.scan_directory(self.top, b"", &mut entries)?;
         Ok(Scan(entries.into_iter().collect()))
     }
 
@@ -80,7 +76,6 @@ impl<'a> Scanner<'a> {
         &mut self,
         directory: &Dir,
         prefix: &[u8],
-        depth_left: usize,
         entries: &mut Vec<(RawPath, Found)>,
     ) -> Result<(), FileError> {
         for entry in directory.entries()? {
@@ -90,10 +85,7 @@ impl<'a> Scanner<'a> {
             if self.rules.excludes(&path, metadata.is_dir()) {
                 continue;
             }
-            if depth_left == 0 || path.len() > MAX_PATH_BYTES {
-                let excess = format!("a path of over {MAX_DEPTH} directories or {MAX_PATH_BYTES} bytes");
-                return Err(FileError::WorkspaceFull(excess));
-            }
+            Rules::check_path(&path)?;
             let found = if metadata.is_file() {
                 Found::File(FileStatus::of(&metadata))
             } else if metadata.is_symlink() {
@@ -102,7 +94,7 @@ impl<'a> Scanner<'a> {
                 Found::Link { target }
             } else if metadata.is_dir() {
                 self.unlock(&path, mode, OWNER_LISTS)?;
-                self.scan_directory(&entry.open_dir()?, &[&path[..], b"/"].concat(), depth_left - 1, entries)?;
+                self.scan_directory(&entry.open_dir()?, &[&path[..], b"/"].concat(), entries)?;
                 Found::Directory { mode }
             } else {
                 continue;

@@ -1,13 +1,15 @@
 //! From a workspace on disk to a tree. Only the files that have changed are read.
 
+use std::{collections::BTreeMap, iter};
+
 use cap_std::fs::Dir;
 
 use super::{
     Rules,
     chunks::{Content, Sink},
     folder::Index,
-    scan::{FileStatus, Found, Scanner},
-    tree::{Node, Tree},
+    scan::{FileStatus, Found, Scan, Scanner, as_path},
+    tree::{Node, RawPath, Tree},
 };
 use crate::files::FileError;
 
@@ -20,7 +22,8 @@ pub(super) fn snapshot(
 ) -> Result<Index, FileError> {
     let mut scanner = Scanner::new(top, rules);
     let scan = scanner.scan()?;
-    rules.check_size(before.tree.size(), scan.size())?;
+    let untouched = Tree(stored_though_excluded(top, rules, &before.tree, &scan));
+    rules.check_size(before.tree.size(), scan.size().saturating_add(untouched.size()))?;
 
     let known_content = |path: &[u8], status: &FileStatus| -> Option<Content> {
         // A file that was changed in the very tick of the index could have been changed again unseen.
@@ -43,5 +46,22 @@ pub(super) fn snapshot(
         };
         entries.push((path.clone(), node));
     }
-    Ok(Index { tree: Tree(entries.into_iter().collect()), scan })
+    let tree = Tree(entries.into_iter().chain(untouched.0).collect());
+    Rules::check_count(tree.0.len(), tree.name_bytes())?;
+    Ok(Index { tree, scan })
+}
+
+/// What was stored under other rules, as by another of the thread's agents. It stays as it was until it is removed.
+fn stored_though_excluded(top: &Dir, rules: &Rules, before: &Tree, scan: &Scan) -> BTreeMap<RawPath, Node> {
+    let is_in_scanned_directory = |path: &[u8]| match path.iter().rposition(|byte| *byte == b'/') {
+        Some(slash) => matches!(scan.0.get(&path[..slash]), Some(Found::Directory { .. })),
+        None => true,
+    };
+    let excluded = before.0.iter().filter(|(path, node)| rules.excludes(path, matches!(node, Node::Directory { .. })));
+    excluded
+        .filter(|(path, _)| !scan.0.contains_key(*path) && is_in_scanned_directory(path))
+        .filter(|(path, _)| top.symlink_metadata(as_path(path)).is_ok())
+        .flat_map(|entry @ (path, _)| iter::once(entry).chain(before.below(path)))
+        .map(|(path, node)| (path.clone(), node.clone()))
+        .collect()
 }

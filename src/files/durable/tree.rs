@@ -13,7 +13,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::chunks::{ChunkStore, Content, Piece, Sink, pieces_of, read_values};
-use crate::{base::ChunkId, files::FileError, thread::Workspace};
+use crate::{base::ChunkId, fairness::offload_if_large, files::FileError, thread::Workspace};
 
 /// A page ends at about one path in this many.
 const USUAL_PAGE: u8 = 64;
@@ -54,7 +54,8 @@ impl Tree {
     pub async fn load(store: &Arc<dyn ChunkStore>, workspace: Option<Workspace>) -> Result<Self, FileError> {
         let Some(workspace) = workspace else { return Ok(Self::default()) };
         let pages = read_values::<Page>(store, pages_of(store, workspace.root).await?).await?;
-        Ok(Self(pages.into_iter().flatten().collect()))
+        let weight = pages.iter().map(|page| size_of_val(&**page)).sum();
+        Ok(Self(offload_if_large(weight, || pages.into_iter().flatten().collect()).await))
     }
 
     /// Gives its root.
@@ -75,6 +76,17 @@ impl Tree {
     /// The bytes in its files.
     pub fn size(&self) -> u64 {
         self.0.values().filter_map(Node::content).map(|content| content.size).sum()
+    }
+
+    /// The bytes in its paths and in the targets of its links.
+    pub fn name_bytes(&self) -> usize {
+        let of_target = |node: &Node| if let Node::Link { target } = node { target.len() } else { 0 };
+        self.0.iter().map(|(path, node)| path.len() + of_target(node)).sum()
+    }
+
+    /// About what it takes in memory.
+    pub fn weight(&self) -> usize {
+        self.0.len() * size_of::<(RawPath, Node)>() + self.name_bytes()
     }
 
     /// All that a directory holds, at any depth.

@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::base::{Decoded, unmistakable_type};
+use crate::base::{Decoded, redact_so_far, unmistakable_type};
 
 /// How much of each pipe goes to clients while a command runs.
 const MAX_LIVE_BYTES: usize = 1 << 20;
@@ -23,41 +23,56 @@ pub(crate) enum Pipe {
     Stderr,
 }
 
-/// Is given a command's output while it runs.
-pub(crate) type LiveOutput<'a> = &'a (dyn Fn(Pipe, String) + Sync);
+/// Where a command's output goes while it runs.
+#[derive(Clone, Copy)]
+pub(crate) struct LiveOutput<'a> {
+    pub send: &'a (dyn Fn(Pipe, String) + Sync),
+    /// What is starred out first.
+    pub secrets: &'a [String],
+}
 
 /// One pipe's text on its way to clients.
 pub(super) struct Relay<'a> {
     pipe: Pipe,
-    send: LiveOutput<'a>,
+    live: LiveOutput<'a>,
     /// There is none once no more is to be sent.
     decoder: Option<encoding_rs::Decoder>,
     unsent: String,
+    /// What follows `unsent`, and may turn out to be the start of a secret.
+    unsure: String,
     room: usize,
     next_at: Instant,
 }
 
 impl<'a> Relay<'a> {
-    pub fn new(pipe: Pipe, send: LiveOutput<'a>) -> Self {
+    pub fn new(pipe: Pipe, live: LiveOutput<'a>) -> Self {
         let decoder = Some(UTF_8.new_decoder_without_bom_handling());
-        Self { pipe, send, decoder, unsent: String::new(), room: MAX_LIVE_BYTES, next_at: Instant::now() }
+        let (unsent, unsure) = Default::default();
+        Self { pipe, live, decoder, unsent, unsure, room: MAX_LIVE_BYTES, next_at: Instant::now() }
     }
 
     fn push(&mut self, bytes: &[u8]) {
         let Some(decoder) = &mut self.decoder else { return };
         if bytes.len() > self.room || !is_text(bytes) {
             self.unsent.push_str("\n[the rest of this output is not streamed]\n");
+            self.unsure.clear();
             self.decoder = None;
             return;
         }
         self.room -= bytes.len();
-        self.unsent.reserve(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
-        let _all_fits = decoder.decode_to_string(bytes, &mut self.unsent, false);
+        self.unsure.reserve(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
+        let _all_fits = decoder.decode_to_string(bytes, &mut self.unsure, false);
+        self.unsent += &redact_so_far(&mut self.unsure, self.live.secrets);
+    }
+
+    fn finish(mut self) {
+        self.unsent += &self.unsure;
+        self.flush();
     }
 
     fn flush(&mut self) {
         if !self.unsent.is_empty() {
-            (self.send)(self.pipe, std::mem::take(&mut self.unsent));
+            (self.live.send)(self.pipe, std::mem::take(&mut self.unsent));
             self.next_at = Instant::now() + LIVE_INTERVAL;
         }
     }
@@ -88,7 +103,7 @@ impl Capture {
         loop {
             tokio::select! {
                 read = pipe.read(&mut buffer) => {
-                    let Ok(count @ 1..) = read else { return relay.flush() };
+                    let Ok(count @ 1..) = read else { return relay.finish() };
                     self.push(&buffer[..count]);
                     relay.push(&buffer[..count]);
                 }

@@ -69,6 +69,10 @@ impl Sandbox {
             Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
             Err(cause) => cause.to_string(),
         };
+        if cause.contains("Read-only file system") {
+            let rule = "a mount that lies in a directory of the host or the image, such as `/usr`, must exist there";
+            return Err(OptionFault::new("mounts", format!("{rule}: {cause}")));
+        }
         let image = if options.rootfs.is_some() { ", and a `rootfs` that has `/bin/sh`" } else { "" };
         let needs = format!("it takes version 0.8 or later, and user namespaces{image}");
         Err(OptionFault::new("type", format!("bubblewrap cannot make a sandbox on this host ({needs}): {cause}")))

@@ -9,7 +9,7 @@ use super::tools::{integer, text};
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
     base::Object,
-    files::{Executed, FileError, Files, Mishap, Shell},
+    files::{Executed, FileError, Files, LiveOutput, Mishap, Shell},
     model::ToolSpec,
 };
 
@@ -52,12 +52,13 @@ impl Tool for Execute {
         runtime.files_settled().await;
         let seconds = integer(args, "timeout").filter(|seconds| *seconds > 0);
         let timeout = seconds.map_or(self.0.default_timeout(), |seconds| Duration::from_secs(seconds.cast_unsigned()));
-        let live = |stream, text| {
+        let send = |stream, text| {
             let call = runtime.call_id();
             runtime
                 .emit_output(json!({ "type": "command_output", "tool_call_id": call, "stream": stream, "text": text }));
         };
-        match self.0.execute(runtime, text(args, "command"), timeout, &live).await {
+        let live = LiveOutput { send: &send, secrets: &runtime.secrets() };
+        match self.0.execute(runtime, text(args, "command"), timeout, live).await {
             Ok(executed) => Ok(output_of(&executed)),
             Err(FileError::Suspended(suspended)) => Err(ToolError::Run(suspended.into())),
             Err(cause) => Err(ToolError::Failed(format!("Cannot execute: {cause}."))),

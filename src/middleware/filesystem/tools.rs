@@ -200,7 +200,7 @@ impl Bound {
             FileTool::Write => {
                 edit::check_not_damaging(files, runtime, path, text(args, "content")).await?;
                 files.write(runtime, path, FileData::text(text(args, "content")), Author::Model).await?;
-                format!("Wrote {path}")
+                format!("Wrote {path}{}", files.warning_for(path))
             }
             FileTool::Delete => {
                 files.delete(runtime, path).await?;

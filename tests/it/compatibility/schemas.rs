@@ -41,8 +41,9 @@ impl<'a> Comparison<'a> {
         let losses = match (old, new) {
             // What was the only shape may become one of several, as long as it is still there whole.
             (Value::Object(_), _) if let (None, Some(shapes)) = (old.get("anyOf"), new["anyOf"].as_array()) => {
-                let closest = shapes.iter().map(|shape| self.compare(old, shape, path, writer)).min_by_key(Vec::len);
-                closest.unwrap_or_else(|| vec![path.to_owned()])
+                let spread_over_shapes = self.compare_objects(old, new, path, writer);
+                let in_one_shape = shapes.iter().map(|shape| self.compare(old, shape, path, writer));
+                in_one_shape.chain([spread_over_shapes]).min_by_key(Vec::len).unwrap()
             }
             (Value::Object(_), Value::Object(_)) => self.compare_objects(old, new, path, writer),
             (Value::Array(items), Value::Array(offered)) => (items.iter())
@@ -68,6 +69,7 @@ impl<'a> Comparison<'a> {
                 "description" if stated_default(value).is_some_and(|old| Some(old) != stated_default(&new[key])) => {
                     losses.push(format!("{path}: the default"));
                 }
+                "type" if value.as_array().is_some_and(|types| types.iter().all(|it| has_bare_shape(new, it))) => {}
                 // They are reached through references, which say who writes them.
                 "definitions" | "schemas" => {}
                 "required" if writer == Writer::User => {}
@@ -86,6 +88,13 @@ impl<'a> Comparison<'a> {
         }
         losses
     }
+}
+
+/// Whether one of a schema's shapes is this type, and asks nothing more.
+fn has_bare_shape(schema: &Value, kind: &Value) -> bool {
+    let is_bare = |shape: &Value| shape.as_object().unwrap().keys().all(|key| key == "type" || PROSE.contains(&&**key));
+    let mut shapes = schema["anyOf"].as_array().into_iter().flatten();
+    shapes.any(|shape| (shape["type"] == *kind && is_bare(shape)) || has_bare_shape(shape, kind))
 }
 
 fn resolved<'a>(schema: &'a Value, document: &'a Value) -> &'a Value {
@@ -127,6 +136,12 @@ fn each_kind_of_break_is_noticed() {
         ("openapi.json", Writer::Server, "/components/schemas/ThreadPrune/required", json!(["thread_ids", "strategy"])),
         ("openapi.json", Writer::Server, "/components/schemas/Question", json!({ "anyOf": [{ "type": "string" }] })),
         ("config.schema.json", Writer::User, "/definitions/Limits/properties/body_mb", Value::Null),
+        (
+            "config.schema.json",
+            Writer::User,
+            "/definitions/BackendOptions/properties/network",
+            json!({ "description": "Default: false.", "anyOf": [{ "type": "object" }, { "type": "null" }] }),
+        ),
         (
             "config.schema.json",
             Writer::User,

@@ -128,6 +128,22 @@ async fn output_that_a_middleware_may_have_to_clean_is_not_streamed() {
 }
 
 #[tokio::test]
+async fn a_secret_is_starred_out_of_streamed_output() {
+    let schema = "context_schema: {properties: {token: {type: string, secret: true}}}";
+    let Some(_) = needs("bwrap") else { return };
+    let mut site = site_with("{type: sandbox}", schema).await;
+    site.env.push(("HARNESSD_SECRET_KEY".into(), "5e".repeat(32)));
+    let rig = Rig::on(site).await;
+    let input = user(rig.mock.script([execute("printf 'is open-'; sleep 0.2; printf 'sesame, not open'")]));
+    let context = json!({ "token": "open-sesame" });
+    let request = json!({ "assistant_id": "a", "input": input, "context": context, "stream_mode": "custom" });
+
+    let frames = rig.stream(&rig.thread().await, request).await.all().await;
+
+    assert_eq!(streamed(&frames, "stdout"), "is ***, not open");
+}
+
+#[tokio::test]
 async fn settings_that_would_not_do_what_they_say_are_faults() {
     let Some(_) = needs("bwrap") else { return };
     let route = "{type: filesystem, root_dir: ../shared, read_only: true, mount: true}";
@@ -143,6 +159,8 @@ async fn settings_that_would_not_do_what_they_say_are_faults() {
         ("{type: sandbox, routes: {/s/: {type: filesystem, root_dir: ../shared, mount: true}}}", "", "is `read_only`"),
         (&format!("{{routes: {{/s/: {route}}}}}"), "", "only a `sandbox`"),
         (&format!("{{type: sandbox, routes: {{/s/: {route}}}}}"), deny, "since its route has `mount: true`"),
+        (&format!("{{type: sandbox, routes: {{/s/: {{}}, /s/private/in/: {route}}}}}"), deny, "has `mount: true`"),
+        ("{type: sandbox, mounts: [{source: ../shared, target: /usr/nowhere}]}", "", "must exist there"),
     ] {
         let said = start_up_fault(&site_with(backend, more).await).await;
         assert!(said.contains(fault), "{backend}: {said}");

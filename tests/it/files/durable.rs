@@ -160,6 +160,33 @@ async fn a_command_that_is_cut_off_or_makes_too_much_leaves_no_change() {
 }
 
 #[tokio::test]
+async fn an_upload_that_no_disk_could_hold_is_refused() {
+    let Some(rig) = sqlite_rig().await else { return };
+    let files = ThreadFiles::new(&rig, "coder").await;
+    assert!(files.put(&format!("/{}", "\u{5831}".repeat(86)), b"").await.refused(422).contains("at most 255 bytes"));
+    assert!(files.put(&"/d".repeat(257), b"").await.refused(413).contains("over 256 directories"));
+
+    files.put(&format!("/{}", "\u{5831}".repeat(85)), b"").await.ok();
+    files.put(&"/d".repeat(256), b"").await.ok();
+    assert_eq!(files.run(&rig.mock, "find . -type f | wc -l").await.ok(), "2\n[exit code 0]");
+}
+
+#[tokio::test]
+async fn what_one_agent_has_stored_outlives_another_that_excludes_it() {
+    let Some(rig) = sqlite_rig().await else { return };
+    let keeping = ThreadFiles::new(&rig, "coder").await;
+    let excluding = ThreadFiles { agent: "small".into(), ..keeping.clone() };
+    keeping.run(&rig.mock, "mkdir -p a/cache b/cache; touch a/cache/x b/cache/x kept.log gone.log").await.ok();
+
+    excluding.run(&rig.mock, "rm -r b gone.log; touch a/cache/new").await.says("[exit code 0]");
+    let [written] = outcomes(&rig.ask(&keeping.thread, "small", &rig.mock.script([write("/new.log", "x")])).await);
+
+    written.says("excluded from storage");
+    assert_eq!(keeping.paths().await, ["/a/cache/x", "/kept.log"]);
+    assert_eq!(keeping.run(&rig.mock, "find . -type f | sort").await.ok(), "./a/cache/x\n./kept.log\n[exit code 0]");
+}
+
+#[tokio::test]
 async fn setup_runs_once_for_each_time_that_the_workspace_is_built() {
     let Some(mut rig) = sqlite_rig().await else { return };
     let files = ThreadFiles::new(&rig, "small").await;
@@ -206,11 +233,18 @@ async fn a_node_removes_the_copies_that_it_has_not_used_for_long() {
     let cache = rig.site.folder.path().join("disk/.durable/0");
     let folders = || fs::read_dir(&cache).unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>();
     let of = |files: &ThreadFiles| folders().into_iter().find(|path| path.to_str().unwrap().contains(&files.thread));
-    fs::File::open(of(&old).unwrap()).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    // As a process that has gone leaves one, and as a stop during a removal does.
+    let abandoned = cache.with_file_name("1/thread");
+    for folder in [&abandoned, &cache.join("discarded.1")] {
+        fs::create_dir_all(folder.join("workspace")).unwrap();
+    }
+    for folder in [&of(&old).unwrap(), &abandoned] {
+        fs::File::open(folder).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
 
     rig.restart().await;
 
-    eventually("one is left", async || (folders().len() == 1).then_some(())).await;
+    eventually("one is left", async || (folders().len() == 1 && !abandoned.exists()).then_some(())).await;
     assert!(of(&recent).is_some());
     old.on(&rig).run(&rig.mock, "cat a").await.says("1\n");
 }

@@ -171,14 +171,48 @@ async fn no_link_or_odd_name_leads_a_route_out_of_a_workspace() {
 }
 
 #[tokio::test]
+async fn a_request_that_means_more_than_a_whole_file_changes_nothing() {
+    let Some(rig) = sqlite_rig("").await else { return };
+    let files = ThreadFiles::new(&rig, "state").await;
+    files.put("/a", b"whole").await.ok();
+    for (method, name, value) in [
+        (Method::PUT, "content-range", "bytes 1-1/5"),
+        (Method::PUT, "if-none-match", "*"),
+        (Method::PUT, "content-type", "multipart/form-data; boundary=x"),
+        (Method::DELETE, "if-match", "\"old\""),
+    ] {
+        Reply::of(files.request(method, "/a").header(name, value).body("x")).await.refused(400);
+    }
+    files.put("/folder/", b"x").await.refused(422);
+    assert_eq!((files.paths().await, files.bytes("/a").await), (vec!["/a".into()], b"whole".into()));
+}
+
+#[tokio::test]
+async fn a_listed_path_leads_to_its_own_file_though_a_folder_is_named_workspace() {
+    let Some(rig) = sqlite_rig("").await else { return };
+    for agent in ["plain", "durable"] {
+        let files = ThreadFiles::new(&rig, agent).await;
+        files.put("/workspace/f", b"outer").await.ok();
+        files.run(&rig.mock, "mkdir workspace; printf inner > workspace/f").await.says("[exit code 0]");
+
+        assert_eq!(files.paths().await, ["/f", "/workspace/f"]);
+        assert_eq!(members(&files.bytes("/").await)["workspace/f"].1, b"inner");
+        files.delete("/workspace/f").await.ok();
+        assert_eq!((files.paths().await, files.bytes("/f").await), (vec!["/f".into()], b"outer".into()));
+    }
+}
+
+#[tokio::test]
 async fn the_routes_keep_to_the_agents_rules_and_to_what_is_exposed() {
     let Some(rig) = sqlite_rig("").await else { return };
     let files = ThreadFiles::new(&rig, "ruled").await;
     let mut input = user("hello");
     input["files"] = json!({ "/a/secret/x": "hunter2", "/a/open": "1", "/gated/y": "2" });
     rig.wait(&files.thread, json!({ "assistant_id": "ruled", "input": input, "context": { "project": "p" } })).await;
-    // Once it has run, naming a laxer agent changes nothing.
-    let files = ThreadFiles { agent: "state".into(), ..files };
+    // Once it has run, naming a laxer agent gains nothing.
+    let laxer = ThreadFiles { agent: "state".into(), ..files.clone() };
+    laxer.get("/a/secret/x").await.refused(403);
+    assert!(laxer.put("/a/open", b"x").await.refused(403).contains("those of `ruled`"));
 
     for path in ["/a/secret/x", "/a/secret/missing", "/closed/key", "/common/x"] {
         files.get(path).await.refused(403);
