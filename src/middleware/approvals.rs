@@ -17,9 +17,8 @@ use crate::{
     base::{OptionFault, Seconds, value_weight},
     domain::Sealed,
     fairness::{Deadline, offload_if_slow},
-    files::{Files, Host, Mode, Operation, Permissions},
+    files::{Files, Host, Mode, Operation, Permissions, SaveTo},
     thread::{Deciders, DecisionKind, OnNewInput, OnTimeout, Party, Review, ToolCall},
-    tools::SaveTo,
 };
 
 /// How a person is asked about a tool's calls.

@@ -13,17 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use super::{
-    DEFAULT_OUTPUT_BYTES, DEFAULT_TIMEOUT_SECONDS, Faults,
-    body::Body,
-    intake::Intake,
-    process::{Launcher, Process},
-    saving::Destination,
-    template::{Template, Unfilled, Values},
-};
+use super::{DEFAULT_OUTPUT_BYTES, DEFAULT_TIMEOUT_SECONDS, Faults, body::Body, intake::Intake, saving::Destination};
 use crate::{
     agent::{ToolError, ToolOutput},
-    base::{IdempotencyKey, Seconds, Secret},
+    base::{IdempotencyKey, Launcher, Process, Seconds, Secret},
+    domain::{Template, Unfilled, Values},
     fairness::offload_if_large,
 };
 

@@ -13,16 +13,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use super::{
-    DEFAULT_OUTPUT_BYTES, DEFAULT_TIMEOUT_SECONDS, Faults,
-    body::Body,
-    intake::Intake,
-    saving::Destination,
-    template::{Template, Unfilled, Values, as_text},
-};
+use super::{DEFAULT_OUTPUT_BYTES, DEFAULT_TIMEOUT_SECONDS, Faults, body::Body, intake::Intake, saving::Destination};
 use crate::{
     agent::{ToolError, ToolOutput},
     base::{IdempotencyKey, Seconds, Secret, cause_of, credentials, header, http_client, redact, web_url},
+    domain::{Template, Unfilled, Values, as_text},
 };
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

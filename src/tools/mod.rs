@@ -5,9 +5,7 @@ mod command;
 mod http;
 mod intake;
 mod mcp;
-mod process;
 mod saving;
-mod template;
 mod waiting;
 
 use std::{borrow::Cow, path::Path, sync::Arc};
@@ -19,22 +17,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub(crate) use self::waiting::{RunTools, built_in};
 use self::{
     command::{CommandOptions, Program},
     http::{HttpOptions, Request},
     intake::Intake,
     saving::Destination,
-    template::{Template, Unfilled, Values},
     waiting::ClientTool,
-};
-pub(crate) use self::{
-    saving::SaveTo,
-    waiting::{RunTools, built_in},
 };
 use crate::{
     agent::{Runtime, Schema, Tool, ToolEffect, ToolError, ToolOutput},
     base::{Object, OptionFault, Seconds, Secret, header},
-    files::Host,
+    domain::{Template, Unfilled, Values},
+    files::{Host, SaveTo},
     model::{ToolSpec, portable_name},
 };
 

@@ -1,36 +1,13 @@
 //! What becomes of a tool's successful result: it is shown to the model, or saved to a file.
 
-use super::{
-    body::Body,
-    template::{Template, Values},
-};
+use super::body::Body;
 use crate::{
     agent::{Runtime, ToolError, ToolOutput},
     base::{Object, redact},
-    domain::RunInfo,
     fairness::offload_if_large,
-    files::{Author, FileError, FilePath, Host, Operation, Refusal},
+    files::{Author, FileError, FilePath, Host, Operation, Refusal, SaveTo},
     thread::FileData,
 };
-
-/// A tool's `save_to`.
-pub(crate) struct SaveTo(Template);
-
-impl SaveTo {
-    pub(super) fn parse(text: &str, parameters: &[&str]) -> Result<Self, String> {
-        let template = Template::parse(text, parameters)?;
-        FilePath::parse(template.prefix()).map_err(|fault| fault.to_string())?;
-        if text.is_empty() || text.ends_with('/') {
-            return Err("name a file, such as `/out/{name}.png`".to_owned());
-        }
-        Ok(Self(template))
-    }
-
-    pub fn path(&self, args: &Object, run: &RunInfo) -> Result<FilePath, String> {
-        let filled = self.0.fill_with(Values { args, run }, |_, value| Ok(value.into()));
-        FilePath::parse(&filled.map_err(|fault| fault.to_string())?).map_err(|fault| fault.to_string())
-    }
-}
 
 /// Where one call's result goes.
 pub(super) enum Destination<'a> {

@@ -1,7 +1,9 @@
 //! What is piped to `harnessd run` beside its message.
 
 use std::{
+    fs,
     io::{self, IsTerminal},
+    os::unix::process::parent_id,
     time::Duration,
 };
 
@@ -29,8 +31,7 @@ pub(super) async fn piped_text() -> anyhow::Result<Option<String>> {
     let mut input = BufReader::new(tokio::io::stdin());
     let is_silent = timeout(SILENCE, input.fill_buf()).await.is_err();
     if is_silent {
-        // Node gives a child a socket for its input, and leaves that open though it has nothing to send.
-        if FileType::from_raw_mode(fstat(io::stdin())?.st_mode) == FileType::Socket {
+        if is_left_open_by_parent()? {
             Screen::stderr().line(DIM, "Nothing came on standard input, so the message is sent alone.");
             return Ok(None);
         }
@@ -45,4 +46,13 @@ pub(super) async fn piped_text() -> anyhow::Result<Option<String>> {
         Screen::stderr().line(YELLOW, &format!("In standard input, {warning}."));
     }
     Ok(Some(decoded.text.into_owned()).filter(|text| !text.trim().is_empty()))
+}
+
+/// A program that starts this one often gives it an input that it never writes to or closes: Node a socket, and others
+/// a pipe. A shell keeps no end of a pipe between two commands, so a slow `make | harnessd run` is still waited for.
+fn is_left_open_by_parent() -> io::Result<bool> {
+    let is_socket = FileType::from_raw_mode(fstat(io::stdin())?.st_mode) == FileType::Socket;
+    let Ok(input) = fs::read_link("/proc/self/fd/0") else { return Ok(is_socket) };
+    let mut parents_files = fs::read_dir(format!("/proc/{}/fd", parent_id())).into_iter().flatten().flatten();
+    Ok(is_socket || parents_files.any(|file| fs::read_link(file.path()).is_ok_and(|held| held == input)))
 }

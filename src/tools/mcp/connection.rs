@@ -42,12 +42,8 @@ use super::{
     stdio::repaired_output,
 };
 use crate::{
-    base::{Object, Secret, cause_of, http_client, redact, web_url},
-    tools::{
-        Faults,
-        http::CONNECT_TIMEOUT,
-        process::{Group, Launcher, Process},
-    },
+    base::{Group, Launcher, Object, Process, Secret, cause_of, http_client, redact, web_url},
+    tools::{Faults, http::CONNECT_TIMEOUT},
 };
 
 pub(super) const LONGEST_MESSAGE: usize = 16 << 20;

@@ -30,15 +30,11 @@ use self::{
     pool::{Lease, Pool},
     tool::Catalog,
 };
-use super::{
-    DEFAULT_TIMEOUT_SECONDS, Faults,
-    http::fill_headers,
-    template::{Template, Values},
-};
+use super::{DEFAULT_TIMEOUT_SECONDS, Faults, http::fill_headers};
 use crate::{
     agent::{Offer, Tool, ToolSource},
     base::{Object, OptionFault, Seconds},
-    domain::RunInfo,
+    domain::{RunInfo, Template, Values},
 };
 
 struct Server {

@@ -129,6 +129,7 @@ impl Gate {
         // A server behind one address may answer for other names too.
         let name = uri.authority().and_then(|it| HeaderValue::from_str(it.as_str().rsplit('@').next()?).ok());
         let headers = request.headers_mut();
+        headers.remove(HOST);
         headers.extend(name.map(|name| (HOST, name)));
         for own in [PROXY_AUTHORIZATION.as_str(), "proxy-connection", UPGRADE.as_str()] {
             headers.remove(own);

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use crate::{base::Object, domain::RunInfo};
+use super::RunInfo;
+use crate::base::Object;
 
 const VARIABLES: [&str; 5] = ["user", "agent", "assistant_id", "thread_id", "run_id"];
 
-pub(super) struct Template(Vec<Segment>);
+pub(crate) struct Template(Vec<Segment>);
 
 enum Segment {
     Literal(String),
@@ -18,13 +19,13 @@ enum Segment {
 
 /// What a template is filled from.
 #[derive(Clone, Copy)]
-pub(super) struct Values<'a> {
+pub(crate) struct Values<'a> {
     pub args: &'a Object,
     pub run: &'a RunInfo,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum Unfilled {
+pub(crate) enum Unfilled {
     #[error("the argument `{0}` is needed")]
     Argument(String),
     #[error("the run has no `{0}`")]
@@ -144,6 +145,6 @@ fn name_before<'a>(closing: &str, text: &'a str) -> Option<(&'a str, &'a str)> {
 }
 
 /// A string as it is, and anything else as JSON.
-pub(super) fn as_text(value: &Value) -> Cow<'_, str> {
+pub(crate) fn as_text(value: &Value) -> Cow<'_, str> {
     value.as_str().map_or_else(|| value.to_string().into(), Cow::Borrowed)
 }

@@ -12,12 +12,12 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 /// All that a program gets of the server's environment, which holds provider keys.
 const INHERITED: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "USER"];
 
-pub(super) struct Launcher {
+pub(crate) struct Launcher {
     program: PathBuf,
     cwd: PathBuf,
 }
 
-pub(super) struct Process {
+pub(crate) struct Process {
     pub group: Group,
     pub stdin: ChildStdin,
     pub stdout: ChildStdout,
@@ -25,7 +25,7 @@ pub(super) struct Process {
 }
 
 /// A process and those that it started. Dropping this kills them, so a cancel does too.
-pub(super) struct Group {
+pub(crate) struct Group {
     leader: Child,
     id: Option<Pid>,
 }
