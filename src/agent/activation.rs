@@ -19,7 +19,7 @@ use super::{
     spending::UnderWay,
 };
 use crate::{
-    base::{Namespace, redact},
+    base::{Namespace, Timestamp, redact},
     domain::RunInfo,
     fairness::catch_panic,
     model::{ModelErrorKind, ModelRequest, PromptPart},
@@ -32,7 +32,7 @@ pub(super) const CONFLICT_ROUNDS: usize = 200;
 
 /// One attempt at a run: what all its agents share.
 pub(crate) struct Execution {
-    pub(super) run: RunInfo,
+    pub(super) run: Arc<RunInfo>,
     pub(super) journal: Arc<dyn Journal>,
     pub(super) services: Arc<dyn Services>,
     /// Once cancelled, model calls are dropped and no tool call is started.
@@ -61,7 +61,7 @@ impl Execution {
         draining: CancellationToken,
     ) -> Arc<Self> {
         Arc::new(Self {
-            run,
+            run: run.into(),
             journal,
             services,
             draining,
@@ -128,7 +128,7 @@ impl Activation {
     ) -> Arc<Self> {
         let mut tools = agent.tools.clone();
         let offers = join_all(agent.tool_sources.iter().map(|source| source.offer(&execution.run))).await;
-        for offer in offers.into_iter().filter(|offer| !offer.tools.is_empty()) {
+        for offer in offers.into_iter().filter(|offer| !offer.tools.is_empty() || !offer.withheld.is_empty()) {
             for name in Arc::make_mut(&mut tools).add_offer(offer) {
                 tracing::warn!(agent = agent.name, "an MCP tool is left out, because its name `{name}` is taken");
             }
@@ -146,6 +146,7 @@ impl Activation {
         let mut jump = Flow::Continue;
         if self.read(|state| state.unprepared && state.next() == Next::Model) {
             jump = self.run_hooks(Hook::BeforeAgent).await?;
+            self.fill_in_run_prompt().await;
             self.append(Entry::Prepared).await;
         }
         self.announce(Moment::Entered(self.caller.clone()));
@@ -168,6 +169,15 @@ impl Activation {
                 }
             }
         }
+    }
+
+    /// It goes by the time of the input, so an attempt after a crash makes the same text.
+    async fn fill_in_run_prompt(self: &Arc<Self>) {
+        let Some(prompt) = &self.agent.run_prompt else { return };
+        let at = self.read(|state| state.checkpoint.as_ref().map_or_else(Timestamp::now, |input| input.id.at));
+        let mut run = RunInfo::clone(&self.execution.run);
+        run.spec.context = Runtime::new(self.clone(), None).context_to_show();
+        self.append(Entry::RunPrompt(prompt.fill(&run, at).into())).await;
     }
 
     async fn start_model_step(self: &Arc<Self>) -> Result<(), RunError> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{RunError, Runtime, Tool, ToolOutput, calls, coerce_call, reply::ReplyWriter};
+use super::{RunError, Runtime, Tool, ToolOutput, calls, coerce_call, reply::ReplyWriter, run_prompt::add_run_prompts};
 use crate::{
     fairness::catch_panic,
     model::{ModelRequest, ToolSpec, Unwatched},
@@ -166,6 +166,7 @@ impl<'a> NextModel<'a> {
             let called = catch_panic(wrapper, || format!("the hook `{}.wrap_model_call`", middleware.name)).await;
             return called.map_err(|panic| RunError::failed("MiddlewareError", panic))?;
         }
+        add_run_prompts(&mut request);
         request.messages = paired(request.messages);
         let activation = self.runtime.activation();
         activation.check_price(request.model.info())?;

@@ -12,6 +12,7 @@ mod limits;
 mod middleware;
 mod outage;
 mod reply;
+mod run_prompt;
 mod runtime;
 mod schema;
 mod sending;
@@ -32,6 +33,7 @@ pub(crate) use graph::Graph;
 pub(crate) use journal::{Effect, Journal, Services, Written};
 pub(crate) use limits::CallLimits;
 pub use middleware::*;
+pub(crate) use run_prompt::RunPrompt;
 pub use runtime::{Runtime, WaitFor};
 pub(crate) use schema::{Schema, StateKey, StateKeys};
 pub use tool::*;
@@ -53,6 +55,7 @@ pub(crate) struct Agent {
     pub prompt: Arc<str>,
     /// The parts that its middleware fills in for each run.
     pub prompt_slots: Vec<PromptSlot>,
+    pub run_prompt: Option<RunPrompt>,
     pub tools: Arc<Toolbox>,
     /// Are asked for more tools each time that the agent takes up its work.
     pub tool_sources: Vec<Arc<dyn ToolSource>>,

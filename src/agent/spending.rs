@@ -118,7 +118,7 @@ impl Activation {
     ) -> Result<Message, ModelError> {
         let name = request.model.info().full_name();
         let price = self.agent.prices.get(&name);
-        let request = ModelRequest { usage_log: UsageLog::default(), ..request };
+        let request = ModelRequest { usage_log: UsageLog::default(), run: Some(self.execution.run.clone()), ..request };
         let mut stopwatch = self.time(Work::Model, name);
         stopwatch.bill = Some((request.usage_log.clone(), price));
         let services = self.execution.services.clone();

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{RunError, Runtime, Schema};
 use crate::{
-    base::{Object, object_weight, redact, value_weight},
+    base::{Object, object_weight, redact, redact_in, value_weight},
     domain::RunInfo,
     fairness::offload_if_large,
     files::{FileError, Refusal},
@@ -99,20 +99,11 @@ impl ToolOutput {
         if secrets.is_empty() {
             return self;
         }
-        let star_out = |text: &mut String| *text = redact(std::mem::take(text), secrets.iter().copied());
-        let mut values: Vec<_> = self.artifact.iter_mut().collect();
         match &mut self.content {
-            Content::Text(text) => star_out(text),
-            Content::Blocks(blocks) => values.extend(blocks),
+            Content::Text(text) => *text = redact(std::mem::take(text), secrets.iter().copied()),
+            Content::Blocks(blocks) => blocks.iter_mut().for_each(|block| redact_in(block, secrets)),
         }
-        while let Some(value) = values.pop() {
-            match value {
-                Value::String(text) => star_out(text),
-                Value::Array(items) => values.extend(items),
-                Value::Object(fields) => values.extend(fields.values_mut()),
-                _ => {}
-            }
-        }
+        self.artifact.iter_mut().for_each(|artifact| redact_in(artifact, secrets));
         self
     }
 
@@ -169,7 +160,7 @@ impl ToolError {
     }
 }
 
-/// Tools that are only known once a server has been asked for them.
+/// Tools that are only known once there is a run: those of a server, of a client, or with a condition.
 #[async_trait]
 pub(crate) trait ToolSource: Send + Sync {
     /// Answers within a deadline of its own, with no tools if it must.
@@ -186,6 +177,8 @@ pub(crate) struct Offer {
     pub tools: Vec<Arc<dyn Tool>>,
     /// How to use them, for the system prompt.
     pub instructions: Option<Arc<str>>,
+    /// The names of compiled tools that this run does not get.
+    pub withheld: Vec<String>,
 }
 
 pub(crate) type WrapTool = Arc<dyn Fn(Arc<dyn Tool>) -> Arc<dyn Tool> + Send + Sync>;
@@ -230,6 +223,11 @@ impl Toolbox {
     /// Adds what a source offers. Gives the names that were taken, whose tools are left out.
     pub fn add_offer(&mut self, offer: Offer) -> Vec<String> {
         self.instructions.extend(offer.instructions);
+        for name in offer.withheld {
+            self.slots.shift_remove(&name);
+            // No other source may fill its place.
+            self.excluded.insert(name);
+        }
         let mut taken = Vec::new();
         for tool in offer.tools {
             let spec = tool.spec();

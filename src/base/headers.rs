@@ -28,10 +28,14 @@ pub(crate) fn web_url(text: &str) -> Result<url::Url, String> {
     }
 }
 
+pub(crate) fn names_a_credential(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["auth", "key", "token", "secret", "cookie", "passw"].iter().any(|word| name.contains(word))
+}
+
 /// The values of the headers whose names suggest a credential.
 pub(crate) fn credentials(headers: &HeaderMap) -> impl Iterator<Item = &str> {
-    let is_secret = |name: &str| ["auth", "key", "token", "secret", "cookie"].iter().any(|word| name.contains(word));
-    let values = headers.iter().filter(move |(name, _)| is_secret(name.as_str()));
+    let values = headers.iter().filter(|(name, _)| names_a_credential(name.as_str()));
     // Of `Bearer TOKEN`, it is the token that gets repeated.
     values.filter_map(|(_, value)| value.to_str().ok()?.split_whitespace().last())
 }

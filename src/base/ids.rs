@@ -114,6 +114,14 @@ impl AssistantId {
     }
 }
 
+impl CronId {
+    /// The id of a cron that the config declares, which is the same on every node.
+    pub(crate) fn declared(name: &str) -> Self {
+        const NAMESPACE: Uuid = uuid::uuid!("0f6c1c0e-5b0a-4d57-9f0b-7c1d3a8e6b42");
+        Self(Uuid::new_v5(&NAMESPACE, name.as_bytes()))
+    }
+}
+
 impl MessageId {
     pub(crate) fn generate() -> Self {
         Uuid::now_v7().to_string().into()

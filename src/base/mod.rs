@@ -17,7 +17,7 @@ mod time;
 pub(crate) use bytes::{Decoded, PDF, UNKNOWN_TYPE, binary_type, from_base64, unmistakable_type};
 pub(crate) use chunk_id::ChunkId;
 pub(crate) use fault::OptionFault;
-pub(crate) use headers::{credentials, header, header_map, web_url};
+pub(crate) use headers::{credentials, header, header_map, names_a_credential, web_url};
 pub(crate) use http::{
     cause_of, http_client, http_client_without_proxy, http_client_without_redirects, read_capped, retry_after,
 };
@@ -27,5 +27,5 @@ pub(crate) use keyring::Keyring;
 pub(crate) use markup::escape_markup;
 pub(crate) use process::{Group, Launcher, Process};
 pub(crate) use seconds::Seconds;
-pub(crate) use secret::{Secret, redact, redact_so_far};
+pub(crate) use secret::{Secret, redact, redact_in, redact_so_far};
 pub use time::Timestamp;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
 
 /// Text that may be a credential. It shows as `***` when it is printed or serialized.
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
@@ -32,6 +33,19 @@ impl fmt::Debug for Secret {
 impl Serialize for Secret {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str("***")
+    }
+}
+
+/// Stars these secrets out of every text in a value.
+pub(crate) fn redact_in(value: &mut Value, secrets: &[&str]) {
+    let mut pending = vec![value];
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::String(text) => *text = redact(std::mem::take(text), secrets.iter().copied()),
+            Value::Array(items) => pending.extend(items),
+            Value::Object(fields) => pending.extend(fields.values_mut()),
+            _ => {}
+        }
     }
 }
 

@@ -51,10 +51,12 @@ impl Display for AsText<'_> {
             ("fingerprint", json!(fingerprint)),
             ("unavailable", json!(unavailable)),
             ("model", json!(design.model.name)),
+            ("models", json!(design.models.iter().map(|model| &model.name).collect::<Vec<_>>())),
             ("model settings", json!(design.model.settings)),
             ("context window", json!(design.model.context_window)),
             ("provider profiles", json!(design.profiles.provider)),
             ("harness profiles", json!(design.profiles.harness)),
+            ("time zone", json!(design.timezone)),
             ("backend", json!(design.backend)),
             ("skills", json!(design.skills)),
             ("memory", json!(design.memory)),
@@ -82,6 +84,8 @@ impl Display for AsText<'_> {
         section(f, "Stack, outermost first", members)?;
         section(f, "Tools", design.tools.iter().map(|tool| (tool.spec.name(), opening(tool.spec.description()))))?;
         section(f, "MCP servers", design.mcp_servers.keys().map(|name| (&**name, String::new())))?;
+        let conditions = design.tool_conditions.iter().map(|(tool, when)| (tool, String::from(when.clone())));
+        section(f, "Only when", conditions)?;
         let subagents = subagents.iter().map(|subagent| {
             let (agent, review) = (&subagent.compiled, if subagent.review { ", reviewed" } else { "" });
             let (mode, files) = (brief(subagent.mode), brief(subagent.files));
@@ -104,6 +108,8 @@ impl Display for AsText<'_> {
         });
         section(f, "Approvals", approvals)?;
         section(f, "Prompt", design.prompt.lines().map(|line| ("", line.to_owned())))?;
+        let run_prompt = design.run_prompt.iter().flat_map(|text| text.lines());
+        section(f, "Run prompt", run_prompt.map(|line| ("", line.to_owned())))?;
         write!(f, "\nGraph\n```mermaid\n{}```\n", graph.mermaid())
     }
 }

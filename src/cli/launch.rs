@@ -59,6 +59,11 @@ pub(super) async fn launch(
     };
     let node = Node::launch(parts).await?;
     let service = Service::new(catalog.clone(), node.clone(), metrics);
+    if let Err(error) = service.declare_crons().await {
+        node.shut_down().await;
+        anyhow::bail!("cannot store the config's crons: {}", error.cause());
+    }
+    catalog.registry.python.iter().for_each(|python| python.warm_up());
     jobs::start(&node, &JobParts { service: service.clone(), catalog, options });
     Ok(Launched { service, node, store })
 }

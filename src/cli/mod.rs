@@ -5,6 +5,7 @@ mod cases;
 mod check;
 mod db;
 mod explain;
+mod import;
 mod init;
 mod keys;
 mod launch;
@@ -80,6 +81,8 @@ enum Command {
         #[arg(default_value = "harnessd.yaml")]
         path: PathBuf,
     },
+    /// Write a config for agents that were made with Python's `create_deep_agent`.
+    Import(import::Options),
     /// Print the config's JSON Schema, for editors.
     Schema,
     /// Print a script that completes these commands in a shell.
@@ -135,6 +138,7 @@ impl Command {
                 explain::explain(config.config.as_deref(), &agent, json, extensions).await?;
             }
             Self::Init { path } => init::init(&path)?,
+            Self::Import(options) => return import::run(options, extensions).await,
             Self::Schema => schema::schema()?,
         }
         Ok(ExitCode::SUCCESS)

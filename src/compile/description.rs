@@ -7,13 +7,13 @@ use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{middleware::Parts, stack::Stack};
+use super::{Compiler, Registered, middleware::Parts, registry::Variant, stack::Stack};
 use crate::{
     agent::{Agent, Graph, digest},
     base::{Object, Seconds},
-    config::{CacheOptions, Config, MiddlewareEntry, MiddlewareOptions, StateKeyOptions, ToolExecution},
+    config::{CacheOptions, MiddlewareEntry, MiddlewareOptions, StateKeyOptions, ToolEntry, ToolExecution},
     files::{BackendOptions, Files, PermissionRule},
-    middleware::{FileAccess, InterruptOptions, SkillSurvey, SubagentMode},
+    middleware::{FileAccess, InterruptOptions, RunCondition, SkillSurvey, SubagentMode},
     model::ToolSpec,
     thread::Budget,
 };
@@ -57,6 +57,9 @@ pub(crate) struct Inspection<'a> {
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Design {
     pub model: ModelDesign,
+    /// Those that a run may pick with `context.model`, its own first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<VariantDesign>,
     pub profiles: Profiles,
     pub stack: Vec<MiddlewareDesign>,
     pub tools: Vec<ToolDesign>,
@@ -64,6 +67,9 @@ pub(crate) struct Design {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hidden_tools: Vec<ToolDesign>,
     pub mcp_servers: Object,
+    /// The `when` of each entry of its `tools` that has one.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub tool_conditions: IndexMap<String, RunCondition>,
     /// Whether a run may bring tools of its own.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub client_tools: bool,
@@ -83,6 +89,19 @@ pub(crate) struct Design {
     pub max_depth: u8,
     pub max_concurrent: usize,
     pub prompt: Arc<str>,
+    /// Before it is filled in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_prompt: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timezone: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct VariantDesign {
+    /// As `provider:model`.
+    pub name: String,
+    /// Of the agent on this model.
+    pub fingerprint: String,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -133,8 +152,14 @@ pub(crate) struct SubagentDesign {
 }
 
 impl Description {
-    pub(super) fn new(config: &Config, agent: &Agent, parts: &Parts<'_>, stack: &Stack) -> Self {
-        let (design, subagents) = (Design::new(config, agent, parts, stack), parts.team.designs.clone());
+    pub(super) fn new(
+        compiler: &Compiler<'_>,
+        agent: &Agent,
+        parts: &Parts<'_>,
+        stack: &Stack,
+        variants: &[Variant],
+    ) -> Self {
+        let (design, subagents) = (Design::new(compiler, agent, parts, stack, variants), parts.team.designs.clone());
         let below: Vec<_> = subagents.iter().map(|s| (s.mode, s.files, s.review, &s.compiled.fingerprint)).collect();
         let mut fingerprint = digest(&(&design, below));
         fingerprint.truncate(FINGERPRINT_DIGITS);
@@ -173,20 +198,27 @@ impl Design {
         texts.chain([&*self.prompt]).map(|text| text.chars().count()).sum::<usize>().div_ceil(4)
     }
 
-    fn new(config: &Config, agent: &Agent, parts: &Parts<'_>, stack: &Stack) -> Self {
-        let Parts { plan, model, profile, approvals, .. } = parts;
+    fn new(compiler: &Compiler<'_>, agent: &Agent, parts: &Parts<'_>, stack: &Stack, variants: &[Variant]) -> Self {
+        let (Parts { plan, model, profile, approvals, .. }, config) = (parts, compiler.config);
+        let models = variants.iter().map(|Variant { compiled: Registered { explained, .. }, .. }| VariantDesign {
+            name: explained.design.model.name.clone(),
+            fingerprint: explained.fingerprint.clone(),
+        });
         let members = stack.0.iter().map(|(entry, middleware)| MiddlewareDesign {
             name: middleware.name.clone(),
             hooks: middleware.inner.hooks().iter().map(|hook| hook.name()).collect(),
             options: options_of(entry),
         });
+        let listed = plan.own.tools.as_deref().unwrap_or_default();
         let tool = |spec: &Arc<ToolSpec>| {
-            let declared =
-                config.tools.get(spec.name()).map(|options| without(&["description", "parameters"], options));
+            let entry = listed.iter().map(ToolEntry::name).find(|entry| compiler.catalog.has(entry, spec.name()));
+            let options = config.tools.get(entry.as_ref().map_or(spec.name(), |entry| entry));
+            let declared = options.map(|options| without(&["description", "parameters"], options));
             ToolDesign { spec: spec.clone(), declared }
         };
-        let listed = plan.own.tools.iter().flatten();
-        let servers = listed.filter_map(|name| Some((name.value.clone(), without(&[], config.mcp_servers.get(name)?))));
+        let names = listed.iter().map(|entry| entry.name().value);
+        let servers = names.filter_map(|name| Some((name.clone(), without(&[], config.mcp_servers.get(&name)?))));
+        let conditions = listed.iter().filter_map(|entry| Some((entry.name().value, entry.condition()?.clone())));
         Self {
             model: ModelDesign {
                 name: model.spec.to_string(),
@@ -194,11 +226,13 @@ impl Design {
                 settings: without(&[], &model.settings),
                 provider: without(&[], config.providers.get(&model.spec.provider)),
             },
+            models: models.collect(),
             profiles: Profiles { provider: model.profiles.clone(), harness: profile.keys.clone() },
             stack: members.collect(),
             tools: agent.tools.offered().map(tool).collect(),
             hidden_tools: agent.tools.hidden().map(tool).collect(),
             mcp_servers: servers.collect(),
+            tool_conditions: conditions.collect(),
             client_tools: agent.takes_client_tools,
             async_subagents: plan.async_subagents().iter().map(|options| without(&[], options)).collect(),
             backend: plan.backend.value.clone(),
@@ -222,6 +256,8 @@ impl Design {
             max_depth: plan.depth_left,
             max_concurrent: plan.max_concurrent,
             prompt: agent.prompt.clone(),
+            run_prompt: plan.own.run_prompt.as_ref().map(|prompt| prompt.text.clone()),
+            timezone: plan.own.timezone.as_ref().map(|zone| zone.value.clone()),
         }
     }
 }

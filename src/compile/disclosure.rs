@@ -47,7 +47,7 @@ fn hide_details(agent: &mut Value) {
     agent["details_hidden"] = true.into();
     agent["budget"] = Value::Null;
     let whole = ["/prompt", "/permissions", "/interrupt_on", "/skills", "/memory", "/model/provider"];
-    for field in whole.into_iter().chain(["/on_disk/skills", "/on_disk/warnings"]) {
+    for field in whole.into_iter().chain(["/run_prompt", "/tool_conditions", "/on_disk/skills", "/on_disk/warnings"]) {
         agent.pointer_mut(field).map(empty);
     }
     items(agent, "/stack").for_each(|middleware| empty(&mut middleware["options"]));

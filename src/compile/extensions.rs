@@ -6,6 +6,7 @@ use crate::{
     agent::{Middleware, Tool, WrapTool},
     files::{CustomBackends, FileBackend},
     model::{Model, Step},
+    python::Python,
 };
 
 /// Parts written in Rust, under the names by which a config can use them.
@@ -24,6 +25,8 @@ pub(crate) struct Mocks {
     /// The steps that replace the model of each agent or subagent. `None` keeps the models.
     pub scripts: Option<HashMap<String, Vec<Step>>>,
     pub tools: WrapTool,
+    /// The config's own, so that each case does not load the code again.
+    pub python: Option<Arc<Python>>,
 }
 
 impl Extensions {

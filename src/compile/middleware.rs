@@ -58,12 +58,11 @@ fn approvals(compiler: &mut Compiler<'_>, plan: &Plan) -> Approvals {
         (tool.value.clone(), options)
     });
     let interrupt_on = interrupt_on.collect();
-    let tools = compiler.config.tools.iter();
     Approvals {
         interrupt_on,
         permissions: permissions.unwrap_or_default().into(),
         files: plan.files.clone(),
-        destinations: tools.filter_map(|(name, options)| Some((name.value.clone(), options.destination()?))).collect(),
+        destinations: compiler.catalog.destinations.clone(),
     }
 }
 
@@ -138,6 +137,7 @@ pub(super) fn build(
         MiddlewareOptions::Rubric(options) => Listed { compiler, at }.rubric(options)?,
         MiddlewareOptions::Script(options) => Listed { compiler, at }.script(options, approvals.clone())?,
         MiddlewareOptions::Webhook(options) => Listed { compiler, at }.webhook(options, approvals.clone())?,
+        MiddlewareOptions::Python(options) => Listed { compiler, at }.python(options, approvals.clone())?,
         MiddlewareOptions::Registered => {
             let (name, registered) = (entry.node.head(), compiler.extensions.middleware.keys().map(String::as_str));
             let spelt_alike = |kind: &&str| kind.ends_with("Middleware") == name.ends_with("Middleware");

@@ -3,6 +3,7 @@
 //! Each agent passes five stages: [model], [profile], [subagents], [stack] and [prompt]. A stage
 //! that finds a fault notes it and carries on with what it has, so that one run finds them all.
 
+mod crons;
 mod description;
 mod disclosure;
 mod extensions;
@@ -12,11 +13,13 @@ mod optional;
 mod plan;
 mod profile;
 mod prompt;
+mod python;
 mod registry;
 mod stack;
 mod state;
 mod subagents;
 mod toolset;
+mod variants;
 
 use std::{collections::HashMap, path::Path, sync::Arc};
 
@@ -27,13 +30,14 @@ pub(crate) use extensions::Mocks;
 pub(crate) use model::ResolvedModel;
 pub(crate) use registry::{Registered, Registry};
 
-use self::{middleware::Parts, plan::Plan, profile::Exclusions, toolset::Catalog};
+use self::{middleware::Parts, plan::Plan, profile::Exclusions, registry::Variant, toolset::Catalog};
 use crate::{
     agent::{Agent, CallLimits, DEFAULT_RECURSION_LIMIT, Schema},
     base::{Object, Seconds, web_url},
     config::{Config, Faults, Located, ToolExecution},
     files::Access,
     model::{Price, Providers},
+    python::Python,
 };
 
 /// Reads and compiles a config. Unlike doing one and then the other, it reports the faults of both.
@@ -50,7 +54,8 @@ pub(crate) fn compile(config: &Config, extensions: &Extensions) -> Result<Regist
 
 fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -> Result<Registry, Faults> {
     let providers = model::providers(config, &mut faults);
-    let catalog = Catalog::new(config, extensions, &mut faults);
+    let python = python::load(config, extensions, &mut faults);
+    let catalog = Catalog::new(config, extensions, python.as_ref(), &mut faults);
     let prices = Arc::new(model::prices(config, &mut faults));
     config.webhooks.check(&mut faults);
     let call_limits = CallLimits::new(config.limits.parallel_calls, config.limits.memory_bytes() / 2);
@@ -64,16 +69,19 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
         call_limits,
         public_url,
         catalog,
+        python,
         exclusions: Exclusions::default(),
         faults,
     };
     subagents::check_cycles(config, &mut compiler.faults);
     let agents = config.agents.iter().map(|(name, declared)| {
         let plan = Plan::main(&mut compiler, name, declared);
-        compiler.agent(&plan)
+        variants::main_agent(&mut compiler, &plan)
     });
     let mut registry: Registry = agents.collect();
     registry.models = std::mem::take(&mut compiler.models);
+    registry.python.clone_from(&compiler.python);
+    registry.crons = crons::compile(config, &registry, &mut compiler.faults);
     profile::check(&mut compiler);
     compiler.catalog.check_mentions(&mut compiler.faults);
     compiler.faults.or(registry)
@@ -99,12 +107,14 @@ struct Compiler<'a> {
     call_limits: CallLimits,
     public_url: Option<Arc<str>>,
     catalog: Catalog<'a>,
+    python: Option<Arc<Python>>,
     exclusions: Exclusions,
     faults: Faults,
 }
 
 impl Compiler<'_> {
-    fn agent(&mut self, plan: &Plan) -> Registered {
+    /// `variants` are only described, as what a run may pick instead.
+    fn agent(&mut self, plan: &Plan, variants: &[Variant]) -> Registered {
         let mut model = model::resolve(self, plan.own.model.as_ref());
         model::mock(self, &plan.name, &mut model);
         model::check_price(self, plan, &model);
@@ -120,6 +130,7 @@ impl Compiler<'_> {
             model: model.model.clone(),
             prompt: prompt.into(),
             prompt_slots: stack.prompt_slots(),
+            run_prompt: prompt::run_prompt(self, plan),
             tools: tools.into(),
             tool_sources,
             takes_client_tools: plan.takes_client_tools(),
@@ -138,7 +149,7 @@ impl Compiler<'_> {
             debug: plan.inherited.main.debug,
             fingerprint: String::new(),
         };
-        let explained = Description::new(self.config, &agent, &parts, &stack);
+        let explained = Description::new(self, &agent, &parts, &stack, variants);
         agent.fingerprint.clone_from(&explained.fingerprint);
         let (description, unavailable) = (plan.own.description.clone(), model.unavailable.clone());
         Registered {
@@ -147,6 +158,7 @@ impl Compiler<'_> {
             unavailable,
             explained: explained.into(),
             credentials: self.config.expansions.credentials.clone(),
+            variants: Vec::new(),
         }
     }
 

@@ -8,8 +8,9 @@ use crate::{
     base::OptionFault,
     config::{Located, Node},
     middleware::{
-        ContextEditing, Grader, ModelFallback, ModelFallbackOptions, Rubric, RubricOptions, ScriptOptions,
-        ToolCallLimit, ToolCallLimitOptions, ToolNames, ToolRetry, ToolRetryOptions, ToolSearch, WebhookHookOptions,
+        ContextEditing, Grader, ModelFallback, ModelFallbackOptions, PythonHookOptions, Rubric, RubricOptions,
+        ScriptOptions, ToolCallLimit, ToolCallLimitOptions, ToolNames, ToolRetry, ToolRetryOptions, ToolSearch,
+        WebhookHookOptions,
     },
     model::Model,
 };
@@ -71,6 +72,12 @@ impl Listed<'_, '_> {
     pub fn webhook(self, options: &WebhookHookOptions, gate: Arc<dyn Gate>) -> Built {
         mention(self.compiler, options.tools.as_ref(), self.at.under("tools"));
         self.accept(options.build(gate))
+    }
+
+    pub fn python(self, options: &PythonHookOptions, gate: Arc<dyn Gate>) -> Built {
+        mention(self.compiler, options.tools.as_ref(), self.at.under("tools"));
+        let built = options.build(self.compiler.python.as_ref()?, gate);
+        self.accept(built)
     }
 }
 

@@ -5,7 +5,7 @@ use std::{rc::Rc, sync::Arc};
 use super::{Compiler, state};
 use crate::{
     agent::{Schema, StateKeys},
-    config::{AgentConfig, Behaviour, Located, MainAgent, MiddlewareEntry, Node},
+    config::{AgentConfig, Behaviour, Located, MainAgent, MiddlewareEntry, Node, Prompt},
     files::{BackendOptions, Files},
     middleware::{AsyncSubagentOptions, Roster},
 };
@@ -46,7 +46,7 @@ pub(super) enum Role {
 #[derive(Clone)]
 pub(super) struct Fork {
     pub roster: Roster,
-    pub system_prompt: Option<String>,
+    pub system_prompt: Option<Prompt>,
 }
 
 /// What a main agent declares for all of its subagents too.
@@ -72,11 +72,12 @@ impl Plan {
             state_keys: state::keys(compiler, &main.state),
             context_schema: main.context_schema.as_ref().and_then(|source| compiler.context_schema(source)),
         };
+        let model = declared.rest.model.as_ref().or(main.models.first()).cloned();
         Self {
             name: name.value.clone(),
             node: declared.node.clone(),
             role: Role::Main,
-            own: declared.rest.clone(),
+            own: Behaviour { model, ..declared.rest.clone() },
             inherited: inherited.into(),
             files: files(compiler, &main.backend),
             backend: main.backend.clone(),
@@ -100,6 +101,7 @@ impl Plan {
             permissions: given.permissions.or_else(|| parent.permissions.clone()),
             interrupt_on: given.interrupt_on.or_else(|| parent.interrupt_on.clone()),
             tool_execution: given.tool_execution.or(parent.tool_execution),
+            timezone: given.timezone.or_else(|| parent.timezone.clone()),
             cache: given.cache.or(parent.cache),
             recursion_limit: given.recursion_limit.or(parent.recursion_limit),
             outage_timeout: given.outage_timeout.or(parent.outage_timeout),

@@ -1,9 +1,17 @@
+//! The compiled agents.
+
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use serde_json::Value;
 
 use super::Description;
-use crate::{agent::Agent, base::Secret};
+use crate::{
+    agent::Agent,
+    base::{Object, Secret},
+    domain::Cron,
+    python::Python,
+};
 
 /// The agents that a server has, in the order of the config.
 #[derive(Default)]
@@ -11,6 +19,10 @@ pub(crate) struct Registry {
     agents: IndexMap<String, Registered>,
     /// Each model that the agents, their subagents and their middleware use, once for each set of settings.
     pub models: Vec<super::ResolvedModel>,
+    /// Those that the config declares.
+    pub crons: Vec<Cron>,
+    /// `None` if the config has no Python code.
+    pub python: Option<Arc<Python>>,
 }
 
 pub(crate) struct Registered {
@@ -22,6 +34,15 @@ pub(crate) struct Registered {
     pub explained: Arc<Description>,
     /// What the config took from the environment that must not show in that.
     pub credentials: Vec<Secret>,
+    /// Empty unless it has `models`.
+    pub variants: Vec<Variant>,
+}
+
+/// An agent as it is compiled for one of the models that a run may pick.
+pub(crate) struct Variant {
+    /// As the config has it, and as `provider:model`.
+    pub names: [String; 2],
+    pub compiled: Registered,
 }
 
 impl Registry {
@@ -34,9 +55,31 @@ impl Registry {
     }
 }
 
+impl Registered {
+    /// The agent on the model that a run's context picks. Without `models`, `model` is a field like any other.
+    pub fn for_context(&self, context: &Object) -> Result<&Self, String> {
+        let Some(picked) = context.get("model").filter(|picked| !picked.is_null() && !self.variants.is_empty()) else {
+            return Ok(self);
+        };
+        let is_picked = |variant: &&Variant| variant.names.iter().any(|name| picked == name);
+        self.variants.iter().find(is_picked).map(|variant| &variant.compiled).ok_or_else(|| self.refusal_of(picked))
+    }
+
+    fn refusal_of(&self, picked: &Value) -> String {
+        const LONGEST_SHOWN: usize = 100;
+        let picked: String = picked.to_string().chars().take(LONGEST_SHOWN).collect();
+        let allowed: Vec<_> = self.variants.iter().map(|variant| &*variant.names[1]).collect();
+        format!(
+            "`context.model` is {picked}, which `{}` does not have; use one of: {}",
+            self.agent.name,
+            allowed.join(", ")
+        )
+    }
+}
+
 impl FromIterator<Registered> for Registry {
     fn from_iter<I: IntoIterator<Item = Registered>>(agents: I) -> Self {
         let agents = agents.into_iter().map(|registered| (registered.agent.name.clone(), registered));
-        Self { agents: agents.collect(), models: Vec::new() }
+        Self { agents: agents.collect(), ..Self::default() }
     }
 }

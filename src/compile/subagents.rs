@@ -52,7 +52,7 @@ pub(super) fn compile(compiler: &mut Compiler<'_>, parent: &Plan, profile: &Prof
         if files == FileAccess::Isolated {
             plan.isolate_files(compiler);
         }
-        let compiled = compiler.agent(&plan);
+        let compiled = compiler.agent(&plan, &[]);
         let agent = reuses.map(|agent| agent.value);
         designs.push(SubagentDesign {
             agent,
@@ -98,7 +98,7 @@ fn general_purpose(parent: &Plan, profile: &Profile) -> Plan {
     let prompt = options.system_prompt.as_deref().or(profile.base.as_deref()).unwrap_or(GENERAL_PROMPT);
     let given = Behaviour {
         description: Some(options.description.as_deref().unwrap_or(GENERAL_DESCRIPTION).to_owned()),
-        system_prompt: Some(prompt.to_owned()),
+        system_prompt: Some(prompt.into()),
         skills: parent.own.skills.clone(),
         middleware: parent.own.middleware.iter().filter(|entry| stack::is_replacement(entry)).cloned().collect(),
         ..Behaviour::default()
@@ -169,6 +169,7 @@ fn reused(
     plan.own.permissions = plan.own.permissions.or_else(|| parent.own.permissions.clone().filter(|_| can_be_bound));
     plan.own.interrupt_on = plan.own.interrupt_on.or_else(|| parent.own.interrupt_on.clone());
     plan.own.outage_timeout = plan.own.outage_timeout.or(parent.own.outage_timeout);
+    plan.own.timezone = plan.own.timezone.or_else(|| parent.own.timezone.clone());
     plan.cost_cap_above = parent.cost_cap().cloned();
     plan.own.middleware = parent.with_guards(plan.own.middleware);
     let depth_left = plan.depth_left.min(parent.depth_left - 1);

@@ -1,6 +1,9 @@
 //! The tools that a config has, and those that one agent is given.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use indexmap::IndexMap;
 
@@ -8,7 +11,9 @@ use super::{Compiler, Extensions, middleware::Parts, stack::Stack};
 use crate::{
     agent::{Tool, ToolEffect, ToolSource, Toolbox},
     config::{Config, Faults, Located, MiddlewareOptions},
-    middleware::Subagents,
+    files::SaveTo,
+    middleware::{ConditionalTools, Guarded, Subagents},
+    python::Python,
     thread::Budget,
     tools::{self, RunTools},
 };
@@ -29,9 +34,16 @@ const BUILT_IN: [&str; 11] = [
 ];
 
 enum Entry {
-    Tool(Arc<dyn Tool>),
+    /// Only a list of Python tools has more than one.
+    Tools(Vec<Arc<dyn Tool>>),
     Server(Arc<dyn ToolSource>),
     Faulty,
+}
+
+impl Entry {
+    fn tools(&self) -> &[Arc<dyn Tool>] {
+        if let Self::Tools(tools) = self { tools } else { &[] }
+    }
 }
 
 /// What an agent's `tools` can name. Each is built once, and agents share it.
@@ -41,20 +53,31 @@ pub(super) struct Catalog<'a> {
     /// The tools that middleware have given to any agent.
     from_middleware: BTreeSet<String>,
     mentions: Vec<Located<String>>,
+    /// Where tools save their results, by the tools' names.
+    pub destinations: HashMap<String, SaveTo>,
 }
 
 impl<'a> Catalog<'a> {
-    pub fn new(config: &'a Config, extensions: &'a Extensions, faults: &mut Faults) -> Self {
-        let registered = extensions.tools.iter().map(|(name, tool)| (name.as_str(), Entry::Tool(tool.clone())));
+    pub fn new(
+        config: &'a Config,
+        extensions: &'a Extensions,
+        python: Option<&Arc<Python>>,
+        faults: &mut Faults,
+    ) -> Self {
+        let registered = extensions.tools.iter().map(|(name, tool)| (name.as_str(), Entry::Tools(vec![tool.clone()])));
         let mut entries: IndexMap<_, _> = registered.collect();
         let mut add = |name: &'a Located<String>, entry: Option<Entry>, faults: &mut Faults| {
             if entries.insert(name, entry.unwrap_or(Entry::Faulty)).is_some() {
                 faults.add(name.position(), format!("another tool or MCP server is named `{name}`; rename one"));
             }
         };
+        let mut destinations = HashMap::new();
         for (name, options) in config.tools.iter() {
-            let tool = faults.accept_options(&options.node, options.build(name, name.position().folder()));
-            add(name, tool.map(Entry::Tool), faults);
+            let tools = faults.accept_options(&options.node, options.build(name, name.position().folder(), python));
+            for spec in tools.iter().flatten().map(|tool| tool.spec()) {
+                destinations.extend(options.destination(&spec).map(|path| (spec.name().to_owned(), path)));
+            }
+            add(name, tools.map(Entry::Tools), faults);
         }
         for (name, options) in config.mcp_servers.iter() {
             let server = faults.accept_options(&options.node, options.build(name, name.position().folder()));
@@ -62,14 +85,19 @@ impl<'a> Catalog<'a> {
         }
         // Last, so that they yield to the user's of the same name.
         for (name, tool) in tools::built_in() {
-            entries.entry(name).or_insert(Entry::Tool(tool));
+            entries.entry(name).or_insert(Entry::Tools(vec![tool]));
         }
-        Self { config, entries, from_middleware: BTreeSet::new(), mentions: Vec::new() }
+        Self { config, entries, from_middleware: BTreeSet::new(), mentions: Vec::new(), destinations }
     }
 
     /// A tool that the config declares or a Rust program has registered.
     pub fn tool(&self, name: &str) -> Option<Arc<dyn Tool>> {
-        if let Entry::Tool(tool) = self.entries.get(name)? { Some(tool.clone()) } else { None }
+        self.entries.values().flat_map(Entry::tools).find(|tool| tool.spec().name() == name).cloned()
+    }
+
+    /// Whether an entry gives the tool of this name.
+    pub fn has(&self, entry: &str, tool: &str) -> bool {
+        self.entries.get(entry).is_some_and(|entry| entry.tools().iter().any(|it| it.spec().name() == tool))
     }
 
     /// Notes a tool's name in a setting. A misspelt one would quietly leave that tool unguarded.
@@ -80,8 +108,15 @@ impl<'a> Catalog<'a> {
     /// For the end, since a parent's setting may be about a tool that only a subagent has.
     pub fn check_mentions(&self, faults: &mut Faults) {
         let servers = &self.config.mcp_servers;
-        let declared = self.entries.keys().copied().filter(|name| servers.get(name).is_none());
-        let known: BTreeSet<_> = declared
+        let specs: Vec<_> = self.entries.values().flat_map(Entry::tools).map(|tool| tool.spec()).collect();
+        let is_faulty =
+            |name: &&str| matches!(self.entries.get(name), Some(Entry::Faulty)) && servers.get(name).is_none();
+        let faulty: Vec<_> = self.entries.keys().copied().filter(is_faulty).collect();
+        // Python code that did not load may be a list, whose tools' names are then not known.
+        let has_unread_code =
+            faulty.iter().any(|name| self.config.tools.get(name).is_some_and(|it| it.python.is_some()));
+        let known: BTreeSet<_> = (specs.iter().map(|spec| spec.name()))
+            .chain(faulty)
             .chain(BUILT_IN)
             .chain([Budget::ACTION])
             .chain(self.from_middleware.iter().map(String::as_str))
@@ -99,7 +134,10 @@ impl<'a> Catalog<'a> {
                     tool.position(),
                     format!("`{tool}` is a pattern, which this setting does not take; name each tool"),
                 );
-            } else if !may_be_served(tool) {
+            } else if let Some(Entry::Tools(list)) = self.entries.get(tool.as_str()) {
+                let names: Vec<_> = list.iter().map(|tool| tool.spec().name().to_owned()).collect();
+                faults.add(tool.position(), format!("`{tool}` is a list; name its tools: {}", names.join(", ")));
+            } else if !has_unread_code && !may_be_served(tool) {
                 faults.unknown("tool", tool, known.iter().copied());
             }
         }
@@ -112,7 +150,7 @@ pub(super) fn gather(
     parts: &Parts<'_>,
     stack: &Stack,
 ) -> (Toolbox, Vec<Arc<dyn ToolSource>>) {
-    let Compiler { catalog, faults, extensions, config, .. } = compiler;
+    let Compiler { catalog, faults, extensions, .. } = compiler;
     let mut toolbox = Toolbox::default();
     toolbox.wrap = extensions.mocks.as_ref().map(|mocks| mocks.tools.clone());
     toolbox.excluded.extend(parts.profile.excluded_tools.iter().cloned());
@@ -143,25 +181,30 @@ pub(super) fn gather(
     }
 
     let (listed, mut sources) = (parts.plan.own.tools.as_deref().unwrap_or_default(), Vec::new());
-    for (index, name) in listed.iter().enumerate() {
+    for (index, entry) in listed.iter().enumerate() {
+        let name = &entry.name();
+        let guarded = |tools| Some(Arc::new(ConditionalTools { when: entry.condition()?.clone(), tools }) as _);
         match catalog.entries.get(name.as_str()) {
-            _ if listed[..index].iter().any(|earlier| earlier.value == name.value) => {
+            _ if listed[..index].iter().any(|earlier| earlier.name().value == name.value) => {
                 faults.add(name.position(), format!("`{name}` is listed twice; keep one"));
             }
-            Some(Entry::Tool(tool)) => {
-                if matches!(tool.effect(), ToolEffect::Callback { .. }) && config.public_url.is_none() {
-                    let remedy = "set `public_url` to the URL at which its sender reaches this server";
-                    faults.add(name.position(), format!("`{name}` has a callback; {remedy}"));
-                }
-                if !toolbox.add(tool.clone(), tool.spec()) {
-                    let remedy = "rename this one";
-                    faults.add(name.position(), format!("the agent has a built-in tool named `{name}`; {remedy}"));
-                }
+            Some(Entry::Tools(tools)) => {
+                let added =
+                    tools.iter().filter_map(|tool| faults.accept(name.position(), add(tool, &mut toolbox, catalog)));
+                sources.extend(guarded(Guarded::Compiled(added.collect())));
             }
-            Some(Entry::Server(server)) => sources.push(server.clone()),
+            Some(Entry::Server(server)) => {
+                sources.push(guarded(Guarded::Server(server.clone())).unwrap_or(server.clone()))
+            }
             Some(Entry::Faulty) => {}
             None if BUILT_IN.contains(&name.as_str()) => {
                 faults.add(name.position(), format!("`{name}` is built in and is not listed; remove it from `tools`"));
+            }
+            None if let Some(list) = catalog.entries.keys().find(|list| catalog.has(list, name)) => {
+                faults.add(
+                    name.position(),
+                    format!("`{name}` is in the list `{list}`; name that, or declare it by itself"),
+                );
             }
             None => faults.unknown("tool", name, catalog.entries.keys().copied()),
         }
@@ -171,4 +214,21 @@ pub(super) fn gather(
         sources.push(Arc::new(RunTools));
     }
     (toolbox, sources)
+}
+
+/// Adds one of the agent's own tools, and gives its name.
+fn add(tool: &Arc<dyn Tool>, toolbox: &mut Toolbox, catalog: &Catalog<'_>) -> Result<String, String> {
+    let spec = tool.spec();
+    let name = spec.name().to_owned();
+    if matches!(tool.effect(), ToolEffect::Callback { .. }) && catalog.config.public_url.is_none() {
+        let remedy = "set `public_url` to the URL at which its sender reaches this server";
+        return Err(format!("`{name}` has a callback; {remedy}"));
+    }
+    match toolbox.add(tool.clone(), spec) {
+        true => Ok(name),
+        false if catalog.from_middleware.contains(&name) => {
+            Err(format!("the agent has a built-in tool named `{name}`; rename this one"))
+        }
+        false => Err(format!("the agent has two tools named `{name}`; rename one")),
+    }
 }

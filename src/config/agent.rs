@@ -5,22 +5,26 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Either, Joined, Located, MiddlewareEntry, MiddlewareOptions, Named};
+use super::{Either, Joined, Located, MiddlewareEntry, MiddlewareOptions, Named, Prompt};
 use crate::{
     base::{Object, Seconds},
     files::{BackendOptions, PermissionRule},
-    middleware::{AsyncSubagentOptions, FileAccess, InterruptOptions, SubagentMode},
+    middleware::{AsyncSubagentOptions, FileAccess, InterruptOptions, RunCondition, SubagentMode},
     model::ModelOptions,
     thread::{Budget, Reducer},
 };
 
 pub(crate) type AgentConfig = Joined<MainAgent, Behaviour>;
 pub(crate) type SubagentConfig = Joined<Delegation, Behaviour>;
+pub(crate) type ModelChoice = Located<Either<String, ModelOptions>>;
+pub(crate) type ToolEntry = Located<Either<String, ToolWithCondition>>;
 
 /// What only a main agent has. Its subagents work within it.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct MainAgent {
+    /// Other models that a run may pick with `context.model`, each written as `model` is.
+    pub models: Vec<ModelChoice>,
     /// Where its files live. Default: in the thread's state.
     pub backend: Located<BackendOptions>,
     /// Files whose text ends the system prompt, read again for each run.
@@ -49,11 +53,15 @@ pub(crate) struct Behaviour {
     /// What it is for. A subagent needs one, since its parent chooses by it.
     pub description: Option<String>,
     /// `provider:model`, or a mapping with that as `name` and the model's settings.
-    pub model: Option<Located<Either<String, ModelOptions>>>,
-    /// The start of its system prompt.
-    pub system_prompt: Option<String>,
+    pub model: Option<ModelChoice>,
+    /// The start of its system prompt: the text, or `{file: PATH}`.
+    pub system_prompt: Option<Prompt>,
+    /// Sent after each input's last message, with `{date}`, `{time}` and the run's variables filled in.
+    pub run_prompt: Option<Located<Prompt>>,
+    /// The IANA time zone of `{date}` and `{time}`. Default: its parent's, or UTC.
+    pub timezone: Option<Located<String>>,
     /// Names of tools and of MCP servers, and `ask_user` and `sleep` if it is to have them. The file tools are always there.
-    pub tools: Option<Vec<Located<String>>>,
+    pub tools: Option<Vec<ToolEntry>>,
     /// Rules for the file tools. The first that matches decides.
     pub permissions: Option<Located<Vec<PermissionRule>>>,
     /// The tools whose calls need a person's decision.
@@ -79,6 +87,29 @@ pub(crate) struct Behaviour {
     pub outage_timeout: Option<Seconds>,
     /// The most that it and its subagents may spend on one input. Default: no cap.
     pub budget: Option<Located<Budget>>,
+}
+
+/// A tool or an MCP server that only some runs get.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ToolWithCondition {
+    /// Its name.
+    pub name: Located<String>,
+    /// A condition on `context` and `user`. If it is false or cannot be evaluated, the tool is neither offered nor callable.
+    pub when: Option<RunCondition>,
+}
+
+impl ToolEntry {
+    pub fn name(&self) -> Located<String> {
+        match &self.value {
+            Either::Short(name) => self.with(name.clone()),
+            Either::Mapping(tool) => tool.name.clone(),
+        }
+    }
+
+    pub fn condition(&self) -> Option<&RunCondition> {
+        if let Either::Mapping(tool) = &self.value { tool.when.as_ref() } else { None }
+    }
 }
 
 /// How a subagent stands to its parent.

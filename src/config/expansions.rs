@@ -9,8 +9,8 @@ use super::{
 };
 use crate::base::Secret;
 
-const PROMPT_KEYS: [&str; 5] =
-    ["system_prompt", "base_system_prompt", "system_prompt_suffix", "summary_prompt", "description"];
+const PROMPT_KEYS: [&str; 6] =
+    ["system_prompt", "run_prompt", "base_system_prompt", "system_prompt_suffix", "summary_prompt", "description"];
 /// A variable with one of these in its name is taken for a credential.
 const CREDENTIAL_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASSW", "AUTH", "CREDENTIAL"];
 

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Located;
 use crate::middleware::{
     ContextEditing, FilesystemOptions, ModelCallLimitOptions, ModelFallbackOptions, ModelRetryOptions, PiiOptions,
-    PromptCaching, RubricOptions, ScriptOptions, StructuredResponseOptions, SummarizationOptions, TodoListOptions,
-    ToolCallLimitOptions, ToolRetryOptions, ToolSearch, WebhookHookOptions,
+    PromptCaching, PythonHookOptions, RubricOptions, ScriptOptions, StructuredResponseOptions, SummarizationOptions,
+    TodoListOptions, ToolCallLimitOptions, ToolRetryOptions, ToolSearch, WebhookHookOptions,
 };
 
 pub(crate) type MiddlewareEntry = Located<MiddlewareOptions>;
@@ -89,6 +89,8 @@ pub(crate) enum MiddlewareOptions {
     Script(ScriptOptions),
     /// Your own hooks, answered over HTTP.
     Webhook(WebhookHookOptions),
+    /// Your own hooks, in Python.
+    Python(PythonHookOptions),
     /// One that a Rust program has registered, or else a misspelling.
     #[serde(other)]
     #[schemars(skip)]
@@ -125,7 +127,8 @@ impl MiddlewareEntry {
             MiddlewareOptions::Rubric(_) => "Rubric",
             MiddlewareOptions::Pii(options) => return format!("PIIMiddleware[{}]", options.pii_type),
             MiddlewareOptions::Script(ScriptOptions { name, .. })
-            | MiddlewareOptions::Webhook(WebhookHookOptions { name, .. }) => {
+            | MiddlewareOptions::Webhook(WebhookHookOptions { name, .. })
+            | MiddlewareOptions::Python(PythonHookOptions { name, .. }) => {
                 return name.clone();
             }
             MiddlewareOptions::Registered => return self.node.head().value,
@@ -139,6 +142,7 @@ impl MiddlewareEntry {
             MiddlewareOptions::Pii(options) => options.apply_to_subagents,
             MiddlewareOptions::Script(options) => options.apply_to_subagents,
             MiddlewareOptions::Webhook(options) => options.apply_to_subagents,
+            MiddlewareOptions::Python(options) => options.apply_to_subagents,
             _ => false,
         }
     }

@@ -2,12 +2,15 @@
 
 mod agent;
 mod auth;
+mod braces;
+mod crons;
 mod expansions;
 mod fault;
 mod limits;
 mod middleware;
 mod node;
 mod profiles;
+mod prompt;
 mod reader;
 mod server;
 mod shapes;
@@ -20,11 +23,13 @@ use std::path::Path;
 
 pub(crate) use agent::*;
 pub(crate) use auth::{AgentDetails, Auth, AuthOptions, CorsOptions, JwtOptions, KeyDigest, NoAuth, Origin};
+pub(crate) use crons::CronOptions;
 pub(crate) use fault::{Faults, FieldFaults, Position, choices};
 pub(crate) use limits::Limits;
 pub(crate) use middleware::{MiddlewareEntry, MiddlewareOptions, middleware_key};
 pub(crate) use node::Node;
 pub(crate) use profiles::*;
+pub(crate) use prompt::Prompt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 pub(crate) use server::{BlobsOptions, DatabaseOptions, RunsOptions, WebhookOptions};
@@ -34,6 +39,7 @@ use self::{expansions::Expansions, variables::Environment};
 use crate::{
     base::Secret,
     model::{Price, ProviderOptions},
+    python::PythonOptions,
     tools::{McpServerOptions, ToolOptions},
 };
 
@@ -69,15 +75,21 @@ pub(crate) struct Config {
     pub provider_profiles: Named<ProviderProfile>,
     /// How agents behave on a model, by `provider` or `provider:model`.
     pub harness_profiles: Named<HarnessProfile>,
-    /// Tools that call a URL, run a program or are run by the client, by name.
+    /// How Python tools and middleware are run.
+    pub python: Option<Located<PythonOptions>>,
+    /// Tools that call a URL, run a program or Python code, or are run by the client, by name.
     pub tools: Named<ToolOptions>,
     /// MCP servers, by name. An agent gets a server's tools by listing it under `tools`.
     #[serde(alias = "mcpServers")]
     pub mcp_servers: Named<McpServerOptions>,
     /// The agents, by name.
     pub agents: Named<AgentConfig>,
+    /// Runs on a schedule, by name.
+    pub crons: Named<CronOptions>,
     #[serde(skip)]
     pub expansions: Expansions,
+    #[serde(skip)]
+    pub idle_braces: braces::Warnings,
 }
 
 /// Reads a file, or each one in a folder, by the same rules as a config.
@@ -103,6 +115,16 @@ impl Config {
         Self::from_tree(environment, |faults| yaml::parse(text, Path::new("built-in"), environment, faults))
     }
 
+    /// What is written for each agent, and for each subagent at any depth.
+    pub fn behaviours(&self) -> impl Iterator<Item = &Behaviour> {
+        let mut pending: Vec<_> = self.agents.iter().map(|(_, agent)| &agent.rest).collect();
+        std::iter::from_fn(move || {
+            let behaviour = pending.pop()?;
+            pending.extend(behaviour.subagents.iter().map(|subagent| &subagent.rest));
+            Some(behaviour)
+        })
+    }
+
     fn from_tree(
         environment: Environment<'_>,
         tree: impl FnOnce(&mut Faults) -> Option<Node>,
@@ -110,7 +132,11 @@ impl Config {
         let mut faults = Faults::default();
         let Some(root) = tree(&mut faults) else { return (None, faults) };
         let config = reader::read::<Self>(&root, &mut faults);
-        let config = config.map(|config| Self { expansions: Expansions::of(&root, environment), ..config });
+        let config = config.map(|config| Self {
+            expansions: Expansions::of(&root, environment),
+            idle_braces: braces::idle_braces(&root, &config),
+            ..config
+        });
         if faults.is_empty() && config.iter().all(|config| config.agents.names().next().is_none()) {
             faults.add(root.under("agents").position(), "there are no agents; declare one under `agents`");
         }

@@ -38,7 +38,7 @@ fn variables_expand_with_defaults_and_can_be_escaped() {
 #[test]
 fn a_variable_is_only_ever_a_value() {
     let agent = agent("agents:\n  a:\n    system_prompt: ${SLY}\n    recursion_limit: ${STEPS}");
-    assert_eq!(agent.rest.system_prompt, environment("SLY"));
+    assert_eq!(agent.rest.system_prompt.map(|prompt| prompt.text), environment("SLY"));
     assert_eq!((agent.own.debug, agent.rest.recursion_limit.unwrap().get()), (false, 12));
 }
 
@@ -78,7 +78,7 @@ fn a_number_out_of_range_is_told_which_way_to_go() {
 fn a_scalar_is_read_as_the_type_that_is_wanted() {
     let agent = agent("agents:\n  a: {debug: 'true', recursion_limit: \"7\", description: 1.10, system_prompt: no}");
     assert_eq!((agent.own.debug, agent.rest.recursion_limit.unwrap().get()), (true, 7));
-    assert_eq!((agent.rest.description.unwrap(), agent.rest.system_prompt.unwrap()), ("1.10".into(), "no".into()));
+    assert_eq!((agent.rest.description.unwrap(), agent.rest.system_prompt.unwrap().text), ("1.10".into(), "no".into()));
 }
 
 #[test]
@@ -160,6 +160,6 @@ proptest! {
         let lines = ["agents:", "  a:", "    system_prompt: |", "      One.", ""];
         let body: String = lines.iter().zip(&endings).map(|(line, ending)| format!("{line}{ending}")).collect();
         let prompt = agent(&format!("{mark}{body}      Two.{last}")).rest.system_prompt;
-        prop_assert_eq!(prompt.as_deref(), Some("One.\n\nTwo.\n"));
+        prop_assert_eq!(prompt.as_ref().map(|prompt| &*prompt.text), Some("One.\n\nTwo.\n"));
     }
 }

@@ -9,6 +9,9 @@ use crate::base::{AssistantId, CronId, Object, Owner, ThreadId, Timestamp};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cron {
     pub id: CronId,
+    /// Its name in the config, unless a client has made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declared_as: Option<String>,
     pub owner: Owner,
     pub assistant_id: AssistantId,
     /// Without one, each firing has a new thread.
@@ -30,6 +33,14 @@ pub(crate) struct Cron {
 }
 
 impl Cron {
+    /// This cron in the place of an earlier version. A firing that is due stays due, unless the times have changed.
+    pub fn replacing(&self, old: &Self) -> Self {
+        let has_same_times =
+            (&self.schedule, &self.timezone, self.enabled) == (&old.schedule, &old.timezone, old.enabled);
+        let next_run = if has_same_times { old.next_run } else { self.next_run };
+        Self { next_run, created_at: old.created_at, ..self.clone() }
+    }
+
     /// The first firing after a time, or what is wrong with the schedule or the time zone.
     pub fn next_after(&self, time: Timestamp) -> Result<Option<Timestamp>, String> {
         let zone = match &self.timezone {

@@ -44,12 +44,17 @@ impl RunInfo {
             "assistant_id" => self.spec.assistant_id.to_string(),
             "thread_id" => self.thread_id.to_string(),
             "run_id" => self.id.to_string(),
-            _ => match self.spec.context.get(name.strip_prefix("context.")?)? {
+            _ => match self.context_field(name)? {
                 Value::String(text) => text.clone(),
                 plain @ (Value::Number(_) | Value::Bool(_)) => plain.to_string(),
                 _ => return None,
             },
         })
+    }
+
+    /// The value of `context.FIELD`, unless it is null.
+    pub fn context_field(&self, name: &str) -> Option<&Value> {
+        self.spec.context.get(name.strip_prefix("context.")?).filter(|value| !value.is_null())
     }
 
     pub fn header(&self) -> RunHeader {

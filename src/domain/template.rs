@@ -9,8 +9,10 @@ use crate::base::Object;
 
 const VARIABLES: [&str; 5] = ["user", "agent", "assistant_id", "thread_id", "run_id"];
 
+#[derive(Clone)]
 pub(crate) struct Template(Vec<Segment>);
 
+#[derive(Clone)]
 enum Segment {
     Literal(String),
     Argument(String),
@@ -56,6 +58,11 @@ impl Template {
         Ok(Self(segments))
     }
 
+    /// Text in which braces mean nothing.
+    pub fn fixed(text: &str) -> Self {
+        Self(vec![Segment::Literal(text.to_owned())])
+    }
+
     /// The text before the first braces.
     pub fn prefix(&self) -> &str {
         match self.0.first() {
@@ -70,6 +77,46 @@ impl Template {
 
     pub fn uses(&self, argument: &str) -> bool {
         self.0.iter().any(|segment| matches!(segment, Segment::Argument(name) if name == argument))
+    }
+
+    /// The variables of the run that it uses.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|segment| if let Segment::Variable(name) = segment { Some(&**name) } else { None })
+    }
+
+    /// The one name in braces, if that is the whole text.
+    fn only_name(&self) -> Option<&Segment> {
+        match &self.0[..] {
+            [Segment::Literal(before), name, Segment::Literal(after)] if before.is_empty() && after.is_empty() => {
+                Some(name)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_only_a_name(&self) -> bool {
+        self.only_name().is_some()
+    }
+
+    /// The filled text, with `missing` in the place of each value that there is not.
+    pub fn fill_or(&self, values: Values, missing: &str) -> String {
+        let texts = self.0.iter().map(|segment| match segment {
+            Segment::Literal(text) => Some(text.into()),
+            Segment::Argument(name) => values.args.get(name).map(as_text),
+            Segment::Variable(name) => values.run.variable(name).map(Cow::Owned),
+        });
+        texts.map(|text| text.unwrap_or(missing.into())).collect()
+    }
+
+    /// Like [`Self::fill`], but an argument or a field of the context that is the whole template keeps its type.
+    pub fn fill_as_json(&self, values: Values) -> Result<Option<Value>, Unfilled> {
+        match self.only_name() {
+            Some(Segment::Argument(name)) => Ok(values.args.get(name).cloned()),
+            Some(Segment::Variable(name)) if let Some(field) = values.run.context_field(name) => {
+                Ok(Some(field.clone()))
+            }
+            _ => Ok(self.fill(values)?.map(Value::String)),
+        }
     }
 
     /// The filled text, each value having gone through `encode`, which is shown the text before it.
@@ -99,6 +146,11 @@ impl Template {
         Ok(filled)
     }
 
+    /// For a template that has no arguments.
+    pub fn fill_for(&self, run: &RunInfo) -> Result<String, Unfilled> {
+        self.fill_with(Values { args: &Object::new(), run }, |_, value| Ok(value.into()))
+    }
+
     /// The filled text, or `None` if it uses an argument that was not given.
     pub fn fill(&self, values: Values) -> Result<Option<String>, Unfilled> {
         match self.fill_with(values, |_, value| Ok(value.into())) {
@@ -109,9 +161,7 @@ impl Template {
 
     /// Like [`Self::fill`], but a list argument that is the whole template gives one text for each item.
     pub fn spread(&self, values: Values) -> Result<Vec<String>, Unfilled> {
-        if let [Segment::Literal(before), Segment::Argument(name), Segment::Literal(after)] = &self.0[..]
-            && before.is_empty()
-            && after.is_empty()
+        if let Some(Segment::Argument(name)) = self.only_name()
             && let Some(Value::Array(items)) = values.args.get(name)
         {
             return Ok(items.iter().map(|item| as_text(item).into_owned()).collect());
@@ -122,7 +172,7 @@ impl Template {
 
 impl Segment {
     fn named(name: &str, parameters: &[&str]) -> Result<Self, String> {
-        match (VARIABLES.contains(&name) || name.starts_with("context."), parameters.contains(&name)) {
+        match (is_variable(name), parameters.contains(&name)) {
             (true, false) => Ok(Self::Variable(name.to_owned())),
             (false, true) => Ok(Self::Argument(name.to_owned())),
             // A guess could let a model choose whom a request is made for.
@@ -137,11 +187,20 @@ impl Segment {
     }
 }
 
+pub(crate) fn is_variable(name: &str) -> bool {
+    VARIABLES.contains(&name) || name.starts_with("context.")
+}
+
+/// The names that a template would fill in, whether or not it knows them. A shell's `${name}` is none.
+pub(crate) fn names_in_braces(text: &str) -> impl Iterator<Item = &str> {
+    let openings = text.match_indices('{').map(|(at, _)| at).filter(|at| !text[..*at].ends_with(['{', '$']));
+    openings.filter_map(|at| Some(name_before("}", &text[at + 1..])?.0))
+}
+
 fn name_before<'a>(closing: &str, text: &'a str) -> Option<(&'a str, &'a str)> {
-    text.split_once(closing).filter(|(name, _)| {
-        name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
-            && name.chars().all(|char| char.is_ascii_alphanumeric() || "_-.".contains(char))
-    })
+    let end = text.find(|char: char| !char.is_ascii_alphanumeric() && !"_-.".contains(char))?;
+    let (name, rest) = (&text[..end], text[end..].strip_prefix(closing)?);
+    name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_').then_some((name, rest))
 }
 
 /// A string as it is, and anything else as JSON.

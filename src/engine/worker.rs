@@ -14,9 +14,9 @@ use super::{
     writer::{Remainder, Writer},
 };
 use crate::{
-    agent::{Execution, Journal, RunError},
+    agent::{Agent, Execution, Journal, RunError},
     base::{Head, Namespace, RunId},
-    domain::{BACKGROUND_TASKS_KEY, InputKind, ThreadStatus},
+    domain::{BACKGROUND_TASKS_KEY, InputKind, RunSpec, ThreadStatus},
     store::{
         Appended, Claim, ClaimedInput, Closed, Closing, EventBatch, Result, StatusUpdate, StoreError,
         retry_while_db_down,
@@ -200,11 +200,19 @@ impl Worker<'_> {
         Ok(CommitBuilder::after(opening.state, lease.epoch))
     }
 
+    /// The config may have changed since the run was accepted.
+    fn agent(&self) -> Result<Arc<Agent>, RunError> {
+        let RunSpec { agent: name, context, .. } = &self.claim.run.spec;
+        let gone =
+            || RunError::failed("AgentNotFoundError", format!("the config no longer has an agent named `{name}`"));
+        let picked = self.node.registry.get(name).ok_or_else(gone)?.for_context(context);
+        Ok(picked.map_err(|refusal| RunError::failed("ModelNotFoundError", refusal))?.agent.clone())
+    }
+
     async fn execute(&self, execution: &Arc<Execution>, writer: &Writer) -> Result<Stop> {
-        let name = &self.claim.run.spec.agent;
-        let Some(agent) = self.node.registry.get(name).map(|known| known.agent.clone()) else {
-            let message = format!("the config no longer has an agent named `{name}`");
-            return Ok(Stop::Returned(Err(RunError::failed("AgentNotFoundError", message))));
+        let agent = match self.agent() {
+            Ok(agent) => agent,
+            Err(gone) => return Ok(Stop::Returned(Err(gone))),
         };
         let mut committing = std::pin::pin!(writer.keep_committing());
         let stop = tokio::select! {

@@ -7,6 +7,7 @@ use crate::{
 };
 
 /// A tool's `save_to`.
+#[derive(Clone)]
 pub(crate) struct SaveTo(Template);
 
 impl SaveTo {

@@ -8,15 +8,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{
-    Condition, Filesystem, ScriptFault,
-    scripting::{SCRIPT_TIME, until},
-};
+use super::{Condition, Filesystem, ScriptFault};
 use crate::{
     agent::{Gate, Middleware, Runtime, digest},
-    base::{OptionFault, Seconds, value_weight},
+    base::{OptionFault, Seconds},
     domain::Sealed,
-    fairness::{Deadline, offload_if_slow},
     files::{Files, Host, Mode, Operation, Permissions, SaveTo},
     thread::{Deciders, DecisionKind, OnNewInput, OnTimeout, Party, Review, ToolCall},
 };
@@ -154,9 +150,7 @@ pub(crate) struct When(String, Arc<Condition>);
 impl When {
     async fn holds(&self, call: &ToolCall, runtime: &Runtime) -> Result<bool, ScriptFault> {
         let variables = json!({ "args": call.args, "context": runtime.context(), "user": runtime.user() });
-        let (condition, bytes) = (self.1.clone(), value_weight(&variables));
-        let evaluate = move |deadline: &Deadline| until(deadline, || condition.holds(&variables));
-        offload_if_slow(bytes, SCRIPT_TIME, evaluate).await?
+        self.1.holds_in_time(variables).await
     }
 }
 

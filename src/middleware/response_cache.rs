@@ -58,7 +58,8 @@ fn key(fingerprint: &str, request: &ModelRequest) -> String {
         (speaker, &message.name, &message.content, message.calls(), answer)
     });
     let asked = (system, tools, messages.collect::<Vec<_>>(), request.must_call_tool, &request.response_schema);
-    digest(&(fingerprint, &model.provider, &model.name, asked))
+    let run_prompts: Vec<_> = request.transcript.iter().filter_map(|message| message.run_prompt.as_ref()).collect();
+    digest(&(fingerprint, &model.provider, &model.name, asked, run_prompts))
 }
 
 /// A reply that went wrong must not be given again for the whole lifetime of the entry.

@@ -1,13 +1,21 @@
 //! Rhai, for the conditions and hooks of a config. A script sees only the values that it is given,
 //! and always ends.
 
-use std::{cell::RefCell, fmt, sync::LazyLock, time::Duration};
+use std::{
+    cell::RefCell,
+    fmt,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use rhai::{AST, Dynamic, Engine, EvalAltResult, ImmutableString, ParseError, Scope};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::fairness::{Deadline, TimedOut};
+use crate::{
+    base::value_weight,
+    fairness::{Deadline, TimedOut, offload_if_slow},
+};
 
 /// One operation on a long text can take milliseconds, so counting operations does not bound the time.
 pub(super) const SCRIPT_TIME: Duration = Duration::from_secs(10);
@@ -139,6 +147,13 @@ impl Condition {
             scope.push(*name, ());
         }
         Ok(Self(ENGINE.compile_expression_with_scope(&scope, source)?))
+    }
+
+    /// Like [`Self::holds`], and off the async workers if it is slow.
+    pub async fn holds_in_time(self: &Arc<Self>, variables: Value) -> Result<bool, ScriptFault> {
+        let (condition, bytes) = (self.clone(), value_weight(&variables));
+        let evaluate = move |deadline: &Deadline| until(deadline, || condition.holds(&variables));
+        offload_if_slow(bytes, SCRIPT_TIME, evaluate).await?
     }
 
     /// `variables` serializes as an object with a field for each name that it was compiled with.

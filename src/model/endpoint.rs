@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use reqwest::header::HeaderMap;
+use reqwest::header::{HeaderMap, HeaderValue};
 use url::Url;
 
 use super::{
@@ -11,9 +11,11 @@ use super::{
     cloud::{Credentials, Location},
     presets::{ANTHROPIC_TOKEN, Preset},
     providers::Provider,
+    run_headers::RunHeaders,
 };
 use crate::{
     base::{OptionFault, Seconds, Secret, header, header_map, web_url},
+    domain::Template,
     fairness::Turns,
 };
 
@@ -29,6 +31,8 @@ pub(super) struct Endpoint {
     pub base_url: Url,
     /// The key is among them.
     pub headers: HeaderMap,
+    /// They replace those of `headers` that have braces.
+    pub run_headers: RunHeaders,
     /// To take out of whatever the provider says back.
     pub key: Option<Secret>,
     /// In place of a key.
@@ -111,7 +115,28 @@ impl ProviderOptions {
         [api, place, url.map(|fault| OptionFault::new("base_url", fault)), key, header_map(&self.headers).err()]
             .into_iter()
             .flatten()
+            .chain(self.template_faults())
             .collect()
+    }
+
+    fn template_faults(&self) -> impl Iterator<Item = OptionFault> {
+        let fault = |text: &Secret| Template::parse(text.expose(), &[]).err().filter(|_| self.templates);
+        let key = self.api_key.as_ref().and_then(fault).map(|message| OptionFault::new("api_key", message));
+        let headers = self.headers.iter().filter_map(move |(name, text)| Some(OptionFault::new(name, fault(text)?)));
+        key.into_iter().chain(headers.map(|fault| fault.under("headers")))
+    }
+
+    /// Whether its key or one of its headers can only be made for a run.
+    pub fn varies_by_run(&self) -> bool {
+        let has_braces = |text: &Secret| Template::parse(text.expose(), &[]).is_ok_and(|template| !template.is_fixed());
+        self.templates && self.api_key.iter().chain(self.headers.values()).any(has_braces)
+    }
+
+    /// `headers` are all that it sends, with the key.
+    fn run_headers(&self, headers: &HeaderMap) -> RunHeaders {
+        let with_braces = headers.iter().filter(|(_, value)| self.templates && value.as_bytes().contains(&b'{'));
+        let parse = |value: &HeaderValue| Template::parse(&String::from_utf8_lossy(value.as_bytes()), &[]).ok();
+        RunHeaders(with_braces.filter_map(|(name, value)| Some((name.to_string(), parse(value)?))).collect())
     }
 
     /// An entry with its own `api` and `base_url` is a gateway that happens to have a cloud's name.
@@ -206,6 +231,7 @@ impl ProviderOptions {
             vendor,
             cloud,
             base_url,
+            run_headers: self.run_headers(&headers),
             headers,
             key: key.map(|(key, _)| key),
             credentials,

@@ -21,6 +21,7 @@ mod providers;
 mod reader;
 mod remote;
 mod request;
+mod run_headers;
 mod scaling;
 mod schema;
 mod scripted;

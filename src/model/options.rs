@@ -30,6 +30,9 @@ pub(crate) struct ProviderOptions {
     pub project: Option<String>,
     /// Sent with every request.
     pub headers: IndexMap<String, Secret>,
+    /// Fill in `{user}`, `{context.FIELD}` and the run's other variables in `api_key` and `headers`. Default: false.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub templates: bool,
     /// Seconds to wait for a connection. Default: 5.
     pub connect_timeout: Option<Seconds>,
     /// Seconds of silence after which a reply counts as lost. Default: 300.

@@ -7,7 +7,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use reqwest::{
     Response,
-    header::{CONTENT_TYPE, HeaderMap, HeaderValue},
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
 };
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -24,6 +24,7 @@ use super::{
     failure::Failure,
     media::Media,
     reader::{LONGEST_ERROR_BODY, Reader},
+    run_headers::Filled,
     scaling::scale_images,
     server_tools,
 };
@@ -55,6 +56,7 @@ pub(super) struct Remote<D> {
 /// A request, as it is being sent.
 struct Sending<'a> {
     request: &'a ModelRequest,
+    for_run: &'a Filled,
     withheld: Withheld,
     body: Bytes,
 }
@@ -138,7 +140,7 @@ impl<D: Dialect> Remote<D> {
             };
             let Some(pause) = waits.next() else { return Err(failure) };
             let pause = failure.wait.map_or(pause, |asked| asked.min(LONGEST_WAIT));
-            tracing::warn!(model = self.info.name, ?pause, "{}; trying again", self.error(&failure));
+            tracing::warn!(model = self.info.name, ?pause, "{}; trying again", self.error(&failure, sending.for_run));
             stream.restart();
             sleep(pause).await;
         }
@@ -161,7 +163,7 @@ impl<D: Dialect> Remote<D> {
     async fn write_whole(&self, sending: &Sending<'_>, draft: &mut Draft<'_>) -> Result<(), Failure> {
         let mut body = sending.body.clone();
         for _ in 0..=MOST_PAUSES {
-            let response = self.send(body).await?;
+            let response = self.send(body, sending.for_run).await?;
             Reader::<D>::new(draft, self.endpoint.cloud).read(response, self.endpoint.read_timeout).await?;
             let Some(pause) = draft.pause.take() else { return Ok(()) };
             let (mut request, mut withheld) = (sending.request.clone(), sending.withheld);
@@ -176,9 +178,14 @@ impl<D: Dialect> Remote<D> {
     }
 
     /// Gives the response if its status is a success.
-    async fn send(&self, body: Bytes) -> Result<Response, Failure> {
+    async fn send(&self, body: Bytes, for_run: &Filled) -> Result<Response, Failure> {
         let Endpoint { credentials: cloud_credentials, connect_timeout, read_timeout, .. } = &*self.endpoint;
         let mut headers = self.headers.clone();
+        // A model's own headers go over its provider's.
+        let is_replaced = |name: &HeaderName| self.options.headers.keys().any(|own| name == own.as_str());
+        for (name, value) in for_run.headers.iter().filter(|(name, _)| !is_replaced(name)) {
+            headers.insert(name, value.clone());
+        }
         if let Some(cloud_credentials) = cloud_credentials {
             cloud_credentials.authorize(&self.url, &mut headers, &body).await?;
         }
@@ -206,8 +213,9 @@ impl<D: Dialect> Remote<D> {
     }
 
     /// Providers repeat keys in their errors, and clients read ours.
-    fn error(&self, failure: &Failure) -> ModelError {
-        let secrets = credentials(&self.headers).chain(self.endpoint.key.as_ref().map(Secret::expose));
+    fn error(&self, failure: &Failure, for_run: &Filled) -> ModelError {
+        let secrets =
+            credentials(&self.headers).chain(self.endpoint.key.iter().chain(&for_run.values).map(Secret::expose));
         let mut what = redact(failure.what.clone(), secrets.chain(self.options.extra_body.values().flat_map(texts_in)));
         what.truncate(what.floor_char_boundary(LONGEST_ERROR_MESSAGE));
         let message = format!("the provider `{}` {what}", self.info.provider);
@@ -224,18 +232,20 @@ impl<D: Dialect> Model for Remote<D> {
     /// A request that is refused over its media or its reasoning is sent again without them, since
     /// they would stay in the thread and fail every later call.
     async fn complete(&self, request: &ModelRequest, stream: &mut dyn ReplyStream) -> Result<Message, ModelError> {
+        let for_run = self.endpoint.run_headers.fill(request.run.as_deref());
+        let for_run = &for_run.map_err(|failure| self.error(&failure, &Filled::default()))?;
         let mut request = request.clone();
         scale_images(&mut request.messages, self.largest_image()).await;
         let (mut withheld, mut held) = (Withheld::default(), None);
         loop {
             let encoded = offload_if_large(request.weight(), || self.encode(&request, withheld, None)).await;
-            let (body, holds) = encoded.map_err(|failure| self.error(&failure))?;
+            let (body, holds) = encoded.map_err(|failure| self.error(&failure, for_run))?;
             let held = *held.get_or_insert(holds);
-            let failure = match self.persist(&Sending { request: &request, withheld, body }, stream).await {
+            let failure = match self.persist(&Sending { request: &request, for_run, withheld, body }, stream).await {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
-            let error = self.error(&failure);
+            let error = self.error(&failure, for_run);
             let Some(more) = withholding_more(withheld, held, &failure) else { return Err(error) };
             withheld = more;
             tracing::warn!(model = self.info.name, ?withheld, "{error}; trying again with less");

@@ -9,7 +9,7 @@ use super::{
     Model, UsageLog,
     schema::{PlainNames, portable},
 };
-use crate::thread::Message;
+use crate::{domain::RunInfo, thread::Message};
 
 /// One model call. It is cheap to clone, since the large parts are shared.
 #[derive(Clone)]
@@ -34,6 +34,8 @@ pub struct ModelRequest {
     /// Offer the model's `server_tools`. A call for a summary or a grade goes without.
     pub(crate) with_server_tools: bool,
     pub(crate) usage_log: UsageLog,
+    /// For a provider whose key or headers vary by run.
+    pub(crate) run: Option<Arc<RunInfo>>,
 }
 
 impl ModelRequest {
@@ -50,6 +52,7 @@ impl ModelRequest {
             transcript: Arc::default(),
             with_server_tools: false,
             usage_log: UsageLog::default(),
+            run: None,
         }
     }
 

@@ -44,7 +44,7 @@ impl Catalog {
             return Err(ServiceError::invalid(format!("`{id}` is kept, and needs a run of its own; answer it alone")));
         }
         let answered = pairs.into_iter().map(|((record, spec), answer)| {
-            let resolution = self.resolution(record, answer, answers)?;
+            let resolution = self.resolution(record, spec, answer, answers)?;
             Ok(Answered { id: record.wait.id.clone(), resolution, kept: record.kept, spec: spec.clone() })
         });
         answered.collect()
@@ -77,14 +77,14 @@ impl Catalog {
         Ok(earlier.iter().any(|record| answer_by_key(record, answers).is_some()))
     }
 
-    fn resolution(&self, record: &WaitRecord, answer: &Answer, all: &Answers) -> Result<Resolution> {
+    fn resolution(&self, record: &WaitRecord, spec: &RunSpec, answer: &Answer, all: &Answers) -> Result<Resolution> {
         let outcome = match record.wait.awaited() {
             None => {
                 let decisions = answer
                     .decisions
                     .clone()
                     .map_err(|fault| ServiceError::invalid(format!("`command.resume`: {fault}")))?;
-                return Ok(Resolution::Decisions(self.checked_decisions(record, decisions)?));
+                return Ok(Resolution::Decisions(self.checked_decisions(record, spec, decisions)?));
             }
             Some(Awaited::Question { .. }) => WaitOutcome::Result(answer.value.clone()),
             Some(Awaited::ClientTool(call)) => match answer.value.get(&*call.id).or(all.whole.value.get(&*call.id)) {
@@ -100,13 +100,18 @@ impl Catalog {
 
     /// Refuses decisions that do not answer an approval, or that its agent could not act on. Forms send numbers as
     /// text, so edited arguments get their types here, and the decision that is stored is the one that runs.
-    pub(super) fn checked_decisions(&self, record: &WaitRecord, mut decisions: Vec<Decision>) -> Result<Vec<Decision>> {
+    pub(super) fn checked_decisions(
+        &self,
+        record: &WaitRecord,
+        spec: &RunSpec,
+        mut decisions: Vec<Decision>,
+    ) -> Result<Vec<Decision>> {
         let approval = record.wait.approval().ok_or_else(|| ServiceError::forbidden(record.how_it_is_resolved()))?;
         if approval.kind == ApprovalKind::Budget {
             coerce_grants(&mut decisions);
         }
         approval.check(&decisions)?;
-        let tools = &self.agent_to_run(&Scope::system(), &record.agent)?.tools;
+        let tools = &self.agent_to_run(&Scope::system(), spec)?.tools;
         let answered = approval.requests.iter().zip(&mut decisions);
         for (request, decision) in answered.filter(|_| approval.kind == ApprovalKind::ToolCalls) {
             let Decision::Edit(Action { name, args }) = decision else { continue };
@@ -144,7 +149,7 @@ impl Catalog {
         };
         let answer = Resolution::Outcome(WaitOutcome::Message(words.into()));
         run.spec = inherited(asker, run.spec);
-        self.check_spec(self.agent_to_run(scope, &run.spec.agent)?, &run.spec)?;
+        self.check_spec(self.agent_to_run(scope, &run.spec)?, &run.spec)?;
         let (answers, by) = (vec![(question.wait.id, answer)], Resolver::Person(scope.who.clone()));
         Ok(Planned { run, resolutions: Some(Resolutions { answers, by, strict: false }) })
     }

@@ -29,6 +29,8 @@ pub(crate) struct Catalog {
 pub(super) enum AgentFault<'a> {
     Unknown,
     Unavailable(&'a str),
+    /// The context picks a model that the agent does not have.
+    NoSuchModel(String),
 }
 
 /// Why an agent cannot take a context.
@@ -65,8 +67,10 @@ impl Catalog {
         self.journals.state_at(thread.key, thread.head).await
     }
 
-    pub(super) fn runnable(&self, scope: &Scope, name: &str) -> Result<&Registered, AgentFault<'_>> {
+    /// An agent, on the model that the context picks.
+    pub(super) fn runnable(&self, scope: &Scope, name: &str, context: &Object) -> Result<&Registered, AgentFault<'_>> {
         let known = self.agent(scope, name).ok_or(AgentFault::Unknown)?;
+        let known = known.for_context(context).map_err(AgentFault::NoSuchModel)?;
         known.unavailable.as_deref().map_or(Ok(known), |reason| Err(AgentFault::Unavailable(reason)))
     }
 

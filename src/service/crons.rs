@@ -5,7 +5,7 @@ use uuid::Uuid;
 use super::{Listing, Result, Service, ServiceError};
 use crate::{
     base::{AssistantId, CronId, Object, ThreadId, Timestamp, contains},
-    domain::{Cron, CronQuery, CronSort, MetadataLimit, RequestedWork, Scope, Sealed},
+    domain::{Cron, CronQuery, CronSort, ErrorCode, MetadataLimit, RequestedWork, Scope, Sealed},
     fairness::Held,
     store::Firing,
 };
@@ -35,6 +35,7 @@ impl Service {
         let now = Timestamp::now();
         let mut cron = Cron {
             id: CronId::generate(),
+            declared_as: None,
             owner: scope.identity.clone(),
             assistant_id: self.check_payload(scope, new.payload.clone()).await?,
             thread_id,
@@ -60,6 +61,7 @@ impl Service {
 
     /// A cron keeps its assistant.
     pub async fn change_cron(&self, scope: &Scope, id: CronId, mut changes: CronChanges) -> Result<Cron> {
+        self.check_changeable(scope, id).await?;
         changes.payload.shift_remove("assistant_id");
         // A cron whose agent has gone can still be paused.
         if !changes.payload.is_empty() {
@@ -72,7 +74,26 @@ impl Service {
     }
 
     pub async fn delete_cron(&self, scope: &Scope, id: CronId) -> Result<()> {
+        self.check_changeable(scope, id).await?;
         Ok(self.store().delete_cron(scope, id).await?)
+    }
+
+    /// Makes the stored crons agree with the config's.
+    pub async fn declare_crons(&self) -> Result<()> {
+        let mut crons = self.registry().crons.clone();
+        crons.iter_mut().try_for_each(|cron| self.secrets().seal_request(&mut cron.payload))?;
+        Ok(self.store().declare_crons(&crons).await?)
+    }
+
+    /// The next start would undo a change to a declared cron.
+    async fn check_changeable(&self, scope: &Scope, id: CronId) -> Result<()> {
+        let Some(name) = self.registry().crons.iter().find(|cron| cron.id == id).and_then(|it| it.declared_as.as_ref())
+        else {
+            return Ok(());
+        };
+        // To anyone out of its reach it does not exist.
+        self.cron(scope, id).await?;
+        Err(ServiceError::new(ErrorCode::ReadOnly, format!("this is `crons.{name}` of the config; change it there")))
     }
 
     /// All the crons within reach, and the places among them of those that a search finds, in its order.

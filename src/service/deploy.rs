@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     agent::{Agent, Schema},
-    base::{Namespace, Owner},
+    base::{Namespace, Object, Owner},
     compile::{Description, Registered},
     domain::{
         Assistant, AssistantSettings, ClientToolSpec, Cron, Page, Run, RunSpec, RunStatus, Scope, Thread, ThreadQuery,
@@ -78,14 +78,16 @@ impl Deploy<'_> {
             note(format!("assistant {id} ({:?})", settings.name), owner, self.on_assistant(settings));
         }
         let crons = self.catalog.store.crons(&scope).await?.all().await?;
-        for cron in crons.iter().filter(|cron| cron.enabled && cron.next_run.is_some()) {
+        // The config's own are replaced when it is deployed.
+        for cron in crons.iter().filter(|cron| cron.declared_as.is_none() && cron.enabled && cron.next_run.is_some()) {
             note(format!("cron {} ({})", cron.id, cron.schedule), &cron.owner, self.on_cron(cron).await?);
         }
         Ok(impacts)
     }
 
-    fn agent(&self, name: &str) -> Result<&Registered, String> {
-        self.catalog.runnable(&Scope::system(), name).map_err(|fault| match fault {
+    fn agent(&self, name: &str, context: &Object) -> Result<&Registered, String> {
+        self.catalog.runnable(&Scope::system(), name, context).map_err(|fault| match fault {
+            AgentFault::NoSuchModel(refusal) => refusal,
             AgentFault::Unknown => format!("there is no agent `{name}`"),
             AgentFault::Unavailable(reason) => format!("`{name}` is unavailable ({reason})"),
         })
@@ -101,7 +103,7 @@ impl Deploy<'_> {
     }
 
     async fn on_run(&self, run: &Run) -> Result<Vec<Consequence>> {
-        let known = match self.agent(&run.spec.agent) {
+        let known = match self.agent(&run.spec.agent, &run.spec.context) {
             Ok(known) => known,
             Err(why) => return Ok(vec![Breaks(format!("{why}, so the run fails"))]),
         };
@@ -118,7 +120,8 @@ impl Deploy<'_> {
     async fn on_paused(&self, thread: &Thread) -> Result<Vec<Consequence>> {
         let run = self.catalog.store.latest_run(thread.key).await?.map(|latest| latest.run);
         let by_run = run.as_ref().map(|run| {
-            self.agent(&run.spec.agent).map(|known| self.on_spec(known, &run.spec, run.fingerprint.as_deref()))
+            self.agent(&run.spec.agent, &run.spec.context)
+                .map(|known| self.on_spec(known, &run.spec, run.fingerprint.as_deref()))
         });
         // Most threads are done with here, without reading their journals.
         if by_run.as_ref().is_some_and(|effects| effects.as_ref().is_ok_and(Vec::is_empty)) {
@@ -128,7 +131,8 @@ impl Deploy<'_> {
         let waits = state.is_held_up() || run.as_ref().is_some_and(|run| run.ending == Some(Ending::Paused));
         let Some(header) = state.run.as_ref().filter(|_| waits) else { return Ok(Vec::new()) };
         let run_tools = run.as_ref().map_or(&[][..], |run| &run.spec.tools);
-        Ok(match self.agent(&header.agent) {
+        let context = run.as_ref().map(|run| run.spec.context.clone()).unwrap_or_default();
+        Ok(match self.agent(&header.agent, &context) {
             Ok(known) => by_run
                 .into_iter()
                 .flatten()
@@ -140,7 +144,7 @@ impl Deploy<'_> {
     }
 
     async fn on_kept(&self, kept: &WaitRecord, spec: &RunSpec) -> Result<Vec<Consequence>> {
-        let known = match self.agent(&spec.agent) {
+        let known = match self.agent(&spec.agent, &spec.context) {
             Ok(known) => known,
             Err(why) => return Ok(vec![Breaks(format!("{why}, so the call cannot finish"))]),
         };
@@ -155,7 +159,8 @@ impl Deploy<'_> {
     }
 
     fn on_spec(&self, known: &Registered, spec: &RunSpec, fingerprint: Option<&str>) -> Vec<Consequence> {
-        let Agent { name, fingerprint: new, .. } = &*known.agent;
+        // A run has the fingerprint that covers all of its agent's models.
+        let Agent { name, fingerprint: new, .. } = &*self.catalog.registry.get(&spec.agent).unwrap_or(known).agent;
         let changed = fingerprint.filter(|old| old != new).map(|old| format!("`{name}` goes from {old} to {new}"));
         // Even without a schema, since a worker opens every run's context.
         if let Err(error) = self.catalog.opened(&spec.context) {
@@ -168,7 +173,7 @@ impl Deploy<'_> {
     }
 
     fn on_assistant(&self, settings: &AssistantSettings) -> Vec<Consequence> {
-        let checked = self.agent(&settings.agent).and_then(|known| {
+        let checked = self.agent(&settings.agent, &settings.context).and_then(|known| {
             let Some(schema) = &known.agent.context_schema else { return Ok(()) };
             // A run can add the fields that its assistant lacks.
             let mut partial = (**schema.source()).clone();

@@ -69,7 +69,7 @@ impl Catalog {
             spec.options.strategy = Strategy::Enqueue;
         }
 
-        let agent = self.agent_to_run(scope, &spec.agent)?;
+        let agent = self.agent_to_run(scope, &spec)?;
         self.check_spec(agent, &spec)?;
         if let Some((own, asked)) = agent.budget.zip(asked_budget) {
             own.admit(&asked).map_err(ServiceError::invalid)?;
@@ -136,10 +136,12 @@ impl Catalog {
         })
     }
 
-    pub(super) fn agent_to_run(&self, scope: &Scope, name: &str) -> Result<&Agent> {
-        match self.runnable(scope, name) {
+    pub(super) fn agent_to_run(&self, scope: &Scope, spec: &RunSpec) -> Result<&Agent> {
+        let name = &spec.agent;
+        match self.runnable(scope, name, &spec.context) {
             Ok(known) => Ok(&known.agent),
             Err(AgentFault::Unknown) => Err(self.unknown_agent(scope, name)),
+            Err(AgentFault::NoSuchModel(refusal)) => Err(ServiceError::invalid(refusal)),
             Err(AgentFault::Unavailable(reason)) => {
                 Err(ServiceError::invalid(format!("the agent `{name}` is unavailable: {reason}")))
             }

@@ -50,8 +50,8 @@ impl Service {
     pub async fn decide(&self, scope: &Scope, id: &WaitId, decisions: Vec<Decision>) -> Result<WaitRecord> {
         let approval = self.store().approval(scope, id).await?;
         approval.check_open().map_err(StoreError::NotPending)?;
-        let decisions = self.catalog.checked_decisions(&approval, decisions)?;
         let spec = self.store().spec_of_wait(id).await?;
+        let decisions = self.catalog.checked_decisions(&approval, &spec, decisions)?;
         self.resolve(&approval, spec, Resolution::Decisions(decisions), Resolver::Person(scope.who.clone())).await
     }
 

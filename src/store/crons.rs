@@ -61,6 +61,28 @@ impl Store {
         tx.commit().await
     }
 
+    /// Makes the declared crons these, and no others. Any number of nodes may do so at once.
+    pub async fn declare_crons(&self, crons: &[Cron]) -> Result<()> {
+        for row in self.db.all(sql!("SELECT cron_id FROM @crons WHERE declared_as IS NOT NULL")).await? {
+            let id: CronId = row.get("cron_id")?;
+            if crons.iter().all(|cron| cron.id != id) {
+                self.db.all(sql!("DELETE FROM @crons WHERE cron_id = $1", id)).await?;
+            }
+        }
+        for cron in crons {
+            let mut tx = self.db.begin().await?;
+            // The update takes the row's lock, and gives the row as another node may just have left it.
+            let upsert = "INSERT INTO @crons (cron_id, due_at, cron, owner, declared_as) VALUES ($1, $2, $3, $4, $5) \
+                 ON CONFLICT (cron_id) DO UPDATE SET owner = excluded.owner RETURNING cron";
+            let row =
+                tx.one(sql!(upsert, cron.id, due_at(cron), codec::to_json(cron), cron.owner, cron.declared_as)).await?;
+            let old = row.and_then(|row| row.json::<Cron>("cron").ok());
+            save(&mut tx, &cron.replacing(old.as_ref().unwrap_or(cron))).await?;
+            tx.commit().await?;
+        }
+        Ok(())
+    }
+
     pub async fn cron(&self, scope: &Scope, id: CronId) -> Result<Held<Cron>> {
         let query = CRONS.select(Page::ONE).push_with(" WHERE cron_id = ?", id).and("owner = ?", scope.only());
         CRONS.one(&self.db, query).await?.ok_or_else(|| StoreError::not_found("cron", id))

@@ -33,6 +33,10 @@ const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../../migrations/postgres/0005_workspaces.sql"),
         sqlite: include_str!("../../migrations/sqlite/0005_workspaces.sql"),
     },
+    Migration {
+        postgres: include_str!("../../migrations/postgres/0006_declared_crons.sql"),
+        sqlite: include_str!("../../migrations/sqlite/0006_declared_crons.sql"),
+    },
 ];
 
 /// The tables of version 1 that lack a column which today's queries of threads and runs read.

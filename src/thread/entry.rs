@@ -75,6 +75,8 @@ pub(crate) enum Entry {
         slot: PromptSlot,
         text: Arc<str>,
     },
+    /// What `run_prompt` came to for the latest input. It stays with the last message.
+    RunPrompt(Arc<str>),
     Summary(Summary),
     Reply(Arc<Message>),
     /// This call of the latest reply is about to be sent out.
@@ -171,7 +173,7 @@ impl Entry {
     /// Whether no client can see it and it can be made again, so that it needs no commit of its own.
     pub fn can_wait(&self) -> bool {
         match self {
-            Self::Prepared | Self::Prompt { .. } | Self::Summary(_) | Self::Spent(_) => true,
+            Self::Prepared | Self::Prompt { .. } | Self::RunPrompt(_) | Self::Summary(_) | Self::Spent(_) => true,
             Self::Change(update) => !update.is_visible(),
             _ => false,
         }

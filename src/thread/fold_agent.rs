@@ -71,6 +71,11 @@ impl AgentState {
                 self.abandoned.clear();
             }
             Entry::Prompt { slot, text } => drop(self.prompt.insert(*slot, text.clone())),
+            Entry::RunPrompt(text) => {
+                if let Some(last) = Arc::make_mut(&mut self.messages).last_mut() {
+                    Arc::make_mut(last).run_prompt = Some(text.clone());
+                }
+            }
             Entry::Summary(summary) => self.summary = Some(summary.clone()),
             Entry::Reply(reply) => {
                 Arc::make_mut(&mut self.messages).push(reply.clone());

@@ -25,6 +25,9 @@ pub struct Message {
     /// Whatever else a client attached: `additional_kwargs` on the wire.
     #[serde(default, skip_serializing_if = "is_default")]
     pub extra: Object,
+    /// What `run_prompt` came to for the input that ended with this message. Only the model is sent it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) run_prompt: Option<Arc<str>>,
 }
 
 /// The kinds of message.
@@ -296,7 +299,14 @@ pub(crate) fn last_answer(messages: &[Arc<Message>]) -> String {
 impl Message {
     /// A message with a new id.
     pub fn new(role: Role, content: impl Into<Content>) -> Self {
-        Self { id: MessageId::generate(), role, content: content.into(), name: None, extra: Object::new() }
+        Self {
+            id: MessageId::generate(),
+            role,
+            content: content.into(),
+            name: None,
+            extra: Object::new(),
+            run_prompt: None,
+        }
     }
 
     /// A message from the user.
@@ -324,8 +334,9 @@ impl Message {
 
     /// The same message, saying something else.
     pub(crate) fn with_content(&self, content: Content) -> Self {
-        let Self { id, role, name, extra, .. } = self;
-        Self { id: id.clone(), role: role.clone(), content, name: name.clone(), extra: extra.clone() }
+        let Self { id, role, name, extra, run_prompt, .. } = self;
+        let (name, extra, run_prompt) = (name.clone(), extra.clone(), run_prompt.clone());
+        Self { id: id.clone(), role: role.clone(), content, name, extra, run_prompt }
     }
 
     /// The text of the content.

@@ -157,6 +157,7 @@ impl Message {
             + self.name.as_ref().map_or(0, String::len)
             + content
             + object_weight(&self.extra)
+            + self.run_prompt.as_ref().map_or(0, |text| text.len())
             + reasoning.map_or(0, |reasoning| value_weight(&reasoning.data))
             + answer.unwrap_or(0)
             + self.calls().iter().map(call_weight).sum::<usize>()

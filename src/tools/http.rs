@@ -13,7 +13,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use super::{DEFAULT_OUTPUT_BYTES, DEFAULT_TIMEOUT_SECONDS, Faults, body::Body, intake::Intake, saving::Destination};
+use super::{
+    DEFAULT_OUTPUT_BYTES, DEFAULT_TIMEOUT_SECONDS, Faults,
+    body::Body,
+    intake::Intake,
+    request_body::{BodyOptions, BodyTemplate},
+    saving::Destination,
+};
 use crate::{
     agent::{ToolError, ToolOutput},
     base::{IdempotencyKey, Seconds, Secret, cause_of, credentials, header, http_client, redact, web_url},
@@ -23,10 +29,11 @@ use crate::{
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_ERROR_BODY: usize = 16 << 10;
 const IN_DOUBT: &str = "The request may still have had its effect.";
+const FORM: &str = "application/x-www-form-urlencoded";
 /// All that has a meaning in a URL.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// The request. In `url`, `query` and `headers`, `{name}` stands for an argument or for one of
+/// The request. In `url`, `query`, `headers` and `body`, `{name}` stands for an argument or for one of
 /// `user`, `agent`, `assistant_id`, `thread_id`, `run_id` and `context.FIELD`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -42,6 +49,10 @@ pub(crate) struct HttpOptions {
     /// Sent with the request. One whose argument was not given is left out.
     #[serde(default)]
     pub headers: IndexMap<String, Secret>,
+    /// The JSON to send, in place of the arguments. A text that is just `{name}` takes the value's own type, and a
+    /// field whose argument was not given is left out. With a form's `content-type` in `headers`, it is sent as a form.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<BodyOptions>,
     /// Seconds for the whole call. Default: 120.
     pub timeout: Option<Seconds>,
     /// The reply is cut after this many bytes. Default: 10 MiB.
@@ -77,6 +88,7 @@ pub(super) struct Request {
     url: Template,
     query: Vec<(String, Template)>,
     headers: Vec<(String, Template)>,
+    body: Option<BodyTemplate>,
     timeout: Duration,
     limit: usize,
     has_callback: bool,
@@ -93,8 +105,12 @@ struct Reply {
 impl Request {
     pub fn new(options: &HttpOptions, parameters: &[&str], has_callback: bool, faults: &mut Faults) -> Option<Self> {
         let url = faults.check("http.url", Template::parse(options.url.expose(), parameters).and_then(with_fixed_host));
+        if options.body.is_some() && options.method == Method::Get {
+            faults.add("http.body", "a `GET` has no body; use `query`, or another `method`");
+        }
         Some(Self {
             method: options.method,
+            body: options.body.as_ref().map(|body| BodyTemplate::new(body, parameters, faults)),
             query: faults.templates("http.query", &options.query, parameters),
             headers: faults.headers("http.headers", &options.headers, parameters),
             timeout: Seconds::or(options.timeout, DEFAULT_TIMEOUT_SECONDS),
@@ -114,7 +130,7 @@ impl Request {
         let templates = || [&self.url].into_iter().chain(self.query.iter().chain(&self.headers).map(|pair| &pair.1));
         let unused = values.args.iter().filter(|(name, _)| !templates().any(|template| template.uses(name)));
         let mut rest: IndexMap<_, _> = unused.collect();
-        let has_body = !matches!(self.method, Method::Get | Method::Delete);
+        let has_body = self.body.is_some() || !matches!(self.method, Method::Get | Method::Delete);
         let url = self.url(values, if has_body { IndexMap::new() } else { std::mem::take(&mut rest) })?;
         let headers = fill_headers(&self.headers, values)?;
 
@@ -123,7 +139,11 @@ impl Request {
         if let Some(key) = key {
             request = request.header("idempotency-key", key.to_string());
         }
-        if has_body {
+        if let Some(template) = &self.body {
+            let body = template.fill(values)?.unwrap_or_default();
+            let is_form = headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(FORM.as_bytes()));
+            request = if is_form { request.body(as_form(&body)) } else { request.json(&body) };
+        } else if has_body {
             request = request.json(&rest);
         }
         let reply = intake.within(self.timeout, self.exchange(request.headers(headers.clone()), intake)).await;
@@ -132,7 +152,7 @@ impl Request {
         if self.has_callback && matches!(reply.status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT) {
             return Err(ToolError::InDoubt(format!("HTTP {}. {IN_DOUBT}", reply.status)));
         }
-        Ok(Self::output(reply, &headers, destination).await)
+        Ok(self.output(reply, &headers, destination).await)
     }
 
     async fn exchange(&self, request: RequestBuilder, intake: &Intake<'_>) -> reqwest::Result<Reply> {
@@ -145,10 +165,11 @@ impl Request {
         Ok(Reply { status, content_type, body, cut })
     }
 
-    async fn output(reply: Reply, headers: &HeaderMap, destination: &Destination<'_>) -> ToolOutput {
+    async fn output(&self, reply: Reply, headers: &HeaderMap, destination: &Destination<'_>) -> ToolOutput {
         let Reply { status, content_type, body: bytes, cut } = reply;
         let body = Body { bytes: &bytes, cut, content_type: &content_type };
-        let without_credentials = |text| redact(text, credentials(headers));
+        let in_body = self.body.as_ref().map(BodyTemplate::credentials).unwrap_or_default();
+        let without_credentials = |text| redact(text, credentials(headers).chain(in_body.iter().copied()));
         let complaint = || format!("HTTP {status}\n{}", without_credentials(body.text_or_note()));
         match status.as_u16() {
             300..400 => ToolOutput::refusal(format!("HTTP {status}. A redirect to another host is not followed.")),
@@ -174,7 +195,7 @@ impl Request {
             if url.query_pairs().any(|(taken, _)| taken == **name) {
                 return Err(Unfilled::Unfit(name.clone(), "is not an argument that can be set"));
             }
-            for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            for item in items_of(value) {
                 url.query_pairs_mut().append_pair(name, &as_text(item));
             }
         }
@@ -210,6 +231,19 @@ async fn read_body(mut response: Response, limit: usize, intake: &Intake<'_>) ->
         intake.make_room(body.len(), most).await;
     }
     Ok((body, false))
+}
+
+/// A list is a pair for each item, and what lies deeper is JSON.
+fn as_form(body: &Value) -> String {
+    let mut form = url::form_urlencoded::Serializer::new(String::new());
+    for (name, value) in body.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+        form.extend_pairs(items_of(value).iter().map(|item| (name, as_text(item))));
+    }
+    form.finish()
+}
+
+fn items_of(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
 fn with_fixed_host(url: Template) -> Result<Template, String> {

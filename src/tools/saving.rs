@@ -41,12 +41,8 @@ impl<'a> Destination<'a> {
         if body.cut {
             return not_saved(format!("it is over {size} bytes"));
         }
-        let secrets = runtime.services().secrets_in(runtime.context());
-        let without_secrets = || match String::from_utf8(body.bytes.to_vec()) {
-            Ok(text) => FileData::from_bytes(redact(clean(text), secrets).into_bytes()),
-            Err(binary) => FileData::from_bytes(binary.into_bytes()),
-        };
-        let (data, access) = (offload_if_large(size, without_secrets).await, &runtime.agent().files);
+        let data = offload_if_large(size, || without_secrets(body.bytes.to_vec(), runtime, clean)).await;
+        let access = &runtime.agent().files;
         let saved = async {
             // A link may have been made since the first check.
             runtime.lock_files().await;
@@ -58,4 +54,12 @@ impl<'a> Destination<'a> {
             Err(refusal) => not_saved(refusal.to_string()),
         }
     }
+}
+
+/// A file of these bytes. If they are text, it goes through `clean`, and the context's secrets are starred out.
+pub(super) fn without_secrets(bytes: Vec<u8>, runtime: &Runtime, clean: impl Fn(String) -> String) -> FileData {
+    FileData::from_bytes(match String::from_utf8(bytes) {
+        Ok(text) => redact(clean(text), runtime.services().secrets_in(runtime.context())).into_bytes(),
+        Err(binary) => binary.into_bytes(),
+    })
 }

@@ -133,7 +133,7 @@ impl ToolSource for RunTools {
     async fn offer(&self, run: &RunInfo) -> Offer {
         let specs =
             run.spec.tools.iter().map(|it| ToolSpec::new(&it.name, &it.description, it.parameters.clone().into()));
-        Offer { tools: specs.map(|spec| Arc::new(ClientTool(spec)) as _).collect(), instructions: None }
+        Offer { tools: specs.map(|spec| Arc::new(ClientTool(spec)) as _).collect(), ..Offer::default() }
     }
 
     fn expect(&self, _: &str) -> bool {

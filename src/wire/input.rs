@@ -135,7 +135,8 @@ fn message_from(mut fields: Object) -> Result<MessageChange, String> {
     let name = take(&mut fields, "name")?;
     let mut extra: Object = take(&mut fields, "additional_kwargs")?.unwrap_or_default();
     extra.extend(fields.into_iter().filter(|(key, _)| !["example", "chunk_position"].contains(&key.as_str())));
-    Ok(MessageChange::Put(Message { id: id.unwrap_or_else(MessageId::generate), role, content, name, extra }.into()))
+    let id = id.unwrap_or_else(MessageId::generate);
+    Ok(MessageChange::Put(Message { id, role, content, name, extra, run_prompt: None }.into()))
 }
 
 fn generation(fields: &mut Object, origin: &Object) -> Result<Generation, String> {

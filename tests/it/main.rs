@@ -22,6 +22,7 @@ mod mcp_server;
 mod middleware;
 mod monitoring;
 mod providers;
+mod python;
 mod readme;
 mod real_model;
 mod scale;

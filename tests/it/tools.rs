@@ -232,3 +232,43 @@ async fn a_programs_output_is_given_as_what_it_is() {
         "[The tool gave 4 bytes of binary data (application/octet-stream), which cannot be shown, so it was saved";
     assert!(text(&printed(r"\1\2\0\0").await).starts_with(saved));
 }
+
+#[tokio::test]
+async fn a_body_template_keeps_types_and_no_value_changes_its_shape() {
+    let url = serve(Router::new().fallback(mirror)).await;
+    let body = "{api_key: not-for-models, query: {id: '{id}', text: 'by {user}: {note}'}, tags: '{tags}', all: ['{note}', 1], team: '{context.team}'}";
+    let form = "headers: {content-type: application/x-www-form-urlencoded}, body: {To: '{id}', tag: '{tags}'}";
+    let (json, form) = (format!("http: {{url: '{url}', body: {body}}}"), format!("http: {{url: '{url}', {form}}}"));
+    let rig = Rig::start(Engine::Sqlite, &config(&[("json", &json), ("form", &form)])).await;
+    let sent =
+        async |tool, args| text(&serde_json::from_str::<Value>(&success(&rig, tool, args).await).unwrap()["body"]);
+    let parsed = |body: String| serde_json::from_str::<Value>(&body).unwrap();
+
+    let note = r#"", "admin": true, "x": "{user}"#;
+    let query = json!({ "id": 7, "text": format!("by local: {note}") });
+    assert_eq!(
+        parsed(sent("json", json!({ "id": 7, "tags": ["a", null], "note": note })).await),
+        json!({ "api_key": "***", "query": query, "tags": ["a", null], "all": [note, 1], "team": "red/blue" })
+    );
+    assert_eq!(
+        parsed(sent("json", json!({})).await),
+        json!({ "api_key": "***", "query": {}, "all": [1], "team": "red/blue" })
+    );
+    assert_eq!(
+        sent("form", json!({ "id": "+1&x=y", "tags": ["a", "b"], "note": "n" })).await,
+        "To=%2B1%26x%3Dy&tag=a&tag=b"
+    );
+    assert!(!rig.get("/agents/a").await.ok().to_string().contains("not-for-models"));
+}
+
+#[tokio::test]
+async fn a_body_that_would_not_do_what_it_seems_to_is_a_fault() {
+    let url = "url: 'http://127.0.0.1:1'";
+    let bodies = ["body: {id: {id}}", r#"body: '{"id": "{id}"}'"#, "body: {id: '{idd}'}", "method: GET, body: {}"];
+    let remedies = ["write it in quotes", "as a mapping or a list", "`{idd}` is none of", "a `GET` has no body"];
+    for (body, remedy) in bodies.into_iter().zip(remedies) {
+        let site = Site::new(Engine::Sqlite, &config(&[("t", &format!("http: {{{url}, {body}}}"))])).await;
+        let fault = printed(site.command().arg("check")).await.unwrap_err();
+        assert!(fault.contains(remedy), "{fault}");
+    }
+}

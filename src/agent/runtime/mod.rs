@@ -12,7 +12,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{
     sync::{MutexGuard, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore},
     task::unconstrained,
@@ -33,6 +33,7 @@ use crate::{
         Message, Moment, Next, OpenCalls, Outcome, ParentCall, Progress, PromptSlot, Review, Ruling, Source, Spawn,
         Summary, ToolCall, Update, View, Work, Workspace,
     },
+    wire,
 };
 
 /// The run, as one hook or tool call sees it.
@@ -355,6 +356,24 @@ impl Runtime {
     /// The context without its secret fields.
     pub(crate) fn context_to_show(&self) -> Object {
         Sealed::left_out_of(&self.services().sealed(self.context()).unwrap_or_default())
+    }
+
+    /// The state, for code outside the server. A key without a value is there as null, so that a script can tell it from
+    /// a misspelt one.
+    pub(crate) fn state_as_json(&self, last_messages: Option<usize>) -> Value {
+        let view = self.view();
+        let keys =
+            self.agent().state_keys.0.keys().map(|key| (key.clone(), view.key(key).cloned().unwrap_or_default()));
+        let mut state: Value = keys.collect();
+        let messages = &view.agent.messages;
+        let shown = &messages[last_messages.map_or(0, |count| messages.len().saturating_sub(count))..];
+        state["messages"] = shown.iter().map(|message| json!(wire::Message::from(&**message))).collect();
+        state
+    }
+
+    /// Roughly how many bytes the thread's state takes.
+    pub(crate) fn state_weight(&self) -> usize {
+        self.activation.execution.journal.state().weight()
     }
 
     /// Whether the agent would have to ask a person about this call.

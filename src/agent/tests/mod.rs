@@ -52,6 +52,7 @@ impl Bench {
             model: Arc::new(FakeModel { info: ModelInfo::new("fake", "model"), replies }),
             prompt: "".into(),
             prompt_slots: Vec::new(),
+            run_prompt: None,
             tools: tools.into(),
             tool_sources: Vec::new(),
             takes_client_tools: false,

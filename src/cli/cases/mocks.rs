@@ -41,7 +41,7 @@ impl Recorder {
         });
         let shared = recorder.clone();
         let tools = Arc::new(move |tool| Arc::new(Watched { tool, recorder: shared.clone() }) as Arc<dyn Tool>);
-        (recorder, Mocks { scripts, tools })
+        (recorder, Mocks { scripts, tools, python: None })
     }
 
     /// Gives the first call of a tool that lacks a result the one from its callback, which the tool never sees.

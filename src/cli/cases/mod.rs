@@ -121,7 +121,7 @@ pub(super) async fn run(options: Options, extensions: &Extensions) -> anyhow::Re
 
     let mut failed = 0;
     for case in &cases {
-        let misses = runner::run(case, &config, extensions).await.with_context(|| case.name.clone())?;
+        let misses = runner::run(case, &config, &registry, extensions).await.with_context(|| case.name.clone())?;
         let mut out = stdout().lock();
         if misses.is_empty() {
             writeln!(out, "ok      {}", case.name)?;

@@ -8,7 +8,7 @@ use super::{Answer, AnswerKind, AwaitedResult, Case, mocks::Recorder};
 use crate::{
     base::{Owner, Seconds, WaitId},
     cli::launch::{Launched, Settings, launch},
-    compile::{self, Extensions},
+    compile::{self, Extensions, Registry},
     config::{Config, DatabaseOptions, Either, RunsOptions},
     domain::{ErrorCode, Principal, RunRequest, Scope, StateInput, WaitRecord},
     engine::Secrets,
@@ -20,9 +20,16 @@ use crate::{
 const DEFAULT_TIMEOUT_SECONDS: u64 = 300;
 
 /// Gives all the ways in which the agent missed.
-pub(super) async fn run(case: &Case, config: &Config, extensions: &Extensions) -> anyhow::Result<Vec<String>> {
-    let (recorder, mocks) = Recorder::new(case);
-    let registry = compile::compile(config, &extensions.clone().with_mocks(mocks))?;
+pub(super) async fn run(
+    case: &Case,
+    config: &Config,
+    unmocked: &Registry,
+    extensions: &Extensions,
+) -> anyhow::Result<Vec<String>> {
+    let (recorder, mut mocks) = Recorder::new(case);
+    mocks.python.clone_from(&unmocked.python);
+    let mut registry = compile::compile(config, &extensions.clone().with_mocks(mocks))?;
+    registry.crons.clear();
     let folder = tempfile::tempdir()?;
     let url = format!("sqlite://{}", folder.path().join("case.db").display());
     let store = Store::open(&url, &DatabaseOptions::default()).await?;

@@ -44,7 +44,7 @@ pub(super) async fn check(config: &Config, registry: &Registry) -> io::Result<bo
     let servers = config.mcp_servers.iter().filter(|(_, options)| !options.disabled);
     let mut out = stdout();
     writeln!(out, "\nThis will spend tokens: up to about 20,000 for each model, of which there are {}.", models.len())?;
-    let of_models = models.into_iter().map(|model| try_model(model).boxed_local());
+    let of_models = models.into_iter().map(|model| try_model(model, config).boxed_local());
     let of_servers = servers.map(|(name, options)| try_server(name, options).boxed_local());
     let (mut reports, mut failures) = (stream::iter(of_models.chain(of_servers)).buffered(AT_ONCE), 0);
     while let Some(Report { subject, findings }) = reports.next().await {
@@ -61,8 +61,12 @@ pub(super) async fn check(config: &Config, registry: &Registry) -> io::Result<bo
     Ok(failures == 0)
 }
 
-async fn try_model(model: &ResolvedModel) -> Report {
-    Report { subject: model.spec.to_string(), findings: probes::run_all(model).await }
+async fn try_model(model: &ResolvedModel, config: &Config) -> Report {
+    let findings = match config.providers.get(&model.spec.provider).is_some_and(|provider| provider.varies_by_run()) {
+        true => vec![("text", Finding::Skipped("its provider's key or headers come from each run".into()))],
+        false => probes::run_all(model).await,
+    };
+    Report { subject: model.spec.to_string(), findings }
 }
 
 async fn try_server(name: &Located<String>, options: &McpServerOptions) -> Report {

@@ -107,7 +107,7 @@ impl Checkout {
 
     /// Stores what has changed, and stages the new version with the host.
     pub async fn commit(self, host: &dyn Host) -> Result<(), FileError> {
-        let _turn = TURNS.take().await;
+        let turn = TURNS.take().await;
         let (folder, rules, mut saver) = (self.folder.clone(), self.rules.clone(), Saver::new(host.chunks()?));
         let top = self.on_disk(Folder::open).await?;
         let snapshot = saver.take_from(move |sink| {
@@ -118,9 +118,13 @@ impl Checkout {
         let (workspace, index) = snapshot.await?;
         let chunks = saver.finish().await?;
         host.change_workspace(workspace, chunks);
-        if let Err(cause) = self.mark_clean(Some(workspace), index).await {
-            tracing::warn!(%cause, "a workspace is stored, but will have to be rebuilt on this node");
-        }
+        // The call's result need not wait for the mark. The next use of the folder does, since this keeps its lock.
+        spawn_blocking(move || {
+            let _held = (self.lock, turn);
+            if let Err(cause) = self.folder.mark_clean(Some(workspace), &index) {
+                tracing::warn!(%cause, "a workspace is stored, but will have to be rebuilt on this node");
+            }
+        });
         Ok(())
     }
 
@@ -167,11 +171,7 @@ impl Checkout {
         restore::restore(top.clone(), &store, on_disk, &tree).await?;
         let rules = self.rules.clone();
         let scan = on_own_thread(move || Scanner::new(&top, &rules).scan())?.await?;
-        Ok(self.mark_clean(wanted, Index { tree, scan }).await?)
-    }
-
-    async fn mark_clean(&self, workspace: Option<Workspace>, index: Index) -> io::Result<()> {
-        self.on_disk(move |folder| folder.mark_clean(workspace, &index)).await
+        Ok(self.on_disk(move |folder| folder.mark_clean(wanted, &Index { tree, scan })).await?)
     }
 
     /// The work keeps the lock, since it goes on even if the call is cancelled.

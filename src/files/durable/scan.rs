@@ -3,12 +3,19 @@
 use std::{
     collections::BTreeMap,
     ffi::OsStr,
-    io,
+    io, iter,
     os::unix::ffi::{OsStrExt, OsStringExt},
+    panic::resume_unwind,
     path::Path,
+    sync::{
+        LazyLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread,
 };
 
 use cap_std::fs::{Dir, File, Metadata, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt};
+use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +26,10 @@ use crate::{base::ChunkId, files::FileError};
 const PERMISSION_BITS: u32 = 0o777;
 const OWNER_READS: u32 = 0o400;
 const OWNER_LISTS: u32 = 0o500;
+
+const DIRECTORIES_FOR_A_THREAD: usize = 8;
+static THREADS: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, |cores| cores.get().min(4)));
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum Found {
@@ -57,51 +68,80 @@ impl Scan {
 pub(super) struct Scanner<'a> {
     top: &'a Dir,
     rules: &'a Rules,
-    name_bytes: usize,
+    /// What has been found so far, on all threads.
+    entries: AtomicUsize,
+    name_bytes: AtomicUsize,
     unlocked: Vec<(RawPath, u32)>,
 }
 
+type Entries = Vec<(RawPath, Found)>;
+
 impl<'a> Scanner<'a> {
     pub fn new(top: &'a Dir, rules: &'a Rules) -> Self {
-        Self { top, rules, name_bytes: 0, unlocked: Vec::new() }
+        Self { top, rules, entries: 0.into(), name_bytes: 0.into(), unlocked: Vec::new() }
     }
 
+    /// It goes level by level, so that the directories of a level can be shared among threads.
     pub fn scan(&mut self) -> Result<Scan, FileError> {
-        let mut entries = Vec::new();
-        self.scan_directory(self.top, b"", &mut entries)?;
+        let (mut entries, mut level) = (Vec::new(), vec![RawPath::new()]);
+        while !level.is_empty() {
+            let found = self.list_side_by_side(&std::mem::take(&mut level))?;
+            for (path, found) in &found {
+                if let Found::Directory { mode } = found {
+                    self.unlock(path, *mode, OWNER_LISTS)?;
+                    level.push(path.clone());
+                }
+            }
+            entries.extend(found);
+        }
         Ok(Scan(entries.into_iter().collect()))
     }
 
-    fn scan_directory(
-        &mut self,
-        directory: &Dir,
-        prefix: &[u8],
-        entries: &mut Vec<(RawPath, Found)>,
-    ) -> Result<(), FileError> {
-        for entry in directory.entries()? {
+    /// Nearly all of a scan's time is the kernel's, in looking up each entry.
+    fn list_side_by_side(&self, directories: &[RawPath]) -> Result<Entries, FileError> {
+        let due = Mutex::new(directories.iter());
+        let next = || due.lock().next();
+        let work = || {
+            let mut entries = Vec::new();
+            iter::from_fn(next).try_for_each(|directory| self.list(directory, &mut entries)).map(|()| entries)
+        };
+        let threads = (*THREADS).min(directories.len() / DIRECTORIES_FOR_A_THREAD);
+        thread::scope(|scope| {
+            // Without a helper, this thread does its share.
+            let helpers: Vec<_> =
+                (1..threads).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
+            let mut entries = work()?;
+            for helper in helpers {
+                entries.extend(helper.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+            }
+            Ok(entries)
+        })
+    }
+
+    fn list(&self, directory: &[u8], entries: &mut Entries) -> Result<(), FileError> {
+        let prefix = if directory.is_empty() { Vec::new() } else { [directory, b"/"].concat() };
+        for entry in if directory.is_empty() { self.top.entries() } else { self.top.read_dir(as_path(directory)) }? {
             let entry = entry?;
-            let (name, metadata) = (entry.file_name(), entry.metadata()?);
-            let (path, mode) = ([prefix, name.as_bytes()].concat(), metadata.mode() & PERMISSION_BITS);
+            let (path, metadata) = ([&prefix, entry.file_name().as_bytes()].concat(), entry.metadata()?);
             if self.rules.excludes(&path, metadata.is_dir()) {
                 continue;
             }
             Rules::check_path(&path)?;
+            let mut name_bytes = path.len();
             let found = if metadata.is_file() {
                 Found::File(FileStatus::of(&metadata))
             } else if metadata.is_symlink() {
-                let target = directory.read_link_contents(&name)?.into_os_string().into_vec();
-                self.name_bytes += target.len();
+                let target = self.top.read_link_contents(as_path(&path))?.into_os_string().into_vec();
+                name_bytes += target.len();
                 Found::Link { target }
             } else if metadata.is_dir() {
-                self.unlock(&path, mode, OWNER_LISTS)?;
-                self.scan_directory(&entry.open_dir()?, &[&path[..], b"/"].concat(), entries)?;
-                Found::Directory { mode }
+                Found::Directory { mode: metadata.mode() & PERMISSION_BITS }
             } else {
                 continue;
             };
-            self.name_bytes += path.len();
             entries.push((path, found));
-            Rules::check_count(entries.len(), self.name_bytes)?;
+            let count = self.entries.fetch_add(1, Ordering::Relaxed) + 1;
+            Rules::check_count(count, self.name_bytes.fetch_add(name_bytes, Ordering::Relaxed) + name_bytes)?;
         }
         Ok(())
     }

@@ -69,14 +69,6 @@ pub(crate) enum OnError {
 
 /// `about` is null, or an object with what only this point has.
 pub(super) fn input(name: &str, point: Point, about: Value, last_messages: Option<usize>, runtime: &Runtime) -> Value {
-    let view = runtime.view();
-    // A key without a value is there as null, so that a script can tell it from a misspelt one.
-    let keys = runtime.agent().state_keys.0.keys().map(|key| (key.clone(), view.key(key).cloned().unwrap_or_default()));
-    let mut state: Value = keys.collect();
-    let messages = &view.agent.messages;
-    let shown = &messages[last_messages.map_or(0, |count| messages.len().saturating_sub(count))..];
-    state["messages"] = shown.iter().map(|message| json!(wire::Message::from(&**message))).collect();
-
     let mut input = json!({
         "middleware": name,
         "hook": point,
@@ -86,7 +78,7 @@ pub(super) fn input(name: &str, point: Point, about: Value, last_messages: Optio
         "user": runtime.user(),
         "context": runtime.context_to_show(),
     });
-    input["state"] = state;
+    input["state"] = runtime.state_as_json(last_messages);
     if let Some(key) = runtime.idempotency_key() {
         input["idempotency_key"] = json!(key);
     }

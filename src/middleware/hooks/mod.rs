@@ -1,6 +1,7 @@
 //! A user's own middleware, outside Rust. Each hook is sent the run as JSON and answers with what to do.
 
 mod exchange;
+mod python;
 mod script;
 mod webhook;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use exchange::{Answer, OnError, Point};
+pub(crate) use python::PythonHookOptions;
 pub(crate) use script::ScriptOptions;
 use serde_json::{Value, json};
 pub(crate) use webhook::WebhookHookOptions;

@@ -54,6 +54,7 @@ impl Meter {
             Content::Text(text) => chars(text),
             Content::Blocks(blocks) => blocks.iter().filter_map(Content::text_of).map(chars).sum(),
         };
+        let text = text + message.run_prompt.as_deref().map_or(0, chars);
         let calls: usize = message.calls().iter().map(|call| call.name.len() + object_chars(&call.args)).sum();
         let files: usize = message.content.media().map(|block| Attachment::new(block, None).inlined_bytes()).sum();
         let media = message.content.media().count() as f64 * PER_MEDIA_BLOCK;

@@ -8,8 +8,6 @@ use std::{
     time::Duration,
 };
 
-use indexmap::IndexMap;
-use reqwest::header::HeaderMap;
 use rmcp::{
     RoleClient, ServiceError,
     model::{
@@ -35,7 +33,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use url::Url;
 
 use super::{
-    McpServerOptions, Settings,
+    McpServerOptions, Presented, Settings,
     http_client::{HttpClient, is_parse_failure},
     options::Transport,
     repair::UNREADABLE,
@@ -53,7 +51,7 @@ const MOST_PAGES: usize = 100;
 const GRACE: Duration = Duration::from_secs(2);
 
 pub(super) enum Address {
-    Stdio { launcher: Launcher, args: Vec<Secret>, env: IndexMap<String, Secret> },
+    Stdio { launcher: Launcher, args: Vec<Secret> },
     Http(Url),
 }
 
@@ -109,7 +107,7 @@ impl Address {
                 misplaced("headers", !headers.is_empty(), "url");
                 misplaced("type", transport.is_some_and(|transport| transport != Transport::Stdio), "url");
                 let launcher = Launcher::new(command, cwd.as_deref(), folder);
-                Some(Self::Stdio { launcher, args: args.clone(), env: env.clone() })
+                Some(Self::Stdio { launcher, args: args.clone() })
             }
             (None, Some(url)) => {
                 misplaced("args", !args.is_empty(), "command");
@@ -128,23 +126,24 @@ impl Address {
 
 impl Connection {
     /// Speaks the current protocol if the server does, and else the older one with a handshake.
-    pub async fn open(settings: &Settings, headers: &HeaderMap) -> Result<Self, Fault> {
+    pub async fn open(settings: &Settings, presented: &Presented) -> Result<Self, Fault> {
         if settings.needs_handshake_first.load(Ordering::Relaxed) {
-            let opened = Self::open_as(ClientLifecycleMode::Initialize, settings, headers).await;
+            let opened = Self::open_as(ClientLifecycleMode::Initialize, settings, presented).await;
             settings.needs_handshake_first.store(opened.is_ok(), Ordering::Relaxed);
             return opened;
         }
         let current = || vec![ProtocolVersion::LATEST];
         let legacy_version = Some(ProtocolVersion::LATEST_WITH_INITIALIZE);
         let either = ClientLifecycleMode::Auto { preferred_versions: current(), legacy_version };
-        match Self::open_as(either, settings, headers).await {
+        match Self::open_as(either, settings, presented).await {
             Ok(connection) => Ok(connection),
             // The SDK takes ten seconds of silence to mean an older server, but this one was only slow to start.
             Err(Fault::WantsNoHandshake) => {
-                Self::open_as(ClientLifecycleMode::Discover { preferred_versions: current() }, settings, headers).await
+                Self::open_as(ClientLifecycleMode::Discover { preferred_versions: current() }, settings, presented)
+                    .await
             }
             // Some older servers exit or break at any first message but `initialize`.
-            Err(probe_fault) => match Self::open_as(ClientLifecycleMode::Initialize, settings, headers).await {
+            Err(probe_fault) => match Self::open_as(ClientLifecycleMode::Initialize, settings, presented).await {
                 Ok(connection) => {
                     settings.needs_handshake_first.store(true, Ordering::Relaxed);
                     Ok(connection)
@@ -155,7 +154,8 @@ impl Connection {
         }
     }
 
-    async fn open_as(mode: ClientLifecycleMode, settings: &Settings, headers: &HeaderMap) -> Result<Self, Fault> {
+    async fn open_as(mode: ClientLifecycleMode, settings: &Settings, presented: &Presented) -> Result<Self, Fault> {
+        let Presented { headers, env } = presented;
         let mut client = ClientConfig::default();
         client.client_info = Implementation::new("harnessd", env!("CARGO_PKG_VERSION"));
         if matches!(mode, ClientLifecycleMode::Initialize) {
@@ -165,12 +165,16 @@ impl Connection {
         let closed = CancellationToken::new();
         let guard = closed.clone().drop_guard();
         let service = match &settings.address {
-            Address::Stdio { launcher, args, env } => {
+            Address::Stdio { launcher, args } => {
                 let variables = env.iter().map(|(name, value)| (&**name, value.expose()));
                 let process = launcher.start(args.iter().map(Secret::expose), variables).map_err(Fault::Refused)?;
                 let Process { group, stdin, stdout, stderr } = process;
                 tokio::spawn(supervise(group, closed));
-                tokio::spawn(relay_log(settings.name.clone(), stderr, env.values().cloned().collect()));
+                tokio::spawn(relay_log(
+                    settings.name.clone(),
+                    stderr,
+                    env.iter().map(|(_, value)| value.clone()).collect(),
+                ));
                 let stdout = repaired_output(stdout, strays.clone());
                 let transport = AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(LONGEST_MESSAGE);
                 client.serve_with_lifecycle(transport, mode).await

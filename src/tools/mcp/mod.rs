@@ -22,6 +22,7 @@ use std::{
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use reqwest::header::HeaderMap;
 
 pub(crate) use self::options::McpServerOptions;
 use self::{
@@ -33,18 +34,26 @@ use self::{
 use super::{DEFAULT_TIMEOUT_SECONDS, Faults, http::fill_headers};
 use crate::{
     agent::{Offer, Tool, ToolSource},
-    base::{Object, OptionFault, Seconds},
-    domain::{RunInfo, Template, Values},
+    base::{Object, OptionFault, Seconds, Secret},
+    domain::{RunInfo, Template, Unfilled, Values},
 };
 
 struct Server {
     pool: Arc<Pool>,
     catalog: Catalog,
     headers: Vec<(String, Template)>,
+    env: Vec<(String, Template)>,
     scope: Sharing,
     disabled: bool,
     /// Names from the config that have yet to be looked for among its tools.
     expected: Mutex<BTreeSet<String>>,
+}
+
+/// What one run presents to a server, with its variables filled in.
+#[derive(Clone)]
+struct Presented {
+    headers: HeaderMap,
+    env: Vec<(String, Secret)>,
 }
 
 /// What all sessions with a server have in common.
@@ -78,6 +87,10 @@ impl McpServerOptions {
         let mut faults = Faults::default();
         let (address, catalog) = (Address::new(self, folder, &mut faults), Catalog::new(name, self, &mut faults));
         let headers = faults.headers("headers", &self.headers, &[]);
+        let env = match self.templates {
+            true => faults.templates("env", &self.env, &[]),
+            false => self.env.iter().map(|(name, value)| (name.clone(), Template::fixed(value.expose()))).collect(),
+        };
         let Some(address) = address.filter(|_| faults.0.is_empty()) else { return Err(faults.0) };
         let settings = Settings {
             name: name.to_owned(),
@@ -92,6 +105,7 @@ impl McpServerOptions {
             pool: Pool::new(settings),
             catalog,
             headers,
+            env,
             scope: self.scope,
             disabled: self.disabled,
             expected: Mutex::default(),
@@ -141,16 +155,23 @@ impl Server {
         Ok(Offer {
             tools: self.catalog.offer(&listing.tools, &lease),
             instructions: instructions.map(|text| self.catalog.prompt(&self.pool.settings().name, text).into()),
+            ..Offer::default()
         })
     }
 
+    fn presented_by(&self, run: &RunInfo) -> Result<Presented, Unfilled> {
+        let env = self.env.iter().map(|(name, template)| Ok((name.clone(), template.fill_for(run)?.into())));
+        let headers = fill_headers(&self.headers, Values { args: &Object::new(), run })?;
+        Ok(Presented { headers, env: env.collect::<Result<_, _>>()? })
+    }
+
     fn lease(&self, run: &RunInfo) -> Result<Lease, String> {
-        let headers = fill_headers(&self.headers, Values { args: &Object::new(), run });
+        let presented = self.presented_by(run).map_err(|cause| cause.to_string())?;
         let sharers = match self.scope {
             Sharing::Thread => format!("{} {}", run.thread_id, run.owner),
             Sharing::User => run.owner.to_string(),
             Sharing::Shared => String::new(),
         };
-        Ok(self.pool.lease(sharers, run.owner.clone(), headers.map_err(|cause| cause.to_string())?))
+        Ok(self.pool.lease(sharers, run.owner.clone(), presented))
     }
 }

@@ -24,6 +24,9 @@ pub(crate) struct McpServerOptions {
     pub args: Vec<Secret>,
     /// Its environment, beside `HOME`, `LANG`, `LOGNAME`, `PATH`, `SHELL`, `TERM` and `USER`.
     pub env: IndexMap<String, Secret>,
+    /// Fill in `{user}`, `{context.FIELD}` and the run's other variables in `env`. Default: false.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub templates: bool,
     /// Where it runs. Default: the folder of the config file.
     pub cwd: Option<PathBuf>,
     /// The address of a streamable HTTP server.

@@ -7,13 +7,13 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use reqwest::header::{HeaderMap, HeaderValue};
+use reqwest::header::HeaderValue;
 use tokio::{
     sync::{Notify, Semaphore},
     time::timeout,
 };
 
-use super::{Settings, session::Session};
+use super::{Presented, Settings, session::Session};
 use crate::{base::Owner, fairness::Turns};
 
 pub(super) struct Pool {
@@ -48,6 +48,7 @@ struct Slot {
 struct SessionKey {
     sharers: String,
     headers: Vec<HeaderValue>,
+    env: Vec<String>,
 }
 
 /// A run's claim to a session. The session is closed under it only to give another owner their share.
@@ -55,7 +56,7 @@ pub(super) struct Lease {
     pool: Arc<Pool>,
     key: SessionKey,
     owner: Owner,
-    headers: HeaderMap,
+    presented: Presented,
 }
 
 /// A session that nothing closes until this is dropped.
@@ -77,10 +78,11 @@ impl Pool {
         &self.settings
     }
 
-    pub fn lease(self: &Arc<Self>, sharers: String, owner: Owner, headers: HeaderMap) -> Lease {
-        let key = SessionKey { sharers, headers: headers.values().cloned().collect() };
+    pub fn lease(self: &Arc<Self>, sharers: String, owner: Owner, presented: Presented) -> Lease {
+        let env = presented.env.iter().map(|(_, value)| value.expose().to_owned()).collect();
+        let key = SessionKey { sharers, headers: presented.headers.values().cloned().collect(), env };
         *self.state.lock().leases.entry(key.clone()).or_default() += 1;
-        Lease { pool: self.clone(), key, owner, headers }
+        Lease { pool: self.clone(), key, owner, presented }
     }
 }
 
@@ -121,7 +123,7 @@ impl Lease {
                 let closing = state.slot_to_close_for(&self.owner)?;
                 state.slots.remove(&closing);
             }
-            let session = Arc::new(Session::new(settings.clone(), self.headers.clone()));
+            let session = Arc::new(Session::new(settings.clone(), self.presented.clone()));
             tokio::spawn(close_when_idle(Arc::downgrade(&session), Arc::downgrade(&self.pool), settings.idle_timeout));
             state.slots.insert(
                 self.key.clone(),

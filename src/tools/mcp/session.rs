@@ -2,12 +2,11 @@
 
 use std::{sync::Arc, time::Instant};
 
-use reqwest::header::HeaderMap;
 use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
-    Settings,
+    Presented, Settings,
     connection::{Connection, Fault, Listing},
 };
 use crate::{
@@ -21,7 +20,7 @@ const REST_FACTOR: u32 = 4;
 
 pub(super) struct Session {
     settings: Arc<Settings>,
-    headers: HeaderMap,
+    presented: Presented,
     /// Held while connecting, so that runs that start together share one connection.
     link: tokio::sync::Mutex<Link>,
 }
@@ -37,8 +36,8 @@ struct Link {
 }
 
 impl Session {
-    pub fn new(settings: Arc<Settings>, headers: HeaderMap) -> Self {
-        Self { settings, headers, link: Link::default().into() }
+    pub fn new(settings: Arc<Settings>, presented: Presented) -> Self {
+        Self { settings, presented, link: Link::default().into() }
     }
 
     /// The server's tools as they are now, or else as they last were.
@@ -131,7 +130,7 @@ impl Session {
             return Ok(connection);
         }
         link.connection = None;
-        let connection = Connection::open(&self.settings, &self.headers).await?;
+        let connection = Connection::open(&self.settings, &self.presented).await?;
         link.listing = self.list_over(&connection).await?;
         Ok(link.connection.insert(connection.into()).clone())
     }
@@ -142,6 +141,6 @@ impl Session {
     }
 
     fn redacted(&self, text: String) -> String {
-        redact(text, credentials(&self.headers))
+        redact(text, credentials(&self.presented.headers))
     }
 }

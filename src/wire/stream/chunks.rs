@@ -166,6 +166,7 @@ impl Draft {
             content: Content::Text(self.text.clone()),
             name: None,
             extra: Object::from_iter(reasoning),
+            run_prompt: None,
         }
     }
 }

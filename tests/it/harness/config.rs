@@ -2,16 +2,7 @@
 
 use std::path::Path;
 
-use tokio::process::Command;
-
 use super::*;
-
-/// What a command printed: to standard output if it succeeded, or else to standard error.
-async fn printed(command: &mut Command) -> Result<String, String> {
-    let output = with_timeout("a command to end", command.output()).await.unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
-}
 
 #[tokio::test]
 async fn check_gives_every_fault_with_its_file_line_and_remedy() {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod background;
+mod by_run;
 mod config;
 mod onion;
 mod options;

@@ -101,6 +101,13 @@ pub async fn complaint(command: &mut Command) -> String {
     String::from_utf8(output.stderr).unwrap()
 }
 
+/// What a command printed: to standard output if it succeeded, or else to standard error.
+pub async fn printed(command: &mut Command) -> Result<String, String> {
+    let output = with_timeout("a command to end", command.output()).await.unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
 /// A server process. It is killed when dropped, and its log is printed if the test has failed.
 pub struct Node {
     pub api: Api,

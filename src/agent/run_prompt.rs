@@ -1,0 +1,72 @@
+//! The part of a prompt that varies by run. It goes in the user's turn, so that the system prompt stays cached.
+
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use serde_json::json;
+
+use crate::{
+    base::{Object, Timestamp},
+    domain::{RunInfo, Template, Values},
+    model::ModelRequest,
+    thread::{Content, Message, Role},
+};
+
+/// Stands for a field that the run's context lacks.
+const MISSING: &str = "unknown";
+
+pub(crate) struct RunPrompt {
+    template: Template,
+    zone: TimeZone,
+}
+
+impl RunPrompt {
+    /// The names that it has beside the run's variables.
+    pub const CLOCK: [&str; 2] = ["date", "time"];
+
+    pub fn new(text: &str, zone: TimeZone) -> Result<Self, String> {
+        Ok(Self { template: Template::parse(text.trim(), &Self::CLOCK)?, zone })
+    }
+
+    pub fn context_fields(&self) -> impl Iterator<Item = &str> {
+        self.template.variables().filter_map(|name| name.strip_prefix("context."))
+    }
+
+    pub(super) fn fill(&self, run: &RunInfo, at: Timestamp) -> String {
+        let local = self.zone.to_datetime(at.into());
+        let readings = ["%Y-%m-%d", "%H:%M"].map(|format| local.strftime(format).to_string());
+        let args: Object =
+            Self::CLOCK.into_iter().zip(readings).map(|(name, it)| (name.to_owned(), it.into())).collect();
+        self.template.fill_or(Values { args: &args, run }, MISSING)
+    }
+}
+
+/// Puts each input's text after its message. Earlier ones stay as they were sent, so each request extends the last.
+pub(super) fn add_run_prompts(request: &mut ModelRequest) {
+    let Some(latest) = request.transcript.iter().rev().find_map(|message| message.run_prompt.as_ref()) else { return };
+    // A summary has taken the place of the message that had it.
+    if request.messages.iter().all(|message| message.run_prompt.is_none())
+        && let Some(first) = request.messages.first_mut()
+    {
+        Arc::make_mut(first).run_prompt = Some(latest.clone());
+    }
+    for message in std::mem::take(&mut request.messages) {
+        match (&message.run_prompt, &message.role) {
+            (None, _) => request.messages.push(message),
+            (Some(text), Role::Human) => {
+                request.messages.push(message.with_content(followed_by(&message.content, text)).into());
+            }
+            (Some(text), _) => request.messages.extend([message.clone(), Message::human(&**text).into()]),
+        }
+    }
+}
+
+fn followed_by(content: &Content, more: &str) -> Content {
+    match content {
+        Content::Text(text) => Content::Text(format!("{text}\n\n{more}")),
+        Content::Blocks(blocks) => {
+            let more = json!({ "type": "text", "text": format!("\n\n{more}") });
+            Content::Blocks(blocks.iter().cloned().chain([more]).collect())
+        }
+    }
+}

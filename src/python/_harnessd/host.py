@@ -1,0 +1,129 @@
+"""A host: it loads the config's code once, says what it found, and then runs calls side by side."""
+
+import asyncio
+import contextlib
+import inspect
+import os
+import resource
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from . import capture, references
+from .calls import Call
+from .channel import Channel, encode
+from .runtime import Runtime
+from .tools import Tool
+from .values import Json, Unsupported, describe_with_place, jsonable
+
+HOOKS = ("before_agent", "before_model", "after_model", "before_tool", "after_tool", "after_agent")
+GONE = "It is no longer in the code, which has changed since the server started."
+
+
+class Host:
+    def __init__(self, channel: Channel, request: Json) -> None:
+        self._channel = channel
+        self._longest_line: int = request["longest_line"]
+        self._threads = ThreadPoolExecutor(request["most_calls"])
+        self._tools: dict[tuple[str, str], Tool] = {}
+        self._hooks: dict[tuple[str, str], Callable[[Json], Any]] = {}
+        self._calls: dict[int, Call] = {}
+
+    def load_tools(self, reference: str) -> Json:
+        tools, own_names = references.tools(reference)
+        self._tools |= {(reference, tool.name): tool for tool in tools}
+        facts = ("name", "description", "parameters", "takes_runtime", "takes_state")
+        described = [{fact: jsonable(getattr(tool, fact)) for fact in facts} for tool in tools]
+        return {"tools": described, "own_names": own_names}
+
+    def load_hooks(self, name: str) -> list[str]:
+        module = references.module(name)
+        hooks = {hook: getattr(module, hook) for hook in HOOKS if hasattr(module, hook)}
+        for hook, function in hooks.items():
+            try:
+                inspect.signature(function).bind({})
+            except TypeError:
+                raise Unsupported(f"`{hook}` must be a function with one parameter, the run") from None
+            self._hooks[name, hook] = function
+        return list(hooks)
+
+    def serve(self) -> None:
+        for order in self._channel:
+            number = order["id"]
+            if order["kind"] in ("tool", "hook"):
+                self._calls[number] = Call(number, self._channel, self._longest_line)
+                self._threads.submit(self._run, number, order)
+            elif (call := self._calls.get(number)) is None:
+                continue  # It has ended meanwhile.
+            elif order["kind"] == "answer":
+                call.answer(order["body"])
+            else:
+                call.cancel()
+
+    def _run(self, number: int, order: Json) -> None:
+        call = self._calls[number]
+        run = self._run_tool if order["kind"] == "tool" else self._run_hook
+        run(call, order["body"])
+        del self._calls[number]
+
+    def _run_tool(self, call: Call, order: Json) -> None:
+        tool, runtime = self._tools.get((order["reference"], order["name"])), Runtime.of(order, call)
+        if tool is None:
+            return call.fail(GONE)
+        call.run(lambda: tool.call(order, runtime), lambda returned: tool.result(returned, runtime), tool.is_async)
+
+    def _run_hook(self, call: Call, order: Json) -> None:
+        hook = self._hooks.get((order["module"], order["name"]))
+        if hook is None:
+            return call.fail(GONE)
+        call.run(lambda: hook(order["input"]), jsonable, inspect.iscoroutinefunction(hook))
+
+
+def _each_alone(load: Callable[[str], Any], names: list[str]) -> Json:
+    """One module's fault leaves the others working."""
+    outcomes = {}
+    for name in names:
+        try:
+            outcomes[name] = {"Ok": load(name)}
+        except BaseException as error:
+            traceback.print_exc()
+            outcomes[name] = {"Err": describe_with_place(error)}
+    return outcomes
+
+
+def _limit_memory(megabytes: int) -> None:
+    # Neither works everywhere. The second has Linux kill a host before the server, when the machine runs out.
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_DATA, (megabytes << 20, megabytes << 20))
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _keep_looping() -> None:
+    while True:
+        # A task that a tool has started may raise `SystemExit`.
+        with contextlib.suppress(BaseException):
+            references.loop.run_forever()
+
+
+def main(request: Json) -> None:
+    channel = Channel()
+    _limit_memory(request["max_memory_mb"])
+    sys.path[:0] = request["path"]
+    asyncio.set_event_loop(references.loop)
+    # The default has a few threads for each core, and LangChain runs much on it.
+    references.loop.set_default_executor(ThreadPoolExecutor(request["most_calls"]))
+    host = Host(channel, request)
+    with capture.capturing():
+        tools = _each_alone(host.load_tools, request["tools"])
+        hooks = _each_alone(host.load_hooks, request["hooks"])
+    channel.send(encode({"tools": tools, "hooks": hooks}))
+    threading.Thread(target=_keep_looping, daemon=True).start()
+    try:
+        host.serve()
+    finally:
+        os._exit(0)  # The usual way out would wait for the threads.

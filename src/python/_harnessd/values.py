@@ -1,0 +1,77 @@
+"""From what Python code returns or raises to what the server is sent."""
+
+import base64
+import dataclasses
+import enum
+import json
+import math
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+Json = dict[str, Any]
+
+CONTENT_BLOCKS = {"text", "image", "image_url", "file", "document", "audio"}
+
+
+class Unsupported(Exception):
+    """Something in the user's code that cannot work here. The message says why, and what to do."""
+
+
+def jsonable(value: Any) -> Any:
+    """The nearest value that JSON has."""
+    if isinstance(value, enum.Enum):
+        return jsonable(value.value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Mapping):
+        return {str(jsonable(key)): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [jsonable(item) for item in value]
+    if isinstance(value, bytes | bytearray):
+        return to_base64(value)
+    if isinstance(value, type):
+        return value.__name__
+    if dataclasses.is_dataclass(value):
+        return {field.name: jsonable(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if hasattr(value, "model_dump"):
+        return jsonable(value.model_dump())
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def to_base64(data: bytes | bytearray) -> str:
+    return base64.b64encode(data).decode()
+
+
+def result_of(value: Any) -> Json:
+    """Text and content blocks go to the model as they are, and any other value as JSON."""
+    if isinstance(value, bytes | bytearray):
+        return {"base64": to_base64(value)}
+    value = jsonable(value)
+    if isinstance(value, str) or (isinstance(value, list) and value and all(map(_is_content_block, value))):
+        return {"content": value}
+    return {"content": json.dumps(value, ensure_ascii=False)}
+
+
+def _is_content_block(value: object) -> bool:
+    """A record such as `{"type": "file", "name": "a.txt"}` is data: it has no content."""
+    if not isinstance(value, dict) or str(value.get("type")) not in CONTENT_BLOCKS:
+        return False
+    return any(key in value for key in ("text", "base64", "image_url", "source")) or "mime_type" in value
+
+
+def describe(error: BaseException) -> str:
+    """As the last line of a traceback has it."""
+    text = str(error)
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def describe_with_place(error: BaseException) -> str:
+    """For the code's author, with the last line of their own code that it passed through."""
+    if isinstance(error, Unsupported):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if frame.filename.startswith("/") and "/lib/python" not in frame.filename]
+    return describe(error) + (f" ({own[-1].filename}, line {own[-1].lineno})" if own else "")

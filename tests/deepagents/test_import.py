@@ -1,0 +1,201 @@
+"""What `harnessd import` carries over, what it says it could not, and what it never does."""
+
+import json
+
+import pytest
+import yaml
+from conftest import call, converse, script
+
+EVERYTHING = """
+import os
+from typing import TypedDict
+
+from deepagents import FilesystemMiddleware, HarnessProfile, create_deep_agent, register_harness_profile
+from deepagents.backends import CompositeBackend, StateBackend, StoreBackend
+from langchain.agents import middleware as m
+from langchain.tools import tool
+from langchain_anthropic import ChatAnthropic
+from langchain_core.runnables import RunnableLambda
+from langchain_openai import ChatOpenAI
+from langgraph.types import interrupt
+
+SEARCH_TOKEN = "written-in-the-code-1"
+
+class Context(TypedDict):
+    team: str
+
+class Audit(m.AgentMiddleware):
+    tools = [tool("audit", description="d")(lambda: "audited")]
+
+@tool
+def ask(question: str):
+    "d"
+    return interrupt(question)
+
+def lookup_in(place):
+    return tool("lookup", description="d")(lambda: f"{place} {os.getenv('SHOP_REGION', 'anywhere')}")
+
+register_harness_profile("anthropic", HarnessProfile(system_prompt_suffix="Be kind."))
+gateway = ChatOpenAI(model="local", base_url=os.environ["OPENAI_BASE_URL"], api_key="written-in-the-code-2",
+                     default_headers={"x-team": "written-in-the-code-3"}, max_tokens=50, seed=1)
+files = StoreBackend(namespace=lambda rt: (rt.server_info.user.identity, rt.context["team"], "notes"))
+
+agent = create_deep_agent(
+    name="shop",
+    model=ChatAnthropic(model="claude-sonnet-4-6", max_tokens=4000,
+                        thinking={"type": "enabled", "budget_tokens": 2000}),
+    system_prompt=f"Prices are in ${{currency}}. Use {SEARCH_TOKEN} and {os.environ['SHOP_SECRET']}.",
+    tools=[lookup_in("shop"), ask, {"type": "web_search_20250305", "name": "web_search"}],
+    backend=CompositeBackend(StateBackend(), {"/notes/": files}),
+    context_schema=Context,
+    interrupt_on={"lookup": {"allowed_decisions": ["approve"], "when": lambda request: True}, "ask": True},
+    middleware=[
+        Audit(),
+        FilesystemMiddleware(tool_token_limit_before_evict=None),
+        m.TodoListMiddleware(system_prompt="Plan."),
+        m.SummarizationMiddleware("anthropic:claude-haiku-4-5", trigger=[("tokens", 9000)], keep=("messages", 4)),
+        m.ModelCallLimitMiddleware(run_limit=20, exit_behavior="error"),
+        m.ToolCallLimitMiddleware(tool_name="lookup", thread_limit=9),
+        m.ModelRetryMiddleware(max_retries=1, retry_on=(OSError,)),
+        m.ToolRetryMiddleware(tools=["lookup"], initial_delay=0.5),
+        m.ModelFallbackMiddleware("openai:gpt-5.4", gateway),
+        m.PIIMiddleware("email", strategy="mask"),
+        m.PIIMiddleware("badge", detector=lambda text: []),
+        m.ContextEditingMiddleware(edits=[m.ClearToolUsesEdit(trigger=5000, keep=1)]),
+        m.LLMToolSelectorMiddleware(max_tools=3),
+    ],
+    subagents=[
+        {"name": "depot", "description": "d", "model": gateway, "tools": [lookup_in("depot")], "interrupt_on": {}},
+        {"name": "nested", "description": "d", "runnable": create_deep_agent("openai:gpt-5.4", system_prompt="Inner.")},
+        {"name": "graph", "description": "d", "runnable": RunnableLambda(lambda state: state)},
+        {"name": "far", "description": "d", "graph_id": "g", "url": "http://127.0.0.1:1",
+         "headers": {"authorization": "written-in-the-code-4"}},
+    ],
+).with_config({"recursion_limit": 50})
+"""
+
+
+def test_it_carries_over_what_it_can_lists_the_rest_and_writes_no_key(project):
+    project.write("agent.py", EVERYTHING)
+    project.env["SHOP_SECRET"] = "from-the-environment"
+    report = project.imported("agent.py:agent")
+    written = {path.name: path.read_text() for path in (project.folder / "moved").rglob("*.*")}
+    for key in ("written-in-the-code", "from-the-environment", "-key-0000"):
+        assert key not in json.dumps(written) + report
+
+    config = yaml.safe_load(written["harnessd.yaml"])
+    shop = config["agents"]["shop"]
+    assert shop["system_prompt"] == "Prices are in $${currency}. Use ${SEARCH_TOKEN:-} and ${SHOP_SECRET:-}."
+    assert shop["model"] == {
+        "name": "anthropic:claude-sonnet-4-6",
+        "thinking": True,
+        "thinking_budget": 2000,
+        "max_tokens": 4000,
+        "server_tools": [{"type": "web_search_20250305", "name": "web_search"}],
+    }
+    assert shop["middleware"] == [
+        {"filesystem": {"tool_token_limit_before_evict": None}},
+        {"todo_list": {"system_prompt": "Plan."}},
+        {
+            "summarization": {
+                "model": "anthropic:claude-haiku-4-5",
+                "trigger": [{"tokens": 9000}],
+                "keep": {"messages": 4},
+            }
+        },
+        {"model_call_limit": {"run_limit": 20, "exit_behavior": "error"}},
+        {"tool_call_limit": {"tool_name": "lookup", "thread_limit": 9}},
+        {"model_retry": {"max_retries": 1}},
+        {"tool_retry": {"tools": ["lookup"], "initial_delay": 0.5}},
+        {"model_fallback": {"models": ["openai:gpt-5.4", "openai_custom:local"]}},
+        {"pii": {"pii_type": "email", "strategy": "mask"}},
+        {
+            "context_editing": {
+                "trigger": 5000,
+                "keep": 1,
+                "clear_at_least": 0,
+                "clear_tool_inputs": False,
+                "exclude_tools": [],
+                "placeholder": "[cleared]",
+            }
+        },
+    ]
+    assert shop["backend"]["routes"]["/notes/"] == {"type": "store", "namespace": ["{user}", "{context.team}", "notes"]}
+    assert shop["interrupt_on"] == {"lookup": {"allowed_decisions": ["approve"]}}
+    assert (shop["context_schema"]["required"], shop["recursion_limit"]) == (["team"], 50)
+    assert [subagent["name"] for subagent in shop["subagents"] + shop["async_subagents"]] == ["depot", "nested", "far"]
+    assert written["nested.md"] == "Inner.\n"
+    assert config["harness_profiles"]["anthropic"] == {"system_prompt_suffix": "Be kind."}
+    assert {"SHOP_REGION", "SHOP_SECRET"} <= set(config["python"]["pass_env"])
+    assert "OPENAI_API_KEY" not in config["providers"]["openai_custom"]["api_key"]
+    left_out = ["`Audit`", "`ask`", "`retry_on`", "`detector`", "`LLMToolSelectorMiddleware`", "`graph`", "`seed`"]
+    for what in [*left_out, "when `lookup` needs approval", "The key for `openai`", "`authorization` of `far`"]:
+        assert what in report and what in written["harnessd.yaml"]
+
+    project.env["SHOP_REGION"] = "north"
+    inner = script(call("lookup"), {"echo": True})
+    message = script(call("lookup"), call("audit"), call("task", subagent_type="depot", description=inner))
+    values, approved = converse(project.serve("moved"), "shop", message, context={"team": "red"})
+    assert [it["content"] for it in values["messages"] if it["type"] == "tool"] == [
+        "shop north",
+        "audited",
+        "depot north",
+    ]
+    assert approved == ["lookup"]
+
+
+SCRIPT = """
+from deepagents import create_deep_agent
+
+def greet(name: str) -> str:
+    "Greets."
+    return f"Hello, {name}."
+
+agent = create_deep_agent("anthropic:claude-sonnet-4-6", [greet], system_prompt="Be brief.")
+"""
+
+
+def test_a_script_that_runs_its_agent_calls_no_model_in_the_import_or_the_server(project, model):
+    at_the_top = script({"text": "never"})
+    project.write("my-script.py", f"{SCRIPT}agent.invoke({{'messages': {at_the_top!r}}})\nopen('went-on', 'w')")
+    project.imported("my-script.py")
+    values, _ = converse(project.serve("moved"), "agent", script(call("greet", name="Ann"), {"echo": True}))
+    assert values["messages"][-1]["content"] == "Hello, Ann."
+
+    asks_a_model = f"from langchain_anthropic import ChatAnthropic\nChatAnthropic(model='m').invoke({at_the_top!r})\n"
+    project.write("other.py", asks_a_model + SCRIPT)
+    assert "calls a model as it loads" in project.imported("other.py:agent", out="other", status=1)
+    assert model.requests(at_the_top) == []
+    assert not (project.folder / "went-on").exists() and not (project.folder / "other").exists()
+
+
+@pytest.mark.parametrize("existing", ["harnessd.yaml", "prompts/agent.md"])
+def test_it_replaces_no_file_and_then_writes_none(project, existing):
+    project.write("agent.py", SCRIPT)
+    project.write(f"moved/{existing}", "mine")
+    assert "replaces no file" in project.imported("agent.py:agent", status=1)
+    assert [path.read_text() for path in (project.folder / "moved").rglob("*.*")] == ["mine"]
+
+
+def test_a_manifest_gives_all_its_deep_agents_even_from_files_of_one_name(project):
+    graphs = {"one": "./a/agent.py:agent", "two": {"path": "./b/agent.py:agent"}, "plain": "./b/agent.py:other"}
+    project.write("app/langgraph.json", "\ufeff" + json.dumps({"graphs": graphs, "env": ".env"}))
+    project.write("app/a/agent.py", SCRIPT)
+    project.write("app/b/agent.py", SCRIPT.replace("Hello", "Goodbye") + "other = object()")
+    assert "The graph `plain`" in project.imported("app/langgraph.json")
+    server = project.serve("moved")
+    said = [converse(server, agent, script(call("greet", name="Ann"), {"echo": True}))[0] for agent in ("one", "two")]
+    assert [values["messages"][-1]["content"] for values in said] == ["Hello, Ann.", "Goodbye, Ann."]
+
+
+def test_a_failure_names_its_cause(project):
+    project.write("agent.py", SCRIPT + "def make(customer): ...")
+    project.write("broken.py", "import os\nos.environ['SEARCH_KEY']")
+    for source, cause in [
+        ("none.py:agent", "there is no file"),
+        ("agent.py:graph", "`agent` has no `graph`"),
+        ("agent.py:make", "`make` needs `customer`"),
+        ("broken.py:agent", "KeyError: 'SEARCH_KEY'"),
+        ("langgraph.json", "cannot read langgraph.json"),
+    ]:
+        assert cause in project.imported(source, status=1).splitlines()[-1]
