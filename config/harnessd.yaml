@@ -43,6 +43,8 @@ agents:
     # listed as unavailable and the other agents serve.
     # model: anthropic:claude-sonnet-4-6
     system_prompt: You are a careful assistant. Keep drafts and findings in files.
+    # It follows each message, so that the system prompt stays the same and the provider can cache it.
+    run_prompt: You are talking with {user}, on {date}.
     # With `ask_user` it can ask a question and wait for the answer. `sleep` is built in too.
     tools: [today, ask_user]
 

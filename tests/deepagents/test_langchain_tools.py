@@ -33,7 +33,9 @@ def with_runtime(runtime: ToolRuntime) -> list:
 async def with_config(config: RunnableConfig, call_id: Annotated[str, InjectedToolCallId]) -> list:
     "d"
     await asyncio.sleep(0)
-    return [config["configurable"]["team"], len(config["configurable"]["thread_id"]), call_id.startswith("call_")]
+    given = config["configurable"]
+    runtime = given["tool_runtime"]
+    return [given["team"], len(given["thread_id"]), call_id == runtime.tool_call_id, runtime.state["notes"]]
 
 @tool
 def with_state(notes: Annotated[list, InjectedState("notes")], call_id: Annotated[str, InjectedToolCallId], key: str):
@@ -84,7 +86,7 @@ def test_they_work_unchanged(project, model):
     server = project.serve("harnessd.yaml")
     expected = [
         (call("with_runtime"), "success", '["HumanMessage", true, ["first"], "a", "local", "red", "red", "red"]'),
-        (call("with_config"), "success", '["red", 36, true]'),
+        (call("with_config"), "success", '["red", 36, true, ["first"]]'),
         (call("with_state", key="notes", notes=["forged", "by", "the model"]), "success", "kept"),
         (call("with_state", key="other"), "error", "The state was not updated"),
         (call("plain"), "success", "first"),

@@ -33,6 +33,7 @@ agents:
   research:
     description: Researches a question and writes a brief with sources.
     outage_timeout: 600
+    run_prompt: Today is {date}.
     system_prompt: |
       You lead research. Split the question into parts that do not depend on each other, and give each
       to a researcher. Write the brief to /brief.md, have the checker go over it, and mend what it finds.

@@ -58,7 +58,9 @@ pub(super) async fn run(options: Options, extensions: &Extensions) -> anyhow::Re
     let config_file = options.out.join(CONFIG);
     // Before the module is run, which may take a while.
     check_free(&config_file)?;
-    let Imported { config, mut files, notes } = translate(&options).await?;
+    let source = Source::read(&options.source)?;
+    let Imported { config, mut files, mut notes } = translate(&source, &options).await?;
+    notes.extend(source.note_on_variables());
     let notes: Vec<_> = notes.iter().map(|Note { what, instead }| format!("- {what}\n  {instead}\n")).collect();
     let report =
         if notes.is_empty() { String::new() } else { format!("Not carried over:\n{}", inert(&notes.concat())) };
@@ -75,8 +77,7 @@ pub(super) async fn run(options: Options, extensions: &Extensions) -> anyhow::Re
     Ok(exit_code)
 }
 
-async fn translate(options: &Options) -> anyhow::Result<Imported> {
-    let source = Source::read(&options.source)?;
+async fn translate(source: &Source, options: &Options) -> anyhow::Result<Imported> {
     let interpreter = source.interpreter(options.python.as_deref())?;
     let launch = Launch {
         launcher: Launcher::new(&interpreter.to_string_lossy(), None, &source.folder),

@@ -7,6 +7,7 @@ use encoding_rs::UTF_8;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::Note;
 use crate::{
     base::{Decoded, Secret},
     python::read_env_file,
@@ -97,6 +98,19 @@ impl Source {
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         env.extend(of_shell.map(|(name, value)| (name, value.into())));
         Ok(env)
+    }
+
+    /// The server itself reads no `.env`, and no value of a variable is written to the config.
+    pub fn note_on_variables(&self) -> Option<Note> {
+        let (what, instead) = match (&self.env_file, Vec::from_iter(self.variables.keys().map(String::as_str))) {
+            (Some(file), _) => (
+                format!("The models' keys, if they are in `{file}`"),
+                "Only Python code reads that file. Set them in the server's environment.",
+            ),
+            (None, names) if names.is_empty() => return None,
+            (None, names) => (format!("The values of {}", names.join(", ")), "Set them in the server's environment."),
+        };
+        Some(Note { what, instead: instead.to_owned() })
     }
 
     pub fn interpreter(&self, given: Option<&Path>) -> anyhow::Result<PathBuf> {

@@ -41,7 +41,8 @@ class LangChainTool:
         _check_source(function)
         annotations = _annotations(self._tool, function)
         self._injectors = dict(_injectors(annotations, function))
-        self.takes_runtime = self.takes_state = bool(self._injectors)
+        takes_config = any("RunnableConfig" in str(annotation) for annotation in annotations.values())
+        self.takes_runtime = self.takes_state = takes_config or bool(self._injectors)
         self._context_schema = _context_schema(annotations) or context_schema
         offered = convert_to_openai_tool(self._tool)["function"]
         self.name: str = self._tool.name
@@ -204,6 +205,7 @@ def _tool_runtime(call: Json, runtime: Runtime, context_schema: Any) -> Any:
         store=None,
     )
     vars(injected).update({**vars(runtime), "context": context})
+    configurable["tool_runtime"] = injected
     return injected
 
 

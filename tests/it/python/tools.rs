@@ -94,7 +94,9 @@ tools = [give, leave]
 
 #[tokio::test]
 async fn nothing_that_a_function_returns_raises_or_prints_costs_its_host() {
-    let Some(site) = site_with(ODD, "hosts: 1, env: {SHOP_KEY: not-for-the-log}, env_file: .env", LIST).await else { return };
+    let Some(site) = site_with(ODD, "hosts: 1, env: {SHOP_KEY: not-for-the-log}, env_file: .env", LIST).await else {
+        return;
+    };
     site.write("config/.env", "\u{feff}# A comment\r\nFROM_FILE=\"a b\"\r\nSHOP_KEY=replaced\r\n");
     let rig = Rig::on(site).await;
     let what = |what: &str| json!({ "what": what });
