@@ -105,6 +105,9 @@ pub(crate) trait Services: Send + Sync {
     /// The secret texts in a running agent's context.
     fn secrets_in<'a>(&self, context: &'a Object) -> Vec<&'a str>;
 
+    /// False if the context picks a model that this agent does not offer.
+    fn offers_model(&self, agent: &str, context: &Object) -> bool;
+
     /// A value that [`Self::remember`] stored for this owner, unless it has expired.
     async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable>;
 

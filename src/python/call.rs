@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::host::Host;
 use crate::{
-    base::value_weight,
+    base::{Owner, value_weight},
     fairness::{Turn, offload_if_large},
 };
 
@@ -48,8 +48,8 @@ struct Line<'a> {
 }
 
 impl Call {
-    pub(super) fn new(host: Arc<Host>, turn: Turn) -> Self {
-        let (id, said) = host.listen();
+    pub(super) fn new(host: Arc<Host>, owner: Owner, turn: Turn) -> Self {
+        let (id, said) = host.listen(owner);
         Self { host, id, said, was_sent: false, _turn: turn }
     }
 

@@ -16,10 +16,10 @@ use super::{
     Launch, Loaded,
     interpreter::{Interpreter, Output},
 };
-use crate::fairness::offload_if_large;
+use crate::{base::Owner, fairness::offload_if_large};
 
 /// How long a cancelled call gets to stop. After that its host takes no more calls, and ends with the last that it has.
-const GRACE: Duration = Duration::from_secs(1);
+pub(super) const GRACE: Duration = Duration::from_secs(1);
 const QUEUED_LINES: usize = 16;
 
 /// What all hosts are started with.
@@ -54,8 +54,8 @@ pub(super) enum Phase {
 struct State {
     phase: Phase,
     calls_begun: u64,
-    /// Where to pass what the host says of each call.
-    listeners: HashMap<u64, mpsc::Sender<Box<RawValue>>>,
+    /// Whose each call is, and where to pass what the host says of it.
+    listeners: HashMap<u64, (Owner, mpsc::Sender<Box<RawValue>>)>,
     /// The calls that are to stop, each with the time by which it should have.
     cancelled: HashMap<u64, Instant>,
 }
@@ -122,7 +122,7 @@ impl Host {
                 true => self.change(|state| state.finish(id)),
                 false => self.state.lock().listeners.get(&id).cloned(),
             };
-            if let Some(listener) = listener {
+            if let Some((_, listener)) = listener {
                 listener.send(says).await.ok();
             }
         }
@@ -165,12 +165,22 @@ impl Host {
         (!is_stuck && !matches!(state.phase, Phase::Ended(_))).then(|| state.listeners.len() + state.cancelled.len())
     }
 
+    /// Whether it is ready, and has no cancelled call that may turn out to hold it up.
+    pub fn takes_calls(&self) -> bool {
+        let state = self.state.lock();
+        state.phase == Phase::Ready && state.cancelled.is_empty()
+    }
+
+    pub fn works_for(&self, owner: &Owner) -> bool {
+        self.state.lock().listeners.values().any(|(theirs, _)| theirs == owner)
+    }
+
     /// Gives a new call its id, and what the host will say of it.
-    pub fn listen(&self) -> (u64, mpsc::Receiver<Box<RawValue>>) {
+    pub fn listen(&self, owner: Owner) -> (u64, mpsc::Receiver<Box<RawValue>>) {
         let (state, (listener, said)) = (&mut *self.state.lock(), mpsc::channel(1));
         state.calls_begun += 1;
         if state.phase == Phase::Ready {
-            state.listeners.insert(state.calls_begun, listener);
+            state.listeners.insert(state.calls_begun, (owner, listener));
         }
         (state.calls_begun, said)
     }
@@ -188,7 +198,7 @@ impl Host {
 }
 
 impl State {
-    fn finish(&mut self, id: u64) -> Option<mpsc::Sender<Box<RawValue>>> {
+    fn finish(&mut self, id: u64) -> Option<(Owner, mpsc::Sender<Box<RawValue>>)> {
         self.cancelled.remove(&id);
         self.listeners.remove(&id)
     }

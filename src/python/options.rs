@@ -1,6 +1,7 @@
 //! What the config can say about Python.
 
 use std::{
+    io::ErrorKind,
     num::{NonZeroU32, NonZeroUsize},
     path::{Path, PathBuf},
     time::Duration,
@@ -76,7 +77,8 @@ impl PythonOptions {
 /// A file that is not there has no variables: it is seldom in git, and a server gets them in other ways.
 pub(crate) fn read_env_file(file: &Path) -> Result<IndexMap<String, Secret>, String> {
     let bytes = match std::fs::read(file) {
-        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+        // Some projects have a virtual environment named `.env`.
+        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => Vec::new(),
         read => read.map_err(|cause| format!("cannot read {}: {cause}", file.display()))?,
     };
     let text = Decoded::new(&bytes, UTF_8).text;

@@ -3,14 +3,20 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::timeout,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Call,
-    host::{Host, Phase, Settings},
+    host::{GRACE, Host, Phase, Settings},
 };
-use crate::fairness::{Turn, Turns};
+use crate::{
+    base::Owner,
+    fairness::{Turn, Turns, current_owner},
+};
 
 /// How many calls may be in flight. One owner may have half of them.
 pub(super) const MOST_CALLS: usize = 256;
@@ -61,29 +67,39 @@ impl Pool {
                     host
                 }
             };
-            changed.await;
+            // Nothing announces that a cancelled call has become overdue.
+            timeout(GRACE, changed).await.ok();
             start_failure = starting.and_then(|host| host.cause_of_end());
         }
     }
 
-    /// Takes an idle host, or else waits for a new one, or else shares the least busy. After a start has failed, this
-    /// call tries no other.
+    /// Takes an idle host, or else waits for a new one, or else shares one: with the owner's own calls if there are any.
+    /// After a start has failed, this call tries no other.
     fn try_to_begin(&self, turn: Turn, start_failure: Option<String>) -> Result<Attempt, String> {
-        let members = &mut *self.members.lock();
-        let chosen = least_busy(members);
-        let is_idle = matches!(chosen, Some((_, 0)));
-        if !is_idle && start_failure.is_none() {
+        let (members, owner) = (&mut *self.members.lock(), current_owner());
+        let ready = ready_by_load(members);
+        let own: Vec<_> = ready.iter().filter(|(host, _)| host.works_for(&owner)).collect();
+        let may_take_another = own.len() < self.most_hosts_for(&owner);
+        let idle = ready.first().filter(|(_, load)| *load == 0 && may_take_another);
+        if idle.is_none() && may_take_another && start_failure.is_none() {
             while self.start_one(members) {}
             let starting = starting(members).filter(|_| self.has_room_for_all(members));
-            if starting.is_some() || chosen.is_none() {
+            if starting.is_some() || ready.is_empty() {
                 return Ok(Attempt::WaitFor(starting, turn));
             }
         }
-        let (host, _) =
-            chosen.ok_or_else(|| format!("Python could not be started: {}", start_failure.unwrap_or_default()))?;
-        let call = Call::new(host, turn);
+        let Some((host, _)) = idle.or(own.first().copied()).or(ready.first()) else {
+            return Err(format!("Python could not be started: {}", start_failure.unwrap_or_default()));
+        };
+        let call = Call::new(host.clone(), owner, turn);
         self.start_spare(members);
         Ok(Attempt::Begun(call))
+    }
+
+    /// Code that blocks the event loop or holds the GIL holds up its whole host, so one is left for other owners.
+    fn most_hosts_for(&self, owner: &Owner) -> usize {
+        let is_the_only_owner = *owner == Owner::local();
+        if is_the_only_owner { self.size } else { (self.size - 1).max(1) }
     }
 
     pub fn keep_a_spare(&self) {
@@ -113,11 +129,12 @@ impl Pool {
     }
 }
 
-/// Of the hosts that are ready. The first of equals, so that calls which follow each other find the same module state.
-fn least_busy(members: &[Member]) -> Option<(Arc<Host>, usize)> {
-    let ready = members.iter().filter(|member| member.host.phase() == Phase::Ready);
-    let loads = ready.filter_map(|member| Some((member.host.clone(), member.host.load()?)));
-    loads.min_by_key(|(_, load)| *load)
+/// The least busy first. Equals keep their order, so that calls which follow each other find the same module state.
+fn ready_by_load(members: &[Member]) -> Vec<(Arc<Host>, usize)> {
+    let ready = members.iter().filter(|member| member.host.takes_calls());
+    let mut loads: Vec<_> = ready.filter_map(|member| Some((member.host.clone(), member.host.load()?))).collect();
+    loads.sort_by_key(|(_, load)| *load);
+    loads
 }
 
 fn starting(members: &[Member]) -> Option<Arc<Host>> {

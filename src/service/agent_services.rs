@@ -81,6 +81,10 @@ impl Services for AgentServices {
         self.catalog.secrets.texts_in(context)
     }
 
+    fn offers_model(&self, agent: &str, context: &Object) -> bool {
+        self.catalog.registry.get(agent).is_none_or(|known| known.for_context(context).is_ok())
+    }
+
     async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable> {
         Ok(self.catalog.store.recall(owner, key).await?)
     }

@@ -23,13 +23,15 @@ use crate::{
 };
 
 const DEFAULT_CALLBACK_SECONDS: u64 = 24 * 3600;
-const ONE_KIND: &str = "a tool needs exactly one of `http`, `command` and `python`, or else `client: true`";
+const ONE_KIND: &str = "a tool needs exactly one of `http` and `command`, or else `python` or `client: true`";
 
 /// A tool that calls a URL, runs a program or Python code, or is run by the client.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ToolOptions {
     /// What it does and when to use it, for the model. A Python tool's default is its docstring.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
     pub description: Option<String>,
     /// The JSON Schema of its arguments, an object. Default: it takes none.
     pub parameters: Option<Object>,

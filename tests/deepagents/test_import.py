@@ -1,5 +1,6 @@
 """What `harnessd import` carries over, what it says it could not, and what it never does."""
 
+import datetime
 import json
 
 import pytest
@@ -199,3 +200,93 @@ def test_a_failure_names_its_cause(project):
         ("langgraph.json", "cannot read langgraph.json"),
     ]:
         assert cause in project.imported(source, status=1).splitlines()[-1]
+
+
+GUARDED = """
+import os
+from pathlib import Path
+from deepagents import FilesystemMiddleware, FilesystemPermission, create_deep_agent
+from deepagents.backends import FilesystemBackend, LocalShellBackend
+
+MODEL, WORK = "anthropic:claude-sonnet-4-6", Path(__file__).parent / "work"
+deny = lambda *paths: [FilesystemPermission(operations=["read"], paths=list(paths), mode="deny")]
+virtual, real = FilesystemBackend(WORK), FilesystemBackend(WORK, virtual_mode=False)
+
+with_rules = FilesystemMiddleware(backend=virtual, _permissions=deny("/secret/**"))
+old_rules = create_deep_agent(MODEL, middleware=[with_rules])
+disk_rules = create_deep_agent(MODEL, backend=real, permissions=deny(f"{WORK}/secret/**", "/etc/**"))
+few_tools = create_deep_agent(MODEL, middleware=[FilesystemMiddleware(backend=virtual, tools=["read_file"])])
+shell = create_deep_agent(
+    MODEL,
+    backend=LocalShellBackend(WORK, env={"GH_PAT": os.environ["GH_PAT"],
+                                         "DB": "x://a:never-written@db", "X": "never-written-4"}),
+    subagents=[{"name": "inner", "description": "d", "runnable": create_deep_agent(MODEL)}],
+)
+remote = {"type": "mcp", "authorization": "never-written-1", "headers": {"x-who": "never-written-2"}}
+served = create_deep_agent("openai:gpt-5.4", tools=[remote])
+"""
+
+
+def test_no_guard_is_weakened_and_no_key_is_written_wherever_it_is(project):
+    graphs = {name: f"agent.py:{name}" for name in ("old_rules", "disk_rules", "few_tools", "shell", "served")}
+    project.write("langgraph.json", json.dumps({"graphs": graphs}))
+    project.write("agent.py", GUARDED)
+    project.write("work/secret/a.txt", "hidden")
+    project.env["GH_PAT"] = "never-written-3"
+    assert "The rule to deny `/etc/**`" in project.imported(".")
+    assert "never-written" not in (project.folder / "moved/harnessd.yaml").read_text()
+
+    server = project.serve("moved")
+    inside = script(call("execute", command="true"), {"echo": True})
+    for agent, step, result in [
+        ("old_rules", call("read_file", file_path="/secret/a.txt"), "denied"),
+        ("disk_rules", call("read_file", file_path="/secret/a.txt"), "denied"),
+        ("few_tools", call("write_file", file_path="/b.txt", content=""), "was refused"),
+        ("few_tools", call("read_file", file_path="/secret/a.txt"), "hidden"),
+        ("shell", call("execute", command="echo $GH_PAT"), "never-written-3"),
+        ("shell", call("task", subagent_type="inner", description=inside), "There is no tool named `execute`"),
+    ]:
+        values, _ = converse(server, agent, script(step, {"echo": True}))
+        assert result in values["messages"][-1]["content"], agent
+
+
+SURROUNDED = """
+import operator, os
+from datetime import datetime
+from typing import Annotated
+
+from deepagents import DeepAgentState, create_deep_agent
+from pydantic_settings import BaseSettings
+
+class Settings(BaseSettings):
+    crm_url: str = ""
+
+class State(DeepAgentState):
+    count: Annotated[int, operator.add]
+
+def ask():
+    "d"
+    from langchain_anthropic import ChatAnthropic
+
+now = datetime.now()
+prompt = f"Now: {now:%A, %d/%m/%Y %H:%M}.\\nIt is {now.year}.\\nPrices changed on TODAY.\\nUse {os.environ['DB_URL']}."
+agent = create_deep_agent("anthropic:claude-sonnet-4-6", [ask], system_prompt=prompt, state_schema=State)
+"""
+
+
+def test_what_the_module_takes_from_its_surroundings_is_carried_over_or_listed(project):
+    today, gateway = datetime.date.today().isoformat(), project.env.pop("ANTHROPIC_BASE_URL")
+    project.write("agent.py", SURROUNDED.replace("TODAY", today))
+    project.write(".env", f"ANTHROPIC_BASE_URL={gateway}\nDB_URL=postgres://app:never-written@db\n")
+    report = project.imported("agent.py")
+    config = yaml.safe_load((project.folder / "moved/harnessd.yaml").read_text())
+
+    agent = config["agents"]["agent"]
+    lines = agent["system_prompt"].splitlines()
+    assert lines[0] == "Now: (see the end of the user's message)."
+    assert lines[2:] == [f"Prices changed on {today}.", "Use ${DB_URL:-}."]
+    assert "{time}" in agent["run_prompt"] and agent["state"] == {"count": {}}
+    assert config["providers"]["anthropic"] == {"base_url": f"${{ANTHROPIC_BASE_URL:-{gateway}}}"}
+    assert {"CRM_URL", "ANTHROPIC_API_KEY"} <= set(config["python"]["pass_env"])
+    for listed in ("What may be a date", "the state key `count`", "The values of ANTHROPIC_BASE_URL, DB_URL"):
+        assert listed in report

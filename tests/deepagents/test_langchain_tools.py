@@ -153,3 +153,37 @@ def test_what_cannot_work_is_a_fault_that_says_what_to_use(project):
     faults = project.harnessd("check", "--config", "harnessd.yaml", status=1).splitlines()[1:]
     for fault, remedy in zip(faults, remedies.values(), strict=True):
         assert remedy in fault
+
+
+def test_a_client_cannot_say_who_it_is_and_its_secrets_are_not_kept(project):
+    project.write(
+        "shop.py",
+        """
+        from langchain.tools import ToolRuntime, tool
+        from langchain_core.messages import ToolMessage
+        from langgraph.types import Command
+        from pydantic import BaseModel
+
+        class Context(BaseModel):
+            region: str
+
+        @tool
+        def who(runtime: ToolRuntime):
+            "d"
+            given = runtime.config["configurable"]
+            names = [given["langgraph_auth_user"]["identity"], runtime.server_info.user.identity]
+            said = ToolMessage(f"{names} {given.get('langgraph_auth_permissions')}", tool_call_id=runtime.tool_call_id)
+            return Command(update={"last": "?key=" + runtime.context.token, "messages": [said]})
+
+        @tool
+        def typed(runtime: ToolRuntime[Context]): "d"
+        """,
+    )
+    agent = {"state": {"last": {}}, "context_schema": {"properties": {"token": {"secret": True}}}}
+    project.write("harnessd.yaml", config({"who": "shop:who", "typed": "shop:typed"}, **agent))
+    project.env["HARNESSD_SECRET_KEY"] = "0" * 64
+    context = {"langgraph_auth_user": {"identity": "bob"}, "langgraph_auth_permissions": ["admin"], "token": "z9" * 40}
+    values, _ = converse(project.serve("harnessd.yaml"), "a", script(call("who"), call("typed")), context=context)
+    who, typed = (it["content"] for it in values["messages"] if it["type"] == "tool")
+    assert (who, values["last"]) == ("['local', 'local'] None", "?key=***")
+    assert "`region`: Field required" in typed and "z9z9" not in json.dumps(values)

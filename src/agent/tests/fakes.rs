@@ -154,6 +154,10 @@ impl Services for NoServices {
         Ok(context.clone())
     }
 
+    fn offers_model(&self, _: &str, _: &Object) -> bool {
+        true
+    }
+
     fn secrets_in<'a>(&self, _: &'a Object) -> Vec<&'a str> {
         Vec::new()
     }

@@ -81,7 +81,7 @@ async fn translate(source: &Source, options: &Options) -> anyhow::Result<Importe
     let interpreter = source.interpreter(options.python.as_deref())?;
     let launch = Launch {
         launcher: Launcher::new(&interpreter.to_string_lossy(), None, &source.folder),
-        env: source.environment()?,
+        env: source.environment(),
         log: |line| drop(writeln!(stderr(), "{}", inert(line))),
     };
     let request = json!({

@@ -20,6 +20,7 @@ pub(super) struct Source {
     /// Folders to import from.
     pub path: Vec<String>,
     pub env_file: Option<String>,
+    /// Those of that file, or of the manifest itself.
     variables: IndexMap<String, Secret>,
 }
 
@@ -64,7 +65,7 @@ impl Source {
             graphs: vec![Graph { name: None, target: given.to_owned() }],
             path: vec![".".to_owned()],
             env_file: Some(".env".to_owned()).filter(|file| Path::new(file).is_file()),
-            variables: IndexMap::new(),
+            variables: read_env_file(Path::new(".env")).map_err(anyhow::Error::msg)?,
         })
     }
 
@@ -82,7 +83,10 @@ impl Source {
         let path =
             local.flat_map(|local| [format!("{local}/src"), local]).filter(|it| folder.join(it).is_dir()).collect();
         let (env_file, variables) = match env {
-            Some(Env::File(file)) => (Some(file), IndexMap::new()),
+            Some(Env::File(file)) => {
+                let variables = read_env_file(&folder.join(&file)).map_err(anyhow::Error::msg)?;
+                (Some(file), variables)
+            }
             Some(Env::Variables(variables)) => (None, variables),
             None => Default::default(),
         };
@@ -90,27 +94,25 @@ impl Source {
     }
 
     /// The module gets all that it would if its author ran it from this shell.
-    pub fn environment(&self) -> anyhow::Result<IndexMap<String, Secret>> {
-        let from_file = self.env_file.as_ref().map(|file| read_env_file(&self.folder.join(file))).transpose();
-        let mut env = from_file.map_err(anyhow::Error::msg)?.unwrap_or_default();
-        env.extend(self.variables.clone());
+    pub fn environment(&self) -> IndexMap<String, Secret> {
+        let mut env = self.variables.clone();
         let of_shell =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         env.extend(of_shell.map(|(name, value)| (name, value.into())));
-        Ok(env)
+        env
     }
 
     /// The server itself reads no `.env`, and no value of a variable is written to the config.
     pub fn note_on_variables(&self) -> Option<Note> {
-        let (what, instead) = match (&self.env_file, Vec::from_iter(self.variables.keys().map(String::as_str))) {
-            (Some(file), _) => (
-                format!("The models' keys, if they are in `{file}`"),
-                "Only Python code reads that file. Set them in the server's environment.",
+        let names: Vec<_> = self.variables.keys().map(String::as_str).collect();
+        let instead = match &self.env_file {
+            Some(file) => format!(
+                "Only Python code gets them from `{file}`. For models and `${{…}}` in the config, set them for the \
+                 server too: `set -a; . ./{file}; set +a`."
             ),
-            (None, names) if names.is_empty() => return None,
-            (None, names) => (format!("The values of {}", names.join(", ")), "Set them in the server's environment."),
+            None => "Set them in the server's environment.".to_owned(),
         };
-        Some(Note { what, instead: instead.to_owned() })
+        (!names.is_empty()).then(|| Note { what: format!("The values of {}", names.join(", ")), instead })
     }
 
     pub fn interpreter(&self, given: Option<&Path>) -> anyhow::Result<PathBuf> {

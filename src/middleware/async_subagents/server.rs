@@ -180,6 +180,11 @@ fn metadata(options: &AsyncSubagentOptions, parent: &RunInfo) -> Result<Object, 
 async fn local_spec(options: &AsyncSubagentOptions, runtime: &Runtime) -> Result<RunSpec, String> {
     let found = runtime.services().assistant(&runtime.run().owner, &options.graph_id).await.map_err(told)?;
     let mut spec = found.ok_or_else(|| format!("this server has no assistant `{}`", options.graph_id))?;
-    spec.context.extend(runtime.services().sealed(runtime.context()).map_err(told)?);
+    let mut inherited = runtime.services().sealed(runtime.context()).map_err(told)?;
+    // The user picked it among the parent's.
+    if !runtime.services().offers_model(&spec.agent, &inherited) {
+        inherited.shift_remove("model");
+    }
+    spec.context.extend(inherited);
     Ok(spec)
 }

@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import inspect
 import queue
+import sys
 import threading
 import traceback
 from collections.abc import Awaitable, Callable
@@ -22,10 +23,11 @@ class Cancelled(BaseException):
 
 
 class Call:
-    def __init__(self, number: int, channel: Channel, longest_line: int) -> None:
+    def __init__(self, number: int, channel: Channel, longest_line: int, secrets: list[str]) -> None:
         self._number = number
         self._channel = channel
         self._longest_line = longest_line
+        self._secrets = secrets
         self._answers: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
         self._asking = threading.Lock()
         #: Guards the three below, so that a cancel never hits a thread that has gone on to other work.
@@ -43,8 +45,15 @@ class Call:
             self.tell({"returned": finish(returned)}, is_last=True)
         except BaseException as error:
             if not self._is_cancelled:
-                traceback.print_exc()
+                self._log_traceback()
             self.fail(describe(error)[:LONGEST_ERROR])
+
+    def _log_traceback(self) -> None:
+        """An HTTP library's error repeats the URL, with any key in it."""
+        text = traceback.format_exc()
+        for secret in filter(None, self._secrets):
+            text = text.replace(secret, "***")
+        print(text, file=sys.stderr)
 
     def _on_this_thread(self, work: Callable[[], Any]) -> Any:
         try:

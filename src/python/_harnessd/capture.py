@@ -60,7 +60,7 @@ class Agent:
         subagents = []
         for subagent in map(dict, self.arguments.get("subagents") or []):
             inner = subagent.pop("runnable").arguments if isinstance(subagent.get("runnable"), Agent) else None
-            subagents.append(subagent if inner is None else {"tools": [], **inner, **subagent})
+            subagents.append(subagent if inner is None else {"tools": [], "backend": None, **inner, **subagent})
         return subagents
 
     def tools(self) -> Iterator[tuple[str, Any]]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import difflib
 import inspect
 import os
 import resource
@@ -21,6 +22,8 @@ from .tools import Tool
 from .values import Json, Unsupported, describe_with_place, jsonable
 
 HOOKS = ("before_agent", "before_model", "after_model", "before_tool", "after_tool", "after_agent")
+#: The limit on memory counts the whole stack of each thread, though little of it is used.
+STACK_MB = 8
 GONE = "It is no longer in the code, which has changed since the server started."
 
 
@@ -28,6 +31,7 @@ class Host:
     def __init__(self, channel: Channel, request: Json) -> None:
         self._channel = channel
         self._longest_line: int = request["longest_line"]
+        self._max_memory_mb: int = request["max_memory_mb"]
         self._threads = ThreadPoolExecutor(request["most_calls"])
         self._tools: dict[tuple[str, str], Tool] = {}
         self._hooks: dict[tuple[str, str], Callable[[Json], Any]] = {}
@@ -43,6 +47,10 @@ class Host:
     def load_hooks(self, name: str) -> list[str]:
         module = references.module(name)
         hooks = {hook: getattr(module, hook) for hook in HOOKS if hasattr(module, hook)}
+        for other, value in vars(module).items():
+            meant = difflib.get_close_matches(other, set(HOOKS) - set(hooks), 1, cutoff=0.88)
+            if meant and callable(value) and other not in HOOKS and not other.startswith("_"):
+                raise Unsupported(f"`{other}` is no hook; name it `{meant[0]}`, or start its name with `_`")
         for hook, function in hooks.items():
             try:
                 inspect.signature(function).bind({})
@@ -55,14 +63,24 @@ class Host:
         for order in self._channel:
             number = order["id"]
             if order["kind"] in ("tool", "hook"):
-                self._calls[number] = Call(number, self._channel, self._longest_line)
-                self._threads.submit(self._run, number, order)
+                self._begin(number, order)
             elif (call := self._calls.get(number)) is None:
                 continue  # It has ended meanwhile.
             elif order["kind"] == "answer":
                 call.answer(order["body"])
             else:
                 call.cancel()
+
+    def _begin(self, number: int, order: Json) -> None:
+        call = self._calls[number] = Call(number, self._channel, self._longest_line, order["body"].get("secrets", []))
+        # A call may take a second thread, with `asyncio.to_thread`.
+        _limit_memory(self._max_memory_mb + STACK_MB * (threading.active_count() + 2 * len(self._calls)))
+        try:
+            self._threads.submit(self._run, number, order)
+        except RuntimeError as error:
+            # It is queued all the same, and must not run once a thread is free.
+            call.cancel()
+            call.fail(f"It did not run: {error}.")
 
     def _run(self, number: int, order: Json) -> None:
         call = self._calls[number]
@@ -90,15 +108,20 @@ def _each_alone(load: Callable[[str], Any], names: list[str]) -> Json:
         try:
             outcomes[name] = {"Ok": load(name)}
         except BaseException as error:
-            traceback.print_exc()
+            if not isinstance(error, Unsupported):
+                traceback.print_exc()
             outcomes[name] = {"Err": describe_with_place(error)}
     return outcomes
 
 
 def _limit_memory(megabytes: int) -> None:
-    # Neither works everywhere. The second has Linux kill a host before the server, when the machine runs out.
+    """Not every system has this limit, and an operator's own may be lower."""
     with contextlib.suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_DATA, (megabytes << 20, megabytes << 20))
+        resource.setrlimit(resource.RLIMIT_DATA, (megabytes << 20, resource.getrlimit(resource.RLIMIT_DATA)[1]))
+
+
+def _die_before_the_server() -> None:
+    """For when the whole machine runs out of memory."""
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
 
@@ -113,6 +136,8 @@ def _keep_looping() -> None:
 def main(request: Json) -> None:
     channel = Channel()
     _limit_memory(request["max_memory_mb"])
+    _die_before_the_server()
+    threading.stack_size(STACK_MB << 20)
     sys.path[:0] = request["path"]
     asyncio.set_event_loop(references.loop)
     # The default has a few threads for each core, and LangChain runs much on it.
@@ -125,5 +150,7 @@ def main(request: Json) -> None:
     threading.Thread(target=_keep_looping, daemon=True).start()
     try:
         host.serve()
+    except BaseException:
+        traceback.print_exc()
     finally:
-        os._exit(0)  # The usual way out would wait for the threads.
+        os._exit(1)  # The usual way out would wait for the threads.

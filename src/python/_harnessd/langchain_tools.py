@@ -14,8 +14,9 @@ from langchain_core.messages import ToolMessage, convert_to_messages
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import ValidationError
 
-from .runtime import Runtime
+from .runtime import Context, Runtime
 from .tools import source_of
 from .values import Json, Unsupported, jsonable
 
@@ -193,7 +194,11 @@ def _tool_runtime(call: Json, runtime: Runtime, context_schema: Any) -> Any:
     run, (tool_runtime_type, graph_runtime_type) = call["run"], _langgraph_types()
     context = _typed(runtime.context, context_schema)
     ids = {"thread_id": runtime.thread_id, "run_id": runtime.run_id, "assistant_id": run["assistant_id"]}
-    configurable = {**runtime.context, **ids, "graph_id": run["agent"], "langgraph_auth_user_id": runtime.user}
+    user = Context(identity=runtime.user, display_name=runtime.user, is_authenticated=True, permissions=[])
+    # A client writes the context, and must not get to say who it is or to reach LangGraph's own keys.
+    given = {name: value for name, value in runtime.context.items() if not name.startswith(("langgraph_", "__"))}
+    configurable = {**given, **ids, "graph_id": run["agent"]}
+    configurable |= {"langgraph_auth_user": user, "langgraph_auth_user_id": runtime.user}
     # Where `get_runtime` and `get_stream_writer` look.
     configurable["__pregel_runtime"] = graph_runtime_type(context=context, stream_writer=runtime.emit)
     injected = tool_runtime_type(
@@ -205,6 +210,7 @@ def _tool_runtime(call: Json, runtime: Runtime, context_schema: Any) -> Any:
         store=None,
     )
     vars(injected).update({**vars(runtime), "context": context})
+    injected.server_info = Context(user=user, assistant_id=run["assistant_id"], graph_id=run["agent"])
     configurable["tool_runtime"] = injected
     return injected
 
@@ -214,7 +220,12 @@ def _typed(context: Json, schema: Any) -> Any:
     if schema is None or hasattr(schema, "__required_keys__") or issubclass(schema, dict):
         return context
     if hasattr(schema, "model_validate"):
-        return schema.model_validate(context)
+        try:
+            return schema.model_validate(context)
+        except ValidationError as error:
+            # Its own message has a part of the input, and a part of a secret would not be starred out.
+            faults = (f"`{'.'.join(map(str, it['loc']))}`: {it['msg']}" for it in error.errors())
+            raise ValueError(f"the run's context is no `{schema.__name__}`: {'; '.join(faults)}") from None
     known = inspect.signature(schema).parameters
     return schema(**{name: value for name, value in context.items() if name in known})
 

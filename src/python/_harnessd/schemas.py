@@ -7,6 +7,7 @@ import decimal
 import enum
 import inspect
 import pathlib
+import re
 import sys
 import types
 import typing
@@ -17,6 +18,10 @@ from typing import Any, NamedTuple
 from .values import Json, Unsupported, jsonable
 
 NO_DEFAULT = inspect.Parameter.empty
+
+
+class BadArgument(ValueError):
+    """It fits the schema but not its type, as a text that is no date. The function has not run."""
 
 
 class Shape(NamedTuple):
@@ -32,7 +37,9 @@ class Field(NamedTuple):
 
 
 def _date_and_time(text: str) -> datetime.datetime:
-    return datetime.datetime.fromisoformat(text.replace("Z", "+00:00"))
+    """Python 3.10 takes no `Z`, and only three or six digits of a second."""
+    padded = re.sub(r"\.(\d+)", lambda digits: "." + digits[1].ljust(6, "0")[:6], text)
+    return datetime.datetime.fromisoformat(padded.replace("Z", "+00:00"))
 
 
 SCALARS: dict[Any, Shape] = {
@@ -135,7 +142,14 @@ def _record(fields: Mapping[str, Field]) -> Shape:
             properties[name]["default"] = jsonable(field.default)
     required = [name for name, field in fields.items() if field.required]
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
-    return Shape(schema, lambda given: {name: shapes[name].convert(value) for name, value in given.items()})
+
+    def convert(name: str, value: Any) -> Any:
+        try:
+            return shapes[name].convert(value)
+        except (ValueError, ArithmeticError) as fault:
+            raise BadArgument(f"`{name}`: {fault}") from None
+
+    return Shape(schema, lambda given: {name: convert(name, value) for name, value in given.items()})
 
 
 def _one_of(choices: list[Any]) -> Shape:

@@ -6,12 +6,14 @@ import enum
 import json
 import math
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 Json = dict[str, Any]
 
 CONTENT_BLOCKS = {"text", "image", "image_url", "file", "document", "audio"}
+CONTENT_KEYS = {"text", "base64", "image_url", "source", "mime_type"}
+OTHER_BLOCK_KEYS = {"type", "url", "data", "source_type", "filename", "detail", "cache_control"}
 
 
 class Unsupported(Exception):
@@ -49,6 +51,8 @@ def result_of(value: Any) -> Json:
     """Text and content blocks go to the model as they are, and any other value as JSON."""
     if isinstance(value, bytes | bytearray):
         return {"base64": to_base64(value)}
+    if isinstance(value, Iterator):
+        value = list(value)
     value = jsonable(value)
     if isinstance(value, str) or (isinstance(value, list) and value and all(map(_is_content_block, value))):
         return {"content": value}
@@ -56,10 +60,10 @@ def result_of(value: Any) -> Json:
 
 
 def _is_content_block(value: object) -> bool:
-    """A record such as `{"type": "file", "name": "a.txt"}` is data: it has no content."""
+    """A record such as `{"type": "file", "name": "a.txt"}` is data, and so is one with fields that no block has."""
     if not isinstance(value, dict) or str(value.get("type")) not in CONTENT_BLOCKS:
         return False
-    return any(key in value for key in ("text", "base64", "image_url", "source")) or "mime_type" in value
+    return bool(value.keys() & CONTENT_KEYS) and value.keys() <= CONTENT_KEYS | OTHER_BLOCK_KEYS
 
 
 def describe(error: BaseException) -> str:

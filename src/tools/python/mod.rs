@@ -67,7 +67,12 @@ impl Function {
         let mut failures = files.save().await;
         let Returned { base64, content, artifact, failed, state } = returned;
         for (key, value) in state {
-            failures.extend(runtime.set(&key, value).err().map(|fault| format!("The state was not updated: {fault}")));
+            failures.extend(
+                runtime
+                    .set(&key, without_secrets(value, runtime))
+                    .err()
+                    .map(|fault| format!("The state was not updated: {fault}")),
+            );
         }
         let output = match (base64, content) {
             (_, content) if failed => ToolOutput::error(content),
@@ -101,6 +106,7 @@ impl Function {
                 "metadata": run.spec.metadata,
                 "tags": run.spec.options.tags,
             },
+            "secrets": runtime.secrets(),
             "state": null,
         });
         if self.found.takes_state {
@@ -133,10 +139,10 @@ async fn converse(
     }
 }
 
-fn without_secrets(mut event: Value, runtime: &Runtime) -> Value {
+fn without_secrets(mut value: Value, runtime: &Runtime) -> Value {
     let secrets = runtime.secrets();
-    redact_in(&mut event, &secrets.iter().map(String::as_str).collect::<Vec<_>>());
-    event
+    redact_in(&mut value, &secrets.iter().map(String::as_str).collect::<Vec<_>>());
+    value
 }
 
 fn whole(bytes: &[u8]) -> Body<'_> {

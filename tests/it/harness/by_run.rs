@@ -47,8 +47,8 @@ agents:
     run_prompt: 'Today is {{date}}. You serve {{user}}, on the {{context.plan}} plan.'
     timezone: {zone}
     tools: [record]",
-            digest_of("ann-key"),
-            digest_of("bob-key")
+            key_digest("ann-key"),
+            key_digest("bob-key")
         )
     };
     let mut rig = Rig::start(Engine::Sqlite, &config("Etc/GMT+12")).await;
@@ -80,11 +80,6 @@ agents:
     assert_eq!(unknown, "You serve bob, on the unknown plan.");
     let history = ann(&rig).history(&thread).await;
     assert!(!json!([values, history]).to_string().contains("Today is"));
-}
-
-fn digest_of(key: &str) -> String {
-    use sha2::Digest;
-    format!("sha256:{}", hex::encode(sha2::Sha256::digest(key)))
 }
 
 async fn a_run_prompt_is_the_same_after_a_crash_and_stays_with_its_message(engine: Engine) {
@@ -371,5 +366,20 @@ agents:
         "would refuse `context.model`",
     ] {
         assert!(faults.contains(fault), "{fault}: {faults}");
+    }
+}
+
+#[tokio::test]
+async fn a_background_task_follows_its_parents_pick_only_if_it_has_that_model() {
+    let config = "
+agents:
+  a: {models: ['mock:plain', 'mock:small', 'mock:large'], async_subagents: [{name: w, description: d, graph_id: b}]}
+  b: {models: ['mock:own', 'mock:small']}";
+    let rig = Rig::start(Engine::Sqlite, config).await;
+    for (picked, used) in [("mock:small", "small"), ("mock:large", "own")] {
+        let work = rig.mock.script([say("done")]);
+        let start = call("start_async_task", json!({ "subagent_type": "w", "description": work }));
+        ask_with(&rig, &rig.thread().await, &rig.mock.script([start]), json!({ "model": picked })).await;
+        assert_eq!(eventually("the task has begun", async || rig.mock.requests(&work).pop()).await["model"], used);
     }
 }

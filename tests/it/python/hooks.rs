@@ -48,9 +48,11 @@ async fn all_six_hooks_are_called_and_one_that_fails_refuses() {
 
 #[tokio::test]
 async fn a_module_without_sound_hooks_is_a_fault() {
-    for (code, fault) in
-        [("def befor_tool(run): ...", "has no hook"), ("def before_tool(state, runtime): ...", "one parameter")]
-    {
+    for (code, fault) in [
+        ("def check(run): ...", "has no hook"),
+        ("def before_tool(run): ...\ndef after_tools(run): ...", "name it `after_tool`"),
+        ("def before_tool(state, runtime): ...", "one parameter"),
+    ] {
         let Some(site) = site_with(code, "", CONFIG).await else { return };
         assert!(printed(site.command().arg("check")).await.unwrap_err().contains(fault));
     }

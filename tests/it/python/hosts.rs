@@ -87,15 +87,15 @@ agents: {a: {model: 'mock:plain', tools: [act, brief], middleware: [{tool_retry:
 
 #[tokio::test]
 async fn slow_calls_hold_up_no_other_even_when_they_share_hosts() {
-    let Some(site) = site_with(CODE, "hosts: 2", LIST).await else { return };
+    let Some(site) = site_with(CODE, "hosts: 2, max_memory_mb: 128", LIST).await else { return };
     let rig = Rig::on(site).await;
     let (thread, gate) = (rig.thread().await, rig.mock.hold("slow"));
-    let many = (1..20).fold(act("slow", ""), |step, _| step.and(act("slow", "")));
+    let many = (1..60).fold(act("slow", ""), |step, _| step.and(act("slow", "")));
     let run = rig.begin(&thread, "a", &rig.mock.script([many, echo()])).await;
-    gate.reached_by(20).await;
+    gate.reached_by(60).await;
     assert_eq!(success(&rig, "act", json!({ "key": "quick" })).await, "acted");
     gate.open();
-    assert_eq!(answer(&rig.join(&thread, &run).await), ["acted"; 20].join("\n"));
+    assert_eq!(answer(&rig.join(&thread, &run).await), ["acted"; 60].join("\n"));
     let hosts: std::collections::BTreeSet<_> =
         rig.mock.ledger("slow").iter().map(|call| call.args["pid"].to_string()).collect();
     assert_eq!(hosts.len(), 2);
@@ -166,4 +166,38 @@ async fn a_host_that_dies_while_idle_or_cannot_start_is_replaced_when_it_can_be(
     assert!(error(&rig, "act", json!({ "key": "second" })).await.contains("no longer loads"));
     rig.site.write("config/shop.py", &format!("{PRELUDE}{CODE}"));
     assert_eq!(success(&rig, "act", json!({ "key": "second" })).await, "acted");
+}
+
+#[tokio::test]
+async fn one_owners_blocking_code_leaves_a_host_for_the_others() {
+    let code = "async def blocks(key: str):\n    'Blocks the event loop.'\n    return record(key)\ntools = [blocks]";
+    let keys = ["ann", "bob"].map(|name| format!("{{identity: {name}, digest: '{}'}}", key_digest(name))).join(", ");
+    let Some(site) = site_with(code, "hosts: 3", &format!("auth: {{keys: [{keys}]}}\n{LIST}")).await else { return };
+    let rig = Rig::on(site).await;
+    let [ann, bob] = ["ann", "bob"].map(|key| rig.with_header("x-api-key", key));
+    let (blocks, gate) = (|key: &str| call("blocks", json!({ "key": key })), rig.mock.hold("slow"));
+    let many = (1..6).fold(blocks("slow"), |step, _| step.and(blocks("slow")));
+    let thread = ann.thread().await;
+    let run = ann.begin(&thread, "a", &rig.mock.script([many, say("done")])).await;
+    gate.reached_by(2).await;
+    let values = bob.ask(&bob.thread().await, "a", &rig.mock.script([blocks("quick"), echo()])).await;
+    assert_eq!((answer(&values), rig.mock.ledger("slow").len()), ("recorded quick".into(), 2));
+    gate.open();
+    assert_eq!(answer(&ann.join(&thread, &run).await), "done");
+}
+
+#[tokio::test]
+async fn no_call_goes_to_a_host_that_is_still_stuck_in_a_cancelled_one() {
+    let Some(site) = site_with(CODE, "hosts: 1", LIST).await else { return };
+    let rig = Rig::on(site).await;
+    let thread = rig.thread().await;
+    let run = rig.begin(&thread, "a", &rig.mock.script([act("stuck", "hang")])).await;
+    let host = process_of(&rig, "stuck", "pid").await;
+    let status = || std::fs::read_to_string(format!("/proc/{}/stat", host.as_raw_pid())).unwrap();
+    let user_ticks = || status().split(' ').nth(13).unwrap().parse::<u64>().unwrap();
+    let before = user_ticks();
+    eventually("it is spinning", async || (user_ticks() > before + 10).then_some(())).await;
+    rig.cancel(&thread, &run, "interrupt").await;
+    assert_eq!(success(&rig, "act", json!({ "key": "next" })).await, "acted");
+    assert_ne!(process_of(&rig, "next", "pid").await, host);
 }

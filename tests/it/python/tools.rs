@@ -63,6 +63,8 @@ agents: {a: {model: 'mock:plain', tools: [buy, later]}}";
         json!({ "given": given, "on": "2027-01-02", "to": { "city": "Oslo", "floor": 0 }, "size": "l" })
     );
     assert_eq!(success(&rig, "later", json!({ "n": "2" })).await, "4.0");
+    let no_date = json!({ "item": "x", "size": "s", "to": [], "on": "2027-02-31" });
+    assert!(error(&rig, "buy", no_date).await.contains("`on`: day"));
     let forged = json!({ "item": "x", "size": "s", "to": [], "runtime": "mine" });
     assert!(error(&rig, "buy", forged).await.contains("Bad arguments"));
 }
@@ -82,6 +84,7 @@ def give(what: str):
         "nan": lambda: [float("nan")], "half": lambda: "a\ud800b", "png": lambda: b"\x89PNG\r\n\x1a\n\0",
         "huge": lambda: "x" * (17 << 20), "deep": lambda: deep, "raise": lambda: 1 / 0, "input": input,
         "rows": lambda: [{"type": "file", "name": "a"}], "pid": os.getpid,
+        "posts": lambda: iter([{"type": "text", "text": "hi", "by": "bob"}]),
         "env": lambda: [os.environ.get(name) for name in ("HARNESSD_DATABASE_URL", "FROM_FILE", "SHOP_KEY")],
     }[what]()
 
@@ -104,6 +107,7 @@ async fn nothing_that_a_function_returns_raises_or_prints_costs_its_host() {
     let results = [
         ("nan", "[null]"),
         ("half", "a?b"),
+        ("posts", r#"[{"type": "text", "text": "hi", "by": "bob"}]"#),
         ("rows", r#"[{"type": "file", "name": "a"}]"#),
         ("env", r#"[null, "a b", "not-for-the-log"]"#),
     ];
@@ -145,7 +149,11 @@ def draw(name: str):
     "Draws."
     return b"\x89PNG\r\n\x1a\n" + name.encode()
 
-tools = [about, copy]
+def fails(runtime):
+    "Raises with a secret."
+    raise OSError("401 for ?key=" + runtime.context.token)
+
+tools = [about, copy, fails]
 "#;
 
 const GUARDED: &str = "tools: {all: {python: 'shop:tools'}, draw: {python: 'shop:draw', save_to: '/out/{name}.png'}}
@@ -174,6 +182,11 @@ async fn the_runtime_has_the_run_and_keeps_its_secrets() {
     let values = rig.values(&thread).await;
     assert_eq!(answer(&values), format!(r#"["local", null, "{thread}", "red", 36, "***"]"#));
     assert_eq!(values["files"]["/token.txt"]["content"], "***");
+
+    let input = user(rig.mock.script([call("fails", json!({})), echo()]));
+    let values = rig.wait(&thread, json!({ "assistant_id": "a", "input": input, "context": context })).await;
+    assert_eq!(answer(&values), "OSError: 401 for ?key=***");
+    eventually("it is logged", async || rig.node.log().contains("OSError: 401 for ?key=***").then_some(())).await;
 }
 
 #[tokio::test]

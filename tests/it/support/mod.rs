@@ -87,6 +87,12 @@ pub fn unique() -> String {
     format!("u{}", uuid::Uuid::new_v4().simple())
 }
 
+/// What a config has for an API key.
+pub fn key_digest(key: &str) -> String {
+    use sha2::Digest;
+    format!("sha256:{}", hex::encode(sha2::Sha256::digest(key)))
+}
+
 /// A run's `input` with one message from the user.
 pub fn user(text: impl AsRef<str>) -> Value {
     json!({ "messages": [{ "role": "user", "content": text.as_ref() }] })

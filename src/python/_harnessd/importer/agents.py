@@ -1,14 +1,14 @@
 """From the arguments of `create_deep_agent` to an entry of `agents`."""
 
-import datetime
 import operator
 import typing
+from collections.abc import Sequence
 from typing import Any
 
 from .. import capture
 from ..schemas import without_titles
-from ..values import Json, jsonable
-from . import backends, middleware
+from ..values import Json
+from . import backends, dates, middleware
 from .models import Models
 from .output import Output, without_empty
 from .recording import arguments_of
@@ -20,11 +20,10 @@ OF_ANY_AGENT |= {"interrupt_on", "response_format", "checkpointer", "mode"}
 OF_MAIN_AGENTS = {"subagents", "memory", "backend", "state_schema", "context_schema", "debug", "store", "cache"}
 OF_ASYNC_SUBAGENTS = ("name", "description", "graph_id", "update_strategy", "notify_parent", "mode")
 
+REDUCERS = {(list, operator.add): "append", (Sequence, operator.add): "append", (dict, operator.or_): "merge"}
+
 #: State keys that every agent has.
 BUILT_IN_KEYS = {"messages", "files", "todos", "jump_to", "structured_response", "async_tasks", "rubric"}
-
-DATE_FORMATS = ("%Y-%m-%d", "%A, %B %d, %Y", "%B %d, %Y", "%a %b %d, %Y", "%d %B %Y", "%m/%d/%Y")
-THE_DATE = "(the date that comes with each message)"
 
 
 class Converter:
@@ -35,6 +34,7 @@ class Converter:
         self._output = output
         self._tools = Toolset(reference, agent, output)
         self._arguments = _with_middleware_as_arguments({**agent.arguments, "subagents": agent.subagents()})
+        self._backend = self._arguments.get("backend")
 
     def convert(self) -> Json:
         given = self._arguments
@@ -44,7 +44,7 @@ class Converter:
             self._output.note(f"`{setting}` in `with_config`", "Send it with each run, or keep it in an assistant.")
         subagents = [self._subagent(it) for it in given["subagents"] if "graph_id" not in it]
         own = {
-            "backend": backends.convert(given.get("backend"), self._output),
+            "backend": backends.convert(self._backend, self._output),
             "memory": self._paths(given.get("memory")),
             "subagents": [subagent for subagent in subagents if subagent is not None],
             "async_subagents": [self._async_subagent(it) for it in given["subagents"] if "graph_id" in it],
@@ -68,7 +68,7 @@ class Converter:
                 **self._prompts(name, given.get("system_prompt")),
                 "tools": self._tools.listed(given),
                 "skills": self._paths(given.get("skills")),
-                "permissions": [jsonable(rule) for rule in given.get("permissions") or []],
+                "permissions": backends.permissions(given.get("permissions") or [], self._backend, self._output),
                 "interrupt_on": self._interrupt_on(given.get("interrupt_on") or {}),
                 "response_format": response_format,
                 "middleware": stack + ([{"structured_response": strategy}] if strategy else []),
@@ -88,8 +88,14 @@ class Converter:
             self._output.note(f"The subagent `{name}`, which is a compiled graph", instead)
             return None
         given = _with_middleware_as_arguments(given)
-        self._note_others(given, OF_ANY_AGENT, name)
+        self._note_others(given, OF_ANY_AGENT | {"backend"}, name)
         settings = self._behaviour(name, given)
+        if "backend" in given and not backends.is_same(given["backend"], self._backend):
+            settings["files"] = "isolated"
+            instead = (
+                "It has an empty tree for each task. To give it a backend, declare it under `agents` and reuse it."
+            )
+            self._output.note(f"The backend of the subagent `{name}`", instead)
         if "tools" not in given and "tools" in settings:
             # These are its middleware's, which come on top of its parent's.
             settings["tools"] = list(dict.fromkeys(self._tools.listed(self._arguments) + settings["tools"]))
@@ -107,19 +113,11 @@ class Converter:
         text = prompt if isinstance(prompt, str | None) else _text_of(prompt)
         if not text or not text.strip():
             return {}
-        today = datetime.date.today()
-        dates = [today.strftime(form) for form in DATE_FORMATS]
-        undated = text
-        for date in ("{date}", *dates, *(date.replace(" 0", " ") for date in dates)):
-            undated = undated.replace(date, THE_DATE)
-        if undated == text:
-            return {"system_prompt": self._output.prompt(name, text)}
-        instead = "It is now in `run_prompt`, which is filled in for each message. Check the prompt's wording."
-        self._output.note(f"The date in the prompt of `{name}`", instead)
-        return {"system_prompt": self._output.prompt(name, undated), "run_prompt": "Today's date is {date}."}
+        text, run_prompt = dates.move_out(name, text, self._output)
+        return {"system_prompt": self._output.prompt(name, text), "run_prompt": run_prompt}
 
     def _paths(self, sources: Any) -> list[str]:
-        return [backends.agent_path(source, self._arguments.get("backend")) for source in sources or []]
+        return [backends.agent_path(source, self._backend) for source in sources or []]
 
     def _interrupt_on(self, given: Json) -> Json:
         gates: Json = {}
@@ -174,8 +172,8 @@ class Converter:
         for name, annotation in (typing.get_type_hints(schema, include_extras=True) if schema else {}).items():
             if name in BUILT_IN_KEYS or name.startswith("_"):
                 continue
-            reducer = _reducer(annotation)
-            keys[name] = {operator.add: {"reducer": "append"}, operator.or_: {"reducer": "merge"}}.get(reducer, {})
+            kind, reducer = _type_and_reducer(annotation)
+            keys[name] = {"reducer": REDUCERS[kind, reducer]} if (kind, reducer) in REDUCERS else {}
             if reducer is not None and not keys[name]:
                 instead = "A new value replaces the old one. Set its `reducer` to `append` or `merge` if that is wrong."
                 self._output.note(f"The reducer of the state key `{name}`", instead)
@@ -203,7 +201,8 @@ def _with_middleware_as_arguments(given: Json) -> Json:
             given[argument] = {**earlier, **value} if isinstance(value, dict) else [*earlier, *value]
         if middleware.kind_of(one) == "FilesystemMiddleware":
             own = arguments_of(one)
-            given |= without_empty({"backend": own.get("backend"), "permissions": own.get("permissions")})
+            rules = own.get("permissions") or own.get("_permissions")
+            given |= without_empty({"backend": own.get("backend"), "permissions": rules})
     return given
 
 
@@ -222,9 +221,9 @@ def _as_portable_typed_dict(kind: Any) -> Any:
     return typing_extensions.TypedDict(kind.__name__, fields)  # type: ignore[operator]
 
 
-def _reducer(annotation: Any) -> Any:
-    """The function in `Annotated[list, function]`, which may be inside `NotRequired`."""
-    if typing.get_origin(annotation) is typing.Annotated:
-        return next((note for note in annotation.__metadata__ if callable(note)), None)
-    inner = typing.get_args(annotation)
-    return _reducer(inner[0]) if "Required" in str(typing.get_origin(annotation)) else None
+def _type_and_reducer(annotation: Any) -> tuple[Any, Any]:
+    """Of `Annotated[list[str], function]`, with `NotRequired` inside or around it."""
+    origin, inner = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _type_and_reducer(inner[0])[0], next((note for note in inner[1:] if callable(note)), None)
+    return _type_and_reducer(inner[0]) if "Required" in str(origin) else (origin or annotation, None)

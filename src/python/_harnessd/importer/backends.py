@@ -1,14 +1,17 @@
 """From deepagents' backends to `backend`, and from paths in them to the agent's paths."""
 
 import inspect
+import os
 import posixpath
 import re
 from pathlib import Path
 from typing import Any
 
-from ..values import Json
-from .output import CREDENTIAL, Output, without_empty
+from ..values import Json, jsonable
+from .output import CREDENTIAL, Output, Variable, without_empty
 from .recording import arguments_of
+
+LONGEST_SETTING = 12
 
 #: What the server calls the parts of a runtime that a namespace may be made from.
 PLACEHOLDERS = {
@@ -71,12 +74,20 @@ def _directory(backend: Any, arguments: Json, output: Output) -> Json:
     if not Path(backend.cwd).is_dir():
         output.note(f"The folder `{backend.cwd}` does not exist", "Make it: the server does not.")
     options = {name: arguments.get(name) for name in ("max_file_size_mb", "timeout", "max_output_bytes", "inherit_env")}
-    options["env"] = {
-        name: output.secret(value, f"The shell's `{name}`", name) if CREDENTIAL.search(name) else value
-        for name, value in (arguments.get("env") or {}).items()
-    }
+    env = arguments.get("env") or {}
+    if env.items() >= os.environ.items():
+        options["inherit_env"], env = True, dict(env.items() - os.environ.items())
+    options["env"] = {name: _shell_variable(name, value, output) for name, value in sorted(env.items())}
     kind = "local_shell" if type(backend).__name__ == "LocalShellBackend" else "filesystem"
     return {"type": kind, "root_dir": output.path(backend.cwd), **without_empty(options)}
+
+
+def _shell_variable(name: str, value: str, output: Output) -> str:
+    """No name tells a token from a setting, so only a short value or a path is written."""
+    if value == os.environ.get(name):
+        return Variable.named(name)
+    is_harmless = (len(value) <= LONGEST_SETTING or value.startswith(("/", "."))) and not CREDENTIAL.search(name)
+    return value if is_harmless else output.secret(value, f"The shell's `{name}`", name)
 
 
 def _store(namespace_of: Any, output: Output) -> Json:
@@ -86,7 +97,7 @@ def _store(namespace_of: Any, output: Output) -> Json:
         namespace = ["filesystem"]
         instead = "Set `namespace`, whose parts may hold `{user}`, `{assistant_id}` or `{context.FIELD}`."
         output.note("The function that makes a store's namespace", instead)
-    if "{user}" not in "".join(namespace):
+    if not re.search(r"\{(user|thread_id|run_id|context\.user\w*)\}", "".join(namespace)):
         output.note(
             f"All users sharing the files of the store `{'/'.join(namespace)}`",
             "Each user now has their own. Add `shared: true` if they are to see each other's.",
@@ -101,3 +112,30 @@ def agent_path(source: Any, backend: Any) -> str:
     if not getattr(root, "virtual_mode", True) and Path(path).is_relative_to(root.cwd):
         path = str(Path(path).relative_to(root.cwd))
     return posixpath.normpath("/" + path.lstrip("/"))
+
+
+def is_same(one: Any, other: Any) -> bool:
+    return one is other or all(it is None or type(it).__name__ == "StateBackend" for it in (one, other))
+
+
+def permissions(rules: list[Any], backend: Any, output: Output) -> list[Json]:
+    """Without `virtual_mode`, rules name the disk's own paths, and have to follow the folder to `/`."""
+    converted: list[Json] = jsonable(rules)
+    root = getattr(backend, "default", backend)
+    if getattr(root, "virtual_mode", True):
+        return converted
+    kept_as_written = ("/**", *getattr(backend, "routes", {}))
+    for rule in converted:
+        paths = []
+        for pattern in rule["paths"]:
+            if Path(pattern).is_relative_to(root.cwd):
+                paths.append(agent_path(pattern, backend))
+            elif pattern.startswith(kept_as_written):
+                paths.append(pattern)
+            elif pattern.endswith("/**") and root.cwd.is_relative_to(pattern.removesuffix("/**")):
+                paths.append("/**")
+            else:
+                instead = f"The agent sees only `{root.cwd}`, as `/`. If the rule covered any of that, write it anew."
+                output.note(f"The rule to {rule['mode']} `{pattern}`", instead)
+        rule["paths"] = paths
+    return [rule for rule in converted if rule["paths"]]

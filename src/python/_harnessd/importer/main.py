@@ -43,6 +43,7 @@ def _import(request: Json) -> Json:
     recording.start()
     loaded = _load(request["graphs"], project, output)
     options = project.options(request["env_file"], output)
+    output.source = "\n".join(project.sources())
     output.learn_secrets(os.environ)
     for module in project.own_modules():
         output.learn_secrets({name: it for name, it in vars(module).items() if _looks_like_a_key(it)})
@@ -77,8 +78,7 @@ def _load(graphs: list[Json], project: Project, output: Output) -> list[tuple[st
         if is_factory and inspect.signature(references.value(reference)).parameters:
             instead = "It was called once, with an empty config. Use `models`, `run_prompt` and a tool's `when`."
             output.note(f"What `{reference}` would make differently for each run", instead)
-        variable = reference.rpartition(":")[2]
-        usual_name = reference.partition(":")[0].rpartition(".")[2] if is_factory else variable
+        usual_name = re.sub(r"^(create|make|build|get)_", "", reference.rpartition(":")[2])
         loaded.append((graph["name"] or agent.arguments.get("name") or usual_name, reference, agent))
     if not loaded:
         raise Unsupported("none of the graphs is what `create_deep_agent` returns")

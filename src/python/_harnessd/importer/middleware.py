@@ -7,6 +7,7 @@ from ..values import Json, jsonable
 from .models import Models
 from .output import Output, without_empty
 from .recording import arguments_of
+from .toolset import FILE_TOOLS
 
 RETRY = ("max_retries", "backoff_factor", "initial_delay", "max_delay", "jitter", "on_failure")
 LIMIT = ("thread_limit", "run_limit", "exit_behavior")
@@ -42,6 +43,9 @@ AS_ARGUMENTS = {
     "MemoryMiddleware": ("memory", "sources"),
     "AsyncSubAgentMiddleware": ("subagents", "async_subagents"),
 }
+
+#: Options that are carried over apart from their middleware's entry.
+HANDLED = {"FilesystemMiddleware": ("backend", "permissions", "_permissions", "tools")}
 
 #: What the server does for every agent.
 ALWAYS_THERE = {"PatchToolCallsMiddleware", "UnsupportedContentMiddleware", "AnthropicPauseTurnMiddleware"}
@@ -79,7 +83,20 @@ def convert(listed: list[Any], tools: set[str], models: Models, output: Output) 
                 entries.setdefault((name, options.get("tool_name") or options.get("pii_type")), {}).update(options)
         elif kind not in ALWAYS_THERE and kind not in AS_ARGUMENTS:
             output.note(f"The middleware `{type(middleware).__name__}`", INSTEAD.get(kind, HOOKS))
-    return [{name: options} if options else name for (name, _), options in entries.items()]
+    stack = [{name: options} if options else name for (name, _), options in entries.items()]
+    return stack + [guard for it in listed if (guard := _guard_for_file_tools(it, output))]
+
+
+def _guard_for_file_tools(middleware: Any, output: Output) -> Json | None:
+    """An agent that was given only some of the file tools must not gain the others."""
+    given = arguments_of(middleware).get("tools") if kind_of(middleware) == "FilesystemMiddleware" else None
+    others = sorted({*FILE_TOOLS, "execute"} - set(given)) if isinstance(given, list | tuple | set) else []
+    if not others:
+        return None
+    instead = "A hook refuses their calls. To hide them too, list them under a harness profile's `excluded_tools`."
+    output.note(f"Hiding {', '.join(others)}", instead)
+    source = 'fn before_tool(run) { #{ refuse: "This agent does not have that tool." } }'
+    return {"script": {"name": "only_some_file_tools", "tools": others, "source": source, "apply_to_subagents": True}}
 
 
 def _options(middleware: Any, tools: set[str], models: Models, output: Output) -> Json | None:
@@ -87,7 +104,7 @@ def _options(middleware: Any, tools: set[str], models: Models, output: Output) -
     kind, options = kind_of(middleware), {}
     name, taken = KNOWN[kind]
     for option, value in _renamed(kind, arguments_of(middleware), models).items():
-        if option in ("backend", "_permissions") or (value is None and option not in EVICTION):
+        if option in HANDLED.get(kind, ("backend",)) or (value is None and option not in EVICTION):
             continue
         if option in ("tools", "exclude_tools", "searchable_tools"):
             value = [it for it in (tool if isinstance(tool, str) else name_of(tool) for tool in value) if it in tools]

@@ -4,8 +4,8 @@ import os
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..values import Json, jsonable
-from .output import CREDENTIAL, Output, Variable, unused, variable_name, without_empty
+from ..values import Json
+from .output import Output, Variable, unused, variable_name, without_empty
 from .recording import arguments_of
 
 #: LangChain's names for providers, where the server's differ.
@@ -35,6 +35,8 @@ SETTINGS = {
     "thinking_budget": "thinking_budget",
     "include_thoughts": "thinking",
 }
+INSTEAD = dict.fromkeys(("timeout", "request_timeout"), "Set `reply_timeout` on its entry under `providers`.")
+INSTEAD["max_retries"] = "Set `max_retries` on its entry under `providers`."
 URLS = ("base_url", "openai_api_base", "anthropic_api_url", "api_base", "azure_endpoint")
 #: Arguments that are read elsewhere, or that only concern the Python client.
 HANDLED = {"model", "model_name", "model_id", "azure_deployment", "use_responses_api", "default_headers", *URLS}
@@ -51,7 +53,8 @@ class Models:
         name = self.name(model)
         if name is None:
             return None
-        settings = without_empty({**self._settings(model, name), "server_tools": server_tools})
+        tools = self._output.setting("", server_tools, name)
+        settings = without_empty({**self._settings(model, name), "server_tools": tools})
         return {"name": name, **settings} if settings else name
 
     def name(self, model: Any) -> str | None:
@@ -65,7 +68,16 @@ class Models:
                 "Declare its server under `providers`, and set `model`. Until then the default model answers.",
             )
             return None
+        self._keep_gateway(provider)
         return f"{provider if isinstance(model, str) else self._provider(model, provider)}:{name}"
+
+    def _keep_gateway(self, preset: str) -> None:
+        """If the server lacked this variable, it would send the gateway's key to the provider itself."""
+        url = os.environ.get({"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL"}.get(preset, ""))
+        if url:
+            self._output.config["providers"].setdefault(preset, {}).setdefault(
+                "base_url", self._output.url(url, preset)
+            )
 
     def _provider(self, model: Any, preset: str) -> str:
         """Declares one if the model has an address or a key of its own."""
@@ -91,7 +103,9 @@ class Models:
             return preset
         declared = self._output.config["providers"]
         if "base_url" not in entry or preset == "azure_openai":
-            return preset if declared.setdefault(preset, entry) == entry else self._clash(preset)
+            shared = declared.setdefault(preset, {})
+            agrees = [shared.setdefault(key, value) == value for key, value in entry.items()]
+            return preset if all(agrees) else self._clash(preset)
         # Under a name of its own, since other models of that provider may use the usual address.
         entry = {"api": APIS.get(preset, "openai-chat"), "api_key": Variable.named(key_variable), **entry}
         same = [name for name, other in declared.items() if other == entry]
@@ -115,22 +129,12 @@ class Models:
             elif argument == "reasoning" and isinstance(value, dict):
                 settings |= {"effort": value.get("effort"), "thinking": True if value.get("summary") else None}
             elif argument in ("extra_body", "model_kwargs"):
-                settings["extra_body"] = settings.get("extra_body", {}) | self._extra_body(value, name)
+                settings["extra_body"] = settings.get("extra_body", {}) | self._output.setting("", value, name)
             else:
-                instead = "See the settings of a model and of a provider. `extra_body` sends any other field."
+                instead = INSTEAD.get(argument, "If it is a field of the request, set it in the model's `extra_body`.")
                 self._output.note(f"`{argument}` of the model `{name}`", instead)
         # Gemini's -1 is its default.
         return {key: it for key, it in settings.items() if not (isinstance(it, int) and it < 0)}
-
-    def _extra_body(self, fields: Json, model: str) -> Json:
-        def field(name: str, value: Any) -> Any:
-            if isinstance(value, dict):
-                return self._extra_body(value, model)
-            if isinstance(value, str) and CREDENTIAL.search(name):
-                return self._output.secret(value, f"`{name}` of the model `{model}`", variable_name(name))
-            return jsonable(value)
-
-        return {name: field(name, value) for name, value in fields.items()}
 
 
 def _parse(spec: str) -> tuple[str, str]:

@@ -8,7 +8,8 @@ from typing import Any
 
 from ..values import Json, jsonable
 
-CREDENTIAL = re.compile(r"KEY|TOKEN|SECRET|PASSW|AUTH|CREDENTIAL", re.IGNORECASE)
+CREDENTIAL = re.compile(r"KEY|TOKEN|SECRET|PASSW|AUTH|CREDENTIAL|(^|_)(PAT|DSN)($|_)", re.IGNORECASE)
+URL_WITH_CREDENTIAL = re.compile(r"[\w+]+://([^/]*@|.*\?)")
 #: A shorter value could be an ordinary word of a prompt.
 SHORTEST_SECRET = 8
 
@@ -26,6 +27,8 @@ class Output:
         self._folder = folder
         self._secrets: dict[str, str] = {}
         self.config: Json = {"providers": {}, "harness_profiles": {}, "python": {}, "tools": {}, "agents": {}}
+        #: All of the project's own code.
+        self.source = ""
         self.files: dict[str, str] = {}
         self.notes: list[Json] = []
 
@@ -42,10 +45,12 @@ class Output:
 
     def learn_secrets(self, variables: Mapping[str, object]) -> None:
         for name, value in variables.items():
-            if isinstance(value, str) and len(value) >= SHORTEST_SECRET and CREDENTIAL.search(name):
+            if not isinstance(value, str) or len(value) < SHORTEST_SECRET:
+                continue
+            if CREDENTIAL.search(name) or re.match(r"[\w+]+://[^/]*:[^/]*@", value):
                 self._secrets.setdefault(value, variable_name(name))
 
-    def secret(self, value: str, what: str, usual_name: str) -> Variable:
+    def secret(self, value: str, what: str, usual_name: str, default: str = "") -> Variable:
         """The variable that holds a value, or else a new one that the user is asked to set."""
         holders = [name for name, held in os.environ.items() if held == value]
         name = usual_name if usual_name in holders or not holders else holders[0]
@@ -53,7 +58,7 @@ class Output:
             self.note(f"{what} is in the code, and was not copied", f"Set `{name}` for the server.")
         if len(value) >= SHORTEST_SECRET:
             self._secrets[value] = name
-        return Variable.named(name)
+        return Variable.named(name, default)
 
     def headers(self, headers: Mapping[str, str], owner: str) -> Json:
         """Any of them may be a credential, whatever its name."""
@@ -62,10 +67,27 @@ class Output:
             for name, value in headers.items()
         }
 
+    def setting(self, name: str, value: Any, owner: str) -> Any:
+        """A value of any shape, with variables for whatever in it may be a credential."""
+        if isinstance(value, dict):
+            is_headers = name.endswith("headers")
+            return (
+                self.headers(value, owner)
+                if is_headers
+                else {key: self.setting(key, it, owner) for key, it in value.items()}
+            )
+        if isinstance(value, list | tuple):
+            return [self.setting(name, item, owner) for item in value]
+        if isinstance(value, str) and (CREDENTIAL.search(name) or URL_WITH_CREDENTIAL.match(value)):
+            return self.secret(value, f"`{name}` of `{owner}`", variable_name(name))
+        return value
+
     def url(self, url: str, owner: str) -> str:
         """An address that came from the environment still does."""
-        if re.search(r"//[^/]*@|\?", url):
-            return self.secret(url, f"The URL of `{owner}`", variable_name(f"{owner}_URL"))
+        if URL_WITH_CREDENTIAL.match(url):
+            # Were it empty, requests would go to the provider's usual address, with this one's key.
+            harmless = re.sub(r"//[^/]*@", "//", url).partition("?")[0]
+            return self.secret(url, f"The URL of `{owner}`", variable_name(f"{owner}_URL"), harmless)
         holder = next((name for name, held in os.environ.items() if held.rstrip("/") == url.rstrip("/")), None)
         return url if holder is None else Variable.named(holder, url)
 

@@ -3,10 +3,12 @@
 import ast
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from .. import capture, references
 from ..values import Json, Unsupported
@@ -17,6 +19,7 @@ from .output import CREDENTIAL, Output, without_empty
 INHERITED = {"HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "USER"}
 #: These describe the shell of the import, and would be wrong for a server.
 OF_THIS_SHELL = {"PWD", "OLDPWD", "_", "SHLVL", "COLUMNS", "LINES", "COLORTERM", "VIRTUAL_ENV", "PYTHONPATH"}
+OF_A_SERVICE = re.compile(f"{CREDENTIAL.pattern}|URL|HOST|ENDPOINT|REGION|PROJECT")
 
 
 class Project:
@@ -77,13 +80,41 @@ class Project:
         }
         return without_empty(options)
 
+    def sources(self) -> list[str]:
+        files = (Path(str(module.__file__)) for module in self.own_modules())
+        return [importlib.util.decode_source(file.read_bytes()) for file in files]
+
     def _variables_needed(self) -> set[str]:
-        """Those that its own code names, that were read as it loaded, or that are named for a package that it uses."""
-        named = {name for module in self.own_modules() for name in _variables_in(Path(str(module.__file__)))}
-        packages = {name.removeprefix("langchain_").upper() for name in list(sys.modules) if "." not in name}
-        packages -= {"ANTHROPIC", "OPENAI", "GOOGLE"}  # Deepagents imports these whether or not a tool uses them.
-        of_packages = {name for name in os.environ if CREDENTIAL.search(name) and name.split("_")[0] in packages}
+        """Those that its code names, that were read as it loaded, or that are named for a package that it imports."""
+        nodes = [node for source in self.sources() for node in ast.walk(ast.parse(source))]
+        prefixes = {prefix for node in nodes for prefix in _prefixes_of_import(node)}
+        of_packages = {name for name in os.environ if name.split("_")[0] in prefixes and OF_A_SERVICE.search(name)}
+        named = {name for node in nodes if (name := _variable_read_by(node))} | set(self._settings_fields())
         return named | of_packages | (recording.variables_read & set(os.environ))
+
+    def _settings_fields(self) -> Iterator[str]:
+        """`pydantic_settings` reads a copy of the whole environment, so its variables are found by its classes."""
+        for module in self.own_modules():
+            for kind in vars(module).values():
+                if isinstance(kind, type) and any(base.__name__ == "BaseSettings" for base in kind.__mro__[1:]):
+                    yield from _variables_of_settings(kind)
+
+
+def _variables_of_settings(settings: Any) -> Iterator[str]:
+    for name, field in getattr(settings, "model_fields", {}).items():
+        alias = field.validation_alias
+        yield (alias if isinstance(alias, str) else settings.model_config.get("env_prefix", "") + name).upper()
+
+
+def _prefixes_of_import(node: ast.AST) -> list[str]:
+    """`TAVILY` for `tavily` and `langchain_tavily`, whose clients read their variables only when they are made."""
+    if not isinstance(node, ast.Import | ast.ImportFrom):
+        return []
+    names = [alias.name for alias in node.names]
+    if "init_chat_model" in names:
+        return ["ANTHROPIC", "OPENAI", "GOOGLE"]
+    modules = names if isinstance(node, ast.Import) else [node.module or ""]
+    return [re.split(r"[._]", module.removeprefix("langchain_"))[0].upper() for module in modules]
 
 
 def _origin(name: str) -> Path | None:
@@ -94,15 +125,13 @@ def _origin(name: str) -> Path | None:
     return Path(spec.origin) if spec and spec.origin else None
 
 
-def _variables_in(file: Path) -> Iterator[str]:
-    """The names in `os.environ["NAME"]`, `os.environ.get("NAME")` and `os.getenv("NAME")`."""
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        if isinstance(node, ast.Subscript):
-            reader, name = node.value, node.slice
-        elif isinstance(node, ast.Call) and node.args:
-            reader, name = node.func, node.args[0]
-        else:
-            continue
-        is_lookup = ast.unparse(reader).removeprefix("os.") in ("environ", "environ.get", "getenv")
-        if is_lookup and isinstance(name, ast.Constant) and isinstance(name.value, str):
-            yield name.value
+def _variable_read_by(node: ast.AST) -> str | None:
+    """The name in `os.environ["NAME"]`, `os.environ.get("NAME")` or `os.getenv("NAME")`."""
+    if isinstance(node, ast.Subscript):
+        reader, name = node.value, node.slice
+    elif isinstance(node, ast.Call) and node.args:
+        reader, name = node.func, node.args[0]
+    else:
+        return None
+    is_lookup = ast.unparse(reader).removeprefix("os.") in ("environ", "environ.get", "getenv")
+    return name.value if is_lookup and isinstance(name, ast.Constant) and isinstance(name.value, str) else None
