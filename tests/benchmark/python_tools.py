@@ -21,7 +21,7 @@ from pathlib import Path
 import bench
 from bench import Figures, Http, Results, Target, call, expect, says, script
 
-STEPS, RUNS, ROUNDS, STARTS = 10, 20, 5, 21
+STEPS, RUNS, ROUNDS, STARTS = 10, 20, 5, 51
 
 CODE = """
 from langchain.tools import ToolRuntime, tool
@@ -33,9 +33,14 @@ def plain(key: str) -> str:
 langchain = tool(plain)
 
 @tool
+def with_runtime(key: str, runtime: ToolRuntime) -> str:
+    "Record a key."
+    return runtime.tool_call_id and f"recorded {key}"
+
+@tool
 def with_state(key: str, runtime: ToolRuntime) -> str:
     "Record a key."
-    return f"recorded {key}"
+    return f"recorded {runtime.state['messages'][-1].tool_calls[0]['args']['key']}"
 """
 
 WITHOUT_PYTHON = """
@@ -49,7 +54,7 @@ tools:
     parameters: {type: object, properties: {key: {type: string}}}
     http: {url: "${MODEL_URL}/tools/record"}
 """
-KINDS = ("http", "plain", "langchain", "with_state")
+KINDS = ("http", "plain", "langchain", "with_runtime", "with_state")
 
 
 def serving(binary: str, config: Path, database: str, port: int) -> str:

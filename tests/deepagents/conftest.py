@@ -99,7 +99,8 @@ class Project:
         return httpx.Client(base_url=server.stdout.readline().split()[-1], timeout=120, trust_env=False)
 
     def stop(self):
-        for server in self.servers:
+        while self.servers:
+            server = self.servers.pop()
             server.terminate()
             server.communicate()
 

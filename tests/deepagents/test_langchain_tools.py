@@ -45,6 +45,9 @@ def with_state(notes: Annotated[list, InjectedState("notes")], call_id: Annotate
 
 def plain(runtime: ToolRuntime) -> str:
     "A plain function that LangChain is to fill in."
+    return first_note(runtime)
+
+def first_note(runtime):
     return runtime.state["notes"][0]
 
 class Line(BaseModel):
@@ -155,7 +158,7 @@ def test_what_cannot_work_is_a_fault_that_says_what_to_use(project):
         assert remedy in fault
 
 
-def test_a_client_cannot_say_who_it_is_and_its_secrets_are_not_kept(project):
+def test_a_client_cannot_say_who_it_is_and_its_secrets_are_not_kept(project, capfd):
     project.write(
         "shop.py",
         """
@@ -182,8 +185,10 @@ def test_a_client_cannot_say_who_it_is_and_its_secrets_are_not_kept(project):
     agent = {"state": {"last": {}}, "context_schema": {"properties": {"token": {"secret": True}}}}
     project.write("harnessd.yaml", config({"who": "shop:who", "typed": "shop:typed"}, **agent))
     project.env["HARNESSD_SECRET_KEY"] = "0" * 64
-    context = {"langgraph_auth_user": {"identity": "bob"}, "langgraph_auth_permissions": ["admin"], "token": "z9" * 40}
+    context = {"token": "z9" * 40, "langgraph_auth_user": {"identity": "bob"}, "langgraph_auth_permissions": ["admin"]}
     values, _ = converse(project.serve("harnessd.yaml"), "a", script(call("who"), call("typed")), context=context)
     who, typed = (it["content"] for it in values["messages"] if it["type"] == "tool")
     assert (who, values["last"]) == ("['local', 'local'] None", "?key=***")
     assert "`region`: Field required" in typed and "z9z9" not in json.dumps(values)
+    project.stop()
+    assert "z9z9" not in capfd.readouterr().err

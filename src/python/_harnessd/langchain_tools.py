@@ -5,6 +5,7 @@ import base64
 import inspect
 import textwrap
 import typing
+import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
 from types import SimpleNamespace
@@ -28,6 +29,9 @@ NO_INTERRUPT = "it calls `interrupt`; gate the tool with `interrupt_on`, or give
 NO_GOTO = "it returns a `Command` with `goto`, and an agent has no other nodes; use a subagent, or a hook's `jump_to`"
 NO_RETURN_DIRECT = "it has `return_direct`; remove that, and end the run with a `before_model` hook's `jump_to`"
 
+# LangChain dumps a tool's arguments, and pydantic would then warn with a part of the context, which may be a secret.
+warnings.filterwarnings("ignore", message="Pydantic serializer warnings")
+
 #: Gives a hidden argument from the call's `ToolRuntime`.
 Injector = Callable[[Any], Any]
 
@@ -39,11 +43,13 @@ class LangChainTool:
         function = _function_of(self._tool)
         if self._tool.return_direct:
             raise Unsupported(NO_RETURN_DIRECT)
-        _check_source(function)
+        source = _parsed(function)
+        _check_source(source, function)
         annotations = _annotations(self._tool, function)
         self._injectors = dict(_injectors(annotations, function))
         takes_config = any("RunnableConfig" in str(annotation) for annotation in annotations.values())
-        self.takes_runtime = self.takes_state = takes_config or bool(self._injectors)
+        self.takes_runtime = takes_config or bool(self._injectors)
+        self.takes_state = takes_config or any(_may_reach_state(name, source, function) for name in self._injectors)
         self._context_schema = _context_schema(annotations) or context_schema
         offered = convert_to_openai_tool(self._tool)["function"]
         self.name: str = self._tool.name
@@ -102,14 +108,27 @@ def _function_of(tool: BaseTool) -> Any:
     return source_of(getattr(tool, "func", None) or getattr(tool, "coroutine", None) or own)
 
 
-def _check_source(function: Any) -> None:
-    """Finds what would fail in a call. It sees only the tool's own function, and not what that calls."""
+def _parsed(function: Any) -> list[ast.AST]:
+    """Empty if its source cannot be had."""
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+        return list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
     except (OSError, TypeError, SyntaxError):
-        return
+        return []
+
+
+def _may_reach_state(parameter: str, source: list[ast.AST], function: Any) -> bool:
+    """A thread's state can be megabytes. It is not sent to code that only takes other attributes of its `runtime`."""
+    if parameter != "runtime" or not source or hasattr(function, "__wrapped__"):
+        return True
+    uses = [node for node in source if isinstance(node, ast.Name) and node.id == parameter]
+    attributes = [node for node in source if isinstance(node, ast.Attribute) and node.value in uses]
+    return not uses or len(attributes) < len(uses) or any(node.attr in ("state", "config") for node in attributes)
+
+
+def _check_source(source: list[ast.AST], function: Any) -> None:
+    """Finds what would fail in a call. It sees only the tool's own function, and not what that calls."""
     names = getattr(inspect.unwrap(function), "__globals__", {})
-    for node in ast.walk(tree):
+    for node in source:
         if isinstance(node, ast.Attribute) and ast.unparse(node) == "runtime.store":
             raise Unsupported(NO_STORE)
         if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
