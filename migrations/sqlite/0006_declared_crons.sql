@@ -1,4 +1,4 @@
 -- The name under which the config declares a cron. It is null for one that a client has made.
--- From this version on, journals may also hold what `run_prompt` came to.
+-- From this version on, journals may also hold what `run_prompt` came to, and runs and crons their claims.
 ALTER TABLE crons ADD declared_as TEXT;
 CREATE INDEX crons_declared ON crons (declared_as) WHERE declared_as IS NOT NULL;

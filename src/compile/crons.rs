@@ -35,6 +35,7 @@ fn cron(name: &str, options: &Located<CronOptions>, registry: &Registry, faults:
         id: CronId::declared(name),
         declared_as: Some(name.to_owned()),
         owner: faults.accept(at("owner"), owner)?,
+        claims: Object::new(),
         assistant_id: AssistantId::built_in(&options.agent),
         thread_id: None,
         schedule: options.schedule.clone(),

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Config, Either, Faults, Located, Named};
 use crate::{
-    base::{Owner, Seconds, web_url},
+    base::{Object, Owner, Seconds, web_url},
     thread::{AccessRole, Party},
 };
 
@@ -64,6 +64,9 @@ pub(crate) struct KeyOptions {
     /// For rules that name `group:NAME`.
     #[serde(default)]
     pub groups: Vec<String>,
+    /// What `{claims.NAME}` and conditions get in its runs.
+    #[serde(default)]
+    pub claims: Object,
 }
 
 fn user_only() -> Vec<AccessRole> {
@@ -131,6 +134,9 @@ pub(crate) struct JwtOptions {
     /// The roles of everyone who has a valid token. Default: `[user]`.
     #[serde(default = "user_only")]
     pub default_roles: Vec<AccessRole>,
+    /// The claims that `{claims.NAME}` and conditions may use. They are stored with each run. Default: none.
+    #[serde(default)]
+    pub claims: Vec<String>,
 }
 
 fn rs256_only() -> Vec<Algorithm> {

@@ -22,7 +22,9 @@ mod yaml;
 use std::path::Path;
 
 pub(crate) use agent::*;
-pub(crate) use auth::{AgentDetails, Auth, AuthOptions, CorsOptions, JwtOptions, KeyDigest, NoAuth, Origin};
+pub(crate) use auth::{
+    AgentDetails, Auth, AuthOptions, CorsOptions, JwtOptions, KeyDigest, KeyOptions, NoAuth, Origin,
+};
 pub(crate) use crons::CronOptions;
 pub(crate) use fault::{Faults, FieldFaults, Position, choices};
 pub(crate) use limits::Limits;

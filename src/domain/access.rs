@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::Owner,
+    base::{Object, Owner},
     thread::{AccessRole, Deciders, Party},
 };
 
@@ -15,9 +15,17 @@ pub(crate) struct Principal {
     pub identity: Owner,
     pub roles: Vec<AccessRole>,
     pub groups: Vec<String>,
+    /// What their credential says of them, for the config to use. A stream token has no need of it.
+    #[serde(skip)]
+    pub claims: Object,
 }
 
 impl Principal {
+    /// With no groups and no claims.
+    pub fn new(identity: Owner, roles: Vec<AccessRole>) -> Self {
+        Self { identity, roles, groups: Vec::new(), claims: Object::new() }
+    }
+
     pub fn has(&self, role: AccessRole) -> bool {
         self.roles.contains(&role)
     }
@@ -73,7 +81,7 @@ pub(crate) struct Scope {
 impl Scope {
     /// For work on behalf of an owner.
     pub fn of(identity: Owner) -> Self {
-        Self::of_caller(Arc::new(Principal { identity, roles: Vec::new(), groups: Vec::new() }))
+        Self::of_caller(Arc::new(Principal::new(identity, Vec::new())))
     }
 
     /// Reaches only what they own.

@@ -13,6 +13,9 @@ pub(crate) struct Cron {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub declared_as: Option<String>,
     pub owner: Owner,
+    /// Those that its runs get: its owner's, as they were when it was made.
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub claims: Object,
     pub assistant_id: AssistantId,
     /// Without one, each firing has a new thread.
     pub thread_id: Option<ThreadId>,

@@ -26,7 +26,7 @@ pub(crate) use query::*;
 pub(crate) use request::*;
 pub(crate) use run::*;
 pub(crate) use sealed::Sealed;
-pub(crate) use template::{Template, Unfilled, Values, as_text, is_variable, names_in_braces};
+pub(crate) use template::{Template, Unfilled, VARIABLES, Values, as_text, is_variable, names_in_braces};
 pub(crate) use thread::*;
 pub(crate) use usage::*;
 pub(crate) use wait::*;

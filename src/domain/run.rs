@@ -36,7 +36,7 @@ pub(crate) struct RunInfo {
 
 impl RunInfo {
     /// The value of a name that config can put in braces: `user`, `agent`, `assistant_id`,
-    /// `thread_id`, `run_id`, or `context.FIELD` for a text, number or boolean in the context.
+    /// `thread_id`, `run_id`, or `context.FIELD` or `claims.NAME` for a text, number or boolean there.
     pub fn variable(&self, name: &str) -> Option<String> {
         Some(match name {
             "user" => self.owner.to_string(),
@@ -44,7 +44,7 @@ impl RunInfo {
             "assistant_id" => self.spec.assistant_id.to_string(),
             "thread_id" => self.thread_id.to_string(),
             "run_id" => self.id.to_string(),
-            _ => match self.context_field(name)? {
+            _ => match self.field(name)? {
                 Value::String(text) => text.clone(),
                 plain @ (Value::Number(_) | Value::Bool(_)) => plain.to_string(),
                 _ => return None,
@@ -52,9 +52,14 @@ impl RunInfo {
         })
     }
 
-    /// The value of `context.FIELD`, unless it is null.
-    pub fn context_field(&self, name: &str) -> Option<&Value> {
-        self.spec.context.get(name.strip_prefix("context.")?).filter(|value| !value.is_null())
+    /// The value of `context.FIELD` or `claims.NAME`, unless it is null.
+    pub fn field(&self, name: &str) -> Option<&Value> {
+        let value = match name.split_once('.')? {
+            ("context", field) => self.spec.context.get(field),
+            ("claims", claim) => self.spec.claims.get(claim),
+            _ => None,
+        };
+        value.filter(|value| !value.is_null())
     }
 
     pub fn header(&self) -> RunHeader {
@@ -72,6 +77,9 @@ pub(crate) struct RunSpec {
     pub metadata: Object,
     #[serde(default, skip_serializing_if = "is_default")]
     pub context: Object,
+    /// From the credential of the thread's owner, and never from anyone else's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub claims: Object,
     #[serde(default, skip_serializing_if = "is_default")]
     pub options: RunOptions,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -90,6 +98,20 @@ pub(crate) struct ClientToolSpec {
 pub(crate) const BACKGROUND_TASKS_KEY: &str = "async_tasks";
 
 impl RunSpec {
+    /// A run of an agent's built-in assistant, which asks for nothing else.
+    pub fn of_agent(agent: &str) -> Self {
+        let (metadata, context, claims, options, tools) = Default::default();
+        Self {
+            assistant_id: AssistantId::built_in(agent),
+            agent: agent.to_owned(),
+            metadata,
+            context,
+            claims,
+            options,
+            tools,
+        }
+    }
+
     /// In the metadata of a background task: the thread that started it.
     pub const PARENT_THREAD: &str = "parent_thread_id";
     /// Beside that, if the parent is to be told when the task ends.
@@ -99,7 +121,10 @@ impl RunSpec {
     pub fn weight(&self) -> usize {
         let tags = self.options.tags.iter().map(|tag| size_of::<String>() + tag.len());
         let tools = self.tools.iter().map(|tool| tool.description.len() + object_weight(&tool.parameters));
-        object_weight(&self.context) + object_weight(&self.metadata) + tags.chain(tools).sum::<usize>()
+        object_weight(&self.context)
+            + object_weight(&self.claims)
+            + object_weight(&self.metadata)
+            + tags.chain(tools).sum::<usize>()
     }
 
     pub fn parent_to_notify(&self) -> Option<ThreadId> {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::RunInfo;
 use crate::base::Object;
 
-const VARIABLES: [&str; 5] = ["user", "agent", "assistant_id", "thread_id", "run_id"];
+pub(crate) const VARIABLES: [&str; 5] = ["user", "agent", "assistant_id", "thread_id", "run_id"];
 
 #[derive(Clone)]
 pub(crate) struct Template(Vec<Segment>);
@@ -108,13 +108,11 @@ impl Template {
         texts.map(|text| text.unwrap_or(missing.into())).collect()
     }
 
-    /// Like [`Self::fill`], but an argument or a field of the context that is the whole template keeps its type.
+    /// Like [`Self::fill`], but an argument or a field of the context or the claims that is the whole template keeps its type.
     pub fn fill_as_json(&self, values: Values) -> Result<Option<Value>, Unfilled> {
         match self.only_name() {
             Some(Segment::Argument(name)) => Ok(values.args.get(name).cloned()),
-            Some(Segment::Variable(name)) if let Some(field) = values.run.context_field(name) => {
-                Ok(Some(field.clone()))
-            }
+            Some(Segment::Variable(name)) if let Some(field) = values.run.field(name) => Ok(Some(field.clone())),
             _ => Ok(self.fill(values)?.map(Value::String)),
         }
     }
@@ -175,12 +173,14 @@ impl Segment {
         match (is_variable(name), parameters.contains(&name)) {
             (true, false) => Ok(Self::Variable(name.to_owned())),
             (false, true) => Ok(Self::Argument(name.to_owned())),
+            // A parameter could have such a name before there were claims.
+            (true, true) if name.starts_with("claims.") => Ok(Self::Argument(name.to_owned())),
             // A guess could let a model choose whom a request is made for.
             (true, true) => {
                 Err(format!("`{{{name}}}` is both a parameter and a variable of the run; rename the parameter"))
             }
             (false, false) => {
-                let names = [parameters, &VARIABLES, &["context.FIELD"]].concat().join(", ");
+                let names = [parameters, &VARIABLES, &["context.FIELD", "claims.NAME"]].concat().join(", ");
                 Err(format!("`{{{name}}}` is none of: {names}; for the text itself, write `{{{{{name}}}}}`"))
             }
         }
@@ -188,7 +188,7 @@ impl Segment {
 }
 
 pub(crate) fn is_variable(name: &str) -> bool {
-    VARIABLES.contains(&name) || name.starts_with("context.")
+    VARIABLES.contains(&name) || name.starts_with("context.") || name.starts_with("claims.")
 }
 
 /// The names that a template would fill in, whether or not it knows them. A shell's `${name}` is none.

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use super::ChunkStore;
 use crate::{
-    base::{AssistantId, ChunkId, Owner, RunId, ThreadId},
+    base::{ChunkId, Owner, RunId, ThreadId},
     domain::{Item, ItemKey, ItemName, ItemWrite, RunInfo, RunSpec},
     thread::{FileChange, FileTree, Workspace},
 };
@@ -53,15 +53,7 @@ pub(crate) struct Onlooker(RunInfo);
 
 impl Onlooker {
     pub fn new(agent: &str) -> Self {
-        let (metadata, context, options) = Default::default();
-        let spec = RunSpec {
-            assistant_id: AssistantId::built_in(agent),
-            agent: agent.to_owned(),
-            metadata,
-            context,
-            options,
-            tools: Vec::new(),
-        };
+        let spec = RunSpec::of_agent(agent);
         Self(RunInfo { id: RunId::generate(), thread_id: ThreadId::generate(), owner: Owner::shared(), spec })
     }
 }

@@ -29,7 +29,7 @@ pub(crate) struct BackendOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_files: Option<usize>,
     /// `store`, required: the namespace of the items. A part may hold `{user}`, `{agent}`,
-    /// `{assistant_id}`, `{thread_id}`, `{run_id}` or `{context.FIELD}`.
+    /// `{assistant_id}`, `{thread_id}`, `{run_id}`, `{claims.NAME}` or `{context.FIELD}`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Vec<String>>,
     /// `store`: all users see the same files. Default: false, so each user has their own.

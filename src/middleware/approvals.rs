@@ -149,7 +149,9 @@ pub(crate) struct When(String, Arc<Condition>);
 
 impl When {
     async fn holds(&self, call: &ToolCall, runtime: &Runtime) -> Result<bool, ScriptFault> {
-        let variables = json!({ "args": call.args, "context": runtime.context(), "user": runtime.user() });
+        let claims = &runtime.run().spec.claims;
+        let variables =
+            json!({ "args": call.args, "claims": claims, "context": runtime.context(), "user": runtime.user() });
         self.1.holds_in_time(variables).await
     }
 }
@@ -158,10 +160,10 @@ impl TryFrom<String> for When {
     type Error = String;
 
     fn try_from(source: String) -> Result<Self, String> {
-        match Condition::compile(&source, &["args", "context", "user"]) {
+        match Condition::compile(&source, &["args", "claims", "context", "user"]) {
             Ok(condition) => Ok(Self(source, condition.into())),
             Err(ScriptFault { message, .. }) => Err(format!(
-                "{message}; write a condition on `args`, `context` and `user`, such as `args.amount > 100`"
+                "{message}; write a condition on `args`, `claims`, `context` and `user`, such as `args.amount > 100`"
             )),
         }
     }

@@ -65,6 +65,7 @@ impl Services for AgentServices {
             assistant_id: id,
             agent: settings.agent,
             context: settings.context,
+            claims: Object::new(),
             metadata: Object::new(),
             options: RunOptions::default(),
             tools: Vec::new(),

@@ -37,6 +37,7 @@ impl Service {
             id: CronId::generate(),
             declared_as: None,
             owner: scope.identity.clone(),
+            claims: self.catalog.owners_claims(scope, thread_id).await?,
             assistant_id: self.check_payload(scope, new.payload.clone()).await?,
             thread_id,
             schedule: new.schedule.clone().ok_or_else(|| ServiceError::invalid("`schedule` is missing"))?,

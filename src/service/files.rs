@@ -6,7 +6,7 @@ use super::{Result, Service, ServiceError, threads::RACES};
 use crate::{
     base::{AssistantId, Object, RunId, ThreadId},
     compile::Registered,
-    domain::{ErrorCode, Page, RunInfo, RunOptions, RunSpec, Scope, Thread, ThreadStatus},
+    domain::{ErrorCode, Page, RunInfo, RunSpec, Scope, Thread, ThreadStatus},
     engine::{CommitBuilder, FileHost, Staged},
     fairness::{Held, Locks, Permit, offload_if_large},
     files::{ClientFiles, Fetched, FileError, FilePath, Host, Listed, Refusal, Upload},
@@ -189,9 +189,12 @@ impl Service {
         if let Some(latest) = self.store().latest_run(thread.key).await? {
             return Ok((latest.run.id, latest.run.spec));
         }
-        let spec = |assistant_id: AssistantId, agent: String, context: Object| {
-            let (metadata, options, tools) = (Object::new(), RunOptions::default(), Vec::new());
-            RunSpec { assistant_id, agent, context, metadata, options, tools }
+        let claims = self.catalog.owners_claims(scope, Some(thread.id)).await?;
+        let spec = |assistant_id: AssistantId, agent: String, context: Object| RunSpec {
+            assistant_id,
+            context,
+            claims,
+            ..RunSpec::of_agent(&agent)
         };
         // A copy has its source's journal, but not its runs.
         if let Some(header) = &state.run {

@@ -12,7 +12,8 @@ use crate::{
     agent::Agent,
     base::{AssistantId, Object, RunId, ThreadId},
     domain::{
-        Assistant, Cron, IfMissing, InputKind, NewRun, RequestedWork, RunInput, RunRequest, RunSpec, Scope, Strategy,
+        Assistant, Cron, IfMissing, InputKind, NewRun, Principal, RequestedWork, RunInput, RunRequest, RunSpec, Scope,
+        Strategy,
     },
     store::{Resolutions, Resolver},
     thread::Resolution,
@@ -104,7 +105,8 @@ impl Catalog {
         if cron.thread_id.is_none() {
             request.if_missing = if cron.keep_threads { IfMissing::Create } else { IfMissing::CreateTemporary };
         }
-        Ok(NewRun { may_answer: false, ..self.plan(&Scope::of(cron.owner.clone()), request).await?.run })
+        let owner = Principal { claims: cron.claims.clone(), ..Principal::new(cron.owner.clone(), Vec::new()) };
+        Ok(NewRun { may_answer: false, ..self.plan(&Scope::of_caller(owner.into()), request).await?.run })
     }
 
     /// The request in a cron's payload, with its secrets opened as a client would have sent them.
@@ -131,9 +133,20 @@ impl Catalog {
             agent: settings.agent,
             metadata,
             context: settings.context,
+            claims: self.owners_claims(scope, thread).await?,
             options,
             tools: Vec::new(),
         })
+    }
+
+    /// The caller's claims, unless the thread is someone else's. Only an admin can reach such a thread.
+    pub(super) async fn owners_claims(&self, scope: &Scope, thread: Option<ThreadId>) -> Result<Object> {
+        if let Some(thread) = thread.filter(|_| scope.everyone && !scope.who.claims.is_empty())
+            && if_found(self.store.thread(scope, thread).await)?.is_some_and(|it| it.owner != scope.identity)
+        {
+            return Ok(Object::new());
+        }
+        Ok(scope.who.claims.clone())
     }
 
     pub(super) fn agent_to_run(&self, scope: &Scope, spec: &RunSpec) -> Result<&Agent> {

@@ -10,8 +10,8 @@ use super::{
     StateKeys, Tool, ToolEffect, ToolOutput, Toolbox,
 };
 use crate::{
-    base::{AssistantId, Object, Owner, RunId, ThreadId},
-    domain::{RunInfo, RunOptions, RunSpec},
+    base::{Object, Owner, RunId, ThreadId},
+    domain::{RunInfo, RunSpec},
     model::ModelInfo,
     thread::{Action, ApprovalKind, Decision, Entry, Message, Record, Resolution, ToolCall, Update, Wait},
 };
@@ -71,14 +71,7 @@ impl Bench {
             debug: false,
             fingerprint: String::new(),
         };
-        let spec = RunSpec {
-            assistant_id: AssistantId::built_in(&agent.name),
-            agent: agent.name.clone(),
-            metadata: Object::new(),
-            context: Object::new(),
-            options: RunOptions::default(),
-            tools: Vec::new(),
-        };
+        let spec = RunSpec::of_agent("bench");
         let run = RunInfo { id: RunId::generate(), thread_id: ThreadId::generate(), owner: Owner::local(), spec };
         Self { agent: agent.into(), run, sent }
     }

@@ -9,7 +9,7 @@ use super::jwt::Issuer;
 use crate::{
     api::ApiResult,
     compile::Audience,
-    config::{AgentDetails, AuthOptions, KeyDigest},
+    config::{AgentDetails, AuthOptions, KeyDigest, KeyOptions},
     domain::Principal,
     service::ServiceError,
     thread::{AccessRole, Party},
@@ -31,7 +31,8 @@ impl Credentials {
     /// `admin_key` is a further key, in the clear, for the identity `admin`.
     pub fn new(options: AuthOptions, admin_key: Option<&str>) -> anyhow::Result<Self> {
         let listed = options.keys.into_iter().map(|key| key.value).map(|key| {
-            (key.digest, Arc::new(Principal { identity: key.identity.into(), roles: key.roles, groups: key.groups }))
+            let KeyOptions { identity, digest, roles, groups, claims } = key;
+            (digest, Arc::new(Principal { identity: identity.into(), roles, groups, claims }))
         });
         let mut keys: HashMap<_, _> = listed.collect();
         if let Some(key) = admin_key {
@@ -40,7 +41,7 @@ impl Credentials {
                 "HARNESSD_ADMIN_KEY needs at least {MIN_ADMIN_KEY_CHARS} ASCII characters and no space; \
                  `harnessd keys new` makes a key"
             );
-            let admin = Principal { identity: "admin".into(), roles: vec![AccessRole::Admin], groups: Vec::new() };
+            let admin = Principal::new("admin".into(), vec![AccessRole::Admin]);
             keys.insert(KeyDigest::of(key), admin.into());
         }
         ensure!(

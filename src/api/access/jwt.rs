@@ -73,7 +73,9 @@ impl Issuer {
         roles.dedup();
         let groups = texts(claim(claims, groups_claim.as_deref().unwrap_or("groups")));
         let identity = Owner::checked(identity).map_err(refused)?;
-        Ok(Principal { identity, roles, groups: groups.into_iter().map(str::to_owned).collect() })
+        let kept = self.options.claims.iter().map(|name| (name.clone(), claim(claims, name).clone()));
+        let claims = kept.filter(|(_, value)| !value.is_null()).collect();
+        Ok(Principal { identity, roles, groups: groups.into_iter().map(str::to_owned).collect(), claims })
     }
 }
 

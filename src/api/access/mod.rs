@@ -94,7 +94,7 @@ impl RouteGuard {
 
     async fn scope_of(&self, request: &Parts) -> ApiResult<Scope> {
         let Some(credentials) = &self.api.credentials else {
-            let local = Principal { identity: Owner::local(), roles: AccessRole::ALL.into(), groups: Vec::new() };
+            let local = Principal::new(Owner::local(), AccessRole::ALL.into());
             return Ok(Scope::of_caller(local.into()));
         };
         let who = match self.takes_stream_token.then(|| tokens::holder(&self.api, &request.uri)).flatten() {

@@ -52,6 +52,9 @@ struct Case {
     #[serde(default)]
     context: Object,
     user: Option<String>,
+    /// What that user's credential would say of them.
+    #[serde(default)]
+    claims: Object,
     /// The replies of each agent and subagent. Without it, they use their own models.
     script: Option<Named<Vec<Step>>>,
     #[serde(default)]

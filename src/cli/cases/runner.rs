@@ -41,7 +41,8 @@ pub(super) async fn run(
 
     let owner = case.user.as_deref().map_or(Owner::local(), Owner::from);
     let (answers, results) = (case.decisions.iter().collect(), case.answers.iter().collect());
-    let mut runner = Runner { service, scope: Scope::of(owner), recorder, answers, results };
+    let who = Principal { claims: case.claims.clone(), ..Principal::new(owner, Vec::new()) };
+    let mut runner = Runner { service, scope: Scope::of_caller(who.into()), recorder, answers, results };
     let limit = Seconds::or(case.timeout, DEFAULT_TIMEOUT_SECONDS);
     let mut misses = match tokio::time::timeout(limit, runner.play(case)).await {
         Ok(Ok((ending, state))) => {
@@ -194,7 +195,7 @@ impl Answer {
 }
 
 fn someone(party: Option<&Party>) -> Principal {
-    let mut who = Principal { identity: "reviewer".into(), roles: Vec::new(), groups: Vec::new() };
+    let mut who = Principal::new("reviewer".into(), Vec::new());
     match party.cloned() {
         Some(Party::Identity(identity)) => who.identity = identity,
         Some(Party::Group(group)) => who.groups.push(group),

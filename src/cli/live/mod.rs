@@ -10,10 +10,10 @@ use std::{
 use futures_util::{FutureExt, StreamExt, stream};
 
 use crate::{
-    base::{AssistantId, Object, Owner, RunId, ThreadId},
+    base::{Owner, RunId, ThreadId},
     compile::{Registry, ResolvedModel},
     config::{Config, Located},
-    domain::{RunInfo, RunOptions, RunSpec},
+    domain::{RunInfo, RunSpec},
     tools::McpServerOptions,
 };
 
@@ -85,14 +85,7 @@ async fn try_server(name: &Located<String>, options: &McpServerOptions) -> Repor
 
 /// For the names in a server's headers.
 fn anonymous_run() -> RunInfo {
-    let spec = RunSpec {
-        assistant_id: AssistantId::generate(),
-        agent: "check".to_owned(),
-        metadata: Object::new(),
-        context: Object::new(),
-        options: RunOptions::default(),
-        tools: Vec::new(),
-    };
+    let spec = RunSpec::of_agent("check");
     RunInfo { id: RunId::generate(), thread_id: ThreadId::generate(), owner: Owner::shared(), spec }
 }
 

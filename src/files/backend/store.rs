@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Backend, File, Listed, Listing, Walk};
 use crate::{
     base::{Object, OptionFault, Owner, Timestamp},
-    domain::{Expected, Item, ItemKey, ItemName, ItemWrite, RunInfo},
+    domain::{Expected, Item, ItemKey, ItemName, ItemWrite, RunInfo, VARIABLES, is_variable},
     files::{FileError, FilePath, Host},
     thread::{Encoding, FileData, Splice},
 };
@@ -16,7 +16,6 @@ use crate::{
 /// give the same part.
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'@').remove(b'+').remove(b':').remove(b'~');
-const VARIABLES: [&str; 5] = ["user", "agent", "assistant_id", "thread_id", "run_id"];
 
 pub(in crate::files) struct Store {
     namespace: Vec<Vec<Piece>>,
@@ -72,8 +71,8 @@ fn pieces(part: &str) -> Result<Vec<Piece>, String> {
     let (mut pieces, mut rest) = (Vec::new(), part);
     while let Some((before, after)) = rest.split_once('{') {
         let (name, after) = after.split_once('}').ok_or("a brace is not closed")?;
-        if !VARIABLES.contains(&name) && name.strip_prefix("context.").is_none_or(str::is_empty) {
-            return Err(format!("`{name}` is not one of {} or context.FIELD", VARIABLES.join(", ")));
+        if !is_variable(name) || name.ends_with('.') {
+            return Err(format!("`{name}` is not one of {}, claims.NAME or context.FIELD", VARIABLES.join(", ")));
         }
         pieces.extend([text(before)?, Piece::Variable(name.to_owned())]);
         rest = after;

@@ -176,7 +176,7 @@ fn metadata(options: &AsyncSubagentOptions, parent: &RunInfo) -> Result<Object, 
     Ok(entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect())
 }
 
-/// A run of the subagent, with the parent's context over its own.
+/// A run of the subagent, with the parent's context over its own, and its claims.
 async fn local_spec(options: &AsyncSubagentOptions, runtime: &Runtime) -> Result<RunSpec, String> {
     let found = runtime.services().assistant(&runtime.run().owner, &options.graph_id).await.map_err(told)?;
     let mut spec = found.ok_or_else(|| format!("this server has no assistant `{}`", options.graph_id))?;
@@ -186,5 +186,6 @@ async fn local_spec(options: &AsyncSubagentOptions, runtime: &Runtime) -> Result
         inherited.shift_remove("model");
     }
     spec.context.extend(inherited);
+    spec.claims.clone_from(&runtime.run().spec.claims);
     Ok(spec)
 }

@@ -8,6 +8,7 @@ use crate::{
     agent::{Flow, Hook, Runtime},
     base::Object,
     domain::StateInput,
+    files::Host,
     thread::{Content, MessageChange, ToolCall, Update},
     wire,
 };
@@ -79,6 +80,7 @@ pub(super) fn input(name: &str, point: Point, about: Value, last_messages: Optio
         "context": runtime.context_to_show(),
     });
     input["state"] = runtime.state_as_json(last_messages);
+    input["claims"] = runtime.run().spec.claims.clone().into();
     if let Some(key) = runtime.idempotency_key() {
         input["idempotency_key"] = json!(key);
     }

@@ -102,7 +102,7 @@ class Host:
 
 
 def _each_alone(load: Callable[[str], Any], names: list[str]) -> Json:
-    """One module's fault leaves the others working."""
+    """So that all the faults are reported at once."""
     outcomes = {}
     for name in names:
         try:

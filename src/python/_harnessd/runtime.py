@@ -55,6 +55,7 @@ class Files:
 class Runtime:
     user: str
     tenant: str | None
+    claims: Json
     thread_id: str
     run_id: str
     tool_call_id: str
@@ -70,6 +71,7 @@ class Runtime:
         return cls(
             user=run["user"],
             tenant=run.get("tenant"),
+            claims=run["claims"],
             thread_id=run["thread_id"],
             run_id=run["run_id"],
             tool_call_id=call["call_id"],

@@ -103,6 +103,7 @@ impl Function {
                 "thread_id": run.thread_id,
                 "run_id": run.id,
                 "context": run.spec.context,
+                "claims": run.spec.claims,
                 "metadata": run.spec.metadata,
                 "tags": run.spec.options.tags,
             },

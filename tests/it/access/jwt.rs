@@ -72,6 +72,11 @@ struct Issuer(Arc<Mutex<Published>>);
 impl Issuer {
     /// With a server that trusts it. `options` are further keys of `auth.jwt`.
     async fn start(options: &str) -> (Self, Rig) {
+        Self::start_with(options, OFFICE).await
+    }
+
+    /// `agents` is the rest of the config, with an agent named `private`.
+    async fn start_with(options: &str, agents: &str) -> (Self, Rig) {
         let issuer = Self::default();
         let (for_discovery, for_keys) = (issuer.0.clone(), issuer.0.clone());
         let discovery = async move || {
@@ -89,7 +94,7 @@ impl Issuer {
         let jwt = format!("jwt: {{issuer: '{url}', audience: agents, {options}}}");
         (
             issuer,
-            Rig::start(Engine::Sqlite, &format!("auth: {{{jwt}, agents: {{private: ['group:staff']}}}}{OFFICE}")).await,
+            Rig::start(Engine::Sqlite, &format!("auth: {{{jwt}, agents: {{private: ['group:staff']}}}}{agents}")).await,
         )
     }
 
@@ -208,4 +213,36 @@ async fn the_audience_can_be_in_another_claim() {
     assert_eq!(me(json!({ "aud": null, "client_id": "agents" })).await.ok()["identity"], "ann");
     assert!(me(json!({ "client_id": "other" })).await.refused(401).contains("another audience"));
     assert!(me(json!({})).await.refused(401).contains("no `client_id`"));
+}
+
+#[tokio::test]
+async fn runs_get_only_the_claims_that_the_config_lists() {
+    let agents = "
+agents:
+  private:
+    model: mock:plain
+    run_prompt: '{claims.plan}, {claims.org.id}, {claims.phone}, {claims.absent}'
+    backend: {type: store, namespace: ['{claims.org.id}'], shared: true, expose: true}";
+    let (issuer, rig) = Issuer::start_with("claims: [plan, org.id, absent]", agents).await;
+    let signer = Signer::rsa("one");
+    issuer.publish(&[&signer]);
+    let member = |name: &str, org: &str| {
+        let claims = json!({ "sub": name, "groups": ["staff"], "plan": "pro", "org": { "id": org }, "phone": "555" });
+        bearing(&rig, &signer.sign(&issuer.claims(claims)))
+    };
+
+    let ann = member("ann", "acme");
+    let script =
+        rig.mock.script([call("write_file", json!({ "file_path": "/plan.txt", "content": "ours" })), say("ok")]);
+    ann.ask(&ann.thread().await, "private", &script).await;
+    let told = rig.mock.requests(&script)[0]["messages"].to_string();
+    assert!(told.contains("pro, acme, unknown, unknown"), "{told}");
+
+    // A thread that has not run finds its files by the caller's claims.
+    let files_of = async |who: Api| {
+        let listed = who.get(&format!("/threads/{}/files?assistant_id=private", who.thread().await)).await.ok();
+        listed.as_array().unwrap().len()
+    };
+    assert_eq!(files_of(member("bob", "acme")).await, 1);
+    assert_eq!(files_of(member("eve", "rival")).await, 0);
 }

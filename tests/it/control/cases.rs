@@ -75,3 +75,13 @@ cases:
     );
     assert!(output.contains("the cases have 3 faults"), "{output}");
 }
+
+#[tokio::test]
+async fn a_case_gives_its_user_claims() {
+    let site = Site::new(Engine::Sqlite, "agents: {a: {model: 'mock:plain', run_prompt: 'On {claims.plan}.'}}").await;
+    let cases = "cases:
+  - {name: pro, agent: a, input: hi, claims: {plan: pro}, script: {a: [text: '{input}']}, expect: {text: On pro.}}
+  - {name: none, agent: a, input: hi, script: {a: [text: '{input}']}, expect: {text: On unknown.}}";
+    let (passed, output) = printed(site.command().arg("test").arg(site.write("claims.yaml", cases))).await;
+    assert!(passed && output.ends_with("2 passed, 0 failed\n"), "{output}");
+}

@@ -359,7 +359,7 @@ agents:
         "`{key}` is none of",
         "`{dat}` is none of: date, time",
         "not an IANA time zone",
-        "on `context` and `user`",
+        "on `claims`, `context` and `user`",
         "`context.token` is secret",
         "`mock:b` is listed twice",
         "did you mean `mock`?",
@@ -382,4 +382,51 @@ agents:
         ask_with(&rig, &rig.thread().await, &rig.mock.script([start]), json!({ "model": picked })).await;
         assert_eq!(eventually("the task has begun", async || rig.mock.requests(&work).pop()).await["model"], used);
     }
+}
+
+#[tokio::test]
+async fn claims_come_only_from_the_owners_credential_and_follow_their_work() {
+    let key = |name: &str, rest: &str| format!("{{identity: {name}, digest: '{}', {rest}}}", key_digest(name));
+    let keys =
+        [key("ann", "claims: {plan: pro}"), key("bob", ""), key("root", "roles: [admin], claims: {plan: staff}")];
+    let config = format!(
+        r#"auth: {{keys: [{}]}}
+tools:
+  refund: {{description: d, parameters: {{type: object}}, http: {{url: '${{MOCK_URL}}/tools/record', headers: {{x-plan: '{{claims.plan}}'}}}}}}
+agents:
+  a:
+    model: mock:plain
+    run_prompt: 'On {{claims.plan}}.'
+    tools: [{{name: refund, when: 'claims.plan == "pro"'}}]
+    interrupt_on: {{refund: true}}
+    async_subagents: [{{name: w, description: d, graph_id: a}}]"#,
+        keys.join(", ")
+    );
+    let rig = Rig::start(Engine::Sqlite, &config).await;
+    let [ann, bob, root] = ["ann", "bob", "root"].map(|key| rig.with_header("x-api-key", key));
+    let plan_in = async |script: &str| {
+        let request = eventually("the model is asked", async || rig.mock.requests(script).pop()).await;
+        (user_texts(&request).pop().unwrap().rsplit_once("\n\n").unwrap().1.to_owned(), offers(&request, "refund"))
+    };
+    let (pro, none) = (("On pro.".to_owned(), true), ("On unknown.".to_owned(), false));
+    let [forged, by_admin, own_of_admin, task, fired] = [(); 5].map(|()| rig.mock.script([say("ok")]));
+
+    let forgery = json!({ "claims": { "plan": "pro" }, "claims.plan": "pro" });
+    ask_with(&bob, &bob.thread().await, &forged, forgery).await;
+    assert_eq!(plan_in(&forged).await, none);
+    root.ask(&ann.thread().await, "a", &by_admin).await;
+    assert_eq!(plan_in(&by_admin).await, none);
+    root.ask(&root.thread().await, "a", &own_of_admin).await;
+    assert_eq!(plan_in(&own_of_admin).await, ("On staff.".to_owned(), false));
+
+    let start = call("start_async_task", json!({ "subagent_type": "w", "description": task }));
+    let thread = ann.thread().await;
+    ann.ask(&thread, "a", &rig.mock.script([call("refund", json!({ "key": "k" })), start])).await;
+    root.approve(&root.approval(&thread).await).await;
+    assert_eq!(rig.mock.ledger("k")[0].headers["x-plan"], "pro");
+    assert_eq!(plan_in(&task).await, pro);
+    ann.post("/runs/crons", json!({ "assistant_id": "a", "schedule": "* * * * * *", "input": user(&fired) }))
+        .await
+        .ok();
+    assert_eq!(plan_in(&fired).await, pro);
 }
