@@ -61,7 +61,13 @@ impl Faults {
     }
 
     fn add_at_field<'a>(&mut self, node: &Node, field: impl Iterator<Item = &'a str> + Clone, message: &str) {
-        let setting = field.clone().fold(node, Node::under);
+        let mut setting = node;
+        for key in field.clone() {
+            if was_left_out(setting, key, &self.nodes_left_out) {
+                return;
+            }
+            setting = setting.under(key);
+        }
         if setting.items().iter().any(|item| self.nodes_left_out.iter().any(|faulty| faulty.is(item))) {
             return;
         }
@@ -136,8 +142,16 @@ impl<F: FieldFaults> FieldFaults for Vec<F> {
     }
 }
 
+/// Whether `field` is missing only because it was misspelt or had a faulty value, which has been reported.
+pub(super) fn was_left_out(mapping: &Node, field: &str, left_out: &[Node]) -> bool {
+    let is_kept = |(key, value): &&(Node, Node)| !left_out.iter().any(|faulty| faulty.is(key) || faulty.is(value));
+    let (kept, faulty): (Vec<_>, Vec<_>) = mapping.entries().iter().partition(is_kept);
+    kept.iter().all(|(key, _)| key.text() != field)
+        && faulty.iter().any(|(key, _)| nearest(key.text(), [field]).is_some())
+}
+
 /// The known name that `given` is most likely a misspelling of.
-pub(super) fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let given = given.to_lowercase();
     let distances = known.into_iter().map(|name| (strsim::damerau_levenshtein(&given, &name.to_lowercase()), name));
     let close = distances.filter(|(distance, name)| *distance <= name.len().max(given.len()).div_ceil(3).min(4));

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{
     Faults,
-    fault::{choices, nearest},
+    fault::{choices, was_left_out},
     node::{Node, Scalar, Shape},
 };
 
@@ -81,11 +81,8 @@ impl Misread {
 
     /// Whether an earlier fault is the cause, as when a required key was misspelt.
     fn follows_from(&self, left_out: &[Node]) -> bool {
-        let is_left_out = |node: &Node| left_out.iter().any(|other| other.is(node));
         match (&self.problem, &self.node) {
-            (Problem::Missing(field), Some(mapping)) => mapping.entries().iter().any(|(key, value)| {
-                (is_left_out(key) || is_left_out(value)) && nearest(key.text(), [*field]).is_some()
-            }),
+            (Problem::Missing(field), Some(mapping)) => was_left_out(mapping, field, left_out),
             (problem, _) => matches!(problem, Problem::Reported),
         }
     }

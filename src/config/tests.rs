@@ -94,8 +94,8 @@ fn every_fault_is_reported_once_at_its_own_place() {
 lisen: x
 tools:
   t:
-    descripton: Misspelt, and so also missing.
-  u: {}
+    http: {ulr: Misspelt and so also missing.}
+  u: {http: {}}
 agents:
   a:
     debug: maybe
@@ -113,8 +113,8 @@ agents:
         faults(yaml),
         [
             "1:1: unknown key `lisen`; did you mean `listen`?",
-            "4:5: unknown key `descripton`; did you mean `description`?",
-            "5:3: `u` has no `description`; add one",
+            "4:12: unknown key `ulr`; did you mean `url`?",
+            "5:7: `http` has no `url`; add one",
             "8:12: `debug` must be `true` or `false`, not `maybe`",
             "9:12: `tools` must be a list such as `[a, b]`, not `search`",
             "10:21: `max_concurrent` must be a whole number above 0, not `0`",

@@ -101,7 +101,7 @@ impl ToolOptions {
         }
         faults.check("parameters", Schema::new(parameters.clone()));
         if self.description.is_none() {
-            faults.add("", "`description` is missing; add it, since the model chooses a tool by it");
+            faults.add("description", "it is missing; add it, since the model chooses a tool by it");
         }
         if self.timeout.is_some() {
             faults.add("timeout", "this is for a Python tool; set it under `http` or `command`");

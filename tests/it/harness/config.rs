@@ -257,3 +257,19 @@ async fn a_file_that_cannot_be_used_is_named_with_the_cause() {
     let report = printed(site.command().arg("check")).await.unwrap_err();
     assert!(report.contains("test.yaml: this file is not UTF-8 text; save it as UTF-8"), "{report}");
 }
+
+#[tokio::test]
+async fn a_tools_description_that_is_misspelt_faulty_or_missing_is_one_fault() {
+    let config = "tools:
+  misspelt: {descripton: x, client: true}
+  faulty: {description: [x], client: true}
+  missing: {client: true}";
+    let site = Site::new(Engine::Sqlite, config).await;
+    let report = printed(site.command().arg("check")).await.unwrap_err();
+
+    let faults: Vec<_> = report.lines().skip(1).collect();
+    assert_eq!(faults.len(), 3, "{report}");
+    for (fault, remedy) in faults.iter().zip(["did you mean `description`?", "must be text", "it is missing"]) {
+        assert!(fault.contains(remedy), "{remedy}: {report}");
+    }
+}
