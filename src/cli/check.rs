@@ -46,7 +46,7 @@ pub(super) async fn check(
         let risk = "which any user may get to see; keep secrets out of those";
         writeln!(out, "{at}: warning: the variable `{variable}` is expanded into a prompt or a description, {risk}")?;
     }
-    for (at, warning) in &loaded.idle_braces {
+    for (at, warning) in &loaded.warnings {
         writeln!(out, "{at}: warning: {warning}")?;
     }
     if let Some(warning) = loaded.webhooks.secret_warning() {

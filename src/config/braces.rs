@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Behaviour, Config, Node, Position, node::Shape};
+use super::{Behaviour, Config, Node, Warnings, node::Shape};
 use crate::{
     agent::RunPrompt,
     domain::{is_variable, names_in_braces},
@@ -13,9 +13,6 @@ const FOR_A_PROMPT: &str = "put what varies in `run_prompt`";
 /// Keys below which braces have a meaning, or are code. `system_prompt` is looked at apart, with its file.
 const SKIPPED: [&str; 9] =
     ["run_prompt", "system_prompt", "save_to", "namespace", "when", "source", "steps", "retry_on", "detector"];
-
-/// Each warning, with its place.
-pub(crate) type Warnings = BTreeSet<(Position, String)>;
 
 pub(super) fn idle_braces(root: &Node, config: &Config) -> Warnings {
     let mut warnings = Warnings::new();

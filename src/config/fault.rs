@@ -33,6 +33,9 @@ impl fmt::Display for Position {
     }
 }
 
+/// What is probably a mistake but does not stop a server, each with its place.
+pub(crate) type Warnings = BTreeSet<(Position, String)>;
+
 /// Everything that is wrong with a config. It displays as one line for each fault, in file order.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Faults {

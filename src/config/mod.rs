@@ -3,6 +3,7 @@
 mod agent;
 mod auth;
 mod braces;
+mod claims;
 mod crons;
 mod expansions;
 mod fault;
@@ -26,7 +27,7 @@ pub(crate) use auth::{
     AgentDetails, Auth, AuthOptions, CorsOptions, JwtOptions, KeyDigest, KeyOptions, NoAuth, Origin,
 };
 pub(crate) use crons::CronOptions;
-pub(crate) use fault::{Faults, FieldFaults, Position, choices};
+pub(crate) use fault::{Faults, FieldFaults, Position, Warnings, choices};
 pub(crate) use limits::Limits;
 pub(crate) use middleware::{MiddlewareEntry, MiddlewareOptions, middleware_key};
 pub(crate) use node::Node;
@@ -91,7 +92,7 @@ pub(crate) struct Config {
     #[serde(skip)]
     pub expansions: Expansions,
     #[serde(skip)]
-    pub idle_braces: braces::Warnings,
+    pub warnings: Warnings,
 }
 
 /// Reads a file, or each one in a folder, by the same rules as a config.
@@ -136,7 +137,10 @@ impl Config {
         let config = reader::read::<Self>(&root, &mut faults);
         let config = config.map(|config| Self {
             expansions: Expansions::of(&root, environment),
-            idle_braces: braces::idle_braces(&root, &config),
+            warnings: braces::idle_braces(&root, &config)
+                .into_iter()
+                .chain(claims::unknown_claims(&root, &config))
+                .collect(),
             ..config
         });
         if faults.is_empty() && config.iter().all(|config| config.agents.names().next().is_none()) {

@@ -30,7 +30,7 @@ pub(crate) struct Values<'a> {
 pub(crate) enum Unfilled {
     #[error("the argument `{0}` is needed")]
     Argument(String),
-    #[error("the run has no `{0}`")]
+    #[error("the run has no `{0}` that is a text, number or boolean")]
     Variable(String),
     #[error("`{0}` {1}")]
     Unfit(String, &'static str),

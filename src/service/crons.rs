@@ -60,18 +60,25 @@ impl Service {
         Ok(self.store().cron(scope, id).await?)
     }
 
-    /// A cron keeps its assistant.
+    /// A cron keeps its assistant. A change by its owner gives it the claims that they have now.
     pub async fn change_cron(&self, scope: &Scope, id: CronId, mut changes: CronChanges) -> Result<Cron> {
         self.check_changeable(scope, id).await?;
         changes.payload.shift_remove("assistant_id");
+        let Cron { payload: old, thread_id, .. } = self.cron(scope, id).await?.release();
         // A cron whose agent has gone can still be paused.
         if !changes.payload.is_empty() {
-            let old = self.cron(scope, id).await?.release().payload;
             self.secrets().seal_request(&mut changes.payload)?;
             Sealed::carry_over(&old, &mut changes.payload);
             self.check_payload(scope, old.into_iter().chain(changes.payload.clone()).collect()).await?;
         }
-        Ok(self.store().change_cron(scope, id, |cron| changes.apply(cron, self.metadata_limit())).await?)
+        let claims = self.catalog.owners_claims(scope, thread_id).await?;
+        let change = |cron: &mut Cron| {
+            if cron.owner == scope.identity {
+                cron.claims = claims;
+            }
+            changes.apply(cron, self.metadata_limit())
+        };
+        Ok(self.store().change_cron(scope, id, change).await?)
     }
 
     pub async fn delete_cron(&self, scope: &Scope, id: CronId) -> Result<()> {

@@ -186,10 +186,13 @@ impl Service {
         state: &ThreadState,
         named: Option<&str>,
     ) -> Result<(RunId, RunSpec)> {
+        // An owner reaches what their claims allow now, and an admin what the latest run's did.
+        let own_claims = (thread.owner == scope.identity).then(|| scope.who.claims.clone());
         if let Some(latest) = self.store().latest_run(thread.key).await? {
-            return Ok((latest.run.id, latest.run.spec));
+            let claims = own_claims.unwrap_or(latest.run.spec.claims);
+            return Ok((latest.run.id, RunSpec { claims, ..latest.run.spec }));
         }
-        let claims = self.catalog.owners_claims(scope, Some(thread.id)).await?;
+        let claims = own_claims.unwrap_or_default();
         let spec = |assistant_id: AssistantId, agent: String, context: Object| RunSpec {
             assistant_id,
             context,

@@ -202,6 +202,10 @@ impl Store {
         let asker = settling::latest_asker(&mut tx, source.key).await?;
         let asker = asker.map(|asker| RunInfo { thread_id: new.id, owner: scope.identity.clone(), ..asker });
         tx.apply(self.status_writes(key, asker.as_ref(), status, 0)).await?;
+        // The copy is the caller's. With the source's claims, a paused thread could be copied to use them for ever.
+        for open in status.waits.iter().flatten() {
+            settling::set_claims(&mut tx, &open.wait.id, &scope.who.claims).await?;
+        }
         tx.commit().await.map(|()| new.id)
     }
 

@@ -10,8 +10,8 @@ use super::{
     writes::Writes,
 };
 use crate::{
-    base::{ThreadKey, Timestamp},
-    domain::RunInfo,
+    base::{Object, ThreadKey, Timestamp, WaitId},
+    domain::{RunInfo, RunSpec},
     thread::{Wait, WaitKind},
 };
 
@@ -56,6 +56,19 @@ impl Store {
             writes.hint(Hint::Deadlines, Reach::Here);
         }
     }
+}
+
+/// Replaces the claims that a wait's resuming run will get.
+pub(super) async fn set_claims(tx: &mut Tx, wait: &WaitId, claims: &Object) -> Result<()> {
+    let Some(row) = tx.one(sql!("SELECT spec FROM @approvals WHERE approval_id = $1", wait)).await? else {
+        return Ok(());
+    };
+    let spec: RunSpec = row.json("spec")?;
+    if spec.claims != *claims {
+        let spec = codec::to_json(&RunSpec { claims: claims.clone(), ..spec });
+        tx.run(sql!("UPDATE @approvals SET spec = $2 WHERE approval_id = $1", wait, spec)).await?;
+    }
+    Ok(())
 }
 
 /// The run that began a thread's newest wait.

@@ -266,7 +266,7 @@ pub(super) fn fill_headers(headers: &[(String, Template)], values: Values) -> Re
     let mut filled = HeaderMap::new();
     for (name, template) in headers {
         let unfit =
-            |_| Unfilled::Unfit(name.clone(), "is a header, and cannot hold a line break or a control character");
+            |_| Unfilled::Unfit(name.clone(), "is a header, so it can hold only printable ASCII, with no line break");
         filled.extend(template.fill(values)?.map(|value| header(name, &value).map_err(unfit)).transpose()?);
     }
     Ok(filled)

@@ -43,7 +43,9 @@ impl Store {
             Piece::Text(text) => Ok(text.clone()),
             Piece::Variable(name) => match run.variable(name).filter(|value| !value.is_empty()) {
                 Some(value) => Ok(utf8_percent_encode(&value, ESCAPED).to_string()),
-                None => Err(FileError::Other(format!("its store namespace needs `{name}`, which this run lacks"))),
+                None => Err(FileError::Other(format!(
+                    "its store namespace needs `{name}`, which in this run is missing, empty, a list or a mapping"
+                ))),
             },
         };
         Ok(ItemKey {

@@ -430,3 +430,76 @@ agents:
         .ok();
     assert_eq!(plan_in(&fired).await, pro);
 }
+
+#[tokio::test]
+async fn old_claims_do_not_go_on_to_copies_changed_crons_or_the_file_routes() {
+    let key = |name: &str, identity: &str, rest: &str| {
+        format!("{{identity: {identity}, digest: '{}', {rest}}}", key_digest(name))
+    };
+    let keys = [
+        key("before", "ann", "claims: {org: acme}"),
+        key("after", "ann", "claims: {org: newco}"),
+        key("root", "root", "roles: [admin], claims: {org: staff}"),
+    ];
+    let config = format!(
+        "auth: {{keys: [{}]}}
+tools:
+  refund: {{description: d, parameters: {{type: object}}, http: {{url: '${{MOCK_URL}}/tools/record', headers: {{x-org: '{{claims.org}}'}}}}}}
+agents:
+  a:
+    model: mock:plain
+    run_prompt: 'At {{claims.org}}.'
+    tools: [refund]
+    interrupt_on: {{refund: true}}
+    backend: {{type: store, namespace: ['{{claims.org}}'], shared: true, expose: true}}",
+        keys.join(", ")
+    );
+    let rig = Rig::start(Engine::Sqlite, &config).await;
+    let [before, after, root] = ["before", "after", "root"].map(|key| rig.with_header("x-api-key", key));
+
+    let thread = before.thread().await;
+    let write = call("write_file", json!({ "file_path": "/plan.txt", "content": "acme's" }));
+    before.ask(&thread, "a", &rig.mock.script([write, call("refund", json!({ "key": "k" })), say("ok")])).await;
+    for (who, count) in [(&before, 1), (&after, 0), (&root, 1)] {
+        let files = who.get(&format!("/threads/{thread}/files")).await.ok();
+        assert_eq!(files.as_array().unwrap().len(), count, "{files}");
+    }
+
+    for who in [&after, &root] {
+        let copy = who.post(&format!("/threads/{thread}/copy"), json!({})).await.ok();
+        who.approve(&who.approval(copy["thread_id"].as_str().unwrap()).await).await;
+    }
+    after.approve(&after.approval(&thread).await).await;
+    let sent: Vec<_> = rig.mock.ledger("k").iter().map(|call| call.headers["x-org"].clone()).collect();
+    assert_eq!(sent, ["newco", "staff", "acme"]);
+
+    let cron = json!({ "assistant_id": "a", "schedule": "* * * * * *", "input": user(&rig.mock.script([say("ok")])) });
+    let cron = format!("/runs/crons/{}", before.post("/runs/crons", cron).await.ok()["cron_id"].as_str().unwrap());
+    for (who, org) in [(&root, "At acme."), (&after, "At newco.")] {
+        let script = rig.mock.script([say("ok")]);
+        who.send(reqwest::Method::PATCH, &cron, json!({ "input": user(&script) })).await.ok();
+        let request = eventually("the cron fires", async || rig.mock.requests(&script).pop()).await;
+        assert!(user_texts(&request).pop().unwrap().ends_with(org), "{request}");
+    }
+}
+
+#[tokio::test]
+async fn check_warns_of_claims_that_no_credential_gives() {
+    let agents = r#"
+agents:
+  a:
+    model: mock:plain
+    run_prompt: '{claims.plan}, {claims.plna}, {claims.org.id}'
+    tools: [{name: record, when: '(claims.tier.len() > 1 && claims.len() > 0) || claims.plan == "pro"'}]
+    interrupt_on: {record: {when: 'args.claims.total > 1'}}"#;
+    let warnings = async |auth: &str| {
+        let site = Site::new(Engine::Sqlite, &format!("{auth}{agents}")).await;
+        let output = printed(site.command().arg("check")).await.unwrap();
+        let found = output.lines().filter_map(|line| line.split_once("no credential gives the claim "));
+        found.map(|(_, warning)| warning.to_owned()).collect::<Vec<_>>()
+    };
+    let key = format!("{{identity: ann, digest: '{}', claims: {{plan: pro}}}}", key_digest("ann"));
+    let auth = format!("auth: {{keys: [{key}], jwt: {{issuer: 'http://127.0.0.1:1', audience: a, claims: [org.id]}}}}");
+    assert_eq!(warnings(&auth).await, ["`plna`; did you mean `plan`?", "`tier`; use one of: org.id, plan"]);
+    assert!(warnings("").await[0].contains("list it under `claims`"));
+}

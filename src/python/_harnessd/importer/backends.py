@@ -95,12 +95,16 @@ def _store(namespace_of: Any, output: Output) -> Json:
         namespace = [str(part) for part in namespace_of(Probe())] if namespace_of else ["filesystem"]
     except Exception:
         namespace = ["filesystem"]
-        instead = "Set `namespace`, whose parts may hold `{user}`, `{assistant_id}` or `{context.FIELD}`."
+        instead = (
+            "Set `namespace`, whose parts may hold `{user}`, `{assistant_id}` or `{claims.NAME}`. "
+            "A client chooses `{context.FIELD}`, so that keeps nobody apart in a shared store."
+        )
         output.note("The function that makes a store's namespace", instead)
     if not re.search(r"\{(user|thread_id|run_id|context\.user\w*)\}", "".join(namespace)):
         output.note(
             f"All users sharing the files of the store `{'/'.join(namespace)}`",
-            "Each user now has their own. Add `shared: true` if they are to see each other's.",
+            "Each user now has their own. Add `shared: true` if they are to see each other's, "
+            "with `{claims.NAME}` in the namespace to share within a team.",
         )
     return {"type": "store", "namespace": namespace}
 

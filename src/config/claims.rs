@@ -1,0 +1,50 @@
+//! Finds claims that the config uses and no credential gives, so that `check` can say so.
+
+use std::collections::BTreeSet;
+
+use super::{Config, Either, Node, Warnings, choices, node::Shape};
+use crate::domain::names_in_braces;
+
+const PREFIX: &str = "claims.";
+
+pub(super) fn unknown_claims(root: &Node, config: &Config) -> Warnings {
+    let given = given_claims(config);
+    let mut warnings = Warnings::new();
+    let mut pending = vec![("", root)];
+    while let Some((key, node)) = pending.pop() {
+        let used = match node.shape() {
+            Shape::Scalar(scalar) if key == "when" => in_condition(scalar.shown()),
+            Shape::Scalar(scalar) => in_template(scalar.shown()),
+            _ => Vec::new(),
+        };
+        for name in used.into_iter().filter(|name| !given.contains(name)) {
+            let remedy = match given.is_empty() {
+                true => "list it under `claims`, in `auth.jwt` or in a key".to_owned(),
+                false => choices(name, given.iter().copied()),
+            };
+            warnings.insert((node.position().clone(), format!("no credential gives the claim `{name}`; {remedy}")));
+        }
+        pending.extend(node.entries().iter().map(|(key, value)| (key.text(), value)));
+        pending.extend(node.items().iter().map(|item| (key, item)));
+    }
+    warnings
+}
+
+fn given_claims(config: &Config) -> BTreeSet<&str> {
+    let Some(Either::Mapping(auth)) = &config.auth else { return BTreeSet::new() };
+    let by_keys = auth.keys.iter().flat_map(|key| key.claims.keys());
+    let by_tokens = auth.jwt.iter().flat_map(|jwt| &jwt.claims);
+    by_keys.chain(by_tokens).map(String::as_str).collect()
+}
+
+fn in_template(text: &str) -> Vec<&str> {
+    names_in_braces(text).filter_map(|name| name.strip_prefix(PREFIX)).collect()
+}
+
+/// The `plan` of `claims.plan.len()`, but nothing of `claims.len()` or `args.claims.total`.
+fn in_condition(source: &str) -> Vec<&str> {
+    let paths = source.split(|char: char| !char.is_alphanumeric() && !"_.(".contains(char));
+    let paths = paths.flat_map(|path| path.split_inclusive('('));
+    let names = paths.filter_map(|path| path.strip_prefix(PREFIX)?.split('.').next());
+    names.filter(|name| !name.ends_with('(')).collect()
+}
