@@ -473,7 +473,7 @@ agents:
     let sent: Vec<_> = rig.mock.ledger("k").iter().map(|call| call.headers["x-org"].clone()).collect();
     assert_eq!(sent, ["newco", "staff", "acme"]);
 
-    let cron = json!({ "assistant_id": "a", "schedule": "* * * * * *", "input": user(&rig.mock.script([say("ok")])) });
+    let cron = json!({ "assistant_id": "a", "schedule": "* * * * * *", "input": user(rig.mock.script([say("ok")])) });
     let cron = format!("/runs/crons/{}", before.post("/runs/crons", cron).await.ok()["cron_id"].as_str().unwrap());
     for (who, org) in [(&root, "At acme."), (&after, "At newco.")] {
         let script = rig.mock.script([say("ok")]);
