@@ -94,7 +94,6 @@ pub(super) async fn take_callback(call: &ToolCall, outcome: &WaitOutcome, runtim
 /// Stars out secrets, holds the result to the run's limits, and writes it to the state keys that take it.
 async fn take_result(call: &ToolCall, output: ToolOutput, watch: ToolWatch<'_>, runtime: &Runtime) -> ToolOutput {
     let (bytes, secrets) = (output.weight(), runtime.secrets());
-    let secrets: Vec<_> = secrets.iter().map(String::as_str).collect();
     let output = if secrets.is_empty() { output } else { offload_if_large(bytes, || output.without(&secrets)).await };
     watch.end(runtime.services().metrics(), &output.content, output.failed);
     if !runtime.activation().execution.result_bytes.admit(bytes, &runtime.agent().call_limits) {

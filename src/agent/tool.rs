@@ -95,12 +95,9 @@ impl ToolOutput {
     }
 
     /// With these texts starred out, for a tool that repeats what it was sent.
-    pub(super) fn without(mut self, secrets: &[&str]) -> Self {
-        if secrets.is_empty() {
-            return self;
-        }
+    pub(super) fn without(mut self, secrets: &[String]) -> Self {
         match &mut self.content {
-            Content::Text(text) => *text = redact(std::mem::take(text), secrets.iter().copied()),
+            Content::Text(text) => *text = redact(std::mem::take(text), secrets.iter().map(String::as_str)),
             Content::Blocks(blocks) => blocks.iter_mut().for_each(|block| redact_in(block, secrets)),
         }
         self.artifact.iter_mut().for_each(|artifact| redact_in(artifact, secrets));

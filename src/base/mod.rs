@@ -25,7 +25,7 @@ pub use ids::*;
 pub use json::*;
 pub(crate) use keyring::Keyring;
 pub(crate) use markup::escape_markup;
-pub(crate) use process::{Group, Launcher, Process};
+pub(crate) use process::{Group, Launcher, Process, relay_log};
 pub(crate) use seconds::Seconds;
 pub(crate) use secret::{Secret, redact, redact_in, redact_so_far};
 pub use time::Timestamp;

@@ -7,10 +7,16 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
+};
+
+use super::{Secret, redact};
 
 /// All that a program gets of the server's environment, which holds provider keys.
 const INHERITED: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "USER"];
+const LONGEST_LOG_LINE: u64 = 2_000;
 
 pub(crate) struct Launcher {
     program: PathBuf,
@@ -73,5 +79,16 @@ impl Group {
 impl Drop for Group {
     fn drop(&mut self) {
         self.signal(Signal::KILL);
+    }
+}
+
+/// Gives `log` each line of a process's log, with secrets starred out. A process whose log is not read blocks.
+pub(crate) async fn relay_log(stderr: ChildStderr, secrets: Vec<Secret>, mut log: impl FnMut(String)) {
+    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    while let Ok(1..) = (&mut stderr).take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).await {
+        log(redact(String::from_utf8_lossy(line.trim_ascii_end()).into(), secrets.iter().map(Secret::expose)));
+        line.clear();
+        // A buffered read never waits, so a flood of lines would keep the worker.
+        tokio::task::consume_budget().await;
     }
 }

@@ -37,11 +37,11 @@ impl Serialize for Secret {
 }
 
 /// Stars these secrets out of every text in a value.
-pub(crate) fn redact_in(value: &mut Value, secrets: &[&str]) {
+pub(crate) fn redact_in(value: &mut Value, secrets: &[String]) {
     let mut pending = vec![value];
     while let Some(value) = pending.pop() {
         match value {
-            Value::String(text) => *text = redact(std::mem::take(text), secrets.iter().copied()),
+            Value::String(text) => *text = redact(std::mem::take(text), secrets.iter().map(String::as_str)),
             Value::Array(items) => pending.extend(items),
             Value::Object(fields) => pending.extend(fields.values_mut()),
             _ => {}

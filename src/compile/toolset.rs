@@ -34,15 +34,23 @@ const BUILT_IN: [&str; 11] = [
 ];
 
 enum Entry {
-    /// Only a list of Python tools has more than one.
-    Tools(Vec<Arc<dyn Tool>>),
+    /// Only a list of Python tools has more than one. Each has its name beside it, since `spec` copies a schema.
+    Tools(Vec<(String, Arc<dyn Tool>)>),
     Server(Arc<dyn ToolSource>),
     Faulty,
 }
 
 impl Entry {
-    fn tools(&self) -> &[Arc<dyn Tool>] {
+    fn of_tools(tools: impl IntoIterator<Item = Arc<dyn Tool>>) -> Self {
+        Self::Tools(tools.into_iter().map(|tool| (tool.spec().name().to_owned(), tool)).collect())
+    }
+
+    fn tools(&self) -> &[(String, Arc<dyn Tool>)] {
         if let Self::Tools(tools) = self { tools } else { &[] }
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.tools().iter().map(|(name, _)| name.as_str())
     }
 }
 
@@ -64,7 +72,7 @@ impl<'a> Catalog<'a> {
         python: Option<&Arc<Python>>,
         faults: &mut Faults,
     ) -> Self {
-        let registered = extensions.tools.iter().map(|(name, tool)| (name.as_str(), Entry::Tools(vec![tool.clone()])));
+        let registered = extensions.tools.iter().map(|(name, tool)| (name.as_str(), Entry::of_tools([tool.clone()])));
         let mut entries: IndexMap<_, _> = registered.collect();
         let mut add = |name: &'a Located<String>, entry: Option<Entry>, faults: &mut Faults| {
             if entries.insert(name, entry.unwrap_or(Entry::Faulty)).is_some() {
@@ -77,7 +85,7 @@ impl<'a> Catalog<'a> {
             for spec in tools.iter().flatten().map(|tool| tool.spec()) {
                 destinations.extend(options.destination(&spec).map(|path| (spec.name().to_owned(), path)));
             }
-            add(name, tools.map(Entry::Tools), faults);
+            add(name, tools.map(Entry::of_tools), faults);
         }
         for (name, options) in config.mcp_servers.iter() {
             let server = faults.accept_options(&options.node, options.build(name, name.position().folder()));
@@ -85,19 +93,19 @@ impl<'a> Catalog<'a> {
         }
         // Last, so that they yield to the user's of the same name.
         for (name, tool) in tools::built_in() {
-            entries.entry(name).or_insert(Entry::Tools(vec![tool]));
+            entries.entry(name).or_insert(Entry::of_tools([tool]));
         }
         Self { config, entries, from_middleware: BTreeSet::new(), mentions: Vec::new(), destinations }
     }
 
     /// A tool that the config declares or a Rust program has registered.
     pub fn tool(&self, name: &str) -> Option<Arc<dyn Tool>> {
-        self.entries.values().flat_map(Entry::tools).find(|tool| tool.spec().name() == name).cloned()
+        self.entries.values().flat_map(Entry::tools).find(|(own, _)| own == name).map(|(_, tool)| tool.clone())
     }
 
     /// Whether an entry gives the tool of this name.
     pub fn has(&self, entry: &str, tool: &str) -> bool {
-        self.entries.get(entry).is_some_and(|entry| entry.tools().iter().any(|it| it.spec().name() == tool))
+        self.entries.get(entry).is_some_and(|entry| entry.names().any(|name| name == tool))
     }
 
     /// Notes a tool's name in a setting. A misspelt one would quietly leave that tool unguarded.
@@ -108,14 +116,13 @@ impl<'a> Catalog<'a> {
     /// For the end, since a parent's setting may be about a tool that only a subagent has.
     pub fn check_mentions(&self, faults: &mut Faults) {
         let servers = &self.config.mcp_servers;
-        let specs: Vec<_> = self.entries.values().flat_map(Entry::tools).map(|tool| tool.spec()).collect();
         let is_faulty =
             |name: &&str| matches!(self.entries.get(name), Some(Entry::Faulty)) && servers.get(name).is_none();
         let faulty: Vec<_> = self.entries.keys().copied().filter(is_faulty).collect();
         // Python code that did not load may be a list, whose tools' names are then not known.
         let has_unread_code =
             faulty.iter().any(|name| self.config.tools.get(name).is_some_and(|it| it.python.is_some()));
-        let known: BTreeSet<_> = (specs.iter().map(|spec| spec.name()))
+        let known: BTreeSet<_> = (self.entries.values().flat_map(Entry::names))
             .chain(faulty)
             .chain(BUILT_IN)
             .chain([Budget::ACTION])
@@ -134,8 +141,8 @@ impl<'a> Catalog<'a> {
                     tool.position(),
                     format!("`{tool}` is a pattern, which this setting does not take; name each tool"),
                 );
-            } else if let Some(Entry::Tools(list)) = self.entries.get(tool.as_str()) {
-                let names: Vec<_> = list.iter().map(|tool| tool.spec().name().to_owned()).collect();
+            } else if let Some(list @ Entry::Tools(_)) = self.entries.get(tool.as_str()) {
+                let names: Vec<_> = list.names().collect();
                 faults.add(tool.position(), format!("`{tool}` is a list; name its tools: {}", names.join(", ")));
             } else if !has_unread_code && !may_be_served(tool) {
                 faults.unknown("tool", tool, known.iter().copied());
@@ -189,8 +196,9 @@ pub(super) fn gather(
                 faults.add(name.position(), format!("`{name}` is listed twice; keep one"));
             }
             Some(Entry::Tools(tools)) => {
-                let added =
-                    tools.iter().filter_map(|tool| faults.accept(name.position(), add(tool, &mut toolbox, catalog)));
+                let added = tools
+                    .iter()
+                    .filter_map(|(_, tool)| faults.accept(name.position(), add(tool, &mut toolbox, catalog)));
                 sources.extend(guarded(Guarded::Compiled(added.collect())));
             }
             Some(Entry::Server(server)) => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Config, Either, Node, Warnings, choices, node::Shape};
+use super::{Config, Either, Node, Warnings, choices};
 use crate::domain::names_in_braces;
 
 const PREFIX: &str = "claims.";
@@ -10,22 +10,15 @@ const PREFIX: &str = "claims.";
 pub(super) fn unknown_claims(root: &Node, config: &Config) -> Warnings {
     let given = given_claims(config);
     let mut warnings = Warnings::new();
-    let mut pending = vec![("", root)];
-    while let Some((key, node)) = pending.pop() {
-        let used = match node.shape() {
-            Shape::Scalar(scalar) if key == "when" => in_condition(scalar.shown()),
-            Shape::Scalar(scalar) => in_template(scalar.shown()),
-            _ => Vec::new(),
-        };
+    for (key, scalar, at) in root.scalars() {
+        let used = if key == "when" { in_condition(scalar.shown()) } else { in_template(scalar.shown()) };
         for name in used.into_iter().filter(|name| !given.contains(name)) {
             let remedy = match given.is_empty() {
                 true => "list it under `claims`, in `auth.jwt` or in a key".to_owned(),
                 false => choices(name, given.iter().copied()),
             };
-            warnings.insert((node.position().clone(), format!("no credential gives the claim `{name}`; {remedy}")));
+            warnings.insert((at.clone(), format!("no credential gives the claim `{name}`; {remedy}")));
         }
-        pending.extend(node.entries().iter().map(|(key, value)| (key.text(), value)));
-        pending.extend(node.items().iter().map(|item| (key, item)));
     }
     warnings
 }

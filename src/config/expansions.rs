@@ -4,7 +4,6 @@ use std::{cell::RefCell, collections::BTreeSet};
 
 use super::{
     Node, Position,
-    node::Shape,
     variables::{Environment, expand},
 };
 use crate::base::Secret;
@@ -25,17 +24,9 @@ pub(crate) struct Expansions {
 impl Expansions {
     pub(super) fn of(root: &Node, environment: Environment<'_>) -> Self {
         let mut found = Self::default();
-        let mut pending = vec![("", root)];
-        while let Some((key, node)) = pending.pop() {
-            match node.shape() {
-                Shape::Mapping(entries) => pending.extend(entries.iter().map(|(key, value)| (key.text(), value))),
-                Shape::List(items) => pending.extend(items.iter().map(|item| (key, item))),
-                Shape::Scalar(scalar) => {
-                    for name in scalar.unexpanded.iter().flat_map(|text| variables_in(text, environment)) {
-                        found.note(name, key, node.position(), environment);
-                    }
-                }
-                Shape::Faulty => {}
+        for (key, scalar, at) in root.scalars() {
+            for name in scalar.unexpanded.iter().flat_map(|text| variables_in(text, environment)) {
+                found.note(name, key, at, environment);
             }
         }
         found

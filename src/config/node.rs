@@ -97,6 +97,22 @@ impl Node {
         if let Shape::List(items) = self.shape() { items } else { &[] }
     }
 
+    /// Every scalar at any depth, with its place and the nearest key above it.
+    pub(super) fn scalars(&self) -> impl Iterator<Item = (&str, &Scalar, &Position)> {
+        let mut pending = vec![("", self)];
+        std::iter::from_fn(move || {
+            loop {
+                let (key, node) = pending.pop()?;
+                match node.shape() {
+                    Shape::Mapping(entries) => pending.extend(entries.iter().map(|(key, value)| (key.text(), value))),
+                    Shape::List(items) => pending.extend(items.iter().map(|item| (key, item))),
+                    Shape::Scalar(scalar) => return Some((key, scalar, node.position())),
+                    Shape::Faulty => {}
+                }
+            }
+        })
+    }
+
     /// The value under a key, or at an index.
     pub fn get(&self, key: &str) -> Option<&Self> {
         match self.shape() {

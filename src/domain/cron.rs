@@ -13,7 +13,7 @@ pub(crate) struct Cron {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub declared_as: Option<String>,
     pub owner: Owner,
-    /// Those that its runs get: its owner's, as they were when it was made.
+    /// Those that its runs get: its owner's, as they were when the owner made it or last changed it.
     #[serde(default, skip_serializing_if = "Object::is_empty")]
     pub claims: Object,
     pub assistant_id: AssistantId,

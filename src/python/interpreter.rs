@@ -13,11 +13,10 @@ use tokio::{
     time::timeout,
 };
 
-use crate::base::{Group, Launcher, Process, Secret, names_a_credential, redact};
+use crate::base::{Group, Launcher, Process, Secret, names_a_credential, relay_log};
 
 /// It has room for 10 MiB of bytes in base64.
 pub(super) const LONGEST_LINE: usize = 16 << 20;
-const LONGEST_LOG_LINE: u64 = 2_000;
 /// How long a process gets to be seen to exit once its output has ended, and the other way round.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 
@@ -53,7 +52,7 @@ impl Interpreter {
         let Process { group, mut stdin, stdout, stderr } =
             launch.launcher.start(["-u", "-X", "utf8", "-c", include_str!("bootstrap.py")], env)?;
         let secrets = launch.env.iter().filter(|(name, _)| names_a_credential(name)).map(|(_, value)| value.clone());
-        let logging = tokio::spawn(relay_log(stderr, secrets.collect(), launch.log));
+        let logging = tokio::spawn(log_to_end(stderr, secrets.collect(), launch.log));
         let mut output = Output { group, lines: BufReader::new(stdout), logging };
         let opening = json!({ "sources": sources(), "main": main, "request": request });
         // If it has ended already, its output says why.
@@ -117,16 +116,15 @@ fn sources() -> BTreeMap<String, String> {
     Package::iter().filter(|name| name.ends_with(".py")).filter_map(source).collect()
 }
 
-async fn relay_log(stderr: ChildStderr, secrets: Vec<Secret>, log: fn(&str)) -> String {
-    let (mut stderr, mut line, mut last) = (BufReader::new(stderr), Vec::new(), String::new());
-    while let Ok(1..) = (&mut stderr).take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).await {
-        if !line.trim_ascii().is_empty() {
-            last = redact(String::from_utf8_lossy(line.trim_ascii_end()).into(), secrets.iter().map(Secret::expose));
-            log(&last);
+/// Logs what the code prints, and gives the last line.
+async fn log_to_end(stderr: ChildStderr, secrets: Vec<Secret>, log: fn(&str)) -> String {
+    let mut last = String::new();
+    let log_and_keep = |line: String| {
+        if !line.is_empty() {
+            log(&line);
+            last = line;
         }
-        line.clear();
-        // A buffered read never waits, so a flood of lines would keep the worker.
-        tokio::task::consume_budget().await;
-    }
+    };
+    relay_log(stderr, secrets, log_and_keep).await;
     last
 }

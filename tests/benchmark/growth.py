@@ -16,7 +16,6 @@ The figures are those of bench.py, and every run is checked as it is there.
 import argparse
 import asyncio
 import itertools
-import json
 import resource
 import signal
 import sys
@@ -261,7 +260,7 @@ def main() -> bool:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the nodes are stopped too
     results = Results(limit_s=3600)
     asyncio.run(run_workloads(Rig(options, results)))
-    options.json.write_text(json.dumps({"figures": results.figures, "failures": results.failures}, indent=1) + "\n")
+    results.save(options.json)
     return not results.failures
 
 

@@ -118,7 +118,7 @@ def main() -> bool:
     results = Results(limit_s=600)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(run_workloads(options, results, Path(folder)))
-    options.json.write_text(json.dumps({"figures": results.figures, "failures": results.failures}, indent=1) + "\n")
+    results.save(options.json)
     return not results.failures
 
 

@@ -14,7 +14,6 @@ import asyncio
 import base64
 import hashlib
 import io
-import json
 import os
 import random
 import shlex
@@ -186,7 +185,7 @@ def main() -> bool:
     results = Results(limit_s=1800)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(run_workloads(options, results, Path(folder)))
-    options.json.write_text(json.dumps({"figures": results.figures, "failures": results.failures}, indent=1) + "\n")
+    results.save(options.json)
     return not results.failures
 
 

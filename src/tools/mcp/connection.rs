@@ -23,12 +23,7 @@ use rmcp::{
 };
 use rustix::process::Signal;
 use serde_json::Value;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
-    process::ChildStderr,
-    sync::Notify,
-    time::timeout,
-};
+use tokio::{sync::Notify, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use url::Url;
 
@@ -40,12 +35,11 @@ use super::{
     stdio::repaired_output,
 };
 use crate::{
-    base::{Group, Launcher, Object, Process, Secret, cause_of, http_client, redact, web_url},
+    base::{Group, Launcher, Object, Process, Secret, cause_of, http_client, relay_log, web_url},
     tools::{Faults, http::CONNECT_TIMEOUT},
 };
 
 pub(super) const LONGEST_MESSAGE: usize = 16 << 20;
-const LONGEST_LOG_LINE: u64 = 2_000;
 const MOST_PAGES: usize = 100;
 /// How long a server gets to end by itself, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(2);
@@ -170,11 +164,9 @@ impl Connection {
                 let process = launcher.start(args.iter().map(Secret::expose), variables).map_err(Fault::Refused)?;
                 let Process { group, stdin, stdout, stderr } = process;
                 tokio::spawn(supervise(group, closed));
-                tokio::spawn(relay_log(
-                    settings.name.clone(),
-                    stderr,
-                    env.iter().map(|(_, value)| value.clone()).collect(),
-                ));
+                let (server, secrets) = (settings.name.clone(), env.iter().map(|(_, value)| value.clone()).collect());
+                let log = move |line: String| tracing::info!(server, line = line.trim_ascii(), "an MCP server's log");
+                tokio::spawn(relay_log(stderr, secrets, log));
                 let stdout = repaired_output(stdout, strays.clone());
                 let transport = AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(LONGEST_MESSAGE);
                 client.serve_with_lifecycle(transport, mode).await
@@ -301,15 +293,5 @@ async fn supervise(mut group: Group, closed: CancellationToken) {
     if closed.run_until_cancelled(group.wait()).await.is_none() && timeout(GRACE, group.wait()).await.is_err() {
         group.signal(Signal::TERM);
         timeout(GRACE, group.wait()).await.ok();
-    }
-}
-
-/// A server whose log is not read blocks.
-async fn relay_log(server: String, stderr: ChildStderr, secrets: Vec<Secret>) {
-    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-    while let Ok(1..) = (&mut stderr).take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).await {
-        let text = redact(String::from_utf8_lossy(line.trim_ascii()).into(), secrets.iter().map(Secret::expose));
-        tracing::info!(server, line = text, "an MCP server's log");
-        line.clear();
     }
 }

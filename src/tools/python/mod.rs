@@ -141,8 +141,7 @@ async fn converse(
 }
 
 fn without_secrets(mut value: Value, runtime: &Runtime) -> Value {
-    let secrets = runtime.secrets();
-    redact_in(&mut value, &secrets.iter().map(String::as_str).collect::<Vec<_>>());
+    redact_in(&mut value, &runtime.secrets());
     value
 }
 

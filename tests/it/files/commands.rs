@@ -7,7 +7,7 @@ use super::*;
 async fn site_with(backend: &str, more: &str) -> Site {
     let site =
         Site::new(Engine::Sqlite, &format!("agents: {{a: {{model: 'mock:plain', backend: {backend}, {more}}}}}")).await;
-    site.write("shared/data", "shared data");
+    site.write("mounted/data", "shared data");
     site
 }
 
@@ -18,9 +18,9 @@ async fn rig_with(backend: &str, more: &str) -> Option<Rig> {
 
 #[tokio::test]
 async fn directories_are_mounted_where_the_config_says_and_stay_as_they_are() {
-    let route = "{type: filesystem, root_dir: ../shared, read_only: true, mount: true}";
+    let route = "{type: filesystem, root_dir: ../mounted, read_only: true, mount: true}";
     let backend =
-        format!("{{type: sandbox, mounts: [{{source: ../shared, target: /opt/x}}], routes: {{/skills/: {route}}}}}");
+        format!("{{type: sandbox, mounts: [{{source: ../mounted, target: /opt/x}}], routes: {{/skills/: {route}}}}}");
     let Some(rig) = rig_with(&backend, "").await else { return };
     let script = rig.mock.script([execute("cat /opt/x/data /skills/data; touch /skills/new /opt/x/new")]);
 
@@ -146,21 +146,21 @@ async fn a_secret_is_starred_out_of_streamed_output() {
 #[tokio::test]
 async fn settings_that_would_not_do_what_they_say_are_faults() {
     let Some(_) = needs("bwrap") else { return };
-    let route = "{type: filesystem, root_dir: ../shared, read_only: true, mount: true}";
+    let route = "{type: filesystem, root_dir: ../mounted, read_only: true, mount: true}";
     let deny = "permissions: [{operations: [read], paths: ['/s/private/**'], mode: deny}]";
     for (backend, more, fault) in [
         ("{type: sandbox, exclude: [a]}", "", "`durable: true`"),
         ("{type: sandbox, durable: true, exclude: ['!a']}", "", "`!` is not supported"),
         ("{type: sandbox, network: {allow: ['https://example.com']}}", "", "write a host such as"),
         ("{type: sandbox, network: {alow: [example.com]}}", "", "`{allow: [HOST, ...]}`"),
-        ("{type: sandbox, mounts: [{source: ../shared, target: /workspace/x}]}", "", "nothing can be mounted in"),
-        ("{type: sandbox, mounts: [{source: ../shared, target: x}]}", "", "a path below `/`"),
-        ("{type: sandbox, rootfs: ../shared}", "", "a `rootfs` that has `/bin/sh`"),
-        ("{type: sandbox, routes: {/s/: {type: filesystem, root_dir: ../shared, mount: true}}}", "", "is `read_only`"),
+        ("{type: sandbox, mounts: [{source: ../mounted, target: /workspace/x}]}", "", "nothing can be mounted in"),
+        ("{type: sandbox, mounts: [{source: ../mounted, target: x}]}", "", "a path below `/`"),
+        ("{type: sandbox, rootfs: ../mounted}", "", "a `rootfs` that has `/bin/sh`"),
+        ("{type: sandbox, routes: {/s/: {type: filesystem, root_dir: ../mounted, mount: true}}}", "", "is `read_only`"),
         (&format!("{{routes: {{/s/: {route}}}}}"), "", "only a `sandbox`"),
         (&format!("{{type: sandbox, routes: {{/s/: {route}}}}}"), deny, "since its route has `mount: true`"),
         (&format!("{{type: sandbox, routes: {{/s/: {{}}, /s/private/in/: {route}}}}}"), deny, "has `mount: true`"),
-        ("{type: sandbox, mounts: [{source: ../shared, target: /usr/nowhere}]}", "", "must exist there"),
+        ("{type: sandbox, mounts: [{source: ../mounted, target: /usr/nowhere}]}", "", "must exist there"),
     ] {
         let said = start_up_fault(&site_with(backend, more).await).await;
         assert!(said.contains(fault), "{backend}: {said}");
