@@ -13,7 +13,6 @@ mod secrets;
 mod waits;
 
 use reqwest::Method;
-use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
@@ -64,8 +63,8 @@ fn key_of(name: &str) -> String {
 /// A site on which each of [`PEOPLE`] has a key.
 pub async fn site_with_keys(engine: Engine, yaml: &str) -> Site {
     let keys = PEOPLE.map(|(name, roles, groups)| {
-        let digest: String = Sha256::digest(key_of(name)).iter().map(|byte| format!("{byte:02x}")).collect();
-        format!("    - {{identity: {name}, digest: 'sha256:{digest}', roles: [{roles}], groups: [{groups}]}}\n")
+        let digest = key_digest(&key_of(name));
+        format!("    - {{identity: {name}, digest: '{digest}', roles: [{roles}], groups: [{groups}]}}\n")
     });
     let agents = if yaml.contains("private:") { "  agents: {private: ['group:staff']}\n" } else { "" };
     let mut site = Site::new(engine, yaml).await;

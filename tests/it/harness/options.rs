@@ -3,7 +3,6 @@
 use harnessd::{
     Extensions, Flow, Hook, Middleware, Object, RunError, Runtime, Tool, ToolError, ToolOutput, ToolSpec, async_trait,
 };
-use sha2::{Digest, Sha256};
 
 use super::*;
 
@@ -193,8 +192,7 @@ async fn a_repeated_request_is_answered_from_the_database(engine: Engine) {
 }
 
 async fn one_users_cached_reply_never_answers_another(engine: Engine) {
-    let digest = |key: &str| Sha256::digest(key).iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let keys = ["ada", "bob"].map(|name| json!({ "identity": name, "digest": format!("sha256:{}", digest(name)) }));
+    let keys = ["ada", "bob"].map(|name| json!({ "identity": name, "digest": key_digest(name) }));
     let rig = Rig::start(engine, &format!("{CACHED}auth: {}", json!({ "keys": keys }))).await;
     let script = rig.mock.script([say("hello")]);
 
