@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import pytest
 from conftest import HERE, call, converse, script
 
-#: Their results are in each harness's own words, so only whether they failed is compared.
-BUILT_IN = {"read_file", "write_file", "Report"}
+#: Each harness confirms or refuses these in its own words. Whether they failed is compared, and what they stored.
+ONLY_CONFIRM = {"write_file", "Report"}
 
 
 @dataclass
@@ -55,7 +55,7 @@ def calls_in_state(values):
     found = []
     for made in (made for message in values["messages"] for made in message.get("tool_calls", [])):
         result = results[made["id"]]
-        said = None if made["name"] in BUILT_IN else (result["content"], result["artifact"])
+        said = None if made["name"] in ONLY_CONFIRM else (result["content"], result["artifact"])
         found.append((made["name"], made["args"], result["status"], said))
     return found
 
@@ -69,7 +69,17 @@ def results_sent(request):
 
 def own_tools(request):
     """The agent's own, as the model was told of them, in either API."""
-    harness = BUILT_IN | {"ls", "edit_file", "delete", "glob", "grep", "task", "write_todos", "execute"}
+    harness = ONLY_CONFIRM | {
+        "ls",
+        "read_file",
+        "edit_file",
+        "delete",
+        "glob",
+        "grep",
+        "task",
+        "write_todos",
+        "execute",
+    }
     tools = [tool.get("function", tool) for tool in request["tools"]]
     return {
         tool["name"]: (tool["description"], tool.get("parameters") or tool["input_schema"])

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import difflib
+import gc
 import inspect
 import os
 import resource
@@ -146,6 +147,8 @@ def main(request: Json) -> None:
     with capture.capturing():
         tools = _each_alone(host.load_tools, request["tools"])
         hooks = _each_alone(host.load_hooks, request["hooks"])
+    # What was loaded stays, so the collector need not walk it between calls.
+    gc.freeze()
     channel.send(encode({"tools": tools, "hooks": hooks}))
     threading.Thread(target=_keep_looping, daemon=True).start()
     try:

@@ -17,6 +17,7 @@ from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ValidationError
 
+from . import langchain_reflection
 from .runtime import Context, Runtime
 from .tools import source_of
 from .values import Json, Unsupported, jsonable
@@ -31,6 +32,7 @@ NO_RETURN_DIRECT = "it has `return_direct`; remove that, and end the run with a 
 
 # LangChain dumps a tool's arguments, and pydantic would then warn with a part of the context, which may be a secret.
 warnings.filterwarnings("ignore", message="Pydantic serializer warnings")
+langchain_reflection.remember()
 
 #: Gives a hidden argument from the call's `ToolRuntime`.
 Injector = Callable[[Any], Any]
@@ -64,7 +66,9 @@ class LangChainTool:
                 args[name] = value
         tool_call = {"type": "tool_call", "id": runtime.tool_call_id, "name": self.name, "args": args}
         invoke = self._tool.ainvoke if self.is_async else self._tool.invoke
-        return invoke(tool_call, injected.config)
+        # The runtime's own config does not lead back to it, since LangChain would then dump the state twice.
+        configurable = {**injected.config["configurable"], "tool_runtime": injected}
+        return invoke(tool_call, injected.config | {"configurable": configurable})
 
     def result(self, returned: Any, runtime: Runtime) -> Json:
         messages: list[Any] = []
@@ -122,7 +126,7 @@ def _may_reach_state(parameter: str, source: list[ast.AST], function: Any) -> bo
         return True
     uses = [node for node in source if isinstance(node, ast.Name) and node.id == parameter]
     attributes = [node for node in source if isinstance(node, ast.Attribute) and node.value in uses]
-    return not uses or len(attributes) < len(uses) or any(node.attr in ("state", "config") for node in attributes)
+    return not uses or len(attributes) < len(uses) or any(node.attr == "state" for node in attributes)
 
 
 def _check_source(source: list[ast.AST], function: Any) -> None:
@@ -230,7 +234,6 @@ def _tool_runtime(call: Json, runtime: Runtime, context_schema: Any) -> Any:
     )
     vars(injected).update({**vars(runtime), "context": context})
     injected.server_info = Context(user=user, assistant_id=run["assistant_id"], graph_id=run["agent"])
-    configurable["tool_runtime"] = injected
     return injected
 
 
