@@ -85,7 +85,7 @@ pub(super) async fn list_files(
 ) -> ApiResult {
     let (at, paging) =
         (address(FileInPath { thread_id, path: query.path }, agent)?, Paging::new(query.limit, query.offset));
-    let _turn = api.limiter.turn_for_files(caller.identity()).await?;
+    let _turn = api.limiter.turn_for_files(caller.owner()).await?;
     let found = paging.found(api.service.list_files(&caller.scope, &at, query.recursive, paging.probe()).await?);
     let show = |entry: Listed| FileEntry {
         size: if entry.is_directory { Some(0) } else { entry.size },
@@ -104,7 +104,7 @@ pub(super) async fn get_file(
     headers: HeaderMap,
 ) -> ApiResult {
     let at = address(file, agent)?;
-    let turn = api.limiter.turn_for_files(caller.identity()).await?;
+    let turn = api.limiter.turn_for_files(caller.owner()).await?;
     let (fetched, memory) = api.service.fetch_file(&caller.scope, &at).await?.split();
     let name = at.path.name();
     let (name, reply) = match fetched {
@@ -181,7 +181,7 @@ pub(super) async fn put_file(
     }
     check_plain_change(request.headers())?;
     let at = address(file, agent)?;
-    let _turn = api.limiter.turn_for_files(caller.identity()).await?;
+    let _turn = api.limiter.turn_for_files(caller.owner()).await?;
     let limit = api.service.admit_upload(&caller.scope, &at).await?;
     let upload = receive(&api, request.into_body(), limit).await?;
     api.service.put_file(&caller.scope, &at, &upload).await?;
@@ -227,7 +227,7 @@ pub(super) async fn delete_file(
 ) -> ApiResult {
     check_plain_change(&headers)?;
     let at = address(file, agent)?;
-    let _turn = api.limiter.turn_for_files(caller.identity()).await?;
+    let _turn = api.limiter.turn_for_files(caller.owner()).await?;
     api.service.delete_file(&caller.scope, &at).await?;
     no_content()
 }

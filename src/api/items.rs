@@ -14,7 +14,7 @@ use super::{
     reply::{json, large_json, no_content},
 };
 use crate::{
-    base::{Object, Owner},
+    base::{Identity, Object, Owner},
     domain::{ItemKey, ItemQuery},
     service::{NamespaceQuery, ServiceError},
     thread::AccessRole,
@@ -26,7 +26,7 @@ use crate::{
 pub(super) struct Whose {
     /// For an admin: the identity whose items these are, if not their own.
     owner: Option<String>,
-    /// For an admin: the items of the backends that have `shared: true`.
+    /// For an admin: the items of the backends that have `shared: true`, or within a tenant `shared: tenant`.
     shared: bool,
 }
 
@@ -39,12 +39,14 @@ impl FromRequestParts<Api> for Holder {
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> ApiResult<Self> {
         let Caller { scope } = Caller::from_request_parts(parts, api).await?;
         let owner = match Query::<Whose>::from_request_parts(parts, api).await?.0 {
-            Whose { owner: None, shared: false } => return Ok(Self(scope.identity)),
-            Whose { owner: None, shared: true } => Owner::shared(),
-            Whose { owner: Some(name), shared: false } => Owner::checked(&name).map_err(ServiceError::invalid)?,
+            Whose { owner: None, shared: false } => return Ok(Self(scope.owner)),
+            Whose { owner: None, shared: true } => Owner::shared_within(scope.within.as_ref()),
+            Whose { owner: Some(name), shared: false } => {
+                Owner::new(scope.within.as_ref(), &Identity::checked(&name).map_err(ServiceError::invalid)?)
+            }
             _ => return Err(ServiceError::invalid("give `owner` or `shared`, not both")),
         };
-        if owner != scope.identity && !scope.who.has(AccessRole::Admin) {
+        if owner != scope.owner && !scope.who.has(AccessRole::Admin) {
             return Err(ServiceError::forbidden("only an admin can name another `owner`, or `shared`"));
         }
         Ok(Self(owner))

@@ -193,7 +193,7 @@ mod tests {
         let (mut backlog, mut frames) = (Backlog::new(Comments), Frames::default());
         backlog.readings.push_back(Reading::Event(large.into()));
 
-        on_behalf_of("streamer".into(), async {
+        on_behalf_of(crate::base::Owner::from_key("streamer"), async {
             let earlier = Permit::wait().await;
             // The future is dropped here, as it is at a heartbeat.
             assert!(backlog.render(&mut frames).now_or_never().is_none());

@@ -11,7 +11,7 @@ use super::{
     reply::{json, large_json},
 };
 use crate::{
-    base::{Owner, RunId, ThreadId},
+    base::{Identity, Owner, RunId, ThreadId},
     domain::UsageQuery,
     wire::{DailyUsage, Day, Limit, RunUsage},
 };
@@ -32,7 +32,7 @@ pub(super) struct UsageFilter {
     from: Option<Day>,
     /// The last day.
     to: Option<Day>,
-    owner: Option<Owner>,
+    owner: Option<Identity>,
     agent: Option<String>,
     limit: Limit<1000>,
     offset: u32,
@@ -40,6 +40,7 @@ pub(super) struct UsageFilter {
 
 pub(super) async fn list_usage(State(api): State<Api>, caller: Caller, Query(filter): Query<UsageFilter>) -> ApiResult {
     let UsageFilter { from, to, owner, agent, limit, offset } = filter;
+    let owner = owner.map(|identity| Owner::new(caller.scope.within.as_ref(), &identity));
     let query = UsageQuery { from: from.map(Day::start).unwrap_or_default(), until: to.map(Day::end), owner, agent };
     let paging = Paging::new(limit, offset);
     let found = paging.found(api.service.daily_usage(&caller.scope, &query, paging.probe()).await?);

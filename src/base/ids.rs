@@ -38,8 +38,8 @@ macro_rules! uuid_id {
 
 macro_rules! text_id {
     ($(#[$doc:meta])* $vis:vis $name:ident) => {
-        $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
+        $(#[$doc])*
         #[serde(transparent)]
         $vis struct $name(Arc<str>);
 
@@ -102,8 +102,13 @@ text_id!(
     pub(crate) WaitId
 );
 text_id!(
-    /// The identity that a resource belongs to.
-    pub(crate) Owner
+    /// Names a person, within their tenant if they have one.
+    #[schemars(rename = "Owner")]
+    pub(crate) Identity
+);
+text_id!(
+    /// Names a customer, whose people and data are apart from all others'.
+    pub(crate) Tenant
 );
 
 impl AssistantId {
@@ -142,32 +147,6 @@ impl WaitId {
 
     pub(crate) fn is_well_formed(text: &str) -> bool {
         text.len() == uuid::fmt::Simple::LENGTH && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-    }
-}
-
-impl Owner {
-    const MAX_BYTES: usize = 255;
-
-    /// An identity from a config or a token. It can never be [`Self::shared`].
-    pub(crate) fn checked(identity: &str) -> Result<Self, String> {
-        if identity.is_empty() || identity.len() > Self::MAX_BYTES || identity.contains(char::is_control) {
-            return Err(format!("an identity has 1 to {} bytes and no control character", Self::MAX_BYTES));
-        }
-        Ok(identity.into())
-    }
-
-    /// Everyone, when the server has no authentication.
-    pub(crate) fn local() -> Self {
-        "local".into()
-    }
-
-    /// Holds what all users share. No identity is empty, so no user can be this one.
-    pub(crate) fn shared() -> Self {
-        "".into()
-    }
-
-    pub(crate) fn is_shared(&self) -> bool {
-        self.is_empty()
     }
 }
 

@@ -128,7 +128,7 @@ impl Command {
             Self::Approvals(options) => return terminal::approvals::run(options).await,
             Self::Files(options) => terminal::files::run(options).await?,
             Self::Completions { shell } => completions(shell)?,
-            Self::Db(command) => db::run(command).await?,
+            Self::Db(command) => db::run(command, extensions).await?,
             Self::Keys(command) => keys::run(command)?,
             Self::Check { config, database_url, live } => {
                 return check::check(config.config.as_deref(), database_url.as_deref(), live, extensions).await;

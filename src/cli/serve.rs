@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api,
     compile::{self, Extensions},
-    config::NoAuth,
+    config::{Config, NoAuth},
     engine::Secrets,
     store::Store,
     telemetry::ACTIVITY,
@@ -66,6 +66,12 @@ impl ServeOptions {
     }
 }
 
+/// The one that a flag gives, or else the config's, or else the default.
+pub(super) fn database_url(flag: Option<String>, config: &Config) -> String {
+    let configured = config.database_url.as_ref().map(|url| url.expose());
+    flag.as_deref().or(configured).unwrap_or(DEFAULT_DATABASE).to_owned()
+}
+
 /// A server that has compiled its config, opened its database and bound its address.
 pub struct Server {
     listener: TcpListener,
@@ -82,6 +88,7 @@ impl Server {
     /// If the config has faults, or the address or the database cannot be had.
     pub async fn start(options: ServeOptions, extensions: &Extensions) -> anyhow::Result<Self> {
         let (config, registry) = compile::load(options.config.config.as_deref(), extensions)?;
+        let database_url = &database_url(options.database_url, &config);
         let listen = options.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN);
         let listener = bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
@@ -89,10 +96,7 @@ impl Server {
         let secret_key = access::secret_variable("HARNESSD_SECRET_KEY");
         let secrets = Secrets::new(&registry, secret_key.as_deref()).map_err(anyhow::Error::msg)?;
 
-        let configured = config.database_url.as_ref().map(|url| url.expose());
-        let store =
-            Store::open(options.database_url.as_deref().or(configured).unwrap_or(DEFAULT_DATABASE), &config.database)
-                .await?;
+        let store = Store::open(database_url, &config.database).await?;
         let store = store.with_blobs(config.blobs.as_ref())?;
         let needs_credentials = credentials.is_some();
         let settings = Settings {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Registered, Registry};
 use crate::{
-    base::{AssistantId, CronId, Object, Owner, Timestamp},
+    base::{AssistantId, CronId, Identity, Object, Owner, Tenant, Timestamp},
     config::{Config, CronOptions, Either, Faults, Located},
     domain::{Cron, RequestedWork},
     wire::{self, OnCompletion},
@@ -29,12 +29,14 @@ fn cron(name: &str, options: &Located<CronOptions>, registry: &Registry, faults:
         }
         None => faults.unknown("agent", &options.agent, registry.iter().map(|known| &*known.agent.name)),
     }
-    let owner = options.owner.as_deref().map_or(Ok(Owner::local()), Owner::checked);
+    let identity = options.owner.as_deref().map_or(Ok(Owner::local().identity()), Identity::checked);
+    let identity = faults.accept(at("owner"), identity);
+    let tenant = faults.accept(at("tenant"), options.tenant.as_deref().map(Tenant::checked).transpose());
     let now = Timestamp::now();
     let mut cron = Cron {
         id: CronId::declared(name),
         declared_as: Some(name.to_owned()),
-        owner: faults.accept(at("owner"), owner)?,
+        owner: Owner::new(tenant?.as_ref(), &identity?),
         claims: Object::new(),
         assistant_id: AssistantId::built_in(&options.agent),
         thread_id: None,

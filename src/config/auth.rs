@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Config, Either, Faults, Located, Named};
 use crate::{
-    base::{Object, Owner, Seconds, web_url},
+    base::{Identity, Object, Seconds, Tenant, web_url},
     thread::{AccessRole, Party},
 };
 
@@ -55,6 +55,8 @@ pub(crate) enum AgentDetails {
 pub(crate) struct KeyOptions {
     /// Owns what the key creates. Several keys may have the same one.
     pub identity: String,
+    /// The tenant that its identity is in, and beyond which it reaches nothing. Default: none.
+    pub tenant: Option<String>,
     /// `sha256:` and the key's digest in hex.
     #[schemars(with = "String")]
     pub digest: KeyDigest,
@@ -124,6 +126,8 @@ pub(crate) struct JwtOptions {
     pub algorithms: Vec<Algorithm>,
     /// The claim that holds the identity. Default: `sub`.
     pub identity_claim: Option<String>,
+    /// The claim that holds the tenant. A token that lacks it is refused. Default: tokens have no tenant.
+    pub tenant_claim: Option<String>,
     /// The claim that lists groups. Default: `groups`.
     pub groups_claim: Option<String>,
     /// The claim whose values `roles` translates. Default: `roles`.
@@ -176,12 +180,13 @@ pub(super) fn check(config: &Config, faults: &mut Faults) {
     let Some(Either::Mapping(auth)) = &config.auth else { return };
     let mut digests = HashSet::new();
     for key in &auth.keys {
-        faults.accept(key.node.under("identity").position(), Owner::checked(&key.identity));
+        faults.accept(key.node.under("identity").position(), Identity::checked(&key.identity));
+        faults.accept(key.node.under("tenant").position(), key.tenant.as_deref().map(Tenant::checked).transpose());
         if !digests.insert(key.digest) {
             faults.add(key.position(), "this key is listed twice; make another with `harnessd keys new`");
         }
         if key.roles.is_empty() {
-            faults.add(key.node.under("roles").position(), "a key needs a role: user, approver or admin");
+            faults.add(key.node.under("roles").position(), "a key needs a role: user, approver, admin or service");
         }
     }
     for (agent, _) in auth.agents.iter().filter(|(agent, _)| config.agents.get(agent).is_none()) {

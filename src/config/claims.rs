@@ -1,6 +1,8 @@
 //! Finds claims that the config uses and no credential gives, so that `check` can say so.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use regex::Regex;
 
 use super::{Config, Either, Node, Warnings, choices};
 use crate::domain::names_in_braces;
@@ -34,10 +36,20 @@ fn in_template(text: &str) -> Vec<&str> {
     names_in_braces(text).filter_map(|name| name.strip_prefix(PREFIX)).collect()
 }
 
-/// The `plan` of `claims.plan.len()`, but nothing of `claims.len()` or `args.claims.total`.
+/// The `plan` of `claims.plan.len()`, `claims["plan"]` and `"plan" in claims`, but nothing of `claims.len()`,
+/// `args.claims.total` or `"claims.plan"`.
 fn in_condition(source: &str) -> Vec<&str> {
-    let paths = source.split(|char: char| !char.is_alphanumeric() && !"_.(".contains(char));
-    let paths = paths.flat_map(|path| path.split_inclusive('('));
-    let names = paths.filter_map(|path| path.strip_prefix(PREFIX)?.split('.').next());
-    names.filter(|name| !name.ends_with('(')).collect()
+    // The last two choices only consume a string or another path, so that nothing inside is taken for a claim.
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+        let choices = [
+            r"claims\??\.\w+\(",
+            r"claims\??\.(\w+)[\w.]*",
+            r#"claims\??\[\s*"([^"]*)""#,
+            r#""([^"]*)"\s+in\s+claims(?:[^\w.?\[]|$)"#,
+            r#""(?:[^"\\]|\\.)*""#,
+            r"[\w.?]+",
+        ];
+        Regex::new(&choices.join("|")).expect("the pattern is valid")
+    });
+    TOKEN.captures_iter(source).filter_map(|found| Some(found.iter().skip(1).flatten().next()?.as_str())).collect()
 }

@@ -27,6 +27,8 @@ pub(crate) struct CronOptions {
     pub metadata: Object,
     /// The identity that its threads belong to. Default: `local`.
     pub owner: Option<String>,
+    /// The tenant that its owner is in. Default: none.
+    pub tenant: Option<String>,
     /// What becomes of a thread when its run ends. Default: `keep`.
     pub on_run_completed: Option<OnCompletion>,
     /// Default: true.

@@ -15,6 +15,7 @@ mod prompt;
 mod reader;
 mod server;
 mod shapes;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -140,6 +141,7 @@ impl Config {
             warnings: braces::idle_braces(&root, &config)
                 .into_iter()
                 .chain(claims::unknown_claims(&root, &config))
+                .chain(tenants::mixed_tenants(&root, &config))
                 .collect(),
             ..config
         });

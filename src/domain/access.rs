@@ -5,14 +5,16 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::{Object, Owner},
+    base::{Object, Owner, Tenant},
     thread::{AccessRole, Deciders, Party},
 };
 
 /// Someone whose credential has been checked.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Principal {
-    pub identity: Owner,
+    /// Stream tokens have it under its first name.
+    #[serde(rename = "identity")]
+    pub owner: Owner,
     pub roles: Vec<AccessRole>,
     pub groups: Vec<String>,
     /// What their credential says of them, for the config to use. A stream token has no need of it.
@@ -22,17 +24,23 @@ pub(crate) struct Principal {
 
 impl Principal {
     /// With no groups and no claims.
-    pub fn new(identity: Owner, roles: Vec<AccessRole>) -> Self {
-        Self { identity, roles, groups: Vec::new(), claims: Object::new() }
+    pub fn new(owner: Owner, roles: Vec<AccessRole>) -> Self {
+        Self { owner, roles, groups: Vec::new(), claims: Object::new() }
     }
 
     pub fn has(&self, role: AccessRole) -> bool {
         self.roles.contains(&role)
     }
 
+    /// An admin of the whole server, and not of one tenant.
+    pub fn is_operator(&self) -> bool {
+        self.has(AccessRole::Admin) && self.owner.tenant_name().is_none()
+    }
+
+    /// It goes by names alone. Their [`Scope`] is what keeps them to their tenant.
     pub fn is_among(&self, parties: &[Party]) -> bool {
         parties.iter().any(|party| match party {
-            Party::Identity(identity) => *identity == self.identity,
+            Party::Identity(identity) => **identity == *self.owner.name(),
             Party::Group(group) => self.groups.contains(group),
             Party::Role(role) => self.has(*role),
         })
@@ -41,7 +49,7 @@ impl Principal {
     /// Every way in which a rule can name them.
     pub fn parties(&self) -> impl Iterator<Item = Party> {
         let (groups, roles) = (self.groups.iter().cloned(), self.roles.iter().copied());
-        [Party::Identity(self.identity.clone())]
+        [Party::Identity(self.owner.identity())]
             .into_iter()
             .chain(groups.map(Party::Group))
             .chain(roles.map(Party::Role))
@@ -53,10 +61,12 @@ impl Deciders {
     pub fn admit<'a>(&self, who: &Principal, mut requesters: impl Iterator<Item = &'a Owner>) -> Result<(), String> {
         if !self.named.is_empty() && !who.is_among(&self.named) {
             let named: Vec<_> = self.named.iter().map(Party::to_string).collect();
-            return Err(format!("`{}` may not decide this approval; it is for {}", who.identity, named.join(", ")));
+            return Err(format!("`{}` may not decide this approval; it is for {}", who.owner, named.join(", ")));
         }
-        if self.others_only && requesters.any(|requester| *requester == who.identity) {
-            return Err(format!("`{}` may not decide on their own run; another approver must", who.identity));
+        // Whoever started the run may have been given a tenant since.
+        let is_them = |requester: &Owner| *requester == who.owner || requester.key() == who.owner.name();
+        if self.others_only && requesters.any(is_them) {
+            return Err(format!("`{}` may not decide on their own run; another approver must", who.owner));
         }
         Ok(())
     }
@@ -66,7 +76,7 @@ impl Deciders {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Scope {
     /// Owns what the request creates.
-    pub identity: Owner,
+    pub owner: Owner,
     /// The same, with their roles and groups. The server's own work has none.
     pub who: Arc<Principal>,
     /// Whether other owners' threads, runs, approvals, crons and assistants are within reach.
@@ -74,22 +84,25 @@ pub(crate) struct Scope {
     /// Whether the approvals addressed to them can be read too, with their threads and runs.
     /// No query that changes a row looks at this.
     pub reviews: bool,
+    /// The tenant to which `everyone` and `reviews` are held. Without one they reach all tenants.
+    pub within: Option<Tenant>,
     /// The agents that, for them, do not exist.
     pub barred_agents: Vec<String>,
 }
 
 impl Scope {
     /// For work on behalf of an owner.
-    pub fn of(identity: Owner) -> Self {
-        Self::of_caller(Arc::new(Principal::new(identity, Vec::new())))
+    pub fn of(owner: Owner) -> Self {
+        Self::of_caller(Arc::new(Principal::new(owner, Vec::new())))
     }
 
     /// Reaches only what they own.
     pub fn of_caller(who: Arc<Principal>) -> Self {
-        Self { identity: who.identity.clone(), who, everyone: false, reviews: false, barred_agents: Vec::new() }
+        let (owner, within) = (who.owner.clone(), who.owner.tenant());
+        Self { owner, who, everyone: false, reviews: false, within, barred_agents: Vec::new() }
     }
 
-    /// For the server's own work.
+    /// For the server's own work. A thread's id names one thread only within a tenant, so look that up as its owner.
     pub fn system() -> Self {
         Self { everyone: true, ..Self::of(Owner::shared()) }
     }

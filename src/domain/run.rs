@@ -35,11 +35,12 @@ pub(crate) struct RunInfo {
 }
 
 impl RunInfo {
-    /// The value of a name that config can put in braces: `user`, `agent`, `assistant_id`,
+    /// The value of a name that config can put in braces: `user`, `tenant`, `agent`, `assistant_id`,
     /// `thread_id`, `run_id`, or `context.FIELD` or `claims.NAME` for a text, number or boolean there.
     pub fn variable(&self, name: &str) -> Option<String> {
         Some(match name {
-            "user" => self.owner.to_string(),
+            "user" => self.owner.name().to_owned(),
+            "tenant" => self.owner.tenant_name()?.to_owned(),
             "agent" => self.spec.agent.clone(),
             "assistant_id" => self.spec.assistant_id.to_string(),
             "thread_id" => self.thread_id.to_string(),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::RunInfo;
 use crate::base::Object;
 
-pub(crate) const VARIABLES: [&str; 5] = ["user", "agent", "assistant_id", "thread_id", "run_id"];
+pub(crate) const VARIABLES: [&str; 6] = ["user", "tenant", "agent", "assistant_id", "thread_id", "run_id"];
 
 #[derive(Clone)]
 pub(crate) struct Template(Vec<Segment>);
@@ -173,8 +173,8 @@ impl Segment {
         match (is_variable(name), parameters.contains(&name)) {
             (true, false) => Ok(Self::Variable(name.to_owned())),
             (false, true) => Ok(Self::Argument(name.to_owned())),
-            // A parameter could have such a name before there were claims.
-            (true, true) if name.starts_with("claims.") => Ok(Self::Argument(name.to_owned())),
+            // A parameter could have such a name before there were tenants and claims.
+            (true, true) if name == "tenant" || name.starts_with("claims.") => Ok(Self::Argument(name.to_owned())),
             // A guess could let a model choose whom a request is made for.
             (true, true) => {
                 Err(format!("`{{{name}}}` is both a parameter and a variable of the run; rename the parameter"))

@@ -30,8 +30,8 @@ impl Node {
     ) -> Result<Started> {
         let (node, scope) = (self.clone(), scope.clone());
         // In a task of its own, so that a client that hangs up cannot leave a claimed run without a worker.
-        let accepting = spawn_for(scope.identity.clone(), async move {
-            let permit = node.permit_for(&scope.identity);
+        let accepting = spawn_for(scope.owner.clone(), async move {
+            let permit = node.permit_for(&scope.owner);
             let fingerprint = node.registry.get(&run.spec.agent).map(|known| known.agent.fingerprint.clone());
             // A resolution is never turned away: it may be an approver's, who cannot drain the owner's queue.
             let max_queued = resolutions.is_none().then_some(node.limits.queued_runs.get());

@@ -19,7 +19,7 @@ use crate::{
     base::Owner,
     config::{Limits, RunsOptions},
     fairness::{Allowance, Charge},
-    store::{Result, Wanted},
+    store::{Result, Rotation, Wanted},
 };
 
 const CLAIM_BATCH: usize = 32;
@@ -91,10 +91,10 @@ impl Node {
 
     /// Takes runs from the queue until the node drains. It is not dropped sooner, which could orphan a claim.
     pub(super) async fn take_runs(self: Arc<Self>) {
-        let mut last_served = Owner::shared();
+        let mut rotation = Rotation::default();
         while !self.draining.is_cancelled() {
             let memory_freed = self.capacity.memory.freed();
-            let wait = self.take_some(&mut last_served).await.unwrap_or_else(|error| {
+            let wait = self.take_some(&mut rotation).await.unwrap_or_else(|error| {
                 tracing::warn!(%error, "cannot read the queue");
                 UNTIL_HINTED
             });
@@ -107,7 +107,7 @@ impl Node {
     }
 
     /// Says how long to wait before looking again.
-    async fn take_some(self: &Arc<Self>, last_served: &mut Owner) -> Result<Duration> {
+    async fn take_some(self: &Arc<Self>, rotation: &mut Rotation) -> Result<Duration> {
         let capacity = &self.capacity;
         // One owner may get the whole batch, so it must fit in what is left of each one's share.
         let most = CLAIM_BATCH.min(capacity.shares.least_left());
@@ -118,13 +118,12 @@ impl Node {
             return Ok(UNTIL_HINTED);
         }
         let excluded = [capacity.shares.spenders(), capacity.memory.spenders()].concat();
-        let wanted = Wanted { node: self.id, limit: permits.len(), after: last_served.clone(), excluded };
-        let claimed = self.store.claim(&wanted).await?;
+        let wanted = Wanted { node: self.id, limit: permits.len(), excluded };
+        let claimed = self.store.claim(&wanted, rotation).await?;
         if claimed.claims.len() < permits.len() {
             capacity.has_backlog.store(false, Ordering::Relaxed);
         }
         for (claim, permit) in claimed.claims.into_iter().zip(permits) {
-            last_served.clone_from(&claim.run.owner);
             let permit = capacity.given_to(&claim.run.owner, permit);
             self.work_on(claim, None, permit);
         }

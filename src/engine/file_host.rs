@@ -95,7 +95,7 @@ impl Host for FileHost {
 
     async fn start_outside_call(&self) -> Result<(), Suspended> {
         let Some(before) = &self.thread else { return Ok(()) };
-        let now = self.store.thread(&Scope::system(), before.id).await.map_err(|_| Suspended)?;
+        let now = self.store.thread(&Scope::of(before.owner.clone()), before.id).await.map_err(|_| Suspended)?;
         let is_unchanged = now.status != ThreadStatus::Busy && (now.key, now.head) == (before.key, before.head);
         is_unchanged.then_some(()).ok_or(Suspended)
     }

@@ -124,7 +124,7 @@ mod tests {
 
     #[tokio::test]
     async fn an_owner_over_the_limit_waits_for_their_own_charges_alone() {
-        let (allowance, ann, bob) = (Allowance::new(10), Owner::from("ann"), Owner::from("bob"));
+        let (allowance, ann, bob) = (Allowance::new(10), Owner::from_key("ann"), Owner::from_key("bob"));
         let large = allowance.reserve(&ann, 25).await;
         let mut next = Box::pin(allowance.reserve(&ann, 1));
 

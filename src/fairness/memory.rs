@@ -209,10 +209,10 @@ mod tests {
     async fn past_the_limit_one_request_goes_on_and_the_owners_other_large_ones_wait() {
         let memory = ReplyMemory::new(SMALL, Duration::from_secs(600));
         let make = async |bytes| Permit::for_about(bytes).await.unwrap().hold((), bytes);
-        let request = |owner: &str, bytes| memory.serve(owner.into(), make(bytes));
+        let request = |owner: &str, bytes| memory.serve(Owner::from_key(owner), make(bytes));
 
         let within = request("amy", SMALL).await;
-        let beyond = memory.serve("amy".into(), async { (make(SMALL).await, make(SMALL).await) }).await;
+        let beyond = memory.serve(Owner::from_key("amy"), async { (make(SMALL).await, make(SMALL).await) }).await;
         let mut waiting = Box::pin(request("amy", SMALL));
 
         assert!((&mut waiting).now_or_never().is_none());

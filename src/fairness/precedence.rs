@@ -250,17 +250,17 @@ mod tests {
 
     /// The rules on this many cores, just after `busy` has had one of them for a second.
     fn after_a_busy_second(cores: usize) -> (Rules, Instant, Owner, Owner) {
-        let (mut rules, began, busy) = (Rules::new(cores), Instant::now(), Owner::from("busy"));
+        let (mut rules, began, busy) = (Rules::new(cores), Instant::now(), Owner::from_key("busy"));
         assert_eq!(rules.admit(&busy, began), Verdict::Go);
         rules.count(&busy, 1000 * MS, began + 1000 * MS);
-        (rules, began + 1000 * MS, busy, "light".into())
+        (rules, began + 1000 * MS, busy, Owner::from_key("light"))
     }
 
     #[tokio::test(flavor = "multi_thread")]
     async fn work_that_is_held_back_gets_done_though_some_of_it_panics_or_leaves_its_worker() {
         let step = async |number: u32| {
             // This makes the others take slots. Were one never given back, they would wait for ever.
-            spawn_for(format!("light {number}").into(), yield_now()).await.unwrap();
+            spawn_for(Owner::from_key(format!("light {number}")), yield_now()).await.unwrap();
             assert_ne!(number % 3, 0, "it panics on purpose");
             offload(|| number).await
         };

@@ -76,10 +76,10 @@ mod tests {
     async fn a_late_owner_does_not_wait_for_anothers_backlog() {
         let (turns, served) = (Turns::new(1, 2), Mutex::new(String::new()));
         let work = |owner: &'static str| {
-            on_behalf_of(owner.into(), async {
+            on_behalf_of(Owner::from_key(owner), async {
                 let _turn = turns.take().await;
                 tokio::task::yield_now().await;
-                served.lock().push_str(&current_owner());
+                served.lock().push_str(current_owner().key());
             })
         };
         join_all(["a", "a", "a", "a", "a", "b", "b"].map(work)).await;
@@ -89,7 +89,7 @@ mod tests {
     #[tokio::test]
     async fn an_owner_at_their_share_leaves_the_other_places_free() {
         let turns = Turns::new(3, 2);
-        let take = |owner: &str| on_behalf_of(owner.into(), turns.take()).now_or_never();
+        let take = |owner: &str| on_behalf_of(Owner::from_key(owner), turns.take()).now_or_never();
         let held = [take("a"), take("a"), take("a"), take("b")];
         assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true]);
     }

@@ -33,6 +33,8 @@ pub(crate) enum FileError {
     Excluded,
     #[error("clients cannot reach that backend, unless it has `expose: true`")]
     NotExposed,
+    #[error("its store namespace needs `{0}`, which in this run is missing, empty, a list or a mapping")]
+    NoNamespace(String),
     #[error("the stored workspace is damaged: its chunk {0} is missing or cannot be read")]
     Damaged(ChunkId),
     #[error("a symbolic link on the way leads outside the root")]

@@ -10,6 +10,7 @@ use super::{
     BackendKind, BackendOptions, FileBackend, FilePath,
     backend::{Backend, Custom, Disk, Root, State, Store},
     durable::Durable,
+    options::Shared,
 };
 use crate::base::OptionFault;
 
@@ -72,7 +73,7 @@ impl Mount {
             BackendKind::State => Arc::new(State),
             BackendKind::Store => {
                 let namespace = options.namespace.as_deref().unwrap_or_default();
-                Arc::new(Store::new(namespace, options.shared.unwrap_or(false))?)
+                Arc::new(Store::new(namespace, options.shared.unwrap_or_default())?)
             }
             BackendKind::Filesystem | BackendKind::LocalShell | BackendKind::Sandbox => {
                 Arc::new(Disk::new(disk.insert(root(options, config_dir)?).clone()))
@@ -101,7 +102,8 @@ impl Mount {
 }
 
 fn is_common_to_users(options: &BackendOptions) -> bool {
-    matches!(options.kind, BackendKind::Filesystem | BackendKind::LocalShell) || options.shared == Some(true)
+    matches!(options.kind, BackendKind::Filesystem | BackendKind::LocalShell)
+        || options.shared.unwrap_or_default() != Shared::No
 }
 
 pub(super) fn bytes(megabytes: f64) -> u64 {

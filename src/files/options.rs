@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// Where an agent's files live.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,13 +29,15 @@ pub(crate) struct BackendOptions {
     /// `state`: how many files a thread may hold. Default: 10,000.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_files: Option<usize>,
-    /// `store`, required: the namespace of the items. A part may hold `{user}`, `{agent}`,
+    /// `store`, required: the namespace of the items. A part may hold `{user}`, `{tenant}`, `{agent}`,
     /// `{assistant_id}`, `{thread_id}`, `{run_id}`, `{claims.NAME}` or `{context.FIELD}`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Vec<String>>,
-    /// `store`: all users see the same files. Default: false, so each user has their own.
+    /// `store`: with `true` all users see the same files, and with `tenant` those of one tenant do. Default: false, so
+    /// each user has their own.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub shared: Option<bool>,
+    #[schemars(schema_with = "Shared::schema")]
+    pub shared: Option<Shared>,
     /// `filesystem` and `local_shell`, required: the directory that is `/`.
     /// `sandbox`: where the workspaces are kept. Default: `.harnessd/workspaces`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -155,5 +158,42 @@ impl BackendKind {
 
     pub fn has_shell(self) -> bool {
         matches!(self, Self::LocalShell | Self::Sandbox)
+    }
+}
+
+/// Who sees the same files of a `store` backend.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "Value", into = "Value")]
+pub(crate) enum Shared {
+    #[default]
+    No,
+    InTenant,
+    ByAll,
+}
+
+impl Shared {
+    fn schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "anyOf": [{ "type": "boolean" }, { "const": "tenant" }, { "type": "null" }] })
+    }
+}
+
+impl TryFrom<Value> for Shared {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        [Self::No, Self::InTenant, Self::ByAll]
+            .into_iter()
+            .find(|shared| Value::from(*shared) == value)
+            .ok_or("it must be `false`, `true` or `tenant`")
+    }
+}
+
+impl From<Shared> for Value {
+    fn from(shared: Shared) -> Self {
+        match shared {
+            Shared::No => false.into(),
+            Shared::InTenant => "tenant".into(),
+            Shared::ByAll => true.into(),
+        }
     }
 }

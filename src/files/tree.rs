@@ -168,6 +168,11 @@ impl Files {
         }
     }
 
+    /// Gives what is kept on this machine's disk for one owner to another.
+    pub fn reassign(&self, from: &Owner, to: &Owner) -> std::io::Result<()> {
+        self.default.disk.iter().try_for_each(|root| root.reassign(from, to))
+    }
+
     /// Removes this node's copies of durable workspaces that have not been used for a while.
     pub async fn evict_workspaces(&self) {
         if let Some(Root::Durable(durable)) = &self.default.disk
@@ -251,7 +256,11 @@ impl Files {
         for mount in inner_routes.iter().filter(|mount| !mount.backend.is_closed()) {
             all.entries.push(Listed::directory(mount.at.clone()));
             if (walk.enters)(&mount.at) {
-                let listing = self.list_mount(host, mount, &mount.at, walk).await?;
+                let listing = match self.list_mount(host, mount, &mount.at, walk).await {
+                    // A run that lacks a route's claim has no files there, and its others can still be searched.
+                    Err(FileError::NoNamespace(_)) => continue,
+                    listing => listing?,
+                };
                 all.entries.extend(listing.entries);
                 all.partial |= listing.partial;
             }

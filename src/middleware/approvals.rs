@@ -150,8 +150,7 @@ pub(crate) struct When(String, Arc<Condition>);
 impl When {
     async fn holds(&self, call: &ToolCall, runtime: &Runtime) -> Result<bool, ScriptFault> {
         let claims = &runtime.run().spec.claims;
-        let variables =
-            json!({ "args": call.args, "claims": claims, "context": runtime.context(), "user": runtime.user() });
+        let variables = json!({ "args": call.args, "claims": claims, "context": runtime.context(), "user": runtime.user(), "tenant": runtime.tenant() });
         self.1.holds_in_time(variables).await
     }
 }
@@ -160,7 +159,7 @@ impl TryFrom<String> for When {
     type Error = String;
 
     fn try_from(source: String) -> Result<Self, String> {
-        match Condition::compile(&source, &["args", "claims", "context", "user"]) {
+        match Condition::compile(&source, &["args", "claims", "context", "tenant", "user"]) {
             Ok(condition) => Ok(Self(source, condition.into())),
             Err(ScriptFault { message, .. }) => Err(format!(
                 "{message}; write a condition on `args`, `claims`, `context` and `user`, such as `args.amount > 100`"

@@ -23,10 +23,10 @@ impl TryFrom<String> for RunCondition {
     type Error = String;
 
     fn try_from(source: String) -> Result<Self, String> {
-        match Condition::compile(&source, &["claims", "context", "user"]) {
+        match Condition::compile(&source, &["claims", "context", "tenant", "user"]) {
             Ok(condition) => Ok(Self(source, condition.into())),
             Err(ScriptFault { message, .. }) => Err(format!(
-                r#"{message}; write a condition on `claims`, `context` and `user`, such as `claims.plan == "pro"`"#
+                r#"{message}; write a condition on `claims`, `context`, `tenant` and `user`, such as `claims.plan == "pro"`"#
             )),
         }
     }
@@ -55,9 +55,10 @@ pub(crate) enum Guarded {
 impl ToolSource for ConditionalTools {
     async fn offer(&self, run: &RunInfo) -> Offer {
         let RunCondition(source, condition) = &self.when;
-        let holds = condition
-            .holds_in_time(json!({ "claims": run.spec.claims, "context": run.spec.context, "user": &*run.owner }))
-            .await;
+        let (user, tenant) = (run.owner.name(), run.owner.tenant_name());
+        let variables =
+            json!({ "claims": run.spec.claims, "context": run.spec.context, "user": user, "tenant": tenant });
+        let holds = condition.holds_in_time(variables).await;
         // A field that a run's context lacks is the usual cause, and no fault.
         let holds = holds.inspect_err(|fault| tracing::debug!(run = %run.id, "`{source}` counts as false: {fault}"));
         match (&self.tools, holds.unwrap_or(false)) {

@@ -36,7 +36,7 @@ impl Service {
         let mut cron = Cron {
             id: CronId::generate(),
             declared_as: None,
-            owner: scope.identity.clone(),
+            owner: scope.owner.clone(),
             claims: self.catalog.owners_claims(scope, thread_id).await?,
             assistant_id: self.check_payload(scope, new.payload.clone()).await?,
             thread_id,
@@ -73,7 +73,7 @@ impl Service {
         }
         let claims = self.catalog.owners_claims(scope, thread_id).await?;
         let change = |cron: &mut Cron| {
-            if cron.owner == scope.identity {
+            if cron.owner == scope.owner {
                 cron.claims = claims;
             }
             changes.apply(cron, self.metadata_limit())

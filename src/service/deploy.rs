@@ -109,7 +109,8 @@ impl Deploy<'_> {
         };
         let mut effects = self.on_spec(known, &run.spec, run.fingerprint.as_deref());
         if run.status == RunStatus::Running && !effects.is_empty() {
-            let Some(thread) = if_found(self.catalog.store.thread(&Scope::system(), run.thread_id).await)? else {
+            let Some(thread) = if_found(self.catalog.store.thread(&Scope::of(run.owner.clone()), run.thread_id).await)?
+            else {
                 return Ok(Vec::new());
             };
             effects.extend(on_calls(known, &*self.catalog.state(&thread).await?, Namespace::ROOT, &run.spec.tools));
@@ -148,7 +149,8 @@ impl Deploy<'_> {
             Ok(known) => known,
             Err(why) => return Ok(vec![Breaks(format!("{why}, so the call cannot finish"))]),
         };
-        let Some(thread) = if_found(self.catalog.store.thread(&Scope::system(), kept.thread_id).await)? else {
+        let Some(thread) = if_found(self.catalog.store.thread(&Scope::of(kept.owner.clone()), kept.thread_id).await)?
+        else {
             return Ok(Vec::new());
         };
         let state = self.catalog.state(&thread).await?;

@@ -187,7 +187,7 @@ impl Service {
         named: Option<&str>,
     ) -> Result<(RunId, RunSpec)> {
         // An owner reaches what their claims allow now, and an admin what the latest run's did.
-        let own_claims = (thread.owner == scope.identity).then(|| scope.who.claims.clone());
+        let own_claims = (thread.owner == scope.owner).then(|| scope.who.claims.clone());
         if let Some(latest) = self.store().latest_run(thread.key).await? {
             let claims = own_claims.unwrap_or(latest.run.spec.claims);
             return Ok((latest.run.id, RunSpec { claims, ..latest.run.spec }));

@@ -142,7 +142,7 @@ impl Catalog {
     /// The caller's claims, unless the thread is someone else's. Only an admin can reach such a thread.
     pub(super) async fn owners_claims(&self, scope: &Scope, thread: Option<ThreadId>) -> Result<Object> {
         if let Some(thread) = thread.filter(|_| scope.everyone && !scope.who.claims.is_empty())
-            && if_found(self.store.thread(scope, thread).await)?.is_some_and(|it| it.owner != scope.identity)
+            && if_found(self.store.thread(scope, thread).await)?.is_some_and(|it| it.owner != scope.owner)
         {
             return Ok(Object::new());
         }

@@ -213,8 +213,8 @@ impl Service {
     /// Every run within reach that has not ended, or those of them that have a status.
     pub async fn cancel_all_runs(&self, scope: &Scope, status: Option<RunStatus>, action: CancelAction) -> Result<()> {
         // Newest first, so that cancelling one does not start the run that is queued behind it.
-        for (thread, run) in self.store().active_run_ids(scope, status).await?.into_iter().rev() {
-            self.cancel_if_active(scope, thread, run, action).await?;
+        for (owner, thread, run) in self.store().active_run_ids(scope, status).await?.into_iter().rev() {
+            self.cancel_if_active(&Scope::of(owner), thread, run, action).await?;
         }
         Ok(())
     }

@@ -81,7 +81,7 @@ impl Service {
     pub async fn expire_thread(&self, key: ThreadKey) -> Result<()> {
         match self.store().expire_thread(key).await? {
             Some(Expired::Deleted(thread)) => self.forget_files(&thread).await,
-            Some(Expired::ToPrune(thread)) => self.prune(&Scope::system(), thread.id, 1).await?,
+            Some(Expired::ToPrune(thread)) => self.prune(&Scope::of(thread.owner), thread.id, 1).await?,
             None => {}
         }
         Ok(())
@@ -104,8 +104,8 @@ impl Service {
     pub async fn copy_thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
         let source = self.store().thread(scope, id).await?;
         let mut history = self.history(source.key).await?;
-        if source.owner != scope.identity {
-            self.copy_chunks(&source, &scope.identity).await?;
+        if source.owner != scope.owner {
+            self.copy_chunks(&source, &scope.owner).await?;
         }
         let epoch = history.head().map(EntryId::epoch).unwrap_or_default().next();
         let mut renewal = CommitBuilder::after((*history.state_at(history.head()).await?).clone(), epoch);

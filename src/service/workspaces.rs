@@ -18,9 +18,9 @@ const COPIED_AT_ONCE: usize = 16;
 impl Service {
     /// Lets go of the chunks that one pruned or rolled back thread no longer needs. False if there was no such thread.
     pub async fn review_pins(&self) -> Result<bool> {
-        let Some(id) = self.store().take_pin_review(REVIEW_AGAIN_IN).await? else { return Ok(false) };
+        let Some((owner, id)) = self.store().take_pin_review(REVIEW_AGAIN_IN).await? else { return Ok(false) };
         let review = async {
-            let thread = self.thread(&Scope::system(), id).await?;
+            let thread = self.thread(&Scope::of(owner), id).await?;
             let roots = self.history(thread.key).await?.workspace_roots().await?;
             let used = chunks_of(&self.store().chunks_for_request(thread.key, thread.owner.clone()), roots).await;
             Ok::<_, ServiceError>(self.store().finish_pin_review(&thread, &used.map_err(unreadable)?).await?)

@@ -51,14 +51,15 @@ impl Store {
         self.db.all(sql!(select, list(threads))).await?.iter().map(read).collect()
     }
 
-    /// The keys of those of these threads that exist, whoever owns them.
+    /// For each of these ids that some thread has, in whatever tenant, the key of the newest.
     pub async fn keys_of(&self, threads: &[ThreadId]) -> Result<Vec<(ThreadId, ThreadKey)>> {
         let ids = if self.is_shared() {
             "= ANY(ARRAY(SELECT json_array_elements_text($1::json)::uuid))"
         } else {
             "IN (SELECT unhex(value, '-') FROM json_each($1))"
         };
-        let select = format!("SELECT thread_id, key FROM @threads WHERE thread_id {ids}");
+        let select =
+            format!("SELECT thread_id, max(key) AS key FROM @threads WHERE thread_id {ids} GROUP BY thread_id");
         let rows = self.db.all(sql!(select, codec::to_json(threads))).await?;
         rows.iter().map(|row| Ok((row.get("thread_id")?, row.get("key")?))).collect()
     }

@@ -12,7 +12,7 @@ use super::{
     writes::Writes,
 };
 use crate::{
-    base::{Epoch, NodeId, Object, Stamp, ThreadKey, Timestamp},
+    base::{Epoch, NodeId, Object, Owner, Stamp, ThreadKey, Timestamp},
     domain::{
         Idempotency, InputKind, NewRun, Revision, Run, RunInfo, RunInput, RunSpec, RunStatus, Scope, Thread,
         ThreadStatus, WaitRecord, small_part,
@@ -89,8 +89,8 @@ impl Request<'_> {
         let (epoch, stamp) = (node.map(|_| thread.epoch.next()), Stamp::generate());
 
         let mut spec = new.spec.clone();
-        if scope.identity != thread.owner {
-            spec.options.started_by = Some(scope.identity.clone());
+        if scope.owner != thread.owner {
+            spec.options.started_by = Some(scope.owner.clone());
         }
         spec.metadata = inherited(&thread.metadata).chain(spec.metadata).collect();
         let info = RunInfo { id: new.id, thread_id: thread.id, owner: thread.owner.clone(), spec };
@@ -207,7 +207,18 @@ fn with_agent_in_metadata(update: Sql, metadata: &Object, spec: &RunSpec) -> Sql
 
 /// Keys are the caller's own, even on another's thread.
 pub(super) fn scoped_key(scope: &Scope, idempotency: &Idempotency) -> String {
-    codec::to_json(&(&scope.identity, &idempotency.key))
+    codec::to_json(&(&scope.owner, &idempotency.key))
+}
+
+/// Makes one owner's idempotency keys another's, but for any that the other has used too.
+pub(super) fn reassigning_keys(from: &Owner, to: &Owner) -> Sql {
+    let prefix = |owner| format!("[{},", codec::to_json(owner));
+    let new_key = "$2 || substr(runs.idempotency_key, length($1) + 1)";
+    let update = format!(
+        "UPDATE @runs AS runs SET idempotency_key = {new_key} WHERE substr(idempotency_key, 1, length($1)) = $1 \
+         AND NOT EXISTS (SELECT 1 FROM @runs AS other WHERE other.idempotency_key = {new_key})"
+    );
+    sql!(update, prefix(from), prefix(to))
 }
 
 /// The part of a thread's metadata that its runs have too. Each run stores it again, so it is kept small.

@@ -1,12 +1,12 @@
-//! Taking runs from the queue, with owners in rotation.
+//! Taking runs from the queue, with tenants and owners in rotation.
 //!
 //! The queue is of threads, not runs: `threads.queued_at` says from when a thread's first run may need a
 //! node. So a look at the queue costs the same however many runs wait behind a busy thread.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use super::{
-    Lease, ReaderInterest, Result, Signal, StatusUpdate, Store, StoreError, codec, commits,
+    Lease, ReaderInterest, Result, Rotation, Signal, StatusUpdate, Store, StoreError, codec, commits,
     db::Tx,
     hints::{Hint, Reach},
     leases, resolving, runs,
@@ -85,8 +85,6 @@ impl ClaimedInput {
 pub(crate) struct Wanted {
     pub node: NodeId,
     pub limit: usize,
-    /// The owner who had the last turn. The rotation goes on after them.
-    pub after: Owner,
     /// The owners who have as much of the node as they may.
     pub excluded: Vec<Owner>,
 }
@@ -99,8 +97,8 @@ pub(crate) struct Claimed {
 }
 
 impl Store {
-    /// Claims runs that are first on their threads and have no node, one of each owner's in turn.
-    pub async fn claim(&self, wanted: &Wanted) -> Result<Claimed> {
+    /// Claims runs that are first on their threads and have no node, each in its turn.
+    pub async fn claim(&self, wanted: &Wanted, rotation: &mut Rotation) -> Result<Claimed> {
         let look = self.db.one(sql!(
             "SELECT (SELECT min(queued_at) FROM @threads WHERE queued_at <= @now) AS due, \
              (SELECT min(queued_at) FROM @threads WHERE queued_at > @now) - @now AS later, \
@@ -119,7 +117,7 @@ impl Store {
             batch.take_released(wanted.limit.div_ceil(2)).await?;
         }
         if has_due {
-            batch.take_queued().await?;
+            batch.take_queued(rotation).await?;
         }
         let Batch { tx, claims, visited, .. } = batch;
         tx.commit().await?;
@@ -165,19 +163,15 @@ impl Batch<'_> {
         Ok(())
     }
 
-    async fn take_queued(&mut self) -> Result<()> {
-        let due = "SELECT key FROM @threads WHERE queued_at <= @now";
-        let first = "ORDER BY owner, queued_at LIMIT 1 @try_lock";
-        let next_in_turn = format!("{THREAD} WHERE key = coalesce(({due} AND owner > $1 {first}), ({due} {first}))");
-        let (mut after, mut passed_over) = (self.wanted.after.clone(), 0);
-        // Passing over more owners in a row than are excluded means that the rotation has come round.
-        while !self.is_full() && passed_over <= self.wanted.excluded.len() {
-            let Some(thread) = self.tx.one(sql!(next_in_turn.clone(), after)).await? else { break };
-            after = thread.get("owner")?;
-            if self.wanted.excluded.contains(&after) {
-                passed_over += 1;
+    async fn take_queued(&mut self, rotation: &mut Rotation) -> Result<()> {
+        let mut passed_over = PassedOver::default();
+        while !self.is_full() && !passed_over.is_everyone() {
+            let Some(thread) = rotation.next(&mut self.tx, THREAD).await? else { break };
+            let owner = thread.get("owner")?;
+            if self.wanted.excluded.contains(&owner) {
+                passed_over.add(owner);
             } else {
-                passed_over = 0;
+                passed_over = PassedOver::default();
                 self.visit(&thread).await?;
             }
         }
@@ -225,6 +219,27 @@ impl Batch<'_> {
         let mut writes = self.store.status_writes(thread, None, &status, 1);
         writes.push(resolving::shelve_all(thread));
         self.tx.apply(writes).await
+    }
+}
+
+/// The excluded owners whose turns have come, with no other's in between.
+#[derive(Default)]
+struct PassedOver {
+    owners: HashSet<Owner>,
+    /// How many of the latest turns were of owners who had had one.
+    repeats: usize,
+}
+
+impl PassedOver {
+    fn add(&mut self, owner: Owner) {
+        let is_new = self.owners.insert(owner);
+        self.repeats = if is_new { 0 } else { self.repeats + 1 };
+    }
+
+    /// Whether the rotation has come round in every tenant.
+    fn is_everyone(&self) -> bool {
+        let tenants: HashSet<_> = self.owners.iter().map(Owner::tenant_name).collect();
+        self.repeats > 0 && self.repeats >= tenants.len()
     }
 }
 

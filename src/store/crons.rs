@@ -53,7 +53,12 @@ impl Store {
             return Err(StoreError::Full(format!("`{}` has {most} crons (`limits.crons`); delete some", cron.owner)));
         }
         if let Some(thread) = cron.thread_id {
-            threads::lock(&mut tx, scope, thread).await?;
+            let thread = threads::lock(&mut tx, scope, thread).await?.thread;
+            if thread.owner.tenant_name() != cron.owner.tenant_name() {
+                return Err(StoreError::Forbidden(
+                    "a cron on a tenant's thread needs a credential of that tenant".into(),
+                ));
+            }
         }
         let insert = "INSERT INTO @crons (cron_id, due_at, cron, thread_id, owner) VALUES ($1, $2, $3, $4, $5)";
         tx.run(sql!(insert, cron.id, due_at(cron), codec::to_json(cron), cron.thread_id, cron.owner)).await?;
@@ -84,14 +89,13 @@ impl Store {
     }
 
     pub async fn cron(&self, scope: &Scope, id: CronId) -> Result<Held<Cron>> {
-        let query = CRONS.select(Page::ONE).push_with(" WHERE cron_id = ?", id).and("owner = ?", scope.only());
+        let query = CRONS.select(Page::ONE).push_with(" WHERE cron_id = ?", id).and_in_reach_of(scope);
         CRONS.one(&self.db, query).await?.ok_or_else(|| StoreError::not_found("cron", id))
     }
 
     /// All that are within reach, oldest first.
     pub async fn crons(&self, scope: &Scope) -> Result<Listing<Cron>> {
-        let query =
-            CRONS.select(Page::ALL).push(" WHERE true").and("owner = ?", scope.only()).push(" ORDER BY cron_id");
+        let query = CRONS.select(Page::ALL).push(" WHERE true").and_in_reach_of(scope).push(" ORDER BY cron_id");
         Listing::read(&self.db, &CRONS, || self.db.all(query.clone())).await
     }
 
@@ -113,7 +117,7 @@ impl Store {
     }
 
     pub async fn delete_cron(&self, scope: &Scope, id: CronId) -> Result<()> {
-        let exists = sql!("SELECT 1 FROM @crons WHERE cron_id = $1", id).and("owner = ?", scope.only());
+        let exists = sql!("SELECT 1 FROM @crons WHERE cron_id = $1", id).and_in_reach_of(scope);
         self.db.one(exists).await?.ok_or_else(|| StoreError::not_found("cron", id))?;
         self.db.all(sql!("DELETE FROM @crons WHERE cron_id = $1", id)).await.map(drop)
     }
@@ -156,10 +160,15 @@ impl Store {
         max_queued: usize,
     ) -> Result<Firing> {
         let scope = Scope::of(cron.owner.clone());
+        // An admin's cron may be on someone else's thread.
+        let reach = Scope { everyone: cron.thread_id.is_some(), ..scope.clone() };
         let mut tx = self.db.begin().await?;
         let mut run = run;
         if let Some(thread) = cron.thread_id {
-            let thread = threads::lock(&mut tx, &Scope::system(), thread).await?.thread;
+            let thread = threads::lock(&mut tx, &reach, thread).await?.thread;
+            if thread.owner.tenant_name() != cron.owner.tenant_name() {
+                return Err(StoreError::not_found("thread", thread.id));
+            }
             // New input would abandon a question, or cut a sleep short.
             run = if tx.one(waits::holding_up(thread.key, None)).await?.is_some() { None } else { run };
         }
@@ -171,7 +180,7 @@ impl Store {
         let enqueue = async {
             let Some(run) = run else { return Ok(()) };
             queue::check_room(&mut tx, &cron.owner, max_queued).await?;
-            queue::enqueue(&mut tx, &Scope { everyone: cron.thread_id.is_some(), ..scope }, run).await
+            queue::enqueue(&mut tx, &reach, run).await
         };
         let firing = match enqueue.await {
             Ok(()) | Err(StoreError::Busy(_)) => Firing::Done,
@@ -182,8 +191,17 @@ impl Store {
     }
 }
 
+/// Gives an owner's crons to another. A cron's row has its owner in a column, and in its JSON.
+pub(super) async fn reassign(tx: &mut Tx, from: &Owner, to: &Owner) -> Result<()> {
+    let moved = tx.all(sql!("UPDATE @crons SET owner = $2 WHERE owner = $1 RETURNING cron", from, to)).await?;
+    for row in &moved {
+        save(tx, &Cron { owner: to.clone(), ..row.json("cron")? }).await?;
+    }
+    Ok(())
+}
+
 fn selection(scope: &Scope, id: CronId) -> Sql {
-    sql!("SELECT cron FROM @crons WHERE cron_id = $1", id).and("owner = ?", scope.only())
+    sql!("SELECT cron FROM @crons WHERE cron_id = $1", id).and_in_reach_of(scope)
 }
 
 fn due_at(cron: &Cron) -> Option<Timestamp> {

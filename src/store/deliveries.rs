@@ -31,7 +31,7 @@ impl Receiver {
         let url = Url::parse(url).ok();
         let (origin, path) =
             url.as_ref().map_or_else(Default::default, |url| (url.origin().ascii_serialization(), url.path()));
-        let owner = utf8_percent_encode(owner, NON_ALPHANUMERIC).to_string();
+        let owner = utf8_percent_encode(owner.key(), NON_ALPHANUMERIC).to_string();
         Self(format!("{origin:.LONGEST_PART$} {owner:.LONGEST_PART$} {path:.LONGEST_PART$} "))
     }
 

@@ -168,7 +168,7 @@ impl Store {
 
 pub(super) async fn write(tx: &mut Tx, write: &ItemWrite, ttl: Option<Duration>) -> Result<bool> {
     let (ItemKey { owner, key, .. }, namespace) = (&write.key, path(&write.key.namespace));
-    if owner.len() + namespace.len() + key.len() > ADDRESS_BYTES {
+    if owner.key().len() + namespace.len() + key.len() > ADDRESS_BYTES {
         return Err(StoreError::Refused(format!("an item's namespace and key must fit in {ADDRESS_BYTES} bytes")));
     }
     let address = "owner = $1 AND namespace = $2 AND key = $3";

@@ -124,7 +124,7 @@ impl Store {
     ) -> Result<Appended> {
         let insertion = encode_fenced(lease, commit).await;
         let mut tx = self.db.begin().await?;
-        threads::lock(&mut tx, &Scope::system(), run.thread_id).await.map_err(lost_if_gone)?;
+        threads::lock(&mut tx, &Scope::of(run.owner.clone()), run.thread_id).await.map_err(lost_if_gone)?;
         let outcome = appended(tx.one(insertion).await?)?;
         let has_its_chunks = pins::keep(&mut tx, lease.thread, pinned).await?;
         if !has_its_chunks {
@@ -149,7 +149,7 @@ impl Store {
         // Encoded first, so that the thread is not locked meanwhile.
         let insertion = offload_if_large(commit.weight(), || insertion(thread.key, Stamp::generate(), commit)).await;
         let mut tx = self.db.begin().await?;
-        let current = threads::lock(&mut tx, &Scope::system(), thread.id).await?.thread;
+        let current = threads::lock(&mut tx, &Scope::of(thread.owner.clone()), thread.id).await?.thread;
         if current.status == ThreadStatus::Busy {
             return Err(StoreError::Busy(thread.id));
         }
@@ -180,10 +180,10 @@ impl Store {
     ) -> Result<ThreadId> {
         let new = NewThread { id: ThreadId::generate(), metadata: source.metadata.clone(), ttl: source.ttl };
         let mut tx = self.db.begin().await?;
-        let row = tx.one(threads::insertion(&scope.identity, &new, Timestamp::now())).await?;
+        let row = tx.one(threads::insertion(&scope.owner, &new, Timestamp::now())).await?;
         let key: ThreadKey = row.ok_or_else(|| StoreError::Exists(format!("thread `{}`", new.id)))?.get("key")?;
         // Before the commits, whose check then also shows that no pruning has let go of any pin.
-        pins::copy(&mut tx, source.key, key, &scope.identity).await?;
+        pins::copy(&mut tx, source.key, key, &scope.owner).await?;
         let stamp = Stamp::generate();
         let head = commits.head().unwrap_or(Head { id: EntryId::default(), stamp });
         let copy = "INSERT INTO @commits (thread, id, stamp, parent, entries) SELECT $1, id, $2, parent, entries \
@@ -200,7 +200,7 @@ impl Store {
         let epoch = renewal.map_or(head.id, Commit::last).epoch();
         tx.run(sql!("UPDATE @threads SET epoch = $2 WHERE key = $1", key, epoch)).await?;
         let asker = settling::latest_asker(&mut tx, source.key).await?;
-        let asker = asker.map(|asker| RunInfo { thread_id: new.id, owner: scope.identity.clone(), ..asker });
+        let asker = asker.map(|asker| RunInfo { thread_id: new.id, owner: scope.owner.clone(), ..asker });
         tx.apply(self.status_writes(key, asker.as_ref(), status, 0)).await?;
         // The copy is the caller's. With the source's claims, a paused thread could be copied to use them for ever.
         for open in status.waits.iter().flatten() {
@@ -215,7 +215,7 @@ impl Store {
         let stamp = Stamp::generate();
         let insertions = Vec::from_iter(pruned.rewritten.iter().map(|commit| insertion(thread.key, stamp, commit)));
         let mut tx = self.db.begin().await?;
-        let current = threads::lock(&mut tx, &Scope::system(), thread.id).await?.thread;
+        let current = threads::lock(&mut tx, &Scope::of(thread.owner.clone()), thread.id).await?.thread;
         if !is_unchanged(&current, thread) || current.status == ThreadStatus::Busy {
             return Ok(false);
         }

@@ -37,12 +37,21 @@ const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../../migrations/postgres/0006_declared_crons.sql"),
         sqlite: include_str!("../../migrations/sqlite/0006_declared_crons.sql"),
     },
+    Migration {
+        postgres: include_str!("../../migrations/postgres/0007_tenants.sql"),
+        sqlite: include_str!("../../migrations/sqlite/0007_tenants.sql"),
+    },
 ];
 
-/// The tables of version 1 that lack a column which today's queries of threads and runs read.
+/// The tables of version 1 that lack a column which today's queries of threads, runs and assistants read.
 const AS_IF_MIGRATED: &[(&str, &str)] = &[
     ("@commits", "(SELECT *, CAST(0 AS bigint) AS stamp FROM @commits) AS commits"),
     ("@runs", "(SELECT *, CAST(0 AS bigint) AS stamp FROM @runs) AS runs"),
+    (
+        "@assistant_versions",
+        "(SELECT versions.*, owner FROM @assistant_versions AS versions JOIN @assistants USING (assistant_id)) \
+         AS assistant_versions",
+    ),
 ];
 
 /// The lease of a node that knows only version 1.

@@ -41,7 +41,7 @@ impl Objects {
 
     /// A name is never used twice, so that deleting an old copy of a chunk cannot hit a new one.
     pub fn new_name(owner: &Owner, chunk: ChunkId) -> String {
-        let folder = Uuid::new_v5(&Uuid::NAMESPACE_OID, owner.as_bytes());
+        let folder = Uuid::new_v5(&Uuid::NAMESPACE_OID, owner.key().as_bytes());
         format!("{}/{chunk}.{}", folder.simple(), Uuid::new_v4().simple())
     }
 

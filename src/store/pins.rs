@@ -93,13 +93,13 @@ impl Store {
     }
 
     /// Takes a thread whose pins are due for review. If that is not finished, it is due again after `retry_in`.
-    pub async fn take_pin_review(&self, retry_in: Duration) -> Result<Option<ThreadId>> {
-        let due = "SELECT thread_id, key FROM @pin_reviews JOIN @threads ON key = thread \
+    pub async fn take_pin_review(&self, retry_in: Duration) -> Result<Option<(Owner, ThreadId)>> {
+        let due = "SELECT owner, thread_id, key FROM @pin_reviews JOIN @threads ON key = thread \
              WHERE due_at <= @now AND active_runs = 0 ORDER BY due_at LIMIT 1";
         let Some(row) = self.db.one(sql!(due)).await? else { return Ok(None) };
         let postpone = "UPDATE @pin_reviews SET due_at = @now + $2 WHERE thread = $1";
         self.db.all(sql!(postpone, row.get::<ThreadKey>("key")?, retry_in)).await?;
-        row.get("thread_id").map(Some)
+        Ok(Some((row.get("owner")?, row.get("thread_id")?)))
     }
 
     /// Lets go of all of a thread's pins but these, unless it has changed since it was read.
@@ -110,7 +110,7 @@ impl Store {
             after = Some(*last);
         }
         let mut tx = self.db.begin().await?;
-        let current = threads::lock(&mut tx, &Scope::system(), thread.id).await?.thread;
+        let current = threads::lock(&mut tx, &Scope::of(thread.owner.clone()), thread.id).await?.thread;
         if current.status == ThreadStatus::Busy || !is_unchanged(&current, thread) {
             return Ok(());
         }

@@ -153,7 +153,7 @@ async fn lock_or_create(tx: &mut Tx, scope: &Scope, new: &NewRun) -> Result<Seen
         IfMissing::CreateTemporary => Some(TEMPORARY),
     };
     let thread = NewThread { id: new.thread_id, metadata: new.spec.metadata.clone(), ttl };
-    match tx.one(threads::insertion(&scope.identity, &thread, Timestamp::now())).await? {
+    match tx.one(threads::insertion(&scope.owner, &thread, Timestamp::now())).await? {
         Some(row) => threads::seen_from(&row),
         None => threads::lock(tx, scope, new.thread_id).await,
     }

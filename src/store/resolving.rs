@@ -89,7 +89,7 @@ impl Resolutions {
 
     fn resolve(&self, writes: &mut Writes, record: &WaitRecord, resolution: &Resolution, run: RunId) -> WaitRecord {
         let (status, by) = match &self.by {
-            Resolver::Person(who) => (WaitStatus::Decided, Some(who.identity.clone())),
+            Resolver::Person(who) => (WaitStatus::Decided, Some(who.owner.clone())),
             Resolver::Clock if record.wait.kind() != WaitKind::Timer => (WaitStatus::Expired, None),
             Resolver::Clock | Resolver::Callback | Resolver::Again => (WaitStatus::Decided, None),
         };

@@ -8,7 +8,7 @@ use super::{
     threads, usage,
 };
 use crate::{
-    base::{Epoch, EventId, Head, RunId, Stamp, ThreadId, ThreadKey, Timestamp},
+    base::{Epoch, EventId, Head, Owner, RunId, Stamp, ThreadId, ThreadKey, Timestamp},
     domain::{Page, Run, RunInfo, RunStatus, Scope, Thread},
     fairness::Held,
 };
@@ -110,16 +110,20 @@ impl Store {
         run.ok_or_else(|| StoreError::not_found("run", id))
     }
 
-    /// The runs that have not ended, each with its thread, oldest first.
-    pub async fn active_run_ids(&self, scope: &Scope, status: Option<RunStatus>) -> Result<Vec<(ThreadId, RunId)>> {
-        let query = sql!("SELECT thread_id, run_id FROM @runs WHERE ending IS NULL").and("owner = ?", scope.only());
+    /// The runs that have not ended, each with its owner and thread, oldest first.
+    pub async fn active_run_ids(
+        &self,
+        scope: &Scope,
+        status: Option<RunStatus>,
+    ) -> Result<Vec<(Owner, ThreadId, RunId)>> {
+        let query = sql!("SELECT owner, thread_id, run_id FROM @runs WHERE ending IS NULL").and_in_reach_of(scope);
         let rows = self.db.all(query.and("status = ?", status).push(" ORDER BY seq")).await?;
-        rows.iter().map(|row| Ok((row.get("thread_id")?, row.get("run_id")?))).collect()
+        rows.iter().map(|row| Ok((row.get("owner")?, row.get("thread_id")?, row.get("run_id")?))).collect()
     }
 
     /// The runs that have not ended, on all threads, oldest first.
     pub async fn active_runs(&self, scope: &Scope, status: Option<RunStatus>, page: Page) -> Result<Vec<Run>> {
-        let query = sql!(SELECT).push(" WHERE ending IS NULL").and("owner = ?", scope.only()).and("status = ?", status);
+        let query = sql!(SELECT).push(" WHERE ending IS NULL").and_in_reach_of(scope).and("status = ?", status);
         self.db.all(query.push(" ORDER BY seq").page(page)).await?.iter().map(|row| Ok(record_from(row)?.run)).collect()
     }
 

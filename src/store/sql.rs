@@ -122,6 +122,9 @@ impl SqlDialect {
             "lock" => ("FOR NO KEY UPDATE", ""),
             "try_lock" => ("FOR NO KEY UPDATE SKIP LOCKED", ""),
             "position" => ("strpos", "instr"),
+            // A row's `Tenant::prefix_of`, spelt as the indexes have it.
+            "tenant" => ("substr(owner, 1, strpos(owner, chr(31)))", "substr(owner, 1, instr(owner, char(31)))"),
+            "has_tenant" => ("strpos(owner, chr(31)) > 0", "instr(owner, char(31)) > 0"),
             "share" => ("FOR SHARE", ""),
             "terms_include" => ("terms @>", "NOT EXISTS (SELECT value FROM json_each("),
             "terms_end" => ("", ") EXCEPT SELECT value FROM json_each(terms))"),
@@ -308,7 +311,7 @@ stored_as! {
     EventId => Int, |id| id.0, EventId;
     Revision => Int, |revision| revision.0, Revision;
     Timestamp => Int, |time| time.micros(), Timestamp::from_micros;
-    Owner => Text, |owner| owner.to_string(), <Owner as From<String>>::from;
+    Owner => Text, |owner| owner.key().to_owned(), |key: String| Owner::from_key(key);
     WaitId => Text, |id| id.to_string(), <WaitId as From<String>>::from;
     // Capped at some 3,000 years, so that adding it to a time cannot overflow.
     Duration => Int, |span| span.as_micros().min(10u128.pow(17)) as i64, |micros: i64| Duration::from_micros(micros.unsigned_abs());

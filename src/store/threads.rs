@@ -6,6 +6,7 @@ use super::{
     hints::{Hint, Reach},
     listing::{Listing, Table},
     pins,
+    scope::meant,
     sql::{Row, Sql, Terms, sql},
 };
 use crate::{
@@ -45,7 +46,7 @@ const WALKED_PER_RESULT: usize = 20;
 
 impl ThreadQuery {
     fn filter(&self, select: Sql, scope: &Scope) -> Sql {
-        let query = select.push(" WHERE true").and("owner = ?", scope.only()).and_terms(Terms::of(&self.metadata));
+        let query = select.push(" WHERE true").and_in_reach_of(scope).and_terms(Terms::of(&self.metadata));
         let query = query.and("@position(title, ?) > 0", self.title.as_deref().map(searchable));
         let query = match self.status {
             Some(ThreadStatus::Busy) => query.push(" AND key IN (SELECT thread FROM @runs WHERE ending IS NULL)"),
@@ -61,7 +62,7 @@ impl ThreadQuery {
 impl Store {
     pub async fn create_thread(&self, scope: &Scope, new: &NewThread) -> Result<Thread> {
         let now = Timestamp::now();
-        if let Some(row) = self.db.one(insertion(&scope.identity, new, now)).await? {
+        if let Some(row) = self.db.one(insertion(&scope.owner, new, now)).await? {
             return thread_from(&row);
         }
         // The insert may have been sent twice, and then the thread in its way is its own.
@@ -73,7 +74,7 @@ impl Store {
     }
 
     pub async fn thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
-        let row = self.db.one(selection(id).and_thread_shown_to(scope, "threads.key")).await?;
+        let row = meant(self.db.all(selection(id).and_thread_shown_to(scope, "threads.key")).await?)?;
         thread_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
     }
 
@@ -111,7 +112,7 @@ impl Store {
         let (nearer, walked) = (if query.ascending { '<' } else { '>' }, page.offset.saturating_add(page.limit));
         let near = (query.filter(THREADS.select(page), scope))
             .push(&format!(" AND {column} {nearer} (SELECT {column} FROM @threads WHERE true"))
-            .and("owner = ?", scope.only())
+            .and_in_reach_of(scope)
             .push(&format!(" ORDER BY {column} {direction}"))
             .push_with(" LIMIT 1 OFFSET ?)", walked.saturating_mul(WALKED_PER_RESULT));
         match search(by(near, column)).await? {
@@ -174,14 +175,14 @@ pub(super) struct Seen {
 
 /// Reads a thread that the caller may change, without a lock.
 pub(super) async fn look(db: &Db, scope: &Scope, id: ThreadId) -> Result<Option<Seen>> {
-    db.one(selection(id).and_owned_by(scope)).await?.as_ref().map(seen_from).transpose()
+    meant(db.all(selection(id).and_owned_by(scope)).await?)?.as_ref().map(seen_from).transpose()
 }
 
 /// Changes the revision, which undoes any plan made without the lock. The `head` that it gives may be
 /// from before the lock was granted.
 pub(super) async fn lock(tx: &mut Tx, scope: &Scope, id: ThreadId) -> Result<Seen> {
     let raise = sql!("UPDATE @threads SET revision = @new_revision WHERE thread_id = $1", id);
-    let row = tx.one(raise.and_owned_by(scope).push(concat!(" RETURNING ", columns!()))).await?;
+    let row = meant(tx.all(raise.and_owned_by(scope).push(concat!(" RETURNING ", columns!()))).await?)?;
     seen_from(&row.ok_or_else(|| StoreError::not_found("thread", id))?)
 }
 
@@ -198,7 +199,7 @@ pub(super) async fn delete(tx: &mut Tx, thread: &Thread) -> Result<()> {
         tx.run(sql!(format!("DELETE FROM @{table} WHERE thread = $1"), thread.key)).await?;
     }
     tx.run(pins::letting_go(thread.key)).await?;
-    tx.run(sql!("DELETE FROM @crons WHERE thread_id = $1", thread.id)).await?;
+    tx.run(sql!("DELETE FROM @crons WHERE thread_id = $1", thread.id).and_tenant_of(&thread.owner)).await?;
     tx.run(sql!("DELETE FROM @threads WHERE key = $1", thread.key)).await?;
     if thread.status == ThreadStatus::Busy {
         tx.hint(Hint::Signals, Reach::Everywhere);
@@ -211,7 +212,13 @@ fn selection(id: ThreadId) -> Sql {
     sql!(SELECT).push_with(" WHERE thread_id = ?", id)
 }
 
-/// Gives no row if the id is taken.
+/// Appends a condition that a row's `thread` is the one that an id means. See [`meant`].
+pub(super) fn and_of_thread(query: Sql, scope: &Scope, id: ThreadId) -> Sql {
+    let key = query.push_with(" AND thread = (SELECT key FROM @threads WHERE thread_id = ?", id);
+    key.and_thread_shown_to(scope, "threads.key").push(" ORDER BY @tenant LIMIT 1)")
+}
+
+/// Gives no row if the id is taken in the owner's tenant.
 pub(super) fn insertion(owner: &Owner, new: &NewThread, now: Timestamp) -> Sql {
     sql!(
         "INSERT INTO @threads (thread_id, owner, metadata, terms, created_at, updated_at, state_updated_at, lifetime, \

@@ -9,7 +9,7 @@ use super::{
     sql::{Row, Sql, sql},
 };
 use crate::{
-    base::{EntryId, Namespace, RunId, ThreadKey},
+    base::{EntryId, Namespace, Owner, RunId, ThreadKey},
     domain::{DailyUsage, Page, RunInfo, Scope, UsageQuery},
     fairness::Held,
     thread::{Cost, Entry, Record, Span, Tally, Usage},
@@ -70,7 +70,7 @@ impl Store {
              UNION ALL SELECT day, owner, agent, runs, {columns} FROM @usage) AS spent WHERE day >= $1",
             sums()
         );
-        let select = (sql!(select, query.from).and("day < ?", query.until).and("owner = ?", scope.only()))
+        let select = (sql!(select, query.from).and("day < ?", query.until).and_in_reach_of(scope))
             .and("owner = ?", query.owner.as_ref())
             .and("agent = ?", query.agent.as_ref())
             .push(" GROUP BY day, owner, agent ORDER BY day, owner, agent");
@@ -98,11 +98,26 @@ pub(super) async fn keep(tx: &mut Tx, thread: ThreadKey, only: Option<RunId>) ->
         COLUMNS.join(", "),
         sums()
     );
-    let added = COLUMNS.map(|column| format!(", {column} = kept.{column} + excluded.{column}")).concat();
     // In one order, so that two deletions cannot each hold a row that the other wants.
-    let rest = " GROUP BY 1, 2, 3 ORDER BY 1, 2, 3 \
-         ON CONFLICT (day, owner, agent) DO UPDATE SET runs = kept.runs + excluded.runs";
-    tx.run(sql!(insert, thread).and("run_id = ?", only).push(rest).push(&added)).await
+    let insert = sql!(insert, thread).and("run_id = ?", only).push(" GROUP BY 1, 2, 3 ORDER BY 1, 2, 3");
+    tx.run(insert.push(&adding_up())).await
+}
+
+/// Adds the sums that are kept for one owner to another's.
+pub(super) async fn reassign(tx: &mut Tx, from: &Owner, to: &Owner) -> Result<()> {
+    let columns = COLUMNS.join(", ");
+    let insert = format!(
+        "INSERT INTO @usage AS kept (day, owner, agent, runs, {columns}) \
+         SELECT day, $2, agent, runs, {columns} FROM @usage WHERE owner = $1"
+    );
+    tx.run(sql!(insert, from, to).push(&adding_up())).await?;
+    tx.run(sql!("DELETE FROM @usage WHERE owner = $1", from)).await
+}
+
+/// The end of an insert into `usage AS kept`.
+fn adding_up() -> String {
+    let added = COLUMNS.map(|column| format!(", {column} = kept.{column} + excluded.{column}")).concat();
+    format!(" ON CONFLICT (day, owner, agent) DO UPDATE SET runs = kept.runs + excluded.runs{added}")
 }
 
 fn sums() -> String {

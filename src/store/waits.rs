@@ -6,6 +6,7 @@ use super::{
     Result, Store, StoreError,
     listing::{Listing, Table},
     sql::{Row, Sql, Terms, sql},
+    threads,
 };
 use crate::{
     base::{Owner, ThreadId, ThreadKey, Timestamp, WaitId},
@@ -80,8 +81,7 @@ impl Store {
 
     /// A thread's pending waits, oldest first, each with what the run that resumes it inherits.
     pub async fn pending_waits(&self, scope: &Scope, thread: ThreadId) -> Result<Vec<(WaitRecord, RunSpec)>> {
-        let pending = " WHERE thread = (SELECT key FROM @threads WHERE thread_id = ?) AND status = 'pending'";
-        let query = sql!(SELECT_WITH_SPEC).push_with(pending, thread);
+        let query = threads::and_of_thread(sql!(SELECT_WITH_SPEC).push(" WHERE status = 'pending'"), scope, thread);
         let rows = self.db.all(query.and_test(|test| test.and_wait_shown_to(scope))).await?;
         let mut pending = rows.iter().map(with_spec_from).collect::<Result<Vec<_>>>()?;
         // Sorted here, so that the planner is not drawn to an index that has everyone's in this order.
@@ -98,8 +98,9 @@ impl Store {
     pub async fn waits(&self, scope: &Scope, query: &WaitQuery, page: Page) -> Result<Listing<WaitRecord>> {
         let search = WAITS.select(page).push(" WHERE true").and_wait_shown_to(scope);
         let search = match query.thread_id {
-            Some(thread) => (search.and("thread = (SELECT key FROM @threads WHERE thread_id = ?)", Some(thread)))
-                .and_test(|test| test.and("kind = ?", query.kind)),
+            Some(thread) => {
+                threads::and_of_thread(search, scope, thread).and_test(|test| test.and("kind = ?", query.kind))
+            }
             None => search.and("kind = ?", query.kind),
         };
         let search = (search.and("status = ?", query.status))

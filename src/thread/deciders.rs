@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Owner, is_default};
+use crate::base::{Identity, is_default};
 
 /// What a credential lets its holder do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
@@ -15,18 +15,22 @@ pub(crate) enum AccessRole {
     User,
     /// Reads and decides the approvals addressed to them, and reads those threads.
     Approver,
-    /// Sees and changes everyone's data.
+    /// Sees and changes everyone's data, within their tenant if they have one.
     Admin,
+    /// Acts as a user for the person that `X-Act-As` names.
+    Service,
 }
 
 impl AccessRole {
-    pub const ALL: [Self; 3] = [Self::User, Self::Approver, Self::Admin];
+    /// All but `service`, which by itself reaches nothing.
+    pub const OF_PEOPLE: [Self; 3] = [Self::User, Self::Approver, Self::Admin];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::User => "user",
             Self::Approver => "approver",
             Self::Admin => "admin",
+            Self::Service => "service",
         }
     }
 }
@@ -35,7 +39,7 @@ impl AccessRole {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) enum Party {
-    Identity(Owner),
+    Identity(Identity),
     Group(String),
     Role(AccessRole),
 }
@@ -47,9 +51,11 @@ impl TryFrom<String> for Party {
         match text.split_once(':') {
             Some(("group", "")) => Err("`group:` needs the name of a group after it".to_owned()),
             Some(("group", group)) => Ok(Self::Group(group.to_owned())),
-            Some(("role", name)) => (AccessRole::ALL.into_iter().find(|role| role.name() == name).map(Self::Role))
-                .ok_or_else(|| format!("there is no role `{name}`; use user, approver or admin")),
-            _ => Owner::checked(&text).map(Self::Identity),
+            Some(("role", name)) => {
+                (AccessRole::OF_PEOPLE.into_iter().find(|role| role.name() == name).map(Self::Role))
+                    .ok_or_else(|| format!("there is no role `{name}`; use user, approver or admin"))
+            }
+            _ => Identity::checked(&text).map(Self::Identity),
         }
     }
 }

@@ -34,7 +34,7 @@ const FORM: &str = "application/x-www-form-urlencoded";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// The request. In `url`, `query`, `headers` and `body`, `{name}` stands for an argument or for one of
-/// `user`, `agent`, `assistant_id`, `thread_id`, `run_id`, `claims.NAME` and `context.FIELD`.
+/// `user`, `tenant`, `agent`, `assistant_id`, `thread_id`, `run_id`, `claims.NAME` and `context.FIELD`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct HttpOptions {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Time;
 use crate::{
-    base::{Object, Owner, RunId, ThreadId, WaitId},
+    base::{Identity, Object, Owner, RunId, Tenant, ThreadId, WaitId},
     domain::{self, WaitStatus},
     thread::{self, Action, ApprovalKind, DecisionKind, Resolution, Wait},
 };
@@ -79,13 +79,16 @@ pub(crate) struct Approval {
     /// The name of the subagent that asked.
     pub subagent: Option<String>,
     /// Whose run it is.
-    pub requested_by: Owner,
+    pub requested_by: Identity,
+    /// That person's tenant, if they have one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<Tenant>,
     #[serde(flatten)]
     pub question: Question,
     pub created_at: Time,
     pub expires_at: Option<Time>,
     pub decisions: Option<Vec<Decision>>,
-    pub decided_by: Option<Owner>,
+    pub decided_by: Option<Identity>,
     pub decided_at: Option<Time>,
     /// The run that carries the decisions out.
     pub resumed_run_id: Option<RunId>,
@@ -104,7 +107,8 @@ impl From<&domain::WaitRecord> for Approval {
             run_id: approval.run_id,
             agent: approval.agent.clone(),
             subagent: wait.subagent.clone(),
-            requested_by: approval.owner.clone(),
+            requested_by: approval.owner.identity(),
+            tenant: approval.owner.tenant(),
             question: wait.into(),
             created_at: Time(approval.created_at),
             expires_at: approval.expires_at.map(Time),
@@ -112,7 +116,7 @@ impl From<&domain::WaitRecord> for Approval {
                 Resolution::Decisions(decisions) => Some(decisions.iter().cloned().map(Decision).collect()),
                 Resolution::Outcome(_) => None,
             }),
-            decided_by: verdict.and_then(|verdict| verdict.by.clone()),
+            decided_by: verdict.and_then(|verdict| verdict.by.as_ref().map(Owner::identity)),
             decided_at: verdict.map(|verdict| Time(verdict.at)),
             resumed_run_id: verdict.map(|verdict| verdict.resumed_run),
         }

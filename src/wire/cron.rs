@@ -26,6 +26,9 @@ pub(crate) struct Cron<'a> {
     /// The request for each run.
     payload: Object,
     user_id: &'a str,
+    /// That person's tenant, if they have one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<&'a str>,
     created_at: Time,
     updated_at: Time,
 }
@@ -45,7 +48,8 @@ impl<'a> From<&'a domain::Cron> for Cron<'a> {
             on_run_completed: cron.thread_id.is_none().then_some(fate),
             metadata: &cron.metadata,
             payload: domain::Sealed::left_out_of(&cron.payload),
-            user_id: &cron.owner,
+            user_id: cron.owner.name(),
+            tenant: cron.owner.tenant_name(),
             created_at: Time(cron.created_at),
             updated_at: Time(cron.updated_at),
         }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use super::{Text, Time};
 use crate::{
-    base::{EntryId, Namespace, Owner, RunId, Timestamp},
+    base::{EntryId, Identity, Namespace, RunId, Tenant, Timestamp},
     domain::{self, RunStatus},
     thread::{self, Meter, Span, Tally, Usage, Work},
 };
@@ -171,7 +171,10 @@ fn timeline(main: &str, spans: &[(EntryId, Namespace, Span)]) -> Vec<TimelineIte
 #[derive(Debug, Serialize, JsonSchema)]
 pub(crate) struct DailyUsage {
     day: Day,
-    owner: Owner,
+    owner: Identity,
+    /// That person's tenant, if they have one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<Tenant>,
     agent: String,
     runs: u64,
     #[serde(flatten)]
@@ -181,7 +184,7 @@ pub(crate) struct DailyUsage {
 impl From<&domain::DailyUsage> for DailyUsage {
     fn from(usage: &domain::DailyUsage) -> Self {
         let domain::DailyUsage { day, owner, agent, runs, spent } = usage.clone();
-        Self { day: Day(day), owner, agent, runs, spent: spent.into() }
+        Self { day: Day(day), owner: owner.identity(), tenant: owner.tenant(), agent, runs, spent: spent.into() }
     }
 }
 

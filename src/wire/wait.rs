@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Decisions, Question, Time, read};
 use crate::{
-    base::{CallId, Object, Owner, RunId, ThreadId, WaitId},
+    base::{CallId, Identity, Object, Owner, RunId, ThreadId, WaitId},
     domain::{self, Answer, Answers, ClientToolSpec, WaitRecord},
     thread::{self, Awaited, WaitKind, WaitOutcome},
 };
@@ -86,7 +86,7 @@ pub(crate) struct Wait {
     /// When the clock resolves it.
     pub expires_at: Option<Time>,
     pub resolved_at: Option<Time>,
-    pub resolved_by: Option<Owner>,
+    pub resolved_by: Option<Identity>,
     /// The run that goes on.
     pub resumed_run_id: Option<RunId>,
 }
@@ -121,7 +121,7 @@ impl From<&WaitRecord> for Wait {
             created_at: Time(record.created_at),
             expires_at: record.expires_at.map(Time),
             resolved_at: verdict.map(|verdict| Time(verdict.at)),
-            resolved_by: verdict.and_then(|verdict| verdict.by.clone()),
+            resolved_by: verdict.and_then(|verdict| verdict.by.as_ref().map(Owner::identity)),
             resumed_run_id: verdict.map(|verdict| verdict.resumed_run),
         }
     }

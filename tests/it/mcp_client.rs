@@ -179,6 +179,25 @@ async fn state_is_kept_within_a_scope_and_never_across_credentials() {
 }
 
 #[tokio::test]
+async fn two_tenants_with_the_same_user_and_thread_id_share_no_session() {
+    let (_counter, url) = Counter::start().await;
+    let servers = json!({ "user": { "url": url }, "thread": { "url": url, "scope": "thread" } });
+    let config =
+        json!({ "mcp_servers": servers, "agents": { "a": { "model": "mock:plain", "tools": ["user", "thread"] } } });
+    let rig = Rig::on(crate::access::site_with_tenants(Engine::Sqlite, &format!("{config:#}")).await).await;
+    let (acme, globex) = (rig.by("alice"), rig.by("globex-alice"));
+    let thread = acme.thread().await;
+    globex.post("/threads", json!({ "thread_id": thread })).await.ok();
+
+    for tool in ["user_count", "thread_count"] {
+        for (who, count) in [(&acme, "1"), (&globex, "1"), (&acme, "2")] {
+            let script = rig.mock.script([call(tool, json!({})), echo()]);
+            assert_eq!(answer(&who.ask(&thread, "a", &script).await), count, "{tool}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_session_that_expires_in_the_middle_of_a_run_is_renewed() {
     let (counter, url) = Counter::start().await;
     let rig = rig_with(json!({ "s": { "url": url } })).await;

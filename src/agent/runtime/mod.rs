@@ -99,9 +99,14 @@ impl Runtime {
         self.run().id
     }
 
-    /// Who the run belongs to: `local` on a server without authentication.
+    /// Who the run belongs to: `local` on a server without authentication. Two tenants may each have a user of this name.
     pub fn user(&self) -> &str {
-        &self.run().owner
+        self.run().owner.name()
+    }
+
+    /// That user's tenant, if they have one.
+    pub fn tenant(&self) -> Option<&str> {
+        self.run().owner.tenant_name()
     }
 
     /// The run's context.

@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, header::AUTHORIZATION};
 use super::jwt::Issuer;
 use crate::{
     api::ApiResult,
+    base::{Owner, Tenant},
     compile::Audience,
     config::{AgentDetails, AuthOptions, KeyDigest, KeyOptions},
     domain::Principal,
@@ -31,8 +32,9 @@ impl Credentials {
     /// `admin_key` is a further key, in the clear, for the identity `admin`.
     pub fn new(options: AuthOptions, admin_key: Option<&str>) -> anyhow::Result<Self> {
         let listed = options.keys.into_iter().map(|key| key.value).map(|key| {
-            let KeyOptions { identity, digest, roles, groups, claims } = key;
-            (digest, Arc::new(Principal { identity: identity.into(), roles, groups, claims }))
+            let KeyOptions { identity, tenant, digest, roles, groups, claims } = key;
+            let owner = Owner::new(tenant.map(Tenant::from).as_ref(), &identity.into());
+            (digest, Arc::new(Principal { owner, roles, groups, claims }))
         });
         let mut keys: HashMap<_, _> = listed.collect();
         if let Some(key) = admin_key {
@@ -41,7 +43,7 @@ impl Credentials {
                 "HARNESSD_ADMIN_KEY needs at least {MIN_ADMIN_KEY_CHARS} ASCII characters and no space; \
                  `harnessd keys new` makes a key"
             );
-            let admin = Principal::new("admin".into(), vec![AccessRole::Admin]);
+            let admin = Principal::new(Owner::new(None, &"admin".into()), vec![AccessRole::Admin]);
             keys.insert(KeyDigest::of(key), admin.into());
         }
         ensure!(
@@ -60,7 +62,7 @@ impl Credentials {
     /// How much of an agent this person is shown.
     pub(in crate::api) fn audience_of(&self, who: &Principal) -> Audience {
         match self.agent_details {
-            _ if who.has(AccessRole::Admin) => Audience::Admin,
+            _ if who.is_operator() => Audience::Admin,
             AgentDetails::Everyone => Audience::User,
             AgentDetails::Admins => Audience::RestrictedUser,
         }
@@ -91,7 +93,7 @@ impl Credentials {
     }
 
     pub(super) fn agents_barred_to(&self, who: &Principal) -> Vec<String> {
-        let barred = self.agents.iter().filter(|(_, users)| !who.has(AccessRole::Admin) && !who.is_among(users));
+        let barred = self.agents.iter().filter(|(_, users)| !who.is_operator() && !who.is_among(users));
         barred.map(|(agent, _)| agent.clone()).collect()
     }
 }

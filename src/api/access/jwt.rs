@@ -4,7 +4,13 @@ use jsonwebtoken::{Validation, errors::ErrorKind};
 use serde_json::Value;
 
 use super::jwks::KeySet;
-use crate::{api::ApiResult, base::Owner, config::JwtOptions, domain::Principal, service::ServiceError};
+use crate::{
+    api::ApiResult,
+    base::{Identity, Owner, Tenant},
+    config::JwtOptions,
+    domain::Principal,
+    service::ServiceError,
+};
 
 /// How far the issuer's clock may be from ours.
 const LEEWAY_SECONDS: u64 = 30;
@@ -72,10 +78,20 @@ impl Issuer {
         roles.sort_unstable();
         roles.dedup();
         let groups = texts(claim(claims, groups_claim.as_deref().unwrap_or("groups")));
-        let identity = Owner::checked(identity).map_err(refused)?;
+        let owner = Owner::new(self.tenant(claims)?.as_ref(), &Identity::checked(identity).map_err(refused)?);
         let kept = self.options.claims.iter().map(|name| (name.clone(), claim(claims, name).clone()));
         let claims = kept.filter(|(_, value)| !value.is_null()).collect();
-        Ok(Principal { identity, roles, groups: groups.into_iter().map(str::to_owned).collect(), claims })
+        Ok(Principal { owner, roles, groups: groups.into_iter().map(str::to_owned).collect(), claims })
+    }
+
+    fn tenant(&self, claims: &Value) -> ApiResult<Option<Tenant>> {
+        let Some(name) = &self.options.tenant_claim else { return Ok(None) };
+        let tenant = match claim(claims, name) {
+            Value::String(text) => Tenant::checked(text),
+            Value::Number(number) if !number.is_f64() => Tenant::checked(&number.to_string()),
+            _ => Err(format!("it has no text or whole number in `{name}`, which names its tenant")),
+        };
+        tenant.map(Some).map_err(refused)
     }
 }
 

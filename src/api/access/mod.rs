@@ -3,6 +3,7 @@
 mod credentials;
 mod jwks;
 mod jwt;
+mod reach;
 mod tokens;
 
 use axum::{
@@ -33,23 +34,27 @@ pub(super) enum Access {
     AnyRole,
     /// Users and admins.
     User,
+    /// Admins who have no tenant, since it tells of all tenants.
     Admin,
 }
 
 impl Access {
     fn admit(self, who: &Principal) -> ApiResult<()> {
         let roles: &[_] = match self {
-            Self::Public | Self::AnyRole => &AccessRole::ALL,
+            Self::Public | Self::AnyRole => &AccessRole::OF_PEOPLE,
             Self::User => &[AccessRole::User, AccessRole::Admin],
             Self::Admin => &[AccessRole::Admin],
         };
-        if roles.iter().any(|role| who.has(*role)) {
+        if self == Self::Admin && who.has(AccessRole::Admin) && !who.is_operator() {
+            return Err(ServiceError::forbidden("this route is for an admin who has no tenant"));
+        } else if roles.iter().any(|role| who.has(*role)) {
             return Ok(());
         }
         let roles: Vec<_> = roles.iter().map(|role| role.name()).collect();
+        let advice = if who.has(AccessRole::Service) { "; to act for someone, send `X-Act-As`" } else { "" };
         Err(ServiceError::forbidden(format!(
-            "`{}` lacks the role for this route: {}",
-            who.identity,
+            "`{}` lacks the role for this route: {}{advice}",
+            who.owner,
             roles.join(" or ")
         )))
     }
@@ -63,8 +68,8 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub fn identity(&self) -> &Owner {
-        &self.scope.identity
+    pub fn owner(&self) -> &Owner {
+        &self.scope.owner
     }
 }
 
@@ -94,17 +99,18 @@ impl RouteGuard {
 
     async fn scope_of(&self, request: &Parts) -> ApiResult<Scope> {
         let Some(credentials) = &self.api.credentials else {
-            let local = Principal::new(Owner::local(), AccessRole::ALL.into());
+            let local = Principal::new(Owner::local(), AccessRole::OF_PEOPLE.into());
             return Ok(Scope::of_caller(local.into()));
         };
         let who = match self.takes_stream_token.then(|| tokens::holder(&self.api, &request.uri)).flatten() {
             Some(holder) => holder?,
-            None => credentials.identify(&request.headers).await?,
+            None => reach::acting(credentials.identify(&request.headers).await?, &request.headers)?,
         };
         self.access.admit(&who)?;
         Ok(Scope {
             everyone: who.has(AccessRole::Admin),
             reviews: self.access == Access::AnyRole && who.has(AccessRole::Approver),
+            within: reach::tenant(&who, &request.uri)?,
             barred_agents: credentials.agents_barred_to(&who),
             ..Scope::of_caller(who)
         })
@@ -115,19 +121,22 @@ impl RouteGuard {
 pub(super) async fn admit(State(guard): State<RouteGuard>, request: Request, next: Next) -> ApiResult {
     let (mut parts, body) = request.into_parts();
     let scope = guard.scope_of(&parts).await?;
-    let identity = scope.identity.clone();
+    let owner = scope.owner.clone();
     parts.extensions.insert(Caller { scope });
-    guard.api.limiter.serve(&identity, guard.traffic, Request::from_parts(parts, body), next).await
+    guard.api.limiter.serve(&owner, guard.traffic, Request::from_parts(parts, body), next).await
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Me<'a> {
     identity: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<&'a str>,
     roles: &'a [AccessRole],
     /// Whether the server asks for credentials.
     auth: bool,
 }
 
 pub(super) async fn get_me(State(api): State<Api>, caller: Caller) -> ApiResult {
-    json(Me { identity: caller.identity(), roles: &caller.scope.who.roles, auth: api.credentials.is_some() })
+    let (identity, tenant) = (caller.owner().name(), caller.owner().tenant_name());
+    json(Me { identity, tenant, roles: &caller.scope.who.roles, auth: api.credentials.is_some() })
 }

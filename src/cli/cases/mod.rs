@@ -18,7 +18,7 @@ use serde::Deserialize;
 use self::expectations::Expectations;
 use super::ConfigPath;
 use crate::{
-    base::{Object, Seconds},
+    base::{Identity, Object, Seconds, Tenant},
     compile::{self, Extensions, Registry},
     config::{self, Either, Faults, Located, Named},
     model::Step,
@@ -51,7 +51,8 @@ struct Case {
     input: Either<String, Object>,
     #[serde(default)]
     context: Object,
-    user: Option<String>,
+    user: Option<Identity>,
+    tenant: Option<Tenant>,
     /// What that user's credential would say of them.
     #[serde(default)]
     claims: Object,

@@ -39,7 +39,7 @@ pub(super) async fn run(
     let settings = Settings { runs: options, ..Settings::default() };
     let Launched { service, node, store } = launch(store, registry, secrets, settings).await?;
 
-    let owner = case.user.as_deref().map_or(Owner::local(), Owner::from);
+    let owner = Owner::new(case.tenant.as_ref(), &case.user.clone().unwrap_or(Owner::local().identity()));
     let (answers, results) = (case.decisions.iter().collect(), case.answers.iter().collect());
     let who = Principal { claims: case.claims.clone(), ..Principal::new(owner, Vec::new()) };
     let mut runner = Runner { service, scope: Scope::of_caller(who.into()), recorder, answers, results };
@@ -195,9 +195,9 @@ impl Answer {
 }
 
 fn someone(party: Option<&Party>) -> Principal {
-    let mut who = Principal::new("reviewer".into(), Vec::new());
+    let mut who = Principal::new(Owner::new(None, &"reviewer".into()), Vec::new());
     match party.cloned() {
-        Some(Party::Identity(identity)) => who.identity = identity,
+        Some(Party::Identity(identity)) => who.owner = Owner::new(None, &identity),
         Some(Party::Group(group)) => who.groups.push(group),
         Some(Party::Role(role)) => who.roles.push(role),
         None => {}

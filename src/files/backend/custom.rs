@@ -36,7 +36,8 @@ pub trait FileBackend: Send + Sync {
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct FileScope<'a> {
-    /// Who the run belongs to: `local` on a server without authentication.
+    /// Who the run belongs to: `local` on a server without authentication. With a tenant, it is the tenant, U+001F and
+    /// the identity, so that no two people have the same one.
     pub user: &'a str,
     /// The thread that the run is on.
     pub thread_id: ThreadId,
@@ -46,7 +47,7 @@ pub struct FileScope<'a> {
 
 fn scope(host: &dyn Host) -> FileScope<'_> {
     let run = host.run();
-    FileScope { user: &run.owner, thread_id: run.thread_id, context: &run.spec.context }
+    FileScope { user: run.owner.key(), thread_id: run.thread_id, context: &run.spec.context }
 }
 
 async fn reading<T>(call: impl Future<Output = io::Result<T>>) -> Result<T, FileError> {

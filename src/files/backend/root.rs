@@ -88,6 +88,19 @@ impl Root {
         };
         if_present(blocking(remove).await).map(drop)
     }
+
+    /// Gives one owner's workspaces on this machine to another. Durable ones are rebuilt from the database instead.
+    pub fn reassign(&self, from: &Owner, to: &Owner) -> io::Result<()> {
+        let Self::Workspaces(parent) = self else { return Ok(()) };
+        let (old, new) = (folder_of(parent, from), folder_of(parent, to));
+        let Some(entries) = if_present(fs::read_dir(&old))? else { return Ok(()) };
+        create_private(&new)?;
+        for entry in entries {
+            let name = entry?.file_name();
+            fs::rename(old.join(&name), new.join(&name))?;
+        }
+        fs::remove_dir(old)
+    }
 }
 
 impl OpenRoot {
@@ -128,7 +141,11 @@ impl From<Checkout> for OpenRoot {
 
 /// Clients choose thread ids, so the owner is part of a workspace's path.
 fn workspace_of(parent: &Path, owner: &Owner, thread: ThreadId) -> PathBuf {
-    parent.join(utf8_percent_encode(owner, NON_ALPHANUMERIC).to_string()).join(thread.to_string())
+    folder_of(parent, owner).join(thread.to_string())
+}
+
+fn folder_of(parent: &Path, owner: &Owner) -> PathBuf {
+    parent.join(utf8_percent_encode(owner.key(), NON_ALPHANUMERIC).to_string())
 }
 
 /// Beside the workspace, where no command can reach it.

@@ -8,7 +8,7 @@ use super::{Backend, File, Listed, Listing, Walk};
 use crate::{
     base::{Object, OptionFault, Owner, Timestamp},
     domain::{Expected, Item, ItemKey, ItemName, ItemWrite, RunInfo, VARIABLES, is_variable},
-    files::{FileError, FilePath, Host},
+    files::{FileError, FilePath, Host, options::Shared},
     thread::{Encoding, FileData, Splice},
 };
 
@@ -19,7 +19,7 @@ const ESCAPED: &AsciiSet =
 
 pub(in crate::files) struct Store {
     namespace: Vec<Vec<Piece>>,
-    shared: bool,
+    shared: Shared,
 }
 
 enum Piece {
@@ -28,7 +28,7 @@ enum Piece {
 }
 
 impl Store {
-    pub fn new(namespace: &[String], shared: bool) -> Result<Self, OptionFault> {
+    pub fn new(namespace: &[String], shared: Shared) -> Result<Self, OptionFault> {
         if namespace.is_empty() {
             return Err(OptionFault::new("namespace", "a `store` backend needs a namespace, such as `[memories]`"));
         }
@@ -43,13 +43,15 @@ impl Store {
             Piece::Text(text) => Ok(text.clone()),
             Piece::Variable(name) => match run.variable(name).filter(|value| !value.is_empty()) {
                 Some(value) => Ok(utf8_percent_encode(&value, ESCAPED).to_string()),
-                None => Err(FileError::Other(format!(
-                    "its store namespace needs `{name}`, which in this run is missing, empty, a list or a mapping"
-                ))),
+                None => Err(FileError::NoNamespace(name.clone())),
             },
         };
         Ok(ItemKey {
-            owner: if self.shared { Owner::shared() } else { run.owner.clone() },
+            owner: match self.shared {
+                Shared::No => run.owner.clone(),
+                Shared::InTenant => Owner::shared_within(run.owner.tenant().as_ref()),
+                Shared::ByAll => Owner::shared(),
+            },
             namespace: self.namespace.iter().map(|part| part.iter().map(fill).collect()).collect::<Result<_, _>>()?,
             key: key.to_owned(),
         })

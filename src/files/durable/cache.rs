@@ -72,7 +72,7 @@ impl Cache {
 
     /// Clients choose thread ids, so the owner is part of the name.
     pub fn folder(&self, owner: &Owner, thread: ThreadId) -> Folder {
-        Folder(self.directory.join(format!("{thread}.{}", Uuid::new_v5(&thread.0, owner.as_bytes()).simple())))
+        Folder(self.directory.join(format!("{thread}.{}", Uuid::new_v5(&thread.0, owner.key().as_bytes()).simple())))
     }
 
     /// Moves a folder out of the way, if it is there, and gives its new name. A command that is still being killed

@@ -77,6 +77,7 @@ pub(super) fn input(name: &str, point: Point, about: Value, last_messages: Optio
         "thread_id": runtime.thread_id(),
         "run_id": runtime.run_id(),
         "user": runtime.user(),
+        "tenant": runtime.tenant(),
         "context": runtime.context_to_show(),
     });
     input["state"] = runtime.state_as_json(last_messages);

@@ -70,7 +70,7 @@ class Runtime:
         run = call["run"]
         return cls(
             user=run["user"],
-            tenant=run.get("tenant"),
+            tenant=run["tenant"],
             claims=run["claims"],
             thread_id=run["thread_id"],
             run_id=run["run_id"],

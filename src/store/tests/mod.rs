@@ -67,7 +67,7 @@ async fn postgres() -> Option<(Store, String)> {
 const ALL: Page = Page { limit: 100, offset: 0 };
 
 fn ann() -> Scope {
-    Scope::of("ann".into())
+    Scope::of(Owner::from_key("ann"))
 }
 
 fn object(value: Value) -> Object {
@@ -93,11 +93,11 @@ async fn claims(store: &Store) -> Vec<Claim> {
 }
 
 fn wanted(node: NodeId, limit: usize) -> Wanted {
-    Wanted { node, limit, after: Owner::shared(), excluded: Vec::new() }
+    Wanted { node, limit, excluded: Vec::new() }
 }
 
 async fn claims_of(store: &Store, wanted: Wanted) -> Vec<Claim> {
-    store.claim(&wanted).await.unwrap().claims
+    store.claim(&wanted, &mut Rotation::default()).await.unwrap().claims
 }
 
 async fn all_commits(store: &Store, thread: &Thread) -> Vec<Commit> {
@@ -160,7 +160,7 @@ async fn close_with(
 
 fn put(namespace: &[&str], value: i64, expected: Expected) -> ItemWrite {
     let key = ItemKey {
-        owner: ann().identity,
+        owner: ann().owner,
         namespace: namespace.iter().map(|&label| label.into()).collect(),
         key: "k".into(),
     };

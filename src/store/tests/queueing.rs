@@ -16,6 +16,7 @@ on_both_engines!(
     a_successor_gets_the_input_only_if_nothing_was_committed,
     retries_are_kept_until_the_run_is_handed_back,
     owners_are_claimed_in_rotation,
+    tenants_take_turns_before_their_owners_do,
     a_heartbeat_finds_the_runs_that_need_a_node,
 );
 
@@ -134,21 +135,45 @@ async fn retries_are_kept_until_the_run_is_handed_back(store: &Store) {
     assert_eq!(third.attempt, 3);
 }
 
-async fn owners_are_claimed_in_rotation(store: &Store) {
-    for owner in "aaaaabbccc".chars() {
-        let scope = Scope::of(owner.to_string().into());
+/// An owner is a letter, and their tenant is the capital before it, if there is one.
+fn owner_of(name: &str) -> Owner {
+    let (tenant, identity) = name.split_at(name.len() - 1);
+    Owner::new((!tenant.is_empty()).then(|| tenant.into()).as_ref(), &identity.into())
+}
+
+async fn queue_for(store: &Store, owners: &str) {
+    for owner in owners.split(' ') {
+        let scope = Scope::of(owner_of(owner));
         let new = NewThread { id: ThreadId::generate(), metadata: Object::new(), ttl: None };
         let thread = store.create_thread(&scope, &new).await.unwrap();
         store.accept(&scope, &run_on(&thread), None, &Offer::default()).await.unwrap();
     }
-    let owners = async |limit, after: &str, excluded: &[&str]| {
-        let excluded = excluded.iter().map(|&owner| owner.into()).collect();
-        let claims = claims_of(store, Wanted { node: NodeId::generate(), limit, after: after.into(), excluded }).await;
-        claims.iter().map(|claim| &*claim.run.owner).collect::<String>()
-    };
-    assert_eq!(owners(4, "a", &[]).await, "bcab");
-    assert_eq!(owners(9, "b", &["a"]).await, "cc");
-    assert_eq!(owners(9, "c", &[]).await, "aaaa");
+}
+
+async fn turns(store: &Store, rotation: &mut Rotation, limit: usize, excluded: &[&str]) -> String {
+    let excluded = excluded.iter().map(|name| owner_of(name)).collect();
+    let claims = store.claim(&Wanted { node: NodeId::generate(), limit, excluded }, rotation).await.unwrap().claims;
+    let name = |owner: &Owner| format!("{}{}", owner.tenant_name().unwrap_or_default(), owner.name());
+    claims.iter().map(|claim| name(&claim.run.owner)).collect::<Vec<_>>().join(" ")
+}
+
+async fn owners_are_claimed_in_rotation(store: &Store) {
+    let rotation = &mut Rotation::default();
+    queue_for(store, "a a a a a a b b c c c").await;
+    assert_eq!(turns(store, rotation, 1, &[]).await, "a");
+    assert_eq!(turns(store, rotation, 4, &[]).await, "b c a b");
+    assert_eq!(turns(store, rotation, 9, &["a"]).await, "c c");
+    assert_eq!(turns(store, rotation, 9, &[]).await, "a a a a");
+}
+
+async fn tenants_take_turns_before_their_owners_do(store: &Store) {
+    let rotation = &mut Rotation::default();
+    queue_for(store, "Xa Xa Xb Xb Xc Xc Ya Ya Ya Ya Ya a b").await;
+    assert_eq!(turns(store, rotation, 4, &[]).await, "Xa Ya a Xb");
+    assert_eq!(turns(store, rotation, 4, &[]).await, "Ya b Xc Ya");
+    // The only owner who may have a turn is behind two who may not, and another tenant's comes between each.
+    assert_eq!(turns(store, rotation, 9, &["Xa", "Xb", "Ya"]).await, "Xc");
+    assert_eq!(turns(store, rotation, 9, &[]).await.len(), "Xa Xb Ya Ya".len());
 }
 
 async fn a_heartbeat_finds_the_runs_that_need_a_node(store: &Store) {

@@ -15,7 +15,7 @@ on_both_engines!(
 
 async fn a_thread_is_only_its_owners(store: &Store) {
     let (thread, claim) = running(store).await;
-    let bob = Scope::of("bob".into());
+    let bob = Scope::of(Owner::from_key("bob"));
     assert!(matches!(store.thread(&bob, thread.id).await, Err(StoreError::NotFound(_))));
     assert!(matches!(store.run(&bob, thread.id, claim.run.id).await, Err(StoreError::NotFound(_))));
     assert!(matches!(store.delete_thread(&bob, thread.id).await, Err(StoreError::NotFound(_))));
@@ -33,7 +33,7 @@ async fn a_listing_passes_over_an_id_that_another_owner_has_taken_since(store: &
     let listing = store.assistants(&ann()).await.unwrap();
 
     store.delete_assistant(&ann(), id).await.unwrap();
-    store.create_assistant(&Scope::of("ben".into()), id, settings).await.unwrap();
+    store.create_assistant(&Scope::of(Owner::from_key("ben")), id, settings).await.unwrap();
 
     assert_eq!(listing.len(), 1);
     assert!(listing.get(0).await.unwrap().is_none());
@@ -71,9 +71,9 @@ async fn item_prefixes_match_whole_labels(store: &Store) {
         store.write_item(&put(namespace, 0, Expected::Anything), None).await.unwrap();
     }
     store.write_item(&put(&["a_b", "expired"], 0, Expected::Anything), Some(Duration::ZERO)).await.unwrap();
-    let (owner, prefix) = (&ann().identity, &["a_b".to_owned()]);
+    let (owner, prefix) = (&ann().owner, &["a_b".to_owned()]);
     let found = store.search_items(&ItemQuery { owner, prefix, filter: Some(&|_| true) }, ALL).await.unwrap();
     let found = found.all().await.unwrap();
     assert_eq!(found.iter().map(|item| item.key.namespace.join("/")).collect::<Vec<_>>(), ["a_b", "a_b/%"]);
-    assert!(store.namespaces(&"bob".into(), prefix, 10, Some).await.unwrap().is_empty());
+    assert!(store.namespaces(&Owner::from_key("bob"), prefix, 10, Some).await.unwrap().is_empty());
 }

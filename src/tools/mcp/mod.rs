@@ -168,8 +168,8 @@ impl Server {
     fn lease(&self, run: &RunInfo) -> Result<Lease, String> {
         let presented = self.presented_by(run).map_err(|cause| cause.to_string())?;
         let sharers = match self.scope {
-            Sharing::Thread => format!("{} {}", run.thread_id, run.owner),
-            Sharing::User => run.owner.to_string(),
+            Sharing::Thread => format!("{} {}", run.thread_id, run.owner.key()),
+            Sharing::User => run.owner.key().to_owned(),
             Sharing::Shared => String::new(),
         };
         Ok(self.pool.lease(sharers, run.owner.clone(), presented))

@@ -98,6 +98,7 @@ impl Function {
             "callback_url": runtime.callback_url(),
             "run": {
                 "user": runtime.user(),
+                "tenant": runtime.tenant(),
                 "agent": run.spec.agent,
                 "assistant_id": run.spec.assistant_id,
                 "thread_id": run.thread_id,

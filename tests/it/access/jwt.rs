@@ -246,3 +246,18 @@ agents:
     assert_eq!(files_of(member("bob", "acme")).await, 1);
     assert_eq!(files_of(member("eve", "rival")).await, 0);
 }
+
+#[tokio::test]
+async fn a_token_must_name_its_tenant_if_the_config_says_where() {
+    let ((issuer, rig), signer) = (Issuer::start("tenant_claim: org.id").await, Signer::rsa("one"));
+    issuer.publish(&[&signer]);
+    let holder = |org| bearing(&rig, &signer.sign(&issuer.claims(json!({ "org": { "id": org } }))));
+
+    assert_eq!(holder(json!("acme")).get("/me").await.ok()["tenant"], "acme");
+    assert_eq!(holder(json!(42)).get("/me").await.ok()["tenant"], "42");
+    let thread = holder(json!("acme")).thread().await;
+    holder(json!("globex")).get(&format!("/threads/{thread}")).await.refused(404);
+    for org in [json!(null), json!(""), json!(["acme"]), json!(true), json!("acme\u{1f}")] {
+        assert!(holder(org.clone()).get("/me").await.refused(401).contains("tenant"), "{org}");
+    }
+}

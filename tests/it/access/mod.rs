@@ -10,6 +10,7 @@ mod parent_graphs;
 mod roles;
 mod routes;
 mod secrets;
+mod tenants;
 mod waits;
 
 use reqwest::Method;
@@ -62,13 +63,31 @@ fn key_of(name: &str) -> String {
 
 /// A site on which each of [`PEOPLE`] has a key.
 pub async fn site_with_keys(engine: Engine, yaml: &str) -> Site {
-    let keys = PEOPLE.map(|(name, roles, groups)| {
-        let digest = key_digest(&key_of(name));
-        format!("    - {{identity: {name}, digest: '{digest}', roles: [{roles}], groups: [{groups}]}}\n")
+    site_with(engine, yaml, &keys_of_people("", "null")).await
+}
+
+/// The same in `acme`, and again as `globex-NAME` in `globex` and as `staff-NAME` with no tenant.
+/// Each of the three also has a service, `backend`.
+pub async fn site_with_tenants(engine: Engine, yaml: &str) -> Site {
+    let keys = [("", "acme"), ("globex-", "globex"), ("staff-", "null")].map(|(prefix, tenant)| {
+        [keys_of_people(prefix, tenant), key_entry(prefix, tenant, ("backend", "service", "finance"))].concat()
     });
+    site_with(engine, yaml, &keys.concat()).await
+}
+
+fn keys_of_people(prefix: &str, tenant: &str) -> String {
+    PEOPLE.map(|person| key_entry(prefix, tenant, person)).concat()
+}
+
+fn key_entry(prefix: &str, tenant: &str, (name, roles, groups): (&str, &str, &str)) -> String {
+    let digest = key_digest(&key_of(&format!("{prefix}{name}")));
+    format!("    - {{identity: {name}, tenant: {tenant}, digest: '{digest}', roles: [{roles}], groups: [{groups}]}}\n")
+}
+
+async fn site_with(engine: Engine, yaml: &str, keys: &str) -> Site {
     let agents = if yaml.contains("private:") { "  agents: {private: ['group:staff']}\n" } else { "" };
     let mut site = Site::new(engine, yaml).await;
-    site.write("config/auth.yaml", &format!("auth:\n{agents}  keys:\n{}", keys.concat()));
+    site.write("config/auth.yaml", &format!("auth:\n{agents}  keys:\n{keys}"));
     site.env.push(("HARNESSD_SECRET_KEY".into(), SECRET_KEY.into()));
     site
 }

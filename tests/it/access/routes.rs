@@ -2,7 +2,11 @@
 
 use super::*;
 
-on_both_databases!(every_route_keeps_to_its_callers);
+on_both_databases!(
+    every_route_keeps_to_its_callers,
+    every_route_keeps_to_its_callers_within_a_tenant,
+    no_route_leads_from_one_tenant_to_another
+);
 
 /// A route is closed unless it is listed here, whatever the table says.
 const PUBLIC: [&str; 8] =
@@ -58,6 +62,13 @@ impl Belongings {
             cron: text(&alice.post("/runs/crons", cron).await.ok()["cron_id"]),
             thread,
         }
+    }
+
+    /// Gives someone of another tenant a thread and an assistant with the same ids, unless they have them.
+    async fn make_twins(&self, other: &Api) {
+        other.post("/threads", json!({ "thread_id": self.thread, "if_exists": "do_nothing" })).await.ok();
+        let assistant = json!({ "assistant_id": self.assistant, "graph_id": "basic", "if_exists": "do_nothing" });
+        other.post("/assistants", assistant).await.ok();
     }
 
     /// All of it, as alice sees it.
@@ -127,14 +138,58 @@ impl Belongings {
     }
 }
 
-async fn every_route_keeps_to_its_callers(engine: Engine) {
-    let rig = office(engine).await;
+async fn all_routes(rig: &Rig) -> Vec<(Method, String)> {
     let mut routes = Vec::new();
     for (template, operations) in rig.get("/openapi.json").await.ok()["paths"].as_object().unwrap() {
         let methods = operations.as_object().unwrap().keys();
         routes.extend(methods.map(|method| (method.to_uppercase().parse::<Method>().unwrap(), template.clone())));
     }
     assert!(routes.len() > 60, "{routes:?}");
+    routes
+}
+
+async fn every_route_keeps_to_its_callers(engine: Engine) {
+    walk(office(engine).await).await;
+}
+
+async fn every_route_keeps_to_its_callers_within_a_tenant(engine: Engine) {
+    walk(Rig::on(site_with_tenants(engine, OFFICE).await).await).await;
+}
+
+/// Globex has the same identities, roles and groups as acme. At first it lacks alice's ids, and then it has them too.
+async fn no_route_leads_from_one_tenant_to_another(engine: Engine) {
+    let rig = Rig::on(site_with_tenants(engine, OFFICE).await).await;
+    let hers = Belongings::new(&rig).await;
+    let before = hers.snapshot(&rig).await;
+    let mut strangers = Vec::from(PEOPLE.map(|(name, ..)| (name, rig.by(&format!("globex-{name}")))));
+    strangers.push(("backend", rig.by("globex-backend").with_header("x-act-as", "alice")));
+    let closed: Vec<_> = all_routes(&rig).await.into_iter().filter(|(_, path)| !PUBLIC.contains(&&**path)).collect();
+
+    for has_twins in [false, true] {
+        for route in &closed {
+            if has_twins {
+                hers.make_twins(&rig.by("globex-alice")).await;
+            } else {
+                // Some routes make the thread that they are given, in the caller's tenant.
+                rig.by("globex-root").delete(&hers.path("/threads/{thread_id}")).await;
+            }
+            let names_hers = route.1.contains("_id}") && !NEVER_404.contains(&&*route.1);
+            for (name, stranger) in &strangers {
+                let (status, body) = hers.try_as(stranger, route).await;
+                let context = format!("{name} at {route:?} got {status}: {body}");
+                let has_leaked = [PRIVATE, "acme"].iter().any(|mark| body.contains(mark));
+                assert!(!has_leaked && status < 500, "{context}");
+                assert!(has_twins || !names_hers || [403, 404].contains(&status), "{context}");
+            }
+        }
+        assert_eq!(hers.snapshot(&rig).await, before);
+    }
+    assert!(rig.mock.ledger(PRIVATE).is_empty());
+}
+
+async fn walk(rig: Rig) {
+    let is_in_tenant = rig.by("root").get("/me").await.ok().get("tenant").is_some();
+    let routes = all_routes(&rig).await;
     let hers = Belongings::new(&rig).await;
     let before = hers.snapshot(&rig).await;
 
@@ -180,7 +235,9 @@ async fn every_route_keeps_to_its_callers(engine: Engine) {
             let fresh = if reads(route) { None } else { Some(Belongings::new(&rig).await) };
             let (status, body) = fresh.as_ref().unwrap_or(&hers).try_as(&rig.by(who), route).await;
             let expected = match route.1.as_str() {
-                path if who == "alice" && FOR_ADMINS.contains(&path) => Some(403),
+                path if (who == "alice" || is_in_tenant) && FOR_ADMINS.contains(&path) => Some(403),
+                // `auth.agents` does not name root.
+                "/agents/{name}" if who == "root" && is_in_tenant => Some(404),
                 "/approvals/{approval_id}/resume" | "/waits/{wait_id}/resolve" => Some(403),
                 "/threads/{thread_id}/runs/{run_id}/cancel" if body.contains("active run") => Some(404),
                 "/threads/{thread_id}/runs/{run_id}/steer" => Some(409),

@@ -9,7 +9,11 @@ use tokio::process::Command;
 
 use super::{sample::Sample, *};
 
-on_both_databases!(every_releases_database_opens_and_goes_on, a_releases_database_is_checked_without_being_migrated);
+on_both_databases!(
+    every_releases_database_opens_and_goes_on,
+    the_first_releases_data_moves_into_a_tenant,
+    a_releases_database_is_checked_without_being_migrated
+);
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/databases");
 
@@ -95,6 +99,28 @@ async fn every_releases_database_opens_and_goes_on(engine: Engine) {
         let sample: Sample = serde_json::from_slice(&fs::read(contents).unwrap()).unwrap();
         sample.check_and_continue(&site.node().await.api, &site.mock).await;
     }
+}
+
+async fn the_first_releases_data_moves_into_a_tenant(engine: Engine) {
+    let release = Path::new(FIXTURES).join("0.1.0");
+    let (site, (_, contents)) = (site_from(&release, &engine).await, fixture(&release, &engine));
+    let sample: Sample = serde_json::from_slice(&fs::read(contents).unwrap()).unwrap();
+
+    printed(site.command().args(["db", "assign-tenant", "local", "acme"])).await.unwrap();
+    let keys = [("acme", "user"), ("globex", "admin"), ("null", "user")].map(|(tenant, role)| {
+        format!("{{identity: local, tenant: {tenant}, roles: [{role}], digest: '{}'}}", key_digest(tenant))
+    });
+    site.write("config/auth.yaml", &format!("auth: {{keys: [{}]}}", keys.join(", ")));
+
+    let node = site.node().await;
+    for stranger in ["globex", "null"].map(|key| node.with_header("x-api-key", key)) {
+        assert_eq!(stranger.post("/threads/count", json!({})).await.ok(), 0);
+        assert_eq!(stranger.post("/store/namespaces", json!({})).await.ok()["namespaces"], json!([]));
+        for list in ["/approvals", "/usage"] {
+            assert_eq!(stranger.get(list).await.ok(), json!([]), "{list}");
+        }
+    }
+    sample.check_and_continue(&node.with_header("x-api-key", "acme"), &site.mock).await;
 }
 
 #[tokio::test]

@@ -359,7 +359,7 @@ agents:
         "`{key}` is none of",
         "`{dat}` is none of: date, time",
         "not an IANA time zone",
-        "on `claims`, `context` and `user`",
+        "on `claims`, `context`, `tenant` and `user`",
         "`context.token` is secret",
         "`mock:b` is listed twice",
         "did you mean `mock`?",
@@ -491,7 +491,8 @@ agents:
     model: mock:plain
     run_prompt: '{claims.plan}, {claims.plna}, {claims.org.id}'
     tools: [{name: record, when: '(claims.tier.len() > 1 && claims.len() > 0) || claims.plan == "pro"'}]
-    interrupt_on: {record: {when: 'args.claims.total > 1'}}"#;
+    interrupt_on: {record:
+      {when: 'args.claims.total > 1 || user == "claims.text" || claims["a"] == claims?.b || "c" in claims || "d" in claims.plan'}}"#;
     let warnings = async |auth: &str| {
         let site = Site::new(Engine::Sqlite, &format!("{auth}{agents}")).await;
         let output = printed(site.command().arg("check")).await.unwrap();
@@ -500,6 +501,20 @@ agents:
     };
     let key = format!("{{identity: ann, digest: '{}', claims: {{plan: pro}}}}", key_digest("ann"));
     let auth = format!("auth: {{keys: [{key}], jwt: {{issuer: 'http://127.0.0.1:1', audience: a, claims: [org.id]}}}}");
-    assert_eq!(warnings(&auth).await, ["`plna`; did you mean `plan`?", "`tier`; use one of: org.id, plan"]);
+    let unknown = ["tier", "a", "b", "c"].map(|name| format!("`{name}`; use one of: org.id, plan"));
+    assert_eq!(warnings(&auth).await, [&["`plna`; did you mean `plan`?".to_owned()], &unknown[..]].concat());
     assert!(warnings("").await[0].contains("list it under `claims`"));
+}
+
+#[tokio::test]
+async fn a_route_whose_claim_is_missing_does_not_hide_the_other_files() {
+    let backend = "{routes: {/kb/: {type: store, namespace: [kb, '{claims.plan}']}}}";
+    let rig = Rig::start(Engine::Sqlite, &format!("agents: {{a: {{model: 'mock:plain', backend: {backend}}}}}")).await;
+    let (thread, write) = (rig.thread().await, call("write_file", json!({ "file_path": "/z", "content": "needle" })));
+    let script = rig.mock.script([write, call("grep", json!({ "pattern": "needle", "path": "/" })), echo()]);
+
+    assert!(answer(&rig.ask(&thread, "a", &script).await).contains("/z"));
+    let listed = rig.get(&format!("/threads/{thread}/files?recursive=true")).await.ok();
+    assert_eq!(listed.as_array().unwrap().iter().map(|file| &file["path"]).collect::<Vec<_>>(), ["/z"]);
+    assert!(rig.get(&format!("/threads/{thread}/files/kb/f")).await.refused(422).contains("needs `claims.plan`"));
 }

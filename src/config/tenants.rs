@@ -1,0 +1,43 @@
+//! Finds what would let tenants mix, so that `check` can say so.
+
+use super::{Config, Either, Node, Warnings, node::Shape};
+use crate::domain::names_in_braces;
+
+pub(super) fn mixed_tenants(root: &Node, config: &Config) -> Warnings {
+    let mut warnings = Warnings::new();
+    if has_tenants(config) {
+        visit(root, &mut warnings);
+    }
+    warnings
+}
+
+fn has_tenants(config: &Config) -> bool {
+    let Some(Either::Mapping(auth)) = &config.auth else { return false };
+    auth.keys.iter().any(|key| key.tenant.is_some()) || auth.jwt.iter().any(|jwt| jwt.tenant_claim.is_some())
+}
+
+fn visit(node: &Node, warnings: &mut Warnings) {
+    if let Some(parameter) = node.get("parameters").and_then(|schema| schema.get("properties")?.get("tenant"))
+        && uses(node, "tenant")
+    {
+        let warning = "`{tenant}` is this parameter, so the model chooses it; rename it to use the run's tenant";
+        warnings.insert((parameter.position().clone(), warning.to_owned()));
+    }
+    if let Some(namespace) = node.get("namespace")
+        && node.get("shared").is_some_and(|shared| shared.text().eq_ignore_ascii_case("true"))
+        && uses(namespace, "user")
+        && !uses(namespace, "tenant")
+    {
+        let warning = "two tenants may have the same `{user}`, who would share these files; add `{tenant}`";
+        warnings.insert((namespace.position().clone(), warning.to_owned()));
+    }
+    match node.shape() {
+        Shape::Mapping(entries) => entries.iter().for_each(|(_, value)| visit(value, warnings)),
+        Shape::List(items) => items.iter().for_each(|item| visit(item, warnings)),
+        Shape::Scalar(_) | Shape::Faulty => {}
+    }
+}
+
+fn uses(node: &Node, name: &str) -> bool {
+    node.scalars().any(|(_, scalar, _)| names_in_braces(scalar.shown()).any(|used| used == name))
+}
