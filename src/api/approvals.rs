@@ -83,9 +83,10 @@ pub(super) async fn decide_approval(
     State(api): State<Api>,
     caller: Caller,
     Path(id): Path<WaitId>,
-    Body(answer): Body<wire::Decisions>,
+    Body(wire::NotedDecisions { decisions, note }): Body<wire::NotedDecisions>,
 ) -> ApiResult {
-    json(wire::Approval::from(&api.service.decide(&caller.scope, &id, answer.into()).await?))
+    let decisions = decisions.into_iter().map(|decision| decision.0).collect();
+    json(wire::Approval::from(&api.service.decide(&caller.scope, &id, decisions, note).await?))
 }
 
 pub(super) async fn stream_approvals(State(api): State<Api>, caller: Caller) -> ApiResult {

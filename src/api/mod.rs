@@ -4,6 +4,7 @@ mod access;
 mod agents;
 mod approvals;
 mod assistants;
+mod audit;
 mod commands;
 mod connections;
 mod console;
@@ -28,12 +29,13 @@ mod state;
 mod streams;
 mod threads;
 mod usage;
+mod users;
 mod waits;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
 pub(crate) use access::Credentials;
-use access::{Access, Caller, RouteGuard};
+use access::{Access, ActingLog, Caller, RouteGuard};
 use axum::{
     Router,
     extract::{DefaultBodyLimit, Request},
@@ -63,11 +65,17 @@ struct Api {
     service: Service,
     credentials: Option<Arc<Credentials>>,
     limiter: Arc<Limiter>,
+    acting_log: Arc<ActingLog>,
 }
 
 pub(crate) fn router(service: Service, options: Options) -> Router {
     let limiter = Arc::new(Limiter::new(*service.limits()));
-    let api = Api { limiter, service: service.clone(), credentials: options.credentials.map(Arc::new) };
+    let api = Api {
+        limiter,
+        acting_log: Arc::default(),
+        service: service.clone(),
+        credentials: options.credentials.map(Arc::new),
+    };
     let routes = routes::table().into_iter().fold(Router::new(), |router, row| match row.access {
         Access::Public => router.route(&row.pattern(), row.handler),
         _ => {

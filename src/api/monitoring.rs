@@ -14,7 +14,7 @@ use axum::{
 use tracing::{Instrument, Span, field};
 use uuid::Uuid;
 
-use super::{Api, ApiResult, info::Health, reply::json, waits::CALLBACKS};
+use super::{Api, ApiResult, Caller, info::Health, reply::json, waits::CALLBACKS};
 use crate::{
     service::{Service, ServiceError},
     telemetry::ACTIVITY,
@@ -30,7 +30,10 @@ pub(super) async fn check_readiness(State(api): State<Api>) -> ApiResult {
     json(Health { ok: true })
 }
 
-pub(super) async fn get_metrics(State(api): State<Api>) -> ApiResult {
+pub(super) async fn get_metrics(State(api): State<Api>, caller: Caller) -> ApiResult {
+    if !caller.scope.who.is_operator() {
+        return Err(ServiceError::forbidden("the metrics are of all tenants, so they are for an admin who has none"));
+    }
     let gauges = api.service.gauges().await;
     let page = api.service.metrics().render(&gauges).map_err(ServiceError::internal)?;
     Ok(([(CONTENT_TYPE, format!("{OPEN_METRICS}; version=1.0.0; charset=utf-8"))], page).into_response())

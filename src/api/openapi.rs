@@ -58,7 +58,8 @@ fn document(table: &[Route]) -> Value {
         "info": {
             "title": "harnessd",
             "version": env!("CARGO_PKG_VERSION"),
-            "description": "In a request, null or an empty query value means absent, and unknown fields are ignored.",
+            "description": "In a request, null or an empty query value means absent, and unknown fields are ignored. \
+                On a route that needs a credential, a service may send `X-Act-As`, and staff may add `?tenant=`.",
         },
         "paths": paths,
         "components": {
@@ -76,14 +77,13 @@ fn operation(route: &Route, requests: &mut SchemaGenerator, replies: &mut Schema
     let json_of = |schema| json!({ "application/json": { "schema": schema } });
     let mut responses = Object::new();
     for (status, reply) in &route.replies {
-        let mut response = json!({ "description": status.canonical_reason() });
+        let response = responses.entry(status.as_str()).or_insert(json!({ "description": status.canonical_reason() }));
         match reply {
-            Reply::Json(describe) => response["content"] = json_of(describe(replies)),
-            Reply::Events => response["content"] = json!({ "text/event-stream": {} }),
-            Reply::Text(media_type) => response["content"] = json!({ *media_type: {} }),
+            Reply::Json(describe) => response["content"]["application/json"] = json!({ "schema": describe(replies) }),
+            Reply::Events => response["content"]["text/event-stream"] = json!({}),
+            Reply::Text(media_type) => response["content"][*media_type] = json!({}),
             Reply::Nothing => {}
         }
-        responses.insert(status.as_str().to_owned(), response);
     }
     for (status, meaning) in [("4XX", "The request was refused"), ("5XX", "The server or its database failed")] {
         let content = json_of(replies.subschema_for::<wire::Problem>());

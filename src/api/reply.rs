@@ -119,6 +119,13 @@ impl JsonWriter {
         self.value(weight, encode).await
     }
 
+    /// A value on a line of its own.
+    pub async fn line(&mut self, weight: usize, encode: impl FnOnce() -> Encoded + Send) -> ApiResult<()> {
+        self.value(weight, encode).await?;
+        self.punctuation("\n");
+        Ok(())
+    }
+
     /// The next field of an object.
     pub async fn field(&mut self, name: &str, value: &Value) -> ApiResult<()> {
         self.element(name.len(), || serde_json::to_vec(name)).await?;

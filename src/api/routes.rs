@@ -5,9 +5,9 @@ use schemars::SchemaGenerator;
 
 use super::{
     access::{self, Access::*},
-    agents, approvals, assistants, commands, console, crons, files, info, items, mcp, monitoring, openapi,
+    agents, approvals, assistants, audit, commands, console, crons, files, info, items, mcp, monitoring, openapi,
     route::{Reply, Route, delete, get, patch, post, put},
-    runs, state, streams, threads, usage, waits,
+    runs, state, streams, threads, usage, users, waits,
 };
 use crate::{
     base::Object,
@@ -112,7 +112,7 @@ pub(super) fn table() -> Vec<Route> {
             .events(),
         get(AnyRole, "/approvals/{approval_id}", approvals::get_approval, "Get an approval").json::<Approval>(),
         post(AnyRole, "/approvals/{approval_id}/resume", approvals::decide_approval,
-            "Decide an approval and resume its thread").body::<Decisions>().json::<Approval>(),
+            "Decide an approval and resume its thread").body::<NotedDecisions>().json::<Approval>(),
 
         get(AnyRole, "/waits", waits::list_waits, "List waits of every kind, oldest first")
             .query::<waits::WaitsQuery>().json::<Vec<Wait>>(),
@@ -179,6 +179,12 @@ pub(super) fn table() -> Vec<Route> {
         get(User, "/runs/crons/{cron_id}", crons::get_cron, "Get a cron").json::<Cron>(),
         patch(User, "/runs/crons/{cron_id}", crons::patch_cron, "Change a cron").body::<CronWrite>().json::<Cron>(),
         delete(User, "/runs/crons/{cron_id}", crons::delete_cron, "Delete a cron").no_content(),
+
+        get(Admin, "/audit", audit::list_audit, "List or export the audit record")
+            .query::<audit::AuditFilter>().json::<Vec<AuditEntry>>()
+            .reply(StatusCode::OK, Reply::Text(audit::JSON_LINES)),
+        delete(Admin, "/users/{identity}", users::erase_user, "Erase all that a person has")
+            .no_content().reply(StatusCode::ACCEPTED, Reply::Nothing),
 
         get(AnyRole, "/me", access::get_me, "Get the caller's identity and roles").json::<access::Me>(),
         post(AnyRole, "/stream-tokens", access::create_stream_token, "Make a short-lived token that opens one stream")

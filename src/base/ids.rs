@@ -81,6 +81,12 @@ uuid_id!(
 );
 uuid_id!(pub(crate) AssistantId);
 uuid_id!(pub(crate) CronId);
+
+/// Names an entry of the audit record. Ids sort by time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(transparent)]
+pub(crate) struct AuditId(pub Uuid);
+
 uuid_id!(
     /// Names one life of one server process.
     pub(crate) NodeId
@@ -124,6 +130,18 @@ impl CronId {
     pub(crate) fn declared(name: &str) -> Self {
         const NAMESPACE: Uuid = uuid::uuid!("0f6c1c0e-5b0a-4d57-9f0b-7c1d3a8e6b42");
         Self(Uuid::new_v5(&NAMESPACE, name.as_bytes()))
+    }
+}
+
+impl AuditId {
+    /// The time goes in as given, since this machine's own clock may be wrong.
+    pub fn at(time: Timestamp) -> Self {
+        Self(Uuid::from_u64_pair(time.micros().max(0).cast_unsigned(), Uuid::new_v4().as_u64_pair().1))
+    }
+
+    /// Comes before every id of this time, and after all earlier ones.
+    pub fn first_at(time: Timestamp) -> Self {
+        Self(Uuid::from_u64_pair(time.micros().max(0).cast_unsigned(), 0))
     }
 }
 

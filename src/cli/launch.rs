@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     compile::Registry,
-    config::{Limits, RunsOptions, WebhookOptions},
+    config::{AuditOptions, Limits, RunsOptions, WebhookOptions},
     engine::{Node, NodeParts, Secrets},
     history::Journals,
     jobs::{self, JobParts},
@@ -19,6 +19,7 @@ pub(super) struct Settings {
     pub runs: RunsOptions,
     pub webhooks: WebhookOptions,
     pub limits: Limits,
+    pub audit: AuditOptions,
     /// Whether clients have credentials, so that there can be more than one owner.
     pub has_identities: bool,
 }
@@ -36,8 +37,9 @@ pub(super) async fn launch(
     secrets: Secrets,
     settings: Settings,
 ) -> anyhow::Result<Launched> {
-    let Settings { runs: options, webhooks, limits, has_identities } = settings;
-    let store = store.announcing_approvals(webhooks.approvals.is_some());
+    let Settings { runs: options, webhooks, limits, audit, has_identities } = settings;
+    let store =
+        store.announcing_approvals(webhooks.for_approvals().into_iter().map(|(announcing, _)| announcing).collect());
     let catalog = Arc::new(Catalog {
         store: store.clone(),
         journals: Journals::new(store.clone(), options.cache_mb),
@@ -64,6 +66,6 @@ pub(super) async fn launch(
         anyhow::bail!("cannot store the config's crons: {}", error.cause());
     }
     catalog.registry.python.iter().for_each(|python| python.warm_up());
-    jobs::start(&node, &JobParts { service: service.clone(), catalog, options });
+    jobs::start(&node, &JobParts { service: service.clone(), catalog, options, audit });
     Ok(Launched { service, node, store })
 }

@@ -103,6 +103,7 @@ impl Server {
             runs: config.runs,
             webhooks: config.webhooks,
             limits: config.limits,
+            audit: config.audit,
             has_identities: needs_credentials,
         };
         let launched = launch(store, registry, secrets, settings).await?;

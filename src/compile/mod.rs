@@ -57,7 +57,7 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
     let python = python::load(config, extensions, &mut faults);
     let catalog = Catalog::new(config, extensions, python.as_ref(), &mut faults);
     let prices = Arc::new(model::prices(config, &mut faults));
-    config.webhooks.check(&mut faults);
+    config.webhooks.check(config, &mut faults);
     let call_limits = CallLimits::new(config.limits.parallel_calls, config.limits.memory_bytes() / 2);
     let public_url = config.public_url.as_ref().and_then(|url| faults.accept(url.position(), base_url(url)));
     let mut compiler = Compiler {

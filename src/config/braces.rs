@@ -49,6 +49,7 @@ fn remedy(root: &Node, path: &[&str]) -> Option<&'static str> {
     match path {
         ["tools", _, "http", ..] | ["tools", _, "command", "argv" | "env", ..] => None,
         ["mcp_servers" | "mcpServers", _, "headers", ..] => None,
+        ["webhooks", "approvals", "body", ..] => None,
         [section @ "providers", name, "api_key" | "headers", ..]
         | [section @ ("mcp_servers" | "mcpServers"), name, "env", ..] => {
             let templates = root.under(section).under(name).get("templates").and_then(|it| it.scalar()?.boolean());

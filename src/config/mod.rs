@@ -19,6 +19,7 @@ mod tenants;
 #[cfg(test)]
 mod tests;
 mod variables;
+mod webhooks;
 mod yaml;
 
 use std::path::Path;
@@ -36,8 +37,9 @@ pub(crate) use profiles::*;
 pub(crate) use prompt::Prompt;
 use schemars::JsonSchema;
 use serde::Deserialize;
-pub(crate) use server::{BlobsOptions, DatabaseOptions, RunsOptions, WebhookOptions};
-pub(crate) use shapes::{Either, Joined, Located, Named, names_in};
+pub(crate) use server::{AuditOptions, BlobsOptions, DatabaseOptions, RunsOptions};
+pub(crate) use shapes::{Either, Joined, Located, Named, OneOrList, names_in};
+pub(crate) use webhooks::{ApprovalWebhook, Markup, WebhookOptions};
 
 use self::{expansions::Expansions, variables::Environment};
 use crate::{
@@ -71,6 +73,8 @@ pub(crate) struct Config {
     pub runs: RunsOptions,
     /// Where webhooks may go.
     pub webhooks: WebhookOptions,
+    /// How long the audit record is kept.
+    pub audit: AuditOptions,
     /// Where models are served, by the name before the colon in `provider:model`.
     pub providers: Named<ProviderOptions>,
     /// What a million tokens cost, by `provider:model`.

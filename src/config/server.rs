@@ -1,20 +1,14 @@
 //! The settings of the parts of a server that sit above the config.
 
 use std::{
-    num::{NonZeroU32, NonZeroUsize},
+    num::{NonZeroU16, NonZeroU32, NonZeroUsize},
     time::Duration,
 };
 
-use base64::{
-    Engine, alphabet,
-    engine::{GeneralPurpose, general_purpose::NO_PAD},
-};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
-use url::Url;
 
-use super::{Faults, Located};
-use crate::base::{Seconds, Secret, web_url};
+use crate::base::{Seconds, Secret};
 
 /// How to use the database. Only Postgres has settings.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -111,64 +105,16 @@ impl Default for RunsOptions {
     }
 }
 
-const STANDARD_PREFIX: &str = "whsec_";
-
-/// Where webhooks may go, and how they are signed.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+/// The record of decisions, of acting for people, and of erasures.
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct WebhookOptions {
-    /// A webhook must have the origin of one of these URLs, and a path at or below its path. Default: none.
-    #[schemars(with = "Vec<String>")]
-    pub allow: Vec<Url>,
-    /// The key that signs them. Required if any address is allowed.
-    pub secret: Option<Secret>,
-    /// A URL that is sent each new approval. It need not be in `allow`. Default: none.
-    pub approvals: Option<Located<Secret>>,
+pub(crate) struct AuditOptions {
+    /// Days that an entry is kept. Default: 400.
+    keep_days: Option<NonZeroU16>,
 }
 
-impl WebhookOptions {
-    pub fn check(&self, faults: &mut Faults) {
-        if let Some((url, usable)) = self.approvals.as_ref().zip(self.for_approvals()) {
-            faults.accept(url.position(), usable);
-        }
-    }
-
-    /// The key in a secret of the form that the Standard Webhooks libraries take. It is as lenient as they are.
-    pub fn standard_key(secret: &str) -> Option<Vec<u8>> {
-        let base64 = GeneralPurpose::new(&alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
-        base64.decode(secret.strip_prefix(STANDARD_PREFIX)?.trim_end().trim_end_matches('=')).ok()
-    }
-
-    /// For a secret that looks as if it had that form, and has not.
-    pub fn secret_warning(&self) -> Option<&'static str> {
-        let secret = self.key().ok().filter(|secret| secret.starts_with(STANDARD_PREFIX))?;
-        let has_key = Self::standard_key(secret).is_some_and(|key| !key.is_empty());
-        (!has_key).then_some("`secret` starts with `whsec_`, but no key in base64 follows; receivers cannot verify it")
-    }
-
-    /// Where approvals are announced, and the key to sign with.
-    pub fn for_approvals(&self) -> Option<Result<(Url, &str), String>> {
-        self.approvals.as_ref().map(|url| Ok((web_url(url.expose())?, self.key()?)))
-    }
-
-    fn key(&self) -> Result<&str, String> {
-        let missing = || "the server's config has no `webhooks.secret` to sign webhooks with".to_owned();
-        self.secret.as_ref().map(Secret::expose).ok_or_else(missing)
-    }
-
-    /// The address, parsed, and the key to sign with. Or else why nothing may be sent there.
-    pub fn admit(&self, address: &str) -> Result<(Url, &str), String> {
-        let url = Url::parse(address).map_err(|fault| format!("the webhook is not a URL: {fault}"))?;
-        // A proxy that decodes `..%2F` would take it out of the allowed path.
-        let hides_slash = |rest: &str| ["%2f", "%5c"].iter().any(|slash| rest.to_ascii_lowercase().contains(slash));
-        let covers = |allowed: &Url| {
-            let below = url.path().strip_prefix(allowed.path().trim_end_matches('/')).filter(|rest| !hides_slash(rest));
-            allowed.origin() == url.origin() && below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        // The parser drops or encodes control characters, but it is the address as given that is stored.
-        if address.contains(char::is_control) || !self.allow.iter().any(covers) {
-            return Err("the server's config does not allow a webhook to that address; see `webhooks.allow`".into());
-        }
-        Ok((url, self.key()?))
+impl AuditOptions {
+    pub fn keep(self) -> Duration {
+        Duration::from_hours(24 * u64::from(self.keep_days.map_or(400, NonZeroU16::get)))
     }
 }

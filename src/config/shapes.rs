@@ -74,6 +74,14 @@ pub(crate) enum Either<S, M> {
     Mapping(M),
 }
 
+/// A setting that is one simple value, or a list of fuller ones.
+#[derive(Debug, Clone, JsonSchema)]
+#[schemars(untagged, inline)]
+pub(crate) enum OneOrList<S, T> {
+    One(S),
+    List(Vec<T>),
+}
+
 /// Reads a value with a look at its node.
 trait FromNode<'de>: Sized {
     fn from_node<D: Deserializer<'de>>(node: Node, input: D) -> Result<Self, D::Error>;
@@ -90,6 +98,15 @@ impl<'de, S: Deserialize<'de>, M: Deserialize<'de>> FromNode<'de> for Either<S, 
         match node.shape() {
             Shape::Mapping(_) => M::deserialize(input).map(Self::Mapping),
             _ => S::deserialize(input).map(Self::Short),
+        }
+    }
+}
+
+impl<'de, S: Deserialize<'de>, T: Deserialize<'de>> FromNode<'de> for OneOrList<S, T> {
+    fn from_node<D: Deserializer<'de>>(node: Node, input: D) -> Result<Self, D::Error> {
+        match node.shape() {
+            Shape::List(_) => Vec::deserialize(input).map(Self::List),
+            _ => S::deserialize(input).map(Self::One),
         }
     }
 }
@@ -115,6 +132,12 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
 }
 
 impl<'de, S: Deserialize<'de>, M: Deserialize<'de>> Deserialize<'de> for Either<S, M> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_newtype_struct(WANTS_NODE, WithNode(PhantomData))
+    }
+}
+
+impl<'de, S: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for OneOrList<S, T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input.deserialize_newtype_struct(WANTS_NODE, WithNode(PhantomData))
     }

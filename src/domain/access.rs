@@ -20,12 +20,15 @@ pub(crate) struct Principal {
     /// What their credential says of them, for the config to use. A stream token has no need of it.
     #[serde(skip)]
     pub claims: Object,
+    /// The service that acts for them, if the credential is not their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<Owner>,
 }
 
 impl Principal {
     /// With no groups and no claims.
     pub fn new(owner: Owner, roles: Vec<AccessRole>) -> Self {
-        Self { owner, roles, groups: Vec::new(), claims: Object::new() }
+        Self { owner, roles, groups: Vec::new(), claims: Object::new(), service: None }
     }
 
     pub fn has(&self, role: AccessRole) -> bool {

@@ -2,7 +2,9 @@
 //! No I/O happens here.
 
 mod access;
+mod announcing;
 mod assistant;
+mod audit;
 mod cron;
 mod error_code;
 mod item;
@@ -17,7 +19,9 @@ mod usage;
 mod wait;
 
 pub(crate) use access::*;
+pub(crate) use announcing::Announcing;
 pub(crate) use assistant::*;
+pub(crate) use audit::*;
 pub(crate) use cron::*;
 pub(crate) use error_code::ErrorCode;
 pub(crate) use item::*;

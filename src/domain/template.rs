@@ -108,6 +108,15 @@ impl Template {
         texts.map(|text| text.unwrap_or(missing.into())).collect()
     }
 
+    /// The filled text, with each name's value from `value_of`.
+    pub fn fill_by(&self, value_of: impl Fn(&str) -> String) -> String {
+        let text = |segment: &Segment| match segment {
+            Segment::Literal(text) => text.clone(),
+            Segment::Argument(name) | Segment::Variable(name) => value_of(name),
+        };
+        self.0.iter().map(text).collect()
+    }
+
     /// Like [`Self::fill`], but an argument or a field of the context or the claims that is the whole template keeps its type.
     pub fn fill_as_json(&self, values: Values) -> Result<Option<Value>, Unfilled> {
         match self.only_name() {

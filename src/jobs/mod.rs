@@ -1,7 +1,9 @@
 //! Timed work. Every node runs every job, and the database lets one of them do each thing.
 
+mod announcement;
 mod crons;
 mod deadlines;
+mod erasures;
 mod job;
 mod notices;
 mod poll;
@@ -15,7 +17,7 @@ use std::sync::Arc;
 use self::job::Job;
 
 use crate::{
-    config::RunsOptions,
+    config::{AuditOptions, RunsOptions},
     engine::Node,
     service::{Catalog, Service},
 };
@@ -26,6 +28,7 @@ pub(crate) struct JobParts {
     pub service: Service,
     pub catalog: Arc<Catalog>,
     pub options: RunsOptions,
+    pub audit: AuditOptions,
 }
 
 /// Starts the jobs, which end when the node drains.
@@ -36,6 +39,7 @@ pub(crate) fn start(node: &Arc<Node>, parts: &JobParts) {
     supervise::<webhooks::Webhooks>(node, parts);
     supervise::<notices::Notices>(node, parts);
     supervise::<deadlines::Deadlines>(node, parts);
+    supervise::<erasures::Erasures>(node, parts);
     supervise::<workspaces::Workspaces>(node, parts);
 }
 

@@ -1,4 +1,4 @@
-//! Dropping what has expired: threads, events, items and cached replies.
+//! Dropping what has expired: threads, events, items, cached replies and audit entries.
 
 use std::time::Duration;
 
@@ -26,6 +26,7 @@ pub(super) struct Retention {
     service: Service,
     store: Store,
     keep_events: Duration,
+    keep_audit: Duration,
     interval: Duration,
 }
 
@@ -40,6 +41,7 @@ impl From<&JobParts> for Retention {
             service: parts.service.clone(),
             store: parts.catalog.store.clone(),
             keep_events: Duration::from_secs(parts.options.keep_events.into()),
+            keep_audit: parts.audit.keep(),
             interval: interval(&parts.options),
         }
     }
@@ -71,6 +73,7 @@ impl Retention {
                 break;
             }
         }
+        self.store.drop_old_audit_entries(self.keep_audit).await?;
         Ok(self.store.sweep(self.keep_events).await?)
     }
 

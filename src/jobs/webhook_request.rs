@@ -1,8 +1,9 @@
 //! One attempt at one webhook: signed, and only where the config allows.
 
+use super::announcement;
 use crate::{
     base::{Namespace, RunId, ThreadId, Timestamp, WaitId, cause_of, http_client_without_redirects, retry_after},
-    config::WebhookOptions,
+    config::{ApprovalWebhook, WebhookOptions},
     domain::Scope,
     fairness::{Allowance, Charge, LARGE, offload_if_large, on_behalf_of},
     service::Catalog,
@@ -42,8 +43,12 @@ pub(super) async fn send(catalog: &Catalog, bodies: &Allowance, delivery: &Deliv
             (catalog.webhooks.admit(&delivery.url)?, run_body(catalog, bodies, *thread, *run).await)
         }
         Subject::Approval(id) => {
-            let Some(target) = catalog.webhooks.for_approvals() else { return Ok(()) };
-            (target?, approval_body(catalog, id).await.map(|body| (body, None)))
+            let mut webhooks = catalog.webhooks.for_approvals().into_iter();
+            let Some((_, webhook)) = webhooks.find(|(announcing, _)| announcing.key == delivery.url) else {
+                tracing::warn!(approval_id = %id, "an approval is not announced, since its webhook has left the config");
+                return Ok(());
+            };
+            (catalog.webhooks.sign_for(&webhook)?, approval_body(catalog, &webhook, id).await.map(|body| (body, None)))
         }
     };
     let (body, _charge) = match body {
@@ -76,8 +81,11 @@ async fn signed(url: &Url, secret: &str, id: &str, body: String) -> Result<reqwe
         .body(body))
 }
 
-async fn approval_body(catalog: &Catalog, id: &WaitId) -> Result<String, StoreError> {
+async fn approval_body(catalog: &Catalog, webhook: &ApprovalWebhook, id: &WaitId) -> Result<String, StoreError> {
     let approval = catalog.store.approval(&Scope::system(), id).await?;
+    if let Some((body, markup)) = webhook.body.as_ref().zip(webhook.markup) {
+        return Ok(announcement::fill(body, markup, &approval).to_string());
+    }
     serde_json::to_string(&wire::Approval::from(&approval)).map_err(|error| StoreError::Broken(error.to_string()))
 }
 

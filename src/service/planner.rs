@@ -92,7 +92,10 @@ impl Catalog {
         };
         let answers: Vec<_> = answered.into_iter().map(|it| (it.id, it.resolution)).collect();
         let by = Resolver::Person(scope.who.clone());
-        Ok(Planned { run, resolutions: (!answers.is_empty()).then_some(Resolutions { answers, by, strict: false }) })
+        Ok(Planned {
+            run,
+            resolutions: (!answers.is_empty()).then_some(Resolutions { answers, by, note: None, strict: false }),
+        })
     }
 
     /// A cron's next run. The payload is read anew each time, so that each firing's messages get ids of their own.

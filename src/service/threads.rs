@@ -2,7 +2,7 @@
 
 use super::{Listing, Result, Service, ServiceError, StateChange, error::if_found};
 use crate::{
-    base::{EntryId, Object, ThreadId, ThreadKey},
+    base::{EntryId, Object, Owner, ThreadId, ThreadKey},
     domain::{ErrorCode, NewThread, Page, Scope, Thread, ThreadQuery, ThreadStatus, Ttl},
     engine::CommitBuilder,
     store::{Expired, StatusUpdate},
@@ -80,7 +80,7 @@ impl Service {
     /// Does to a thread what its TTL says, if that has run out.
     pub async fn expire_thread(&self, key: ThreadKey) -> Result<()> {
         match self.store().expire_thread(key).await? {
-            Some(Expired::Deleted(thread)) => self.forget_files(&thread).await,
+            Some(Expired::Deleted(thread)) => self.forget_files(&thread.owner, thread.id).await,
             Some(Expired::ToPrune(thread)) => self.prune(&Scope::of(thread.owner), thread.id, 1).await?,
             None => {}
         }
@@ -89,14 +89,15 @@ impl Service {
 
     /// Deletes a thread, and its sandbox workspace.
     pub async fn delete_thread(&self, scope: &Scope, id: ThreadId) -> Result<()> {
-        self.forget_files(&self.store().delete_thread(scope, id).await?).await;
+        let deleted = self.store().delete_thread(scope, id).await?;
+        self.forget_files(&deleted.owner, id).await;
         Ok(())
     }
 
     /// Any of the agents may have run on the thread.
-    async fn forget_files(&self, deleted: &Thread) {
+    pub(super) async fn forget_files(&self, owner: &Owner, thread: ThreadId) {
         for registered in self.registry().iter() {
-            registered.agent.files.files.forget_thread(&deleted.owner, deleted.id).await;
+            registered.agent.files.files.forget_thread(owner, thread).await;
         }
     }
 

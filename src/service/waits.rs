@@ -15,6 +15,8 @@ use crate::{
 /// The same as a tool's reply may have by default.
 const MAX_CALLBACK_BYTES: usize = 10 << 20;
 
+const MAX_NOTE_BYTES: usize = 4096;
+
 /// A callback whose URL has been shown, and that is still open.
 pub(crate) struct OpenCallback {
     record: WaitRecord,
@@ -47,12 +49,23 @@ impl Service {
     }
 
     /// Decides an approval as the caller, and gives it as it then is.
-    pub async fn decide(&self, scope: &Scope, id: &WaitId, decisions: Vec<Decision>) -> Result<WaitRecord> {
+    pub async fn decide(
+        &self,
+        scope: &Scope,
+        id: &WaitId,
+        decisions: Vec<Decision>,
+        note: Option<String>,
+    ) -> Result<WaitRecord> {
+        if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
+            return Err(ServiceError::invalid(format!("a `note` is at most {MAX_NOTE_BYTES} bytes")));
+        }
         let approval = self.store().approval(scope, id).await?;
         approval.check_open().map_err(StoreError::NotPending)?;
         let spec = self.store().spec_of_wait(id).await?;
         let decisions = self.catalog.checked_decisions(&approval, &spec, decisions)?;
-        self.resolve(&approval, spec, Resolution::Decisions(decisions), Resolver::Person(scope.who.clone())).await
+        let resolutions =
+            Resolutions::of_one(id, Resolution::Decisions(decisions), Resolver::Person(scope.who.clone()));
+        self.resolve(&approval, spec, Resolutions { note, ..resolutions }).await
     }
 
     /// Answers a question or a client tool's call as the caller, and gives its wait as it then is.
@@ -62,7 +75,8 @@ impl Service {
             return Err(ServiceError::forbidden(record.how_it_is_resolved()));
         }
         let spec = self.store().spec_of_wait(id).await?;
-        self.resolve(&record, spec, Resolution::Outcome(outcome), Resolver::Person(scope.who.clone())).await
+        let by = Resolver::Person(scope.who.clone());
+        self.resolve(&record, spec, Resolutions::of_one(id, Resolution::Outcome(outcome), by)).await
     }
 
     /// The callback that the last part of a URL is for. The token is its only credential.
@@ -88,30 +102,26 @@ impl Service {
         let token = record.wait.callback_token();
         let text =
             offload_if_large(body.len(), || redact(String::from_utf8_lossy(body).into(), token.as_deref())).await;
-        self.resolve(&record, spec, Resolution::Outcome(WaitOutcome::Result(text.into())), Resolver::Callback).await
+        let result = Resolution::Outcome(WaitOutcome::Result(text.into()));
+        self.resolve(&record, spec, Resolutions::of_one(&record.wait.id, result, Resolver::Callback)).await
     }
 
     /// Resolves a wait as its deadline does.
     pub async fn reach_deadline(&self, id: &WaitId) -> Result<WaitRecord> {
         let (record, spec) = self.store().wait_with_spec(id).await?;
-        self.resolve(&record, spec, record.wait.resolution_at_deadline(), Resolver::Clock).await
+        self.resolve(&record, spec, Resolutions::of_one(id, record.wait.resolution_at_deadline(), Resolver::Clock))
+            .await
     }
 
     /// Queues another run for a resolution whose run ended before it had journaled it.
     pub async fn resume_again(&self, id: &WaitId) -> Result<WaitRecord> {
         let (record, spec) = self.store().wait_with_spec(id).await?;
         let verdict = record.verdict.as_ref().ok_or_else(|| ServiceError::not_found("resolved wait", id))?;
-        self.resolve(&record, spec, verdict.resolution.clone(), Resolver::Again).await
+        self.resolve(&record, spec, Resolutions::of_one(id, verdict.resolution.clone(), Resolver::Again)).await
     }
 
     /// Records a resolution and queues the run that acts on it, in one transaction.
-    async fn resolve(
-        &self,
-        record: &WaitRecord,
-        mut spec: RunSpec,
-        resolution: Resolution,
-        by: Resolver,
-    ) -> Result<WaitRecord> {
+    async fn resolve(&self, record: &WaitRecord, mut spec: RunSpec, resolutions: Resolutions) -> Result<WaitRecord> {
         spec.options = RunOptions {
             strategy: Strategy::Enqueue,
             resumable: true,
@@ -120,12 +130,11 @@ impl Service {
             ..spec.options
         };
         let mut run = NewRun::new(record.thread_id, spec, InputKind::Resume(Update::default()));
-        if let (Resolver::Again, Some(earlier)) = (&by, &record.verdict) {
+        if let (Resolver::Again, Some(earlier)) = (&resolutions.by, &record.verdict) {
             // Nodes that replace the same run choose the same id, so there is one.
             run.id = RunId(Uuid::new_v5(&earlier.resumed_run.0, record.wait.id.as_bytes()));
         }
         let (id, scope) = (&record.wait.id, Scope::of(record.owner.clone()));
-        let resolutions = Resolutions { answers: vec![(id.clone(), resolution)], by, strict: true };
         let planned = Planned { run, resolutions: Some(resolutions) };
         match self.accept(&scope, planned, ReaderInterest::Nothing).await?.resolved.pop() {
             Some(resolved) => Ok(resolved),

@@ -77,7 +77,7 @@ async fn postgres(url: &str, options: &DatabaseOptions) -> anyhow::Result<Store>
     let db = |size| {
         Db::new(Engine::Postgres { pool: Pool::new(primary.clone(), size), prepared }, dialect.clone(), hints.clone())
     };
-    Ok(Store { db: db(options.pool_size.get()), heartbeat_db: db(1), hints, objects: None, announces_approvals: false })
+    Ok(Store { db: db(options.pool_size.get()), heartbeat_db: db(1), hints, objects: None, announcing: [].into() })
 }
 
 /// Whether two connections fail to keep a server process each. The order of their turns shows up
@@ -119,7 +119,7 @@ async fn sqlite(url: &str, access: Access) -> anyhow::Result<Store> {
     let hints = Hints::new(None, None);
     let file = SqliteFile { writer: SharedPool::new(writer), readers: SharedPool::new(readers), _lock: lock };
     let db = Db::new(Engine::Sqlite(file), SqlDialect::Sqlite, hints.clone());
-    Ok(Store { heartbeat_db: db.clone(), db, hints, objects: None, announces_approvals: false })
+    Ok(Store { heartbeat_db: db.clone(), db, hints, objects: None, announcing: [].into() })
 }
 
 /// Held for the life of the process, which can then resume every unfinished run without waiting.

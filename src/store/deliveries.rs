@@ -27,10 +27,14 @@ pub(crate) struct Receiver(String);
 
 impl Receiver {
     /// The query is left out, since it often differs from run to run.
-    fn new(url: &str, owner: &Owner) -> Self {
+    fn at(url: &str, owner: &Owner) -> Self {
         let url = Url::parse(url).ok();
         let (origin, path) =
             url.as_ref().map_or_else(Default::default, |url| (url.origin().ascii_serialization(), url.path()));
+        Self::new(&origin, owner, path)
+    }
+
+    fn new(origin: &str, owner: &Owner, path: &str) -> Self {
         let owner = utf8_percent_encode(owner.key(), NON_ALPHANUMERIC).to_string();
         Self(format!("{origin:.LONGEST_PART$} {owner:.LONGEST_PART$} {path:.LONGEST_PART$} "))
     }
@@ -49,6 +53,7 @@ impl Receiver {
 pub(crate) struct Delivery {
     /// The same for each attempt, so that a receiver can drop repeats.
     pub id: Uuid,
+    /// For an approval, the [key](crate::domain::Announcing::key) of its webhook.
     pub url: String,
     /// `None` if it cannot be decoded.
     pub subject: Option<Subject>,
@@ -108,20 +113,20 @@ impl Store {
 /// Does nothing unless the run has a webhook.
 pub(super) fn add_for_run(writes: &mut Writes, thread: ThreadKey, run: &RunInfo) {
     if let Some(url) = &run.spec.options.webhook {
-        writes.push(insertion(thread, url, &run.owner, &Subject::Run(run.thread_id, run.id)));
+        writes.push(insertion(thread, url, &Receiver::at(url, &run.owner), &Subject::Run(run.thread_id, run.id)));
         writes.hint(Hint::Deliveries, Reach::Here);
     }
 }
 
 /// Does nothing if the approval has a row already, so it goes before the write that adds one.
-pub(super) fn add_for_approval(writes: &mut Writes, thread: ThreadKey, owner: &Owner, id: &WaitId) {
-    let insert = insertion(thread, "", owner, &Subject::Approval(id.clone()));
+pub(super) fn add_for_approval(writes: &mut Writes, thread: ThreadKey, key: &str, owner: &Owner, id: &WaitId) {
+    let insert = insertion(thread, key, &Receiver::new(key, owner, ""), &Subject::Approval(id.clone()));
     writes.push(insert.push_with(" AND NOT EXISTS (SELECT 1 FROM @approvals WHERE approval_id = ?)", id));
     writes.hint(Hint::Deliveries, Reach::Here);
 }
 
-fn insertion(thread: ThreadKey, url: &str, owner: &Owner, subject: &Subject) -> Sql {
+fn insertion(thread: ThreadKey, url: &str, receiver: &Receiver, subject: &Subject) -> Sql {
     let insert = "INSERT INTO @deliveries (delivery_id, thread, due_at, url, subject, receiver) \
          SELECT $1, $2, @now, $3, $4, $5 WHERE @allowed";
-    sql!(insert, Uuid::now_v7(), thread, url, codec::to_json(subject), Receiver::new(url, owner).0)
+    sql!(insert, Uuid::now_v7(), thread, url, codec::to_json(subject), receiver.0)
 }

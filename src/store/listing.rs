@@ -118,6 +118,11 @@ impl<T: Send> Listing<T> {
         self.rows.release()
     }
 
+    /// A row as it came with the list, perhaps without its content.
+    pub(super) fn listed(&self, place: usize) -> Option<&Row> {
+        self.rows.get(place)
+    }
+
     pub fn len(&self) -> usize {
         self.rows.len()
     }

@@ -5,6 +5,7 @@
 mod activity;
 mod admission;
 mod assistants;
+mod audit;
 mod backlog;
 mod chunks;
 mod claims;
@@ -17,6 +18,7 @@ mod crash;
 mod crons;
 mod db;
 mod deliveries;
+mod erasures;
 mod events;
 mod failure;
 mod health;
@@ -82,7 +84,7 @@ pub(crate) use watchers::Watchers;
 
 use crate::{
     base::{EntryId, RunId, ThreadId},
-    domain::NotPending,
+    domain::{Announcing, NotPending},
     fairness::NoRoom,
     thread::Misfit,
 };
@@ -95,8 +97,8 @@ pub(crate) struct Store {
     heartbeat_db: Db,
     hints: Arc<Hints>,
     objects: Option<Arc<objects::Objects>>,
-    /// Whether each new approval is owed a webhook.
-    announces_approvals: bool,
+    /// The webhooks that new approvals are owed.
+    announcing: Arc<[Announcing]>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -170,8 +172,8 @@ impl Store {
         &self.hints
     }
 
-    pub fn announcing_approvals(self, announces_approvals: bool) -> Self {
-        Self { announces_approvals, ..self }
+    pub fn announcing_approvals(self, announcing: Vec<Announcing>) -> Self {
+        Self { announcing: announcing.into(), ..self }
     }
 
     /// Whether other nodes may be using the same database.

@@ -19,6 +19,9 @@ impl Store {
         if self.is_shared() && tx.one(sql!("SELECT 1 FROM @nodes WHERE seen_at + lease > @now")).await?.is_some() {
             return Err(StoreError::Refused("a node is using the database; stop all of them first".to_owned()));
         }
+        if tx.one(sql!("SELECT 1 FROM @erasures WHERE owner IN ($1, $2)", from, to)).await?.is_some() {
+            return Err(StoreError::Refused("their erasure is not finished; let a node run for a while".to_owned()));
+        }
         refuse_clashes(&mut tx, from, to).await?;
         let mut counts = Vec::new();
         for table in ["threads", "items", "assistants", "crons"] {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Result, Store, StoreError, codec,
+    Result, Store, StoreError, audit, codec,
     hints::{Hint, Reach},
     sql::{Row, Sql, sql},
     waits::{SELECT_WITH_SPEC, with_spec_from},
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     base::{RunId, ThreadKey, Timestamp, WaitId},
-    domain::{Principal, RunSpec, Verdict, WaitRecord, WaitStatus},
+    domain::{AuditEntry, Principal, RunSpec, Verdict, WaitRecord, WaitStatus},
     thread::{Resolution, WaitKind},
 };
 
@@ -20,6 +20,8 @@ use crate::{
 pub(crate) struct Resolutions {
     pub answers: Vec<(WaitId, Resolution)>,
     pub by: Resolver,
+    /// What the person adds for the audit record.
+    pub note: Option<String>,
     /// Whether a wait that is no longer pending is an error, or is passed over.
     pub strict: bool,
 }
@@ -35,6 +37,11 @@ pub(crate) enum Resolver {
 }
 
 impl Resolutions {
+    /// Of one wait, which must be pending.
+    pub fn of_one(wait: &WaitId, resolution: Resolution, by: Resolver) -> Self {
+        Self { answers: vec![(wait.clone(), resolution)], by, note: None, strict: true }
+    }
+
     /// Reads the waits that these are about.
     pub(super) fn subjects(&self, thread: ThreadKey) -> Sql {
         let ids = self.answers.iter().map(|(id, _)| id);
@@ -97,7 +104,11 @@ impl Resolutions {
         let update = "UPDATE @approvals SET status = $2, verdict = $3, unjournaled = 1, changed_at = @now \
              WHERE approval_id = $1 AND @allowed";
         writes.push(sql!(update, record.wait.id, status, codec::to_json(&verdict)));
-        if record.wait.kind() == WaitKind::Approval {
+        let person = if let Resolver::Person(who) = &self.by { Some(&**who) } else { None };
+        if let Resolution::Decisions(decisions) = resolution
+            && let Some(entry) = AuditEntry::of_decision(record, decisions, person, self.note.as_deref())
+        {
+            writes.push(audit::insertion(&entry));
             writes.hint(Hint::Approvals, Reach::Soon);
         }
         WaitRecord { status, verdict: Some(verdict), ..record.clone() }

@@ -48,8 +48,9 @@ impl Store {
 
     /// Does nothing if the wait already has a row.
     pub(super) fn add_wait(&self, writes: &mut Writes, thread: ThreadKey, asker: &RunInfo, open: &OpenWait) {
-        if self.announces_approvals && open.wait.kind() == WaitKind::Approval {
-            deliveries::add_for_approval(writes, thread, &asker.owner, &open.wait.id);
+        let is_approval = open.wait.kind() == WaitKind::Approval;
+        for webhook in self.announcing.iter().filter(|webhook| is_approval && webhook.covers(asker, &open.wait)) {
+            deliveries::add_for_approval(writes, thread, &webhook.key, &asker.owner, &open.wait.id);
         }
         writes.push(insertion(thread, asker, open));
         if open.wait.deadline(Timestamp::now()).is_some() {

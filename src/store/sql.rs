@@ -14,10 +14,10 @@ use uuid::Uuid;
 use super::{Result, StoreError, codec};
 use crate::{
     base::{
-        AssistantId, ChunkId, CronId, EntryId, Epoch, EventId, NodeId, Object, Owner, RunId, Stamp, ThreadId,
+        AssistantId, AuditId, ChunkId, CronId, EntryId, Epoch, EventId, NodeId, Object, Owner, RunId, Stamp, ThreadId,
         ThreadKey, Timestamp, WaitId,
     },
-    domain::{CancelAction, Page, Pruning, Revision, RunStatus, ThreadStatus, WaitStatus},
+    domain::{AuditKind, CancelAction, Page, Pruning, Revision, RunStatus, ThreadStatus, WaitStatus},
     thread::{Party, WaitKind},
 };
 
@@ -284,7 +284,7 @@ macro_rules! named {
 }
 
 plain!(i64 => Int, String => Text, Vec<u8> => Bytes, Uuid => Uuid);
-named!(RunStatus, ThreadStatus, WaitStatus, CancelAction, Pruning, WaitKind);
+named!(RunStatus, ThreadStatus, WaitStatus, CancelAction, Pruning, WaitKind, AuditKind);
 params! {
     str => Text, str::to_owned;
     usize => Int, |count| i64::try_from(*count).unwrap_or(i64::MAX);
@@ -302,6 +302,7 @@ stored_as! {
     RunId => Uuid, |id| id.0, RunId;
     NodeId => Uuid, |id| id.0, NodeId;
     AssistantId => Uuid, |id| id.0, AssistantId;
+    AuditId => Uuid, |id| id.0, AuditId;
     CronId => Uuid, |id| id.0, CronId;
     bool => Int, |flag| i64::from(*flag), |number: i64| number != 0;
     ThreadKey => Int, |key| key.0, ThreadKey;

@@ -189,3 +189,12 @@ impl From<Decisions> for Vec<thread::Decision> {
         answer.decisions.into_iter().map(|decision| decision.0).collect()
     }
 }
+
+/// The answer to an approval.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct NotedDecisions {
+    /// One for each action request, in order.
+    pub decisions: Vec<Decision>,
+    /// For the audit record. Neither the model nor the requester sees it.
+    pub note: Option<String>,
+}

@@ -5,6 +5,7 @@
 
 mod approval;
 mod assistant;
+mod audit;
 mod body;
 mod change;
 mod client;
@@ -24,6 +25,7 @@ mod wait;
 
 pub(crate) use approval::*;
 pub(crate) use assistant::*;
+pub(crate) use audit::AuditEntry;
 pub(crate) use body::*;
 pub(crate) use change::Change;
 pub(crate) use client::{Client, ClientError, ListedAgent, StreamPart};

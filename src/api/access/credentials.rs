@@ -34,7 +34,7 @@ impl Credentials {
         let listed = options.keys.into_iter().map(|key| key.value).map(|key| {
             let KeyOptions { identity, tenant, digest, roles, groups, claims } = key;
             let owner = Owner::new(tenant.map(Tenant::from).as_ref(), &identity.into());
-            (digest, Arc::new(Principal { owner, roles, groups, claims }))
+            (digest, Arc::new(Principal { owner, roles, groups, claims, service: None }))
         });
         let mut keys: HashMap<_, _> = listed.collect();
         if let Some(key) = admin_key {

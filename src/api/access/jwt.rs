@@ -81,7 +81,7 @@ impl Issuer {
         let owner = Owner::new(self.tenant(claims)?.as_ref(), &Identity::checked(identity).map_err(refused)?);
         let kept = self.options.claims.iter().map(|name| (name.clone(), claim(claims, name).clone()));
         let claims = kept.filter(|(_, value)| !value.is_null()).collect();
-        Ok(Principal { owner, roles, groups: groups.into_iter().map(str::to_owned).collect(), claims })
+        Ok(Principal { owner, roles, groups: groups.into_iter().map(str::to_owned).collect(), claims, service: None })
     }
 
     fn tenant(&self, claims: &Value) -> ApiResult<Option<Tenant>> {

@@ -30,7 +30,8 @@ pub(super) fn acting(holder: Arc<Principal>, headers: &HeaderMap) -> ApiResult<A
     }
     let name = str::from_utf8(name.as_bytes()).map_err(|_| ServiceError::invalid("`X-Act-As` must be UTF-8"))?;
     let identity = Identity::checked(name).map_err(|fault| ServiceError::invalid(format!("`X-Act-As`: {fault}")))?;
-    Ok(Principal::new(Owner::new(holder.owner.tenant().as_ref(), &identity), vec![AccessRole::User]).into())
+    let person = Principal::new(Owner::new(holder.owner.tenant().as_ref(), &identity), vec![AccessRole::User]);
+    Ok(Principal { service: Some(holder.owner.clone()), ..person }.into())
 }
 
 /// The tenant to which a request is held: the caller's own, or else the one that its query names.

@@ -167,7 +167,7 @@ impl Runner<'_> {
         let addressees = approval.requests.iter().flat_map(|request| request.review.deciders.addressees());
         let by = answers.iter().filter_map(|answer| answer.by.as_ref()).chain(addressees).next();
         let reviewer = Scope { everyone: true, ..Scope::of_caller(someone(by).into()) };
-        self.service.decide(&reviewer, id, decisions).await
+        self.service.decide(&reviewer, id, decisions, None).await
     }
 }
 

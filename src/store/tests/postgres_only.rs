@@ -67,7 +67,7 @@ async fn a_row_that_is_wanted_by_its_id_is_not_sought_in_another_index() {
     // Now any other index that could serve would be chosen.
     tx.script(&format!(
         "SET LOCAL enable_seqscan = off; ALTER TABLE {schema}.runs DROP CONSTRAINT runs_pkey; \
-         ALTER TABLE {schema}.threads DROP CONSTRAINT threads_thread_id_key"
+         DROP INDEX {schema}.threads_by_id"
     ))
     .await
     .unwrap();

@@ -54,7 +54,7 @@ async fn racing_decisions_are_taken_once(store: &Store) {
         close(store, &claim, Some(vec![wait.clone()])).await.unwrap();
 
         let answers = vec![(wait.id, Resolution::Decisions(vec![Decision::Approve]))];
-        let decisions = Resolutions { answers, by: Resolver::Person(ann().who), strict: true };
+        let decisions = Resolutions { answers, by: Resolver::Person(ann().who), note: None, strict: true };
         let decide = |_| async { store.accept(&ann(), &run_on(&thread), Some(&decisions), &offer).await };
         let outcomes = join_all((0..8).map(decide)).await;
         assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 1);
@@ -75,7 +75,7 @@ async fn a_run_stores_the_events_that_were_asked_for_as_it_ended(store: &Store) 
 }
 
 async fn each_of_many_pauses_gets_one_approval_and_one_webhook(store: &Store) {
-    let store = &store.clone().announcing_approvals(true);
+    let store = &store.clone().announcing_approvals(vec![crate::domain::Announcing::default()]);
     for count in [2, 40] {
         let (thread, first) = running(store).await;
         let mut waits: Vec<_> = (0..count).map(|_| wait()).collect();

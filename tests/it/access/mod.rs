@@ -1,9 +1,12 @@
 //! Credentials, roles, secrets and limits, with requests made by named people.
 
 mod agents;
+mod announcing;
+mod audit;
 mod connections;
 mod credentials;
 mod doors;
+mod erasure;
 mod jwt;
 mod limits;
 mod parent_graphs;

@@ -11,7 +11,7 @@ on_both_databases!(
 /// A route is closed unless it is listed here, whatever the table says.
 const PUBLIC: [&str; 8] =
     ["/", "/callbacks/{token}", "/console/{folder}/{file}", "/ok", "/ready", "/openapi.json", "/docs", "/docs/{file}"];
-const FOR_ADMINS: [&str; 1] = ["/metrics"];
+const FOR_ADMINS: [&str; 3] = ["/metrics", "/audit", "/users/{identity}"];
 
 /// The only routes, apart from a `GET`, that someone who is just an approver may call.
 const POSTS_FOR_APPROVERS: [&str; 10] = [
@@ -96,6 +96,7 @@ impl Belongings {
             "{approval_id}" | "{wait_id}" | "{token}" => &self.approval,
             "{assistant_id}" => &self.assistant,
             "{cron_id}" => &self.cron,
+            "{identity}" => "alice",
             "{path}" => "note",
             "{name}" => "private",
             "{folder}" => "api",
@@ -145,6 +146,8 @@ async fn all_routes(rig: &Rig) -> Vec<(Method, String)> {
         routes.extend(methods.map(|method| (method.to_uppercase().parse::<Method>().unwrap(), template.clone())));
     }
     assert!(routes.len() > 60, "{routes:?}");
+    // It erases alice.
+    routes.sort_by_key(|(_, template)| template == "/users/{identity}");
     routes
 }
 
@@ -161,6 +164,9 @@ async fn no_route_leads_from_one_tenant_to_another(engine: Engine) {
     let rig = Rig::on(site_with_tenants(engine, OFFICE).await).await;
     let hers = Belongings::new(&rig).await;
     let before = hers.snapshot(&rig).await;
+    // So that the audit record has something of hers.
+    let (_, refused) = paused(&rig, &rig.by("alice"), "payer", PRIVATE).await;
+    rig.by("bob").try_decide(&refused, json!([{ "type": "reject" }])).await.ok();
     let mut strangers = Vec::from(PEOPLE.map(|(name, ..)| (name, rig.by(&format!("globex-{name}")))));
     strangers.push(("backend", rig.by("globex-backend").with_header("x-act-as", "alice")));
     let closed: Vec<_> = all_routes(&rig).await.into_iter().filter(|(_, path)| !PUBLIC.contains(&&**path)).collect();
@@ -235,7 +241,8 @@ async fn walk(rig: Rig) {
             let fresh = if reads(route) { None } else { Some(Belongings::new(&rig).await) };
             let (status, body) = fresh.as_ref().unwrap_or(&hers).try_as(&rig.by(who), route).await;
             let expected = match route.1.as_str() {
-                path if (who == "alice" || is_in_tenant) && FOR_ADMINS.contains(&path) => Some(403),
+                path if who == "alice" && FOR_ADMINS.contains(&path) => Some(403),
+                "/metrics" if is_in_tenant => Some(403),
                 // `auth.agents` does not name root.
                 "/agents/{name}" if who == "root" && is_in_tenant => Some(404),
                 "/approvals/{approval_id}/resume" | "/waits/{wait_id}/resolve" => Some(403),

@@ -1,0 +1,47 @@
+//! Erasing all that a person has, a batch at a time.
+
+use std::time::{Duration, Instant};
+
+use super::{Result, Service, error::if_found};
+use crate::{
+    base::{Identity, Owner},
+    domain::{AuditEntry, AuditEvent, Scope},
+};
+
+const THREADS_AT_ONCE: usize = 50;
+
+/// How long a request works on an erasure before it leaves the rest to the job.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Erasure {
+    Finished,
+    UnderWay,
+}
+
+impl Service {
+    /// For an admin. The person is the one of that identity in the tenant that the scope is held to.
+    pub async fn erase(&self, scope: &Scope, identity: &Identity) -> Result<Erasure> {
+        let (owner, began) = (Owner::new(scope.within.as_ref(), identity), Instant::now());
+        self.store().begin_erasure(&AuditEntry::new(&owner, Some(&scope.owner), AuditEvent::Erasure)).await?;
+        while began.elapsed() < PATIENCE {
+            if self.erase_more(&owner).await? == Erasure::Finished {
+                return Ok(Erasure::Finished);
+            }
+        }
+        Ok(Erasure::UnderWay)
+    }
+
+    /// Threads go first, since their runs could still write items.
+    pub async fn erase_more(&self, owner: &Owner) -> Result<Erasure> {
+        let (scope, threads) = (Scope::of(owner.clone()), self.store().some_threads_of(owner, THREADS_AT_ONCE).await?);
+        for thread in &threads {
+            // Once the row has gone, nothing would lead to a workspace that a crash had left.
+            self.forget_files(owner, *thread).await;
+            if_found(self.store().delete_thread(&scope, *thread).await)?;
+            self.forget_files(owner, *thread).await;
+        }
+        let is_finished = threads.is_empty() && self.store().erase_more(owner).await?;
+        Ok(if is_finished { Erasure::Finished } else { Erasure::UnderWay })
+    }
+}
