@@ -94,8 +94,15 @@ impl Limiter {
         }
     }
 
-    /// Answers a request within its sender's limits, or refuses it.
-    pub async fn serve(&self, who: &Owner, traffic: Traffic, request: Request, next: Next) -> ApiResult {
+    /// Answers a request within its sender's limits, or refuses it. `first` is done only for one that is let in.
+    pub async fn serve(
+        &self,
+        who: &Owner,
+        traffic: Traffic,
+        first: impl Future<Output = ApiResult<()>> + Send,
+        request: Request,
+        next: Next,
+    ) -> ApiResult {
         self.count_request(who)?;
         let stream = traffic.stays_open.then(|| self.open_stream(who)).transpose()?;
         let answering = async {
@@ -104,6 +111,7 @@ impl Limiter {
                 true => AdmittedBody { body, ..AdmittedBody::default() },
                 false => self.admit_body(who, body, traffic.takes_json).await?,
             };
+            first.await?;
             let handling = next.run(Request::from_parts(parts, body));
             // Merely to copy, check or drop the parts of a heavy body takes long, wherever a handler does that.
             let reply = match weight {

@@ -67,6 +67,12 @@ async fn assign_tenant(assignment: Assignment, extensions: &Extensions) -> anyho
             || format!("the workspaces of `{}` were not all moved; mend that, and run this again", agent.name);
         agent.files.files.reassign(&from, &to).with_context(unmoved)?;
     }
+    if moved.iter().all(|(_, count)| *count == 0) {
+        println!(
+            "`{identity}` has no thread, item, assistant or cron without a tenant. Check the spelling, unless they have moved."
+        );
+        return Ok(());
+    }
     for (kind, count) in moved {
         println!("{count:>10} {kind}");
     }

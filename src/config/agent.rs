@@ -95,7 +95,7 @@ pub(crate) struct Behaviour {
 pub(crate) struct ToolWithCondition {
     /// Its name.
     pub name: Located<String>,
-    /// A condition on `claims`, `context` and `user`. If it is false or cannot be evaluated, the tool is neither offered nor callable.
+    /// A condition on `claims`, `context`, `tenant` and `user`. If it is false or cannot be evaluated, the tool is neither offered nor callable.
     pub when: Option<RunCondition>,
 }
 

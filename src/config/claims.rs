@@ -44,7 +44,7 @@ fn in_condition(source: &str) -> Vec<&str> {
         let choices = [
             r"claims\??\.\w+\(",
             r"claims\??\.(\w+)[\w.]*",
-            r#"claims\??\[\s*"([^"]*)""#,
+            r#"claims\??\[\s*["`]([^"`$]*)["`]"#,
             r#""([^"]*)"\s+in\s+claims(?:[^\w.?\[]|$)"#,
             r#""(?:[^"\\]|\\.)*""#,
             r"[\w.?]+",

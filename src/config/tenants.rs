@@ -25,11 +25,12 @@ fn visit(node: &Node, warnings: &mut Warnings) {
     }
     if let Some(namespace) = node.get("namespace")
         && node.get("shared").is_some_and(|shared| shared.text().eq_ignore_ascii_case("true"))
-        && uses(namespace, "user")
+        && let Some(name) = ["user", "thread_id", "assistant_id"].into_iter().find(|name| uses(namespace, name))
         && !uses(namespace, "tenant")
     {
-        let warning = "two tenants may have the same `{user}`, who would share these files; add `{tenant}`";
-        warnings.insert((namespace.position().clone(), warning.to_owned()));
+        let warning =
+            format!("two tenants may have the same `{{{name}}}`, and would share these files; add `{{tenant}}`");
+        warnings.insert((namespace.position().clone(), warning));
     }
     match node.shape() {
         Shape::Mapping(entries) => entries.iter().for_each(|(_, value)| visit(value, warnings)),

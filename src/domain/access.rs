@@ -110,6 +110,16 @@ impl Scope {
         Self { everyone: true, ..Self::of(Owner::shared()) }
     }
 
+    /// The same caller, for what they have just created.
+    pub fn only_own(&self) -> Self {
+        Self { everyone: false, reviews: false, within: self.owner.tenant(), ..self.clone() }
+    }
+
+    /// Whether someone without a tenant has named one.
+    pub fn is_visiting(&self) -> bool {
+        self.within.as_deref() != self.owner.tenant_name()
+    }
+
     pub fn may_use(&self, agent: &str) -> bool {
         !self.barred_agents.iter().any(|barred| barred == agent)
     }

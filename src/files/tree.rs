@@ -168,6 +168,14 @@ impl Files {
         }
     }
 
+    /// Removes what is kept on this machine's disk for someone who has no threads left.
+    pub async fn forget_owner(&self, owner: &Owner) -> std::io::Result<()> {
+        match &self.default.disk {
+            Some(root) => root.discard_all(owner).await,
+            None => Ok(()),
+        }
+    }
+
     /// Gives what is kept on this machine's disk for one owner to another.
     pub fn reassign(&self, from: &Owner, to: &Owner) -> std::io::Result<()> {
         self.default.disk.iter().try_for_each(|root| root.reassign(from, to))

@@ -162,7 +162,7 @@ impl TryFrom<String> for When {
         match Condition::compile(&source, &["args", "claims", "context", "tenant", "user"]) {
             Ok(condition) => Ok(Self(source, condition.into())),
             Err(ScriptFault { message, .. }) => Err(format!(
-                "{message}; write a condition on `args`, `claims`, `context` and `user`, such as `args.amount > 100`"
+                "{message}; write a condition on `args`, `claims`, `context`, `tenant` and `user`, such as `args.amount > 100`"
             )),
         }
     }

@@ -7,7 +7,7 @@ use crate::{
     compile::Registered,
     domain::{
         Assistant, AssistantQuery, AssistantSettings, AssistantSort, ErrorCode, MetadataLimit, Page, Scope, Sealed,
-        ThreadQuery,
+        Thread, ThreadQuery,
     },
     store::StoreError,
 };
@@ -74,6 +74,11 @@ impl Service {
 
     /// The same, but if the id is taken by an assistant within reach, gives that one unchanged.
     pub async fn ensure_assistant(&self, scope: &Scope, id: AssistantId, new: AssistantChanges) -> Result<Assistant> {
+        if scope.is_visiting()
+            && let Some(tenants) = if_found(self.assistant(scope, &id.to_string()).await)?
+        {
+            return Ok(tenants);
+        }
         match self.create_assistant(scope, id, new).await {
             Err(taken) if taken.code == ErrorCode::AlreadyExists => {
                 if_found(self.assistant(scope, &id.to_string()).await)?.ok_or(taken)
@@ -107,11 +112,14 @@ impl Service {
     /// Also deletes the threads that it was the last to run on.
     pub async fn delete_assistant_and_threads(&self, scope: &Scope, name: &str) -> Result<()> {
         let id = self.changeable_assistant(scope, name).await?;
+        let tenant = self.store().assistant(scope, id).await?.owner.tenant();
         let metadata = Object::from_iter([("assistant_id".into(), id.to_string().into())]);
         let threads =
             self.store().list_threads(scope, &ThreadQuery { metadata, ..Default::default() }, Page::ALL).await?;
-        for (_, thread) in threads.pick(usize::MAX, |thread| Some(thread.id)).await? {
-            if_found(self.delete_thread(scope, thread).await)?;
+        // In another tenant the same id is another assistant's.
+        let in_tenant = |thread: &Thread| (thread.owner.tenant() == tenant).then(|| (thread.owner.clone(), thread.id));
+        for (_, (owner, thread)) in threads.pick(usize::MAX, in_tenant).await? {
+            if_found(self.delete_thread(&Scope::of(owner), thread).await)?;
         }
         Ok(self.store().delete_assistant(scope, id).await?)
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Result, Service, error::if_found};
+use super::{Result, Service, ServiceError, error::if_found};
 use crate::{
     base::{Identity, Owner},
     domain::{AuditEntry, AuditEvent, Scope},
@@ -36,12 +36,15 @@ impl Service {
     pub async fn erase_more(&self, owner: &Owner) -> Result<Erasure> {
         let (scope, threads) = (Scope::of(owner.clone()), self.store().some_threads_of(owner, THREADS_AT_ONCE).await?);
         for thread in &threads {
-            // Once the row has gone, nothing would lead to a workspace that a crash had left.
-            self.forget_files(owner, *thread).await;
-            if_found(self.store().delete_thread(&scope, *thread).await)?;
-            self.forget_files(owner, *thread).await;
+            if_found(self.delete_thread(&scope, *thread).await)?;
         }
-        let is_finished = threads.is_empty() && self.store().erase_more(owner).await?;
-        Ok(if is_finished { Erasure::Finished } else { Erasure::UnderWay })
+        if !threads.is_empty() {
+            return Ok(Erasure::UnderWay);
+        }
+        // A crash or a failure may have left a deleted thread's workspace.
+        for registered in self.registry().iter() {
+            registered.agent.files.files.forget_owner(owner).await.map_err(ServiceError::internal)?;
+        }
+        Ok(if self.store().erase_more(owner).await? { Erasure::Finished } else { Erasure::UnderWay })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::{Result, Service, ServiceError, threads::RACES};
 use crate::{
-    base::{AssistantId, Object, RunId, ThreadId},
+    base::{AssistantId, Object, RunId, ThreadId, ThreadKey},
     compile::Registered,
     domain::{ErrorCode, Page, RunInfo, RunSpec, Scope, Thread, ThreadStatus},
     engine::{CommitBuilder, FileHost, Staged},
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// A node makes a thread's changes one at a time, since all but one of those that raced would have to be made again.
-static CHANGING: LazyLock<Locks<ThreadId>> = LazyLock::new(Locks::default);
+static CHANGING: LazyLock<Locks<ThreadKey>> = LazyLock::new(Locks::default);
 
 /// An upload to the state or a store is in memory as bytes, as base64, and as the JSON that is stored.
 const COPIES_OF_AN_UPLOAD: usize = 4;
@@ -104,9 +104,8 @@ impl Service {
 
     /// Without an upload, it deletes.
     async fn change_files(&self, scope: &Scope, at: &FileAddress, upload: Option<&Upload>) -> Result<()> {
-        // Only after this, so that no one can hold up a thread that is not theirs.
-        self.thread(scope, at.thread).await?;
-        let _alone = CHANGING.lock(at.thread).await;
+        // By its key, so that no one can hold up a thread that is not theirs.
+        let _alone = CHANGING.lock(self.thread(scope, at.thread).await?.key).await;
         for _ in 0..RACES {
             let opened = self.open_files_to_change(scope, at).await?;
             let files = &opened.files;

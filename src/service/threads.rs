@@ -20,6 +20,7 @@ impl Service {
         changes: Vec<Result<StateChange>>,
     ) -> Result<Thread> {
         self.check_metadata(&new.metadata)?;
+        let scope = &scope.only_own();
         let thread = self.store().create_thread(scope, &new).await?;
         if changes.is_empty() {
             return Ok(thread);
@@ -42,6 +43,11 @@ impl Service {
         changes: Vec<Result<StateChange>>,
     ) -> Result<Thread> {
         let id = new.id;
+        if scope.is_visiting()
+            && let Some(tenants) = self.find_thread(scope, id).await?
+        {
+            return Ok(tenants);
+        }
         match self.create_thread(scope, new, changes).await {
             Err(taken) if taken.code == ErrorCode::AlreadyExists => self.find_thread(scope, id).await?.ok_or(taken),
             created => created,
@@ -95,7 +101,7 @@ impl Service {
     }
 
     /// Any of the agents may have run on the thread.
-    pub(super) async fn forget_files(&self, owner: &Owner, thread: ThreadId) {
+    async fn forget_files(&self, owner: &Owner, thread: ThreadId) {
         for registered in self.registry().iter() {
             registered.agent.files.files.forget_thread(owner, thread).await;
         }
@@ -113,7 +119,7 @@ impl Service {
         renewal.push_renewal(&[]);
         let (commit, status) = (renewal.commit_if_any(), StatusUpdate::of(&renewal.state, false));
         let copy = self.store().copy_thread(scope, &source, history.commits(), commit, &status).await?;
-        self.thread(scope, copy).await
+        self.thread(&scope.only_own(), copy).await
     }
 
     /// Drops other branches, and all but the newest checkpoints of the current one.

@@ -31,6 +31,10 @@ impl OpenCallback {
 
 impl Service {
     pub async fn list_waits(&self, scope: &Scope, query: &WaitQuery, page: Page) -> Result<Listing<WaitRecord>> {
+        // This refuses an id that several tenants have.
+        if let Some(thread) = query.thread_id.filter(|_| scope.within.is_none() && (scope.everyone || scope.reviews)) {
+            self.find_thread(scope, thread).await?;
+        }
         Ok(self.store().waits(scope, query, page).await?)
     }
 

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     base::{Epoch, NodeId, Object, Owner, Stamp, ThreadKey, Timestamp},
     domain::{
-        Idempotency, InputKind, NewRun, Revision, Run, RunInfo, RunInput, RunSpec, RunStatus, Scope, Thread,
+        Idempotency, IfMissing, InputKind, NewRun, Revision, Run, RunInfo, RunInput, RunSpec, RunStatus, Scope, Thread,
         ThreadStatus, WaitRecord, small_part,
     },
     thread::{Commit, Entry, Record, WaitKind},
@@ -70,6 +70,16 @@ impl Request<'_> {
     /// The node that starts the run, if its thread is free.
     pub fn starter(&self) -> Option<NodeId> {
         self.offer.node.filter(|_| self.new.delay.is_zero())
+    }
+
+    /// A run that would make its thread means one in its caller's own tenant, unless it says otherwise. Else a tenant
+    /// that guessed the id would get what an operator's program sends to it.
+    pub fn may_be_for_another_tenant(&self) -> bool {
+        self.new.if_missing == IfMissing::Reject || self.scope.is_visiting() || self.resolutions.is_some()
+    }
+
+    pub fn may_mean(&self, thread: &Thread) -> bool {
+        thread.owner.tenant_name() == self.scope.owner.tenant_name() || self.may_be_for_another_tenant()
     }
 
     /// A query for a question that the run's message may answer. An idle thread has none, so a plain turn is spared it.
@@ -205,9 +215,12 @@ fn with_agent_in_metadata(update: Sql, metadata: &Object, spec: &RunSpec) -> Sql
     update.push_with(", metadata = ?", codec::to_json(&metadata)).push_with(", terms = ?", Terms::of(&metadata))
 }
 
-/// Keys are the caller's own, even on another's thread.
+/// Keys are the caller's own, even on another's thread. An operator has another set in each tenant that they name.
 pub(super) fn scoped_key(scope: &Scope, idempotency: &Idempotency) -> String {
-    codec::to_json(&(&scope.owner, &idempotency.key))
+    match scope.is_visiting() {
+        true => codec::to_json(&(&scope.owner, &idempotency.key, &scope.within)),
+        false => codec::to_json(&(&scope.owner, &idempotency.key)),
+    }
 }
 
 /// Makes one owner's idempotency keys another's, but for any that the other has used too.

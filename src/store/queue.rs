@@ -61,7 +61,7 @@ impl Store {
             return Ok(None);
         }
         let seen = match threads::look(&self.db, request.scope, request.new.thread_id).await? {
-            Some(seen) if seen.thread.status != ThreadStatus::Busy => seen,
+            Some(seen) if seen.thread.status != ThreadStatus::Busy && request.may_mean(&seen.thread) => seen,
             _ => return Ok(None),
         };
         if let Some(question) = request.open_question(&seen.thread)
@@ -114,8 +114,8 @@ pub(super) async fn enqueue(tx: &mut Tx, scope: &Scope, new: &NewRun) -> Result<
 }
 
 async fn accept_locked(tx: &mut Tx, request: &Request<'_>) -> Result<Accepted> {
-    let Request { scope, new, resolutions, offer } = request;
-    let mut seen = lock_or_create(tx, scope, new).await?;
+    let Request { new, resolutions, offer, .. } = request;
+    let mut seen = lock_or_create(tx, request).await?;
     let thread = &mut seen.thread;
     let busy = thread.status == ThreadStatus::Busy;
     if let Some(question) = request.open_question(thread)
@@ -146,12 +146,20 @@ async fn accept_locked(tx: &mut Tx, request: &Request<'_>) -> Result<Accepted> {
     accepted.numbered(&row.ok_or_else(|| StoreError::Exists(format!("run `{}`", new.id)))?)
 }
 
-async fn lock_or_create(tx: &mut Tx, scope: &Scope, new: &NewRun) -> Result<Seen> {
+async fn lock_or_create(tx: &mut Tx, request: &Request<'_>) -> Result<Seen> {
+    let Request { scope, new, .. } = request;
     let ttl = match new.if_missing {
         IfMissing::Reject => return threads::lock(tx, scope, new.thread_id).await,
         IfMissing::Create => None,
         IfMissing::CreateTemporary => Some(TEMPORARY),
     };
+    // A tenant's thread is not in the way of the insert of someone who has none.
+    if scope.everyone && scope.owner.tenant_name().is_none() && request.may_be_for_another_tenant() {
+        match threads::lock(tx, scope, new.thread_id).await {
+            Err(StoreError::NotFound(_)) => {}
+            locked => return locked,
+        }
+    }
     let thread = NewThread { id: new.thread_id, metadata: new.spec.metadata.clone(), ttl };
     match tx.one(threads::insertion(&scope.owner, &thread, Timestamp::now())).await? {
         Some(row) => threads::seen_from(&row),

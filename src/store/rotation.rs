@@ -16,6 +16,8 @@ const MOST_TENANTS: usize = 10_000;
 
 const DUE: &str = "SELECT key FROM @threads WHERE queued_at <= @now";
 const FIRST: &str = "ORDER BY @tenant, owner, queued_at LIMIT 1 @try_lock";
+/// With `@tenant` in this order too, SQLite would sort instead of using the index.
+const FIRST_IN_TENANT: &str = "ORDER BY owner, queued_at LIMIT 1 @try_lock";
 
 /// How far one node has come in the rotation.
 #[derive(Default)]
@@ -32,14 +34,14 @@ impl Rotation {
         // The last two choices go on within the same tenant, so a server with only one needs no second query.
         let next_tenant = format!(
             "{select} WHERE key = coalesce(({DUE} AND @tenant > $1 {FIRST}), ({DUE} AND @tenant < $1 {FIRST}), \
-             ({DUE} AND @tenant = $1 AND owner > $2 {FIRST}), ({DUE} {FIRST}))"
+             ({DUE} AND @tenant = $1 AND owner > $2 {FIRST_IN_TENANT}), ({DUE} {FIRST}))"
         );
         let (prefix, place) = (Tenant::prefix_of(self.tenant.as_ref()), self.places.get(&self.tenant));
         let Some(mut thread) = tx.one(sql!(next_tenant, prefix, place)).await? else { return Ok(None) };
 
         let tenant = thread.get::<Owner>("owner")?.tenant();
         if let Some(place) = self.places.get(&tenant).filter(|_| tenant != self.tenant) {
-            let next_owner = format!("{select} WHERE key = ({DUE} AND @tenant = $1 AND owner > $2 {FIRST})");
+            let next_owner = format!("{select} WHERE key = ({DUE} AND @tenant = $1 AND owner > $2 {FIRST_IN_TENANT})");
             thread = tx.one(sql!(next_owner, Tenant::prefix_of(tenant.as_ref()), place)).await?.unwrap_or(thread);
         }
         if self.places.len() >= MOST_TENANTS {

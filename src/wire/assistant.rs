@@ -14,6 +14,9 @@ use crate::{
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Assistant<'a> {
     assistant_id: AssistantId,
+    /// Its owner's tenant, if they have one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<&'a str>,
     /// The agent's name.
     graph_id: &'a str,
     name: &'a str,
@@ -44,6 +47,7 @@ impl<'a> From<&'a domain::Assistant> for Assistant<'a> {
         }
         Self {
             assistant_id: assistant.id,
+            tenant: assistant.owner.tenant_name(),
             graph_id: &settings.agent,
             name: &settings.name,
             description: settings.description.as_deref(),

@@ -20,6 +20,9 @@ const MAX_IDS: usize = 10_000;
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Thread<'a> {
     thread_id: ThreadId,
+    /// Its owner's tenant, if they have one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<&'a str>,
     created_at: Time,
     updated_at: Time,
     state_updated_at: Time,
@@ -42,6 +45,7 @@ impl<'a> Thread<'a> {
         }
         Self {
             thread_id: thread.id,
+            tenant: thread.owner.tenant_name(),
             created_at: Time(thread.created_at),
             updated_at: Time(thread.updated_at),
             state_updated_at: Time(thread.state_updated_at),

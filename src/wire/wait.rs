@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Decisions, Question, Time, read};
 use crate::{
-    base::{CallId, Identity, Object, Owner, RunId, ThreadId, WaitId},
+    base::{CallId, Identity, Object, Owner, RunId, Tenant, ThreadId, WaitId},
     domain::{self, Answer, Answers, ClientToolSpec, WaitRecord},
     thread::{self, Awaited, WaitKind, WaitOutcome},
 };
@@ -75,6 +75,9 @@ pub(crate) struct Wait {
     /// New input has passed its call by, so it does not hold its thread up.
     pub kept: bool,
     pub thread_id: ThreadId,
+    /// Its owner's tenant, if they have one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<Tenant>,
     /// The run in which it began.
     pub run_id: RunId,
     pub agent: String,
@@ -113,6 +116,7 @@ impl From<&WaitRecord> for Wait {
                 domain::WaitStatus::Abandoned => WaitStatus::Abandoned,
             },
             kept: record.kept,
+            tenant: record.owner.tenant(),
             thread_id: record.thread_id,
             run_id: record.run_id,
             agent: record.agent.clone(),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use axum::http::request::Parts;
+use axum::http::{Method, Uri};
 use quick_cache::sync::Cache;
 
 use crate::{
@@ -31,9 +31,9 @@ impl Default for ActingLog {
 
 impl ActingLog {
     /// It comes before the request is served, so that nothing is done off the record.
-    pub(super) async fn record(&self, service: &Service, who: &Principal, request: &Parts) -> ApiResult<()> {
+    pub(super) async fn record(&self, service: &Service, who: &Principal, method: &Method, uri: &Uri) -> ApiResult<()> {
         let Some(actor) = &who.service else { return Ok(()) };
-        let (method, path) = (request.method.to_string(), format!("{:.LONGEST_PATH$}", request.uri.path()));
+        let (method, path) = (method.to_string(), format!("{:.LONGEST_PATH$}", uri.path()));
         let key = (actor.clone(), who.owner.clone(), method.clone(), path.clone());
         if self.0.get(&key).is_none_or(|recorded| recorded.elapsed() >= REPEAT_AFTER) {
             service.audit(&AuditEntry::new(&who.owner, Some(actor), AuditEvent::ActingFor { method, path })).await?;

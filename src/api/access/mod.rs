@@ -120,10 +120,10 @@ impl RouteGuard {
 pub(super) async fn admit(State(guard): State<RouteGuard>, request: Request, next: Next) -> ApiResult {
     let (mut parts, body) = request.into_parts();
     let scope = guard.scope_of(&parts).await?;
-    guard.api.acting_log.record(&guard.api.service, &scope.who, &parts).await?;
-    let owner = scope.owner.clone();
+    let (who, method, uri) = (scope.who.clone(), parts.method.clone(), parts.uri.clone());
+    let recording = guard.api.acting_log.record(&guard.api.service, &who, &method, &uri);
     parts.extensions.insert(Caller { scope });
-    guard.api.limiter.serve(&owner, guard.traffic, Request::from_parts(parts, body), next).await
+    guard.api.limiter.serve(&who.owner, guard.traffic, recording, Request::from_parts(parts, body), next).await
 }
 
 #[derive(Serialize, JsonSchema)]

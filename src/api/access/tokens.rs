@@ -43,6 +43,11 @@ pub(in crate::api) async fn create_stream_token(
     if !path.starts_with('/') || !path.ends_with("/stream") || path.contains('?') {
         return Err(ServiceError::invalid("`path` must be that of a stream, such as `/approvals/stream`"));
     }
+    if caller.scope.is_visiting() {
+        return Err(ServiceError::invalid(
+            "a token has all its maker's rights, so `?tenant=` would not hold it to one",
+        ));
+    }
     let lifetime = expires_in.map_or(DEFAULT_LIFETIME, |span| span.0);
     if lifetime > MAX_LIFETIME {
         return Err(ServiceError::invalid(format!("`expires_in` may be at most {}", MAX_LIFETIME.as_secs())));

@@ -89,6 +89,18 @@ impl Root {
         if_present(blocking(remove).await).map(drop)
     }
 
+    /// Removes all of an owner's workspaces on this machine, but for copies of durable ones, which are evicted.
+    pub async fn discard_all(&self, owner: &Owner) -> io::Result<()> {
+        let Self::Workspaces(parent) = self else { return Ok(()) };
+        let (folder, parent) = (folder_of(Path::new(""), owner), parent.clone());
+        let remove = move || remove_workspace(&Dir::open_ambient_dir(parent, cap_std::ambient_authority())?, &folder);
+        match if_present(blocking(remove).await) {
+            // An identity that is too long for a file's name has never had a folder.
+            Err(cause) if cause.kind() == io::ErrorKind::InvalidFilename => Ok(()),
+            removed => removed.map(drop),
+        }
+    }
+
     /// Gives one owner's workspaces on this machine to another. Durable ones are rebuilt from the database instead.
     pub fn reassign(&self, from: &Owner, to: &Owner) -> io::Result<()> {
         let Self::Workspaces(parent) = self else { return Ok(()) };

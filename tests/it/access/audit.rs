@@ -56,6 +56,15 @@ async fn a_decision_is_recorded_once_whichever_way_it_comes_and_outlives_its_thr
     assert_eq!(entries(&root, "user=mallory").await, [Value::Null; 0]);
 }
 
+#[tokio::test]
+async fn a_request_that_the_limits_refuse_leaves_no_entry() {
+    let rig = Rig::on(site_with_tenants(Engine::Sqlite, &format!("{OFFICE}limits: {{body_mb: 1}}")).await).await;
+    let acting = rig.by("backend").with_header("x-act-as", "alice");
+    acting.post("/threads", json!({ "metadata": { "long": "x".repeat(1 << 20) } })).await.refused(413);
+    acting.get("/me").await.ok();
+    assert_eq!(entries(&rig.by("root"), "").await.iter().map(|entry| &entry["path"]).collect::<Vec<_>>(), ["/me"]);
+}
+
 async fn the_record_is_paged_exported_and_dropped_by_age(engine: Engine) {
     let yaml = format!("{OFFICE}audit: {{keep_days: 2}}\nruns: {{keep_events: 1}}");
     let rig = Rig::on(site_with_tenants(engine, &yaml).await).await;

@@ -54,7 +54,7 @@ async fn tables_with(site: &Site, tenant: &str, identity: &str) -> Vec<&'static 
 }
 
 fn workspaces(site: &Site, owner: &str) -> usize {
-    std::fs::read_dir(site.folder.path().join("config/.harnessd/workspaces").join(owner)).unwrap().count()
+    std::fs::read_dir(site.folder.path().join("config/.harnessd/workspaces").join(owner)).map_or(0, Iterator::count)
 }
 
 async fn an_erasure_takes_all_of_one_person_and_is_finished_after_a_crash(engine: Engine) {
@@ -69,6 +69,7 @@ async fn an_erasure_takes_all_of_one_person_and_is_finished_after_a_crash(engine
     };
     let runs_before = runs(&rig).await;
 
+    rig.site.write("config/.harnessd/workspaces/acme%1Falice/left-by-a-crash/a", "mine");
     // Without this table the erasure stops after the threads and items.
     rig.site.database.execute("ALTER TABLE assistant_versions RENAME TO aside").await;
     rig.by("root").delete("/users/alice").await.refused(500);

@@ -6,6 +6,7 @@ on_both_databases!(
     an_approval_is_for_its_own_tenants_approvers_and_for_staff,
     twin_threads_share_no_state_cron_cache_or_idempotency_key,
     staff_are_never_given_a_guess_between_twins,
+    what_staff_create_is_their_own_and_touches_no_tenants_twin,
     a_store_is_shared_within_a_tenant_whatever_the_context_says,
     an_identity_moves_into_a_tenant_with_all_that_it_has,
 );
@@ -129,6 +130,8 @@ async fn staff_are_never_given_a_guess_between_twins(engine: Engine) {
     let id = text(&acme.post("/assistants", json!({ "graph_id": "cached" })).await.ok()["assistant_id"]);
     globex.post("/assistants", json!({ "assistant_id": id, "graph_id": "cached" })).await.ok();
 
+    let found = staff.post("/threads/search", json!({ "sort_by": "created_at", "sort_order": "asc" })).await.ok();
+    assert_eq!([&found[0]["tenant"], &found[1]["tenant"]], ["acme", "globex"]);
     for path in [thread, format!("/assistants/{id}")] {
         assert!(staff.delete(&path).await.refused(422).contains("?tenant="));
         staff.send(Method::PATCH, &format!("{path}?tenant=globex"), json!({ "metadata": { "seen": 1 } })).await.ok();
@@ -146,6 +149,44 @@ async fn staff_are_never_given_a_guess_between_twins(engine: Engine) {
     assert_eq!(acme.get(&format!("/threads/{thread}")).await.ok()["values"], Value::Null);
     let cron = json!({ "assistant_id": "cached", "schedule": "0 0 1 1 *", "input": user("tick") });
     staff.post(&format!("/threads/{thread}/runs/crons?tenant=acme"), cron).await.refused(403);
+}
+
+async fn what_staff_create_is_their_own_and_touches_no_tenants_twin(engine: Engine) {
+    let rig = company(engine).await;
+    let (acme, globex, staff) = (rig.by("alice"), rig.by("globex-alice"), rig.by("staff-root"));
+    let said = async |who: &Api, thread: &str| texts(&who.values(thread).await).iter().filter(|it| *it == "hi").count();
+
+    // A delayed run is accepted under the thread's lock, and another without it.
+    for delay in [0, 1] {
+        let run = json!({ "assistant_id": "private", "input": user("hi"), "if_not_exists": "create", "after_seconds": delay });
+        let (thread, keyed) = (twins(&[&acme, &globex]).await, staff.with_header("idempotency-key", &unique()));
+        staff.get(&format!("/waits?thread_id={thread}")).await.refused(422);
+        for tenant in ["acme", "globex"] {
+            keyed.post(&format!("/threads/{thread}/runs/wait?tenant={tenant}"), run.clone()).await.ok();
+        }
+        assert_eq!([said(&acme, &thread).await, said(&globex, &thread).await], [1, 1]);
+        globex.delete(&format!("/threads/{thread}")).await.ok();
+        staff.wait(&thread, run).await;
+        assert_eq!([said(&acme, &thread).await, said(&staff, &thread).await], [1, 1]);
+    }
+
+    let thread = acme.post("/threads", json!({ "metadata": { "of": "acme" } })).await.ok();
+    let id = text(&thread["thread_id"]);
+    assert_eq!(
+        staff.post("/threads?tenant=acme", json!({ "thread_id": id, "if_exists": "do_nothing" })).await.ok(),
+        thread
+    );
+    let refused = json!([{ "updates": [{ "values": { "messages": 1 }, "as_node": "nowhere" }] }]);
+    assert!(staff.post("/threads?tenant=acme", json!({ "thread_id": id, "supersteps": refused })).await.status >= 400);
+    assert_eq!(acme.get(&format!("/threads/{id}")).await.ok(), thread);
+    staff.post(&format!("/threads/{id}/copy?tenant=acme"), json!({})).await.ok();
+    staff.post("/stream-tokens?tenant=acme", json!({ "path": "/approvals/stream" })).await.refused(422);
+
+    let assistant = text(&acme.post("/assistants", json!({ "graph_id": "cached" })).await.ok()["assistant_id"]);
+    staff.post("/assistants", json!({ "assistant_id": assistant, "graph_id": "cached" })).await.ok();
+    acme.ask(&id, &assistant, "hi").await;
+    staff.delete(&format!("/assistants/{assistant}?delete_threads=true")).await.ok();
+    assert_eq!(said(&acme, &id).await, 1);
 }
 
 async fn a_store_is_shared_within_a_tenant_whatever_the_context_says(engine: Engine) {
@@ -251,7 +292,7 @@ async fn an_identity_moves_into_a_tenant_with_all_that_it_has(engine: Engine) {
         who.delete(&format!("/threads/{thread}")).await.ok();
     }
     let (_, approval) = paused(&rig, &before, "payer", "k").await;
-    let assistant = before.post("/assistants", json!({ "graph_id": "cached" })).await.ok();
+    let mut assistant = before.post("/assistants", json!({ "graph_id": "cached" })).await.ok();
     let cron = before.post("/runs/crons", json!({ "assistant_id": "cached", "schedule": "0 0 1 1 *" })).await.ok();
     let (keyed, request) =
         (format!("/threads/{}/runs", before.thread().await), json!({ "assistant_id": "private", "input": user("hi") }));
@@ -265,13 +306,14 @@ async fn an_identity_moves_into_a_tenant_with_all_that_it_has(engine: Engine) {
     rig.by("staff-alice").delete(&format!("/threads/{clash}")).await.ok();
     rig.node.terminate().await;
     assert!(assign(&rig.site, "alice").await.unwrap().contains("5 threads"));
-    assert!(assign(&rig.site, "alice").await.unwrap().contains("0 threads"));
+    assert!(assign(&rig.site, "alice").await.unwrap().contains("has no thread"));
     rig.node = rig.site.node().await;
 
     let (before, after) = (rig.by("staff-alice"), rig.by("alice"));
     for (agent, thread) in threads {
         assert!(read(&rig, &after, &thread, agent).await.contains("my plan"), "{agent}");
     }
+    assistant["tenant"] = "acme".into();
     assert_eq!(after.get(&format!("/assistants/{}", text(&assistant["assistant_id"]))).await.ok(), assistant);
     assert_eq!(after.get(&format!("/runs/crons/{}", text(&cron["cron_id"]))).await.ok()["tenant"], "acme");
     assert_eq!(after.with_header("idempotency-key", "one").post(&keyed, request).await.ok()["run_id"], run["run_id"]);
@@ -289,12 +331,13 @@ tools:
   unused: {description: d, parameters: {type: object, properties: {tenant: {}}}, http: {url: 'http://127.0.0.1/'}}
 agents:
   mixed: {model: 'mock:plain', backend: {type: store, shared: true, namespace: ['{user}']}}
+  by_thread: {model: 'mock:plain', backend: {type: store, shared: true, namespace: ['{thread_id}']}}
   apart: {model: 'mock:plain', backend: {type: store, shared: true, namespace: ['{tenant}', '{user}']}}
   within: {model: 'mock:plain', backend: {type: store, shared: tenant, namespace: ['{user}']}}";
     let warnings = async |site: Site| {
         let said = printed(site.command().arg("check")).await.unwrap();
         ["the model chooses it", "would share these files"].map(|warning| said.matches(warning).count())
     };
-    assert_eq!(warnings(site_with_tenants(Engine::Sqlite, yaml).await).await, [1, 1]);
+    assert_eq!(warnings(site_with_tenants(Engine::Sqlite, yaml).await).await, [1, 2]);
     assert_eq!(warnings(site_with_keys(Engine::Sqlite, yaml).await).await, [0, 0]);
 }

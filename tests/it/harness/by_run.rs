@@ -492,7 +492,7 @@ agents:
     run_prompt: '{claims.plan}, {claims.plna}, {claims.org.id}'
     tools: [{name: record, when: '(claims.tier.len() > 1 && claims.len() > 0) || claims.plan == "pro"'}]
     interrupt_on: {record:
-      {when: 'args.claims.total > 1 || user == "claims.text" || claims["a"] == claims?.b || "c" in claims || "d" in claims.plan'}}"#;
+      {when: 'args.claims.total > 1 || user == "claims.text" || claims["a"] == claims?.b || claims[`e`] == 1 || "c" in claims || "d" in claims.plan'}}"#;
     let warnings = async |auth: &str| {
         let site = Site::new(Engine::Sqlite, &format!("{auth}{agents}")).await;
         let output = printed(site.command().arg("check")).await.unwrap();
@@ -501,7 +501,7 @@ agents:
     };
     let key = format!("{{identity: ann, digest: '{}', claims: {{plan: pro}}}}", key_digest("ann"));
     let auth = format!("auth: {{keys: [{key}], jwt: {{issuer: 'http://127.0.0.1:1', audience: a, claims: [org.id]}}}}");
-    let unknown = ["tier", "a", "b", "c"].map(|name| format!("`{name}`; use one of: org.id, plan"));
+    let unknown = ["tier", "a", "b", "c", "e"].map(|name| format!("`{name}`; use one of: org.id, plan"));
     assert_eq!(warnings(&auth).await, [&["`plna`; did you mean `plan`?".to_owned()], &unknown[..]].concat());
     assert!(warnings("").await[0].contains("list it under `claims`"));
 }
