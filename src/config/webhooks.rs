@@ -8,7 +8,7 @@ use base64::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 use uuid::Uuid;
 
@@ -66,19 +66,16 @@ impl WebhookOptions {
                 return vec![(Announcing::default(), webhook)];
             }
         };
-        // A key stays the same when other entries come, go or move, so that no delivery goes to the wrong place.
+        // A key is made of where an entry leads and what for, so that no delivery goes astray when entries are moved.
         let mut uses = HashMap::<_, usize>::new();
         let keyed = list.iter().map(|webhook| {
-            let count = uses.entry(webhook.url.expose()).or_default();
+            let agents: Vec<_> = webhook.agents.iter().map(|agent| agent.value.clone()).collect();
+            let (groups, tenants) = (webhook.groups.clone(), webhook.tenants.clone());
+            let purpose = json!([webhook.url.expose(), agents, groups, tenants]).to_string();
+            let count = uses.entry(purpose.clone()).or_default();
             *count += 1;
-            let announcing = Announcing {
-                key: Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("{count} {}", webhook.url.expose()).as_bytes())
-                    .to_string(),
-                agents: webhook.agents.iter().map(|agent| agent.value.clone()).collect(),
-                groups: webhook.groups.clone(),
-                tenants: webhook.tenants.clone(),
-            };
-            (announcing, webhook.value.clone())
+            let key = Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("{count} {purpose}").as_bytes()).to_string();
+            (Announcing { key, agents, groups, tenants }, webhook.value.clone())
         });
         keyed.collect()
     }

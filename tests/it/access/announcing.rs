@@ -42,6 +42,33 @@ async fn each_webhook_gets_its_own_approvals_and_users_text_stays_text() {
 }
 
 #[tokio::test]
+async fn what_a_removed_entry_was_owed_does_not_go_to_the_next_with_its_url() {
+    let (sender, mut received) = tokio::sync::mpsc::channel(64);
+    let hook = post(async move |Json(body): Json<Value>| {
+        sender.send(body).await.ok();
+        axum::http::StatusCode::SERVICE_UNAVAILABLE
+    });
+    let url = serve(Router::new().route("/", hook)).await;
+    let config = |tenants: &[&str]| {
+        let entry =
+            |tenant| json!({ "url": url, "tenants": [tenant], "markup": "plain", "body": [tenant, "{tenant}"] });
+        format!("{OFFICE}webhooks: {{secret: key, approvals: {}}}", Value::from_iter(tenants.iter().map(entry)))
+    };
+    let mut rig = Rig::on(site_with_tenants(Engine::Sqlite, &config(&["acme", "globex"])).await).await;
+    paused(&rig, &rig.by("alice"), "payer", "k").await;
+    assert_eq!(with_timeout("the webhook", received.recv()).await.unwrap(), json!(["acme", "acme"]));
+
+    rig.node.kill().await;
+    rig.site.configure(&config(&["globex"]));
+    rig.site.database.execute("UPDATE deliveries SET due_at = 0").await;
+    rig.node = rig.site.node().await;
+
+    let is_done = async || (rig.site.database.number("SELECT count(*) FROM deliveries").await == 0).then_some(());
+    eventually("it is dropped", is_done).await;
+    assert!(std::iter::from_fn(|| received.try_recv().ok()).all(|body| body[0] == "acme"));
+}
+
+#[tokio::test]
 async fn a_webhook_that_could_not_be_sent_is_a_fault() {
     let webhooks = "webhooks:
   secret: key

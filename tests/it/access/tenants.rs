@@ -245,6 +245,32 @@ async fn the_config_gets_the_tenant_of_the_threads_owner() {
 }
 
 #[tokio::test]
+async fn a_declared_crons_python_tool_gets_the_tenant_that_a_new_key_reaches() {
+    let Some(_) = needs("python3") else { return };
+    let site = Site::new(Engine::Sqlite, "").await;
+    let script = site.mock.script([call("who", json!({})), echo()]);
+    site.write(
+        "config/shop.py",
+        "def who(runtime):\n    'Says who.'\n    return f'{runtime.user} at {runtime.tenant}'\n",
+    );
+    let made = printed(site.command().args(["keys", "new", "ann", "--tenant", "acme"])).await.unwrap();
+    let (key, entry) = made.split_once('\n').unwrap();
+    site.configure(&format!(
+        "{entry}
+tools: {{who: {{python: 'shop:who'}}}}
+agents: {{a: {{model: 'mock:plain', tools: [who]}}}}
+crons: {{each: {{schedule: '* * * * * *', agent: a, input: {}, owner: ann, tenant: acme}}}}",
+        json!(script)
+    ));
+
+    let node = site.node().await;
+
+    let ann = node.with_header("x-api-key", key);
+    let idle = async || ann.post("/threads/search", json!({ "status": "idle" })).await.ok().get(0).cloned();
+    assert_eq!(answer(&eventually("a firing ends", idle).await["values"]), "ann at acme");
+}
+
+#[tokio::test]
 async fn a_service_acts_as_a_plain_user_of_its_own_tenant() {
     let rig = company(Engine::Sqlite).await;
     let acting = |service: &str, name: &str| rig.by(service).with_header("x-act-as", name);
