@@ -181,10 +181,13 @@ impl TryFrom<Value> for Shared {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        [Self::No, Self::InTenant, Self::ByAll]
-            .into_iter()
-            .find(|shared| Value::from(*shared) == value)
-            .ok_or("it must be `false`, `true` or `tenant`")
+        // As anywhere in a config, a boolean may be in quotes.
+        match (value.as_bool(), value.as_str().map(str::trim)) {
+            (Some(true), _) | (_, Some("true" | "True" | "TRUE")) => Ok(Self::ByAll),
+            (Some(false), _) | (_, Some("false" | "False" | "FALSE")) => Ok(Self::No),
+            (_, Some("tenant")) => Ok(Self::InTenant),
+            _ => Err("it must be `false`, `true` or `tenant`"),
+        }
     }
 }
 

@@ -350,6 +350,21 @@ async fn an_identity_moves_into_a_tenant_with_all_that_it_has(engine: Engine) {
 }
 
 #[tokio::test]
+async fn shared_is_a_boolean_in_quotes_or_not_or_else_tenant() {
+    for (written, meant) in [("'true'", json!(true)), ("'False'", json!(false)), ("tenant", json!("tenant"))] {
+        let yaml = format!(
+            "agents: {{a: {{model: 'mock:plain', backend: {{type: store, namespace: [n], shared: {written}}}}}}}"
+        );
+        let site = Site::new(Engine::Sqlite, &yaml).await;
+        let explained: Value = printed(site.command().args(["explain", "a", "--json"])).await.unwrap().parse().unwrap();
+        assert_eq!(explained["backend"]["shared"], meant);
+
+        site.configure(&yaml.replace(written, "team"));
+        assert!(complaint(site.command().arg("check")).await.contains("`false`, `true` or `tenant`"));
+    }
+}
+
+#[tokio::test]
 async fn check_warns_of_what_would_let_tenants_mix() {
     let yaml = "
 tools:
