@@ -106,8 +106,5 @@ pub(crate) trait Gate: Send + Sync {
 
 /// The SHA-256 of a value's JSON, in hex.
 pub(crate) fn digest(value: &impl serde::Serialize) -> String {
-    use sha2::Digest;
-
-    let json = serde_json::to_vec(value).unwrap_or_default();
-    sha2::Sha256::digest(json).iter().map(|byte| format!("{byte:02x}")).collect()
+    crate::base::sha256(&serde_json::to_vec(value).unwrap_or_default())
 }

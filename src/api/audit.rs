@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{Api, ApiResult, Caller, extract::Query, paging::Paging, reply::streamed_json};
 use crate::{
-    base::{AuditId, Identity, Owner},
+    base::{AuditId, Identity},
     domain::{AuditKind, AuditQuery, Scope},
     service::Service,
     wire::{self, Day, Limit},
@@ -48,7 +48,7 @@ enum Format {
 
 pub(super) async fn list_audit(State(api): State<Api>, caller: Caller, Query(filter): Query<AuditFilter>) -> ApiResult {
     let AuditFilter { after, from, to, user, kind, format, limit } = filter;
-    let owner = user.map(|identity| Owner::new(caller.scope.within.as_ref(), &identity));
+    let owner = user.map(|identity| caller.scope.person(&identity));
     let query = AuditQuery { after, from: from.map(Day::start), until: to.map(Day::end), owner, kind };
     match format {
         Format::Jsonl => export(api.service, caller.scope, query).await,

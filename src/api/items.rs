@@ -42,7 +42,7 @@ impl FromRequestParts<Api> for Holder {
             Whose { owner: None, shared: false } => return Ok(Self(scope.owner)),
             Whose { owner: None, shared: true } => Owner::shared_within(scope.within.as_ref()),
             Whose { owner: Some(name), shared: false } => {
-                Owner::new(scope.within.as_ref(), &Identity::checked(&name).map_err(ServiceError::invalid)?)
+                scope.person(&Identity::checked(&name).map_err(ServiceError::invalid)?)
             }
             _ => return Err(ServiceError::invalid("give `owner` or `shared`, not both")),
         };

@@ -11,7 +11,7 @@ use super::{
     reply::{json, large_json},
 };
 use crate::{
-    base::{Identity, Owner, RunId, ThreadId},
+    base::{Identity, RunId, ThreadId},
     domain::UsageQuery,
     wire::{DailyUsage, Day, Limit, RunUsage},
 };
@@ -40,7 +40,7 @@ pub(super) struct UsageFilter {
 
 pub(super) async fn list_usage(State(api): State<Api>, caller: Caller, Query(filter): Query<UsageFilter>) -> ApiResult {
     let UsageFilter { from, to, owner, agent, limit, offset } = filter;
-    let owner = owner.map(|identity| Owner::new(caller.scope.within.as_ref(), &identity));
+    let owner = owner.map(|identity| caller.scope.person(&identity));
     let query = UsageQuery { from: from.map(Day::start).unwrap_or_default(), until: to.map(Day::end), owner, agent };
     let paging = Paging::new(limit, offset);
     let found = paging.found(api.service.daily_usage(&caller.scope, &query, paging.probe()).await?);

@@ -7,9 +7,15 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 use encoding_rs::Encoding;
+use sha2::{Digest, Sha256};
 
 pub(crate) const PDF: &str = "application/pdf";
 pub(crate) const UNKNOWN_TYPE: &str = "application/octet-stream";
+
+/// Their SHA-256, in hex.
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
 
 /// Bytes, read as text.
 pub(crate) struct Decoded<'a> {

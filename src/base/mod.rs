@@ -15,7 +15,7 @@ mod seconds;
 mod secret;
 mod time;
 
-pub(crate) use bytes::{Decoded, PDF, UNKNOWN_TYPE, binary_type, from_base64, unmistakable_type};
+pub(crate) use bytes::{Decoded, PDF, UNKNOWN_TYPE, binary_type, from_base64, sha256, unmistakable_type};
 pub(crate) use chunk_id::ChunkId;
 pub(crate) use fault::OptionFault;
 pub(crate) use headers::{credentials, header, header_map, names_a_credential, web_url};

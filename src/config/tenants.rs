@@ -1,6 +1,6 @@
 //! Finds what would let tenants mix, so that `check` can say so.
 
-use super::{Config, Either, Node, Warnings, node::Shape};
+use super::{Config, Either, Node, Warnings};
 use crate::domain::names_in_braces;
 
 pub(super) fn mixed_tenants(root: &Node, config: &Config) -> Warnings {
@@ -24,7 +24,7 @@ fn visit(node: &Node, warnings: &mut Warnings) {
         warnings.insert((parameter.position().clone(), warning.to_owned()));
     }
     if let Some(namespace) = node.get("namespace")
-        && node.get("shared").is_some_and(|shared| shared.text().eq_ignore_ascii_case("true"))
+        && node.get("shared").and_then(|shared| shared.scalar()?.boolean()) == Some(true)
         && let Some(name) = ["user", "thread_id", "assistant_id"].into_iter().find(|name| uses(namespace, name))
         && !uses(namespace, "tenant")
     {
@@ -32,11 +32,8 @@ fn visit(node: &Node, warnings: &mut Warnings) {
             format!("two tenants may have the same `{{{name}}}`, and would share these files; add `{{tenant}}`");
         warnings.insert((namespace.position().clone(), warning));
     }
-    match node.shape() {
-        Shape::Mapping(entries) => entries.iter().for_each(|(_, value)| visit(value, warnings)),
-        Shape::List(items) => items.iter().for_each(|item| visit(item, warnings)),
-        Shape::Scalar(_) | Shape::Faulty => {}
-    }
+    let values = node.entries().iter().map(|(_, value)| value);
+    values.chain(node.items()).for_each(|below| visit(below, warnings));
 }
 
 fn uses(node: &Node, name: &str) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::{Object, Owner, Tenant},
+    base::{Identity, Object, Owner, Tenant},
     thread::{AccessRole, Deciders, Party},
 };
 
@@ -113,6 +113,11 @@ impl Scope {
     /// The same caller, for what they have just created.
     pub fn only_own(&self) -> Self {
         Self { everyone: false, reviews: false, within: self.owner.tenant(), ..self.clone() }
+    }
+
+    /// The person whom a request means by an identity: the one in the tenant that it is held to.
+    pub fn person(&self, identity: &Identity) -> Owner {
+        Owner::new(self.within.as_ref(), identity)
     }
 
     /// Whether someone without a tenant has named one.

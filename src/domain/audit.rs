@@ -3,11 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::{Principal, WaitRecord};
 use crate::{
-    base::{AuditId, Identity, Owner, ThreadId, Timestamp, WaitId},
+    base::{AuditId, Identity, Owner, ThreadId, Timestamp, WaitId, sha256},
     thread::{ActionRequest, ApprovalKind, Decision, DecisionKind},
 };
 
@@ -140,6 +139,5 @@ fn whole_if_room(value: Value, room: &mut usize) -> Value {
         *room = left;
         return value;
     }
-    let digest: String = Sha256::digest(&text).iter().map(|byte| format!("{byte:02x}")).collect();
-    json!({ "omitted": { "bytes": text.len(), "sha256": digest } })
+    json!({ "omitted": { "bytes": text.len(), "sha256": sha256(text.as_bytes()) } })
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     base::{AssistantId, CheckpointId, Object, Owner, RunId, ThreadId, Timestamp, is_default, object_weight},
@@ -61,6 +61,12 @@ impl RunInfo {
             _ => None,
         };
         value.filter(|value| !value.is_null())
+    }
+
+    /// What any `when` in the config may use.
+    pub fn condition_variables(&self) -> Value {
+        let (user, tenant) = (self.owner.name(), self.owner.tenant_name());
+        json!({ "claims": self.spec.claims, "context": self.spec.context, "user": user, "tenant": tenant })
     }
 
     pub fn header(&self) -> RunHeader {

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
+    base::escape_markup,
     config::{ApprovalWebhook, Markup},
     domain::WaitRecord,
 };
@@ -48,7 +49,7 @@ fn escaped(text: &str, markup: Markup) -> String {
     match markup {
         Markup::Plain => text.to_owned(),
         // Links and mentions are in angle brackets. In a block, a bare `@here` is one too, unless something parts it.
-        Markup::Slack => text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('@', "@\u{200b}"),
+        Markup::Slack => escape_markup(text).replace('@', "@\u{200b}"),
         Markup::Markdown => {
             let backslash = |char: char| "\\`*_~[]<>#|&".contains(char).then_some('\\');
             text.chars().flat_map(|char| backslash(char).into_iter().chain([char])).collect()

@@ -149,8 +149,8 @@ pub(crate) struct When(String, Arc<Condition>);
 
 impl When {
     async fn holds(&self, call: &ToolCall, runtime: &Runtime) -> Result<bool, ScriptFault> {
-        let claims = &runtime.run().spec.claims;
-        let variables = json!({ "args": call.args, "claims": claims, "context": runtime.context(), "user": runtime.user(), "tenant": runtime.tenant() });
+        let mut variables = runtime.run().condition_variables();
+        variables["args"] = json!(call.args);
         self.1.holds_in_time(variables).await
     }
 }

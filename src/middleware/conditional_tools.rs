@@ -5,7 +5,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::{Condition, ScriptFault};
 use crate::{
@@ -55,10 +54,7 @@ pub(crate) enum Guarded {
 impl ToolSource for ConditionalTools {
     async fn offer(&self, run: &RunInfo) -> Offer {
         let RunCondition(source, condition) = &self.when;
-        let (user, tenant) = (run.owner.name(), run.owner.tenant_name());
-        let variables =
-            json!({ "claims": run.spec.claims, "context": run.spec.context, "user": user, "tenant": tenant });
-        let holds = condition.holds_in_time(variables).await;
+        let holds = condition.holds_in_time(run.condition_variables()).await;
         // A field that a run's context lacks is the usual cause, and no fault.
         let holds = holds.inspect_err(|fault| tracing::debug!(run = %run.id, "`{source}` counts as false: {fault}"));
         match (&self.tools, holds.unwrap_or(false)) {

@@ -20,9 +20,9 @@ pub(crate) enum Erasure {
 }
 
 impl Service {
-    /// For an admin. The person is the one of that identity in the tenant that the scope is held to.
+    /// For an admin.
     pub async fn erase(&self, scope: &Scope, identity: &Identity) -> Result<Erasure> {
-        let (owner, began) = (Owner::new(scope.within.as_ref(), identity), Instant::now());
+        let (owner, began) = (scope.person(identity), Instant::now());
         self.store().begin_erasure(&AuditEntry::new(&owner, Some(&scope.owner), AuditEvent::Erasure)).await?;
         while began.elapsed() < PATIENCE {
             if self.erase_more(&owner).await? == Erasure::Finished {

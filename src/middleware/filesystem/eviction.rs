@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::{
     agent::{Runtime, Written},
-    base::{CallId, from_base64},
+    base::{CallId, from_base64, sha256},
     fairness::offload_if_large,
     files::{Author, FileError, FilePath, Files, Host},
     middleware::text::{abridged, with_lf},
@@ -23,10 +22,6 @@ const PREVIEW_LINES: usize = 5;
 /// How many characters it shows of each.
 pub(in crate::middleware) const PREVIEW_WIDTH: usize = 1_000;
 const MAX_NAME_BYTES: usize = 128;
-
-pub(in crate::middleware) fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
-}
 
 /// Where the text of a result now is, unless it could not be written.
 pub(in crate::middleware) async fn save_result(

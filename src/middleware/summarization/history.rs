@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use crate::{
     agent::{Runtime, Written},
-    base::Timestamp,
+    base::{Timestamp, sha256},
     fairness::offload_if_large,
     files::{Author, FileError, FilePath, Files},
-    middleware::filesystem::{MEDIA_TYPES, eviction::sha256},
+    middleware::filesystem::MEDIA_TYPES,
     model::Attachment,
     thread::{Encoding, FileData, Message, Role},
 };
