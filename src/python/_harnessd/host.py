@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import difflib
+import functools
 import gc
 import inspect
 import os
@@ -115,8 +116,9 @@ def _each_alone(load: Callable[[str], Any], names: list[str]) -> Json:
     return outcomes
 
 
+@functools.lru_cache(maxsize=1)
 def _limit_memory(megabytes: int) -> None:
-    """Not every system has this limit, and an operator's own may be lower."""
+    """Does nothing if that was the last limit. Not every system has one, and an operator's own may be lower."""
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_DATA, (megabytes << 20, resource.getrlimit(resource.RLIMIT_DATA)[1]))
 

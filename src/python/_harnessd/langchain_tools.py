@@ -11,11 +11,18 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-from langchain_core.messages import ToolMessage, convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    convert_to_messages,
+)
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError, field_serializer
 
 from . import langchain_reflection
 from .runtime import Context, Runtime
@@ -29,6 +36,14 @@ NO_STORE = (
 NO_INTERRUPT = "it calls `interrupt`; gate the tool with `interrupt_on`, or give the agent `ask_user`"
 NO_GOTO = "it returns a `Command` with `goto`, and an agent has no other nodes; use a subagent, or a hook's `jump_to`"
 NO_RETURN_DIRECT = "it has `return_direct`; remove that, and end the run with a `before_model` hook's `jump_to`"
+
+#: The class of each type of message, and the fields that only it has.
+MESSAGES: dict[str, tuple[type[BaseMessage], tuple[str, ...]]] = {
+    "system": (SystemMessage, ()),
+    "human": (HumanMessage, ()),
+    "ai": (AIMessage, ("tool_calls",)),
+    "tool": (ToolMessage, ("tool_call_id", "status", "artifact")),
+}
 
 # LangChain dumps a tool's arguments, and pydantic would then warn with a part of the context, which may be a secret.
 warnings.filterwarnings("ignore", message="Pydantic serializer warnings")
@@ -57,6 +72,7 @@ class LangChainTool:
         self.name: str = self._tool.name
         self.description: str = self._tool.description
         self.parameters: Json = _without(offered.get("parameters", {"type": "object"}), set(self._injectors))
+        self._tool = _never_dumping(self._tool, set(self._injectors))
 
     def call(self, call: Json, runtime: Runtime) -> Any:
         injected = _tool_runtime(call, runtime, self._context_schema)
@@ -97,6 +113,17 @@ def _from_function(function: Callable[..., Any]) -> BaseTool:
     if inspect.iscoroutinefunction(source):
         return StructuredTool.from_function(coroutine=function, description=description)
     return StructuredTool.from_function(function, description=description)
+
+
+def _never_dumping(tool: BaseTool, hidden: set[str]) -> BaseTool:
+    """LangChain dumps a call's arguments only to list their names, and the hidden ones may hold the whole thread."""
+    schema = tool.args_schema
+    # A subclass may keep state of its own, which a copy would part from.
+    if not (hidden and type(tool) is StructuredTool and isinstance(schema, type) and issubclass(schema, BaseModel)):
+        return tool
+    leave_out = field_serializer(*hidden, check_fields=False)(lambda _self, _value: None)
+    sparing = type(schema.__name__, (schema,), {"__module__": schema.__module__, "_leave_out": leave_out})
+    return tool.model_copy(update={"args_schema": sparing})
 
 
 def _is_async(tool: BaseTool) -> bool:
@@ -255,10 +282,14 @@ def _typed(context: Json, schema: Any) -> Any:
 def _state(state: Json | None) -> Json:
     if state is None:
         return {}
-    fields = ("type", "content", "id", "name", "tool_calls", "tool_call_id", "status", "artifact")
-    messages = [{key: it[key] for key in fields if it.get(key) is not None} for it in state["messages"]]
     keys = {key: value for key, value in state.items() if value is not None}
-    return {**keys, "messages": convert_to_messages(messages)}
+    return {**keys, "messages": [_message(message) for message in state["messages"]]}
+
+
+def _message(sent: Json) -> BaseMessage:
+    kind, own_fields = MESSAGES[sent["type"]]
+    fields = {name: sent[name] for name in ("id", "name", *own_fields) if sent.get(name) is not None}
+    return kind(sent["content"], **fields)
 
 
 def _bytes_of(file: Any) -> bytes:
