@@ -91,11 +91,6 @@ impl Execution {
         ran.map_err(|panic| RunError::failed("InternalError", panic))?
     }
 
-    /// Journals the time of the calls that were dropped halfway. Only for when the run's future is gone.
-    pub async fn account_for_stopped_calls(&self) {
-        self.journal.append(self.under_way.take_stopped()).await;
-    }
-
     /// The text that clients have been sent of a reply that was never finished.
     pub fn unfinished_reply(&self) -> Option<Message> {
         self.writing.lock().take()?.cut_short()

@@ -5,9 +5,10 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use parking_lot::MappedMutexGuard;
 
+use super::RunError;
 use crate::{
     base::{ChunkId, Namespace, Object, Owner, ThreadId, WaitId},
-    domain::{Item, ItemKey, ItemName, ItemWrite, NewRun, Run, RunSpec},
+    domain::{Count, Counter, Item, ItemKey, ItemName, ItemWrite, NewRun, Run, RunInfo, RunSpec},
     files::{ChunkStore, Unavailable},
     telemetry::Metrics,
     thread::{EventKind, Moment, Record, ThreadState, View, Wait},
@@ -107,6 +108,14 @@ pub(crate) trait Services: Send + Sync {
 
     /// False if the context picks a model that this agent does not offer.
     fn offers_model(&self, agent: &str, context: &Object) -> bool;
+
+    /// Counts a model call against the run's quotas and shared budgets, unless one of those is used up.
+    async fn count_model_call(&self, run: &RunInfo) -> Result<(), RunError>;
+
+    /// Adds what that call used. It goes on if the future is dropped.
+    async fn charge(&self, run: &RunInfo, used: Count);
+
+    async fn count(&self, counter: &Counter) -> Result<Count, Unavailable>;
 
     /// A value that [`Self::remember`] stored for this owner, unless it has expired.
     async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable>;

@@ -75,6 +75,8 @@ pub(crate) struct Agent {
     pub call_limits: CallLimits,
     /// For itself and its subagents together.
     pub budget: Option<Budget>,
+    /// Some of its background tasks count against that too.
+    pub shares_budget: bool,
     /// By `provider:model`.
     pub prices: Arc<HashMap<String, Price>>,
     /// The calls of one reply run one after another.

@@ -12,9 +12,14 @@ use std::{
 use parking_lot::Mutex;
 use tracing::Instrument;
 
-use super::{RunError, activation::Activation, spawn::spawn_scoped};
+use super::{
+    RunError,
+    activation::{Activation, Execution},
+    spawn::spawn_scoped,
+};
 use crate::{
     base::{Namespace, Timestamp},
+    domain::{Count, Counter, ParentBudget},
     fairness::catch_panic,
     model::{ModelError, ModelErrorKind, ModelInfo, ModelRequest, Price, ReplyStream, UsageLog},
     telemetry::call_model,
@@ -27,6 +32,8 @@ use crate::{
 /// A span's error is a hint. The whole text is in the result or the run's failure.
 const ERROR_BYTES: usize = 160;
 
+const STOPPED: &str = "it was stopped";
+
 /// The work that has begun and is not in the journal yet.
 #[derive(Default)]
 pub(super) struct UnderWay {
@@ -36,11 +43,9 @@ pub(super) struct UnderWay {
 }
 
 impl UnderWay {
-    /// The records of the work that was dropped halfway.
-    pub fn take_stopped(&self) -> Vec<Record> {
-        let stopped = std::mem::take(&mut *self.spans.lock()).into_values();
-        let error = || Some("it was stopped".to_owned());
-        stopped.map(|(agent, span)| Record(agent, Entry::Spent(Span { error: error(), ..span }.into()))).collect()
+    /// The work that was dropped halfway.
+    fn take_stopped(&self) -> Vec<(Namespace, Span)> {
+        std::mem::take(&mut *self.spans.lock()).into_values().collect()
     }
 
     fn tally(&self, below: &Namespace) -> Tally {
@@ -49,6 +54,25 @@ impl UnderWay {
             tally += Tally { micros: 0, ..span.into() };
         }
         tally
+    }
+}
+
+impl Execution {
+    /// Journals and charges the calls that were dropped halfway. Only for when the run's future is gone.
+    pub async fn account_for_stopped_calls(&self) {
+        let stopped = self.under_way.take_stopped();
+        for (_, span) in &stopped {
+            self.charge(Count::used_by(span)).await;
+        }
+        let record =
+            |(agent, span)| Record(agent, Entry::Spent(Span { error: Some(STOPPED.to_owned()), ..span }.into()));
+        self.journal.append(stopped.into_iter().map(record).collect()).await;
+    }
+
+    async fn charge(&self, used: Count) {
+        if used != Count::default() {
+            self.services.charge(&self.run, used).await;
+        }
     }
 }
 
@@ -73,11 +97,13 @@ impl Stopwatch<'_> {
     }
 
     pub async fn finish(self, error: Option<&str>) {
-        if let Some(span) = self.stop() {
-            let error = error.map(|text| text[..text.floor_char_boundary(ERROR_BYTES)].to_owned());
-            self.activation.append(Entry::Spent(Span { error, ..span }.into())).await;
-        }
+        let Some(span) = self.stop() else { return };
+        let (activation, used) = (self.activation, Count::used_by(&span));
+        let error = error.map(|text| text[..text.floor_char_boundary(ERROR_BYTES)].to_owned());
+        activation.append(Entry::Spent(Span { error, ..span }.into())).await;
+        // From here on it is no stopped call, so it is charged once.
         self.discard();
+        activation.execution.charge(used).await;
     }
 
     /// For a call that is going to be entered again, and is counted then.
@@ -110,18 +136,23 @@ impl Activation {
         Stopwatch { activation: self, number, began: Instant::now(), bill: None }
     }
 
-    /// Calls a model, and journals what that took.
+    /// Calls a model, unless a quota or a parent's budget is used up, and journals what that took.
     pub(super) async fn complete(
         &self,
         request: ModelRequest,
         stream: impl ReplyStream + 'static,
-    ) -> Result<Message, ModelError> {
+    ) -> Result<Message, RunError> {
         let name = request.model.info().full_name();
         let price = self.agent.prices.get(&name);
         let request = ModelRequest { usage_log: UsageLog::default(), run: Some(self.execution.run.clone()), ..request };
         let mut stopwatch = self.time(Work::Model, name);
         stopwatch.bill = Some((request.usage_log.clone(), price));
         let services = self.execution.services.clone();
+        // With the stopwatch running, so that calls which are checked meanwhile count this one against their budgets.
+        if let Err(refusal) = services.count_model_call(&self.execution.run).await {
+            stopwatch.discard();
+            return Err(refusal);
+        }
         let call = async move {
             let culprit = || format!("the model `{}`", request.model.info().full_name());
             let called = catch_panic(call_model(services.metrics(), &request, stream), culprit).await;
@@ -130,7 +161,7 @@ impl Activation {
         let reply = spawn_scoped(call.in_current_span()).await;
         let error = reply.as_ref().err().map(|error| error.message.as_str());
         stopwatch.finish(error).await;
-        reply
+        Ok(reply?)
     }
 
     /// This agent and those above it that have a budget, the main agent first.
@@ -146,6 +177,27 @@ impl Activation {
         self.agent.budget.into_iter().chain(of_run.copied()).reduce(Budget::lowered)
     }
 
+    /// The budgets that a background task shares if this agent starts it: those above, and its own if it has one.
+    pub(super) fn budgets_for_task(&self) -> Vec<ParentBudget> {
+        let options = &self.execution.run.spec.options;
+        let own = options.shared_budget.zip(self.budget()).map(|(id, budget)| ParentBudget {
+            id,
+            agent: self.agent.name.clone(),
+            caps: self.read(|state| state.account.raised(budget)),
+        });
+        options.parent_budgets.iter().cloned().chain(own).collect()
+    }
+
+    /// What the main agent and the background tasks that share its budget have spent together.
+    async fn spent_with_tasks(&self, work: Work) -> Result<Count, RunError> {
+        let Execution { run, services, .. } = &*self.execution;
+        let Some(id) = run.spec.options.shared_budget.filter(|_| work == Work::Model) else {
+            return Ok(Count::default());
+        };
+        let count = services.count(&Counter::of_budget(&run.owner, id)).await;
+        count.map_err(|cause| RunError::failed("BudgetError", cause.to_string()))
+    }
+
     /// Refuses a model that would spend money unseen.
     pub(super) fn check_price(&self, model: &ModelInfo) -> Result<(), RunError> {
         let caps_cost = self.budgets().iter().any(|(_, budget)| budget.cost.is_some());
@@ -156,16 +208,19 @@ impl Activation {
         Ok(())
     }
 
-    /// Leave to begin some work, for the call at this place in the open reply if there is one. It
-    /// waits for nothing before it agrees, so no other call can take the same leave meanwhile.
+    /// Permission to begin some work, for the call at this place in the open reply if there is one. It waits for
+    /// nothing between reading the tallies and agreeing, so no other call can be given the same permission.
     pub(super) async fn check_budgets(&self, work: Work, call: Option<usize>) -> Result<(), RunError> {
+        let with_tasks = self.spent_with_tasks(work).await?;
         let mut questions = Vec::new();
         for (holder, budget) in self.budgets() {
             let account = holder.read(|state| Arc::clone(&state.account));
-            let mut tally = account.spent.tally;
+            let (mut tally, raised) = (account.spent.tally, account.raised(budget));
             tally += self.execution.under_way.tally(&holder.namespace);
             let caps = Resource::ALL.into_iter().filter_map(|resource| {
-                Some(Reached { resource, cap: account.cap(&budget, resource)?, used: resource.used(&tally) })
+                let shared = with_tasks.of(resource).filter(|_| holder.namespace.is_root());
+                let used = resource.used(&tally).max(shared.unwrap_or_default());
+                Some(Reached { resource, cap: raised.cap(resource)?, used })
             });
             let reached: Vec<_> = caps.filter(|cap| cap.used >= cap.cap).collect();
             if !reached.iter().any(|cap| cap.resource.is_spent_by(work)) {
@@ -187,9 +242,7 @@ impl Activation {
     }
 
     fn describe(&self, reached: &[Reached]) -> String {
-        let caps = reached.iter().map(|Reached { resource, cap, used }| {
-            format!("`{}` is at {} of {}", resource.name(), resource.written(*used), resource.written(*cap))
-        });
+        let caps = reached.iter().map(|Reached { resource, cap, used }| resource.standing(*used, *cap));
         format!("`{}` has used up its budget: {}", self.agent.name, caps.collect::<Vec<_>>().join(", "))
     }
 

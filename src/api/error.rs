@@ -30,7 +30,7 @@ fn status_of(code: ErrorCode) -> StatusCode {
         ErrorCode::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         ErrorCode::OutOfRange => StatusCode::RANGE_NOT_SATISFIABLE,
         ErrorCode::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
-        ErrorCode::OverLimit => StatusCode::TOO_MANY_REQUESTS,
+        ErrorCode::OverLimit | ErrorCode::OverQuota => StatusCode::TOO_MANY_REQUESTS,
         ErrorCode::Unreadable | ErrorCode::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         ErrorCode::DatabaseUnavailable | ErrorCode::IssuerUnavailable | ErrorCode::NotReady => {
             StatusCode::SERVICE_UNAVAILABLE
@@ -54,8 +54,10 @@ impl IntoResponse for ServiceError {
         self.log();
         let status = status_of(self.code);
         let advice = match status {
-            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => Some([(RETRY_AFTER, "1")]),
+            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer".to_owned())]),
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
+                Some([(RETRY_AFTER, (self.lasts.unwrap_or_default().as_secs() + 1).to_string())])
+            }
             _ => None,
         };
         (status, advice, Json(Problem { detail: self.detail, code: self.code })).into_response()

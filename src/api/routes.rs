@@ -124,8 +124,10 @@ pub(super) fn table() -> Vec<Route> {
 
         get(AnyRole, "/threads/{thread_id}/runs/{run_id}/usage", usage::get_run_usage, "Get what a run has spent")
             .json::<RunUsage>(),
-        get(User, "/usage", usage::list_usage, "Sum what runs have spent, by day, owner and agent")
-            .query::<usage::UsageFilter>().json::<Vec<DailyUsage>>(),
+        get(User, "/usage", usage::list_usage, "Sum what runs have spent, by day, tenant, owner, agent or model")
+            .query::<usage::UsageFilter>().json::<Vec<UsageSum>>(),
+        get(User, "/quotas", usage::list_quotas, "Get the caller's standing against each quota")
+            .query::<usage::QuotasQuery>().json::<Vec<QuotaStanding>>(),
 
         get(AnyRole, "/agents", agents::list_agents, "List the compiled agents").json::<Vec<Description>>(),
         get(AnyRole, "/agents/{name}", agents::get_agent, "Get an agent's model, stack, tools, prompt and graph")

@@ -38,6 +38,7 @@ fn cron(name: &str, options: &Located<CronOptions>, registry: &Registry, faults:
         declared_as: Some(name.to_owned()),
         owner: Owner::new(tenant?.as_ref(), &identity?),
         claims: Object::new(),
+        made_with: None,
         assistant_id: AssistantId::built_in(&options.agent),
         thread_id: None,
         schedule: options.schedule.clone(),

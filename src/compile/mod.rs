@@ -14,6 +14,7 @@ mod plan;
 mod profile;
 mod prompt;
 mod python;
+mod quotas;
 mod registry;
 mod stack;
 mod state;
@@ -82,6 +83,8 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
     registry.models = std::mem::take(&mut compiler.models);
     registry.python.clone_from(&compiler.python);
     registry.crons = crons::compile(config, &registry, &mut compiler.faults);
+    registry.quotas = quotas::compile(config, &registry.models, &mut compiler.faults);
+    registry.key_holders = config.key_holders();
     profile::check(&mut compiler);
     compiler.catalog.check_mentions(&mut compiler.faults);
     compiler.faults.or(registry)
@@ -144,6 +147,7 @@ impl Compiler<'_> {
             outage_timeout: Seconds::or(plan.own.outage_timeout, 0),
             call_limits: self.call_limits.clone(),
             budget: plan.own.budget.as_ref().map(|budget| budget.value),
+            shares_budget: plan.async_subagents().iter().any(|subagent| subagent.shares_budget),
             prices: self.prices.clone(),
             serial: plan.own.tool_execution == Some(ToolExecution::Serial),
             debug: plan.inherited.main.debug,

@@ -9,7 +9,7 @@ use super::Description;
 use crate::{
     agent::Agent,
     base::{Object, Secret},
-    domain::Cron,
+    domain::{Cron, KeyHolders, Quota},
     python::Python,
 };
 
@@ -21,6 +21,8 @@ pub(crate) struct Registry {
     pub models: Vec<super::ResolvedModel>,
     /// Those that the config declares.
     pub crons: Vec<Cron>,
+    pub quotas: Arc<[Quota]>,
+    pub key_holders: KeyHolders,
     /// `None` if the config has no Python code.
     pub python: Option<Arc<Python>>,
 }

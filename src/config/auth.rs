@@ -10,7 +10,8 @@ use sha2::{Digest, Sha256};
 
 use super::{Config, Either, Faults, Located, Named};
 use crate::{
-    base::{Identity, Object, Seconds, Tenant, web_url},
+    base::{Identity, Object, Owner, Seconds, Tenant, web_url},
+    domain::KeyHolders,
     thread::{AccessRole, Party},
 };
 
@@ -36,6 +37,8 @@ pub(crate) struct AuthOptions {
     pub agents: Named<Vec<Party>>,
     /// Who is shown agents' prompts and rules by `/agents` and the console. Default: `everyone`.
     pub agent_details: AgentDetails,
+    /// A cron that was made with an API key is disabled once that identity has none. Default: false.
+    pub crons_need_key: bool,
 }
 
 /// Who is shown an agent's prompts and rules.
@@ -172,6 +175,20 @@ impl TryFrom<String> for Origin {
             _ if text == "*" => Ok(Self::Any),
             Ok(url) if url.path() == "/" && !text.contains('*') => Ok(Self::Only(url.origin().ascii_serialization())),
             _ => Err("an origin is a scheme and a host, such as `https://app.example`, or `*` alone"),
+        }
+    }
+}
+
+impl Config {
+    pub fn key_holders(&self) -> KeyHolders {
+        let Some(Either::Mapping(auth)) = &self.auth else { return KeyHolders::default() };
+        let owner = |key: &KeyOptions| {
+            Owner::new(key.tenant.as_deref().map(Tenant::from).as_ref(), &key.identity.as_str().into())
+        };
+        KeyHolders {
+            owners: auth.keys.iter().map(|key| owner(key)).collect(),
+            accepts_tokens: auth.jwt.is_some(),
+            stops_crons: auth.crons_need_key,
         }
     }
 }

@@ -44,6 +44,7 @@ pub(crate) use webhooks::{ApprovalWebhook, Markup, WebhookOptions};
 use self::{expansions::Expansions, variables::Environment};
 use crate::{
     base::Secret,
+    domain::Quota,
     model::{Price, ProviderOptions},
     python::PythonOptions,
     tools::{McpServerOptions, ToolOptions},
@@ -65,6 +66,8 @@ pub(crate) struct Config {
     pub cors: CorsOptions,
     /// What a client may ask of the server.
     pub limits: Limits,
+    /// What each tenant or each person may use, over all their runs.
+    pub quotas: Vec<Located<Quota>>,
     /// How to use Postgres.
     pub database: DatabaseOptions,
     /// The object store for durable workspaces. Default: they are kept in the database.

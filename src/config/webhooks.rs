@@ -31,12 +31,17 @@ pub(crate) struct WebhookOptions {
     pub secret: Option<Secret>,
     /// A URL that is sent each new approval, or a list of those that are sent some. Default: none.
     approvals: Option<OneOrList<Located<Secret>, Located<ApprovalWebhook>>>,
+    /// A URL that is told when 80% of a quota is used. Default: none.
+    pub quotas: Option<Located<Secret>>,
 }
 
 impl WebhookOptions {
     pub fn check(&self, config: &Config, faults: &mut Faults) {
+        if let Some(url) = &self.quotas {
+            faults.accept(url.position(), self.sign_for(url));
+        }
         match &self.approvals {
-            Some(OneOrList::One(url)) => drop(faults.accept(url.position(), web_url(url.expose()).and(self.key()))),
+            Some(OneOrList::One(url)) => drop(faults.accept(url.position(), self.sign_for(url))),
             Some(OneOrList::List(list)) => list.iter().for_each(|webhook| webhook.check(&webhook.node, config, faults)),
             None => {}
         }
@@ -80,9 +85,9 @@ impl WebhookOptions {
         keyed.collect()
     }
 
-    /// A webhook's address, parsed, and the key to sign with.
-    pub fn sign_for(&self, webhook: &ApprovalWebhook) -> Result<(Url, &str), String> {
-        Ok((web_url(webhook.url.expose())?, self.key()?))
+    /// An address from the config, parsed, and the key to sign with.
+    pub fn sign_for(&self, url: &Secret) -> Result<(Url, &str), String> {
+        Ok((web_url(url.expose())?, self.key()?))
     }
 
     fn key(&self) -> Result<&str, String> {
@@ -156,7 +161,7 @@ impl ApprovalWebhook {
     }
 
     fn check(&self, node: &Node, config: &Config, faults: &mut Faults) {
-        faults.accept(node.under("url").position(), config.webhooks.sign_for(self));
+        faults.accept(node.under("url").position(), config.webhooks.sign_for(&self.url));
         for agent in self.agents.iter().filter(|agent| config.agents.get(agent).is_none()) {
             faults.unknown("agent", agent, config.agents.names());
         }

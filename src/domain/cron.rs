@@ -1,10 +1,13 @@
 //! Runs on a schedule.
 
+use std::collections::HashSet;
+
 use croner::parser::CronParser;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use crate::base::{AssistantId, CronId, Object, Owner, ThreadId, Timestamp};
+use super::Principal;
+use crate::base::{AssistantId, CronId, Identity, Object, Owner, ThreadId, Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cron {
@@ -16,6 +19,9 @@ pub(crate) struct Cron {
     /// Those that its runs get: its owner's, as they were when the owner made it or last changed it.
     #[serde(default, skip_serializing_if = "Object::is_empty")]
     pub claims: Object,
+    /// `None` for one that the config declares, or that 0.1.0 made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub made_with: Option<CronCredential>,
     pub assistant_id: AssistantId,
     /// Without one, each firing has a new thread.
     pub thread_id: Option<ThreadId>,
@@ -33,6 +39,47 @@ pub(crate) struct Cron {
     pub next_run: Option<Timestamp>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
+}
+
+/// The kind of credential that its owner had when they made a cron, or last changed it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CronCredential {
+    OwnKey,
+    /// That of a service in the owner's tenant.
+    ServiceKey(Identity),
+    /// Nobody tells the server when its user has left.
+    Token,
+}
+
+/// Who has an API key, and so may have crons.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct KeyHolders {
+    pub owners: HashSet<Owner>,
+    /// There are people who need no key.
+    pub accepts_tokens: bool,
+    pub stops_crons: bool,
+}
+
+impl KeyHolders {
+    pub fn credential_of(&self, who: &Principal) -> CronCredential {
+        match &who.service {
+            Some(service) if self.owners.contains(service) => CronCredential::ServiceKey(service.identity()),
+            None if self.owners.contains(&who.owner) || !self.accepts_tokens => CronCredential::OwnKey,
+            _ => CronCredential::Token,
+        }
+    }
+
+    /// Whether a cron is to stop, since its key is gone.
+    pub fn stops(&self, cron: &Cron) -> bool {
+        let holder = match &cron.made_with {
+            Some(CronCredential::Token) => return false,
+            None if cron.declared_as.is_some() || self.accepts_tokens => return false,
+            Some(CronCredential::OwnKey) | None => cron.owner.clone(),
+            Some(CronCredential::ServiceKey(service)) => Owner::new(cron.owner.tenant().as_ref(), service),
+        };
+        self.stops_crons && !self.owners.contains(&holder)
+    }
 }
 
 impl Cron {

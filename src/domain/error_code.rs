@@ -22,6 +22,7 @@ pub(crate) enum ErrorCode {
     OutOfRange,
     Invalid,
     OverLimit,
+    OverQuota,
     Unreadable,
     Internal,
     DatabaseUnavailable,

@@ -103,6 +103,8 @@ impl RequestedOptions {
                 (Some(inherited), Some(own)) => Some(inherited.lowered(own).into()),
                 (inherited, own) => inherited.or(own.map(Box::new)),
             },
+            shared_budget: inherited.shared_budget,
+            parent_budgets: inherited.parent_budgets,
             tags: self.tags.unwrap_or(inherited.tags),
             strategy: self.strategy,
             modes: if self.modes.is_empty() { vec![StreamMode::Values] } else { self.modes },

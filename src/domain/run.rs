@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::ParentBudget;
 use crate::{
     base::{AssistantId, CheckpointId, Object, Owner, RunId, ThreadId, Timestamp, is_default, object_weight},
     thread::{Budget, Ending, Next, RunHeader, Update},
@@ -148,6 +149,12 @@ pub(crate) struct RunOptions {
     /// Lowers the agent's own.
     #[serde(skip_serializing_if = "is_default")]
     pub budget: Option<Box<Budget>>,
+    /// Names the counter of its agent's budget, if background tasks share that. Resumes and wakes keep it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared_budget: Option<RunId>,
+    /// Of a background task: the budgets that it shares, the outermost first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parent_budgets: Vec<ParentBudget>,
     #[serde(skip_serializing_if = "is_default")]
     pub tags: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]

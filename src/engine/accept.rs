@@ -31,7 +31,7 @@ impl Node {
         let (node, scope) = (self.clone(), scope.clone());
         // In a task of its own, so that a client that hangs up cannot leave a claimed run without a worker.
         let accepting = spawn_for(scope.owner.clone(), async move {
-            let permit = node.permit_for(&scope.owner);
+            let permit = node.permit_for(&scope);
             let fingerprint = node.registry.get(&run.spec.agent).map(|known| known.agent.fingerprint.clone());
             // A resolution is never turned away: it may be an approver's, who cannot drain the owner's queue.
             let max_queued = resolutions.is_none().then_some(node.limits.queued_runs.get());

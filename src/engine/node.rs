@@ -230,7 +230,8 @@ impl Drop for WorkerGuard {
         }
         drop(workers);
         self.node.events.close_feed(&self.handle.feed);
-        let others_may_wait = self.node.capacity.keeps_waiting(&self.handle.owner);
+        let owner = &self.handle.owner;
+        let others_may_wait = self.node.capacity.keeps_waiting(owner) || self.node.counts_runs_of(owner);
         self.permit = None;
         if others_may_wait {
             self.node.store.hints().queue.notify_one();

@@ -22,7 +22,7 @@ use crate::{
         retry_while_db_down,
     },
     telemetry::RunWatch,
-    thread::{Commit, Ending, Entry, EventKind, Failure, Moment, Next, Record, Source, Tally, ThreadState, Update},
+    thread::{Bill, Commit, Ending, Entry, EventKind, Failure, Moment, Next, Record, Source, ThreadState, Update},
 };
 
 pub(super) async fn work(node: &Arc<Node>, handle: &Arc<WorkerHandle>, mut claim: Claim, opening: Option<Commit>) {
@@ -299,7 +299,7 @@ impl Worker<'_> {
             commit: None,
             head: claim.head.map(|head| head.id),
             status: &StatusUpdate { value: ThreadStatus::Error, failure: Some(failure), waits: None },
-            spent: Tally::default(),
+            spent: Bill::default(),
             steering_taken: 0,
             interest: handle.feed.interest(),
             events: Some(&last),

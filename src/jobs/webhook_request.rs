@@ -48,7 +48,15 @@ pub(super) async fn send(catalog: &Catalog, bodies: &Allowance, delivery: &Deliv
                 tracing::warn!(approval_id = %id, "an approval is not announced, since its webhook has left the config");
                 return Ok(());
             };
-            (catalog.webhooks.sign_for(&webhook)?, approval_body(catalog, &webhook, id).await.map(|body| (body, None)))
+            (
+                catalog.webhooks.sign_for(&webhook.url)?,
+                approval_body(catalog, &webhook, id).await.map(|body| (body, None)),
+            )
+        }
+        Subject::Quota(standing) => {
+            let Some(url) = &catalog.webhooks.quotas else { return Ok(()) };
+            let body = serde_json::json!(wire::QuotaStanding::from(&**standing));
+            (catalog.webhooks.sign_for(url)?, Ok((body.to_string(), None)))
         }
     };
     let (body, _charge) = match body {

@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use super::{Catalog, ServiceError, error::if_found};
+use super::{Catalog, ServiceError, counting::Counting, error::if_found};
 use crate::{
-    agent::Services,
-    base::{Namespace, Object, Owner, ThreadId, WaitId},
-    domain::{Assistant, Item, ItemKey, ItemName, Page, Run, RunOptions, RunSpec, Scope},
+    agent::{RunError, Services},
+    base::{Namespace, Object, Owner, RunId, ThreadId, WaitId},
+    domain::{Assistant, Count, Counter, Item, ItemKey, ItemName, Page, Run, RunInfo, RunOptions, RunSpec, Scope},
     files::Unavailable,
     store::retry_while_db_down,
     telemetry::Metrics,
@@ -61,14 +61,13 @@ impl Services for AgentServices {
     async fn assistant(&self, owner: &Owner, name: &str) -> Result<Option<RunSpec>, Unavailable> {
         let scope = Scope::of(owner.clone());
         let assistant = if_found(retry_while_db_down(|| self.catalog.assistant(&scope, name)).await)?;
-        Ok(assistant.map(|Assistant { id, settings, .. }| RunSpec {
+        let Some(Assistant { id, settings, .. }) = assistant else { return Ok(None) };
+        let shares_budget = self.catalog.registry.get(&settings.agent).is_some_and(|known| known.agent.shares_budget);
+        Ok(Some(RunSpec {
             assistant_id: id,
-            agent: settings.agent,
             context: settings.context,
-            claims: Object::new(),
-            metadata: Object::new(),
-            options: RunOptions::default(),
-            tools: Vec::new(),
+            options: RunOptions { shared_budget: shares_budget.then(RunId::generate), ..RunOptions::default() },
+            ..RunSpec::of_agent(&settings.agent)
         }))
     }
 
@@ -84,6 +83,23 @@ impl Services for AgentServices {
 
     fn offers_model(&self, agent: &str, context: &Object) -> bool {
         self.catalog.registry.get(agent).is_none_or(|known| known.for_context(context).is_ok())
+    }
+
+    async fn count_model_call(&self, run: &RunInfo) -> Result<(), RunError> {
+        match Counting::new(&self.catalog, run).begin_call(run).await {
+            Ok(counted) => counted.map_err(|refusal| RunError::failed(refusal.error, refusal.message)),
+            Err(error) => Err(RunError::failed("QuotaError", format!("the model call cannot be counted: {error}"))),
+        }
+    }
+
+    async fn charge(&self, run: &RunInfo, used: Count) {
+        if let Err(error) = Counting::new(&self.catalog, run).end_call(run, used).await {
+            tracing::error!(%error, "a model call's tokens and cost are missing from its quotas");
+        }
+    }
+
+    async fn count(&self, counter: &Counter) -> Result<Count, Unavailable> {
+        Ok(retry_while_db_down(|| self.catalog.store.count(counter)).await?)
     }
 
     async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable> {

@@ -237,6 +237,8 @@ fn inherited(mut asker: RunSpec, own: RunSpec) -> RunSpec {
     let options = RunOptions {
         recursion_limit: own.options.recursion_limit.or(asker.options.recursion_limit),
         budget: asker.options.budget.take().or(own.options.budget),
+        shared_budget: asker.options.shared_budget,
+        parent_budgets: std::mem::take(&mut asker.options.parent_budgets),
         started_by: asker.options.started_by.take(),
         ..own.options
     };

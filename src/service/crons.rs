@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use super::{Listing, Result, Service, ServiceError};
+use super::{Listing, Result, Service, ServiceError, error::if_found};
 use crate::{
     base::{AssistantId, CronId, Object, ThreadId, Timestamp, contains},
     domain::{Cron, CronQuery, CronSort, ErrorCode, MetadataLimit, RequestedWork, Scope, Sealed},
@@ -38,6 +38,7 @@ impl Service {
             declared_as: None,
             owner: scope.owner.clone(),
             claims: self.catalog.owners_claims(scope, thread_id).await?,
+            made_with: Some(self.registry().key_holders.credential_of(&scope.who)),
             assistant_id: self.check_payload(scope, new.payload.clone()).await?,
             thread_id,
             schedule: new.schedule.clone().ok_or_else(|| ServiceError::invalid("`schedule` is missing"))?,
@@ -75,6 +76,7 @@ impl Service {
         let change = |cron: &mut Cron| {
             if cron.owner == scope.owner {
                 cron.claims = claims;
+                cron.made_with = Some(self.registry().key_holders.credential_of(&scope.who));
             }
             changes.apply(cron, self.metadata_limit())
         };
@@ -123,6 +125,9 @@ impl Service {
 
     /// Queues a due cron's run, unless another node has, and sets its next time. `now` is the database's.
     pub async fn fire_cron(&self, cron: &Cron, now: Timestamp) -> Result<Firing> {
+        if self.registry().key_holders.stops(cron) {
+            return self.disable_cron(cron).await.map(|()| Firing::Done);
+        }
         let run = match self.catalog.plan_firing(cron).await {
             Ok(run) => Some(run),
             Err(error) if error.is_outage() => return Err(error),
@@ -134,6 +139,15 @@ impl Service {
         // Counted from now, so that the times missed while no node was up make one run, not many.
         let next_run = cron.next_after(now).ok().flatten();
         Ok(self.store().fire_cron(cron, next_run, run.as_ref(), self.limits().queued_runs.get()).await?)
+    }
+
+    async fn disable_cron(&self, cron: &Cron) -> Result<()> {
+        tracing::warn!(cron_id = %cron.id, owner = %cron.owner, "a cron is disabled, since the key that made it is gone");
+        let disable = |cron: &mut Cron| {
+            cron.enabled = false;
+            Ok(())
+        };
+        if_found(self.store().change_cron(&Scope::of(cron.owner.clone()), cron.id, disable).await).map(drop)
     }
 
     /// Refuses now what every firing would fail on. Gives the assistant that is to run.

@@ -95,6 +95,9 @@ impl Deploy<'_> {
 
     /// It is planned as its next firing will be.
     async fn on_cron(&self, cron: &Cron) -> Result<Vec<Consequence>> {
+        if self.catalog.registry.key_holders.stops(cron) {
+            return Ok(vec![Changes("the key that made it is gone, so it is disabled".to_owned())]);
+        }
         match self.catalog.plan_firing(cron).await {
             Ok(_) => Ok(Vec::new()),
             Err(error) if error.is_outage() => Err(error),

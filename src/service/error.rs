@@ -1,6 +1,6 @@
 //! Why an operation failed: a code for programs, and a sentence for people.
 
-use std::fmt::Display;
+use std::{fmt::Display, time::Duration};
 
 use crate::{
     base::ThreadId, domain::ErrorCode, engine::SecretError, fairness::NoRoom, store::StoreError, thread::Misfit,
@@ -14,13 +14,15 @@ pub(crate) type Result<T, E = ServiceError> = std::result::Result<T, E>;
 pub(crate) struct ServiceError {
     pub code: ErrorCode,
     pub detail: String,
+    /// How long the same request would be refused, if that is known.
+    pub lasts: Option<Duration>,
     /// Of a failure that is the server's. It goes to the log, and never to a client.
     cause: Option<String>,
 }
 
 impl ServiceError {
     pub fn new(code: ErrorCode, detail: impl Into<String>) -> Self {
-        Self { code, detail: detail.into(), cause: None }
+        Self { code, detail: detail.into(), lasts: None, cause: None }
     }
 
     pub fn invalid(detail: impl Into<String>) -> Self {
@@ -46,6 +48,10 @@ impl ServiceError {
 
     pub fn over_limit(detail: impl Into<String>) -> Self {
         Self::new(ErrorCode::OverLimit, detail)
+    }
+
+    pub fn over_quota(detail: impl Into<String>, lasts: Duration) -> Self {
+        Self { lasts: Some(lasts), ..Self::new(ErrorCode::OverQuota, detail) }
     }
 
     pub fn not_found(kind: &str, id: impl Display) -> Self {

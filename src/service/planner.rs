@@ -79,10 +79,13 @@ impl Catalog {
             spec.tools = tools.map_err(ServiceError::invalid)?;
             client_tools::check(agent, &spec.tools).await?;
         }
-        let kind = self.checked_work(agent, work)?;
+        let (id, kind) = (RunId::generate(), self.checked_work(agent, work)?);
+        if agent.shares_budget {
+            spec.options.shared_budget.get_or_insert(id);
+        }
         let run = NewRun {
             may_answer: matches!(&kind, InputKind::Input(input) if input.ends_with_users_message()),
-            id: RunId::generate(),
+            id,
             thread_id: thread.unwrap_or_else(ThreadId::generate),
             if_missing,
             spec,

@@ -85,7 +85,9 @@ impl Service {
 
     async fn plan(&self, scope: &Scope, request: RunRequest) -> Result<Planned> {
         self.check_metadata(&request.metadata)?;
-        self.catalog.plan(scope, request).await
+        let planned = self.catalog.plan(scope, request).await?;
+        self.check_quotas(scope, &planned).await?;
+        Ok(planned)
     }
 
     pub(super) async fn accept(&self, scope: &Scope, planned: Planned, interest: ReaderInterest) -> Result<Started> {

@@ -3,7 +3,7 @@
 use super::{Result, Service};
 use crate::{
     base::{EntryId, Namespace, RunId, ThreadId},
-    domain::{DailyUsage, Page, Run, Scope, UsageQuery},
+    domain::{Page, Run, Scope, UsageQuery, UsageSum},
     fairness::Held,
     thread::{Span, Tally},
 };
@@ -25,7 +25,7 @@ impl Service {
         Ok(RunSpending { run: record.run, spans, total })
     }
 
-    pub async fn daily_usage(&self, scope: &Scope, query: &UsageQuery, page: Page) -> Result<Vec<DailyUsage>> {
+    pub async fn usage(&self, scope: &Scope, query: &UsageQuery, page: Page) -> Result<Vec<UsageSum>> {
         Ok(self.store().usage(scope, query, page).await?)
     }
 }

@@ -3,10 +3,11 @@
 //! The queue is of threads, not runs: `threads.queued_at` says from when a thread's first run may need a
 //! node. So a look at the queue costs the same however many runs wait behind a busy thread.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use super::{
     Lease, ReaderInterest, Result, Rotation, Signal, StatusUpdate, Store, StoreError, codec, commits,
+    concurrency::Room,
     db::Tx,
     hints::{Hint, Reach},
     leases, resolving, runs,
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     base::{Epoch, Head, NodeId, Owner, RunId, Stamp, ThreadKey, Timestamp},
-    domain::{RunInfo, RunInput, RunStatus, ThreadStatus, WaitRecord},
+    domain::{Per, Quota, RunInfo, RunInput, RunStatus, ThreadStatus, WaitRecord},
     fairness::offload_if_large,
     thread::{Ending, Failure},
 };
@@ -87,6 +88,7 @@ pub(crate) struct Wanted {
     pub limit: usize,
     /// The owners who have as much of the node as they may.
     pub excluded: Vec<Owner>,
+    pub quotas: Arc<[Quota]>,
 }
 
 pub(crate) struct Claimed {
@@ -111,7 +113,8 @@ impl Store {
             return Ok(Claimed { claims: Vec::new(), look_again: later });
         }
 
-        let mut batch = Batch { store: self, tx: self.db.begin().await?, wanted, claims: Vec::new(), visited: 0 };
+        let mut batch =
+            Batch { store: self, tx: self.db.begin().await?, wanted, claims: Vec::new(), visited: 0, room: Room::Yes };
         if has_released {
             // They were running already, so they go first, but leave half of the room to those that wait.
             batch.take_released(wanted.limit.div_ceil(2)).await?;
@@ -119,11 +122,12 @@ impl Store {
         if has_due {
             batch.take_queued(rotation).await?;
         }
-        let Batch { tx, claims, visited, .. } = batch;
+        let Batch { tx, claims, visited, room, .. } = batch;
         tx.commit().await?;
-        let look_again = match visited {
-            0 if wanted.excluded.is_empty() => Some(LOCKED_RETRY),
-            0 => later,
+        let look_again = match (visited, room) {
+            (0, Room::Contested(_)) => Some(LOCKED_RETRY),
+            (0, Room::Yes) if wanted.excluded.is_empty() => Some(LOCKED_RETRY),
+            (0, _) => later,
             _ => Some(Duration::ZERO),
         };
         Ok(Claimed { claims, look_again })
@@ -138,6 +142,8 @@ struct Batch<'a> {
     claims: Vec<Claim>,
     /// How many threads have been dealt with, whether or not they had a run to take.
     visited: usize,
+    /// Why a quota has kept a thread waiting, if one has. A contest outranks a quota that is full.
+    room: Room,
 }
 
 impl Batch<'_> {
@@ -170,10 +176,21 @@ impl Batch<'_> {
             let owner = thread.get("owner")?;
             if self.wanted.excluded.contains(&owner) {
                 passed_over.add(owner);
-            } else {
+                continue;
+            }
+            let room = self.store.room_to_run(&mut self.tx, &self.wanted.quotas, &owner).await?;
+            let (Room::Full(per) | Room::Contested(per)) = room else {
                 passed_over = PassedOver::default();
                 self.visit(&thread).await?;
+                continue;
+            };
+            if per == Per::Tenant {
+                rotation.keep_place();
             }
+            if !matches!(self.room, Room::Contested(_)) {
+                self.room = room;
+            }
+            passed_over.add(owner);
         }
         Ok(())
     }
@@ -222,7 +239,7 @@ impl Batch<'_> {
     }
 }
 
-/// The excluded owners whose turns have come, with no other's in between.
+/// The owners whose turns have come while they could begin no run, with no other's in between.
 #[derive(Default)]
 struct PassedOver {
     owners: HashSet<Owner>,

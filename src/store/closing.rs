@@ -12,7 +12,7 @@ use super::{
 use crate::{
     base::{EntryId, ThreadKey, Timestamp},
     domain::{CancelAction, RunInfo},
-    thread::{Commit, Ending, Tally},
+    thread::{Bill, Commit, Ending},
 };
 
 /// Most often this node takes it, having just made room.
@@ -27,7 +27,7 @@ pub(crate) struct Closing<'a> {
     /// The thread's head after that commit.
     pub head: Option<EntryId>,
     pub status: &'a StatusUpdate,
-    pub spent: Tally,
+    pub spent: Bill,
     /// How many of the inputs that it was steered with are in the journal.
     pub steering_taken: usize,
     /// What its readers want, as far as its worker has heard.
@@ -103,6 +103,7 @@ impl Store {
         if closing.status.waits.iter().flatten().any(|open| open.kept || *closing.ending != Ending::Paused) {
             writes.hint(Hint::Deadlines, Reach::Here);
         }
+        writes.push(usage::addition(lease.thread, closing.run, &closing.spent));
         wake_readers(&mut writes, lease.thread, interest);
         writes
     }
@@ -113,18 +114,14 @@ impl Store {
         claim: &Claim,
         renewal: Option<&Commit>,
         status: &StatusUpdate,
-        spent: &Tally,
+        spent: &Bill,
     ) -> Result<()> {
-        let Lease { run, thread: key, stamp, .. } = claim.lease;
+        let Lease { thread: key, stamp, .. } = claim.lease;
         let mut tx = self.db.begin().await?;
         let thread = tx.one(sql!("SELECT active_runs FROM @threads WHERE key = $1 @lock", key)).await?;
         if thread.ok_or(StoreError::LeaseLost)?.get::<i64>("active_runs")? > 1 {
             tx.hint(Hint::Queue, Reach::Everywhere);
         }
-        // What it spent stays spent.
-        let charge = sql!("UPDATE @runs SET updated_at = $2,", run, Timestamp::now());
-        tx.run(usage::set(charge, &claim.run, spent).push(" WHERE run_id = $1")).await?;
-        usage::keep(&mut tx, key, Some(run)).await?;
         let delete = sql!("DELETE FROM @runs").where_held(&claim.lease).push(" AND @unended RETURNING demand");
         let interest = tx.one(delete).await?.ok_or(StoreError::LeaseLost)?.get("demand")?;
         tx.run(sql!("DELETE FROM @commits WHERE thread = $1 AND id >= $2", key, claim.first_epoch.first_entry()))
@@ -135,6 +132,8 @@ impl Store {
         }
         let asker = settling::latest_asker(&mut tx, key).await?;
         let mut writes = self.status_writes(key, asker.as_ref(), status, 1);
+        // What it spent stays spent.
+        writes.push(usage::addition(key, &claim.run, spent));
         wake_readers(&mut writes, key, interest);
         tx.apply(writes).await?;
         tx.commit().await
@@ -158,7 +157,7 @@ fn ending(lease: &Lease, closing: &Closing<'_>, interest: ReaderInterest) -> Sql
     let has_heard_all = "cancel IS DISTINCT FROM 'rollback' AND coalesce(steered, 0) <= ?";
     // The first subquery locks the thread before the run. Only with a lock does the second see the runs
     // that were added while the first waited.
-    (usage::set(end, closing.run, &closing.spent))
+    (usage::set(end, closing.run, &closing.spent.total))
         .where_held(lease)
         .and_not_lost(lease, closing.builds_on())
         .push(" AND @unended AND demand <= $2")

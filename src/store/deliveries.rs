@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     base::{Owner, RunId, ThreadId, ThreadKey, WaitId},
-    domain::RunInfo,
+    domain::{QuotaStanding, RunInfo},
 };
 
 /// A receiver is indexed, and Postgres refuses an index entry of more than about 2,700 bytes.
@@ -68,6 +68,8 @@ pub(crate) enum Subject {
     Run(ThreadId, RunId),
     /// It goes wherever the config then says, so its row holds no address.
     Approval(WaitId),
+    /// So does this.
+    Quota(Box<QuotaStanding>),
 }
 
 impl Store {
@@ -122,6 +124,13 @@ pub(super) fn add_for_run(writes: &mut Writes, thread: ThreadKey, run: &RunInfo)
 pub(super) fn add_for_approval(writes: &mut Writes, thread: ThreadKey, key: &str, owner: &Owner, id: &WaitId) {
     let insert = insertion(thread, key, &Receiver::new(key, owner, ""), &Subject::Approval(id.clone()));
     writes.push(insert.push_with(" AND NOT EXISTS (SELECT 1 FROM @approvals WHERE approval_id = ?)", id));
+    writes.hint(Hint::Deliveries, Reach::Here);
+}
+
+/// It belongs to no thread, so no deletion takes it.
+pub(super) fn add_for_quota(writes: &mut Writes, standing: QuotaStanding) {
+    let receiver = Receiver::new("quotas", &standing.holder, "");
+    writes.push(insertion(ThreadKey(0), "", &receiver, &Subject::Quota(standing.into())));
     writes.hint(Hint::Deliveries, Reach::Here);
 }
 

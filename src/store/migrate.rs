@@ -45,6 +45,10 @@ const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../../migrations/postgres/0008_audit.sql"),
         sqlite: include_str!("../../migrations/sqlite/0008_audit.sql"),
     },
+    Migration {
+        postgres: include_str!("../../migrations/postgres/0009_counters.sql"),
+        sqlite: include_str!("../../migrations/sqlite/0009_counters.sql"),
+    },
 ];
 
 /// The tables of version 1 that lack a column which today's queries of threads, runs and assistants read.

@@ -9,6 +9,9 @@ use crate::base::Owner;
 const PLAIN_TABLES: [&str; 9] =
     ["threads", "runs", "approvals", "items", "assistants", "assistant_versions", "notices", "chunks", "pins"];
 
+/// The tables whose rows hold only for the owner that they were made for.
+const DROPPED_TABLES: [&str; 2] = ["cached_replies", "counters"];
+
 /// How much of each kind was given.
 pub(crate) type Reassigned = Vec<(&'static str, i64)>;
 
@@ -34,7 +37,9 @@ impl Store {
         for table in PLAIN_TABLES {
             tx.run(sql!(format!("UPDATE @{table} SET owner = $2 WHERE owner = $1"), from, to)).await?;
         }
-        tx.run(sql!("DELETE FROM @cached_replies WHERE owner = $1", from)).await?;
+        for table in DROPPED_TABLES {
+            tx.run(sql!(format!("DELETE FROM @{table} WHERE owner = $1"), from)).await?;
+        }
         tx.run(admission::reassigning_keys(from, to)).await?;
         crons::reassign(&mut tx, from, to).await?;
         usage::reassign(&mut tx, from, to).await?;

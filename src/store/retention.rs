@@ -16,7 +16,7 @@ pub(crate) enum Expired {
 }
 
 impl Store {
-    /// Deletes expired items and replies, long-dead nodes, and the events of runs that ended a while ago.
+    /// Deletes expired items, replies and counters, long-dead nodes, and the events of runs that ended a while ago.
     pub async fn sweep(&self, keep_events: Duration) -> Result<()> {
         let statements = [
             sql!(
@@ -26,6 +26,7 @@ impl Store {
             ),
             sql!("DELETE FROM @items WHERE expires_at <= @now"),
             sql!("DELETE FROM @cached_replies WHERE expires_at <= @now"),
+            sql!("DELETE FROM @counters WHERE expires_at <= @now - $1", Duration::from_secs(3600)),
             sql!("DELETE FROM @nodes WHERE seen_at + lease < @now - $1", Duration::from_secs(3600)),
         ];
         for statement in statements {

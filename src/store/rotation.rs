@@ -26,6 +26,8 @@ pub(crate) struct Rotation {
     tenant: Option<Tenant>,
     /// The owner who had each tenant's last turn.
     places: HashMap<Option<Tenant>, Owner>,
+    /// What the last turn replaced there.
+    place_before: Option<Owner>,
 }
 
 impl Rotation {
@@ -47,8 +49,16 @@ impl Rotation {
         if self.places.len() >= MOST_TENANTS {
             self.places.clear();
         }
-        self.places.insert(tenant.clone(), thread.get("owner")?);
+        self.place_before = self.places.insert(tenant.clone(), thread.get("owner")?);
         self.tenant = tenant;
         Ok(Some(thread))
+    }
+
+    /// The last turn's tenant had no room, so the same owner is first when it has.
+    pub(super) fn keep_place(&mut self) {
+        match self.place_before.take() {
+            Some(owner) => self.places.insert(self.tenant.clone(), owner),
+            None => self.places.remove(&self.tenant),
+        };
     }
 }

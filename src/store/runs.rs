@@ -5,7 +5,7 @@ use super::{
     hints::{Hint, Reach},
     listing::{Listing, Table},
     sql::{Column, Param, Row, Sql, Value, sql},
-    threads, usage,
+    threads,
 };
 use crate::{
     base::{Epoch, EventId, Head, Owner, RunId, Stamp, ThreadId, ThreadKey, Timestamp},
@@ -172,8 +172,7 @@ impl Store {
             return Err(StoreError::Busy(thread));
         }
         let mut tx = self.db.begin().await?;
-        let thread = threads::lock(&mut tx, scope, thread).await?.thread;
-        usage::keep(&mut tx, thread.key, Some(id)).await?;
+        threads::lock(&mut tx, scope, thread).await?;
         tx.run(sql!("DELETE FROM @runs WHERE run_id = $1", id)).await?;
         tx.commit().await
     }

@@ -193,7 +193,6 @@ pub(super) async fn try_lock(tx: &mut Tx, key: ThreadKey) -> Result<Option<Seen>
 }
 
 pub(super) async fn delete(tx: &mut Tx, thread: &Thread) -> Result<()> {
-    super::usage::keep(tx, thread.key, None).await?;
     // Runs go first. That waits for a write in flight, and refuses any later one.
     for table in ["runs", "commits", "approvals", "deliveries", "pin_reviews"] {
         tx.run(sql!(format!("DELETE FROM @{table} WHERE thread = $1"), thread.key)).await?;

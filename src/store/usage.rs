@@ -1,5 +1,4 @@
-//! What runs have spent. The statement that ends a run puts that in its row. Only when the row is
-//! deleted does it go to a sum for its day, so runs never queue for a row that they share.
+//! What runs have spent. The commit that ends a run puts that in its row, and adds it to the sums of its day.
 
 use std::ops::ControlFlow;
 
@@ -9,10 +8,10 @@ use super::{
     sql::{Row, Sql, sql},
 };
 use crate::{
-    base::{EntryId, Namespace, Owner, RunId, ThreadKey},
-    domain::{DailyUsage, Page, RunInfo, Scope, UsageQuery},
+    base::{EntryId, Namespace, Owner, RunId, ThreadKey, Timestamp},
+    domain::{Page, RunInfo, Scope, UsageField, UsageQuery, UsageSum},
     fairness::Held,
-    thread::{Cost, Entry, Record, Span, Tally, Usage},
+    thread::{Bill, Cost, Entry, Record, Span, Tally, Usage},
 };
 
 /// In both `runs` and `usage`, in the order of [`amounts`].
@@ -30,10 +29,12 @@ const COLUMNS: [&str; 10] = [
 ];
 
 /// Keeps a provider's absurd count from overflowing a sum.
-const MOST: u64 = 1 << 50;
+pub(super) const MOST: u64 = 1 << 50;
 
-/// The UTC day on which a run ended, as the time of its start.
-const DAY: &str = "updated_at / 86400000000 * 86400000000";
+/// How many rows a sum is spread over. A row is locked until its commit is on disk.
+const PARTS: i64 = 16;
+
+const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 impl Store {
     /// The spans in a run's part of the journal.
@@ -61,25 +62,45 @@ impl Store {
         self.db.one(sql!(select, run)).await?.as_ref().map(tally_from).transpose()
     }
 
-    /// What the runs that have ended spent, by day, owner and agent, in that order.
-    pub async fn usage(&self, scope: &Scope, query: &UsageQuery, page: Page) -> Result<Vec<DailyUsage>> {
-        let columns = COLUMNS.join(", ");
-        let select = format!(
-            "SELECT day, owner, agent, CAST(sum(runs) AS bigint) AS runs, {} FROM (\
-             SELECT {DAY} AS day, owner, agent, 1 AS runs, {columns} FROM @runs WHERE agent IS NOT NULL \
-             UNION ALL SELECT day, owner, agent, runs, {columns} FROM @usage) AS spent WHERE day >= $1",
-            sums()
-        );
+    /// What the runs that have ended spent.
+    pub async fn usage(&self, scope: &Scope, query: &UsageQuery, page: Page) -> Result<Vec<UsageSum>> {
+        let groups: Vec<_> = query.group_by.iter().map(|field| column_of(*field)).collect();
+        let named: Vec<_> = groups.iter().map(|(value, name)| format!("{value} AS {name}")).collect();
+        let values = groups.iter().map(|(value, _)| *value).collect::<Vec<_>>().join(", ");
+        let select = format!("SELECT {}, {} FROM @usage WHERE day >= $1", named.join(", "), sums());
         let select = (sql!(select, query.from).and("day < ?", query.until).and_in_reach_of(scope))
             .and("owner = ?", query.owner.as_ref())
             .and("agent = ?", query.agent.as_ref())
-            .push(" GROUP BY day, owner, agent ORDER BY day, owner, agent");
-        let daily = |row: &Row| {
-            let (day, owner, agent) = (row.get("day")?, row.get("owner")?, row.get("agent")?);
-            Ok(DailyUsage { day, owner, agent, runs: count(row, "runs")?, spent: tally_from(row)? })
-        };
-        self.db.search(select.page(page)).await?.iter().map(daily).collect()
+            .push(&format!(" GROUP BY {values} ORDER BY {values}"));
+        self.db.search(select.page(page)).await?.iter().map(|row| sum_from(row, &query.group_by)).collect()
     }
+}
+
+/// Its value in SQL, and its name in a row.
+fn column_of(field: UsageField) -> (&'static str, &'static str) {
+    match field {
+        UsageField::Day => ("day", "day"),
+        UsageField::Tenant => ("@tenant", "tenant"),
+        UsageField::Owner => ("owner", "owner"),
+        UsageField::Agent => ("agent", "agent"),
+        UsageField::Model => ("model", "model"),
+    }
+}
+
+fn sum_from(row: &Row, fields: &[UsageField]) -> Result<UsageSum> {
+    let (day, tenant, owner, agent, model) = Default::default();
+    let mut sum = UsageSum { day, tenant, owner, agent, model, runs: count(row, "runs")?, spent: tally_from(row)? };
+    for field in fields {
+        let (_, name) = column_of(*field);
+        match field {
+            UsageField::Day => sum.day = row.optional(name)?,
+            UsageField::Tenant => sum.tenant = Some(row.get::<Owner>(name)?.tenant()),
+            UsageField::Owner => sum.owner = row.optional(name)?,
+            UsageField::Agent => sum.agent = row.optional(name)?,
+            UsageField::Model => sum.model = Some(row.optional(name)?.filter(|model: &String| !model.is_empty())),
+        }
+    }
+    Ok(sum)
 }
 
 /// Adds to the `SET` list of an update of a run. A zero is a null, which takes no room.
@@ -90,38 +111,44 @@ pub(super) fn set(update: Sql, run: &RunInfo, spent: &Tally) -> Sql {
     })
 }
 
-/// Keeps what one or all of a locked thread's runs have spent, before their rows are deleted.
-pub(super) async fn keep(tx: &mut Tx, thread: ThreadKey, only: Option<RunId>) -> Result<()> {
-    let insert = format!(
-        "INSERT INTO @usage AS kept (day, owner, agent, runs, {}) SELECT {DAY}, owner, agent, count(*), {} \
-         FROM @runs WHERE thread = $1 AND agent IS NOT NULL",
-        COLUMNS.join(", "),
-        sums()
-    );
-    // In one order, so that two deletions cannot each hold a row that the other wants.
-    let insert = sql!(insert, thread).and("run_id = ?", only).push(" GROUP BY 1, 2, 3 ORDER BY 1, 2, 3");
-    tx.run(insert.push(&adding_up())).await
+/// Adds a run that ends now to the sums. Its rows come in the order of their models, so two runs cannot deadlock.
+pub(super) fn addition(thread: ThreadKey, run: &RunInfo, bill: &Bill) -> Sql {
+    let day = Timestamp::now().micros() / MICROS_PER_DAY * MICROS_PER_DAY;
+    let by_model = bill.by_model.iter().map(|(model, tally)| (model.as_str(), 0_i64, *tally));
+    let mut insert = sql!(insertion(), day, run.owner, run.spec.agent, thread.0.rem_euclid(PARTS));
+    for (place, (model, runs, tally)) in [("", 1, bill.rest())].into_iter().chain(by_model).enumerate() {
+        let row = insert.push(if place == 0 { "" } else { " UNION ALL" }).push(" SELECT $1, $2, $3, $4");
+        let row = row.push_with(", ?", model).push_with(", ?", runs);
+        let with_amount = |row: Sql, amount: u64| row.push_with(", ?", amount.min(MOST).cast_signed());
+        insert = amounts(&tally).into_iter().fold(row, with_amount).push(" WHERE @allowed");
+    }
+    insert.push(&adding_up())
 }
 
-/// Adds the sums that are kept for one owner to another's.
+/// Adds one owner's sums to another's.
 pub(super) async fn reassign(tx: &mut Tx, from: &Owner, to: &Owner) -> Result<()> {
-    let columns = COLUMNS.join(", ");
-    let insert = format!(
-        "INSERT INTO @usage AS kept (day, owner, agent, runs, {columns}) \
-         SELECT day, $2, agent, runs, {columns} FROM @usage WHERE owner = $1"
+    let theirs = format!(
+        "{} SELECT day, $2, agent, part, model, runs, {} FROM @usage WHERE owner = $1 ORDER BY day, agent, part, model",
+        insertion(),
+        COLUMNS.join(", ")
     );
-    tx.run(sql!(insert, from, to).push(&adding_up())).await?;
+    tx.run(sql!(theirs, from, to).push(&adding_up())).await?;
     tx.run(sql!("DELETE FROM @usage WHERE owner = $1", from)).await
 }
 
-/// The end of an insert into `usage AS kept`.
+fn insertion() -> String {
+    format!("INSERT INTO @usage AS sums (day, owner, agent, part, model, runs, {})", COLUMNS.join(", "))
+}
+
+/// The end of an [`insertion`].
 fn adding_up() -> String {
-    let added = COLUMNS.map(|column| format!(", {column} = kept.{column} + excluded.{column}")).concat();
-    format!(" ON CONFLICT (day, owner, agent) DO UPDATE SET runs = kept.runs + excluded.runs{added}")
+    let added = COLUMNS.map(|column| format!(", {column} = sums.{column} + excluded.{column}")).concat();
+    format!(" ON CONFLICT (day, owner, agent, model, part) DO UPDATE SET runs = sums.runs + excluded.runs{added}")
 }
 
 fn sums() -> String {
-    COLUMNS.map(|column| format!("CAST(coalesce(sum({column}), 0) AS bigint) AS {column}")).join(", ")
+    let sums = ["runs"].iter().chain(&COLUMNS).map(|column| format!("CAST(sum({column}) AS bigint) AS {column}"));
+    sums.collect::<Vec<_>>().join(", ")
 }
 
 fn amounts(&Tally { model_calls, cached_replies, tool_calls, usage, cost, micros }: &Tally) -> [u64; 10] {
@@ -148,6 +175,6 @@ fn tally_from(row: &Row) -> Result<Tally> {
     })
 }
 
-fn count(row: &Row, column: &str) -> Result<u64> {
+pub(super) fn count(row: &Row, column: &str) -> Result<u64> {
     Ok(row.optional::<i64>(column)?.map_or(0, i64::unsigned_abs))
 }

@@ -99,6 +99,11 @@ impl Resource {
         }
     }
 
+    /// How much of a cap is used, as a part of a sentence.
+    pub fn standing(self, used: f64, cap: f64) -> String {
+        format!("`{}` is at {} of {}", self.name(), self.written(used), self.written(cap))
+    }
+
     /// An amount as a [`Budget`] takes it, without the noise that adding floats leaves.
     pub fn written(self, amount: f64) -> Value {
         match self {
@@ -177,9 +182,16 @@ pub(crate) struct Account {
 }
 
 impl Account {
-    pub fn cap(&self, budget: &Budget, resource: Resource) -> Option<f64> {
-        let own = budget.cap(resource)?;
-        Some(self.grants.iter().rev().find_map(|grant| grant.cap(resource)).unwrap_or(own))
+    /// A budget with the caps that have been granted since.
+    pub fn raised(&self, budget: Budget) -> Budget {
+        self.grants.iter().fold(budget, |budget, grant| Budget {
+            tokens: budget.tokens.map(|own| grant.tokens.unwrap_or(own)),
+            cost: budget.cost.map(|own| grant.cost.unwrap_or(own)),
+            model_calls: budget.model_calls.map(|own| grant.model_calls.unwrap_or(own)),
+            tool_calls: budget.tool_calls.map(|own| grant.tool_calls.unwrap_or(own)),
+            seconds: budget.seconds.map(|own| grant.seconds.unwrap_or(own)),
+            on_exceeded: budget.on_exceeded,
+        })
     }
 
     pub(super) fn settle(&mut self, request: &ActionRequest, decision: &Decision) {

@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Abandoned, AgentState, Commit, Deciders, Decision, Entry, FileTree, Meter, Next, OWN_KEYS, Progress, Record,
-    Resolution, RunHeader, Span, Spawn, Tally, Update, View, Wait, Workspace, kept::KeptStep,
+    Abandoned, AgentState, Bill, Commit, Deciders, Decision, Entry, FileTree, Meter, Next, OWN_KEYS, Progress, Record,
+    Resolution, RunHeader, Span, Spawn, Tally, Update, View, Wait, Work, Workspace, kept::KeptStep,
 };
 use crate::base::{CallId, CallKey, EntryId, Namespace, RunId, WaitId};
 
@@ -25,6 +25,8 @@ pub(crate) struct ThreadState {
     pub forked: bool,
     /// What the run that wrote last has spent.
     spent: Meter,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    spent_by_model: BTreeMap<String, Tally>,
     /// The last run that was steered, and how many of those inputs it has taken.
     steered: Option<(RunId, usize)>,
     /// The tools that a person has allowed for the rest of the thread, each with who could do so.
@@ -75,8 +77,11 @@ impl ThreadState {
     }
 
     /// What a run that is at work on the thread has spent.
-    pub fn spent_by(&self, run: RunId) -> Tally {
-        if self.is_written_by(run) { self.spent.tally } else { Tally::default() }
+    pub fn spent_by(&self, run: RunId) -> Bill {
+        if !self.is_written_by(run) {
+            return Bill::default();
+        }
+        Bill { total: self.spent.tally, by_model: self.spent_by_model.clone() }
     }
 
     /// How many of the inputs that a run was steered with it has taken.
@@ -164,6 +169,7 @@ impl ThreadState {
                     self.agents_mut().for_each(|agent| Arc::make_mut(&mut agent.account).grants.clear());
                 }
                 self.spent = Meter::default();
+                self.spent_by_model.clear();
                 self.agents_mut().for_each(AgentState::begin_run);
             }
             Entry::Spent(span) => self.charge(id, namespace, span),
@@ -196,6 +202,9 @@ impl ThreadState {
 
     fn charge(&mut self, id: EntryId, namespace: &Namespace, span: &Span) {
         self.spent.add(id, span);
+        if matches!(span.kind, Work::Model | Work::CachedReply) {
+            *self.spent_by_model.entry(span.name.clone()).or_default() += Tally { micros: 0, ..span.into() };
+        }
         for payer in std::iter::successors(Some(namespace.clone()), Namespace::parent) {
             if let Some(payer) = self.agent_mut(&payer) {
                 Arc::make_mut(&mut payer.account).spent.add(id, span);

@@ -1,6 +1,6 @@
 //! What a run spends. Each call leaves a span in the journal, and every total is a sum of spans.
 
-use std::{ops::AddAssign, time::Duration};
+use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -101,6 +101,24 @@ impl AddAssign for Tally {
         self.usage += more.usage;
         self.cost.0 = self.cost.0.saturating_add(more.cost.0);
         self.micros = self.micros.saturating_add(more.micros);
+    }
+}
+
+/// What one run has spent.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Bill {
+    pub total: Tally,
+    /// The parts of that which went to each `provider:model`. They have no time, since calls overlap.
+    pub by_model: BTreeMap<String, Tally>,
+}
+
+impl Bill {
+    /// The part of the total that no model has.
+    pub fn rest(&self) -> Tally {
+        if self.by_model.is_empty() {
+            return self.total;
+        }
+        Tally { tool_calls: self.total.tool_calls, micros: self.total.micros, ..Tally::default() }
     }
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use super::{Text, Time};
 use crate::{
-    base::{EntryId, Identity, Namespace, RunId, Tenant, Timestamp},
+    base::{EntryId, Identity, Namespace, Owner, RunId, Tenant, Timestamp},
     domain::{self, RunStatus},
     thread::{self, Meter, Span, Tally, Usage, Work},
 };
@@ -167,6 +167,14 @@ fn timeline(main: &str, spans: &[(EntryId, Namespace, Span)]) -> Vec<TimelineIte
     items
 }
 
+/// A row of `GET /usage`.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum UsageSum {
+    Daily(DailyUsage),
+    Grouped(GroupedUsage),
+}
+
 /// What one owner's runs of one agent spent, of those that ended on one day.
 #[derive(Debug, Serialize, JsonSchema)]
 pub(crate) struct DailyUsage {
@@ -181,10 +189,46 @@ pub(crate) struct DailyUsage {
     spent: Totals,
 }
 
-impl From<&domain::DailyUsage> for DailyUsage {
-    fn from(usage: &domain::DailyUsage) -> Self {
-        let domain::DailyUsage { day, owner, agent, runs, spent } = usage.clone();
-        Self { day: Day(day), owner: owner.identity(), tenant: owner.tenant(), agent, runs, spent: spent.into() }
+/// What a group of runs spent. It has the fields that `group_by` names, and with `owner` their `tenant`.
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct GroupedUsage {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    day: Option<Day>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<Option<Tenant>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owner: Option<Identity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent: Option<String>,
+    /// The row where it is null has the runs, their tool calls and their time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<Option<String>>,
+    runs: u64,
+    #[serde(flatten)]
+    spent: Totals,
+}
+
+impl From<domain::UsageSum> for UsageSum {
+    fn from(sum: domain::UsageSum) -> Self {
+        let (runs, spent) = (sum.runs, sum.spent.into());
+        match sum {
+            domain::UsageSum {
+                day: Some(day),
+                owner: Some(owner),
+                agent: Some(agent),
+                tenant: None,
+                model: None,
+                ..
+            } => {
+                let (owner, tenant) = (owner.identity(), owner.tenant());
+                Self::Daily(DailyUsage { day: Day(day), owner, tenant, agent, runs, spent })
+            }
+            domain::UsageSum { day, tenant, owner, agent, model, .. } => {
+                let tenant = tenant.or(owner.as_ref().map(Owner::tenant));
+                let (day, owner) = (day.map(Day), owner.as_ref().map(Owner::identity));
+                Self::Grouped(GroupedUsage { day, tenant, owner, agent, model, runs, spent })
+            }
+        }
     }
 }
 

@@ -23,10 +23,10 @@ pub use self::waits::WaitFor;
 use super::{Agent, Effect, RunError, Schema, Services, Toolbox, Written, activation::Activation};
 use crate::{
     base::{CallId, CallKey, IdempotencyKey, Namespace, Object, RunId, ThreadId, object_weight},
-    domain::{Expected, Sealed},
+    domain::{Expected, ParentBudget, Sealed},
     fairness::{Charge, offload_if_large},
     files::Host,
-    model::{ModelError, ModelInfo, ModelRequest, Unwatched},
+    model::{ModelError, ModelErrorKind, ModelInfo, ModelRequest, Unwatched},
     telemetry,
     thread::{
         Action, ActionRequest, AgentState, ApprovalKind, Changed, Deciders, Decision, Entry, EventKind, KeyChange,
@@ -244,9 +244,17 @@ impl Runtime {
         self.activation.append(Entry::Summary(summary)).await;
     }
 
-    /// Calls a model for a middleware's own ends, such as a summary. It counts toward usage and budgets.
+    /// Calls a model for a middleware's own ends, such as a summary. It counts toward usage, budgets and quotas.
     pub(crate) async fn consult(&self, request: &ModelRequest) -> Result<Message, ModelError> {
-        self.activation.complete(request.clone(), Unwatched).await
+        self.activation.complete(request.clone(), Unwatched).await.map_err(|stop| match stop {
+            RunError::Model(error) => error,
+            refusal => ModelError::new(ModelErrorKind::Refused, refusal.to_string()),
+        })
+    }
+
+    /// Those that a background task counts against, if it shares this agent's.
+    pub(crate) fn budgets_for_task(&self) -> Vec<ParentBudget> {
+        self.activation.budgets_for_task()
     }
 
     /// Notes that a reply came from the response cache.

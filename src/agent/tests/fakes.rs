@@ -8,9 +8,10 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 use crate::{
+    agent::RunError,
     agent::{Effect, Gate, Journal, Runtime, Services, Tool, ToolEffect, ToolError, ToolOutput, Written},
     base::{CallId, Epoch, IdempotencyKey, Namespace, Object, Owner, ThreadId, WaitId},
-    domain::{Item, ItemKey, ItemName, Run, RunSpec},
+    domain::{Count, Counter, Item, ItemKey, ItemName, Run, RunInfo, RunSpec},
     files::Unavailable,
     model::{Model, ModelError, ModelInfo, ModelRequest, ReplyStream, ToolSpec},
     telemetry::Metrics,
@@ -160,6 +161,16 @@ impl Services for NoServices {
 
     fn secrets_in<'a>(&self, _: &'a Object) -> Vec<&'a str> {
         Vec::new()
+    }
+
+    async fn count_model_call(&self, _: &RunInfo) -> Result<(), RunError> {
+        Ok(())
+    }
+
+    async fn charge(&self, _: &RunInfo, _: Count) {}
+
+    async fn count(&self, _: &Counter) -> Result<Count, Unavailable> {
+        Ok(Count::default())
     }
 
     async fn recall(&self, _: &Owner, _: &str) -> Result<Option<Vec<u8>>, Unavailable> {

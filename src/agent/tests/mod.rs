@@ -65,6 +65,7 @@ impl Bench {
             recursion_limit: 10,
             outage_timeout: Duration::ZERO,
             call_limits: CallLimits::new(NonZeroUsize::new(8).unwrap(), 1 << 20),
+            shares_budget: false,
             budget: None,
             prices: Arc::default(),
             serial: false,

@@ -51,6 +51,9 @@ pub(crate) struct AsyncSubagentOptions {
     /// Whether a task starts with its parent's conversation. Default: `isolated`.
     #[serde(default)]
     pub mode: SubagentMode,
+    /// Its tasks' model calls count against its parent's `budget`. Default: false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_budget: bool,
 }
 
 fn notifies() -> bool {

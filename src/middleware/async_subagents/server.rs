@@ -37,6 +37,9 @@ impl Server {
         let parse = |field, url: &str| web_url(url).map_err(|fault| OptionFault::new(field, fault));
         options.webhook.as_ref().map(|url| parse("webhook", url.expose())).transpose()?;
         match &options.url {
+            Some(_) if options.shares_budget => {
+                Err(OptionFault::new("shares_budget", "what another server spends is not known here; remove this"))
+            }
             Some(url) => Ok(Self::Remote { url: parse("url", url.expose())?, headers: header_map(&options.headers)? }),
             None if options.headers.is_empty() => Ok(Self::Local),
             None => Err(OptionFault::new("headers", "they are for another server; add its `url`, or remove them")),
@@ -60,8 +63,14 @@ impl Server {
         let webhook = options.webhook.as_ref().map(|url| url.expose().to_owned());
         let Some(client) = self.client().await? else {
             let started_by = runtime.run().spec.options.started_by.clone();
-            let options_of_run = RunOptions { strategy, webhook, started_by, resumable: true, ..RunOptions::default() };
-            let spec = RunSpec { metadata, options: options_of_run, ..local_spec(options, runtime).await? };
+            // Every task stays under the budgets that its parent shares, or it could start one to get out of them.
+            let parent_budgets = match options.shares_budget {
+                true => runtime.budgets_for_task(),
+                false => runtime.run().spec.options.parent_budgets.clone(),
+            };
+            let mut spec = RunSpec { metadata, ..local_spec(options, runtime).await? };
+            spec.options =
+                RunOptions { strategy, webhook, started_by, parent_budgets, resumable: true, ..spec.options };
             let input =
                 Update { messages: messages.into_iter().map(MessageChange::Put).collect(), ..Update::default() };
             let run = NewRun { if_missing: IfMissing::Create, ..NewRun::new(thread, spec, InputKind::Input(input)) };

@@ -13,8 +13,8 @@ use crate::{
     config::DatabaseOptions,
     domain::{Expected, InputKind, ItemKey, ItemWrite, NewRun, NewThread, Page, Scope, Thread, ThreadStatus},
     thread::{
-        Action, ActionRequest, Approval, ApprovalKind, Commit, DecisionKind, Ending, Entry, Message, Record, Review,
-        Subject, Tally, Update, Wait,
+        Action, ActionRequest, Approval, ApprovalKind, Bill, Commit, DecisionKind, Ending, Entry, Message, Record,
+        Review, Subject, Update, Wait,
     },
 };
 
@@ -93,7 +93,7 @@ async fn claims(store: &Store) -> Vec<Claim> {
 }
 
 fn wanted(node: NodeId, limit: usize) -> Wanted {
-    Wanted { node, limit, excluded: Vec::new() }
+    Wanted { node, limit, excluded: Vec::new(), quotas: [].into() }
 }
 
 async fn claims_of(store: &Store, wanted: Wanted) -> Vec<Claim> {
@@ -149,7 +149,7 @@ async fn close_with(
         commit: None,
         head: claim.head.map(|head| head.id),
         status: &StatusUpdate { value: ThreadStatus::Idle, failure: None, waits },
-        spent: Tally::default(),
+        spent: Bill::default(),
         steering_taken: 0,
         interest: ReaderInterest::Nothing,
         events,

@@ -152,7 +152,11 @@ async fn queue_for(store: &Store, owners: &str) {
 
 async fn turns(store: &Store, rotation: &mut Rotation, limit: usize, excluded: &[&str]) -> String {
     let excluded = excluded.iter().map(|name| owner_of(name)).collect();
-    let claims = store.claim(&Wanted { node: NodeId::generate(), limit, excluded }, rotation).await.unwrap().claims;
+    let claims = store
+        .claim(&Wanted { node: NodeId::generate(), limit, excluded, quotas: [].into() }, rotation)
+        .await
+        .unwrap()
+        .claims;
     let name = |owner: &Owner| format!("{}{}", owner.tenant_name().unwrap_or_default(), owner.name());
     claims.iter().map(|claim| name(&claim.run.owner)).collect::<Vec<_>>().join(" ")
 }

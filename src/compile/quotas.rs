@@ -1,0 +1,34 @@
+//! The config's quotas, and what they ask of the rest of it.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::ResolvedModel;
+use crate::{
+    base::Tenant,
+    config::{Config, Faults},
+    domain::Quota,
+};
+
+pub(super) fn compile(config: &Config, models: &[ResolvedModel], faults: &mut Faults) -> Arc<[Quota]> {
+    for quota in &config.quotas {
+        if quota.caps_spending() && quota.period.is_none() {
+            faults
+                .add(quota.position(), "say when the count starts again: add `period: hour`, `day`, `week` or `month`");
+        } else if !quota.caps_spending() && quota.concurrent_runs.is_none() {
+            faults.add(quota.position(), "this caps nothing; add `cost`, `tokens`, `model_calls` or `concurrent_runs`");
+        }
+        for tenant in &quota.tenants {
+            faults.accept(quota.node.under("tenants").position(), Tenant::checked(tenant));
+        }
+    }
+    if let Some(quota) = config.quotas.iter().find(|quota| quota.cost.is_some()) {
+        let names: BTreeSet<_> = models.iter().map(|model| model.spec.to_string()).collect();
+        for name in names {
+            if config.prices.get(&name).is_none() && !faults.is_left_out(&name) {
+                faults
+                    .add(quota.node.under("cost").position(), format!("`{name}` has no price; add it under `prices`"));
+            }
+        }
+    }
+    config.quotas.iter().map(|quota| quota.value.clone()).collect()
+}

@@ -1,0 +1,54 @@
+//! Holding tenants and people to their quotas of concurrent runs, over all nodes.
+
+use super::{
+    Result, Store,
+    db::Tx,
+    sql::{Row, Sql, sql},
+    usage,
+};
+use crate::{
+    base::Owner,
+    domain::{Per, Quota},
+};
+
+/// Whether one more of an owner's runs may begin.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Room {
+    Yes,
+    /// A quota of this kind is used up.
+    Full(Per),
+    /// Another node is claiming under a quota of this kind just now.
+    Contested(Per),
+}
+
+impl Store {
+    /// How many runs are at work under a quota that this owner holds.
+    pub async fn running_under(&self, holder: &Owner) -> Result<u64> {
+        count_from(self.db.one(counting(holder)).await?)
+    }
+
+    /// Each count is taken under a lock that lasts until the claim commits, so no two nodes give the last place away.
+    pub(super) async fn room_to_run(&self, tx: &mut Tx, quotas: &[Quota], owner: &Owner) -> Result<Room> {
+        for quota in quotas {
+            let Some((most, holder)) = quota.concurrent_runs.zip(quota.holder(owner)) else { continue };
+            // Not waited for, since this transaction holds threads that the other may want.
+            let lock = "SELECT 1 WHERE pg_try_advisory_xact_lock(hashtextextended('runs of ' || $1, 0))";
+            if self.is_shared() && tx.one(sql!(lock, holder)).await?.is_none() {
+                return Ok(Room::Contested(quota.per));
+            }
+            if count_from(tx.one(counting(&holder)).await?)? >= most.get().into() {
+                return Ok(Room::Full(quota.per));
+            }
+        }
+        Ok(Room::Yes)
+    }
+}
+
+fn counting(holder: &Owner) -> Sql {
+    let running = sql!("SELECT count(*) AS count FROM @runs WHERE status = 'running'");
+    if holder.is_shared() { running.and_tenant_of(holder) } else { running.and("owner = ?", Some(holder)) }
+}
+
+fn count_from(row: Option<Row>) -> Result<u64> {
+    row.map_or(Ok(0), |row| usage::count(&row, "count"))
+}
