@@ -21,6 +21,7 @@ mod history;
 mod jobs;
 mod middleware;
 mod model;
+mod oauth;
 mod python;
 mod service;
 mod store;

@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use futures_util::future::join_all;
@@ -11,7 +14,8 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Agent, Flow, Hook, Journal, NamedMiddleware, NextModel, RunError, Runtime, Services, Toolbox, Written,
+    Agent, Flow, Hook, Journal, Locked, NamedMiddleware, NextModel, RunError, Runtime, Services, ToolError, Toolbox,
+    Written,
     kept::AfterKeptCalls,
     limits::ResultBytes,
     outage::Outage,
@@ -107,6 +111,9 @@ pub(super) struct Activation {
     pub execution: Arc<Execution>,
     pub agent: Arc<Agent>,
     pub tools: Arc<Toolbox>,
+    /// The servers whose tools are missing from those.
+    pub locked: Vec<Locked>,
+    has_asked_for_sign_ins: AtomicBool,
     pub namespace: Namespace,
     pub caller: Option<ParentCall>,
     pub parent: Option<Arc<Self>>,
@@ -122,14 +129,27 @@ impl Activation {
         called_by: Option<(Arc<Self>, ParentCall)>,
     ) -> Arc<Self> {
         let mut tools = agent.tools.clone();
-        let offers = join_all(agent.tool_sources.iter().map(|source| source.offer(&execution.run))).await;
+        let offers = agent.tool_sources.iter().map(|source| source.offer(&execution.run, &*execution.services));
+        let mut offers = join_all(offers).await;
+        let locked = offers.iter_mut().filter_map(|offer| offer.locked.take()).collect();
         for offer in offers.into_iter().filter(|offer| !offer.tools.is_empty() || !offer.withheld.is_empty()) {
             for name in Arc::make_mut(&mut tools).add_offer(offer) {
                 tracing::warn!(agent = agent.name, "an MCP tool is left out, because its name `{name}` is taken");
             }
         }
         let (parent, caller) = called_by.unzip();
-        Arc::new(Self { execution, agent, tools, namespace, caller, parent, check_turn: tokio::sync::Mutex::default() })
+        let (has_asked_for_sign_ins, check_turn) = Default::default();
+        Arc::new(Self {
+            execution,
+            agent,
+            tools,
+            locked,
+            has_asked_for_sign_ins,
+            namespace,
+            caller,
+            parent,
+            check_turn,
+        })
     }
 
     pub async fn run(self: &Arc<Self>) -> Result<(), RunError> {
@@ -179,6 +199,7 @@ impl Activation {
         if self.read(|state| !state.waits.is_empty()) {
             return Err(RunError::Paused);
         }
+        self.ask_for_sign_ins().await?;
         self.take_notices().await;
         if self.is_steered() {
             let taken = self.execution.journal.take_steering().await;
@@ -207,6 +228,22 @@ impl Activation {
         self.append(Entry::Reply(reply.into())).await;
         shown(None);
         Ok(())
+    }
+
+    /// The model is not asked without a server's tools, unless the owner has declined to sign in to it, or cannot.
+    async fn ask_for_sign_ins(self: &Arc<Self>) -> Result<(), RunError> {
+        // Once is enough: a server that cannot be signed in to would otherwise hold up every step.
+        if self.has_asked_for_sign_ins.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
+        let mut outcome = Ok(());
+        for Locked { connection, .. } in &self.locked {
+            match Runtime::new(self.clone(), None).wait_for_sign_in(connection, false).await {
+                ToolError::Run(paused) => outcome = Err(paused),
+                cause => tracing::warn!(server = connection, "the run goes on without an MCP server's tools: {cause}"),
+            }
+        }
+        outcome
     }
 
     /// Goes through the whole stack, and again while the provider is down and `outage_timeout` allows.

@@ -58,7 +58,7 @@ impl Activation {
     fn is_untouched(&self, open: &OpenCalls) -> bool {
         let state = self.execution.journal.state();
         state.agent(&self.namespace).is_some_and(|agent| {
-            let has_waiting_call = agent.waits.iter().any(|wait| wait.awaited().is_some());
+            let has_waiting_call = agent.waits.iter().any(|wait| wait.approval().is_none());
             agent.rulings.is_empty() && agent.received.is_empty() && !has_waiting_call
         }) && open.unanswered().all(|(index, _)| {
             open.progress[index] == Progress::Waiting

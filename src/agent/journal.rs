@@ -7,11 +7,11 @@ use parking_lot::MappedMutexGuard;
 
 use super::RunError;
 use crate::{
-    base::{ChunkId, Namespace, Object, Owner, ThreadId, WaitId},
+    base::{ChunkId, Namespace, Object, Owner, Secret, ThreadId, WaitId},
     domain::{Count, Counter, Item, ItemKey, ItemName, ItemWrite, NewRun, Run, RunInfo, RunSpec},
     files::{ChunkStore, Unavailable},
     telemetry::Metrics,
-    thread::{EventKind, Moment, Record, ThreadState, View, Wait},
+    thread::{EventKind, Moment, Record, SignIn, ThreadState, View, Wait},
 };
 
 /// The one writer of a run.
@@ -116,6 +116,17 @@ pub(crate) trait Services: Send + Sync {
     async fn charge(&self, run: &RunInfo, used: Count);
 
     async fn count(&self, counter: &Counter) -> Result<Count, Unavailable>;
+
+    /// The owner's token for a connection, refreshed if it is old or was `turned_away`. `None` if they have to sign in.
+    async fn access_token(
+        &self,
+        run: &RunInfo,
+        connection: &str,
+        turned_away: Option<&Secret>,
+    ) -> Result<Option<Secret>, Unavailable>;
+
+    /// A sign-in for the owner, which comes back to this wait.
+    async fn begin_sign_in(&self, run: &RunInfo, connection: &str, wait: &WaitId) -> Result<SignIn, Unavailable>;
 
     /// A value that [`Self::remember`] stored for this owner, unless it has expired.
     async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable>;

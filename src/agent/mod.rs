@@ -34,6 +34,7 @@ pub(crate) use journal::{Effect, Journal, Services, Written};
 pub(crate) use limits::CallLimits;
 pub use middleware::*;
 pub(crate) use run_prompt::RunPrompt;
+pub(crate) use runtime::Answered;
 pub use runtime::{Runtime, WaitFor};
 pub(crate) use schema::{Schema, StateKey, StateKeys};
 pub use tool::*;

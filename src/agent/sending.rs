@@ -21,8 +21,10 @@ pub(super) async fn send(
 ) -> Result<ToolOutput, RunError> {
     let tool = match checked {
         Ok(tool) => tool,
-        Err(reason) if runtime.is_in_doubt() => return Ok(ToolOutput::refusal(format!("{OUTCOME_UNKNOWN} {reason}"))),
-        Err(reason) => return Ok(ToolOutput::refusal(reason)),
+        Err(_) if let Some(connection) = locked_server_of(call, runtime) => {
+            return not_sent(runtime.wait_for_sign_in(connection, false).await, runtime);
+        }
+        Err(reason) => return not_sent(ToolError::Failed(reason), runtime),
     };
     if runtime.is_in_doubt()
         && let Some(output) = instead_of_resending(call, &**tool, runtime).await?
@@ -33,6 +35,12 @@ pub(super) async fn send(
         true => Some(runtime.serial_turn().await),
         false => None,
     };
+    // Before its start is recorded. A call whose callback is open has no need of a token to get its result.
+    if let Some(connection) = tool.connection().filter(|_| runtime.open_callback().is_none())
+        && let Err(cause) = runtime.token(connection, None).await
+    {
+        return not_sent(cause, runtime);
+    }
     if !runtime.has_begun() {
         runtime.activation().check_budgets(Work::Tool, runtime.call_index()).await?;
     }
@@ -44,6 +52,20 @@ pub(super) async fn send(
         Err(stop) => stopwatch.finish(Some(&stop.to_string())).await,
     }
     outcome
+}
+
+/// The connection of an MCP server that may have a call's tool, and has not said so for want of a sign-in.
+fn locked_server_of<'a>(call: &ToolCall, runtime: &'a Runtime) -> Option<&'a str> {
+    let server = runtime.activation().locked.iter().find(|server| call.name.starts_with(&server.prefix))?;
+    runtime.tools().spec(&call.name).is_none().then_some(&server.connection)
+}
+
+fn not_sent(cause: ToolError, runtime: &Runtime) -> Result<ToolOutput, RunError> {
+    match cause {
+        ToolError::Run(stop) => Err(stop),
+        reason if runtime.is_in_doubt() => Ok(ToolOutput::refusal(format!("{OUTCOME_UNKNOWN} {reason}"))),
+        reason => Ok(ToolOutput::refusal(reason.to_string())),
+    }
 }
 
 async fn start(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<ToolOutput, RunError> {

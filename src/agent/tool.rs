@@ -11,7 +11,7 @@ use globset::GlobSet;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{RunError, Runtime, Schema};
+use super::{RunError, Runtime, Schema, Services};
 use crate::{
     base::{Object, object_weight, redact, redact_in, value_weight},
     domain::RunInfo,
@@ -35,6 +35,12 @@ pub trait Tool: Send + Sync {
     /// Whether its calls must not overlap with those of other such tools in the run.
     fn is_serial(&self) -> bool {
         false
+    }
+
+    /// The connection whose token its calls need. Only the config's own tools have one.
+    #[doc(hidden)]
+    fn connection(&self) -> Option<&str> {
+        None
     }
 
     /// Runs it. The arguments fit its parameters. A panic becomes an error result.
@@ -161,7 +167,7 @@ impl ToolError {
 #[async_trait]
 pub(crate) trait ToolSource: Send + Sync {
     /// Answers within a deadline of its own, with no tools if it must.
-    async fn offer(&self, run: &RunInfo) -> Offer;
+    async fn offer(&self, run: &RunInfo, services: &dyn Services) -> Offer;
 
     /// Whether it could have a tool of this name, which a setting speaks of. If it turns out to have
     /// none, it says so in the log.
@@ -176,6 +182,14 @@ pub(crate) struct Offer {
     pub instructions: Option<Arc<str>>,
     /// The names of compiled tools that this run does not get.
     pub withheld: Vec<String>,
+    pub locked: Option<Locked>,
+}
+
+/// An MCP server that does not say what tools it has until the run's owner has signed in.
+pub(crate) struct Locked {
+    pub connection: String,
+    /// What its tools' names start with.
+    pub prefix: String,
 }
 
 pub(crate) type WrapTool = Arc<dyn Fn(Arc<dyn Tool>) -> Arc<dyn Tool> + Send + Sync>;

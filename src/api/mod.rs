@@ -24,6 +24,7 @@ mod reply;
 mod route;
 mod routes;
 mod runs;
+mod sign_ins;
 mod sse;
 mod state;
 mod streams;

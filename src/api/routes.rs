@@ -7,11 +7,12 @@ use super::{
     access::{self, Access::*},
     agents, approvals, assistants, audit, commands, console, crons, files, info, items, mcp, monitoring, openapi,
     route::{Reply, Route, delete, get, patch, post, put},
-    runs, state, streams, threads, usage, users, waits,
+    runs, sign_ins, state, streams, threads, usage, users, waits,
 };
 use crate::{
     base::Object,
     compile::{Description, Inspection},
+    oauth::RETURN_PATH,
     wire::*,
 };
 
@@ -118,9 +119,14 @@ pub(super) fn table() -> Vec<Route> {
             .query::<waits::WaitsQuery>().json::<Vec<Wait>>(),
         get(AnyRole, "/waits/{wait_id}", waits::get_wait, "Get a wait").json::<Wait>(),
         post(User, "/waits/{wait_id}/resolve", waits::resolve_wait,
-            "Answer a question or a client tool's call, and resume its thread").body::<WaitResolve>().json::<Wait>(),
+            "Answer a question or a client tool's call or finish a sign-in, and resume its thread")
+            .body::<WaitResolve>().json::<Wait>(),
         post(Public, "/callbacks/{token}", waits::call_back, "Give a tool call its result, which is the body")
             .json::<CalledBack>(),
+
+        get(User, "/connections", sign_ins::list_connections, "List the connections that the caller is signed in to")
+            .json::<Vec<sign_ins::Connection>>(),
+        delete(User, "/connections/{name}", sign_ins::delete_connection, "End the caller's sign-in").no_content(),
 
         get(AnyRole, "/threads/{thread_id}/runs/{run_id}/usage", usage::get_run_usage, "Get what a run has spent")
             .json::<RunUsage>(),
@@ -193,6 +199,8 @@ pub(super) fn table() -> Vec<Route> {
             .body::<access::StreamTokenRequest>().json::<access::StreamToken>(),
 
         get(Public, "/", console::open_console, "Open the web console").reply(StatusCode::OK, Reply::Text("text/html")),
+        get(Public, RETURN_PATH, console::open_console, "Open the console's page that finishes a sign-in")
+            .named("open_sign_in_page").reply(StatusCode::OK, Reply::Text("text/html")),
         get(Public, "/console/{folder}/{file}", console::get_console_file, "Get a file of the console")
             .reply(StatusCode::OK, Reply::Text("*/*")),
 

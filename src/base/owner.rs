@@ -32,6 +32,11 @@ impl Owner {
         Self::from_key("local")
     }
 
+    /// Whoever has `HARNESSD_ADMIN_KEY`.
+    pub fn admin() -> Self {
+        Self::from_key("admin")
+    }
+
     /// Holds what all users share. No identity is empty, so no user can be this one.
     pub fn shared() -> Self {
         Self::shared_within(None)

@@ -6,12 +6,21 @@ use anyhow::{bail, ensure};
 
 use crate::{
     api::{Credentials, Guard, Hosts},
+    base::Owner,
     config::{Auth, AuthOptions, CorsOptions, NoAuth, Origin},
+    domain::KeyHolders,
 };
+
+const ADMIN_KEY: &str = "HARNESSD_ADMIN_KEY";
 
 /// These have no flags, since any user of the machine can read a command line.
 pub(super) fn secret_variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The config does not list that key, but it keeps its owner's crons firing as any other does.
+pub(super) fn add_admin_key(holders: &mut KeyHolders) {
+    holders.owners.extend(secret_variable(ADMIN_KEY).map(|_| Owner::admin()));
 }
 
 pub(super) fn settle(
@@ -20,7 +29,7 @@ pub(super) fn settle(
     cors: CorsOptions,
     address: SocketAddr,
 ) -> anyhow::Result<(Guard, Option<Credentials>)> {
-    let admin_key = secret_variable("HARNESSD_ADMIN_KEY");
+    let admin_key = secret_variable(ADMIN_KEY);
     let (is_open, options) = match configured {
         Some(Auth::Mapping(options)) => (flag.is_some(), Some(options)),
         none => (none.is_some() || flag.is_some(), admin_key.is_some().then(AuthOptions::default)),

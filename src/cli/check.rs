@@ -67,7 +67,8 @@ pub(super) async fn check(
 }
 
 /// Says whether all the work in the database could go on.
-async fn list_impacts(url: &str, config: Config, registry: Registry) -> anyhow::Result<bool> {
+async fn list_impacts(url: &str, config: Config, mut registry: Registry) -> anyhow::Result<bool> {
+    super::access::add_admin_key(&mut registry.key_holders);
     let key = super::access::secret_variable("HARNESSD_SECRET_KEY");
     let secrets = Secrets::new(&registry, key.as_deref()).map_err(anyhow::Error::msg)?;
     let store = Store::inspect(url, &config.database).await?;

@@ -87,7 +87,8 @@ impl Server {
     /// # Errors
     /// If the config has faults, or the address or the database cannot be had.
     pub async fn start(options: ServeOptions, extensions: &Extensions) -> anyhow::Result<Self> {
-        let (config, registry) = compile::load(options.config.config.as_deref(), extensions)?;
+        let (config, mut registry) = compile::load(options.config.config.as_deref(), extensions)?;
+        access::add_admin_key(&mut registry.key_holders);
         let database_url = &database_url(options.database_url, &config);
         let listen = options.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN);
         let listener = bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;

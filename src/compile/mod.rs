@@ -3,6 +3,7 @@
 //! Each agent passes five stages: [model], [profile], [subagents], [stack] and [prompt]. A stage
 //! that finds a fault notes it and carries on with what it has, so that one run finds them all.
 
+mod connections;
 mod crons;
 mod description;
 mod disclosure;
@@ -84,6 +85,7 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
     registry.python.clone_from(&compiler.python);
     registry.crons = crons::compile(config, &registry, &mut compiler.faults);
     registry.quotas = quotas::compile(config, &registry.models, &mut compiler.faults);
+    registry.connections = connections::compile(config, &mut compiler.faults);
     registry.key_holders = config.key_holders();
     profile::check(&mut compiler);
     compiler.catalog.check_mentions(&mut compiler.faults);

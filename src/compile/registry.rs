@@ -10,6 +10,7 @@ use crate::{
     agent::Agent,
     base::{Object, Secret},
     domain::{Cron, KeyHolders, Quota},
+    oauth::Connection,
     python::Python,
 };
 
@@ -22,6 +23,7 @@ pub(crate) struct Registry {
     /// Those that the config declares.
     pub crons: Vec<Cron>,
     pub quotas: Arc<[Quota]>,
+    pub connections: IndexMap<String, Arc<Connection>>,
     pub key_holders: KeyHolders,
     /// `None` if the config has no Python code.
     pub python: Option<Arc<Python>>,

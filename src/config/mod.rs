@@ -46,6 +46,7 @@ use crate::{
     base::Secret,
     domain::Quota,
     model::{Price, ProviderOptions},
+    oauth::ConnectionOptions,
     python::PythonOptions,
     tools::{McpServerOptions, ToolOptions},
 };
@@ -56,7 +57,7 @@ use crate::{
 pub(crate) struct Config {
     /// The address to serve on. Default: `127.0.0.1:8123`.
     pub listen: Option<String>,
-    /// The URL at which others reach this server, which callbacks come back to.
+    /// The URL at which others reach this server, which callbacks and sign-ins come back to.
     pub public_url: Option<Located<String>>,
     /// A `sqlite:` or `postgres:` URL. Default: a SQLite file.
     pub database_url: Option<Secret>,
@@ -88,6 +89,8 @@ pub(crate) struct Config {
     pub harness_profiles: Named<HarnessProfile>,
     /// How Python tools and middleware are run.
     pub python: Option<Located<PythonOptions>>,
+    /// The services that each person signs in to, by name. An HTTP tool names one as its `connection`.
+    pub connections: Named<ConnectionOptions>,
     /// Tools that call a URL, run a program or Python code, or are run by the client, by name.
     pub tools: Named<ToolOptions>,
     /// MCP servers, by name. An agent gets a server's tools by listing it under `tools`.

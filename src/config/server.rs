@@ -105,7 +105,7 @@ impl Default for RunsOptions {
     }
 }
 
-/// The record of decisions, of acting for people, and of erasures.
+/// The record of decisions, of acting for people, of sign-ins and of erasures.
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct AuditOptions {

@@ -1,4 +1,4 @@
-//! The audit record: who decided what, acted for whom, or erased whom.
+//! The audit record: who decided what, acted for whom, signed in where, or erased whom.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,15 @@ pub(crate) enum AuditEvent {
     },
     /// A service made a request for the person.
     ActingFor { method: String, path: String },
+    /// The person signed in to a connection.
+    SignIn {
+        connection: String,
+        scopes: Vec<String>,
+        /// The service that acted for them.
+        through: Option<Identity>,
+    },
+    /// The person ended their sign-in, or it was found to have ended.
+    SignOut { connection: String },
     /// An admin had the person erased.
     Erasure,
 }
@@ -49,6 +58,8 @@ pub(crate) enum AuditEvent {
 pub(crate) enum AuditKind {
     Decision,
     ActingFor,
+    SignIn,
+    SignOut,
     Erasure,
 }
 
@@ -110,6 +121,8 @@ impl AuditEvent {
         match self {
             Self::Decision { .. } => AuditKind::Decision,
             Self::ActingFor { .. } => AuditKind::ActingFor,
+            Self::SignIn { .. } => AuditKind::SignIn,
+            Self::SignOut { .. } => AuditKind::SignOut,
             Self::Erasure => AuditKind::Erasure,
         }
     }

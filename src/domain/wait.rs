@@ -53,6 +53,7 @@ impl WaitRecord {
             WaitKind::Approval => format!("`{id}` is an approval; decide it at /approvals/{id}/resume"),
             WaitKind::Callback => format!("`{id}` is a callback, which only a POST to its own URL resolves"),
             WaitKind::Timer => format!("`{id}` is a timer, which only the clock or a new message ends"),
+            WaitKind::Authorization => format!("`{id}` is a sign-in, which only the thread's owner can finish"),
             WaitKind::Question | WaitKind::ClientTool => format!("`{id}` is for its owner, at /waits/{id}/resolve"),
         }
     }

@@ -39,14 +39,16 @@ impl Secrets {
         let mut fields: Vec<_> = schemas.flat_map(Schema::secret_fields).cloned().collect();
         fields.sort_unstable();
         fields.dedup();
-        let keyring = match (key, fields.first()) {
+        let of_field = fields.first().map(|field| format!("the context field `{field}` is secret"));
+        let of_connection = registry.connections.keys().next().map(|name| format!("a token for `{name}` is secret"));
+        let keyring = match (key, of_field.or(of_connection)) {
             (Some(key), _) => {
                 Some(Keyring::parse(key).map_err(|fault| format!("HARNESSD_SECRET_KEY: {fault}"))?).into()
             }
             (None, None) => OnceLock::new(),
-            (None, Some(field)) => {
+            (None, Some(reason)) => {
                 return Err(format!(
-                    "the context field `{field}` is secret, so HARNESSD_SECRET_KEY must be set to seal it with; \
+                    "{reason}, so HARNESSD_SECRET_KEY must be set to seal it with; \
                      `openssl rand -hex 32` makes one"
                 ));
             }

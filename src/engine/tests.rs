@@ -10,13 +10,19 @@ use crate::{
     base::{CallId, Epoch, IdempotencyKey, Namespace, Object, Timestamp},
     thread::{
         Action, ActionRequest, Approval, ApprovalKind, Awaited, Callback, CallbackSecret, Decision, DecisionKind,
-        Entry, Message, Next, OnNewInput, Record, Resolution, Review, Source, Subject, ThreadState, ToolCall, Update,
-        Wait, WaitKind, WaitOutcome,
+        Entry, Message, Next, OnNewInput, Record, Resolution, Review, SignIn, Source, Subject, ThreadState, ToolCall,
+        Update, Wait, WaitKind, WaitOutcome,
     },
 };
 
-const KINDS: [WaitKind; 5] =
-    [WaitKind::Approval, WaitKind::Question, WaitKind::ClientTool, WaitKind::Callback, WaitKind::Timer];
+const KINDS: [WaitKind; 6] = [
+    WaitKind::Approval,
+    WaitKind::Question,
+    WaitKind::ClientTool,
+    WaitKind::Callback,
+    WaitKind::Timer,
+    WaitKind::Authorization,
+];
 
 #[derive(Debug, Clone)]
 enum Move {
@@ -40,6 +46,12 @@ fn subject(kind: WaitKind, index: usize, call: &ToolCall) -> Subject {
             let review = Review { on_new_input: OnNewInput::Keep, ..Review::new("", DecisionKind::ALL) };
             let requests = vec![ActionRequest { call: Some(index), action: Action::of(call), review }];
             return Subject::Approval(Approval { kind: ApprovalKind::ToolCalls, requests });
+        }
+        WaitKind::Authorization => {
+            let (connection, url, attempt) = (call.id.to_string(), String::new(), String::new());
+            return Subject::SignIn {
+                sign_in: SignIn { connection, url, attempt, call: Some(index), turned_away: false },
+            };
         }
         WaitKind::Question => Awaited::Question { question: "Which?".to_owned(), options: Vec::new() },
         WaitKind::ClientTool => Awaited::ClientTool(call.clone()),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Condition, ScriptFault};
 use crate::{
-    agent::{Offer, ToolSource},
+    agent::{Offer, Services, ToolSource},
     domain::RunInfo,
 };
 
@@ -52,13 +52,13 @@ pub(crate) enum Guarded {
 
 #[async_trait]
 impl ToolSource for ConditionalTools {
-    async fn offer(&self, run: &RunInfo) -> Offer {
+    async fn offer(&self, run: &RunInfo, services: &dyn Services) -> Offer {
         let RunCondition(source, condition) = &self.when;
         let holds = condition.holds_in_time(run.condition_variables()).await;
         // A field that a run's context lacks is the usual cause, and no fault.
         let holds = holds.inspect_err(|fault| tracing::debug!(run = %run.id, "`{source}` counts as false: {fault}"));
         match (&self.tools, holds.unwrap_or(false)) {
-            (Guarded::Server(server), true) => server.offer(run).await,
+            (Guarded::Server(server), true) => server.offer(run, services).await,
             (Guarded::Compiled(names), false) => Offer { withheld: names.clone(), ..Offer::default() },
             (Guarded::Server(_), false) | (Guarded::Compiled(_), true) => Offer::default(),
         }

@@ -7,12 +7,12 @@ use async_trait::async_trait;
 use super::{Catalog, ServiceError, counting::Counting, error::if_found};
 use crate::{
     agent::{RunError, Services},
-    base::{Namespace, Object, Owner, RunId, ThreadId, WaitId},
+    base::{Namespace, Object, Owner, RunId, Secret, ThreadId, WaitId},
     domain::{Assistant, Count, Counter, Item, ItemKey, ItemName, Page, Run, RunInfo, RunOptions, RunSpec, Scope},
     files::Unavailable,
     store::retry_while_db_down,
     telemetry::Metrics,
-    thread::View,
+    thread::{SignIn, View},
 };
 
 pub(crate) struct AgentServices {
@@ -100,6 +100,23 @@ impl Services for AgentServices {
 
     async fn count(&self, counter: &Counter) -> Result<Count, Unavailable> {
         Ok(retry_while_db_down(|| self.catalog.store.count(counter)).await?)
+    }
+
+    async fn access_token(
+        &self,
+        run: &RunInfo,
+        connection: &str,
+        turned_away: Option<&Secret>,
+    ) -> Result<Option<Secret>, Unavailable> {
+        // An admin reaches a person's threads, but not their accounts elsewhere.
+        if run.spec.options.started_by.as_ref().is_some_and(|starter| *starter != run.owner) {
+            return Err(Unavailable("someone other than the thread's owner started this run".to_owned()));
+        }
+        Ok(self.catalog.access_token(&run.owner, connection, turned_away).await?)
+    }
+
+    async fn begin_sign_in(&self, run: &RunInfo, connection: &str, wait: &WaitId) -> Result<SignIn, Unavailable> {
+        Ok(self.catalog.begin_sign_in(&run.owner, connection, wait).await?)
     }
 
     async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable> {

@@ -79,6 +79,7 @@ impl Catalog {
 
     fn resolution(&self, record: &WaitRecord, spec: &RunSpec, answer: &Answer, all: &Answers) -> Result<Resolution> {
         let outcome = match record.wait.awaited() {
+            None if record.wait.sign_in().is_some() => outcome_from_hook(&answer.value),
             None => {
                 let decisions = answer
                     .decisions
@@ -217,7 +218,7 @@ fn only_answerable<'a>(pending: &'a [Pending], answers: &Answers) -> Result<Opti
     }
 }
 
-/// The `useStream` hooks send `{"error": TEXT}` for a tool that threw.
+/// The `useStream` hooks send `{"error": TEXT}` for a tool that threw. It also declines a sign-in.
 fn outcome_from_hook(value: &Value) -> WaitOutcome {
     match value.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.get("error")?.as_str()) {
         Some(error) => WaitOutcome::Error(error.to_owned()),

@@ -219,7 +219,7 @@ fn on_calls(
             if kind == Some(WaitKind::Callback) || is_brought && agent.tools.spec(tool).is_none() {
                 continue;
             }
-            let awaits_outcome = kind.is_some_and(|kind| kind != WaitKind::Approval);
+            let awaits_outcome = kind.is_some_and(|kind| !matches!(kind, WaitKind::Approval | WaitKind::Authorization));
             if awaits_outcome && agent.tools.get(tool).is_some_and(|tool| !tool.effect().allows_waiting()) {
                 effects
                     .push(Breaks(format!("`{tool}` no longer waits, so the waiting call is sent and its answer lost")));

@@ -41,6 +41,9 @@ impl Service {
         if !threads.is_empty() {
             return Ok(Erasure::UnderWay);
         }
+        for sign_in in self.store().sign_ins(owner).await? {
+            self.end_sign_in(&sign_in, None).await?;
+        }
         // A crash or a failure may have left a deleted thread's workspace.
         for registered in self.registry().iter() {
             registered.agent.files.files.forget_owner(owner).await.map_err(ServiceError::internal)?;

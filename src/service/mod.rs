@@ -19,10 +19,12 @@ mod parent_graph;
 mod planner;
 mod quotas;
 mod runs;
+mod sign_ins;
 mod state;
 mod stored;
 mod streams;
 mod threads;
+mod tokens;
 mod updates;
 mod usage;
 mod waits;
@@ -51,6 +53,7 @@ pub(crate) use error::{Result, ServiceError};
 pub(crate) use files::{FileAddress, UploadLimit};
 pub(crate) use items::NamespaceQuery;
 pub(crate) use notices::starts_tasks;
+pub(crate) use sign_ins::SignedIn;
 pub(crate) use state::{AsNode, StateChange};
 
 // Operations give these back, and their callers need know no more of the store.

@@ -85,8 +85,11 @@ impl Service {
 
     async fn plan(&self, scope: &Scope, request: RunRequest) -> Result<Planned> {
         self.check_metadata(&request.metadata)?;
-        let planned = self.catalog.plan(scope, request).await?;
+        let mut planned = self.catalog.plan(scope, request).await?;
         self.check_quotas(scope, &planned).await?;
+        if let Some(resolutions) = planned.resolutions.as_mut().filter(|_| !self.registry().connections.is_empty()) {
+            self.finish_sign_ins(scope, resolutions).await?;
+        }
         Ok(planned)
     }
 

@@ -72,15 +72,19 @@ impl Service {
         self.resolve(&approval, spec, Resolutions { note, ..resolutions }).await
     }
 
-    /// Answers a question or a client tool's call as the caller, and gives its wait as it then is.
+    /// Answers a question or a client tool's call or finishes a sign-in, as the caller, and gives its wait as it then is.
     pub async fn answer(&self, scope: &Scope, id: &WaitId, outcome: WaitOutcome) -> Result<WaitRecord> {
         let record = self.wait(scope, id).await?.release();
         if !record.wait.kind().is_for_owner() {
             return Err(ServiceError::forbidden(record.how_it_is_resolved()));
         }
         let spec = self.store().spec_of_wait(id).await?;
-        let by = Resolver::Person(scope.who.clone());
-        self.resolve(&record, spec, Resolutions::of_one(id, Resolution::Outcome(outcome), by)).await
+        let mut resolutions =
+            Resolutions::of_one(id, Resolution::Outcome(outcome), Resolver::Person(scope.who.clone()));
+        if record.wait.sign_in().is_some() {
+            self.finish_sign_ins(scope, &mut resolutions).await?;
+        }
+        self.resolve(&record, spec, resolutions).await
     }
 
     /// The callback that the last part of a URL is for. The token is its only credential.
@@ -140,7 +144,8 @@ impl Service {
         }
         let (id, scope) = (&record.wait.id, Scope::of(record.owner.clone()));
         let planned = Planned { run, resolutions: Some(resolutions) };
-        match self.accept(&scope, planned, ReaderInterest::Nothing).await?.resolved.pop() {
+        let resolved = self.accept(&scope, planned, ReaderInterest::Nothing).await?.resolved;
+        match resolved.into_iter().find(|resolved| resolved.wait.id == *id) {
             Some(resolved) => Ok(resolved),
             // The commit's answer was lost, and the run was found afterwards.
             None => Ok(self.wait(&scope, id).await?.release()),

@@ -7,7 +7,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use super::{
     Lease, ReaderInterest, Result, Rotation, Signal, StatusUpdate, Store, StoreError, codec, commits,
-    concurrency::Room,
+    concurrency::{self, Room},
     db::Tx,
     hints::{Hint, Reach},
     leases, resolving, runs,
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     base::{Epoch, Head, NodeId, Owner, RunId, Stamp, ThreadKey, Timestamp},
-    domain::{Per, Quota, RunInfo, RunInput, RunStatus, ThreadStatus, WaitRecord},
+    domain::{Quota, RunInfo, RunInput, RunStatus, ThreadStatus, WaitRecord},
     fairness::offload_if_large,
     thread::{Ending, Failure},
 };
@@ -113,8 +113,15 @@ impl Store {
             return Ok(Claimed { claims: Vec::new(), look_again: later });
         }
 
-        let mut batch =
-            Batch { store: self, tx: self.db.begin().await?, wanted, claims: Vec::new(), visited: 0, room: Room::Yes };
+        let mut batch = Batch {
+            store: self,
+            tx: self.db.begin().await?,
+            wanted,
+            claims: Vec::new(),
+            visited: 0,
+            barred: Vec::new(),
+            is_contested: false,
+        };
         if has_released {
             // They were running already, so they go first, but leave half of the room to those that wait.
             batch.take_released(wanted.limit.div_ceil(2)).await?;
@@ -122,12 +129,11 @@ impl Store {
         if has_due {
             batch.take_queued(rotation).await?;
         }
-        let Batch { tx, claims, visited, room, .. } = batch;
+        let Batch { tx, claims, visited, barred, is_contested, .. } = batch;
         tx.commit().await?;
-        let look_again = match (visited, room) {
-            (0, Room::Contested(_)) => Some(LOCKED_RETRY),
-            (0, Room::Yes) if wanted.excluded.is_empty() => Some(LOCKED_RETRY),
-            (0, _) => later,
+        let look_again = match visited {
+            0 if is_contested || wanted.excluded.is_empty() && barred.is_empty() => Some(LOCKED_RETRY),
+            0 => later,
             _ => Some(Duration::ZERO),
         };
         Ok(Claimed { claims, look_again })
@@ -142,8 +148,10 @@ struct Batch<'a> {
     claims: Vec<Claim>,
     /// How many threads have been dealt with, whether or not they had a run to take.
     visited: usize,
-    /// Why a quota has kept a thread waiting, if one has. A contest outranks a quota that is full.
-    room: Room,
+    /// The holders of quotas under which no more runs can begin now.
+    barred: Vec<Owner>,
+    /// One of those may have room once another node's claim has committed.
+    is_contested: bool,
 }
 
 impl Batch<'_> {
@@ -171,26 +179,26 @@ impl Batch<'_> {
 
     async fn take_queued(&mut self, rotation: &mut Rotation) -> Result<()> {
         let mut passed_over = PassedOver::default();
+        self.barred = concurrency::full_holders(&mut self.tx, &self.wanted.quotas).await?;
         while !self.is_full() && !passed_over.is_everyone() {
-            let Some(thread) = rotation.next(&mut self.tx, THREAD).await? else { break };
+            let Some(thread) = rotation.next(&mut self.tx, THREAD, &self.barred).await? else { break };
             let owner = thread.get("owner")?;
             if self.wanted.excluded.contains(&owner) {
                 passed_over.add(owner);
                 continue;
             }
             let room = self.store.room_to_run(&mut self.tx, &self.wanted.quotas, &owner).await?;
-            let (Room::Full(per) | Room::Contested(per)) = room else {
-                passed_over = PassedOver::default();
-                self.visit(&thread).await?;
-                continue;
-            };
-            if per == Per::Tenant {
-                rotation.keep_place();
+            self.is_contested |= matches!(room, Room::Contested(_));
+            match room {
+                Room::Yes => {
+                    passed_over = PassedOver::default();
+                    self.visit(&thread).await?;
+                }
+                Room::Full(holder) | Room::Contested(holder) => {
+                    rotation.keep_place();
+                    self.barred.push(holder);
+                }
             }
-            if !matches!(self.room, Room::Contested(_)) {
-                self.room = room;
-            }
-            passed_over.add(owner);
         }
         Ok(())
     }
@@ -239,7 +247,7 @@ impl Batch<'_> {
     }
 }
 
-/// The owners whose turns have come while they could begin no run, with no other's in between.
+/// The excluded owners whose turns have come, with no other's in between.
 #[derive(Default)]
 struct PassedOver {
     owners: HashSet<Owner>,

@@ -44,7 +44,7 @@ impl Store {
         let mut tx = self.db.begin().await?;
         // Taking the row first keeps two nodes from both adding up the usage.
         if tx.one(sql!("DELETE FROM @erasures WHERE owner = $1 RETURNING 1", owner)).await?.is_some() {
-            for table in ["assistants", "assistant_versions", "notices"] {
+            for table in ["assistants", "assistant_versions", "notices", "sign_ins"] {
                 tx.run(sql!(format!("DELETE FROM @{table} WHERE owner = $1"), owner)).await?;
             }
             // What they spent is still their tenant's to pay.

@@ -10,7 +10,7 @@ const PLAIN_TABLES: [&str; 9] =
     ["threads", "runs", "approvals", "items", "assistants", "assistant_versions", "notices", "chunks", "pins"];
 
 /// The tables whose rows hold only for the owner that they were made for.
-const DROPPED_TABLES: [&str; 2] = ["cached_replies", "counters"];
+const DROPPED_TABLES: [&str; 3] = ["cached_replies", "counters", "sign_ins"];
 
 /// How much of each kind was given.
 pub(crate) type Reassigned = Vec<(&'static str, i64)>;

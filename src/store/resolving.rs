@@ -88,6 +88,9 @@ impl Resolutions {
                 rules.try_for_each(|deciders| deciders.admit(who, requesters())).map_err(StoreError::Forbidden)?;
                 Ok(approval.check(decisions)?)
             }
+            (Resolver::Person(who), ..) if kind == WaitKind::Authorization && who.owner != record.owner => {
+                Err(StoreError::Forbidden(record.how_it_is_resolved()))
+            }
             (Resolver::Person(_), _, Resolution::Outcome(_)) if kind.is_for_owner() => Ok(()),
             (Resolver::Callback, _, Resolution::Outcome(_)) if kind == WaitKind::Callback => Ok(()),
             _ => Err(StoreError::Forbidden(record.how_it_is_resolved())),

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     ActionRequest, AgentState, Approval, ApprovalKind, Awaited, Checkpoint, Entry, KeyChange, Message, MessageChange,
-    Next, OpenCalls, Progress, Received, Resolution, Ruling, RunHeader, Source, Subject, ToolCall, Wait,
+    Next, OpenCalls, Progress, Received, Resolution, Ruling, RunHeader, Source, Subject, ToolCall, Wait, WaitOutcome,
     message_list::MANY_CHANGES,
 };
 use crate::base::{CheckpointId, EntryId, MessageId, WaitId};
@@ -29,6 +29,15 @@ impl AgentState {
         if let Subject::Call { call, awaited: Awaited::Callback(callback) } = &wait.subject {
             self.advance(*call, Progress::Started(callback.key));
         }
+        if let Some(sign_in) = wait.sign_in() {
+            if let Some(call) = sign_in.call.filter(|_| sign_in.turned_away) {
+                self.advance(call, Progress::Waiting);
+            }
+            // All the calls that need one connection wait for one sign-in.
+            if self.asks_to_sign_in(&sign_in.connection) {
+                return;
+            }
+        }
         self.waits.retain(|open| open.id != wait.id);
         let place = self.waits.partition_point(|open| open.calls().next() <= wait.calls().next());
         self.waits.insert(place, wait.clone());
@@ -49,9 +58,18 @@ impl AgentState {
             (Subject::Call { call, .. }, Resolution::Outcome(outcome)) => {
                 self.received.push(Received { call, kind, outcome: outcome.clone().into() });
             }
+            (Subject::SignIn { sign_in }, Resolution::Outcome(WaitOutcome::Error(reason))) => {
+                self.declined.insert(sign_in.connection, reason.clone());
+            }
+            // Whatever needed the token looks for it again.
+            (Subject::SignIn { .. }, _) => {}
             // The store takes no resolution of the wrong sort.
             (Subject::Approval(_), Resolution::Outcome(_)) | (Subject::Call { .. }, Resolution::Decisions(_)) => {}
         }
+    }
+
+    pub fn asks_to_sign_in(&self, connection: &str) -> bool {
+        self.waits.iter().filter_map(Wait::sign_in).any(|sign_in| sign_in.connection == connection)
     }
 
     fn asks_for_budget(&self) -> bool {
@@ -64,6 +82,7 @@ impl AgentState {
                 self.unprepared = true;
                 (self.steps, self.earlier_steps) = (0, 0);
                 self.account = Arc::default();
+                self.declined.clear();
                 self.drop_waits();
             }
             Entry::Prepared => {

@@ -13,6 +13,7 @@ const STILL_AWAITS_RESULT: &str =
 const WOKEN: &str = "The wait ended early, because a new message came.";
 const STOPPED: &str = "The wait ended early, because the run was cancelled.";
 const UNANSWERED: &str = "The question was dropped without an answer, because other input came.";
+const NOT_SIGNED_IN: &str = "This call did not run. It needed the user to sign in, and a new message came first.";
 const NO_CLIENT_RESULT: &str = "This call was handed to the user's application, and a new message came before any \
      result did. It may have had its effect, so check before you repeat it.";
 /// It does not repeat the answers, since no middleware, such as `pii`, sees this result.
@@ -78,7 +79,10 @@ impl ThreadState {
             WaitKind::Approval if !self.has_begun(asker, index) => {
                 Message::failure(call, Abandoned::AwaitingApproval.cause())
             }
-            WaitKind::Approval | WaitKind::Callback => Message::failure(call, Abandoned::UnderWay.cause()),
+            WaitKind::Authorization if !self.has_begun(asker, index) => Message::failure(call, NOT_SIGNED_IN),
+            WaitKind::Approval | WaitKind::Callback | WaitKind::Authorization => {
+                Message::failure(call, Abandoned::UnderWay.cause())
+            }
         })
     }
 
@@ -134,6 +138,8 @@ impl ThreadState {
     fn can_wait_again(&self, asker: &Namespace, wait: &Wait, now: Timestamp) -> bool {
         match &wait.subject {
             Subject::Approval(approval) => approval.kind != ApprovalKind::UnknownOutcome,
+            // Its link leads back to the wait's own id.
+            Subject::SignIn { .. } => false,
             // It would fire at once, and do again what has just been rolled back.
             Subject::Call { awaited: Awaited::Timer { until }, .. } if *until <= now => false,
             // A renewal forgets what was decided and received. A client must not be handed a call whose approval is gone.

@@ -108,6 +108,9 @@ pub(crate) struct AgentState {
     pub rulings: Vec<Ruling>,
     #[serde(skip_serializing_if = "is_default")]
     pub received: Vec<Received>,
+    /// The connections that the owner has declined to sign in to since the latest input, each with what they said.
+    #[serde(skip_serializing_if = "is_default")]
+    pub declined: BTreeMap<String, String>,
     /// Why the step that is due failed when it was last tried.
     pub failure: Option<Failure>,
     /// The run before this one failed.

@@ -30,6 +30,22 @@ pub(crate) enum Subject {
     Approval(Approval),
     /// The call at this place in the open reply waits for a [`WaitOutcome`].
     Call { call: usize, awaited: Awaited },
+    /// The loop waits for the owner to sign in, and has no use for the outcome but to know whether they declined.
+    SignIn { sign_in: SignIn },
+}
+
+/// A sign-in that the thread's owner is asked for.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SignIn {
+    pub connection: String,
+    pub url: String,
+    /// What finishing it needs, sealed.
+    pub attempt: String,
+    /// The place of the call that needs it. Without one, the model step does, for an MCP server's tools.
+    pub call: Option<usize>,
+    /// The call was sent once and turned away for its token, so it is in no doubt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turned_away: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -83,6 +99,7 @@ pub(crate) enum WaitKind {
     ClientTool,
     Callback,
     Timer,
+    Authorization,
 }
 
 impl WaitKind {
@@ -94,12 +111,13 @@ impl WaitKind {
             Self::ClientTool => "client tool call",
             Self::Callback => "callback",
             Self::Timer => "timer",
+            Self::Authorization => "sign-in",
         }
     }
 
-    /// Whether the thread's owner resolves it, with any JSON.
+    /// Whether the thread's owner resolves it.
     pub fn is_for_owner(self) -> bool {
-        matches!(self, Self::Question | Self::ClientTool)
+        matches!(self, Self::Question | Self::ClientTool | Self::Authorization)
     }
 
     /// Whether it is resolved with no person or client there.
@@ -151,6 +169,7 @@ impl Wait {
 
     pub fn kind(&self) -> WaitKind {
         match self.awaited() {
+            None if self.sign_in().is_some() => WaitKind::Authorization,
             None => WaitKind::Approval,
             Some(Awaited::Question { .. }) => WaitKind::Question,
             Some(Awaited::ClientTool(_)) => WaitKind::ClientTool,
@@ -165,6 +184,10 @@ impl Wait {
 
     pub fn awaited(&self) -> Option<&Awaited> {
         if let Subject::Call { awaited, .. } = &self.subject { Some(awaited) } else { None }
+    }
+
+    pub fn sign_in(&self) -> Option<&SignIn> {
+        if let Subject::SignIn { sign_in } = &self.subject { Some(sign_in) } else { None }
     }
 
     pub fn callback(&self) -> Option<&Callback> {
@@ -182,7 +205,11 @@ impl Wait {
 
     /// The places of the calls that wait. There are none when the model call does.
     pub fn calls(&self) -> impl Iterator<Item = usize> {
-        let own = if let Subject::Call { call, .. } = self.subject { Some(call) } else { None };
+        let own = match &self.subject {
+            Subject::Approval(_) => None,
+            Subject::Call { call, .. } => Some(*call),
+            Subject::SignIn { sign_in } => sign_in.call,
+        };
         self.requests().iter().filter_map(|request| request.call).chain(own)
     }
 
@@ -197,6 +224,7 @@ impl Wait {
             Subject::Call { awaited: Awaited::Callback(callback), .. } => Some(callback.expires_at),
             Subject::Call { awaited: Awaited::Timer { until }, .. } => Some(*until),
             Subject::Call { awaited: Awaited::Question { .. } | Awaited::ClientTool(_), .. } => None,
+            Subject::SignIn { .. } => None,
         }
     }
 
@@ -219,6 +247,7 @@ impl Wait {
 
     pub(super) fn weight(&self) -> usize {
         match self.awaited() {
+            None if let Some(sign_in) = self.sign_in() => 512 + sign_in.url.len() + sign_in.attempt.len(),
             None => self.requests().iter().map(|request| 512 + object_weight(&request.action.args)).sum(),
             Some(Awaited::Question { question, options }) => {
                 512 + question.len() + options.iter().map(String::len).sum::<usize>()

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{command::Program, http::Request, intake::Intake, python::Function, saving::Destination};
 use crate::{
-    agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    agent::{Answered, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
     base::Object,
     domain::Values,
     files::{Host, SaveTo},
@@ -20,6 +20,7 @@ pub(super) struct Declared {
     pub spec: ToolSpec,
     pub effect: ToolEffect,
     pub serial: bool,
+    pub connection: Option<String>,
     pub action: Action,
     pub save_to: Option<SaveTo>,
 }
@@ -44,6 +45,10 @@ impl Tool for Declared {
         self.serial
     }
 
+    fn connection(&self) -> Option<&str> {
+        self.connection.as_deref()
+    }
+
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
         let destination = Destination::new(self.save_to.as_ref(), args, runtime).await?;
         let mut with_callback = Cow::Borrowed(args);
@@ -53,7 +58,13 @@ impl Tool for Declared {
         let (values, key) = (Values { args: &with_callback, run: runtime.run() }, runtime.idempotency_key());
         let intake = Intake::new(runtime);
         match &self.action {
-            Action::Http(request) => request.send(values, key, &intake, &destination).await,
+            Action::Http(request) => {
+                let send = |token| request.send(values, key, token, &intake, &destination);
+                match &self.connection {
+                    Some(connection) => runtime.with_token(connection, |token| send(Some(token))).await,
+                    None => send(None).await.map(Answered::output),
+                }
+            }
             Action::Python(function) => function.call(args, runtime, &destination).await,
             Action::Command(program) => program.run(values, key, &intake, &destination).await,
         }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{
     RequestBuilder, Response, StatusCode,
-    header::{CONTENT_TYPE, HeaderMap},
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ use super::{
     saving::Destination,
 };
 use crate::{
-    agent::{ToolError, ToolOutput},
+    agent::{Answered, ToolError, ToolOutput},
     base::{IdempotencyKey, Seconds, Secret, cause_of, credentials, header, http_client, redact, web_url},
     domain::{Template, Unfilled, Values, as_text},
 };
@@ -95,6 +95,8 @@ pub(super) struct Request {
 }
 
 struct Reply {
+    /// Where it came from.
+    url: Url,
     status: StatusCode,
     content_type: String,
     body: Vec<u8>,
@@ -124,18 +126,20 @@ impl Request {
         &self,
         values: Values<'_>,
         key: Option<IdempotencyKey>,
+        token: Option<Secret>,
         intake: &Intake<'_>,
         destination: &Destination<'_>,
-    ) -> Result<ToolOutput, ToolError> {
+    ) -> Result<Answered, ToolError> {
         let templates = || [&self.url].into_iter().chain(self.query.iter().chain(&self.headers).map(|pair| &pair.1));
         let unused = values.args.iter().filter(|(name, _)| !templates().any(|template| template.uses(name)));
         let mut rest: IndexMap<_, _> = unused.collect();
         let has_body = self.body.is_some() || !matches!(self.method, Method::Get | Method::Delete);
         let url = self.url(values, if has_body { IndexMap::new() } else { std::mem::take(&mut rest) })?;
-        let headers = fill_headers(&self.headers, values)?;
+        let mut headers = fill_headers(&self.headers, values)?;
+        headers.extend(token.as_ref().and_then(bearer));
 
         let client = http_client(&url, CONNECT_TIMEOUT).await.map_err(ToolError::Failed)?;
-        let mut request = client.request(self.method.into(), url);
+        let mut request = client.request(self.method.into(), url.clone());
         if let Some(key) = key {
             request = request.header("idempotency-key", key.to_string());
         }
@@ -152,21 +156,24 @@ impl Request {
         if self.has_callback && matches!(reply.status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT) {
             return Err(ToolError::InDoubt(format!("HTTP {}. {IN_DOUBT}", reply.status)));
         }
-        Ok(self.output(reply, &headers, destination).await)
+        // After a redirect, the first request may have had its effect.
+        let is_turned_away = reply.status == StatusCode::UNAUTHORIZED && reply.url == url;
+        let output = self.output(reply, &headers, destination).await;
+        Ok(if is_turned_away { Answered::Unauthorized(output) } else { Answered::Result(output) })
     }
 
     async fn exchange(&self, request: RequestBuilder, intake: &Intake<'_>) -> reqwest::Result<Reply> {
         let response = request.send().await?;
-        let status = response.status();
+        let (url, status) = (response.url().clone(), response.status());
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let content_type = content_type.unwrap_or_default().to_owned();
         let limit = if status.is_success() { self.limit } else { self.limit.min(LONGEST_ERROR_BODY) };
         let (body, cut) = read_body(response, limit, intake).await?;
-        Ok(Reply { status, content_type, body, cut })
+        Ok(Reply { url, status, content_type, body, cut })
     }
 
     async fn output(&self, reply: Reply, headers: &HeaderMap, destination: &Destination<'_>) -> ToolOutput {
-        let Reply { status, content_type, body: bytes, cut } = reply;
+        let Reply { status, content_type, body: bytes, cut, .. } = reply;
         let body = Body { bytes: &bytes, cut, content_type: &content_type };
         let in_body = self.body.as_ref().map(BodyTemplate::credentials).unwrap_or_default();
         let without_credentials = |text| redact(text, credentials(headers).chain(in_body.iter().copied()));
@@ -260,6 +267,11 @@ fn encode<'v>(before: &str, value: &'v str) -> Result<Cow<'v, str>, &'static str
         return Err("goes in the URL's path, so it cannot be empty, `.` or `..`");
     }
     Ok(utf8_percent_encode(value, RESERVED).into())
+}
+
+/// `None` cannot happen: a token that fits no header is not stored.
+pub(super) fn bearer(token: &Secret) -> Option<(HeaderName, HeaderValue)> {
+    header("authorization", &format!("Bearer {}", token.expose())).ok()
 }
 
 pub(super) fn fill_headers(headers: &[(String, Template)], values: Values) -> Result<HeaderMap, Unfilled> {

@@ -88,6 +88,12 @@ impl Faults {
         parsed.collect()
     }
 
+    fn leave_authorization_out(&mut self, field: &str, headers: &IndexMap<String, Secret>) {
+        for name in headers.keys().filter(|name| name.eq_ignore_ascii_case("authorization")) {
+            self.add(&format!("{field}.{name}"), "each person's own token is sent as this header; remove it");
+        }
+    }
+
     fn headers(&mut self, field: &str, headers: &IndexMap<String, Secret>, names: &[&str]) -> Vec<(String, Template)> {
         for (name, value) in headers {
             self.check(&format!("{field}.{name}"), header(name, value.expose()).map_err(|fault| fault.message));

@@ -37,6 +37,9 @@ pub(crate) struct ToolOptions {
     pub parameters: Option<Object>,
     /// The request that it makes.
     pub http: Option<HttpOptions>,
+    /// With `http`: the entry of `connections` whose token for the run's owner is sent. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connection: Option<String>,
     /// The program that it runs.
     pub command: Option<CommandOptions>,
     /// The Python function, LangChain tool or list of them that it is, as `module:name`.
@@ -86,6 +89,11 @@ impl ToolOptions {
         faults.check("", check_tool_name(name));
         if self.idempotent && self.on_unknown == OnUnknown::Ask {
             faults.add("on_unknown", "an idempotent tool is sent again without asking; remove one of the two");
+        }
+        match (&self.connection, &self.http) {
+            (Some(_), Some(http)) => faults.leave_authorization_out("http.headers", &http.headers),
+            (Some(_), None) => faults.add("connection", "only an `http` tool is sent a token; remove this"),
+            (None, _) => {}
         }
         let tools = match &self.python {
             Some(reference) => python.and_then(|python| self.written_in_python(name, reference, python, &mut faults)),
@@ -168,7 +176,8 @@ impl ToolOptions {
         if self.callback.is_some() {
             self.check_for_callback(&names, faults);
         }
-        Some(Arc::new(Declared { spec, effect: self.effect(), serial: self.serial, action: action?, save_to }))
+        let (effect, serial, connection) = (self.effect(), self.serial, self.connection.clone());
+        Some(Arc::new(Declared { spec, effect, serial, connection, action: action?, save_to }))
     }
 
     /// The `save_to` of one of its tools, if it has a sound one.

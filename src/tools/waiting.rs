@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    agent::{Offer, Runtime, Tool, ToolEffect, ToolError, ToolOutput, ToolSource, WaitFor},
+    agent::{Offer, Runtime, Services, Tool, ToolEffect, ToolError, ToolOutput, ToolSource, WaitFor},
     base::{Object, Timestamp},
     domain::RunInfo,
     model::ToolSpec,
@@ -130,7 +130,7 @@ pub(crate) struct RunTools;
 
 #[async_trait]
 impl ToolSource for RunTools {
-    async fn offer(&self, run: &RunInfo) -> Offer {
+    async fn offer(&self, run: &RunInfo, _: &dyn Services) -> Offer {
         let specs =
             run.spec.tools.iter().map(|it| ToolSpec::new(&it.name, &it.description, it.parameters.clone().into()));
         Offer { tools: specs.map(|spec| Arc::new(ClientTool(spec)) as _).collect(), ..Offer::default() }

@@ -42,6 +42,7 @@ pub(crate) enum WaitValue {
     Tool { tool_call: ClientCall },
     Callback { tool: String, expires_at: Time },
     Timer { until: Time },
+    Authorization { connection: String, url: String },
 }
 
 /// A call for the client to run.
@@ -55,6 +56,9 @@ pub(crate) struct ClientCall {
 impl From<&thread::Wait> for InterruptValue {
     fn from(wait: &thread::Wait) -> Self {
         Self::Other(match wait.awaited().cloned() {
+            None if let Some(it) = wait.sign_in() => {
+                WaitValue::Authorization { connection: it.connection.clone(), url: it.url.clone() }
+            }
             None => return Self::Approval(wait.into()),
             Some(Awaited::Question { question, options }) => WaitValue::Question { question, options },
             Some(Awaited::ClientTool(call)) => {
@@ -134,7 +138,7 @@ impl From<&WaitRecord> for Wait {
 /// Exactly one of the two.
 #[derive(Debug, JsonSchema)]
 pub(crate) struct WaitResolve {
-    /// Any JSON, null too. The model gets text as it is.
+    /// Any JSON, null too. The model gets text as it is. A sign-in takes `{"code", "state"}`.
     result: Option<Value>,
     /// The model gets this as an error result.
     error: Option<String>,

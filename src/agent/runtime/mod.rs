@@ -1,6 +1,7 @@
 //! What a hook or a tool can see and do.
 
 mod host;
+mod sign_ins;
 mod waits;
 
 use std::{
@@ -19,10 +20,11 @@ use tokio::{
 };
 use tracing::Instrument;
 
+pub(crate) use self::sign_ins::Answered;
 pub use self::waits::WaitFor;
 use super::{Agent, Effect, RunError, Schema, Services, Toolbox, Written, activation::Activation};
 use crate::{
-    base::{CallId, CallKey, IdempotencyKey, Namespace, Object, RunId, ThreadId, object_weight},
+    base::{CallId, CallKey, IdempotencyKey, Namespace, Object, RunId, Secret, ThreadId, object_weight},
     domain::{Expected, ParentBudget, Sealed},
     fairness::{Charge, offload_if_large},
     files::Host,
@@ -47,6 +49,8 @@ pub struct Runtime {
     memory: Mutex<Option<Charge>>,
     /// A middleware is to see the call's result before any client sees its output.
     withholds_output: AtomicBool,
+    /// The access tokens that the call has been given, each with its connection.
+    tokens: Mutex<Vec<(String, Secret)>>,
 }
 
 /// Which call of the open reply a runtime is for.
@@ -82,8 +86,8 @@ struct Draft {
     file_turn: Option<FileTurn>,
     /// Something has been done that cannot be done again.
     sent: bool,
-    /// A tool has been called that would not be called again after a wait.
-    is_unrepeatable: bool,
+    /// How often a tool has been called that would not be called again after a wait.
+    unrepeatable_sendings: usize,
     /// How often the call has asked to wait.
     waits: usize,
 }
@@ -153,7 +157,8 @@ impl Runtime {
 
 impl Runtime {
     pub(super) fn new(activation: Arc<Activation>, call: Option<CallSite>) -> Self {
-        Self { activation, call, draft: Mutex::default(), memory: Mutex::default(), withholds_output: false.into() }
+        let (draft, memory, withholds_output, tokens) = Default::default();
+        Self { activation, call, draft, memory, withholds_output, tokens }
     }
 
     pub(super) fn activation(&self) -> &Activation {
@@ -197,10 +202,12 @@ impl Runtime {
         }
     }
 
-    /// What no output may show: the context's secrets, and the tokens of all callbacks, which a report on jobs may repeat.
+    /// What no output may show: the context's secrets, the call's access tokens, and the tokens of all callbacks,
+    /// which a report on jobs may repeat.
     pub(crate) fn secrets(&self) -> Vec<String> {
         let of_context = self.services().secrets_in(self.context()).into_iter().map(str::to_owned);
-        of_context.chain(self.callback_tokens()).collect()
+        let access_tokens: Vec<_> = self.tokens.lock().iter().map(|(_, token)| token.expose().to_owned()).collect();
+        of_context.chain(access_tokens).chain(self.callback_tokens()).collect()
     }
 
     pub(crate) fn withhold_output(&self) {
@@ -337,8 +344,9 @@ impl Runtime {
 
     fn take_draft(&self) -> Draft {
         let mut draft = self.draft.lock();
-        let Draft { sent, is_unrepeatable, waits, .. } = *draft;
-        let mut taken = std::mem::replace(&mut *draft, Draft { sent, is_unrepeatable, waits, ..Draft::default() });
+        let Draft { sent, unrepeatable_sendings, waits, .. } = *draft;
+        let mut taken =
+            std::mem::replace(&mut *draft, Draft { sent, unrepeatable_sendings, waits, ..Draft::default() });
         // What cannot be done again cannot be allowed to conflict.
         for effect in taken.effects.iter_mut().filter(|_| sent) {
             if let Effect::Item(write) = effect {

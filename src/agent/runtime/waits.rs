@@ -54,7 +54,7 @@ impl Runtime {
         let misuse = |reason| RunError::failed("MiddlewareError", reason);
         let site = self.call.as_ref().ok_or_else(|| misuse("only a tool call can wait"))?;
         let (call, earlier_waits) = (site.key.1, self.count_wait());
-        if self.draft.lock().is_unrepeatable {
+        if self.draft.lock().unrepeatable_sendings > 0 {
             return Err(misuse("a call that waits is entered again, so its tool must be contained or idempotent"));
         }
         let received = self.read(|state| state.received_by(call).nth(earlier_waits).map(|it| it.outcome.clone()));
@@ -103,7 +103,7 @@ impl Runtime {
     }
 
     pub(in crate::agent) fn forbid_waiting(&self) {
-        self.draft.lock().is_unrepeatable = true;
+        self.draft.lock().unrepeatable_sendings += 1;
     }
 
     pub(in crate::agent) fn open_callback(&self) -> Option<Wait> {

@@ -10,12 +10,12 @@ use tokio::sync::Notify;
 use crate::{
     agent::RunError,
     agent::{Effect, Gate, Journal, Runtime, Services, Tool, ToolEffect, ToolError, ToolOutput, Written},
-    base::{CallId, Epoch, IdempotencyKey, Namespace, Object, Owner, ThreadId, WaitId},
+    base::{CallId, Epoch, IdempotencyKey, Namespace, Object, Owner, Secret, ThreadId, WaitId},
     domain::{Count, Counter, Item, ItemKey, ItemName, Run, RunInfo, RunSpec},
     files::Unavailable,
     model::{Model, ModelError, ModelInfo, ModelRequest, ReplyStream, ToolSpec},
     telemetry::Metrics,
-    thread::{Deciders, DecisionKind, EventKind, Message, Moment, Record, Review, ThreadState, ToolCall, View},
+    thread::{Deciders, DecisionKind, EventKind, Message, Moment, Record, Review, SignIn, ThreadState, ToolCall, View},
 };
 
 /// It commits only when the loop waits for that, which is as late as the real one may.
@@ -171,6 +171,14 @@ impl Services for NoServices {
 
     async fn count(&self, _: &Counter) -> Result<Count, Unavailable> {
         Ok(Count::default())
+    }
+
+    async fn access_token(&self, _: &RunInfo, _: &str, _: Option<&Secret>) -> Result<Option<Secret>, Unavailable> {
+        Ok(None)
+    }
+
+    async fn begin_sign_in(&self, _: &RunInfo, connection: &str, _: &WaitId) -> Result<SignIn, Unavailable> {
+        Err(Unavailable(format!("there is no connection `{connection}`")))
     }
 
     async fn recall(&self, _: &Owner, _: &str) -> Result<Option<Vec<u8>>, Unavailable> {

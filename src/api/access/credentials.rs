@@ -43,7 +43,7 @@ impl Credentials {
                 "HARNESSD_ADMIN_KEY needs at least {MIN_ADMIN_KEY_CHARS} ASCII characters and no space; \
                  `harnessd keys new` makes a key"
             );
-            let admin = Principal::new(Owner::new(None, &"admin".into()), vec![AccessRole::Admin]);
+            let admin = Principal::new(Owner::admin(), vec![AccessRole::Admin]);
             keys.insert(KeyDigest::of(key), admin.into());
         }
         ensure!(

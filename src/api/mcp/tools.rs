@@ -10,7 +10,7 @@ use crate::{
     domain::{ErrorCode, RunRequest, StateInput},
     middleware::StructuredResponse,
     service::{RunRecord, ServiceError},
-    thread::{Approval, Awaited, Ending, View, last_answer},
+    thread::{Approval, Awaited, Ending, SignIn, View, last_answer},
     wire,
 };
 
@@ -112,6 +112,12 @@ impl Call {
 }
 
 fn what_it_waits_for(view: &View) -> String {
+    if let Some(SignIn { connection, url, .. }) = view.waits.iter().find_map(|(_, wait)| wait.sign_in()) {
+        return format!(
+            "The user has to sign in to `{connection}` at {url}\n\nOnce they have, call this tool again with only the \
+             `thread_id` to get the result."
+        );
+    }
     let awaited: Vec<_> = view.waits.iter().filter_map(|(_, wait)| wait.awaited()).collect();
     match awaited.as_slice() {
         [Awaited::Question { question, .. }] => {

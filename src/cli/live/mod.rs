@@ -70,6 +70,10 @@ async fn try_model(model: &ResolvedModel, config: &Config) -> Report {
 }
 
 async fn try_server(name: &Located<String>, options: &McpServerOptions) -> Report {
+    let subject = format!("MCP server {name}");
+    if options.oauth.is_some() {
+        return Report { subject, findings: vec![("tools", Finding::Skipped("each person signs in to it".into()))] };
+    }
     let finding = match options.try_listing(name, name.position().folder(), &anonymous_run()).await {
         Ok(tools) if tools.is_empty() => {
             Finding::Doubtful("it offers no tools".into(), "check the filters on its tools, and the server's own setup")
@@ -80,7 +84,7 @@ async fn try_server(name: &Located<String>, options: &McpServerOptions) -> Repor
         }
         Err(cause) => Finding::Failed(cause, "check its `command` and `env`, or its `url` and `headers`"),
     };
-    Report { subject: format!("MCP server {name}"), findings: vec![("tools", finding)] }
+    Report { subject, findings: vec![("tools", finding)] }
 }
 
 /// For the names in a server's headers.

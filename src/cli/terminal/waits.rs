@@ -18,6 +18,10 @@ pub(super) fn show(screen: &Screen, value: &WaitValue) {
             screen
                 .line(YELLOW, &format!("The agent waits for the result of `{tool}`, at most until {}.", expires_at.0));
         }
+        WaitValue::Authorization { connection, url } => {
+            screen.line(YELLOW, &format!("The agent needs you to sign in to `{connection}`:"));
+            screen.line(PLAIN, &format!("  {url}"));
+        }
         WaitValue::Timer { until } => screen.line(YELLOW, &format!("The agent sleeps until {}.", until.0)),
     }
 }

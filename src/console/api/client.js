@@ -90,5 +90,5 @@ export const followApprovals = (listener) => follow("approvals/stream", undefine
 /** @type {(query: { limit: number, thread_id: string }) => Promise<Wait[]>} */
 export const listWaits = (query) => request("GET", "waits", { query });
 
-/** @type {(id: string, result: string) => Promise<Wait>} */
-export const resolveWait = (id, result) => request("POST", path`waits/${id}/resolve`, { body: { result } });
+/** @type {(id: string, body: { result: unknown } | { error: string }) => Promise<Wait>} */
+export const resolveWait = (id, body) => request("POST", path`waits/${id}/resolve`, { body });

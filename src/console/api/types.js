@@ -135,11 +135,13 @@
  *
  * @typedef {object} Wait
  * @property {string} wait_id
+ * @property {string} thread_id
  * @property {string} kind
  * @property {boolean} kept Whether the conversation has gone on without it.
  * @property {string | null} subagent
  * @property {{ type: "question", question: string, options: string[] } | { type: "tool", tool_call: { name: string } }
- *   | { type: "callback", tool: string } | { type: "timer", until: string }} value
+ *   | { type: "callback", tool: string } | { type: "timer", until: string }
+ *   | { type: "authorization", connection: string, url: string }} value
  */
 
 /** @typedef {{ nodes: string[], edges: { source: string, target: string, conditional: boolean }[] }} Graph */

@@ -155,7 +155,13 @@ export class Conversation {
    * @param {string} text
    */
   async answer(question, text) {
-    await api.resolveWait(question.wait_id, text);
+    await api.resolveWait(question.wait_id, { result: text });
+    await this.refresh();
+  }
+
+  /** @param {Wait} signIn */
+  async decline(signIn) {
+    await api.resolveWait(signIn.wait_id, { error: "declined" });
     await this.refresh();
   }
 

@@ -1,4 +1,4 @@
-// What a thread waits for, apart from approvals. A question can be answered here.
+// What a thread waits for, apart from approvals. A question can be answered here, and a sign-in begun.
 
 /** @import { Wait } from "../api/types.js" */
 /** @import { Conversation } from "./conversation.js" */
@@ -17,6 +17,8 @@ export function WaitView({ conversation, wait }) {
   switch (value.type) {
     case "question":
       return html`<${Question} conversation=${conversation} wait=${wait} ...${value} />`;
+    case "authorization":
+      return html`<${Authorization} conversation=${conversation} wait=${wait} ...${value} />`;
     case "tool":
       return html`<${Notice} icon="tool">The agent waits for its application to run ${value.tool_call.name}.<//>`;
     case "callback":
@@ -24,6 +26,23 @@ export function WaitView({ conversation, wait }) {
     case "timer":
       return html`<${Notice} icon="clock">The agent sleeps until ${new Date(value.until).toLocaleString()}.<//>`;
   }
+}
+
+/**
+ * The link opens in this tab, since another would not have the person's credential when the browser comes back.
+ *
+ * @param {{ conversation: Conversation, wait: Wait, connection: string, url: string }} props
+ */
+function Authorization({ conversation, wait, connection, url }) {
+  const { busy, error, run } = useAction();
+  const buttons = html`<div class="buttons">
+    <${Button} look="primary" href=${url}>Sign in to ${connection}<//>
+    <${Button} busy=${busy} onClick=${() => run(() => conversation.decline(wait))}>Not now<//>
+  </div>`;
+  return html`<${Notice} icon="tool" action=${mayRun() && buttons}>
+      The agent needs access to ${connection}. The link leads to ${new URL(url).host}.
+    <//>
+    <${Problem} error=${error} />`;
 }
 
 /** @param {{ conversation: Conversation, wait: Wait, question: string, options: string[] }} props */

@@ -80,6 +80,8 @@ pub(super) enum Fault {
     WantsNoHandshake,
     #[error("its answer could not be read")]
     Unreadable,
+    #[error("it wants credentials other than those that it was sent")]
+    Unauthorized,
     /// The server said no.
     #[error("{0}")]
     Refused(String),
@@ -99,6 +101,7 @@ impl Address {
         match (command, url) {
             (Some(command), None) => {
                 misplaced("headers", !headers.is_empty(), "url");
+                misplaced("oauth", options.oauth.is_some(), "url");
                 misplaced("type", transport.is_some_and(|transport| transport != Transport::Stdio), "url");
                 let launcher = Launcher::new(command, cwd.as_deref(), folder);
                 Some(Self::Stdio { launcher, args: args.clone() })
@@ -278,8 +281,13 @@ impl From<DynamicTransportError> for Fault {
         match error.error.downcast::<StreamableHttpError<reqwest::Error>>().map(|error| *error) {
             Ok(StreamableHttpError::Client(error)) if error.is_connect() => Self::Refused(cause_of(error)),
             Ok(StreamableHttpError::Client(error)) => Self::Lost(cause_of(error)),
-            Ok(StreamableHttpError::AuthRequired(_) | StreamableHttpError::InsufficientScope(_)) => {
-                Self::Refused("it wants credentials other than those in its `headers`".into())
+            Ok(StreamableHttpError::AuthRequired(_)) => Self::Unauthorized,
+            // The SDK knows a 401 only by a header that not every server sends.
+            Ok(StreamableHttpError::UnexpectedServerResponse(text)) if text.starts_with("HTTP 401") => {
+                Self::Unauthorized
+            }
+            Ok(StreamableHttpError::InsufficientScope(_)) => {
+                Self::Refused("it wants credentials with more scopes than those that it was sent".into())
             }
             Ok(other) if is_parse_failure(&other) => Self::Unreadable,
             Ok(other) => Self::Lost(other.to_string()),

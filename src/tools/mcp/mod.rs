@@ -29,11 +29,12 @@ use self::{
     connection::Address,
     options::Sharing,
     pool::{Lease, Pool},
+    session::Outage,
     tool::Catalog,
 };
 use super::{DEFAULT_TIMEOUT_SECONDS, Faults, http::fill_headers};
 use crate::{
-    agent::{Offer, Tool, ToolSource},
+    agent::{Locked, Offer, Services, Tool, ToolSource},
     base::{Object, OptionFault, Seconds, Secret},
     domain::{RunInfo, Template, Unfilled, Values},
 };
@@ -87,6 +88,9 @@ impl McpServerOptions {
         let mut faults = Faults::default();
         let (address, catalog) = (Address::new(self, folder, &mut faults), Catalog::new(name, self, &mut faults));
         let headers = faults.headers("headers", &self.headers, &[]);
+        if self.oauth.is_some() {
+            faults.leave_authorization_out("headers", &self.headers);
+        }
         let env = match self.templates {
             true => faults.templates("env", &self.env, &[]),
             false => self.env.iter().map(|(name, value)| (name.clone(), Template::fixed(value.expose()))).collect(),
@@ -115,11 +119,11 @@ impl McpServerOptions {
 
 #[async_trait]
 impl ToolSource for Server {
-    async fn offer(&self, run: &RunInfo) -> Offer {
+    async fn offer(&self, run: &RunInfo, services: &dyn Services) -> Offer {
         if self.disabled {
             return Offer::default();
         }
-        match self.ask_for_tools(run).await {
+        match self.ask_for_tools(run, services).await {
             Ok(offer) => {
                 self.look_for_expected(&offer.tools);
                 offer
@@ -148,15 +152,50 @@ impl Server {
         }
     }
 
-    async fn ask_for_tools(&self, run: &RunInfo) -> Result<Offer, String> {
-        let lease = Arc::new(self.lease(run)?);
-        let listing = lease.session().await?.session.list().await;
+    async fn ask_for_tools(&self, run: &RunInfo, services: &dyn Services) -> Result<Offer, String> {
+        let lease = self.lease(run)?;
+        let (offer, outage) = match &self.catalog.connection {
+            Some(connection) => self.list_with_token(connection, &lease, run, services).await?,
+            None => self.list(lease).await?,
+        };
+        if let Some(Outage { cause, .. }) = outage {
+            tracing::warn!(server = self.pool.settings().name, "an MCP server is unavailable: {cause}");
+        }
+        Ok(offer)
+    }
+
+    /// A token that is turned away is replaced once.
+    async fn list_with_token(
+        &self,
+        connection: &str,
+        lease: &Lease,
+        run: &RunInfo,
+        services: &dyn Services,
+    ) -> Result<(Offer, Option<Outage>), String> {
+        let mut turned_away = None;
+        loop {
+            let token = services.access_token(run, connection, turned_away.as_ref()).await.map_err(|cause| cause.0)?;
+            let Some(token) = token else {
+                let locked = Locked { connection: connection.to_owned(), prefix: self.catalog.prefix.clone() };
+                return Ok((Offer { locked: Some(locked), ..Offer::default() }, None));
+            };
+            match self.list(lease.with_token(&token)).await? {
+                (_, Some(Outage { is_unauthorized: true, .. })) if turned_away.is_none() => turned_away = Some(token),
+                listed => return Ok(listed),
+            }
+        }
+    }
+
+    async fn list(&self, lease: Lease) -> Result<(Offer, Option<Outage>), String> {
+        let lease = Arc::new(lease);
+        let (listing, outage) = lease.session().await?.session.list().await;
         let instructions = listing.instructions.as_ref();
-        Ok(Offer {
+        let offer = Offer {
             tools: self.catalog.offer(&listing.tools, &lease),
             instructions: instructions.map(|text| self.catalog.prompt(&self.pool.settings().name, text).into()),
             ..Offer::default()
-        })
+        };
+        Ok((offer, outage))
     }
 
     fn presented_by(&self, run: &RunInfo) -> Result<Presented, Unfilled> {

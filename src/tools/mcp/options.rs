@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{Seconds, Secret},
+    oauth::OauthOptions,
     tools::OnUnknown,
 };
 
@@ -33,6 +34,9 @@ pub(crate) struct McpServerOptions {
     pub url: Option<Secret>,
     /// Sent with every request. `{user}`, `{context.FIELD}` and the run's other variables are filled in.
     pub headers: IndexMap<String, Secret>,
+    /// Each person signs in, and their own token is sent. `{}` discovers how. Default: nobody signs in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oauth: Option<OauthOptions>,
     /// It is never started and offers no tools. Default: false.
     pub disabled: bool,
     /// Only these tools are offered, by the server's names for them. `*` is a wildcard. Default: all.

@@ -14,7 +14,11 @@ use tokio::{
 };
 
 use super::{Presented, Settings, session::Session};
-use crate::{base::Owner, fairness::Turns};
+use crate::{
+    base::{Owner, Secret},
+    fairness::Turns,
+    tools::http::bearer,
+};
 
 pub(super) struct Pool {
     settings: Arc<Settings>,
@@ -87,6 +91,13 @@ impl Pool {
 }
 
 impl Lease {
+    /// The same run's claim to the session that presents this token.
+    pub fn with_token(&self, token: &Secret) -> Self {
+        let mut presented = self.presented.clone();
+        presented.headers.extend(bearer(token));
+        self.pool.lease(self.key.sharers.clone(), self.owner.clone(), presented)
+    }
+
     /// Waits for the owner's turn if the session has to be opened and there is no room for it.
     pub async fn session(&self) -> Result<InUse<'_>, String> {
         let open = self.use_if_open(&mut self.pool.state.lock());

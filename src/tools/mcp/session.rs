@@ -25,6 +25,21 @@ pub(super) struct Session {
     link: tokio::sync::Mutex<Link>,
 }
 
+/// Why a server cannot be used just now.
+#[derive(Clone)]
+pub(super) struct Outage {
+    pub cause: String,
+    /// It has turned the session's credentials away.
+    pub is_unauthorized: bool,
+}
+
+/// Why a call has no result.
+pub(super) enum CallFault {
+    /// The server has turned the session's credentials away, and not looked at the call. With what to tell the model.
+    Unauthorized(String),
+    Other(ToolError),
+}
+
 #[derive(Default)]
 struct Link {
     connection: Option<Arc<Connection>>,
@@ -32,7 +47,7 @@ struct Link {
     listing: Arc<Listing>,
     listed_at: Option<Instant>,
     /// Until when the server is left alone, and why.
-    resting: Option<(Instant, String)>,
+    resting: Option<(Instant, Outage)>,
 }
 
 impl Session {
@@ -40,37 +55,37 @@ impl Session {
         Self { settings, presented, link: Link::default().into() }
     }
 
-    /// The server's tools as they are now, or else as they last were.
-    pub async fn list(&self) -> Arc<Listing> {
+    /// The server's tools as they are now, or else as they last were and why.
+    pub async fn list(&self) -> (Arc<Listing>, Option<Outage>) {
         let asked = Instant::now();
         let mut link = self.link.lock().await;
         // A server that does one thing at a time would not answer during a call, and would pass for dead.
         let is_busy = link.connection.as_ref().is_some_and(|connection| Arc::strong_count(connection) > 1);
         let was_just_listed = link.listed_at > Some(asked);
-        if !is_busy
-            && !was_just_listed
-            && let Err(cause) = self.refresh(&mut link).await
-        {
-            tracing::warn!(server = self.settings.name, "an MCP server is unavailable: {cause}");
-        }
-        link.listing.clone()
+        let outage = if is_busy || was_just_listed { None } else { self.refresh(&mut link).await.err() };
+        (link.listing.clone(), outage)
     }
 
     /// The server's tools as they are now, or else why it does not say.
     pub async fn list_afresh(&self) -> Result<Arc<Listing>, String> {
         let mut link = self.link.lock().await;
-        self.refresh(&mut link).await?;
+        self.refresh(&mut link).await.map_err(|outage| outage.cause)?;
         Ok(link.listing.clone())
     }
 
     /// The result in MCP's own shape, or what to tell the model.
-    pub async fn call(&self, tool: &str, args: &Object) -> Result<Value, ToolError> {
+    pub async fn call(&self, tool: &str, args: &Object) -> Result<Value, CallFault> {
         const IN_DOUBT: &str = "The call may still have had its effect.";
         let Settings { name, call_timeout, .. } = &*self.settings;
         let mut expired = None;
         loop {
-            let connection = self.connection(expired.as_ref()).await.map_err(|cause| {
-                ToolError::Failed(format!("The MCP server `{name}` is unavailable, so the call was not sent: {cause}"))
+            let connection = self.connection(expired.as_ref()).await.map_err(|Outage { cause, is_unauthorized }| {
+                let cause = format!("The MCP server `{name}` is unavailable, so the call was not sent: {cause}");
+                if is_unauthorized {
+                    CallFault::Unauthorized(cause)
+                } else {
+                    CallFault::Other(ToolError::Failed(cause))
+                }
             })?;
             let outcome = timeout(*call_timeout, connection.call(tool, args)).await;
             let in_doubt = matches!(outcome, Ok(Err(Fault::Lost(_) | Fault::Unreadable)) | Err(_));
@@ -81,6 +96,9 @@ impl Session {
                     expired = Some(connection);
                     continue;
                 }
+                Ok(Err(fault @ Fault::Unauthorized)) => {
+                    return Err(CallFault::Unauthorized(format!("The MCP server `{name}` refused the call: {fault}")));
+                }
                 Ok(Err(Fault::Lost(cause))) => format!("The MCP server `{name}` was lost: {cause}. {IN_DOUBT}"),
                 Ok(Err(Fault::Unreadable)) => {
                     format!("The MCP server `{name}` gave an answer that could not be read. {IN_DOUBT}")
@@ -88,12 +106,12 @@ impl Session {
                 Ok(Err(fault)) => format!("The MCP server `{name}` refused the call: {fault}"),
                 Err(_) => format!("The call timed out after {call_timeout:?} and was cancelled. {IN_DOUBT}"),
             });
-            return Err(if in_doubt { ToolError::InDoubt(cause) } else { ToolError::Failed(cause) });
+            return Err(CallFault::Other(if in_doubt { ToolError::InDoubt(cause) } else { ToolError::Failed(cause) }));
         }
     }
 
     /// An open connection other than `expired`.
-    async fn connection(&self, expired: Option<&Arc<Connection>>) -> Result<Arc<Connection>, String> {
+    async fn connection(&self, expired: Option<&Arc<Connection>>) -> Result<Arc<Connection>, Outage> {
         let mut link = self.link.lock().await;
         link.connection.take_if(|held| !held.is_open() || expired.is_some_and(|expired| Arc::ptr_eq(held, expired)));
         match &link.connection {
@@ -103,23 +121,24 @@ impl Session {
     }
 
     /// Lists the tools again, over a new connection if the old one is lost.
-    async fn refresh(&self, link: &mut Link) -> Result<Arc<Connection>, String> {
+    async fn refresh(&self, link: &mut Link) -> Result<Arc<Connection>, Outage> {
         let started = Instant::now();
-        if let Some((_, cause)) = link.resting.as_ref().filter(|(until, _)| started < *until) {
-            return Err(cause.clone());
+        if let Some((_, outage)) = link.resting.as_ref().filter(|(until, _)| started < *until) {
+            return Err(outage.clone());
         }
         let limit = self.settings.connect_timeout;
-        let cause = match timeout(limit, self.connect_and_list(link)).await {
+        let (is_unauthorized, cause) = match timeout(limit, self.connect_and_list(link)).await {
             Ok(Ok(connection)) => {
                 link.listed_at = Some(Instant::now());
                 return Ok(connection);
             }
-            Ok(Err(fault)) => self.redacted(fault.to_string()),
-            Err(_) => format!("it did not answer within {limit:?}, its `connect_timeout`"),
+            Ok(Err(fault)) => (matches!(fault, Fault::Unauthorized), self.redacted(fault.to_string())),
+            Err(_) => (false, format!("it did not answer within {limit:?}, its `connect_timeout`")),
         };
+        let outage = Outage { cause, is_unauthorized };
         link.connection = None;
-        link.resting = Some((Instant::now() + started.elapsed() * REST_FACTOR, cause.clone()));
-        Err(cause)
+        link.resting = Some((Instant::now() + started.elapsed() * REST_FACTOR, outage.clone()));
+        Err(outage)
     }
 
     async fn connect_and_list(&self, link: &mut Link) -> Result<Arc<Connection>, Fault> {

@@ -11,9 +11,9 @@ use globset::{Glob, GlobSet};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{McpServerOptions, connection::Listed, output::output, pool::Lease};
+use super::{McpServerOptions, connection::Listed, output::output, pool::Lease, session::CallFault};
 use crate::{
-    agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    agent::{Answered, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
     base::{Object, value_weight},
     fairness::offload_if_large,
     files::Host,
@@ -26,7 +26,9 @@ const MAX_INSTRUCTIONS_BYTES: usize = 16 << 10;
 
 /// Which of a server's tools are offered, and as what.
 pub(super) struct Catalog {
-    prefix: String,
+    pub prefix: String,
+    /// Set if people sign in to it.
+    pub connection: Option<String>,
     included: Option<GlobSet>,
     excluded: GlobSet,
     idempotent: GlobSet,
@@ -51,6 +53,7 @@ impl Catalog {
         };
         Self {
             prefix,
+            connection: options.oauth.as_ref().map(|_| server.to_owned()),
             included: options.include_tools.as_ref().map(|included| patterns("include_tools", included)),
             excluded: patterns("exclude_tools", &options.exclude_tools),
             idempotent: patterns("idempotent_tools", &options.idempotent_tools),
@@ -98,6 +101,7 @@ impl Catalog {
                 name_at_server: tool.name.clone(),
                 effect: self.on_unknown.effect(self.idempotent.is_match(&tool.name)),
                 serial: self.serial,
+                connection: self.connection.clone(),
                 lease: lease.clone(),
                 large_results: self.large_results.clone(),
             }) as Arc<dyn Tool>
@@ -146,6 +150,7 @@ struct McpTool {
     name_at_server: String,
     effect: ToolEffect,
     serial: bool,
+    connection: Option<String>,
     lease: Arc<Lease>,
     large_results: LargeResults,
 }
@@ -157,6 +162,17 @@ impl McpTool {
         runtime.reserve_memory(bytes).await;
         // The wait may have been long, and the run may no longer be this node's.
         runtime.wait_to_resend(Duration::ZERO).await.then_some(()).ok_or("the server is shutting down".to_owned())
+    }
+
+    async fn send(&self, lease: &Lease, args: &Object) -> Result<Answered, ToolError> {
+        let result = match lease.session().await.map_err(not_sent)?.session.call(&self.name_at_server, args).await {
+            Ok(result) => result,
+            Err(CallFault::Unauthorized(cause)) => return Ok(Answered::Unauthorized(ToolOutput::error(cause))),
+            Err(CallFault::Other(error)) => return Err(error),
+        };
+        let bytes = value_weight(&result);
+        self.note_size(bytes);
+        Ok(Answered::Result(offload_if_large(bytes, || output(result)).await))
     }
 
     fn note_size(&self, bytes: usize) {
@@ -182,12 +198,22 @@ impl Tool for McpTool {
         self.serial
     }
 
-    async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
-        let not_sent = |cause| ToolError::Failed(format!("The call was not sent to its MCP server: {cause}."));
-        self.make_room(runtime).await.map_err(not_sent)?;
-        let result = self.lease.session().await.map_err(not_sent)?.session.call(&self.name_at_server, args).await?;
-        let bytes = value_weight(&result);
-        self.note_size(bytes);
-        Ok(offload_if_large(bytes, || output(result)).await)
+    fn connection(&self) -> Option<&str> {
+        self.connection.as_deref()
     }
+
+    async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
+        self.make_room(runtime).await.map_err(not_sent)?;
+        let Some(connection) = &self.connection else {
+            return self.send(&self.lease, args).await.map(Answered::output);
+        };
+        // The token may have been replaced since the tools were listed.
+        runtime
+            .with_token(connection, |token| async move { self.send(&self.lease.with_token(&token), args).await })
+            .await
+    }
+}
+
+fn not_sent(cause: String) -> ToolError {
+    ToolError::Failed(format!("The call was not sent to its MCP server: {cause}."))
 }

@@ -5,14 +5,17 @@ mod announcing;
 mod audit;
 mod connections;
 mod credentials;
+mod crons;
 mod doors;
 mod erasure;
 mod jwt;
 mod limits;
 mod parent_graphs;
+mod quotas;
 mod roles;
 mod routes;
 mod secrets;
+mod sign_ins;
 mod tenants;
 mod waits;
 

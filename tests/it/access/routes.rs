@@ -9,8 +9,17 @@ on_both_databases!(
 );
 
 /// A route is closed unless it is listed here, whatever the table says.
-const PUBLIC: [&str; 8] =
-    ["/", "/callbacks/{token}", "/console/{folder}/{file}", "/ok", "/ready", "/openapi.json", "/docs", "/docs/{file}"];
+const PUBLIC: [&str; 9] = [
+    "/",
+    "/signed-in",
+    "/callbacks/{token}",
+    "/console/{folder}/{file}",
+    "/ok",
+    "/ready",
+    "/openapi.json",
+    "/docs",
+    "/docs/{file}",
+];
 const FOR_ADMINS: [&str; 3] = ["/metrics", "/audit", "/users/{identity}"];
 
 /// The only routes, apart from a `GET`, that someone who is just an approver may call.
@@ -247,6 +256,8 @@ async fn walk(rig: Rig) {
                 "/agents/{name}" if who == "root" && is_in_tenant => Some(404),
                 "/approvals/{approval_id}/resume" | "/waits/{wait_id}/resolve" => Some(403),
                 "/threads/{thread_id}/runs/{run_id}/cancel" if body.contains("active run") => Some(404),
+                // Nobody here has signed in. `sign_ins` tries it with someone who has.
+                "/connections/{name}" => Some(404),
                 "/threads/{thread_id}/runs/{run_id}/steer" => Some(409),
                 // The thread waits for an approval.
                 _ if is_for_files(route) && route.0 != Method::GET => Some(409),
@@ -267,7 +278,7 @@ fn expected_for(who: &str, route: &(Method, String)) -> Option<u16> {
     let (template, is_user) = (route.1.as_str(), ["mallory", "dana"].contains(&who));
     let is_for_users = !reads(route)
         || is_for_files(route)
-        || ["/store", "/runs/crons", "/usage"].iter().any(|it| template.starts_with(it));
+        || ["/store", "/runs/crons", "/usage", "/quotas", "/connections"].iter().any(|it| template.starts_with(it));
     if FOR_ADMINS.contains(&template) || is_for_users && !is_user {
         return Some(403);
     }

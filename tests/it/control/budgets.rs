@@ -7,6 +7,7 @@ on_both_databases!(
     parallel_subagents_share_one_budget_and_one_question,
     a_subagent_at_its_own_cap_fails_and_its_parent_goes_on,
     neither_a_crash_nor_an_approval_renews_a_budget,
+    background_tasks_can_share_their_parents_budget,
 );
 
 const CONFIG: &str = "
@@ -154,4 +155,39 @@ async fn neither_a_crash_nor_an_approval_renews_a_budget(engine: Engine) {
 
     assert!(failure(&rig.approve(&rig.approval(&thread).await).await).ends_with("is at 3 of 3"));
     assert_eq!(rig.mock.requests(&script).len(), 3);
+}
+
+async fn background_tasks_can_share_their_parents_budget(engine: Engine) {
+    let yaml = "
+agents:
+  lead:
+    model: mock:plain
+    budget: {model_calls: 10}
+    async_subagents:
+      - {name: sharing, description: Works., graph_id: worker, shares_budget: true}
+      - {name: apart, description: Works., graph_id: worker, notify_parent: false}
+  worker: {model: 'mock:plain', tools: [record]}
+";
+    let rig = Rig::start(engine, yaml).await;
+    let (thread, gate) = (rig.thread().await, Gate::default());
+    let endless = rig.mock.script([record("k").held(&gate)].into_iter().chain(std::iter::repeat_n(record("k"), 20)));
+    let own = looping(&rig, "own", 12);
+    let start = |name, script| call("start_async_task", json!({ "description": script, "subagent_type": name }));
+    let starts = start("sharing", &endless).and(start("sharing", &endless)).and(start("apart", &own));
+    let values = rig.ask(&thread, "lead", &rig.mock.script([starts, say("started")])).await;
+    gate.open();
+
+    let mut errors = Vec::new();
+    for (task, record) in values["async_tasks"].as_object().unwrap() {
+        errors.extend(rig.join(task, &text(&record["run_id"])).await.get("__error__").map(|it| text(&it["message"])));
+    }
+    assert_eq!(errors, ["`lead` and its tasks have used up its budget: `model_calls` is at 10 of 10"; 2]);
+    assert_eq!((rig.mock.requests(&endless).len(), rig.mock.requests(&own).len()), (8, 13));
+
+    // The news of their end renews nothing, but a person's message does.
+    let woken = eventually("the parent is woken", async || {
+        Some(rig.get(&format!("/threads/{thread}/runs")).await.ok()[0].take()).filter(|run| run["status"] == "error")
+    });
+    assert_eq!(woken.await["error"]["error"], "BudgetExceededError");
+    assert_eq!(answer(&rig.ask(&thread, "lead", "hello").await), "ok");
 }
