@@ -232,6 +232,7 @@ impl Activation {
 
     /// The model is not asked without a server's tools, unless the owner has declined to sign in to it, or cannot.
     async fn ask_for_sign_ins(self: &Arc<Self>) -> Result<(), RunError> {
+        self.locked.iter().try_for_each(Locked::check)?;
         // Once is enough: a server that cannot be signed in to would otherwise hold up every step.
         if self.has_asked_for_sign_ins.swap(true, Ordering::Relaxed) {
             return Ok(());

@@ -28,9 +28,16 @@ pub enum RunError {
 }
 
 impl RunError {
+    pub(crate) const OVER_QUOTA: &str = "QuotaExceededError";
+
     /// An error that fails the run.
     pub fn failed(kind: impl Into<String>, message: impl Into<String>) -> Self {
         Self::Failed { kind: kind.into(), message: message.into() }
+    }
+
+    /// Such an error ends the whole run where it stands, so that it can go on once the quota has been reset.
+    pub(crate) fn is_over_quota(&self) -> bool {
+        matches!(self, Self::Failed { kind, .. } if kind == Self::OVER_QUOTA)
     }
 
     /// What to tell the client, unless the run has only stopped for now.

@@ -21,6 +21,7 @@ mod spending;
 #[cfg(test)]
 mod tests;
 mod tool;
+mod unreported;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -34,7 +35,7 @@ pub(crate) use journal::{Effect, Journal, Services, Written};
 pub(crate) use limits::CallLimits;
 pub use middleware::*;
 pub(crate) use run_prompt::RunPrompt;
-pub(crate) use runtime::Answered;
+pub(crate) use runtime::TokenReply;
 pub use runtime::{Runtime, WaitFor};
 pub(crate) use schema::{Schema, StateKey, StateKeys};
 pub use tool::*;

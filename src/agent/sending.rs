@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tracing::Instrument;
 
 use super::{
-    RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, callbacks, calls::deciders, limits::cut_short,
+    Locked, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, callbacks, calls::deciders, limits::cut_short,
 };
 use crate::{
     fairness::{catch_panic, offload_if_large},
@@ -21,8 +21,9 @@ pub(super) async fn send(
 ) -> Result<ToolOutput, RunError> {
     let tool = match checked {
         Ok(tool) => tool,
-        Err(_) if let Some(connection) = locked_server_of(call, runtime) => {
-            return not_sent(runtime.wait_for_sign_in(connection, false).await, runtime);
+        Err(_) if let Some(server) = locked_server_of(call, runtime) => {
+            server.check()?;
+            return not_sent(runtime.wait_for_sign_in(&server.connection, false).await, runtime);
         }
         Err(reason) => return not_sent(ToolError::Failed(reason), runtime),
     };
@@ -37,7 +38,7 @@ pub(super) async fn send(
     };
     // Before its start is recorded. A call whose callback is open has no need of a token to get its result.
     if let Some(connection) = tool.connection().filter(|_| runtime.open_callback().is_none())
-        && let Err(cause) = runtime.token(connection, None).await
+        && let Err(cause) = runtime.token(connection).await
     {
         return not_sent(cause, runtime);
     }
@@ -54,10 +55,10 @@ pub(super) async fn send(
     outcome
 }
 
-/// The connection of an MCP server that may have a call's tool, and has not said so for want of a sign-in.
-fn locked_server_of<'a>(call: &ToolCall, runtime: &'a Runtime) -> Option<&'a str> {
+/// An MCP server that may have a call's tool, and has not said so for want of a token.
+fn locked_server_of<'a>(call: &ToolCall, runtime: &'a Runtime) -> Option<&'a Locked> {
     let server = runtime.activation().locked.iter().find(|server| call.name.starts_with(&server.prefix))?;
-    runtime.tools().spec(&call.name).is_none().then_some(&server.connection)
+    runtime.tools().spec(&call.name).is_none().then_some(server)
 }
 
 fn not_sent(cause: ToolError, runtime: &Runtime) -> Result<ToolOutput, RunError> {
@@ -74,7 +75,7 @@ async fn start(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<To
         runtime.start_outside_call().await?;
     }
     if !effect.allows_waiting() {
-        runtime.forbid_waiting();
+        runtime.note_unrepeatable_sending();
     }
     let watch = ToolWatch::start(call);
     let calling = call_tool(call, tool, runtime).instrument(watch.span.clone());

@@ -16,6 +16,7 @@ use super::{
     RunError,
     activation::{Activation, Execution},
     spawn::spawn_scoped,
+    unreported::{self, Measured, Streamed},
 };
 use crate::{
     base::{Namespace, Timestamp},
@@ -40,6 +41,8 @@ pub(super) struct UnderWay {
     begun: AtomicU64,
     /// By the order in which they began.
     spans: Mutex<BTreeMap<u64, (Namespace, Span)>>,
+    /// What the model calls that were dropped halfway are taken to have used.
+    stopped_calls: Mutex<Vec<Count>>,
 }
 
 impl UnderWay {
@@ -61,8 +64,9 @@ impl Execution {
     /// Journals and charges the calls that were dropped halfway. Only for when the run's future is gone.
     pub async fn account_for_stopped_calls(&self) {
         let stopped = self.under_way.take_stopped();
-        for (_, span) in &stopped {
-            self.charge(Count::used_by(span)).await;
+        let stopped_calls = std::mem::take(&mut *self.under_way.stopped_calls.lock());
+        for used in stopped_calls {
+            self.charge(used).await;
         }
         let record =
             |(agent, span)| Record(agent, Entry::Spent(Span { error: Some(STOPPED.to_owned()), ..span }.into()));
@@ -81,8 +85,14 @@ pub(super) struct Stopwatch<'a> {
     activation: &'a Activation,
     number: u64,
     began: Instant,
-    /// Of a model call: what it has used so far, and its price.
-    bill: Option<(UsageLog, Option<&'a Price>)>,
+    model_call: Option<ModelCall<'a>>,
+}
+
+/// A call that has been sent.
+struct ModelCall<'a> {
+    request: Arc<ModelRequest>,
+    streamed: Streamed,
+    price: Option<&'a Price>,
 }
 
 impl Stopwatch<'_> {
@@ -90,7 +100,8 @@ impl Stopwatch<'_> {
         let mut under_way = self.activation.execution.under_way.spans.lock();
         let (_, span) = under_way.get_mut(&self.number)?;
         span.micros = self.began.elapsed().as_micros().try_into().unwrap_or(u64::MAX);
-        if let Some((log, price)) = &self.bill {
+        if let Some(ModelCall { request, price, .. }) = &self.model_call {
+            let log = &request.usage_log;
             (span.usage, span.cost) = (log.total(), price.map(|price| price.of(&log.requests())));
         }
         Some(span.clone())
@@ -114,7 +125,13 @@ impl Stopwatch<'_> {
 
 impl Drop for Stopwatch<'_> {
     fn drop(&mut self) {
-        self.stop();
+        // One that has been finished or discarded is no longer under way.
+        if let Some((_, ModelCall { request, streamed, price })) = self.stop().zip(self.model_call.as_ref()) {
+            let usage = unreported::estimate(request, streamed);
+            let cost = price.map(|price| price.of(&[usage])).unwrap_or_default();
+            let used = Count { model_calls: 0, tokens: usage.total(), cost };
+            self.activation.execution.under_way.stopped_calls.lock().push(used);
+        }
     }
 }
 
@@ -130,10 +147,10 @@ impl Activation {
         let by = self.caller.as_ref().map(|caller| caller.subagent.clone());
         let (micros, usage, cost, error) = Default::default();
         let span = Span { kind, name, by, at: Timestamp::now(), micros, usage, cost, error };
-        let UnderWay { begun, spans } = &self.execution.under_way;
+        let UnderWay { begun, spans, .. } = &self.execution.under_way;
         let number = begun.fetch_add(1, Ordering::Relaxed);
         spans.lock().insert(number, (self.namespace.clone(), span));
-        Stopwatch { activation: self, number, began: Instant::now(), bill: None }
+        Stopwatch { activation: self, number, began: Instant::now(), model_call: None }
     }
 
     /// Calls a model, unless a quota or a parent's budget is used up, and journals what that took.
@@ -146,13 +163,15 @@ impl Activation {
         let price = self.agent.prices.get(&name);
         let request = ModelRequest { usage_log: UsageLog::default(), run: Some(self.execution.run.clone()), ..request };
         let mut stopwatch = self.time(Work::Model, name);
-        stopwatch.bill = Some((request.usage_log.clone(), price));
         let services = self.execution.services.clone();
         // With the stopwatch running, so that calls which are checked meanwhile count this one against their budgets.
         if let Err(refusal) = services.count_model_call(&self.execution.run).await {
             stopwatch.discard();
             return Err(refusal);
         }
+        let (request, streamed) = (Arc::new(request), Streamed::default());
+        let stream = Measured(stream, streamed.clone());
+        stopwatch.model_call = Some(ModelCall { request: request.clone(), streamed, price });
         let call = async move {
             let culprit = || format!("the model `{}`", request.model.info().full_name());
             let called = catch_panic(call_model(services.metrics(), &request, stream), culprit).await;
@@ -200,7 +219,8 @@ impl Activation {
 
     /// Refuses a model that would spend money unseen.
     pub(super) fn check_price(&self, model: &ModelInfo) -> Result<(), RunError> {
-        let caps_cost = self.budgets().iter().any(|(_, budget)| budget.cost.is_some());
+        let of_parents = self.execution.run.spec.options.parent_budgets.iter().map(|parent| parent.caps);
+        let caps_cost = self.budgets().into_iter().map(|(_, own)| own).chain(of_parents).any(|it| it.cost.is_some());
         if caps_cost && !self.agent.prices.contains_key(&model.full_name()) {
             let message = format!("the budget caps cost, but `prices` has no entry for `{}`", model.full_name());
             return Err(RunError::failed("BudgetError", message));

@@ -190,6 +190,19 @@ pub(crate) struct Locked {
     pub connection: String,
     /// What its tools' names start with.
     pub prefix: String,
+    /// Set if they have, but no token that works can be had. Signing in again would not help.
+    pub fault: Option<String>,
+}
+
+impl Locked {
+    /// It fails the run, which can be continued, where going on would lose calls or give an answer made without the server.
+    pub fn check(&self) -> Result<(), RunError> {
+        let Self { connection, fault: Some(fault), .. } = self else { return Ok(()) };
+        Err(RunError::failed(
+            "ConnectionError",
+            format!("there is no access to the MCP server `{connection}`: {fault}"),
+        ))
+    }
 }
 
 pub(crate) type WrapTool = Arc<dyn Fn(Arc<dyn Tool>) -> Arc<dyn Tool> + Send + Sync>;

@@ -39,6 +39,7 @@ fn cron(name: &str, options: &Located<CronOptions>, registry: &Registry, faults:
         owner: Owner::new(tenant?.as_ref(), &identity?),
         claims: Object::new(),
         made_with: None,
+        changed_by: None,
         assistant_id: AssistantId::built_in(&options.agent),
         thread_id: None,
         schedule: options.schedule.clone(),

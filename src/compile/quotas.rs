@@ -4,21 +4,20 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::ResolvedModel;
 use crate::{
-    base::Tenant,
     config::{Config, Faults},
     domain::Quota,
 };
 
 pub(super) fn compile(config: &Config, models: &[ResolvedModel], faults: &mut Faults) -> Arc<[Quota]> {
     for quota in &config.quotas {
-        if quota.caps_spending() && quota.period.is_none() {
+        // It goes by what is written, since a value that cannot be read has a fault of its own.
+        let has = |key| quota.node.get(key).is_some_and(|value| !value.is_null());
+        let caps_spending = ["cost", "tokens", "model_calls"].into_iter().any(has);
+        if caps_spending && !has("period") {
             faults
                 .add(quota.position(), "say when the count starts again: add `period: hour`, `day`, `week` or `month`");
-        } else if !quota.caps_spending() && quota.concurrent_runs.is_none() {
+        } else if !caps_spending && !has("concurrent_runs") {
             faults.add(quota.position(), "this caps nothing; add `cost`, `tokens`, `model_calls` or `concurrent_runs`");
-        }
-        for tenant in &quota.tenants {
-            faults.accept(quota.node.under("tenants").position(), Tenant::checked(tenant));
         }
     }
     if let Some(quota) = config.quotas.iter().find(|quota| quota.cost.is_some()) {

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Config, Either, Faults, Located, Named};
 use crate::{
-    base::{Identity, Object, Owner, Seconds, Tenant, web_url},
+    base::{Identity, Object, Owner, Seconds, Tenant, Timestamp, web_url},
     domain::KeyHolders,
     thread::{AccessRole, Party},
 };
@@ -188,7 +188,7 @@ impl Config {
         KeyHolders {
             owners: auth.keys.iter().map(|key| owner(key)).collect(),
             accepts_tokens: auth.jwt.is_some(),
-            stops_crons: auth.crons_need_key,
+            checks_crons_before: auth.crons_need_key.then(Timestamp::now),
         }
     }
 }

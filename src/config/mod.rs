@@ -152,6 +152,7 @@ impl Config {
                 .into_iter()
                 .chain(claims::unknown_claims(&root, &config))
                 .chain(tenants::mixed_tenants(&root, &config))
+                .chain(tenants::unknown_tenants(&root, &config))
                 .collect(),
             ..config
         });

@@ -80,7 +80,7 @@ impl Node {
         if let Shape::Scalar(scalar) = self.shape() { Some(scalar) } else { None }
     }
 
-    pub(super) fn is_null(&self) -> bool {
+    pub fn is_null(&self) -> bool {
         self.scalar().is_some_and(Scalar::is_null)
     }
 

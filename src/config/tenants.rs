@@ -1,4 +1,4 @@
-//! Finds what would let tenants mix, so that `check` can say so.
+//! Finds what would let tenants mix, and names that no tenant has, so that `check` can say so.
 
 use super::{Config, Either, Node, Warnings};
 use crate::domain::names_in_braces;
@@ -9,6 +9,21 @@ pub(super) fn mixed_tenants(root: &Node, config: &Config) -> Warnings {
         visit(root, &mut warnings);
     }
     warnings
+}
+
+/// Only a token can bring a tenant that no key names.
+pub(super) fn unknown_tenants(root: &Node, config: &Config) -> Warnings {
+    let keys = match &config.auth {
+        Some(Either::Mapping(auth)) if auth.jwt.iter().any(|jwt| jwt.tenant_claim.is_some()) => return Warnings::new(),
+        Some(Either::Mapping(auth)) => &auth.keys[..],
+        _ => &[],
+    };
+    let webhooks = root.get("webhooks").and_then(|webhooks| webhooks.get("approvals"));
+    let entries = root.get("quotas").into_iter().chain(webhooks).flat_map(Node::items);
+    let lists = entries.flat_map(|entry| ["tenants", "except_tenants"].map(|key| entry.get(key))).flatten();
+    let names = lists.flat_map(|list| list.scalars()).map(|(_, name, at)| (name.shown(), at));
+    let unknown = names.filter(|(name, _)| keys.iter().all(|key| key.tenant.as_deref() != Some(name)));
+    unknown.map(|(name, at)| (at.clone(), format!("no key has the tenant `{name}`, so this matches nobody"))).collect()
 }
 
 fn has_tenants(config: &Config) -> bool {

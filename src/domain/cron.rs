@@ -22,6 +22,9 @@ pub(crate) struct Cron {
     /// `None` for one that the config declares, or that 0.1.0 made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub made_with: Option<CronCredential>,
+    /// Who last changed its payload, if that was not its owner. Its runs count as started by them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_by: Option<Owner>,
     pub assistant_id: AssistantId,
     /// Without one, each firing has a new thread.
     pub thread_id: Option<ThreadId>,
@@ -58,7 +61,8 @@ pub(crate) struct KeyHolders {
     pub owners: HashSet<Owner>,
     /// There are people who need no key.
     pub accepts_tokens: bool,
-    pub stops_crons: bool,
+    /// Crons from before this moment need their key. A later one may be of a key that only a newer config has.
+    pub checks_crons_before: Option<Timestamp>,
 }
 
 impl KeyHolders {
@@ -78,7 +82,7 @@ impl KeyHolders {
             Some(CronCredential::OwnKey) | None => cron.owner.clone(),
             Some(CronCredential::ServiceKey(service)) => Owner::new(cron.owner.tenant().as_ref(), service),
         };
-        self.stops_crons && !self.owners.contains(&holder)
+        self.checks_crons_before.is_some_and(|moment| cron.created_at < moment) && !self.owners.contains(&holder)
     }
 }
 

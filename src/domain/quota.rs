@@ -24,8 +24,10 @@ pub(crate) struct Quota {
     /// When the count starts again, in UTC. Required with `cost`, `tokens` or `model_calls`.
     pub period: Option<Period>,
     /// It holds only in these tenants. Default: all.
+    pub tenants: Option<Vec<String>>,
+    /// It does not hold in these. Default: none.
     #[serde(default)]
-    pub tenants: Vec<String>,
+    pub except_tenants: Vec<String>,
     /// Money, at the config's `prices`.
     pub cost: Option<Positive>,
     /// Input and output tokens, cached ones included.
@@ -81,8 +83,8 @@ impl Period {
 impl Quota {
     /// Whose quota an owner's runs count against, if it applies to them. A tenant's is its shared owner's.
     pub fn holder(&self, owner: &Owner) -> Option<Owner> {
-        let is_listed = self.tenants.iter().any(|tenant| Some(&**tenant) == owner.tenant_name());
-        (self.tenants.is_empty() || is_listed).then(|| match self.per {
+        let is_among = |tenants: &[String]| tenants.iter().any(|tenant| Some(&**tenant) == owner.tenant_name());
+        (self.tenants.as_deref().is_none_or(is_among) && !is_among(&self.except_tenants)).then(|| match self.per {
             Per::Tenant => Owner::shared_within(owner.tenant().as_ref()),
             Per::User => owner.clone(),
         })

@@ -70,6 +70,16 @@ impl RunInfo {
         json!({ "claims": self.spec.claims, "context": self.spec.context, "user": user, "tenant": tenant })
     }
 
+    /// An admin reaches a person's threads, but not their accounts elsewhere.
+    pub fn check_may_use_tokens(&self) -> Result<(), String> {
+        match &self.spec.options.started_by {
+            Some(starter) if *starter != self.owner => {
+                Err("someone other than the thread's owner started this run".to_owned())
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn header(&self) -> RunHeader {
         let RunSpec { assistant_id, agent, metadata, .. } = self.spec.clone();
         RunHeader { run_id: self.id, assistant_id, agent, metadata }

@@ -48,9 +48,9 @@ fn subject(kind: WaitKind, index: usize, call: &ToolCall) -> Subject {
             return Subject::Approval(Approval { kind: ApprovalKind::ToolCalls, requests });
         }
         WaitKind::Authorization => {
-            let (connection, url, attempt) = (call.id.to_string(), String::new(), String::new());
+            let (connection, url, sealed) = (call.id.to_string(), String::new(), String::new());
             return Subject::SignIn {
-                sign_in: SignIn { connection, url, attempt, call: Some(index), turned_away: false },
+                sign_in: SignIn { connection, url, sealed, call: Some(index), takes_start_back: false },
             };
         }
         WaitKind::Question => Awaited::Question { question: "Which?".to_owned(), options: Vec::new() },
@@ -121,7 +121,9 @@ proptest! {
                 Move::Renew => {
                     thread.push_renewal(&[]);
                     let renewed: HashSet<_> = thread.state.waits().map(|(_, wait)| wait.renews.as_ref()).collect();
-                    let expected = before.iter().filter(|(_, wait)| wait.callback().is_none()).map(|(_, wait)| Some(&wait.id));
+                    // The URLs of these two lead back to the wait that they were made for.
+                    let is_renewable = |wait: &Wait| !matches!(wait.kind(), WaitKind::Callback | WaitKind::Authorization);
+                    let expected = before.iter().filter(|(_, wait)| is_renewable(wait)).map(|(_, wait)| Some(&wait.id));
                     prop_assert_eq!(renewed, expected.collect::<HashSet<_>>());
                 }
                 Move::Reply(_) | Move::Resolve(_) => {}

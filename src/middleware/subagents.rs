@@ -136,6 +136,7 @@ impl Tool for Subagents {
         let (spawn, input) = (Spawn { name: name.to_owned(), fork, own_files }, delegate.mode.briefing(task));
         let report = match runtime.delegate(delegate.agent.clone(), spawn, Update::message(input)).await {
             Ok(state) => report(&state),
+            Err(stop) if stop.is_over_quota() => return Err(stop.into()),
             Err(stop) => {
                 let failure = stop.failure().ok_or(stop)?;
                 let text = format!("`{name}` failed, and what it had already done stays done: {}", failure.message);

@@ -20,6 +20,10 @@ pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_ANSWER: usize = 64 << 10;
 const LONGEST_ERROR_CODE: usize = 64;
 
+/// The codes that say nothing against the request. The last two are Slack's.
+const PASSING_ERRORS: [&str; 5] =
+    ["server_error", "temporarily_unavailable", "slow_down", "internal_error", "ratelimited"];
+
 /// A token is replaced this long before it expires, or halfway through its life if that is later.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 
@@ -148,8 +152,11 @@ impl Client {
 
 fn judge(status: StatusCode, answer: Value) -> Result<Value, TokenError> {
     let is_overloaded = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-    match answer["error"].as_str() {
-        Some(code) if !is_overloaded => Err(TokenError::Refused(code.chars().take(LONGEST_ERROR_CODE).collect())),
+    let code = answer["error"].as_str().map(|code| code.chars().take(LONGEST_ERROR_CODE).collect::<String>());
+    match code {
+        Some(code) if PASSING_ERRORS.contains(&&*code) => Err(TokenError::Unavailable(code)),
+        Some(code) if !is_overloaded => Err(TokenError::Refused(code)),
+        None if status == StatusCode::BAD_REQUEST => Err(TokenError::Refused(format!("HTTP {status}"))),
         _ if status.is_success() => Ok(answer),
         _ => Err(TokenError::Unavailable(format!("HTTP {status}"))),
     }

@@ -12,7 +12,9 @@ use crate::base::web_url;
 
 pub(super) async fn discover(server: &Url, options: &OauthOptions, redirect_url: &str) -> Result<Client, String> {
     let client = ask(server, options, redirect_url).await.map_err(|fault| match fault {
-        AuthError::RegistrationFailed(cause) => format!("it did not register this server ({cause}); set a `client_id`"),
+        AuthError::RegistrationFailed(cause) => {
+            format!("registering as a client failed ({cause}); if that is not allowed, set a `client_id`")
+        }
         other => other.to_string(),
     })?;
     // It becomes a link in a page.

@@ -30,8 +30,8 @@ const DISCOVERY_LIFETIME: Duration = Duration::from_hours(6);
 /// It is several requests, and includes the wait for another run's discovery.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The errors with which a refresh says that the person has to sign in again. The second is GitHub's.
-const SIGN_IN_ENDED: [&str; 2] = ["invalid_grant", "bad_refresh_token"];
+/// After a link has led nowhere, it is used only this long, which keeps anyone from registering clients without end.
+const DOUBTED_DISCOVERY_LIFETIME: Duration = Duration::from_secs(5);
 
 /// A service that people sign in to.
 pub(crate) struct Connection {
@@ -44,13 +44,13 @@ pub(crate) struct Connection {
 
 /// A sign-in that has begun. It is serialized only to be sealed.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Attempt {
+pub(crate) struct BegunSignIn {
     client: Client,
     verifier: String,
     redirect_url: String,
 }
 
-impl Attempt {
+impl BegunSignIn {
     /// An MCP server chooses its authorization server, which could send the browser on to another to get that one's code.
     pub fn is_with(&self, issuer: &str) -> bool {
         self.client.issuer.as_ref().is_none_or(|own| own == issuer)
@@ -83,15 +83,14 @@ impl Connection {
         &self.name
     }
 
-    /// What a person's tokens are sealed for. They open for nobody else, and not once the connection leads
-    /// elsewhere or asks for other scopes.
+    /// What a person's tokens are sealed for. They open for nobody else, and not once the connection leads elsewhere.
     pub fn purpose(&self, owner: &Owner) -> String {
-        let OauthOptions { client_id, token_url, scopes, .. } = &self.options;
-        json!(["sign-in", owner, self.name, client_id, token_url, self.mcp_server, scopes]).to_string()
+        let OauthOptions { client_id, token_url, .. } = &self.options;
+        json!(["sign-in", owner, self.name, client_id, token_url, self.mcp_server]).to_string()
     }
 
     /// The link at which a person signs in, and what finishing that will need.
-    pub async fn begin(&self, state: &str) -> Result<(Url, Attempt), String> {
+    pub async fn begin(&self, state: &str) -> Result<(Url, BegunSignIn), String> {
         let client = match self.mcp_server.as_ref().filter(|_| self.options.discovers()) {
             Some(server) => self.discover(server).await?,
             None => self.configured(),
@@ -108,23 +107,37 @@ impl Connection {
             .extend_pairs((!client.scopes.is_empty()).then(|| ("scope", client.scopes.join(" "))))
             .extend_pairs(client.resource.iter().map(|resource| ("resource", resource)))
             .extend_pairs(&self.options.params);
-        Ok((link, Attempt { client, verifier, redirect_url: self.redirect_url.clone() }))
+        Ok((link, BegunSignIn { client, verifier, redirect_url: self.redirect_url.clone() }))
     }
 
-    pub async fn finish(&self, attempt: Attempt, code: &str) -> Result<Tokens, TokenError> {
-        self.current(attempt.client).exchange(code, &attempt.verifier, &attempt.redirect_url).await
+    pub async fn finish(&self, begun: BegunSignIn, code: &str) -> Result<Tokens, TokenError> {
+        self.current(begun.client).exchange(code, &begun.verifier, &begun.redirect_url).await
     }
 
     /// `None` if the person has to sign in again.
     pub async fn refresh(&self, tokens: &Tokens) -> Result<Option<Tokens>, TokenError> {
         match self.current(tokens.client.clone()).refresh(tokens).await {
-            Err(TokenError::Refused(code)) if SIGN_IN_ENDED.contains(&&*code) => Ok(None),
+            // Services have many codes for a refresh token that is dead.
+            Err(TokenError::Refused(code)) if !code.contains("client") => Ok(None),
             // A client from the config is the operator's to mend, and must not cost everyone their sign-in.
-            Err(TokenError::Refused(code)) if code.ends_with("_client") && self.options.client_id.is_none() => {
-                self.discovered.lock().await.take_if(|(_, client)| client.id == tokens.client.id);
+            Err(TokenError::Refused(_)) if self.options.client_id.is_none() => {
+                self.doubt_discovery();
                 Ok(None)
             }
             refreshed => refreshed,
+        }
+    }
+
+    /// Whether tokens were asked for with all the scopes that the config now names.
+    pub fn is_satisfied_by(&self, tokens: &Tokens) -> bool {
+        self.options.scopes.iter().all(|scope| tokens.scopes().contains(scope))
+    }
+
+    /// For when the authorization server may have forgotten the client that registered itself.
+    pub fn doubt_discovery(&self) {
+        // If it is locked, it is being made anew.
+        if let Ok(mut known) = self.discovered.try_lock() {
+            known.take_if(|(at, _)| at.elapsed() >= DOUBTED_DISCOVERY_LIFETIME);
         }
     }
 
@@ -143,7 +156,7 @@ impl Connection {
             Ok(client)
         };
         let found = timeout(DISCOVERY_TIMEOUT, discovery).await.unwrap_or_else(|_| Err("timed out".to_owned()));
-        found.map_err(|cause| format!("its authorization server was not found: {cause}"))
+        found.map_err(|cause| format!("no sign-in could be set up: {cause}"))
     }
 
     fn configured(&self) -> Client {

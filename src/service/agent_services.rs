@@ -62,7 +62,11 @@ impl Services for AgentServices {
         let scope = Scope::of(owner.clone());
         let assistant = if_found(retry_while_db_down(|| self.catalog.assistant(&scope, name)).await)?;
         let Some(Assistant { id, settings, .. }) = assistant else { return Ok(None) };
-        let shares_budget = self.catalog.registry.get(&settings.agent).is_some_and(|known| known.agent.shares_budget);
+        let shares_budget = self
+            .catalog
+            .registry
+            .get(&settings.agent)
+            .is_some_and(|known| known.agent.shares_budget && known.agent.budget.is_some());
         Ok(Some(RunSpec {
             assistant_id: id,
             context: settings.context,
@@ -108,10 +112,7 @@ impl Services for AgentServices {
         connection: &str,
         turned_away: Option<&Secret>,
     ) -> Result<Option<Secret>, Unavailable> {
-        // An admin reaches a person's threads, but not their accounts elsewhere.
-        if run.spec.options.started_by.as_ref().is_some_and(|starter| *starter != run.owner) {
-            return Err(Unavailable("someone other than the thread's owner started this run".to_owned()));
-        }
+        run.check_may_use_tokens().map_err(Unavailable)?;
         Ok(self.catalog.access_token(&run.owner, connection, turned_away).await?)
     }
 

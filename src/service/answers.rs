@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{Catalog, Result, ServiceError, planner::Planned};
+use super::{Catalog, Result, ServiceError, planner::Planned, sign_ins};
 use crate::{
     agent::{Schema, coerce_arguments},
     base::{CallId, ThreadId, WaitId},
@@ -36,6 +36,10 @@ impl Catalog {
     pub(super) async fn answered(&self, scope: &Scope, thread: ThreadId, answers: &Answers) -> Result<Vec<Answered>> {
         let pending = self.store.pending_waits(scope, thread).await?;
         let mut pairs: Vec<_> = pending.iter().filter_map(|it| Some((it, answer_by_key(&it.0, answers)?))).collect();
+        if let Some(state) = state_of_sign_in(&answers.whole.value) {
+            let own = pending.iter().find(|(record, _)| *record.wait.id == *state && record.wait.sign_in().is_some());
+            pairs = vec![(own.ok_or_else(sign_ins::no_longer_pending)?, &answers.whole)];
+        }
         if pairs.is_empty() && !self.are_for_closed_waits(scope, thread, answers, &pending).await? {
             pairs.extend(only_answerable(&pending, answers)?.map(|only| (only, &answers.whole)));
         }
@@ -79,7 +83,12 @@ impl Catalog {
 
     fn resolution(&self, record: &WaitRecord, spec: &RunSpec, answer: &Answer, all: &Answers) -> Result<Resolution> {
         let outcome = match record.wait.awaited() {
-            None if record.wait.sign_in().is_some() => outcome_from_hook(&answer.value),
+            None if let Some(sign_in) = record.wait.sign_in() => {
+                if answer.value.get("code").is_some() {
+                    self.connection(&sign_in.connection)?;
+                }
+                outcome_from_hook(&answer.value)
+            }
             None => {
                 let decisions = answer
                     .decisions
@@ -180,6 +189,11 @@ fn users_new_words(input: &Update, conversation: &AgentState) -> Option<Message>
     let text = new.iter().map(|message| message.text()).collect::<Vec<_>>().join("\n\n");
     let media = Content::Blocks(new.iter().flat_map(|message| message.content.media()).cloned().collect());
     new.last().map(|last| last.with_content(media.with_text(text)))
+}
+
+/// What a browser has come back with names its own wait, and must never be taken for the answer to another.
+fn state_of_sign_in(answer: &Value) -> Option<&str> {
+    answer.get("code").and(answer.get("state"))?.as_str().filter(|state| WaitId::is_well_formed(state))
 }
 
 fn answer_by_key<'a>(record: &WaitRecord, answers: &'a Answers) -> Option<&'a Answer> {

@@ -4,6 +4,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use super::Catalog;
 use crate::{
+    agent::RunError,
     base::Timestamp,
     domain::{Count, Counter, ParentBudget, Quota, QuotaStanding, RunInfo},
     fairness::spawn_for,
@@ -74,7 +75,7 @@ impl Counting {
     fn refusal(&self, raises: &[Raise]) -> Option<Failure> {
         self.counters.iter().zip(&self.caps).zip(raises).find_map(|((counter, cap), raise)| match cap {
             Cap::Quota(quota) => {
-                Some(Failure::new("QuotaExceededError", QuotaStanding::new(quota, counter, raise.before).refusal()?))
+                Some(Failure::new(RunError::OVER_QUOTA, QuotaStanding::new(quota, counter, raise.before).refusal()?))
             }
             Cap::Parent(ParentBudget { agent, caps, .. }) => {
                 let used_up = raise.before.used_up(caps)?;

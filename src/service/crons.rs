@@ -39,6 +39,7 @@ impl Service {
             owner: scope.owner.clone(),
             claims: self.catalog.owners_claims(scope, thread_id).await?,
             made_with: Some(self.registry().key_holders.credential_of(&scope.who)),
+            changed_by: None,
             assistant_id: self.check_payload(scope, new.payload.clone()).await?,
             thread_id,
             schedule: new.schedule.clone().ok_or_else(|| ServiceError::invalid("`schedule` is missing"))?,
@@ -77,6 +78,12 @@ impl Service {
             if cron.owner == scope.owner {
                 cron.claims = claims;
                 cron.made_with = Some(self.registry().key_holders.credential_of(&scope.who));
+            }
+            // The owner makes it theirs again only by replacing the input, since payloads merge.
+            if cron.owner != scope.owner && !changes.payload.is_empty() {
+                cron.changed_by = Some(scope.owner.clone());
+            } else if changes.payload.contains_key("input") {
+                cron.changed_by = None;
             }
             changes.apply(cron, self.metadata_limit())
         };

@@ -33,11 +33,12 @@ mod workspaces;
 use std::sync::Arc;
 
 use crate::{
-    base::Object,
+    base::{Object, WaitId},
     compile::Registry,
     config::Limits,
     domain::MetadataLimit,
     engine::{Node, Secrets},
+    fairness::Locks,
     history::Journals,
     store::Store,
     telemetry::Metrics,
@@ -65,11 +66,13 @@ pub(crate) struct Service {
     catalog: Arc<Catalog>,
     node: Arc<Node>,
     metrics: Arc<Metrics>,
+    /// A page may send its code twice, and an authorization server that gets it twice takes its tokens back.
+    answering: Arc<Locks<WaitId>>,
 }
 
 impl Service {
     pub fn new(catalog: Arc<Catalog>, node: Arc<Node>, metrics: Arc<Metrics>) -> Self {
-        Self { catalog, node, metrics }
+        Self { catalog, node, metrics, answering: Arc::default() }
     }
 
     pub fn registry(&self) -> &Registry {

@@ -80,7 +80,7 @@ impl Catalog {
             client_tools::check(agent, &spec.tools).await?;
         }
         let (id, kind) = (RunId::generate(), self.checked_work(agent, work)?);
-        if agent.shares_budget {
+        if agent.shares_budget && (agent.budget.is_some() || spec.options.budget.is_some()) {
             spec.options.shared_budget.get_or_insert(id);
         }
         let run = NewRun {
@@ -112,7 +112,9 @@ impl Catalog {
             request.if_missing = if cron.keep_threads { IfMissing::Create } else { IfMissing::CreateTemporary };
         }
         let owner = Principal { claims: cron.claims.clone(), ..Principal::new(cron.owner.clone(), Vec::new()) };
-        Ok(NewRun { may_answer: false, ..self.plan(&Scope::of_caller(owner.into()), request).await?.run })
+        let mut run = self.plan(&Scope::of_caller(owner.into()), request).await?.run;
+        run.spec.options.started_by.clone_from(&cron.changed_by);
+        Ok(NewRun { may_answer: false, ..run })
     }
 
     /// The request in a cron's payload, with its secrets opened as a client would have sent them.

@@ -3,11 +3,11 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Catalog, Result, Service, ServiceError, error::if_found};
+use super::{Catalog, Result, Service, ServiceError, error::if_found, tokens::revoke};
 use crate::{
     base::{Owner, Timestamp, WaitId},
     domain::{AuditEntry, AuditEvent, ErrorCode, Scope, WaitRecord},
-    oauth::{Attempt, TokenError},
+    oauth::{BegunSignIn, TokenError},
     store::{Resolutions, StoreError, StoredSignIn},
     thread::{Resolution, SignIn, WaitOutcome},
 };
@@ -31,14 +31,18 @@ struct Returned {
     iss: Option<String>,
 }
 
+pub(super) fn no_longer_pending() -> ServiceError {
+    ServiceError::new(ErrorCode::NotPending, "the sign-in that this code is for is no longer pending")
+}
+
 impl Catalog {
     /// The wait's id is OAuth's `state`, so the page that the browser comes back to knows which wait to resolve.
     pub(super) async fn begin_sign_in(&self, owner: &Owner, name: &str, wait: &WaitId) -> Result<SignIn> {
         let connection = self.connection(name)?;
-        let begun = connection.begin(wait).await;
-        let (url, attempt) = begun.map_err(|cause| ServiceError::new(ErrorCode::IssuerUnavailable, cause))?;
-        let attempt = self.secrets.seal(&connection.purpose(owner), &attempt)?;
-        Ok(SignIn { connection: name.to_owned(), url: url.into(), attempt, call: None, turned_away: false })
+        let (url, begun) =
+            connection.begin(wait).await.map_err(|cause| ServiceError::new(ErrorCode::IssuerUnavailable, cause))?;
+        let sealed = self.secrets.seal(&connection.purpose(owner), &begun)?;
+        Ok(SignIn { connection: name.to_owned(), url: url.into(), sealed, call: None, takes_start_back: false })
     }
 }
 
@@ -64,15 +68,19 @@ impl Service {
         }
     }
 
-    /// The tokens are gone from here whether or not their authorization server takes the news.
+    /// False if its tokens have been replaced since it was read.
     pub(super) async fn end_sign_in(&self, stored: &StoredSignIn, by: Option<&Owner>) -> Result<bool> {
-        let has_ended = self.store().end_sign_in(stored, by).await?;
-        if let Some(tokens) = self.catalog.tokens_of(stored).filter(|_| has_ended)
-            && let Err(error) = self.catalog.connection(&stored.connection)?.revoke(&tokens).await
-        {
-            tracing::warn!(connection = stored.connection, "a token that was deleted here may not be revoked: {error}");
+        if !self.store().end_sign_in(stored, by).await? {
+            return Ok(false);
         }
-        Ok(has_ended)
+        match self.catalog.tokens_of(stored) {
+            Some(tokens) => revoke(self.catalog.connection(&stored.connection)?, &tokens).await,
+            None => tracing::warn!(
+                connection = stored.connection,
+                "a token cannot be opened, so it is deleted but not revoked"
+            ),
+        }
+        Ok(true)
     }
 
     /// Exchanges the codes in a person's resolutions for tokens, and leaves none in them to be stored. One sign-in then
@@ -88,11 +96,16 @@ impl Service {
             }
             record.check_open().map_err(StoreError::NotPending)?;
             match outcome {
-                WaitOutcome::Error(reason) => reason.truncate(reason.floor_char_boundary(LONGEST_REASON)),
                 WaitOutcome::Result(result) if !result.is_null() => {
                     self.exchange(scope, id, sign_in, result.take()).await?
                 }
-                _ => {}
+                // Its link may have led nowhere.
+                _ => {
+                    self.registry().connections.get(&sign_in.connection).into_iter().for_each(|it| it.doubt_discovery())
+                }
+            }
+            if let WaitOutcome::Error(reason) = outcome {
+                reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
             }
             let others = self.others_like(scope, &record, &sign_in.connection).await?;
             same_connection.extend(others.into_iter().map(|other| (other, resolution.clone())));
@@ -128,11 +141,11 @@ impl Service {
         let purpose = connection.purpose(&scope.owner);
         let outdated =
             || ServiceError::invalid("the link is out of date; resolve the wait with a `result` of null for a new one");
-        let attempt: Attempt = self.secrets().open(&purpose, &sign_in.attempt).ok_or_else(outdated)?;
-        if iss.is_some_and(|issuer| !attempt.is_with(&issuer)) {
+        let begun: BegunSignIn = self.secrets().open(&purpose, &sign_in.sealed).ok_or_else(outdated)?;
+        if iss.is_some_and(|issuer| !begun.is_with(&issuer)) {
             return Err(ServiceError::invalid(format!("this code is not from the authorization server of `{name}`")));
         }
-        let tokens = connection.finish(attempt, &code).await.map_err(|error| {
+        let tokens = connection.finish(begun, &code).await.map_err(|error| {
             let code =
                 if matches!(error, TokenError::Refused(_)) { ErrorCode::Invalid } else { ErrorCode::IssuerUnavailable };
             ServiceError::new(code, format!("the sign-in to `{name}` failed, since {error}; open its link again"))
@@ -142,6 +155,10 @@ impl Service {
         let event = AuditEvent::SignIn { connection: name.clone(), scopes: tokens.scopes().to_vec(), through };
         let (sealed, entry) =
             (self.secrets().seal(&purpose, &tokens)?, AuditEntry::new(&scope.owner, Some(&scope.owner), event));
-        Ok(self.store().save_sign_in(name, &sealed, &entry).await?)
+        if self.store().save_sign_in(wait, name, &sealed, &entry).await? {
+            return Ok(());
+        }
+        self.catalog.discard(&scope.owner, connection, &tokens).await?;
+        Err(no_longer_pending())
     }
 }

@@ -2,10 +2,12 @@
 
 use super::{Listing, Result, Service, ServiceError, StateChange, error::if_found};
 use crate::{
-    base::{EntryId, Object, Owner, ThreadId, ThreadKey},
+    base::{EntryId, Object, Owner, RunId, ThreadId, ThreadKey},
     domain::{ErrorCode, NewThread, Page, Scope, Thread, ThreadQuery, ThreadStatus, Ttl},
     engine::CommitBuilder,
+    store::StoreError,
     store::{Expired, StatusUpdate},
+    thread::Bill,
 };
 
 /// How often a change is made again because another got to the thread first.
@@ -28,7 +30,7 @@ impl Service {
         for change in changes {
             let applied = async { self.update_state(scope, new.id, change?).await }.await;
             if let Err(refusal) = applied {
-                self.store().delete_thread(scope, new.id).await?;
+                self.store().delete_thread(scope, new.id, None).await?;
                 return Err(refusal);
             }
         }
@@ -95,9 +97,23 @@ impl Service {
 
     /// Deletes a thread, and its sandbox workspace.
     pub async fn delete_thread(&self, scope: &Scope, id: ThreadId) -> Result<()> {
-        let deleted = self.store().delete_thread(scope, id).await?;
+        let at_work = match self.spent_by_run_at_work(scope, id).await {
+            // A damaged thread can be deleted too.
+            Err(StoreError::Unreadable(_)) => None,
+            at_work => at_work?,
+        };
+        let deleted = self.store().delete_thread(scope, id, at_work).await?;
         self.forget_files(&deleted.owner, id).await;
         Ok(())
+    }
+
+    async fn spent_by_run_at_work(&self, scope: &Scope, id: ThreadId) -> Result<Option<(RunId, Bill)>, StoreError> {
+        let thread = self.store().thread(scope, id).await?;
+        if thread.status != ThreadStatus::Busy {
+            return Ok(None);
+        }
+        let state = self.catalog.state(&thread).await?;
+        Ok(state.run.as_ref().map(|header| (header.run_id, state.spent_by(header.run_id))))
     }
 
     /// Any of the agents may have run on the thread.

@@ -47,6 +47,9 @@ impl Catalog {
             let Some((tokens, stored)) = stored.and_then(|stored| Some((self.tokens_of(&stored)?, stored))) else {
                 return Ok(None);
             };
+            if !self.connection(connection)?.is_satisfied_by(&tokens) {
+                return Ok(None);
+            }
             // What another has just stored is taken as it is, however short its life.
             let is_just_refreshed =
                 *first_read.get_or_insert_with(|| stored.sealed_tokens.clone()) != stored.sealed_tokens;
@@ -63,9 +66,27 @@ impl Catalog {
                     refreshed => refreshed,
                 };
             }
+            if is_usable {
+                return Ok(Some(token));
+            }
             let timed_out = || ServiceError::new(ErrorCode::IssuerUnavailable, "the token was not refreshed in time");
             sleep(pauses.next().ok_or_else(timed_out)?).await;
         }
+    }
+
+    /// Revokes tokens that came too late to be stored, unless the owner has another sign-in by now, which it gives:
+    /// some services would end that too.
+    pub(super) async fn discard(
+        &self,
+        owner: &Owner,
+        connection: &Connection,
+        tokens: &Tokens,
+    ) -> Result<Option<StoredSignIn>> {
+        let successor = retry_while_db_down(|| self.store.sign_in(owner, connection.name())).await?;
+        if successor.is_none() {
+            revoke(connection, tokens).await;
+        }
+        Ok(successor)
     }
 
     /// For the holder of the claim.
@@ -74,8 +95,11 @@ impl Catalog {
         match connection.refresh(&tokens).await {
             Ok(Some(fresh)) => {
                 let sealed = self.secrets.seal(&connection.purpose(&stored.owner), &fresh)?;
-                retry_while_db_down(|| self.store.end_refresh(&stored, &sealed)).await?;
-                Ok(Some(fresh.access_token()))
+                if retry_while_db_down(|| self.store.end_refresh(&stored, &sealed)).await? {
+                    return Ok(Some(fresh.access_token()));
+                }
+                let successor = self.discard(&stored.owner, connection, &fresh).await?;
+                Ok(successor.and_then(|successor| self.tokens_of(&successor)).map(|tokens| tokens.access_token()))
             }
             Ok(None) => {
                 retry_while_db_down(|| self.store.end_sign_in(&stored, None)).await?;
@@ -87,5 +111,12 @@ impl Catalog {
                 Err(ServiceError::new(ErrorCode::IssuerUnavailable, error.to_string()))
             }
         }
+    }
+}
+
+/// The tokens are gone from here whether or not their authorization server takes the news.
+pub(super) async fn revoke(connection: &Connection, tokens: &Tokens) {
+    if let Err(error) = connection.revoke(tokens).await {
+        tracing::warn!(connection = connection.name(), "a token that is not kept here may still be good: {error}");
     }
 }

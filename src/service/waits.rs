@@ -79,6 +79,7 @@ impl Service {
             return Err(ServiceError::forbidden(record.how_it_is_resolved()));
         }
         let spec = self.store().spec_of_wait(id).await?;
+        let _alone = self.answering.lock(id.clone()).await;
         let mut resolutions =
             Resolutions::of_one(id, Resolution::Outcome(outcome), Resolver::Person(scope.who.clone()));
         if record.wait.sign_in().is_some() {

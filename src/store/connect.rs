@@ -1,6 +1,6 @@
 //! Opening a database from its URL.
 
-use std::{collections::HashSet, fs::File, path::Path, str::FromStr};
+use std::{collections::HashSet, fs::File, path::Path, str::FromStr, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
 use sqlx::{
@@ -77,7 +77,14 @@ async fn postgres(url: &str, options: &DatabaseOptions) -> anyhow::Result<Store>
     let db = |size| {
         Db::new(Engine::Postgres { pool: Pool::new(primary.clone(), size), prepared }, dialect.clone(), hints.clone())
     };
-    Ok(Store { db: db(options.pool_size.get()), heartbeat_db: db(1), hints, objects: None, announcing: [].into() })
+    Ok(Store {
+        db: db(options.pool_size.get()),
+        heartbeat_db: db(1),
+        hints,
+        objects: None,
+        announcing: [].into(),
+        raising: Arc::default(),
+    })
 }
 
 /// Whether two connections fail to keep a server process each. The order of their turns shows up
@@ -119,7 +126,7 @@ async fn sqlite(url: &str, access: Access) -> anyhow::Result<Store> {
     let hints = Hints::new(None, None);
     let file = SqliteFile { writer: SharedPool::new(writer), readers: SharedPool::new(readers), _lock: lock };
     let db = Db::new(Engine::Sqlite(file), SqlDialect::Sqlite, hints.clone());
-    Ok(Store { heartbeat_db: db.clone(), db, hints, objects: None, announcing: [].into() })
+    Ok(Store { heartbeat_db: db.clone(), db, hints, objects: None, announcing: [].into(), raising: Arc::default() })
 }
 
 /// Held for the life of the process, which can then resume every unfinished run without waiting.

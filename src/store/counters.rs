@@ -35,6 +35,8 @@ impl Store {
         let mut in_order = Vec::from_iter(counters);
         in_order.sort();
         in_order.dedup_by(|one, other| one.is(other));
+        // A tenant's own comes first.
+        let Some(widest) = in_order.first().map(|counter| counter.owner.clone()) else { return Ok(Ok(())) };
         let [model_calls, tokens, cost] = [by.model_calls, by.tokens, by.cost.0].map(|amount| amount.min(MOST));
         let insert = "INSERT INTO @counters AS counted (model_calls, tokens, cost, owner, name, expires_at) VALUES ";
         let mut upsert = sql!(insert, model_calls.cast_signed(), tokens.cast_signed(), cost.cast_signed());
@@ -47,6 +49,7 @@ impl Store {
              tokens = counted.tokens + $2, cost = counted.cost + $3, expires_at = excluded.expires_at RETURNING *",
         );
 
+        let _turn = self.raising.lock(widest).await;
         let mut tx = self.db.begin().await?;
         let raise = |after: Count| Raise {
             before: Count {

@@ -88,9 +88,9 @@ pub(crate) use waits::ApprovalChange;
 pub(crate) use watchers::Watchers;
 
 use crate::{
-    base::{EntryId, RunId, ThreadId},
+    base::{EntryId, Owner, RunId, ThreadId},
     domain::{Announcing, NotPending},
-    fairness::NoRoom,
+    fairness::{Locks, NoRoom},
     thread::Misfit,
 };
 
@@ -104,6 +104,8 @@ pub(crate) struct Store {
     objects: Option<Arc<objects::Objects>>,
     /// The webhooks that new approvals are owed.
     announcing: Arc<[Announcing]>,
+    /// Keeps the calls of one tenant from filling the pool as they wait for its counter's row.
+    raising: Arc<Locks<Owner>>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -7,7 +7,7 @@ use super::{
     sql::{Row, Sql, sql},
 };
 use crate::{
-    base::{Owner, Stamp, Timestamp},
+    base::{Owner, Stamp, Timestamp, WaitId},
     domain::{AuditEntry, AuditEvent},
 };
 
@@ -31,14 +31,25 @@ impl Store {
         self.db.all(select).await?.iter().map(sign_in_from).collect()
     }
 
-    /// Replaces any earlier one. `entry` commits with it.
-    pub async fn save_sign_in(&self, connection: &str, sealed_tokens: &str, entry: &AuditEntry) -> Result<()> {
+    /// Replaces any earlier one, and commits `entry` with that. False if its wait is no longer pending: the lock on
+    /// that keeps a sign-in from slipping in behind an erasure.
+    pub async fn save_sign_in(
+        &self,
+        wait: &WaitId,
+        connection: &str,
+        sealed_tokens: &str,
+        entry: &AuditEntry,
+    ) -> Result<bool> {
+        let mut tx = self.db.begin().await?;
+        let pending = sql!("SELECT 1 FROM @approvals WHERE approval_id = $1 AND status = 'pending' @share", wait);
+        if tx.one(pending).await?.is_none() {
+            return Ok(false);
+        }
         let upsert = "INSERT INTO @sign_ins (owner, connection, signed_in_at, tokens) VALUES ($1, $2, $3, $4) \
              ON CONFLICT (owner, connection) DO UPDATE SET signed_in_at = $3, tokens = $4, refreshing_until = NULL";
-        let mut tx = self.db.begin().await?;
         tx.run(sql!(upsert, entry.owner, connection, entry.at, sealed_tokens)).await?;
         tx.run(audit::insertion(entry)).await?;
-        tx.commit().await
+        tx.commit().await.map(|()| true)
     }
 
     /// Takes the right to refresh these tokens for a while. False if another has it, or they have been replaced.
@@ -48,10 +59,13 @@ impl Store {
         Ok(self.db.one(claim.where_unchanged(sign_in).push(if_free)).await?.is_some())
     }
 
-    /// Gives that right up, and stores what the tokens now are. A sign-in that has ended meanwhile stays ended.
-    pub async fn end_refresh(&self, sign_in: &StoredSignIn, sealed_tokens: &str) -> Result<()> {
-        let update = sql!("UPDATE @sign_ins SET tokens = $1, refreshing_until = NULL", sealed_tokens);
-        self.db.all(update.where_unchanged(sign_in)).await.map(drop)
+    /// Gives that right up, and stores what the tokens now are. False if the sign-in has been ended or replaced meanwhile.
+    pub async fn end_refresh(&self, sign_in: &StoredSignIn, sealed_tokens: &str) -> Result<bool> {
+        // With the new text too, so that it is safe to send twice.
+        let update = "UPDATE @sign_ins SET tokens = $4, refreshing_until = NULL \
+             WHERE owner = $1 AND connection = $2 AND tokens IN ($3, $4) RETURNING 1";
+        let update = sql!(update, sign_in.owner, sign_in.connection, sign_in.sealed_tokens, sealed_tokens);
+        Ok(self.db.one(update).await?.is_some())
     }
 
     /// Deletes a sign-in and records that, unless its tokens have been replaced. Says whether it did.

@@ -8,10 +8,12 @@ use super::{
     pins,
     scope::meant,
     sql::{Row, Sql, Terms, sql},
+    usage,
 };
 use crate::{
-    base::{Object, Owner, ThreadId, ThreadKey, Timestamp},
+    base::{Object, Owner, RunId, ThreadId, ThreadKey, Timestamp},
     domain::{MetadataLimit, NewThread, Page, Revision, Scope, Thread, ThreadQuery, ThreadSort, ThreadStatus, Ttl},
+    thread::Bill,
 };
 
 macro_rules! small_columns {
@@ -156,9 +158,13 @@ impl Store {
     }
 
     /// A run in progress loses its lease, and stops.
-    pub async fn delete_thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
+    /// `last_run` is what its latest run has spent. If that has not ended, it never will, so it is added to the sums here.
+    pub async fn delete_thread(&self, scope: &Scope, id: ThreadId, last_run: Option<(RunId, Bill)>) -> Result<Thread> {
         let mut tx = self.db.begin().await?;
         let thread = lock(&mut tx, scope, id).await?.thread;
+        if let Some((run, bill)) = last_run {
+            usage::add_if_unended(&mut tx, thread.key, run, &bill).await?;
+        }
         delete(&mut tx, &thread).await?;
         tx.commit().await?;
         Ok(thread)

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use super::{
     Result, RunRecord, Store,
     db::Tx,
+    runs,
     sql::{Row, Sql, sql},
 };
 use crate::{
@@ -123,6 +124,16 @@ pub(super) fn addition(thread: ThreadKey, run: &RunInfo, bill: &Bill) -> Sql {
         insert = amounts(&tally).into_iter().fold(row, with_amount).push(" WHERE @allowed");
     }
     insert.push(&adding_up())
+}
+
+/// The same for a run of a locked thread that is about to be deleted under it.
+pub(super) async fn add_if_unended(tx: &mut Tx, thread: ThreadKey, run: RunId, bill: &Bill) -> Result<()> {
+    let unended = "SELECT run_id, thread_id, owner, spec FROM @runs WHERE run_id = $1 AND thread = $2 AND @unended";
+    // A run that cannot be read can still be deleted.
+    match tx.one(sql!(unended, run, thread)).await?.and_then(|row| runs::info_from(&row).ok()) {
+        Some(info) => tx.run(addition(thread, &info, bill)).await,
+        None => Ok(()),
+    }
 }
 
 /// Adds one owner's sums to another's.

@@ -30,8 +30,9 @@ impl AgentState {
             self.advance(*call, Progress::Started(callback.key));
         }
         if let Some(sign_in) = wait.sign_in() {
-            if let Some(call) = sign_in.call.filter(|_| sign_in.turned_away) {
+            if let Some(call) = sign_in.call.filter(|_| sign_in.takes_start_back) {
                 self.advance(call, Progress::Waiting);
+                self.waits.retain(|open| !(open.holds(call) && open.callback().is_some()));
             }
             // All the calls that need one connection wait for one sign-in.
             if self.asks_to_sign_in(&sign_in.connection) {
@@ -62,7 +63,7 @@ impl AgentState {
                 self.declined.insert(sign_in.connection, reason.clone());
             }
             // Whatever needed the token looks for it again.
-            (Subject::SignIn { .. }, _) => {}
+            (Subject::SignIn { sign_in }, _) => drop(self.just_signed_in.insert(sign_in.connection)),
             // The store takes no resolution of the wrong sort.
             (Subject::Approval(_), Resolution::Outcome(_)) | (Subject::Call { .. }, Resolution::Decisions(_)) => {}
         }
@@ -78,11 +79,14 @@ impl AgentState {
 
     pub(super) fn apply(&mut self, id: EntryId, entry: &Entry, run: Option<Arc<RunHeader>>) {
         match entry {
-            Entry::Input(_) => {
+            Entry::Input(input) => {
                 self.unprepared = true;
                 (self.steps, self.earlier_steps) = (0, 0);
                 self.account = Arc::default();
-                self.declined.clear();
+                // The empty input that wakes an agent for a task's news is no word from the user.
+                if !input.is_empty() {
+                    self.declined.clear();
+                }
                 self.drop_waits();
             }
             Entry::Prepared => {
@@ -148,6 +152,7 @@ impl AgentState {
         self.waits.clear();
         self.rulings.clear();
         self.received.clear();
+        self.just_signed_in.clear();
     }
 
     /// Which of a reply's calls have a result among the messages after it.

@@ -36,8 +36,17 @@ impl ThreadState {
     /// An agent's state as its hooks and tools see it.
     pub fn agent_as_seen(&self, namespace: &Namespace) -> Option<Cow<'_, AgentState>> {
         let Some(step) = self.kept.get(namespace) else { return self.agent(namespace).map(Cow::Borrowed) };
-        let AgentState { open, waits, rulings, received, declined, account, .. } = step.calls.clone();
-        Some(Cow::Owned(AgentState { open, waits, rulings, received, declined, account, ..self.main().clone() }))
+        let AgentState { open, waits, rulings, received, declined, just_signed_in, account, .. } = step.calls.clone();
+        Some(Cow::Owned(AgentState {
+            open,
+            waits,
+            rulings,
+            received,
+            declined,
+            just_signed_in,
+            account,
+            ..self.main().clone()
+        }))
     }
 
     /// The kept steps that a run is to work on.

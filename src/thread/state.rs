@@ -1,6 +1,9 @@
 //! What the journal folds into. Large parts are behind `Arc`, so a copy is cheap.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -111,6 +114,9 @@ pub(crate) struct AgentState {
     /// The connections that the owner has declined to sign in to since the latest input, each with what they said.
     #[serde(skip_serializing_if = "is_default")]
     pub declined: BTreeMap<String, String>,
+    /// The connections that they have signed in to during this step.
+    #[serde(skip_serializing_if = "is_default")]
+    pub just_signed_in: BTreeSet<String>,
     /// Why the step that is due failed when it was last tried.
     pub failure: Option<Failure>,
     /// The run before this one failed.

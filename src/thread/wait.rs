@@ -39,13 +39,13 @@ pub(crate) enum Subject {
 pub(crate) struct SignIn {
     pub connection: String,
     pub url: String,
-    /// What finishing it needs, sealed.
-    pub attempt: String,
+    /// What finishing it needs, such as the PKCE verifier.
+    pub sealed: String,
     /// The place of the call that needs it. Without one, the model step does, for an MCP server's tools.
     pub call: Option<usize>,
     /// The call was sent once and turned away for its token, so it is in no doubt.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub turned_away: bool,
+    pub takes_start_back: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -247,7 +247,7 @@ impl Wait {
 
     pub(super) fn weight(&self) -> usize {
         match self.awaited() {
-            None if let Some(sign_in) = self.sign_in() => 512 + sign_in.url.len() + sign_in.attempt.len(),
+            None if let Some(sign_in) = self.sign_in() => 512 + sign_in.url.len() + sign_in.sealed.len(),
             None => self.requests().iter().map(|request| 512 + object_weight(&request.action.args)).sum(),
             Some(Awaited::Question { question, options }) => {
                 512 + question.len() + options.iter().map(String::len).sum::<usize>()

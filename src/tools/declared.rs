@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{command::Program, http::Request, intake::Intake, python::Function, saving::Destination};
 use crate::{
-    agent::{Answered, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    agent::{Runtime, TokenReply, Tool, ToolEffect, ToolError, ToolOutput},
     base::Object,
     domain::Values,
     files::{Host, SaveTo},
@@ -62,7 +62,7 @@ impl Tool for Declared {
                 let send = |token| request.send(values, key, token, &intake, &destination);
                 match &self.connection {
                     Some(connection) => runtime.with_token(connection, |token| send(Some(token))).await,
-                    None => send(None).await.map(Answered::output),
+                    None => send(None).await.map(TokenReply::output),
                 }
             }
             Action::Python(function) => function.call(args, runtime, &destination).await,

@@ -21,8 +21,11 @@ use super::{
     saving::Destination,
 };
 use crate::{
-    agent::{Answered, ToolError, ToolOutput},
-    base::{IdempotencyKey, Seconds, Secret, cause_of, credentials, header, http_client, redact, web_url},
+    agent::{TokenReply, ToolError, ToolOutput},
+    base::{
+        IdempotencyKey, Seconds, Secret, cause_of, credentials, header, http_client, http_client_without_redirects,
+        redact, web_url,
+    },
     domain::{Template, Unfilled, Values, as_text},
 };
 
@@ -129,7 +132,7 @@ impl Request {
         token: Option<Secret>,
         intake: &Intake<'_>,
         destination: &Destination<'_>,
-    ) -> Result<Answered, ToolError> {
+    ) -> Result<TokenReply, ToolError> {
         let templates = || [&self.url].into_iter().chain(self.query.iter().chain(&self.headers).map(|pair| &pair.1));
         let unused = values.args.iter().filter(|(name, _)| !templates().any(|template| template.uses(name)));
         let mut rest: IndexMap<_, _> = unused.collect();
@@ -138,8 +141,13 @@ impl Request {
         let mut headers = fill_headers(&self.headers, values)?;
         headers.extend(token.as_ref().and_then(bearer));
 
-        let client = http_client(&url, CONNECT_TIMEOUT).await.map_err(ToolError::Failed)?;
-        let mut request = client.request(self.method.into(), url.clone());
+        // A 401 from where a redirect leads would pass for a refusal of this request, which would then be sent again.
+        let follows_redirects = token.is_none() || self.method == Method::Get;
+        let client = match follows_redirects {
+            true => http_client(&url, CONNECT_TIMEOUT).await,
+            false => http_client_without_redirects(&url, CONNECT_TIMEOUT).await,
+        };
+        let mut request = client.map_err(ToolError::Failed)?.request(self.method.into(), url.clone());
         if let Some(key) = key {
             request = request.header("idempotency-key", key.to_string());
         }
@@ -156,10 +164,13 @@ impl Request {
         if self.has_callback && matches!(reply.status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT) {
             return Err(ToolError::InDoubt(format!("HTTP {}. {IN_DOUBT}", reply.status)));
         }
+        if reply.status.is_redirection() && !follows_redirects {
+            return Err(ToolError::InDoubt(format!("HTTP {}. The redirect is not followed. {IN_DOUBT}", reply.status)));
+        }
         // After a redirect, the first request may have had its effect.
         let is_turned_away = reply.status == StatusCode::UNAUTHORIZED && reply.url == url;
         let output = self.output(reply, &headers, destination).await;
-        Ok(if is_turned_away { Answered::Unauthorized(output) } else { Answered::Result(output) })
+        Ok(if is_turned_away { TokenReply::Unauthorized(output) } else { TokenReply::Result(output) })
     }
 
     async fn exchange(&self, request: RequestBuilder, intake: &Intake<'_>) -> reqwest::Result<Reply> {

@@ -45,32 +45,42 @@ async function consent(link, login, redirectUrl) {
 }
 
 export async function startServices(redirectUrl) {
-  const log = { secrets: [], refreshes: 0, calls: [], turnedAway: 0 };
+  const log = { secrets: [], refreshes: 0, revoked: [], calls: [], turnedAway: 0 };
   const issued = { access: [], grants: new Set() };
   /** Refreshes are held until so many more requests have been turned away. */
-  let [hold, isDown, shortLived] = [null, false, false];
+  let hold = null;
+  /** What the token endpoint answers in place of its own reply, and what holds its own reply back. */
+  let [fault, delay] = [null, null];
+  let shortLived = false;
 
   const auth = await serve((request, response) => oidc.callback()(request, response));
   const oidc = provider(auth.url, redirectUrl);
   oidc.use(async (context, next) => {
-    if (context.path === "/token" && isDown) return (context.status = 503);
+    if (context.path === "/token" && fault) return Object.assign(context, fault);
     if (context.path === "/token") await hold?.gate;
     await next();
     // Its pages would load a font from another host.
     if (typeof context.body === "string") context.body = context.body.replace(/@import.*/, "");
+    if (context.path === "/token/revocation") log.revoked.push(context.oidc.params.token);
     if (context.path !== "/token" || context.status !== 200) return;
     const { params, entities } = context.oidc;
     log.refreshes += params.grant_type === "refresh_token";
     log.secrets.push(...[context.body.access_token, context.body.refresh_token, params.code, params.code_verifier].filter(Boolean));
+    log.newest = context.body.refresh_token;
     issued.access.push(entities.AccessToken);
     issued.grants.add(entities.AccessToken.grantId);
     if (shortLived) context.body.expires_in = 1;
+    delay?.reached.open();
+    await delay?.released;
   });
 
   const controls = {
     log: () => log,
     consent: ({ url, login }) => consent(url, login, redirectUrl),
-    outage: ({ on }) => (isDown = on),
+    fault: ({ status, body }) => (fault = status && { status, body }),
+    delay: () => void (delay = { reached: gate(), released: gate() }),
+    delayed: () => delay.reached,
+    release: () => delay.released.open(),
     "short-lived": () => (shortLived = true),
     async expire({ holdFor }) {
       hold = holdFor && { gate: gate(), until: log.turnedAway + holdFor };
@@ -99,9 +109,14 @@ export async function startServices(redirectUrl) {
       return reply({ resource: `${api.url}/mcp`, authorization_servers: [auth.url], scopes_supported: ["read"] });
     }
     const token = await oidc.AccessToken.find(request.headers.authorization?.replace("Bearer ", ""));
-    if (!token || token.aud !== (place === "mcp" ? `${api.url}/mcp` : undefined)) {
+    if (!token || place === "forbidden" || token.aud !== (place === "mcp" ? `${api.url}/mcp` : undefined)) {
       if (++log.turnedAway === hold?.until) hold.gate.open();
       return response.writeHead(401, { "www-authenticate": `Bearer resource_metadata="${metadata}"` }).end();
+    }
+    if (place === "orders") {
+      // A `GET` that followed would be turned away.
+      await token.destroy();
+      return response.writeHead(303, { location: request.url }).end(whoami(token));
     }
     if (place !== "mcp") return response.end(whoami(token));
     if (request.method !== "POST") return response.writeHead(405).end();

@@ -20,7 +20,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
-pub(crate) use self::sign_ins::Answered;
+pub(crate) use self::sign_ins::TokenReply;
 pub use self::waits::WaitFor;
 use super::{Agent, Effect, RunError, Schema, Services, Toolbox, Written, activation::Activation};
 use crate::{
@@ -28,7 +28,7 @@ use crate::{
     domain::{Expected, ParentBudget, Sealed},
     fairness::{Charge, offload_if_large},
     files::Host,
-    model::{ModelError, ModelErrorKind, ModelInfo, ModelRequest, Unwatched},
+    model::{ModelInfo, ModelRequest, Unwatched},
     telemetry,
     thread::{
         Action, ActionRequest, AgentState, ApprovalKind, Changed, Deciders, Decision, Entry, EventKind, KeyChange,
@@ -252,11 +252,8 @@ impl Runtime {
     }
 
     /// Calls a model for a middleware's own ends, such as a summary. It counts toward usage, budgets and quotas.
-    pub(crate) async fn consult(&self, request: &ModelRequest) -> Result<Message, ModelError> {
-        self.activation.complete(request.clone(), Unwatched).await.map_err(|stop| match stop {
-            RunError::Model(error) => error,
-            refusal => ModelError::new(ModelErrorKind::Refused, refusal.to_string()),
-        })
+    pub(crate) async fn consult(&self, request: &ModelRequest) -> Result<Message, RunError> {
+        self.activation.complete(request.clone(), Unwatched).await
     }
 
     /// Those that a background task counts against, if it shares this agent's.

@@ -102,7 +102,8 @@ impl Runtime {
         draft.waits - 1
     }
 
-    pub(in crate::agent) fn forbid_waiting(&self) {
+    /// From now on the call may not wait, since it would not be sent again.
+    pub(in crate::agent) fn note_unrepeatable_sending(&self) {
         self.draft.lock().unrepeatable_sendings += 1;
     }
 

@@ -96,6 +96,7 @@ impl Middleware for Rubric {
         runtime.emit(event("rubric_evaluation_start"));
         let verdict = match self.grade(rubric, &progress, runtime).await {
             Ok(verdict) => verdict,
+            Err(stop) if stop.is_over_quota() => return Err(stop),
             Err(stop) => {
                 let explanation = stop.failure().ok_or(stop)?.message;
                 Verdict { result: Grade::GraderError, explanation, criteria: Vec::new() }

@@ -106,7 +106,7 @@ impl Condenser {
         tokens: u64,
         model: &Arc<dyn Model>,
         runtime: &Runtime,
-    ) -> Result<(), ModelError> {
+    ) -> Result<(), RunError> {
         let budget = budget(model.info()).unwrap_or(u64::MAX);
         if tokens <= budget && !self.limits.trigger.is_reached(tokens.max(window.reported), window.message_count()) {
             return Ok(());
@@ -128,18 +128,14 @@ impl Condenser {
                     window.meter.request(&[]),
                     model.info().name
                 ),
-            )),
+            )
+            .into()),
             _ => Ok(()),
         }
     }
 
     /// After the provider has refused a request as too long. False if it cannot be made smaller.
-    async fn recover(
-        &self,
-        window: &mut Window,
-        model: &Arc<dyn Model>,
-        runtime: &Runtime,
-    ) -> Result<bool, ModelError> {
+    async fn recover(&self, window: &mut Window, model: &Arc<dyn Model>, runtime: &Runtime) -> Result<bool, RunError> {
         let refused = window.tokens();
         self.summarize(window, self.limits.keep, model, runtime).await?;
         Clipper { files: &self.files, runtime, model: model.info() }.after_overflow(window, refused).await;
@@ -156,7 +152,7 @@ impl Condenser {
         keep: Keep,
         model: &Arc<dyn Model>,
         runtime: &Runtime,
-    ) -> Result<usize, ModelError> {
+    ) -> Result<usize, RunError> {
         // However much `keep` asks for, the summary needs some room beside it.
         let room = budget(model.info()).map_or(u64::MAX, |budget| budget.saturating_sub(window.meter.request(&[])));
         let count = window.cut(keep).max(window.cut(Keep::Tokens(room / 4 * 3)));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::limits::{budget, share};
 use crate::{
-    agent::Runtime,
+    agent::{RunError, Runtime},
     model::{Model, ModelError, ModelErrorKind, ModelRequest},
     thread::{Finish, Message},
 };
@@ -31,7 +31,7 @@ impl Writer {
         agent_model: &Arc<dyn Model>,
         transcript: &str,
         runtime: &Runtime,
-    ) -> Result<String, ModelError> {
+    ) -> Result<String, RunError> {
         let model = self.model.as_ref().unwrap_or(agent_model);
         let info = model.info();
         let in_chars = |tokens: u64| (tokens as f64 * info.chars_per_token) as usize;
@@ -49,14 +49,16 @@ impl Writer {
                 format!("<conversation>\n{}</conversation>\n\n{prompt}{length_rule}", both_ends(transcript, size));
             let request = ModelRequest::new(model.clone(), vec![Message::human(text).into()]);
             match runtime.consult(&request).await {
-                Err(error) if error.kind == ModelErrorKind::ContextOverflow && retries.next().is_some() => {
+                Err(RunError::Model(error))
+                    if error.kind == ModelErrorKind::ContextOverflow && retries.next().is_some() =>
+                {
                     size = smaller(size);
                 }
                 Ok(cut) if reached_limit(&cut) && retries.next().is_some() => {
                     let words = cut.text().len() / BYTES_PER_WORD / 2;
                     length_rule = format!("\n\nUse at most {words} words. Anything longer is cut off.");
                 }
-                reply => return whole_text(&reply?),
+                reply => return Ok(whole_text(&reply?)?),
             }
         }
     }

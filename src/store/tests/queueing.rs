@@ -79,7 +79,7 @@ async fn a_plan_is_void_once_its_thread_has_changed(store: &Store) {
             "a run that came and went" => {
                 store.cancel(scope, thread.id, queued(store, &thread).await, CancelAction::Rollback).await.unwrap()
             }
-            "deletion" => drop(store.delete_thread(scope, thread.id).await.unwrap()),
+            "deletion" => drop(store.delete_thread(scope, thread.id, None).await.unwrap()),
             _ => {}
         }
         let written = store.db.commit_if(plan.insertion, plan.writes).await.unwrap().is_some();

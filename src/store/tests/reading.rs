@@ -18,7 +18,7 @@ async fn a_thread_is_only_its_owners(store: &Store) {
     let bob = Scope::of(Owner::from_key("bob"));
     assert!(matches!(store.thread(&bob, thread.id).await, Err(StoreError::NotFound(_))));
     assert!(matches!(store.run(&bob, thread.id, claim.run.id).await, Err(StoreError::NotFound(_))));
-    assert!(matches!(store.delete_thread(&bob, thread.id).await, Err(StoreError::NotFound(_))));
+    assert!(matches!(store.delete_thread(&bob, thread.id, None).await, Err(StoreError::NotFound(_))));
     let planted = NewRun { if_missing: IfMissing::Create, ..run_on(&thread) };
     assert!(matches!(store.accept(&bob, &planted, None, &Offer::default()).await, Err(StoreError::NotFound(_))));
     assert_eq!(store.count_threads(&bob, &ThreadQuery::default()).await.unwrap(), 0);

@@ -29,7 +29,7 @@ use self::{
     connection::Address,
     options::Sharing,
     pool::{Lease, Pool},
-    session::Outage,
+    session::Unusable,
     tool::Catalog,
 };
 use super::{DEFAULT_TIMEOUT_SECONDS, Faults, http::fill_headers};
@@ -154,11 +154,11 @@ impl Server {
 
     async fn ask_for_tools(&self, run: &RunInfo, services: &dyn Services) -> Result<Offer, String> {
         let lease = self.lease(run)?;
-        let (offer, outage) = match &self.catalog.connection {
+        let (offer, unusable) = match &self.catalog.connection {
             Some(connection) => self.list_with_token(connection, &lease, run, services).await?,
             None => self.list(lease).await?,
         };
-        if let Some(Outage { cause, .. }) = outage {
+        if let Some(Unusable { cause, .. }) = unusable {
             tracing::warn!(server = self.pool.settings().name, "an MCP server is unavailable: {cause}");
         }
         Ok(offer)
@@ -171,31 +171,37 @@ impl Server {
         lease: &Lease,
         run: &RunInfo,
         services: &dyn Services,
-    ) -> Result<(Offer, Option<Outage>), String> {
+    ) -> Result<(Offer, Option<Unusable>), String> {
+        run.check_may_use_tokens()?;
         let mut turned_away = None;
-        loop {
-            let token = services.access_token(run, connection, turned_away.as_ref()).await.map_err(|cause| cause.0)?;
-            let Some(token) = token else {
-                let locked = Locked { connection: connection.to_owned(), prefix: self.catalog.prefix.clone() };
-                return Ok((Offer { locked: Some(locked), ..Offer::default() }, None));
+        let fault = loop {
+            let token = match services.access_token(run, connection, turned_away.as_ref()).await {
+                Ok(Some(token)) => token,
+                Ok(None) => break None,
+                Err(unavailable) => break Some(unavailable.0),
             };
             match self.list(lease.with_token(&token)).await? {
-                (_, Some(Outage { is_unauthorized: true, .. })) if turned_away.is_none() => turned_away = Some(token),
+                (_, Some(Unusable { is_unauthorized: true, .. })) if turned_away.is_none() => turned_away = Some(token),
+                (_, Some(Unusable { is_unauthorized: true, .. })) => {
+                    break Some("it turns a fresh token away".to_owned());
+                }
                 listed => return Ok(listed),
             }
-        }
+        };
+        let locked = Locked { connection: connection.to_owned(), prefix: self.catalog.prefix.clone(), fault };
+        Ok((Offer { locked: Some(locked), ..Offer::default() }, None))
     }
 
-    async fn list(&self, lease: Lease) -> Result<(Offer, Option<Outage>), String> {
+    async fn list(&self, lease: Lease) -> Result<(Offer, Option<Unusable>), String> {
         let lease = Arc::new(lease);
-        let (listing, outage) = lease.session().await?.session.list().await;
+        let (listing, unusable) = lease.session().await?.session.list().await;
         let instructions = listing.instructions.as_ref();
         let offer = Offer {
             tools: self.catalog.offer(&listing.tools, &lease),
             instructions: instructions.map(|text| self.catalog.prompt(&self.pool.settings().name, text).into()),
             ..Offer::default()
         };
-        Ok((offer, outage))
+        Ok((offer, unusable))
     }
 
     fn presented_by(&self, run: &RunInfo) -> Result<Presented, Unfilled> {

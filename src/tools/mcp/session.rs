@@ -27,7 +27,7 @@ pub(super) struct Session {
 
 /// Why a server cannot be used just now.
 #[derive(Clone)]
-pub(super) struct Outage {
+pub(super) struct Unusable {
     pub cause: String,
     /// It has turned the session's credentials away.
     pub is_unauthorized: bool,
@@ -47,7 +47,7 @@ struct Link {
     listing: Arc<Listing>,
     listed_at: Option<Instant>,
     /// Until when the server is left alone, and why.
-    resting: Option<(Instant, Outage)>,
+    resting: Option<(Instant, Unusable)>,
 }
 
 impl Session {
@@ -56,20 +56,20 @@ impl Session {
     }
 
     /// The server's tools as they are now, or else as they last were and why.
-    pub async fn list(&self) -> (Arc<Listing>, Option<Outage>) {
+    pub async fn list(&self) -> (Arc<Listing>, Option<Unusable>) {
         let asked = Instant::now();
         let mut link = self.link.lock().await;
         // A server that does one thing at a time would not answer during a call, and would pass for dead.
         let is_busy = link.connection.as_ref().is_some_and(|connection| Arc::strong_count(connection) > 1);
         let was_just_listed = link.listed_at > Some(asked);
-        let outage = if is_busy || was_just_listed { None } else { self.refresh(&mut link).await.err() };
-        (link.listing.clone(), outage)
+        let unusable = if is_busy || was_just_listed { None } else { self.refresh(&mut link).await.err() };
+        (link.listing.clone(), unusable)
     }
 
     /// The server's tools as they are now, or else why it does not say.
     pub async fn list_afresh(&self) -> Result<Arc<Listing>, String> {
         let mut link = self.link.lock().await;
-        self.refresh(&mut link).await.map_err(|outage| outage.cause)?;
+        self.refresh(&mut link).await.map_err(|unusable| unusable.cause)?;
         Ok(link.listing.clone())
     }
 
@@ -79,14 +79,15 @@ impl Session {
         let Settings { name, call_timeout, .. } = &*self.settings;
         let mut expired = None;
         loop {
-            let connection = self.connection(expired.as_ref()).await.map_err(|Outage { cause, is_unauthorized }| {
-                let cause = format!("The MCP server `{name}` is unavailable, so the call was not sent: {cause}");
-                if is_unauthorized {
-                    CallFault::Unauthorized(cause)
-                } else {
-                    CallFault::Other(ToolError::Failed(cause))
-                }
-            })?;
+            let connection =
+                self.connection(expired.as_ref()).await.map_err(|Unusable { cause, is_unauthorized }| {
+                    let cause = format!("The MCP server `{name}` is unavailable, so the call was not sent: {cause}");
+                    if is_unauthorized {
+                        CallFault::Unauthorized(cause)
+                    } else {
+                        CallFault::Other(ToolError::Failed(cause))
+                    }
+                })?;
             let outcome = timeout(*call_timeout, connection.call(tool, args)).await;
             let in_doubt = matches!(outcome, Ok(Err(Fault::Lost(_) | Fault::Unreadable)) | Err(_));
             let cause = self.redacted(match outcome {
@@ -111,7 +112,7 @@ impl Session {
     }
 
     /// An open connection other than `expired`.
-    async fn connection(&self, expired: Option<&Arc<Connection>>) -> Result<Arc<Connection>, Outage> {
+    async fn connection(&self, expired: Option<&Arc<Connection>>) -> Result<Arc<Connection>, Unusable> {
         let mut link = self.link.lock().await;
         link.connection.take_if(|held| !held.is_open() || expired.is_some_and(|expired| Arc::ptr_eq(held, expired)));
         match &link.connection {
@@ -121,10 +122,10 @@ impl Session {
     }
 
     /// Lists the tools again, over a new connection if the old one is lost.
-    async fn refresh(&self, link: &mut Link) -> Result<Arc<Connection>, Outage> {
+    async fn refresh(&self, link: &mut Link) -> Result<Arc<Connection>, Unusable> {
         let started = Instant::now();
-        if let Some((_, outage)) = link.resting.as_ref().filter(|(until, _)| started < *until) {
-            return Err(outage.clone());
+        if let Some((_, unusable)) = link.resting.as_ref().filter(|(until, _)| started < *until) {
+            return Err(unusable.clone());
         }
         let limit = self.settings.connect_timeout;
         let (is_unauthorized, cause) = match timeout(limit, self.connect_and_list(link)).await {
@@ -135,10 +136,10 @@ impl Session {
             Ok(Err(fault)) => (matches!(fault, Fault::Unauthorized), self.redacted(fault.to_string())),
             Err(_) => (false, format!("it did not answer within {limit:?}, its `connect_timeout`")),
         };
-        let outage = Outage { cause, is_unauthorized };
+        let unusable = Unusable { cause, is_unauthorized };
         link.connection = None;
-        link.resting = Some((Instant::now() + started.elapsed() * REST_FACTOR, outage.clone()));
-        Err(outage)
+        link.resting = Some((Instant::now() + started.elapsed() * REST_FACTOR, unusable.clone()));
+        Err(unusable)
     }
 
     async fn connect_and_list(&self, link: &mut Link) -> Result<Arc<Connection>, Fault> {

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use globset::{Glob, GlobSet};
 use parking_lot::Mutex;
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{McpServerOptions, connection::Listed, output::output, pool::Lease, session::CallFault};
 use crate::{
-    agent::{Answered, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
+    agent::{Runtime, TokenReply, Tool, ToolEffect, ToolError, ToolOutput},
     base::{Object, value_weight},
     fairness::offload_if_large,
     files::Host,
@@ -81,6 +82,7 @@ impl Catalog {
 
     /// Sorted by name, so that a server that shuffles its list does not spoil the prompt cache.
     pub fn offer(&self, listed: &[Listed], lease: &Arc<Lease>) -> Vec<Arc<dyn Tool>> {
+        let lease = Arc::new(ArcSwap::new(lease.clone()));
         let is_included = |tool: &&Listed| self.included.as_ref().is_none_or(|included| included.is_match(&tool.name));
         let mut wanted: Vec<_> =
             listed.iter().filter(is_included).filter(|t| !self.excluded.is_match(&t.name)).collect();
@@ -151,7 +153,8 @@ struct McpTool {
     effect: ToolEffect,
     serial: bool,
     connection: Option<String>,
-    lease: Arc<Lease>,
+    /// Shared by the run's tools. A new token replaces it, which frees the old token's session.
+    lease: Arc<ArcSwap<Lease>>,
     large_results: LargeResults,
 }
 
@@ -164,15 +167,15 @@ impl McpTool {
         runtime.wait_to_resend(Duration::ZERO).await.then_some(()).ok_or("the server is shutting down".to_owned())
     }
 
-    async fn send(&self, lease: &Lease, args: &Object) -> Result<Answered, ToolError> {
+    async fn send(&self, lease: Arc<Lease>, args: &Object) -> Result<TokenReply, ToolError> {
         let result = match lease.session().await.map_err(not_sent)?.session.call(&self.name_at_server, args).await {
             Ok(result) => result,
-            Err(CallFault::Unauthorized(cause)) => return Ok(Answered::Unauthorized(ToolOutput::error(cause))),
+            Err(CallFault::Unauthorized(cause)) => return Ok(TokenReply::Unauthorized(ToolOutput::error(cause))),
             Err(CallFault::Other(error)) => return Err(error),
         };
         let bytes = value_weight(&result);
         self.note_size(bytes);
-        Ok(Answered::Result(offload_if_large(bytes, || output(result)).await))
+        Ok(TokenReply::Result(offload_if_large(bytes, || output(result)).await))
     }
 
     fn note_size(&self, bytes: usize) {
@@ -205,12 +208,14 @@ impl Tool for McpTool {
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
         self.make_room(runtime).await.map_err(not_sent)?;
         let Some(connection) = &self.connection else {
-            return self.send(&self.lease, args).await.map(Answered::output);
+            return self.send(self.lease.load_full(), args).await.map(TokenReply::output);
         };
-        // The token may have been replaced since the tools were listed.
-        runtime
-            .with_token(connection, |token| async move { self.send(&self.lease.with_token(&token), args).await })
-            .await
+        let send = |token| {
+            let lease = Arc::new(self.lease.load().with_token(&token));
+            self.lease.store(lease.clone());
+            self.send(lease, args)
+        };
+        runtime.with_token(connection, send).await
     }
 }
 

@@ -40,3 +40,23 @@ async fn with_the_setting_a_cron_stops_when_its_key_is_gone() {
         assert_eq!((after.len(), Vec::from_iter(stopped)), (6, expected.iter().map(ToString::to_string).collect()));
     }
 }
+
+#[tokio::test]
+async fn a_node_with_an_older_config_leaves_a_new_keys_cron_alone() {
+    let Some(engine) = Engine::postgres() else { return };
+    let site = site_with_keys(engine, AGENTS).await;
+    let with_keys = |count| {
+        let keys: String = PEOPLE[..count].iter().map(|person| key_entry("", "null", *person)).collect();
+        site.write("config/auth.yaml", &format!("auth:\n  crons_need_key: true\n  keys:\n{keys}"));
+    };
+    with_keys(1);
+    let _old = site.node().await;
+    with_keys(2);
+    let mut new = site.node().await;
+    let cron = json!({ "assistant_id": "basic", "schedule": "* * * * * *", "input": user("hi") });
+    new.by("mallory").post("/runs/crons", cron).await.ok();
+    new.kill().await;
+    let runs = async || site.database.number("SELECT count(*) FROM runs").await;
+    let before = runs().await;
+    eventually("the old node fires it twice", async || (runs().await > before + 1).then_some(())).await;
+}

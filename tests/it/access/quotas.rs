@@ -10,6 +10,7 @@ on_both_databases!(
     a_tenants_people_share_its_quota_and_it_warns_once,
     concurrent_runs_only_leaves_runs_pending,
     usage_is_grouped_by_tenant_and_by_model,
+    a_run_whose_thread_is_deleted_under_it_stays_in_the_sums,
 );
 
 /// A call with one word or one tool call in its reply costs 1.
@@ -244,4 +245,74 @@ async fn usage_is_grouped_by_tenant_and_by_model(engine: Engine) {
     assert!(rig.site.database.number(rows).await <= 32);
     rig.site.database.execute("DELETE FROM runs").await;
     assert_eq!(sums("dana", &["agent"]).await, json!([["basic", 40, 40, 40.0]]));
+}
+
+#[tokio::test]
+async fn a_quota_holds_for_the_tenants_that_it_names() {
+    let quotas = "quotas:
+  - {per: tenant, concurrent_runs: 1, except_tenants: [acme]}
+  - {per: tenant, concurrent_runs: 2, tenants: [acme, Globex]}
+  - {per: tenant, concurrent_runs: 3, tenants: []}";
+    let rig = with_quotas(Engine::Sqlite, quotas).await;
+    for (person, cap) in [("alice", 2), ("globex-alice", 1), ("staff-alice", 1)] {
+        let standings = rig.by(person).get("/quotas").await.ok();
+        assert_eq!((&standings[0]["caps"]["concurrent_runs"], standings.get(1)), (&json!(cap), None), "{person}");
+    }
+    let checked = printed(rig.site.command().arg("check")).await.unwrap();
+    assert!(checked.contains("no key has the tenant `Globex`") && !checked.contains("`acme`"), "{checked}");
+}
+
+#[tokio::test]
+async fn a_reply_that_is_stopped_before_its_usage_comes_is_charged_by_its_length() {
+    let rig = with_quotas(Engine::Sqlite, "quotas: [{per: user, period: month, cost: 50}]").await;
+    let (alice, gate) = (rig.by("alice"), Gate::default());
+    let thread = alice.thread().await;
+    let input = user(rig.mock.script([tokens(100).held_after(99, &gate)]));
+    let mut events = alice
+        .stream(&thread, json!({ "assistant_id": "basic", "input": input, "stream_mode": "messages-tuple" }))
+        .await;
+    while !events.next().await.unwrap().data.to_string().contains("t98") {}
+    alice.post("/runs/cancel", json!({ "status": "running" })).await.ok();
+    events.all().await;
+    let cost = used(&alice).await["cost"].as_f64().unwrap();
+    assert!((80.0..=130.0).contains(&cost), "{cost}");
+    try_run(&alice).await.refused(429);
+}
+
+#[tokio::test]
+async fn a_run_goes_on_from_wherever_a_quota_has_stopped_it() {
+    let quota = |calls| {
+        format!(
+            "{AGENTS}  graded: {{model: 'mock:plain', middleware: [{{rubric: {{model: 'mock:plain'}}}}]}}\nquotas: [{{per: user, period: month, model_calls: {calls}}}]"
+        )
+    };
+    let mut rig = Rig::on(site_with_tenants(Engine::Sqlite, &quota(2)).await).await;
+    let is_stopped = |values: Value| assert_eq!(values["__error__"]["error"], "QuotaExceededError", "{values}");
+    let (alice, mallory) = (rig.by("alice"), rig.by("mallory"));
+    let (thread, delegated) = (alice.thread().await, rig.mock.script([record("once"), say("found")]));
+    is_stopped(alice.ask(&thread, "basic", &rig.mock.script([task("helper", &delegated), echo()])).await);
+    let mut input = user(looping(&rig.mock, 1));
+    input["rubric"] = "It is polite.".into();
+    is_stopped(mallory.wait(&mallory.thread().await, json!({ "assistant_id": "graded", "input": input })).await);
+
+    rig.site.configure(&quota(4));
+    rig.restart().await;
+    assert_eq!(answer(&rig.by("alice").wait(&thread, json!({ "assistant_id": "basic" })).await), "found");
+    assert_eq!(rig.mock.ledger("once").len(), 1);
+}
+
+async fn a_run_whose_thread_is_deleted_under_it_stays_in_the_sums(engine: Engine) {
+    let rig = with_quotas(engine, "").await;
+    let gate = Gate::default();
+    let script = rig.mock.script([record("k"), record("k"), say("never").held(&gate)]);
+    let (alice, mallory) = (rig.by("alice"), rig.by("mallory"));
+    let threads = [alice.thread().await, mallory.thread().await];
+    alice.begin(&threads[0], "basic", &script).await;
+    mallory.begin(&threads[1], "basic", &script).await;
+    gate.reached_by(2).await;
+    alice.delete(&format!("/threads/{}", threads[0])).await.ok();
+    rig.by("root").delete("/users/mallory").await.ok();
+    let sums = rig.by("root").get("/usage?group_by=owner").await.ok();
+    let costs = sums.as_array().unwrap().iter().map(|row| json!([row["owner"], row["runs"], row["cost"]]));
+    assert_eq!(Value::from_iter(costs), json!([["", 1, 2.0], ["alice", 1, 2.0]]));
 }

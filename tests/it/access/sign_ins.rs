@@ -10,6 +10,7 @@ on_both_databases!(
     a_sign_in_outlasts_a_restart_and_no_token_shows_anywhere,
     a_token_is_refreshed_and_a_revoked_one_is_asked_for_again,
     an_mcp_server_is_discovered_and_no_run_goes_on_without_it_unasked,
+    tokens_that_come_after_a_sign_out_or_an_erasure_are_revoked,
 );
 
 /// Nothing is sent there: the test reads the redirect that a browser would follow.
@@ -27,11 +28,15 @@ connections:
       revoke_url: ${AUTH_URL}/token/revocation
       scopes: [read]
 mcp_servers:
-  docs: {url: '${API_URL}/mcp', oauth: {}}
+  docs: {url: '${API_URL}/mcp', oauth: {}, max_connections: 2}
 tools:
   whoami: {description: Who asks., http: {url: '${API_URL}/whoami'}, connection: crm}
+  order: {description: Orders., http: {url: '${API_URL}/orders'}, connection: crm}
+  forbidden: {description: Gets a 401., http: {url: '${API_URL}/forbidden'}, connection: crm}
+  export: {description: Starts a job., http: {url: '${API_URL}/whoami'}, connection: crm, callback: {}}
 agents:
-  sales: {model: 'mock:plain', tools: [whoami, record], debug: true}
+  sales: {model: 'mock:plain', tools: [whoami, order, forbidden, export, ask_user, record], debug: true}
+  serial: {model: 'mock:plain', tools: [whoami, forbidden, record], tool_execution: serial}
   careful: {model: 'mock:plain', tools: [whoami], interrupt_on: {whoami: true}}
   reader: {model: 'mock:plain', tools: [docs, record]}
   careful-reader: {model: 'mock:plain', tools: [docs], interrupt_on: {docs_whoami: true}}
@@ -193,9 +198,12 @@ async fn a_token_is_refreshed_and_a_revoked_one_is_asked_for_again(engine: Engin
     let ask = async || alice.ask(&thread, "sales", &world.asking("whoami")).await;
 
     world.control("expire", json!({})).await;
-    world.control("outage", json!({ "on": true })).await;
-    assert!(answer(&ask().await).contains("HTTP 503"), "an outage ends no sign-in");
-    world.control("outage", json!({ "on": false })).await;
+    // Neither of these ends the sign-in.
+    for (status, error, told) in [(503, "down", "HTTP 503"), (401, "invalid_client", "invalid_client")] {
+        world.control("fault", json!({ "status": status, "body": { "error": error } })).await;
+        assert!(answer(&ask().await).contains(told));
+    }
+    world.control("fault", json!({})).await;
     assert_eq!(answer(&ask().await), "ann with ***");
 
     // The call has been approved, and sent with a token that is turned away. It is neither asked about again nor in doubt.
@@ -268,12 +276,21 @@ async fn an_mcp_server_is_discovered_and_no_run_goes_on_without_it_unasked(engin
     assert_eq!(answer(&alice.join(&thread, &run).await), "ann with ***");
     assert_eq!(world.log().await["refreshes"], 2);
 
+    // No token can be had just now. The approved call is kept for when one can.
+    alice.ask(&thread, "careful-reader", &world.asking("docs_whoami")).await;
+    world.control("expire", json!({})).await;
+    world.control("fault", json!({ "status": 503, "body": "down" })).await;
+    assert_eq!(alice.approve(&alice.approval(&thread).await).await["__error__"]["error"], "ConnectionError");
+    assert_eq!(mallory.ask(&other, "reader", "hi").await["__error__"]["error"], "ConnectionError");
+    world.control("fault", json!({})).await;
+    assert_eq!(answer(&alice.wait(&thread, json!({ "assistant_id": "careful-reader" })).await), "ann with ***");
+
     // While a call waits for its approval.
     alice.ask(&thread, "careful-reader", &world.asking("docs_whoami")).await;
     world.control("revoke", json!({})).await;
     assert_eq!(awaited(&alice.approve(&alice.approval(&thread).await).await), ["authorization docs"]);
     assert_eq!(answer(&world.sign_in(&alice, &thread, "ann").await), "ann with ***");
-    assert_eq!(world.log().await["calls"], json!(["ann", "mal", "ann", "ann"]));
+    assert_eq!(world.log().await["calls"], json!(["ann", "mal", "ann", "ann", "ann"]));
 
     let script = world.rig.mock.script([record("k"), say("done")]);
     assert_eq!(awaited(&mallory.ask(&other, "reader", &script).await), ["authorization docs"]);
@@ -313,6 +330,141 @@ async fn a_sign_in_can_be_declined_or_passed_by_and_serves_all_of_its_threads_su
         answer(&alice.resolve(&alice.only_wait(&elsewhere).await, json!({ "result": null })).await),
         "ann with ***"
     );
+}
+
+async fn tokens_that_come_after_a_sign_out_or_an_erasure_are_revoked(engine: Engine) {
+    let Some(world) = World::start(engine).await else { return };
+    let (alice, thread) = world.signed_in().await;
+    let meanwhile = async |who: &Api, path: &str| {
+        world.control("delayed", json!({})).await;
+        who.delete(path).await.ok();
+        world.control("release", json!({})).await;
+    };
+    let assert_newest_are_revoked = async || {
+        let log = world.log().await;
+        assert!(log["revoked"].as_array().unwrap().contains(&log["newest"]), "{log}");
+        assert_eq!(world.rig.site.database.number("SELECT count(*) FROM sign_ins").await, 0);
+    };
+
+    world.control("expire", json!({})).await;
+    world.control("delay", json!({})).await;
+    let script = world.asking("whoami");
+    let (values, ()) = tokio::join!(alice.ask(&thread, "sales", &script), meanwhile(&alice, "/connections/crm"));
+    assert_eq!(
+        (awaited(&values), &world.log().await["calls"]),
+        (vec!["authorization crm".to_owned()], &json!(["ann"]))
+    );
+    assert_newest_are_revoked().await;
+
+    let (wait, root) = (alice.only_wait(&thread).await, world.rig.by("root"));
+    let returned = json!({ "result": world.consent(&wait, "ann").await });
+    world.control("delay", json!({})).await;
+    tokio::join!(alice.try_resolve(&wait, returned), meanwhile(&root, "/users/alice")).0.refused(409);
+    assert_newest_are_revoked().await;
+}
+
+#[tokio::test]
+async fn a_401_repeats_no_effect_and_leads_to_one_sign_in() {
+    let Some(world) = World::start(Engine::Sqlite).await else { return };
+    let (alice, thread) = world.signed_in().await;
+    let ask = async |tool| alice.ask(&thread, "sales", &world.asking(tool)).await;
+
+    assert!(answer(&ask("order").await).contains("HTTP 303"));
+    assert_eq!(world.log().await["calls"], json!(["ann", "ann"]));
+
+    // Not every service says `invalid_grant`.
+    let refusing = json!({ "status": 200, "body": { "error": "invalid_refresh_token" } });
+    world.control("fault", refusing.clone()).await;
+    assert_eq!(awaited(&ask("export").await), ["authorization crm"]);
+    world.control("fault", json!({})).await;
+    assert_eq!(world.sign_in(&alice, &thread, "ann").await["__interrupt__"][0]["value"]["type"], "callback");
+    assert_eq!(world.log().await["calls"], json!(["ann", "ann", "ann"]));
+
+    let (other, gate) = (alice.thread().await, world.rig.mock.hold("first"));
+    alice.delete("/connections/crm").await.ok();
+    alice
+        .ask(
+            &other,
+            "serial",
+            &world
+                .rig
+                .mock
+                .script([call("whoami", json!({})).and(record("first")).and(call("forbidden", json!({}))), echo()]),
+        )
+        .await;
+    let (values, ()) = tokio::join!(world.sign_in(&alice, &other, "ann"), async {
+        gate.reached().await;
+        world.control("fault", refusing).await;
+        gate.open();
+    });
+    assert!(answer(&values).ends_with("HTTP 401 Unauthorized"), "{values}");
+}
+
+#[tokio::test]
+async fn a_code_is_used_once_and_only_for_its_own_wait() {
+    let Some(world) = World::start(Engine::Sqlite).await else { return };
+    let alice = world.rig.by("alice");
+    let thread = alice.thread().await;
+    alice.ask(&thread, "sales", &world.asking("whoami")).await;
+    let late = world.consent(&alice.only_wait(&thread).await, "ann").await;
+    alice.ask(&thread, "sales", &world.rig.mock.script([call("ask_user", json!({ "question": "Which?" }))])).await;
+    let resume = json!({ "assistant_id": "sales", "command": { "resume": late } });
+    alice.post(&format!("/threads/{thread}/runs/wait"), resume).await.refused(409);
+    assert_eq!(alice.only_wait(&thread).await["kind"], "question");
+
+    let thread = alice.thread().await;
+    alice.ask(&thread, "sales", &world.asking("whoami")).await;
+    let wait = alice.only_wait(&thread).await;
+    let body = json!({ "result": world.consent(&wait, "ann").await });
+    let (one, other) = tokio::join!(alice.try_resolve(&wait, body.clone()), alice.try_resolve(&wait, body));
+    assert_eq!([one.status.min(other.status), one.status.max(other.status)], [200, 409]);
+    assert_eq!(world.control("live", json!({})).await, 1);
+}
+
+#[tokio::test]
+async fn more_scopes_need_another_sign_in_and_the_old_one_can_still_be_ended() {
+    let Some(mut world) = World::start(Engine::Sqlite).await else { return };
+    let (_, thread) = world.signed_in().await;
+    world.rig.site.configure(&CONFIG.replace("[read]", "[read, openid]"));
+    world.rig.restart().await;
+    let alice = world.rig.by("alice");
+    assert_eq!(awaited(&alice.ask(&thread, "sales", &world.asking("whoami")).await), ["authorization crm"]);
+    assert_eq!(alice.get("/connections").await.ok()[0]["scopes"], json!(["read"]));
+    alice.delete("/connections/crm").await.ok();
+    assert_eq!(world.control("live", json!({})).await, 0);
+}
+
+#[tokio::test]
+async fn asking_for_a_new_link_registers_a_new_client() {
+    let Some(world) = World::start(Engine::Sqlite).await else { return };
+    let alice = world.rig.by("alice");
+    let thread = alice.thread().await;
+    let client_of = |values: Value| {
+        let link = url::Url::parse(&text(&values["__interrupt__"][0]["value"]["url"])).unwrap();
+        link.query_pairs().find(|(name, _)| name == "client_id").unwrap().1.into_owned()
+    };
+    let first = client_of(alice.ask(&thread, "reader", &world.asking("docs_whoami")).await);
+    eventually("the link has another client", async || {
+        let values = alice.resolve(&alice.only_wait(&thread).await, json!({ "result": null })).await;
+        (client_of(values) != first).then_some(())
+    })
+    .await;
+    assert_eq!(answer(&world.sign_in(&alice, &thread, "ann").await), "ann with ***");
+}
+
+#[tokio::test]
+async fn a_cron_that_an_admin_has_rewritten_gets_no_token() {
+    let Some(world) = World::start(Engine::Sqlite).await else { return };
+    let (alice, thread) = world.signed_in().await;
+    let cron = json!({ "assistant_id": "sales", "schedule": "* * * * * *", "enabled": false });
+    let cron = alice.post(&format!("/threads/{thread}/runs/crons"), cron).await.ok();
+    let path = format!("/runs/crons/{}", text(&cron["cron_id"]));
+    for (editor, result) in [(world.rig.by("root"), "other than the thread's owner"), (alice.clone(), "ann with ***")] {
+        let script = world.asking("whoami");
+        editor.send(Method::PATCH, &path, json!({ "enabled": true, "input": user(&script) })).await.ok();
+        let request = eventually("it has fired", async || world.rig.mock.requests(&script).get(1).cloned()).await;
+        assert!(request["messages"].as_array().unwrap().last().unwrap().to_string().contains(result), "{request}");
+    }
 }
 
 #[tokio::test]

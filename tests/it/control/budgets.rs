@@ -166,7 +166,8 @@ agents:
     async_subagents:
       - {name: sharing, description: Works., graph_id: worker, shares_budget: true}
       - {name: apart, description: Works., graph_id: worker, notify_parent: false}
-  worker: {model: 'mock:plain', tools: [record]}
+  worker: {model: 'mock:unpriced', tools: [record]}
+prices: {'mock:plain': {input: 1, output: 1}}
 ";
     let rig = Rig::start(engine, yaml).await;
     let (thread, gate) = (rig.thread().await, Gate::default());
@@ -190,4 +191,9 @@ agents:
     });
     assert_eq!(woken.await["error"]["error"], "BudgetExceededError");
     assert_eq!(answer(&rig.ask(&thread, "lead", "hello").await), "ok");
+
+    let (thread, script) = (rig.thread().await, rig.mock.script([start("sharing", &own)]));
+    let values = ask_within(&rig, &thread, "lead", &script, json!({ "cost": 1 })).await;
+    let (task, record) = values["async_tasks"].as_object().unwrap().iter().next().unwrap();
+    assert!(failure(&rig.join(task, &text(&record["run_id"])).await).contains("no entry for `mock:unpriced`"));
 }
