@@ -125,7 +125,13 @@ async fn list(client: &Client, filters: Filters, json: bool) -> anyhow::Result<(
         let calls: Vec<_> = requests.map(|request| format!("{} {}", request.name, in_brief(&request.args))).collect();
         let status = format!("{:?}", approval.status).to_lowercase();
         let age = between(approval.created_at.0, Timestamp::now());
-        [approval.approval_id.to_string(), status, age, asker(approval), calls.join("; ")]
+        [
+            approval.approval_id.to_string(),
+            status,
+            age,
+            format!("{}{}", asker(approval), in_tenant(approval)),
+            calls.join("; "),
+        ]
     };
     let heading = ["ID", "STATUS", "AGE", "AGENT", "CALLS"].map(str::to_owned);
     let rows: Vec<_> = [heading].into_iter().chain(approvals.iter().map(row)).collect();
@@ -155,7 +161,12 @@ fn introduce(screen: &Screen, approval: &Approval) {
     let Approval { approval_id, thread_id, requested_by, created_at, .. } = approval;
     screen.line(BOLD, &format!("Approval {approval_id}"));
     let (asker, age) = (asker(approval), between(created_at.0, Timestamp::now()));
-    screen.line(DIM, &format!("{asker} asked {age} ago, for {requested_by}, on thread {thread_id}."));
+    let tenant = in_tenant(approval);
+    screen.line(DIM, &format!("{asker} asked {age} ago, for {requested_by}{tenant}, on thread {thread_id}."));
+}
+
+fn in_tenant(approval: &Approval) -> String {
+    approval.tenant.as_ref().map(|tenant| format!(" in {tenant}")).unwrap_or_default()
 }
 
 async fn decide(client: &Client, verdict: Verdict, decision: Decision, json: bool) -> anyhow::Result<ExitCode> {

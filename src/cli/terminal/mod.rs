@@ -39,6 +39,9 @@ pub(super) struct Remote {
     /// An API key or a JWT. Prefer the variable, since other users can read a command line.
     #[arg(long, env = "HARNESSD_API_KEY", hide_env_values = true, global = true)]
     key: Option<String>,
+    /// For an admin or an approver who has no tenant: reach only this one.
+    #[arg(long, global = true)]
+    tenant: Option<String>,
 }
 
 fn http_url(text: &str) -> Result<Url, &'static str> {
@@ -56,7 +59,11 @@ impl Remote {
             headers.insert(AUTHORIZATION, bearer);
         }
         let http = http_client(&self.url, CONNECT_TIMEOUT).await.map_err(anyhow::Error::msg)?;
-        command(&Client::new(http, self.url.clone(), headers)).await.map_err(|error| {
+        let mut url = self.url.clone();
+        if let Some(tenant) = &self.tenant {
+            url.query_pairs_mut().append_pair("tenant", tenant);
+        }
+        command(&Client::new(http, url, headers)).await.map_err(|error| {
             let remedy = match error.chain().next().and_then(|first| first.downcast_ref::<ClientError>()) {
                 Some(ClientError::Unreachable(_)) => {
                     format!("Is `harnessd serve` running at {}? See --url.", self.url.origin().ascii_serialization())

@@ -271,7 +271,7 @@ async fn a_reply_that_is_stopped_before_its_usage_comes_is_charged_by_its_length
     let mut events = alice
         .stream(&thread, json!({ "assistant_id": "basic", "input": input, "stream_mode": "messages-tuple" }))
         .await;
-    while !events.next().await.unwrap().data.to_string().contains("t98") {}
+    events.until(|frame| frame.data.to_string().contains("t98")).await;
     alice.post("/runs/cancel", json!({ "status": "running" })).await.ok();
     events.all().await;
     let cost = used(&alice).await["cost"].as_f64().unwrap();

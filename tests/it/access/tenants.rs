@@ -382,3 +382,17 @@ agents:
     assert_eq!(warnings(site_with_tenants(Engine::Sqlite, yaml).await).await, [1, 2]);
     assert_eq!(warnings(site_with_keys(Engine::Sqlite, yaml).await).await, [0, 0]);
 }
+
+#[tokio::test]
+async fn the_command_line_shows_staff_each_approvals_tenant_and_keeps_to_one() {
+    let rig = Rig::on(site_with_tenants(Engine::Sqlite, OFFICE).await).await;
+    for person in ["alice", "globex-alice"] {
+        paused(&rig, &rig.by(person), "guarded", "k").await;
+    }
+    for (flags, expected) in [(&[][..], [true, true]), (&["--tenant", "globex"], [false, true])] {
+        let mut list = harnessd(rig.site.folder.path());
+        list.args(["approvals", "list", "--url", &rig.url, "--key", &key_of("staff-root")]).args(flags);
+        let listed = printed(&mut list).await.unwrap();
+        assert_eq!(["guarded in acme", "guarded in globex"].map(|row| listed.contains(row)), expected, "{listed}");
+    }
+}
