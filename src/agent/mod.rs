@@ -10,6 +10,7 @@ mod journal;
 mod kept;
 mod limits;
 mod middleware;
+mod model_call;
 mod outage;
 mod reply;
 mod run_prompt;
@@ -21,7 +22,6 @@ mod spending;
 #[cfg(test)]
 mod tests;
 mod tool;
-mod unreported;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

@@ -22,8 +22,13 @@ pub(super) async fn send(
     let tool = match checked {
         Ok(tool) => tool,
         Err(_) if let Some(server) = locked_server_of(call, runtime) => {
-            server.check()?;
-            return not_sent(runtime.wait_for_sign_in(&server.connection, false).await, runtime);
+            let cause = match server.check() {
+                Ok(()) => runtime.wait_for_sign_in(&server.connection, false).await,
+                // A kept call does not outlast its run's failure, so its notice is to have the cause.
+                Err(fault) if runtime.is_kept() => ToolError::Failed(format!("This call did not run: {fault}.")),
+                Err(fault) => fault.into(),
+            };
+            return not_sent(cause, runtime);
         }
         Err(reason) => return not_sent(ToolError::Failed(reason), runtime),
     };

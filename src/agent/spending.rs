@@ -15,14 +15,14 @@ use tracing::Instrument;
 use super::{
     RunError,
     activation::{Activation, Execution},
+    model_call::ModelCall,
     spawn::spawn_scoped,
-    unreported::{self, Measured, Streamed},
 };
 use crate::{
     base::{Namespace, Timestamp},
     domain::{Count, Counter, ParentBudget},
     fairness::catch_panic,
-    model::{ModelError, ModelErrorKind, ModelInfo, ModelRequest, Price, ReplyStream, UsageLog},
+    model::{ModelError, ModelErrorKind, ModelInfo, ModelRequest, ReplyStream, UsageLog},
     telemetry::call_model,
     thread::{
         Action, ActionRequest, ApprovalKind, Budget, DecisionKind, Entry, Message, Record, Resource, Review, Span,
@@ -88,28 +88,21 @@ pub(super) struct Stopwatch<'a> {
     model_call: Option<ModelCall<'a>>,
 }
 
-/// A call that has been sent.
-struct ModelCall<'a> {
-    request: Arc<ModelRequest>,
-    streamed: Streamed,
-    price: Option<&'a Price>,
-}
-
 impl Stopwatch<'_> {
     fn stop(&self) -> Option<Span> {
         let mut under_way = self.activation.execution.under_way.spans.lock();
         let (_, span) = under_way.get_mut(&self.number)?;
         span.micros = self.began.elapsed().as_micros().try_into().unwrap_or(u64::MAX);
-        if let Some(ModelCall { request, price, .. }) = &self.model_call {
-            let log = &request.usage_log;
-            (span.usage, span.cost) = (log.total(), price.map(|price| price.of(&log.requests())));
+        if let Some(call) = &self.model_call {
+            (span.usage, span.cost) = call.reported();
         }
         Some(span.clone())
     }
 
     pub async fn finish(self, error: Option<&str>) {
         let Some(span) = self.stop() else { return };
-        let (activation, used) = (self.activation, Count::used_by(&span));
+        let used = self.model_call.as_ref().map(|call| call.charge(error.is_none())).unwrap_or_default();
+        let activation = self.activation;
         let error = error.map(|text| text[..text.floor_char_boundary(ERROR_BYTES)].to_owned());
         activation.append(Entry::Spent(Span { error, ..span }.into())).await;
         // From here on it is no stopped call, so it is charged once.
@@ -126,11 +119,9 @@ impl Stopwatch<'_> {
 impl Drop for Stopwatch<'_> {
     fn drop(&mut self) {
         // One that has been finished or discarded is no longer under way.
-        if let Some((_, ModelCall { request, streamed, price })) = self.stop().zip(self.model_call.as_ref()) {
-            let usage = unreported::estimate(request, streamed);
-            let cost = price.map(|price| price.of(&[usage])).unwrap_or_default();
-            let used = Count { model_calls: 0, tokens: usage.total(), cost };
-            self.activation.execution.under_way.stopped_calls.lock().push(used);
+        let was_stopped = self.stop().is_some();
+        if let Some(call) = self.model_call.as_ref().filter(|_| was_stopped) {
+            self.activation.execution.under_way.stopped_calls.lock().push(call.estimate());
         }
     }
 }
@@ -169,9 +160,8 @@ impl Activation {
             stopwatch.discard();
             return Err(refusal);
         }
-        let (request, streamed) = (Arc::new(request), Streamed::default());
-        let stream = Measured(stream, streamed.clone());
-        stopwatch.model_call = Some(ModelCall { request: request.clone(), streamed, price });
+        let request = Arc::new(request);
+        let stream = stopwatch.model_call.insert(ModelCall::new(request.clone(), price)).measure(stream);
         let call = async move {
             let culprit = || format!("the model `{}`", request.model.info().full_name());
             let called = catch_panic(call_model(services.metrics(), &request, stream), culprit).await;

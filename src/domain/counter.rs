@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{Owner, RunId, Timestamp},
-    thread::{Budget, Cost, Resource, Span},
+    thread::{Budget, Cost, Resource},
 };
 
 /// How long a budget's counter outlives its last use. An approval may keep a task waiting for weeks.
@@ -42,11 +42,6 @@ pub(crate) struct Count {
 impl Count {
     /// A call counts as it begins, so that neither a crash nor a cancel hides it.
     pub const ONE_CALL: Self = Self { model_calls: 1, tokens: 0, cost: Cost(0) };
-
-    /// What a call adds once it is over.
-    pub fn used_by(call: &Span) -> Self {
-        Self { model_calls: 0, tokens: call.usage.total(), cost: call.cost.unwrap_or_default() }
-    }
 
     /// `None` for what counters do not count.
     pub fn of(&self, resource: Resource) -> Option<f64> {

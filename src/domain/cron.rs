@@ -22,7 +22,7 @@ pub(crate) struct Cron {
     /// `None` for one that the config declares, or that 0.1.0 made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub made_with: Option<CronCredential>,
-    /// Who last changed its payload, if that was not its owner. Its runs count as started by them.
+    /// Someone other than its owner who has changed its payload. Its runs count as started by them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_by: Option<Owner>,
     pub assistant_id: AssistantId,

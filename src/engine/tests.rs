@@ -125,6 +125,10 @@ proptest! {
                     let is_renewable = |wait: &Wait| !matches!(wait.kind(), WaitKind::Callback | WaitKind::Authorization);
                     let expected = before.iter().filter(|(_, wait)| is_renewable(wait)).map(|(_, wait)| Some(&wait.id));
                     prop_assert_eq!(renewed, expected.collect::<HashSet<_>>());
+                    // As the loop does when the thread is continued, and the call still lacks its token.
+                    for (asker, wait) in before.iter().filter(|(_, wait)| wait.sign_in().is_some()) {
+                        thread.push(Record(asker.clone(), Entry::Wait(Wait::new(None, wait.subject.clone()))));
+                    }
                 }
                 Move::Reply(_) | Move::Resolve(_) => {}
             }

@@ -79,11 +79,9 @@ impl Service {
                 cron.claims = claims;
                 cron.made_with = Some(self.registry().key_holders.credential_of(&scope.who));
             }
-            // The owner makes it theirs again only by replacing the input, since payloads merge.
+            // For good: payloads merge, so no later change by the owner is sure to undo this one.
             if cron.owner != scope.owner && !changes.payload.is_empty() {
                 cron.changed_by = Some(scope.owner.clone());
-            } else if changes.payload.contains_key("input") {
-                cron.changed_by = None;
             }
             changes.apply(cron, self.metadata_limit())
         };

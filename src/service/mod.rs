@@ -67,12 +67,12 @@ pub(crate) struct Service {
     node: Arc<Node>,
     metrics: Arc<Metrics>,
     /// A page may send its code twice, and an authorization server that gets it twice takes its tokens back.
-    answering: Arc<Locks<WaitId>>,
+    signing_in: Arc<Locks<WaitId>>,
 }
 
 impl Service {
     pub fn new(catalog: Arc<Catalog>, node: Arc<Node>, metrics: Arc<Metrics>) -> Self {
-        Self { catalog, node, metrics, answering: Arc::default() }
+        Self { catalog, node, metrics, signing_in: Arc::default() }
     }
 
     pub fn registry(&self) -> &Registry {

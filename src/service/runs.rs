@@ -87,8 +87,8 @@ impl Service {
         self.check_metadata(&request.metadata)?;
         let mut planned = self.catalog.plan(scope, request).await?;
         self.check_quotas(scope, &planned).await?;
-        if let Some(resolutions) = planned.resolutions.as_mut().filter(|_| !self.registry().connections.is_empty()) {
-            self.finish_sign_ins(scope, resolutions).await?;
+        if let Some(resolutions) = planned.resolutions.take_if(|_| !self.registry().connections.is_empty()) {
+            planned.resolutions = Some(self.finish_sign_ins_for_run(scope, resolutions).await?);
         }
         Ok(planned)
     }

@@ -7,6 +7,7 @@ use super::{Catalog, Result, Service, ServiceError, error::if_found, tokens::rev
 use crate::{
     base::{Owner, Timestamp, WaitId},
     domain::{AuditEntry, AuditEvent, ErrorCode, Scope, WaitRecord},
+    fairness::{current_owner, spawn_for},
     oauth::{BegunSignIn, TokenError},
     store::{Resolutions, StoreError, StoredSignIn},
     thread::{Resolution, SignIn, WaitOutcome},
@@ -14,6 +15,8 @@ use crate::{
 
 /// The reason for declining is repeated in the result of each call that needed the sign-in.
 const LONGEST_REASON: usize = 200;
+
+const FOR_A_NEW_LINK: &str = "resolve the wait with a `result` of null to get a new link";
 
 /// A sign-in that is in force.
 pub(crate) struct SignedIn {
@@ -70,60 +73,93 @@ impl Service {
 
     /// False if its tokens have been replaced since it was read.
     pub(super) async fn end_sign_in(&self, stored: &StoredSignIn, by: Option<&Owner>) -> Result<bool> {
-        if !self.store().end_sign_in(stored, by).await? {
-            return Ok(false);
-        }
-        match self.catalog.tokens_of(stored) {
-            Some(tokens) => revoke(self.catalog.connection(&stored.connection)?, &tokens).await,
-            None => tracing::warn!(
-                connection = stored.connection,
-                "a token cannot be opened, so it is deleted but not revoked"
-            ),
-        }
-        Ok(true)
+        let (catalog, stored, by) = (self.catalog.clone(), stored.clone(), by.cloned());
+        to_the_end(async move {
+            if !catalog.store.end_sign_in(&stored, by.as_ref()).await? {
+                return Ok(false);
+            }
+            let connection = &stored.connection;
+            match catalog.tokens_of(&stored) {
+                Some(tokens) => revoke(catalog.connection(connection)?, &tokens).await,
+                None => tracing::warn!(connection, "a token cannot be opened, so it is deleted but not revoked"),
+            }
+            Ok(true)
+        })
+        .await
     }
 
-    /// Exchanges the codes in a person's resolutions for tokens, and leaves none in them to be stored. One sign-in then
-    /// also resolves the others of its thread for the same connection.
-    pub(super) async fn finish_sign_ins(&self, scope: &Scope, resolutions: &mut Resolutions) -> Result<()> {
-        let mut same_connection = Vec::new();
-        for (id, resolution) in &mut resolutions.answers {
-            let Resolution::Outcome(outcome) = resolution else { continue };
+    /// Resolves a wait for a sign-in, and gives it as it then is.
+    pub(super) async fn answer_sign_in(
+        &self,
+        scope: &Scope,
+        record: WaitRecord,
+        resolutions: Resolutions,
+    ) -> Result<WaitRecord> {
+        let (service, scope) = (self.clone(), scope.clone());
+        to_the_end(async move {
+            let _alone = service.signing_in.lock(record.wait.id.clone()).await;
+            let resolutions = service.finish_sign_ins(&scope, resolutions).await?;
+            service.resolve_as_asked(&record, resolutions).await
+        })
+        .await
+    }
+
+    /// The part of that which comes before a client's own run can carry the resolutions.
+    pub(super) async fn finish_sign_ins_for_run(&self, scope: &Scope, resolutions: Resolutions) -> Result<Resolutions> {
+        let (service, scope) = (self.clone(), scope.clone());
+        to_the_end(async move { service.finish_sign_ins(&scope, resolutions).await }).await
+    }
+
+    /// Exchanges the codes in a person's resolutions for tokens, and leaves none in them to be stored. One sign-in also
+    /// resolves the others of its thread for the same connection.
+    async fn finish_sign_ins(&self, scope: &Scope, mut resolutions: Resolutions) -> Result<Resolutions> {
+        for place in 0..resolutions.answers.len() {
+            let (id, Resolution::Outcome(outcome)) = &mut resolutions.answers[place] else { continue };
             let Some(record) = if_found(self.wait(scope, id).await)?.map(|held| held.release()) else { continue };
             let Some(sign_in) = record.wait.sign_in() else { continue };
-            if scope.owner != record.owner {
-                return Err(ServiceError::forbidden(record.how_it_is_resolved()));
-            }
-            record.check_open().map_err(StoreError::NotPending)?;
-            match outcome {
-                WaitOutcome::Result(result) if !result.is_null() => {
-                    self.exchange(scope, id, sign_in, result.take()).await?
+            self.finish_sign_in(scope, &record, sign_in, outcome).await?;
+
+            let resolution = Resolution::Outcome(outcome.clone());
+            for other in self.pending_waits(&scope.only_own(), record.thread_id).await? {
+                let is_alike = other.wait.sign_in().is_some_and(|it| it.connection == sign_in.connection);
+                if !is_alike || resolutions.answers.iter().any(|(id, _)| *id == other.wait.id) {
+                    continue;
                 }
-                // Its link may have led nowhere.
-                _ => {
-                    self.registry().connections.get(&sign_in.connection).into_iter().for_each(|it| it.doubt_discovery())
+                if !record.kept && !other.kept {
+                    resolutions.answers.push((other.wait.id, resolution.clone()));
+                    continue;
                 }
-            }
-            if let WaitOutcome::Error(reason) = outcome {
-                reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
-            }
-            let others = self.others_like(scope, &record, &sign_in.connection).await?;
-            same_connection.extend(others.into_iter().map(|other| (other, resolution.clone())));
-        }
-        for (other, resolution) in same_connection {
-            if resolutions.answers.iter().all(|(id, _)| *id != other) {
-                resolutions.answers.push((other, resolution));
+                // A kept wait shares its run with no other.
+                let alone = Resolutions::of_one(&other.wait.id, resolution.clone(), resolutions.by.clone());
+                self.resolve_as_asked(&other, Resolutions { strict: false, ..alone }).await?;
             }
         }
-        Ok(())
+        Ok(resolutions)
     }
 
-    /// A kept wait is resolved only by a run of its own.
-    async fn others_like(&self, scope: &Scope, record: &WaitRecord, connection: &str) -> Result<Vec<WaitId>> {
-        let pending = self.pending_waits(&scope.only_own(), record.thread_id).await?;
-        let is_like = |other: &WaitRecord| other.wait.sign_in().is_some_and(|it| it.connection == connection);
-        let others = pending.into_iter().filter(|other| is_like(other) && !other.kept && !record.kept);
-        Ok(others.map(|other| other.wait.id).collect())
+    async fn finish_sign_in(
+        &self,
+        scope: &Scope,
+        record: &WaitRecord,
+        sign_in: &SignIn,
+        outcome: &mut WaitOutcome,
+    ) -> Result<()> {
+        if scope.owner != record.owner {
+            return Err(ServiceError::forbidden(record.how_it_is_resolved()));
+        }
+        record.check_open().map_err(StoreError::NotPending)?;
+        match outcome {
+            WaitOutcome::Result(result) if !result.is_null() => {
+                return self.exchange(scope, &record.wait.id, sign_in, result.take()).await;
+            }
+            WaitOutcome::Error(reason) => reason.truncate(reason.floor_char_boundary(LONGEST_REASON)),
+            _ => {}
+        }
+        // No code has come, so its link may have led nowhere.
+        if let Some(connection) = self.registry().connections.get(&sign_in.connection) {
+            connection.doubt_discovery();
+        }
+        Ok(())
     }
 
     async fn exchange(&self, scope: &Scope, wait: &WaitId, sign_in: &SignIn, result: Value) -> Result<()> {
@@ -139,8 +175,7 @@ impl Service {
         }
         let (name, connection) = (&sign_in.connection, self.catalog.connection(&sign_in.connection)?);
         let purpose = connection.purpose(&scope.owner);
-        let outdated =
-            || ServiceError::invalid("the link is out of date; resolve the wait with a `result` of null for a new one");
+        let outdated = || ServiceError::invalid(format!("the link is out of date; {FOR_A_NEW_LINK}"));
         let begun: BegunSignIn = self.secrets().open(&purpose, &sign_in.sealed).ok_or_else(outdated)?;
         if iss.is_some_and(|issuer| !begun.is_with(&issuer)) {
             return Err(ServiceError::invalid(format!("this code is not from the authorization server of `{name}`")));
@@ -148,7 +183,10 @@ impl Service {
         let tokens = connection.finish(begun, &code).await.map_err(|error| {
             let code =
                 if matches!(error, TokenError::Refused(_)) { ErrorCode::Invalid } else { ErrorCode::IssuerUnavailable };
-            ServiceError::new(code, format!("the sign-in to `{name}` failed, since {error}; open its link again"))
+            ServiceError::new(
+                code,
+                format!("the sign-in to `{name}` failed, since {error}; open its link again, or {FOR_A_NEW_LINK}"),
+            )
         })?;
 
         let through = scope.who.service.as_ref().map(Owner::identity);
@@ -161,4 +199,9 @@ impl Service {
         self.catalog.discard(&scope.owner, connection, &tokens).await?;
         Err(no_longer_pending())
     }
+}
+
+/// Does work in a task of its own, so that a client who hangs up leaves no token that is good and unknown here.
+async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    spawn_for(current_owner(), work).await.map_err(StoreError::from)?
 }

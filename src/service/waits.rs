@@ -78,14 +78,17 @@ impl Service {
         if !record.wait.kind().is_for_owner() {
             return Err(ServiceError::forbidden(record.how_it_is_resolved()));
         }
-        let spec = self.store().spec_of_wait(id).await?;
-        let _alone = self.answering.lock(id.clone()).await;
-        let mut resolutions =
-            Resolutions::of_one(id, Resolution::Outcome(outcome), Resolver::Person(scope.who.clone()));
-        if record.wait.sign_in().is_some() {
-            self.finish_sign_ins(scope, &mut resolutions).await?;
+        let resolutions = Resolutions::of_one(id, Resolution::Outcome(outcome), Resolver::Person(scope.who.clone()));
+        match record.wait.sign_in() {
+            Some(_) => self.answer_sign_in(scope, record, resolutions).await,
+            None => self.resolve_as_asked(&record, resolutions).await,
         }
-        self.resolve(&record, spec, resolutions).await
+    }
+
+    /// With a run that has all that the one which began the wait was given.
+    pub(super) async fn resolve_as_asked(&self, record: &WaitRecord, resolutions: Resolutions) -> Result<WaitRecord> {
+        let spec = self.store().spec_of_wait(&record.wait.id).await?;
+        self.resolve(record, spec, resolutions).await
     }
 
     /// The callback that the last part of a URL is for. The token is its only credential.

@@ -413,6 +413,10 @@ impl Runtime {
         self.is_in_doubt() || self.has_waited() || self.call.as_ref().is_some_and(has_subagent)
     }
 
+    pub(super) fn is_kept(&self) -> bool {
+        self.activation.execution.journal.state().is_kept(self.namespace())
+    }
+
     pub(super) async fn serial_turn(&self) -> MutexGuard<'_, ()> {
         self.activation.execution.serial_turn.lock().await
     }

@@ -277,6 +277,12 @@ async fn a_reply_that_is_stopped_before_its_usage_comes_is_charged_by_its_length
     let cost = used(&alice).await["cost"].as_f64().unwrap();
     assert!((80.0..=130.0).contains(&cost), "{cost}");
     try_run(&alice).await.refused(429);
+
+    // The first try breaks off, and the second reports only its own 100.
+    let mallory = rig.by("mallory");
+    mallory.ask(&mallory.thread().await, "basic", &rig.mock.script([tokens(100).cut_after(99, 1)])).await;
+    let cost = used(&mallory).await["cost"].as_f64().unwrap();
+    assert!((160.0..=260.0).contains(&cost), "{cost}");
 }
 
 #[tokio::test]

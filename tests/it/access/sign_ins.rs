@@ -39,6 +39,7 @@ agents:
   serial: {model: 'mock:plain', tools: [whoami, forbidden, record], tool_execution: serial}
   careful: {model: 'mock:plain', tools: [whoami], interrupt_on: {whoami: true}}
   reader: {model: 'mock:plain', tools: [docs, record]}
+  keeper: {model: 'mock:plain', tools: [docs], interrupt_on: {docs_whoami: {on_new_input: keep}}}
   careful-reader: {model: 'mock:plain', tools: [docs], interrupt_on: {docs_whoami: true}}
 ";
 
@@ -459,12 +460,64 @@ async fn a_cron_that_an_admin_has_rewritten_gets_no_token() {
     let cron = json!({ "assistant_id": "sales", "schedule": "* * * * * *", "enabled": false });
     let cron = alice.post(&format!("/threads/{thread}/runs/crons"), cron).await.ok();
     let path = format!("/runs/crons/{}", text(&cron["cron_id"]));
-    for (editor, result) in [(world.rig.by("root"), "other than the thread's owner"), (alice.clone(), "ann with ***")] {
+    let (root, refused) = (world.rig.by("root"), "other than the thread's owner");
+    for (editor, result) in [(&alice, "ann with ***"), (&root, refused), (&alice, refused)] {
         let script = world.asking("whoami");
         editor.send(Method::PATCH, &path, json!({ "enabled": true, "input": user(&script) })).await.ok();
         let request = eventually("it has fired", async || world.rig.mock.requests(&script).get(1).cloned()).await;
         assert!(request["messages"].as_array().unwrap().last().unwrap().to_string().contains(result), "{request}");
     }
+}
+
+#[tokio::test]
+async fn a_kept_call_shares_its_threads_sign_in_and_says_why_it_could_not_run() {
+    let Some(world) = World::start(Engine::Sqlite).await else { return };
+    let alice = world.rig.by("alice");
+    let thread = alice.thread().await;
+    let keep_a_call = async || {
+        alice.ask(&thread, "keeper", &world.asking("docs_whoami")).await;
+        alice.ask(&thread, "keeper", "meanwhile").await;
+        alice.approval(&thread).await
+    };
+    alice.ask(&thread, "keeper", "hi").await;
+    world.sign_in(&alice, &thread, "ann").await;
+
+    let approval = keep_a_call().await;
+    world.control("revoke", json!({})).await;
+    alice.approve(&approval).await;
+    alice.ask(&thread, "keeper", "and now?").await;
+    let waits = alice.waits(&thread).await;
+    assert_eq!(json!([waits[0]["kept"], waits[1]["kept"]]), json!([true, false]));
+    let values = alice.resolve(&waits[1], json!({ "result": world.consent(&waits[1], "ann").await })).await;
+    assert!(notices(&values)[0].contains("ann with ***") && answer(&values) == "ok", "{values}");
+    assert!(alice.waits(&thread).await.is_empty());
+
+    let approval = keep_a_call().await;
+    world.control("expire", json!({})).await;
+    world.control("fault", json!({ "status": 503, "body": "down" })).await;
+    assert_eq!(alice.approve(&approval).await["__error__"]["error"], "ConnectionError");
+    world.control("fault", json!({})).await;
+    let values = alice.wait(&thread, json!({ "assistant_id": "keeper" })).await;
+    assert!(notices(&values)[1].contains("HTTP 503"), "{values}");
+}
+
+#[tokio::test]
+async fn a_sign_in_is_finished_though_its_client_hangs_up() {
+    let Some(world) = World::start(Engine::Sqlite).await else { return };
+    let alice = world.rig.by("alice");
+    let thread = alice.thread().await;
+    alice.ask(&thread, "sales", &world.asking("whoami")).await;
+    let wait = alice.only_wait(&thread).await;
+    let returned = json!({ "result": world.consent(&wait, "ann").await });
+    world.control("delay", json!({})).await;
+    tokio::select! {
+        reply = alice.try_resolve(&wait, returned) => panic!("{reply:?}"),
+        _ = world.control("delayed", json!({})) => {}
+    }
+    alice.get("/ok").await.ok();
+    world.control("release", json!({})).await;
+    eventually("the call is made", async || (answer(&alice.values(&thread).await) == "ann with ***").then_some(()))
+        .await;
 }
 
 #[tokio::test]
