@@ -80,21 +80,26 @@ async fn runs_behind_a_busy_thread_cost_the_queue_nothing() {
 async fn one_owners_slow_queries_leave_connections_for_the_others() {
     let Some(engine) = Engine::postgres() else { return };
     let rig = Rig::on(site_with_keys(engine, AGENTS).await).await;
-    let (alice, mallory, database) = (rig.by("alice"), rig.by("mallory"), &rig.site.database);
+    let (alice, root, database) = (rig.by("alice"), rig.by("root"), &rig.site.database);
     let blocked =
         "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'";
+    let slow = [("usage", "/usage", 2), ("audit", "/audit", 2), ("items", "/store/items?namespace=a&key=b", 8)];
 
-    for (table, path, share) in [("usage", "/usage", 2), ("items", "/store/items?namespace=a&key=b", 8)] {
+    for (table, path, share) in slow {
         let mut blocker = PgConnection::connect(&database.url).await.unwrap();
         blocker.execute(sqlx::AssertSqlSafe(format!("BEGIN; LOCK TABLE {table}"))).await.unwrap();
         let meanwhile = async {
             eventually("they wait", async || (database.number(blocked).await >= share).then_some(())).await;
-            assert_eq!(answer(&alice.ask(&alice.thread().await, "basic", "hello").await), "ok");
+            let thread = alice.thread().await;
+            // A run's end writes to `usage`, so there it would wait for the lock and not for a connection.
+            if table != "usage" {
+                assert_eq!(answer(&alice.ask(&thread, "basic", "hello").await), "ok");
+            }
             // The node's own sweep may be waiting too.
             assert!(database.number(blocked).await <= share + 1);
             blocker.close().await.unwrap();
         };
-        let (answers, ()) = tokio::join!(join_all((0..20).map(|_| mallory.get(path))), meanwhile);
+        let (answers, ()) = tokio::join!(join_all((0..20).map(|_| root.get(path))), meanwhile);
         assert!(answers.iter().all(|answer| answer.status == 200));
     }
 }
