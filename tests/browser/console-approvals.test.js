@@ -45,7 +45,11 @@ test("signing in refuses a wrong key, lasts through a reload, and shows only one
   await sees(page, "There is no such thread");
   await sees(page, "Your chats will be listed here.");
 
-  await page.evaluate(() => sessionStorage.setItem("harnessd.credential", "revoked"));
+  // The key goes bad only as the search is typed. Any earlier, and a poll could take the field away first.
+  await page.evaluate(() => {
+    const revoke = () => sessionStorage.setItem("harnessd.credential", "revoked");
+    document.addEventListener("input", revoke, { capture: true, once: true });
+  });
   await page.getByLabel("Search threads").fill("x");
   await sees(page, "Your key or token is no longer accepted.");
 });
