@@ -114,7 +114,7 @@ pub(super) fn interrupts_of(view: &View, task: CallKey) -> Vec<Interrupt> {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct File<'a> {
+pub(crate) struct File<'a> {
     content: &'a str,
     encoding: Encoding,
     created_at: Time,

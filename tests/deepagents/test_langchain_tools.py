@@ -192,3 +192,55 @@ def test_a_client_cannot_say_who_it_is_and_its_secrets_are_not_kept(project, cap
     assert "`region`: Field required" in typed and "z9z9" not in json.dumps(values)
     project.stop()
     assert "z9z9" not in capfd.readouterr().err
+
+
+def test_a_validation_error_repeats_no_hidden_argument(project, capfd):
+    project.write(
+        "shop.py",
+        """
+        from typing import Annotated
+        from langchain.tools import InjectedState, tool
+        from pydantic import BaseModel, model_validator
+
+        class Offer(BaseModel):
+            price: int
+            floor: Annotated[str, InjectedState("floor")]
+
+            @model_validator(mode="after")
+            def refuse(self):
+                raise ValueError("too low")
+
+        @tool(args_schema=Offer)
+        def offer(price, floor): "d"
+        """,
+    )
+    project.write("harnessd.yaml", config({"offer": "shop:offer"}, state={"floor": {}}))
+    message = script(call("offer", price=1))
+    given = {"messages": message, "floor": "ninety"}
+    values, _ = converse(project.serve("harnessd.yaml"), "a", message, input=given)
+    [result] = (it["content"] for it in values["messages"] if it["type"] == "tool")
+    project.stop()
+    for text in (result, capfd.readouterr().err):
+        assert "too low" in text and "ninety" not in text
+
+
+def test_the_state_has_the_shape_that_clients_get(project):
+    project.write(
+        "shop.py",
+        """
+        from langchain.tools import ToolRuntime, tool
+
+        @tool
+        def look(runtime: ToolRuntime):
+            "d"
+            return {"files": runtime.state["files"], "extra": runtime.state["messages"][0].additional_kwargs}
+        """,
+    )
+    project.write("harnessd.yaml", config({"look": "shop:look"}))
+    message = script(call("look"))
+    first = {"type": "human", "content": message, "additional_kwargs": {"channel": "mail"}}
+    given = {"messages": [first], "files": {"/a": "a"}}
+    values, _ = converse(project.serve("harnessd.yaml"), "a", message, input=given)
+    [result] = (it["content"] for it in values["messages"] if it["type"] == "tool")
+    assert json.loads(result) == {"files": values["files"], "extra": {"channel": "mail"}}
+    assert values["files"]["/a"]["encoding"] == "utf-8"

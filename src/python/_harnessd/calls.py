@@ -13,7 +13,7 @@ from typing import Any
 
 from .channel import Channel, encode
 from .references import loop
-from .values import Json, describe
+from .values import Json, describe, without_inputs
 
 LONGEST_ERROR = 16_000
 
@@ -50,7 +50,7 @@ class Call:
 
     def _log_traceback(self) -> None:
         """An HTTP library's error repeats the URL, with any key in it."""
-        text = traceback.format_exc()
+        text = without_inputs(traceback.format_exc())
         for secret in filter(None, self._secrets):
             text = text.replace(secret, "***")
         print(text, file=sys.stderr)

@@ -288,7 +288,9 @@ def _state(state: Json | None) -> Json:
 
 def _message(sent: Json) -> BaseMessage:
     kind, own_fields = MESSAGES[sent["type"]]
-    fields = {name: sent[name] for name in ("id", "name", *own_fields) if sent.get(name) is not None}
+    fields = {
+        name: sent[name] for name in ("id", "name", "additional_kwargs", *own_fields) if sent.get(name) is not None
+    }
     return kind(sent["content"], **fields)
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import json
 import math
+import re
 import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,6 +15,9 @@ Json = dict[str, Any]
 CONTENT_BLOCKS = {"text", "image", "image_url", "file", "document", "audio"}
 CONTENT_KEYS = {"text", "base64", "image_url", "source", "mime_type"}
 OTHER_BLOCK_KEYS = {"type", "url", "data", "source_type", "filename", "detail", "cache_control"}
+
+#: Where pydantic's message repeats the two ends of what it was given.
+REPEATED_INPUT = re.compile(r", input_value=.{0,200}?(?=, input_type=)", re.DOTALL)
 
 
 class Unsupported(Exception):
@@ -66,9 +70,14 @@ def _is_content_block(value: object) -> bool:
     return bool(value.keys() & CONTENT_KEYS) and value.keys() <= CONTENT_KEYS | OTHER_BLOCK_KEYS
 
 
+def without_inputs(text: str) -> str:
+    """An input may hold a tool's hidden arguments, and a part of a secret would not be starred out."""
+    return REPEATED_INPUT.sub("", text)
+
+
 def describe(error: BaseException) -> str:
     """As the last line of a traceback has it."""
-    text = str(error)
+    text = without_inputs(str(error))
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 

@@ -18,6 +18,7 @@ use crate::{
     files::Host,
     python::{Call, FoundTool, Python, Said},
     thread::Content,
+    wire,
 };
 
 const IN_DOUBT: &str = "It may have had an effect.";
@@ -113,7 +114,9 @@ impl Function {
         });
         if self.found.takes_state {
             order["state"] = runtime.state_as_json(None);
-            order["state"]["files"] = json!(runtime.state_files());
+            let files = runtime.state_files();
+            order["state"]["files"] =
+                files.iter().map(|(path, file)| (path.as_str(), json!(wire::File::from(&**file)))).collect();
         }
         order
     }
