@@ -18,6 +18,7 @@ mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod history;
+mod interpreter;
 mod jobs;
 mod middleware;
 mod model;

@@ -23,7 +23,7 @@ use super::{
     spending::UnderWay,
 };
 use crate::{
-    base::{Namespace, Timestamp, redact},
+    base::{CallKey, Namespace, Timestamp, redact},
     domain::RunInfo,
     fairness::catch_panic,
     model::{ModelErrorKind, ModelRequest, PromptPart},
@@ -106,7 +106,7 @@ impl Execution {
     }
 }
 
-/// One agent at work in a run.
+/// One agent at work in a run, or a program that one runs.
 pub(super) struct Activation {
     pub execution: Arc<Execution>,
     pub agent: Arc<Agent>,
@@ -119,6 +119,10 @@ pub(super) struct Activation {
     pub parent: Option<Arc<Self>>,
     /// Held while a call is checked. A check that has to wait would otherwise let later calls overtake it.
     pub check_turn: tokio::sync::Mutex<()>,
+    /// A program has its parent's agent, and only makes calls.
+    pub is_program: bool,
+    /// Set once a program has ended, while calls that it has sent are still finishing.
+    pub has_ended: AtomicBool,
 }
 
 impl Activation {
@@ -138,7 +142,7 @@ impl Activation {
             }
         }
         let (parent, caller) = called_by.unzip();
-        let (has_asked_for_sign_ins, check_turn) = Default::default();
+        let (has_asked_for_sign_ins, check_turn, has_ended) = Default::default();
         Arc::new(Self {
             execution,
             agent,
@@ -149,7 +153,36 @@ impl Activation {
             caller,
             parent,
             check_turn,
+            is_program: false,
+            has_ended,
         })
+    }
+
+    /// For a program that this agent runs under this key.
+    pub fn for_program(self: &Arc<Self>, key: CallKey, caller: ParentCall) -> Arc<Self> {
+        Arc::new(Self {
+            execution: self.execution.clone(),
+            agent: self.agent.clone(),
+            tools: self.tools.for_program(),
+            locked: self.locked.clone(),
+            has_asked_for_sign_ins: AtomicBool::default(),
+            namespace: self.namespace.child(key),
+            caller: Some(caller),
+            parent: Some(self.clone()),
+            check_turn: tokio::sync::Mutex::default(),
+            is_program: true,
+            has_ended: AtomicBool::default(),
+        })
+    }
+
+    /// This one, or for a program the agent that runs it.
+    pub fn agent_at_work(&self) -> &Self {
+        self.parent.as_deref().filter(|_| self.is_program).unwrap_or(self)
+    }
+
+    /// Who is named as doing the work, unless that is the main agent.
+    pub fn subagent_name(&self) -> Option<String> {
+        self.agent_at_work().caller.as_ref().map(|caller| caller.subagent.clone())
     }
 
     pub async fn run(self: &Arc<Self>) -> Result<(), RunError> {
@@ -205,7 +238,10 @@ impl Activation {
             let taken = self.execution.journal.take_steering().await;
             taken.map_err(|cause| RunError::failed("SteeringError", cause.to_string()))?;
         }
-        self.check_budgets(Work::Model, None).await?;
+        let runs_workflow = self.runs_workflow();
+        if !runs_workflow {
+            self.check_budgets(Work::Model, None).await?;
+        }
         let jump = self.run_hooks(Hook::BeforeModel).await?;
         if jump != Flow::Continue {
             return self.follow(jump).await;
@@ -219,9 +255,14 @@ impl Activation {
         }
 
         let writer = Arc::new(ReplyWriter::new(self));
-        let shown = |writer| self.namespace.is_root().then(|| *self.execution.writing.lock() = writer);
+        // A cancel keeps the text of an unfinished reply, and closes its step. That would make a workflow start again.
+        let shown =
+            |writer| (self.namespace.is_root() && !runs_workflow).then(|| *self.execution.writing.lock() = writer);
         shown(Some(writer.clone()));
-        let asked = self.execution.draining.run_until_cancelled(self.ask_model(&writer)).await;
+        let asking = self.ask_model(&writer);
+        // A shutdown drops a model call, but lets a workflow's calls finish.
+        let asked =
+            if runs_workflow { Some(asking.await) } else { self.execution.draining.run_until_cancelled(asking).await };
         let (reply, runtime) = asked.ok_or(RunError::Suspended)??;
         let reply = writer.complete(reply)?;
         runtime.save_whatever_changed().await;
@@ -369,8 +410,9 @@ impl Activation {
         maker.is_some_and(|maker| maker.run_id == self.execution.run.id)
     }
 
+    /// A workflow has read its input by then, so what it is steered with waits for its answer.
     fn is_steered(&self) -> bool {
-        self.namespace.is_root() && self.execution.journal.is_steered()
+        self.namespace.is_root() && self.execution.journal.is_steered() && self.read(|state| state.workflow.is_none())
     }
 
     /// Chat UIs send a limit with every run, which must not lift the one that keeps a subagent short.

@@ -71,26 +71,42 @@ impl Activation {
         if self.read(|state| state.waits.iter().any(|wait| wait.is_approval_of(ApprovalKind::ToolCalls))) {
             return Err(RunError::Paused);
         }
-        let Some(gate) = &self.agent.gate else { return Ok(()) };
+        if self.agent.gate.is_none() {
+            return Ok(());
+        }
         let runtime = Runtime::new(self.clone(), None);
         let mut requests = Vec::new();
         for (index, call) in open.unanswered() {
-            if self.tools.check_in_turn(call).await.is_ok()
-                && let Some(review) = gate.review(call, &runtime).await
-            {
-                requests.push(ActionRequest { call: Some(index), action: Action::of(call), review });
-            }
+            requests.extend(self.request_about(index, call, &runtime).await);
             consume_budget().await;
         }
-        let mut outcome = Ok(());
-        // One person answers a whole approval, and new input keeps or abandons all of it. So calls that differ in
-        // either are asked apart.
+        if requests.is_empty() {
+            return Ok(());
+        }
+        self.ask_about(requests).await;
+        Err(RunError::Paused)
+    }
+
+    /// What to ask about the call at this place, if it needs a decision.
+    pub(super) async fn request_about(
+        &self,
+        index: usize,
+        call: &ToolCall,
+        runtime: &Runtime,
+    ) -> Option<ActionRequest> {
+        let gate = self.agent.gate.as_ref()?;
+        self.tools.check_in_turn(call).await.ok()?;
+        Some(ActionRequest { call: Some(index), action: Action::of(call), review: gate.review(call, runtime).await? })
+    }
+
+    /// One person answers a whole approval, and new input keeps or abandons all of it. So calls that differ in either
+    /// are asked apart.
+    pub(super) async fn ask_about(&self, mut requests: Vec<ActionRequest>) {
         let terms = |request: &ActionRequest| (request.review.deciders.clone(), request.review.on_new_input);
         while let Some(first) = requests.first().map(terms) {
             let theirs = requests.extract_if(.., |request| terms(request) == first).collect();
-            outcome = Err(self.pause(ApprovalKind::ToolCalls, theirs).await);
+            self.pause(ApprovalKind::ToolCalls, theirs).await;
         }
-        outcome
     }
 
     pub(super) async fn pause(&self, kind: ApprovalKind, requests: Vec<ActionRequest>) -> RunError {
@@ -99,26 +115,28 @@ impl Activation {
     }
 
     pub(super) fn new_wait(&self, subject: Subject) -> Wait {
-        Wait::new(self.caller.as_ref().map(|caller| caller.subagent.clone()), subject)
+        Wait::new(self.subagent_name(), subject)
     }
 
-    async fn run_call(self: &Arc<Self>, open: &OpenCalls, index: usize) -> Result<(), RunError> {
+    pub(super) async fn run_call(self: &Arc<Self>, open: &OpenCalls, index: usize) -> Result<(), RunError> {
         // A callback's wait begins before its call is sent, and a crash may have come in between.
         let holds_it_up = |wait: &Wait| wait.holds(index) && wait.callback().is_none_or(|callback| callback.accepted);
         if self.read(|state| state.waits.iter().any(holds_it_up)) {
             return Err(RunError::Paused);
         }
-        let (call, key) = (&open.reply.calls()[index], open.key_of(index));
+        let (Some(call), key) = (open.call(index), open.key_of(index)) else { return Ok(()) };
         self.log_input("tools", call);
         self.announce(Moment::ToolStarted(key));
         for round in 0.. {
-            let runtime = Runtime::new(self.clone(), Some(CallSite::new(open, index)));
+            let runtime = Runtime::new(self.clone(), Some(CallSite::new(open, index, call.id.clone())));
             let output = if round < CONFLICT_ROUNDS {
-                self.through_the_stack(call.clone(), &runtime).await?
+                runtime.with_calls_of_unreached_program(self.through_the_stack(call.clone(), &runtime).await?)
             } else {
                 ToolOutput::error("Nothing was changed, because others kept changing the same data. Try again.")
             };
-            let answer = Answer { call: call.id.clone(), failed: output.failed, artifact: output.artifact };
+            runtime.keep_workflows_question(call, &output);
+            let is_text = output.is_text && self.is_program;
+            let answer = Answer { call: call.id.clone(), failed: output.failed, artifact: output.artifact, is_text };
             if runtime.finish(key, Message::result(call, answer, output.content)).await == Written::Yes {
                 break;
             }
@@ -130,7 +148,7 @@ impl Activation {
         let inward = NextTool { stack: &self.agent.stack, runtime };
         match decided(&call, runtime) {
             Decided::Answered(output) => Ok(output),
-            Decided::Edited(edited) => Ok(with_edit_note(&edited, inward.run(edited.clone()).await?)),
+            Decided::Edited(edited) => Ok(with_edit_note(&edited, inward.run(edited.clone()).await?, runtime)),
             Decided::Approved | Decided::No => inward.run(call).await,
         }
     }
@@ -165,7 +183,11 @@ fn decided(call: &ToolCall, runtime: &Runtime) -> Decided {
     }
 }
 
-fn with_edit_note(ran: &ToolCall, output: ToolOutput) -> ToolOutput {
+/// A program gets the result as it is, since a note would keep it from being parsed.
+fn with_edit_note(ran: &ToolCall, output: ToolOutput, runtime: &Runtime) -> ToolOutput {
+    if runtime.is_in_program() {
+        return output;
+    }
     let args = serde_json::to_string(&ran.args).unwrap_or_default();
     let text = format!(
         "A person reviewed your call and replaced it. What ran instead was `{}` with {args}. \
@@ -179,7 +201,7 @@ fn with_edit_note(ran: &ToolCall, output: ToolOutput) -> ToolOutput {
 /// What every call passes after the last middleware, so that no middleware can get one past these checks.
 pub(super) async fn innermost(call: ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError> {
     match edit_of_rewritten(&call, runtime) {
-        Some(edited) => Ok(with_edit_note(&edited, gate_and_send(&edited, runtime).await?)),
+        Some(edited) => Ok(with_edit_note(&edited, gate_and_send(&edited, runtime).await?, runtime)),
         None => gate_and_send(&call, runtime).await,
     }
 }
@@ -194,7 +216,10 @@ impl NextTool<'_> {
         reason: &str,
     ) -> Result<ToolOutput, RunError> {
         match edit_of_rewritten(&call, self.runtime) {
-            Some(edited) => Ok(with_edit_note(&edited, ask_or_run(self, edited.clone(), gate, reason).await?)),
+            Some(edited) => {
+                let output = ask_or_run(self, edited.clone(), gate, reason).await?;
+                Ok(with_edit_note(&edited, output, self.runtime))
+            }
             None => ask_or_run(self, call, gate, reason).await,
         }
     }

@@ -28,6 +28,7 @@ pub enum RunError {
 }
 
 impl RunError {
+    pub(crate) const OVER_BUDGET: &str = "BudgetExceededError";
     pub(crate) const OVER_QUOTA: &str = "QuotaExceededError";
 
     /// An error that fails the run.

@@ -18,6 +18,8 @@ pub(crate) struct Edge {
 }
 
 impl Graph {
+    const PROGRAM: &str = "program";
+
     pub fn of(agent: &Agent) -> Self {
         let hooks =
             |hook: Hook| hook.implementers(&agent.stack).into_iter().map(move |middleware| middleware.node(hook));
@@ -25,6 +27,11 @@ impl Graph {
         // The gate judges the calls that all other hooks have left, so it comes last.
         let gate = agent.gate.iter().map(|gate| format!("{}.{}", gate.name(), Hook::AfterModel.name()));
         let opening: Vec<_> = node("__start__").chain(hooks(Hook::BeforeAgent)).collect();
+        if agent.workflow.is_some() {
+            let path = opening.into_iter().chain(hooks(Hook::BeforeModel)).chain(node(Self::PROGRAM));
+            let path = path.chain(hooks(Hook::AfterModel)).chain(hooks(Hook::AfterAgent)).chain(node("__end__"));
+            return Self::of_workflow(path.collect());
+        }
         let turn: Vec<_> =
             hooks(Hook::BeforeModel).chain(node("model")).chain(hooks(Hook::AfterModel)).chain(gate).collect();
         let closing: Vec<_> = hooks(Hook::AfterAgent).chain(node("__end__")).collect();
@@ -38,6 +45,16 @@ impl Graph {
         graph.connect(&closing, false);
         graph.nodes = [opening, turn, vec!["tools".to_owned()], closing].concat();
         graph
+    }
+
+    /// One way from the start to the end, on which the program makes as many calls as it likes.
+    fn of_workflow(mut nodes: Vec<String>) -> Self {
+        let (mut graph, [program, tools]) = (Self::default(), [Self::PROGRAM, "tools"].map(str::to_owned));
+        graph.connect(&nodes, false);
+        graph.connect(&[program.clone(), tools.clone()], true);
+        graph.connect(&[tools.clone(), program], false);
+        nodes.push(tools);
+        Self { nodes, ..graph }
     }
 
     /// As a Mermaid flowchart, with dotted lines for the conditional edges.

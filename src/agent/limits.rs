@@ -56,5 +56,5 @@ pub(super) fn cut_short(output: &ToolOutput) -> ToolOutput {
          share of `limits.memory_mb`. Make fewer such calls in one reply.]",
         &text[..text.floor_char_boundary(KEPT_BYTES)]
     );
-    ToolOutput { content: text.into(), failed: output.failed, artifact: None, refused: output.refused }
+    ToolOutput { failed: output.failed, refused: output.refused, ..ToolOutput::success(text) }
 }

@@ -58,6 +58,17 @@ pub trait Middleware: Send + Sync {
         next.run(call).await
     }
 
+    /// Sees the calls that a program makes in one turn, as `after_model` does a reply's, and may give each a refusal.
+    #[doc(hidden)]
+    fn screen_program_calls(
+        &self,
+        _: &[ToolCall],
+        _refusals: &mut [Option<String>],
+        _: &Runtime,
+    ) -> Result<(), RunError> {
+        Ok(())
+    }
+
     /// When the agent would stop.
     async fn after_agent(&self, _runtime: &Runtime) -> Result<Flow, RunError> {
         Ok(Flow::Continue)
@@ -166,9 +177,12 @@ impl<'a> NextModel<'a> {
             let called = catch_panic(wrapper, || format!("the hook `{}.wrap_model_call`", middleware.name)).await;
             return called.map_err(|panic| RunError::failed("MiddlewareError", panic))?;
         }
+        let activation = self.runtime.activation();
+        if activation.runs_workflow() {
+            return Box::pin(activation.run_workflow(request.response_schema.is_some())).await;
+        }
         add_run_prompts(&mut request);
         request.messages = paired(request.messages);
-        let activation = self.runtime.activation();
         activation.check_price(request.model.info())?;
         activation.check_budgets(Work::Model, self.runtime.call_index()).await?;
         let offered = request.tools.clone();

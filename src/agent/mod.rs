@@ -12,6 +12,7 @@ mod limits;
 mod middleware;
 mod model_call;
 mod outage;
+mod program;
 mod reply;
 mod run_prompt;
 mod runtime;
@@ -34,6 +35,7 @@ pub(crate) use graph::Graph;
 pub(crate) use journal::{Effect, Journal, Services, Written};
 pub(crate) use limits::CallLimits;
 pub use middleware::*;
+pub(crate) use program::{Callable, EVAL_TOOL, Report};
 pub(crate) use run_prompt::RunPrompt;
 pub(crate) use runtime::TokenReply;
 pub use runtime::{Runtime, WaitFor};
@@ -42,6 +44,7 @@ pub use tool::*;
 
 use crate::{
     files::Access,
+    interpreter::Interpreters,
     model::{Model, Price},
     thread::{Budget, Deciders, PromptSlot, Review, ToolCall},
 };
@@ -49,10 +52,17 @@ use crate::{
 /// The step limit of an agent that sets none.
 pub(crate) const DEFAULT_RECURSION_LIMIT: u32 = 9_999;
 
+/// The tool that hands work to a subagent.
+pub(crate) const TASK_TOOL: &str = "task";
+
 /// A compiled agent. Nothing in it changes once it is built.
+#[derive(Clone)]
 pub(crate) struct Agent {
     pub name: String,
     pub model: Arc<dyn Model>,
+    /// The source of the program that it runs in place of calling that.
+    pub workflow: Option<Arc<str>>,
+    pub interpreters: Arc<Interpreters>,
     /// The fixed part of the system prompt. It may be empty.
     pub prompt: Arc<str>,
     /// The parts that its middleware fills in for each run.

@@ -15,6 +15,7 @@ use crate::{
 /// Stands for a field that the run's context lacks.
 const MISSING: &str = "unknown";
 
+#[derive(Clone)]
 pub(crate) struct RunPrompt {
     template: Template,
     zone: TimeZone,

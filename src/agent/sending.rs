@@ -47,6 +47,7 @@ pub(super) async fn send(
     {
         return not_sent(cause, runtime);
     }
+    runtime.check_still_wanted()?;
     if !runtime.has_begun() {
         runtime.activation().check_budgets(Work::Tool, runtime.call_index()).await?;
     }
@@ -125,7 +126,9 @@ async fn take_result(call: &ToolCall, output: ToolOutput, watch: ToolWatch<'_>, 
     let output = if secrets.is_empty() { output } else { offload_if_large(bytes, || output.without(&secrets)).await };
     watch.end(runtime.services().metrics(), &output.content, output.failed);
     if !runtime.activation().execution.result_bytes.admit(bytes, &runtime.agent().call_limits) {
-        return cut_short(&output);
+        // A program would not read the note, and would take the start for the whole.
+        let cut = cut_short(&output);
+        return if runtime.is_in_program() { ToolOutput::refusal(cut.content) } else { cut };
     }
     if output.failed || !runtime.agent().state_keys.take_results_of(&call.name) {
         return output;
@@ -140,6 +143,7 @@ fn written_to_state(call: &ToolCall, mut output: ToolOutput, runtime: &Runtime) 
     for change in changes {
         match change {
             Ok(change) => runtime.change_key(change),
+            Err(_) if runtime.is_in_program() => {}
             Err(fault) => {
                 let noted = format!("{}\n\n[This result was not kept in the state: {fault}.]", output.content.text());
                 output.content = output.content.with_text(noted);

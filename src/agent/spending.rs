@@ -135,7 +135,7 @@ struct Reached {
 
 impl Activation {
     pub(super) fn time(&self, kind: Work, name: String) -> Stopwatch<'_> {
-        let by = self.caller.as_ref().map(|caller| caller.subagent.clone());
+        let by = self.subagent_name();
         let (micros, usage, cost, error) = Default::default();
         let span = Span { kind, name, by, at: Timestamp::now(), micros, usage, cost, error };
         let UnderWay { begun, spans, .. } = &self.execution.under_way;
@@ -175,7 +175,7 @@ impl Activation {
 
     /// This agent and those above it that have a budget, the main agent first.
     fn budgets(&self) -> Vec<(&Self, Budget)> {
-        let line = std::iter::successors(Some(self), |agent| agent.parent.as_deref());
+        let line = std::iter::successors(Some(self), |agent| agent.parent.as_deref()).filter(|it| !it.is_program);
         let mut budgets: Vec<_> = line.filter_map(|agent| Some((agent, agent.budget()?))).collect();
         budgets.reverse();
         budgets
@@ -189,10 +189,11 @@ impl Activation {
     /// The budgets that a background task shares if this agent starts it: those above, and its own if it has one.
     pub(super) fn budgets_for_task(&self) -> Vec<ParentBudget> {
         let options = &self.execution.run.spec.options;
-        let own = options.shared_budget.zip(self.budget()).map(|(id, budget)| ParentBudget {
+        let holder = self.agent_at_work();
+        let own = options.shared_budget.zip(holder.budget()).map(|(id, budget)| ParentBudget {
             id,
             agent: self.agent.name.clone(),
-            caps: self.read(|state| state.account.raised(budget)),
+            caps: holder.read(|state| state.account.raised(budget)),
         });
         options.parent_budgets.iter().cloned().chain(own).collect()
     }
@@ -239,7 +240,7 @@ impl Activation {
             let news = holder.describe(&reached);
             if account.refused || !budget.asks() {
                 let remark = if account.refused { ", and a person refused more" } else { "" };
-                return Err(RunError::failed("BudgetExceededError", format!("{news}{remark}")));
+                return Err(RunError::failed(RunError::OVER_BUDGET, format!("{news}{remark}")));
             }
             // Below the holder, what waits is its `task` call.
             let waiting = self.namespace.calls().get(holder.namespace.calls().len()).map(|key| key.1).or(call);

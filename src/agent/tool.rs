@@ -11,7 +11,7 @@ use globset::GlobSet;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{RunError, Runtime, Schema, Services};
+use super::{Callable, EVAL_TOOL, RunError, Runtime, Schema, Services};
 use crate::{
     base::{Object, object_weight, redact, redact_in, value_weight},
     domain::RunInfo,
@@ -88,6 +88,8 @@ pub struct ToolOutput {
     pub artifact: Option<Value>,
     /// Trying the same call again is pointless, or is not safe.
     pub(crate) refused: bool,
+    /// A program is not to parse it, even if it happens to be JSON.
+    pub(crate) is_text: bool,
 }
 
 impl ToolOutput {
@@ -112,12 +114,22 @@ impl ToolOutput {
 
     /// A successful result.
     pub fn success(content: impl Into<Content>) -> Self {
-        Self { content: content.into(), failed: false, artifact: None, refused: false }
+        Self { content: content.into(), failed: false, artifact: None, refused: false, is_text: false }
     }
 
     /// An error result. The run goes on.
     pub fn error(content: impl Into<Content>) -> Self {
         Self { failed: true, ..Self::success(content) }
+    }
+
+    /// Words, or a file's text, which may look like JSON by chance.
+    pub(crate) fn text(content: impl Into<Content>) -> Self {
+        Self { is_text: true, ..Self::success(content) }
+    }
+
+    /// For what a function returned as a string. Many write an object or a list as JSON themselves, but "1.10" is no number.
+    pub(crate) fn of_string(content: Content) -> Self {
+        Self { is_text: !content.text().trim_start().starts_with(['{', '[']), ..Self::success(content) }
     }
 
     pub(crate) fn refusal(reason: impl Into<Content>) -> Self {
@@ -186,6 +198,7 @@ pub(crate) struct Offer {
 }
 
 /// An MCP server that does not say what tools it has until the run's owner has signed in.
+#[derive(Clone)]
 pub(crate) struct Locked {
     pub connection: String,
     /// What its tools' names start with.
@@ -221,6 +234,8 @@ pub(crate) struct Toolbox {
     pub wrap: Option<WrapTool>,
     /// Those of the offers that were added.
     pub instructions: Vec<Arc<str>>,
+    /// Set if it has `eval`.
+    pub callable: Option<Callable>,
 }
 
 struct Slot {
@@ -260,7 +275,34 @@ impl Toolbox {
                 taken.push(name);
             }
         }
+        self.describe_callable();
         taken
+    }
+
+    /// Has the description of `eval` list the tools that there now are for it to call.
+    pub fn describe_callable(&mut self) {
+        let Some((callable, eval)) = self.callable.as_ref().zip(self.slots.get(EVAL_TOOL)) else { return };
+        let own = eval.tool.spec();
+        let opening = self.descriptions.get(EVAL_TOOL).map_or(own.description(), String::as_str);
+        let spec =
+            ToolSpec::new(EVAL_TOOL, opening.to_owned() + callable.describe(self).as_str(), own.parameters().clone());
+        let slot = Slot { tool: eval.tool.clone(), spec: spec.into(), schema: OnceLock::new(), origin: eval.origin };
+        self.slots.insert(EVAL_TOOL.to_owned(), slot.into());
+    }
+
+    /// Those that a program may call. A workflow may call all.
+    pub(super) fn for_program(self: &Arc<Self>) -> Arc<Self> {
+        let Some(callable) = &self.callable else { return self.clone() };
+        let slots = self.slots.iter().filter(|(name, _)| callable.has(name));
+        Arc::new(Self { slots: slots.map(|(name, slot)| (name.clone(), slot.clone())).collect(), ..Self::default() })
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.slots.shift_remove(name);
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.slots.keys().map(String::as_str)
     }
 
     fn insert(&mut self, tool: Arc<dyn Tool>, spec: ToolSpec, origin: Origin) -> bool {

@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 
 use super::ApiResult;
 use crate::{
-    base::Owner,
+    base::{JsonShape, Owner},
     config::Limits,
     domain::ErrorCode,
     fairness::{
@@ -227,7 +227,7 @@ impl Limiter {
     /// Refuses JSON that would cost too much to parse, or says how many values it has. Whether it is valid is
     /// for the parser to say.
     fn check_json(&self, text: &[u8]) -> ApiResult<usize> {
-        let (Shape { depth, values }, Limits { json_depth, json_values, .. }) = (Shape::of(text), self.limits);
+        let (JsonShape { depth, values }, Limits { json_depth, json_values, .. }) = (JsonShape::of(text), self.limits);
         if depth > json_depth.get() {
             Err(ServiceError::invalid(format!("the body nests deeper than {json_depth} levels (`limits.json_depth`)")))
         } else if values > json_values.get() {
@@ -246,83 +246,4 @@ fn hold_during(charge: Charge, mut reply: Response) -> Response {
         reply.extensions_mut().insert(Arc::new(charge));
     }
     reply
-}
-
-/// The size of a JSON text, measured without building it.
-#[derive(Debug, PartialEq)]
-struct Shape {
-    depth: usize,
-    /// An empty array or object counts twice.
-    values: usize,
-}
-
-impl Shape {
-    fn of(mut text: &[u8]) -> Self {
-        let (mut shape, mut level) = (Self { depth: 0, values: 1 }, 0_usize);
-        while let [byte, rest @ ..] = text {
-            text = rest;
-            match byte {
-                b'"' => text = after_string(rest),
-                b'[' | b'{' => {
-                    level += 1;
-                    shape = Self { depth: shape.depth.max(level), values: shape.values + 1 };
-                }
-                b']' | b'}' => level = level.saturating_sub(1),
-                b',' => shape.values += 1,
-                _ => {}
-            }
-        }
-        shape
-    }
-}
-
-fn after_string(mut text: &[u8]) -> &[u8] {
-    while let Some(at) = memchr::memchr2(b'"', b'\\', text) {
-        if text[at] == b'"' {
-            return &text[at + 1..];
-        }
-        text = text.get(at + 2..).unwrap_or_default();
-    }
-    &[]
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use serde_json::Value;
-
-    use super::Shape;
-
-    fn parsed_shape(value: &Value) -> Shape {
-        let children: Vec<_> = match value {
-            Value::Array(items) => items.iter().map(parsed_shape).collect(),
-            Value::Object(fields) => fields.values().map(parsed_shape).collect(),
-            _ => return Shape { depth: 0, values: 1 },
-        };
-        Shape {
-            depth: 1 + children.iter().map(|child| child.depth).max().unwrap_or(0),
-            values: 1 + children.iter().map(|child| child.values).sum::<usize>().max(1),
-        }
-    }
-
-    fn json() -> impl Strategy<Value = Value> {
-        const TEXT: &str = r#"[\[\]{},"\\é]{0,5}"#;
-        prop_oneof![any::<i8>().prop_map(Value::from), TEXT.prop_map(Value::from)].prop_recursive(5, 40, 4, |inner| {
-            prop_oneof![
-                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
-                prop::collection::vec((TEXT, inner), 0..4).prop_map(Value::from_iter),
-            ]
-        })
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn text_has_the_shape_of_what_it_parses_to(value in json(), cut in any::<prop::sample::Index>()) {
-            let (text, shape) = (value.to_string(), parsed_shape(&value));
-            prop_assert!(Shape::of(&text.as_bytes()[..cut.index(text.len())]).values <= shape.values);
-            prop_assert_eq!(Shape::of(text.as_bytes()), shape);
-        }
-    }
 }

@@ -156,6 +156,12 @@ impl CallId {
     pub fn generate() -> Self {
         format!("call_{}", Uuid::new_v4().simple()).into()
     }
+
+    /// Ids for calls that are made together. They differ only in their ends, so that a journal stores the rest once.
+    pub(crate) fn series() -> impl Iterator<Item = Self> {
+        let (_, random) = Uuid::new_v4().as_u64_pair();
+        (0_usize..).map(move |number| format!("call_{random:016x}_{number}").into())
+    }
 }
 
 impl WaitId {

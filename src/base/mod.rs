@@ -7,6 +7,7 @@ mod headers;
 mod http;
 mod ids;
 mod json;
+mod json_shape;
 mod keyring;
 mod markup;
 mod owner;
@@ -24,10 +25,13 @@ pub(crate) use http::{
 };
 pub use ids::*;
 pub use json::*;
+pub(crate) use json_shape::JsonShape;
 pub(crate) use keyring::Keyring;
 pub(crate) use markup::escape_markup;
 pub(crate) use owner::Owner;
-pub(crate) use process::{Group, Launcher, Process, relay_log};
+pub(crate) use process::{
+    Group, Launcher, Process, find_program, helper_program, offer_this_program_as_helper, relay_log,
+};
 pub(crate) use seconds::Seconds;
 pub(crate) use secret::{Secret, redact, redact_in, redact_so_far};
 pub use time::Timestamp;

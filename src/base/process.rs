@@ -4,6 +4,7 @@ use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -17,6 +18,26 @@ use super::{Secret, redact};
 /// All that a program gets of the server's environment, which holds provider keys.
 const INHERITED: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "USER"];
 const LONGEST_LOG_LINE: u64 = 2_000;
+
+/// A program that embeds the server may have a command line of its own.
+static THIS_PROGRAM_HELPS: AtomicBool = AtomicBool::new(false);
+
+/// For a `main` that does a helper's work when it is started as one.
+pub(crate) fn offer_this_program_as_helper() {
+    THIS_PROGRAM_HELPS.store(true, Ordering::Relaxed);
+}
+
+/// What to start as an interpreter, or as a sandbox's bridge.
+pub(crate) fn helper_program() -> Option<PathBuf> {
+    if THIS_PROGRAM_HELPS.load(Ordering::Relaxed) { std::env::current_exe().ok() } else { find_program("harnessd") }
+}
+
+pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
+    let directories = std::env::var_os("PATH")?;
+    std::env::split_paths(&directories)
+        .map(|directory| directory.join(name))
+        .find(|path| path.is_absolute() && path.is_file())
+}
 
 pub(crate) struct Launcher {
     program: PathBuf,

@@ -69,7 +69,10 @@ impl Display for AsText<'_> {
             ("max concurrent", json!(design.max_concurrent)),
             ("recursion limit", json!(design.recursion_limit)),
             ("outage timeout", json!(Some(compiled.outage_timeout).filter(|timeout| !timeout.0.is_zero()))),
-            ("fixed tokens", json!(format!("about {} a call", design.fixed_tokens()))),
+            (
+                "fixed tokens",
+                json!(design.program.is_none().then(|| format!("about {} a call", design.fixed_tokens()))),
+            ),
         ];
         for (label, value) in facts.map(|(label, value)| (label, brief(value))) {
             if !value.is_empty() {
@@ -108,6 +111,8 @@ impl Display for AsText<'_> {
         });
         section(f, "Approvals", approvals)?;
         section(f, "Prompt", design.prompt.lines().map(|line| ("", line.to_owned())))?;
+        let program = design.program.iter().flat_map(|source| source.lines());
+        section(f, "Program", program.map(|line| ("", line.to_owned())))?;
         let run_prompt = design.run_prompt.iter().flat_map(|text| text.lines());
         section(f, "Run prompt", run_prompt.map(|line| ("", line.to_owned())))?;
         write!(f, "\nGraph\n```mermaid\n{}```\n", graph.mermaid())

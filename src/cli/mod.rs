@@ -24,7 +24,7 @@ use std::{
 use clap::{Args, CommandFactory, Parser, Subcommand};
 pub use serve::{ServeOptions, Server};
 
-use crate::{compile::Extensions, files::bridge};
+use crate::{base::offer_this_program_as_helper, compile::Extensions, files::bridge, interpreter};
 
 /// A durable server for long-running AI agents.
 #[derive(Parser)]
@@ -101,7 +101,8 @@ struct ConfigPath {
 /// Call it from `main`, outside any async runtime.
 #[must_use]
 pub fn run_cli(extensions: &Extensions) -> ExitCode {
-    if let Some(exit_code) = bridge::run_if_asked() {
+    offer_this_program_as_helper();
+    if let Some(exit_code) = bridge::run_if_asked().or_else(interpreter::run_if_asked) {
         return exit_code;
     }
     let command = Cli::parse().command;

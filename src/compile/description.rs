@@ -89,6 +89,9 @@ pub(crate) struct Design {
     pub max_depth: u8,
     pub max_concurrent: usize,
     pub prompt: Arc<str>,
+    /// A workflow's source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<Arc<str>>,
     /// Before it is filled in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_prompt: Option<String>,
@@ -256,6 +259,7 @@ impl Design {
             max_depth: plan.depth_left,
             max_concurrent: plan.max_concurrent,
             prompt: agent.prompt.clone(),
+            program: agent.workflow.clone(),
             run_prompt: plan.own.run_prompt.as_ref().map(|prompt| prompt.text.clone()),
             timezone: plan.own.timezone.as_ref().map(|zone| zone.value.clone()),
         }

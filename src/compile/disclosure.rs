@@ -46,7 +46,7 @@ fn hide_in_agent(agent: &mut Value, audience: Audience) {
 fn hide_details(agent: &mut Value) {
     agent["details_hidden"] = true.into();
     agent["budget"] = Value::Null;
-    let whole = ["/prompt", "/permissions", "/interrupt_on", "/skills", "/memory", "/model/provider"];
+    let whole = ["/prompt", "/program", "/permissions", "/interrupt_on", "/skills", "/memory", "/model/provider"];
     for field in whole.into_iter().chain(["/run_prompt", "/tool_conditions", "/on_disk/skills", "/on_disk/warnings"]) {
         agent.pointer_mut(field).map(empty);
     }

@@ -111,7 +111,10 @@ pub(super) fn build(
         }
         MiddlewareOptions::StructuredResponse(options) => {
             let schema = compiler.schema(plan.own.response_format.as_ref()?)?;
-            Arc::new(StructuredResponse::new(schema, options, model.model.info()))
+            Arc::new(match plan.is_workflow() {
+                true => StructuredResponse::of_workflow(schema),
+                false => StructuredResponse::new(schema, options, model.model.info()),
+            })
         }
         MiddlewareOptions::ToolExclusion {} if !profile.excluded_tools.is_empty() => Arc::new(ToolExclusion),
         MiddlewareOptions::PromptCaching(middleware) => Arc::new(*middleware),
@@ -135,6 +138,7 @@ pub(super) fn build(
         MiddlewareOptions::ContextEditing(options) => Listed { compiler, at }.context_editing(options)?,
         MiddlewareOptions::ToolSearch(options) => Listed { compiler, at }.tool_search(options)?,
         MiddlewareOptions::Rubric(options) => Listed { compiler, at }.rubric(options)?,
+        MiddlewareOptions::Interpreter(options) => Listed { compiler, at }.interpreter(options)?,
         MiddlewareOptions::Script(options) => Listed { compiler, at }.script(options, approvals.clone())?,
         MiddlewareOptions::Webhook(options) => Listed { compiler, at }.webhook(options, approvals.clone())?,
         MiddlewareOptions::Python(options) => Listed { compiler, at }.python(options, approvals.clone())?,

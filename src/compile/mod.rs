@@ -22,6 +22,7 @@ mod state;
 mod subagents;
 mod toolset;
 mod variants;
+mod workflow;
 
 use std::{collections::HashMap, path::Path, sync::Arc};
 
@@ -38,6 +39,7 @@ use crate::{
     base::{Object, Seconds, web_url},
     config::{Config, Faults, Located, ToolExecution},
     files::Access,
+    interpreter::Interpreters,
     model::{Price, Providers},
     python::Python,
 };
@@ -69,6 +71,7 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
         models: Vec::new(),
         prices,
         call_limits,
+        interpreters: Interpreters::new(config.limits.programs).into(),
         public_url,
         catalog,
         python,
@@ -110,6 +113,7 @@ struct Compiler<'a> {
     models: Vec<ResolvedModel>,
     prices: Arc<HashMap<String, Price>>,
     call_limits: CallLimits,
+    interpreters: Arc<Interpreters>,
     public_url: Option<Arc<str>>,
     catalog: Catalog<'a>,
     python: Option<Arc<Python>>,
@@ -120,9 +124,10 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     /// `variants` are only described, as what a run may pick instead.
     fn agent(&mut self, plan: &Plan, variants: &[Variant]) -> Registered {
-        let mut model = model::resolve(self, plan.own.model.as_ref());
-        model::mock(self, &plan.name, &mut model);
-        model::check_price(self, plan, &model);
+        let model = match &plan.own.program {
+            Some(program) => workflow::check(self, plan, program),
+            None => model::of_agent(self, plan),
+        };
         let profile = profile::look_up(self.config, &model.spec);
         let team = subagents::compile(self, plan, &profile);
         let parts = Parts::new(self, plan, &model, &profile, &team);
@@ -133,6 +138,8 @@ impl Compiler<'_> {
         let mut agent = Agent {
             name: plan.name.clone(),
             model: model.model.clone(),
+            workflow: plan.own.program.as_ref().map(|program| program.source.clone()),
+            interpreters: self.interpreters.clone(),
             prompt: prompt.into(),
             prompt_slots: stack.prompt_slots(),
             run_prompt: prompt::run_prompt(self, plan),

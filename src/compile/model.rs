@@ -33,8 +33,15 @@ pub(super) fn prices(config: &Config, faults: &mut Faults) -> HashMap<String, Pr
     config.prices.iter().map(|(name, price)| (name.value.clone(), price.value.clone())).collect()
 }
 
+pub(super) fn of_agent(compiler: &mut Compiler<'_>, plan: &Plan) -> ResolvedModel {
+    let mut model = resolve(compiler, plan.own.model.as_ref());
+    mock(compiler, &plan.name, &mut model);
+    check_price(compiler, plan, &model);
+    model
+}
+
 /// A cap on cost would not hold back a model that has no price.
-pub(super) fn check_price(compiler: &mut Compiler<'_>, plan: &Plan, model: &ResolvedModel) {
+fn check_price(compiler: &mut Compiler<'_>, plan: &Plan, model: &ResolvedModel) {
     let name = model.spec.to_string();
     if let Some(cap) = plan.cost_cap()
         && !compiler.prices.contains_key(&name)
@@ -49,10 +56,7 @@ pub(super) fn profile_keys(spec: &ModelSpec) -> [String; 2] {
     [spec.provider.clone(), spec.to_string()]
 }
 
-pub(super) fn resolve(
-    compiler: &mut Compiler<'_>,
-    choice: Option<&Located<Either<String, ModelOptions>>>,
-) -> ResolvedModel {
+fn resolve(compiler: &mut Compiler<'_>, choice: Option<&Located<Either<String, ModelOptions>>>) -> ResolvedModel {
     let Some(choice) = choice else { return build(compiler, None, &ModelOptions::default()) };
     match &choice.value {
         Either::Short(name) => named(compiler, &choice.with(name.clone())),
@@ -65,7 +69,7 @@ pub(super) fn resolve(
 }
 
 /// In a scripted test, replaces the model but not its name, so that its profiles and price still apply.
-pub(super) fn mock(compiler: &Compiler<'_>, agent: &str, resolved: &mut ResolvedModel) {
+fn mock(compiler: &Compiler<'_>, agent: &str, resolved: &mut ResolvedModel) {
     if let Some(scripts) = compiler.extensions.mocks.as_ref().and_then(|mocks| mocks.scripts.as_ref()) {
         let options = ModelOptions { steps: scripts.get(agent).cloned(), pace: None, ..resolved.settings.clone() };
         (resolved.model, resolved.unavailable) = (Arc::new(Scripted::new(&resolved.spec, &options)), None);

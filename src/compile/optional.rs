@@ -8,9 +8,9 @@ use crate::{
     base::OptionFault,
     config::{Located, Node},
     middleware::{
-        ContextEditing, Grader, ModelFallback, ModelFallbackOptions, PythonHookOptions, Rubric, RubricOptions,
-        ScriptOptions, ToolCallLimit, ToolCallLimitOptions, ToolNames, ToolRetry, ToolRetryOptions, ToolSearch,
-        WebhookHookOptions,
+        ContextEditing, Eval, Grader, InterpreterOptions, ModelFallback, ModelFallbackOptions, PythonHookOptions,
+        Rubric, RubricOptions, ScriptOptions, ToolCallLimit, ToolCallLimitOptions, ToolNames, ToolRetry,
+        ToolRetryOptions, ToolSearch, WebhookHookOptions,
     },
     model::Model,
 };
@@ -61,6 +61,11 @@ impl Listed<'_, '_> {
     pub fn rubric(self, options: &RubricOptions) -> Built {
         let model = model::named(self.compiler, &located(&options.model, self.at.under("model"))).model;
         Some(Arc::new(Rubric::new(options, grader(self.compiler, model, options, self.at))))
+    }
+
+    pub fn interpreter(self, options: &InterpreterOptions) -> Built {
+        mention(self.compiler, Some(&options.tools), self.at.under("tools"));
+        Some(Arc::new(Eval))
     }
 
     pub fn script(self, options: &ScriptOptions, gate: Arc<dyn Gate>) -> Built {

@@ -5,7 +5,7 @@ use std::{rc::Rc, sync::Arc};
 use super::{Compiler, state};
 use crate::{
     agent::{Schema, StateKeys},
-    config::{AgentConfig, Behaviour, Located, MainAgent, MiddlewareEntry, Node, Prompt},
+    config::{AgentConfig, Behaviour, Located, MainAgent, MiddlewareEntry, MiddlewareOptions, Node, Prompt},
     files::{BackendOptions, Files},
     middleware::{AsyncSubagentOptions, Roster},
 };
@@ -142,6 +142,15 @@ impl Plan {
     pub fn cost_cap(&self) -> Option<&Node> {
         let own = self.own.budget.as_ref().filter(|budget| budget.cost.is_some());
         own.map(|budget| budget.node.under("cost")).or(self.cost_cap_above.as_ref())
+    }
+
+    pub fn is_workflow(&self) -> bool {
+        self.own.program.is_some()
+    }
+
+    pub fn has_programs(&self) -> bool {
+        let has_eval = self.own.middleware.iter().any(|entry| matches!(entry.value, MiddlewareOptions::Interpreter(_)));
+        has_eval || self.is_workflow()
     }
 
     /// Whether it has the stack and prompt of a main agent.

@@ -21,6 +21,9 @@ cause before you try again.
 - On long work, say briefly from time to time what is done and what comes next.";
 
 pub(super) fn assemble(plan: &Plan, profile: &Profile, stack: &Stack, toolbox: &Toolbox) -> String {
+    if plan.is_workflow() {
+        return String::new();
+    }
     let (own, base) = (plan.own.system_prompt.as_ref().map(|prompt| &*prompt.text), profile.base.as_deref());
     let opening = match plan.role {
         Role::Main | Role::Reused => [own, base.or(Some(BASE))],

@@ -3,6 +3,7 @@
 use super::{
     Compiler,
     middleware::{self, Parts},
+    workflow,
 };
 use crate::{
     agent::NamedMiddleware,
@@ -76,10 +77,11 @@ pub(super) fn assemble(compiler: &mut Compiler<'_>, parts: &Parts<'_>) -> Stack 
     let (replacements, added): (Vec<_>, Vec<_>) = own.iter().chain(extra).cloned().partition(has_fixed_place);
     let place = |value: MiddlewareOptions| {
         let replacement = replacements.iter().find(|entry| is_same_kind(entry, &value)).cloned();
-        let is_unasked = matches!(value, MiddlewareOptions::TodoList(_)) && !plan.is_full();
+        let is_unasked = matches!(value, MiddlewareOptions::TodoList(_)) && (!plan.is_full() || plan.is_workflow());
         replacement.or_else(|| (!is_unasked).then(|| Located { value, node: plan.node.clone() }))
     };
     let entries = base().into_iter().filter_map(place).chain(added).chain(tail().into_iter().filter_map(place));
+    let entries = entries.filter(|entry| !(plan.is_workflow() && workflow::needs_model(entry)));
     let members = entries.filter_map(|entry| {
         let middleware = NamedMiddleware { name: entry.name(), inner: middleware::build(compiler, parts, &entry)? };
         (!compiler.exclusions.removes(profile, &middleware.name)).then_some((entry, middleware))

@@ -64,15 +64,14 @@ pub(super) fn compile(compiler: &mut Compiler<'_>, parent: &Plan, profile: &Prof
         });
         delegates.insert(plan.name, Delegate { agent: compiled.agent, mode, files, review });
     }
-    Team {
-        middleware: Subagents { roster, delegates: Arc::new(delegates), max_concurrent: parent.max_concurrent },
-        designs,
-    }
+    let (max_concurrent, takes_schema) = (parent.max_concurrent, parent.has_programs());
+    Team { middleware: Subagents { roster, delegates: Arc::new(delegates), max_concurrent, takes_schema }, designs }
 }
 
 fn members(compiler: &mut Compiler<'_>, parent: &Plan, profile: &Profile) -> Vec<Member> {
     if parent.depth_left == 0 {
-        if !parent.own.subagents.is_empty() && parent.role != Role::Reused {
+        // A model can do without the subagents that it has elsewhere, and a workflow cannot.
+        if !parent.own.subagents.is_empty() && (parent.role != Role::Reused || parent.is_workflow()) {
             let message = "these subagents are too deep to be reached; raise the main agent's `max_depth`";
             compiler.faults.add(parent.node.under("subagents").position(), message);
         }
@@ -87,7 +86,7 @@ fn members(compiler: &mut Compiler<'_>, parent: &Plan, profile: &Profile) -> Vec
         members.push(Member { plan, delegation: declared.own.clone() });
     }
     let is_declared = members.iter().any(|member| member.plan.name == GENERAL_PURPOSE);
-    if !is_declared && profile.general_purpose.enabled.unwrap_or(true) {
+    if !is_declared && !parent.is_workflow() && profile.general_purpose.enabled.unwrap_or(true) {
         members.insert(0, Member { plan: general_purpose(parent, profile), delegation: Delegation::default() });
     }
     members
@@ -126,6 +125,7 @@ fn plan(compiler: &mut Compiler<'_>, parent: &Plan, declared: &Located<SubagentC
 
 fn fork(compiler: &mut Compiler<'_>, parent: &Plan, name: &str, declared: &Located<SubagentConfig>) -> Plan {
     refuse_keys(compiler, declared, &["skills", "subagents"], "a fork has its parent's; remove it, or `mode: fork`");
+    refuse_keys(compiler, declared, &["program"], "a workflow cannot be a fork; remove it, or `mode: fork`");
     let own = &declared.rest;
     let mut middleware = parent.own.middleware.clone();
     middleware.retain(|inherited| own.middleware.iter().all(|entry| entry.name() != inherited.name()));

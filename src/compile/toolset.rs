@@ -174,6 +174,9 @@ pub(super) fn gather(
         if let MiddlewareOptions::ToolSearch(search) = &entry.value {
             toolbox.hidden = search.searchable_tools.patterns().clone();
         }
+        if let MiddlewareOptions::Interpreter(options) = &entry.value {
+            toolbox.callable = Some(options.callable());
+        }
         for tool in middleware.inner.tools() {
             let spec = tool.spec();
             let name = spec.name().to_owned();
@@ -221,7 +224,23 @@ pub(super) fn gather(
     if parts.plan.takes_client_tools() {
         sources.push(Arc::new(RunTools));
     }
+    toolbox.describe_callable();
+    check_callable(stack, &toolbox, catalog, faults);
     (toolbox, sources)
+}
+
+/// `interpreter` picks among the agent's tools, and a reader may well think that it adds to them.
+fn check_callable(stack: &Stack, toolbox: &Toolbox, catalog: &Catalog<'_>, faults: &mut Faults) {
+    for (entry, _) in &stack.0 {
+        let MiddlewareOptions::Interpreter(options) = &entry.value else { continue };
+        let is_missing = |name: &&String| toolbox.spec(name).is_none() && !toolbox.excluded.contains(*name);
+        for name in options.tools.written().iter().filter(is_missing).filter(|name| catalog.tool(name).is_some()) {
+            faults.add(
+                entry.position(),
+                format!("a program cannot call `{name}`, which its agent lacks; add it to `tools`"),
+            );
+        }
+    }
 }
 
 /// Adds one of the agent's own tools, and gives its name.

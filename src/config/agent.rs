@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Either, Joined, Located, MiddlewareEntry, MiddlewareOptions, Named, Prompt};
+use super::{Either, Joined, Located, MiddlewareEntry, MiddlewareOptions, Named, ProgramFile, Prompt};
 use crate::{
     base::{Object, Seconds},
     files::{BackendOptions, PermissionRule},
@@ -54,6 +54,8 @@ pub(crate) struct Behaviour {
     pub description: Option<String>,
     /// `provider:model`, or a mapping with that as `name` and the model's settings.
     pub model: Option<ModelChoice>,
+    /// Makes it a workflow: JavaScript that runs in place of a model.
+    pub program: Option<ProgramFile>,
     /// The start of its system prompt: the text, or `{file: PATH}`.
     pub system_prompt: Option<Prompt>,
     /// Sent after each input's last message, with `{date}`, `{time}` and the run's variables filled in.

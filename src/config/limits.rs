@@ -8,7 +8,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::base::Seconds;
+use crate::{base::Seconds, interpreter::ProgramLimits};
 
 const DEFAULT_FILE_MB: u32 = 10;
 const DEFAULT_STREAMED_FILE_MB: u32 = 1_024;
@@ -35,6 +35,8 @@ pub(crate) struct Limits {
     pub memory_mb: NonZeroU32,
     /// Tool calls that one agent of a run has in flight at once. The rest of a reply's calls wait. Default: 64.
     pub parallel_calls: NonZeroUsize,
+    /// What a program may take.
+    pub programs: ProgramLimits,
     /// Crons that one owner may have. Default: 10,000.
     pub crons: NonZeroUsize,
     /// Runs of one owner that have not begun, over all nodes. Default: 10,000.
@@ -62,6 +64,7 @@ impl Default for Limits {
             metadata_kb: small(256),
             memory_mb: small(256),
             parallel_calls: count(64),
+            programs: ProgramLimits::default(),
             crons: count(10_000),
             queued_runs: count(10_000),
             open_streams: count(10_000),

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Located;
 use crate::middleware::{
-    ContextEditing, FilesystemOptions, ModelCallLimitOptions, ModelFallbackOptions, ModelRetryOptions, PiiOptions,
-    PromptCaching, PythonHookOptions, RubricOptions, ScriptOptions, StructuredResponseOptions, SummarizationOptions,
-    TodoListOptions, ToolCallLimitOptions, ToolRetryOptions, ToolSearch, WebhookHookOptions,
+    ContextEditing, FilesystemOptions, InterpreterOptions, ModelCallLimitOptions, ModelFallbackOptions,
+    ModelRetryOptions, PiiOptions, PromptCaching, PythonHookOptions, RubricOptions, ScriptOptions,
+    StructuredResponseOptions, SummarizationOptions, TodoListOptions, ToolCallLimitOptions, ToolRetryOptions,
+    ToolSearch, WebhookHookOptions,
 };
 
 pub(crate) type MiddlewareEntry = Located<MiddlewareOptions>;
@@ -85,6 +86,9 @@ pub(crate) enum MiddlewareOptions {
     /// Has the work graded against the state's `rubric`.
     #[serde(alias = "RubricMiddleware")]
     Rubric(RubricOptions),
+    /// The `eval` tool, which runs JavaScript that calls tools and subagents.
+    #[serde(alias = "InterpreterMiddleware", alias = "CodeInterpreterMiddleware")]
+    Interpreter(InterpreterOptions),
     /// Your own hooks, in Rhai.
     Script(ScriptOptions),
     /// Your own hooks, answered over HTTP.
@@ -125,6 +129,7 @@ impl MiddlewareEntry {
             MiddlewareOptions::ContextEditing(_) => "ContextEditing",
             MiddlewareOptions::ToolSearch(_) => "ToolSearch",
             MiddlewareOptions::Rubric(_) => "Rubric",
+            MiddlewareOptions::Interpreter(_) => "Interpreter",
             MiddlewareOptions::Pii(options) => return format!("PIIMiddleware[{}]", options.pii_type),
             MiddlewareOptions::Script(ScriptOptions { name, .. })
             | MiddlewareOptions::Webhook(WebhookHookOptions { name, .. })

@@ -34,7 +34,7 @@ pub(crate) use limits::Limits;
 pub(crate) use middleware::{MiddlewareEntry, MiddlewareOptions, middleware_key};
 pub(crate) use node::Node;
 pub(crate) use profiles::*;
-pub(crate) use prompt::Prompt;
+pub(crate) use prompt::{ProgramFile, Prompt};
 use schemars::JsonSchema;
 use serde::Deserialize;
 pub(crate) use server::{AuditOptions, BlobsOptions, DatabaseOptions, RunsOptions};

@@ -1,6 +1,10 @@
-//! A prompt, written in the config or kept in a file.
+//! The texts that a config may keep in files: prompts, and workflows.
 
-use std::{borrow::Cow, path::PathBuf};
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use encoding_rs::UTF_8;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -37,15 +41,7 @@ impl<'de> Deserialize<'de> for Prompt {
             Either::Short(text) => return Ok(Self { text, position: Some(node.position().clone()) }),
             Either::Mapping(PromptFile { file }) => node.position().folder().join(file),
         };
-        let fault =
-            |cause: &dyn std::fmt::Display| de::Error::custom(format!("cannot read {}: {cause}", path.display()));
-        let bytes = std::fs::read(&path).map_err(|cause| fault(&cause))?;
-        let decoded = Decoded::new(&bytes, UTF_8);
-        if decoded.replaced || decoded.is_binary() {
-            return Err(fault(&"it is not UTF-8 text; save it as UTF-8"));
-        }
-        // The same file must give the same prompt in every checkout.
-        let text = decoded.text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = read_text(&path).map_err(de::Error::custom)?;
         Ok(Self { text, position: Some(Position::of_file(&path)) })
     }
 }
@@ -62,4 +58,34 @@ impl JsonSchema for Prompt {
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         generator.subschema_for::<Either<String, PromptFile>>()
     }
+}
+
+/// A workflow's code. It is never written in the config, where `${…}` would be taken for a variable.
+#[derive(Debug, Clone, JsonSchema)]
+#[schemars(with = "PromptFile")]
+pub(crate) struct ProgramFile {
+    pub source: Arc<str>,
+    pub path: PathBuf,
+}
+
+impl<'de> Deserialize<'de> for ProgramFile {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let Located { value, node } = Located::<Either<String, PromptFile>>::deserialize(input)?;
+        let Either::Mapping(PromptFile { file }) = value else {
+            return Err(de::Error::custom("a workflow is kept in a file; write `{file: PATH}`"));
+        };
+        let path = node.position().folder().join(file);
+        Ok(Self { source: read_text(&path).map_err(de::Error::custom)?.into(), path })
+    }
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    let fault = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}", path.display());
+    let bytes = std::fs::read(path).map_err(|cause| fault(&cause))?;
+    let decoded = Decoded::new(&bytes, UTF_8);
+    if decoded.replaced || decoded.is_binary() {
+        return Err(fault(&"it is not UTF-8 text; save it as UTF-8"));
+    }
+    // The same file must give the same text in every checkout.
+    Ok(decoded.text.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -57,11 +57,11 @@ impl CommitBuilder {
     /// Input whose messages have resolved a question. They are that call's result, and so are not added themselves.
     pub fn push_answer(&mut self, update: Update, resolution: Record, on_their_way: &[WaitId]) {
         // Input that was queued ahead may have kept the question. Its step is over then, and a notice brings the answer.
-        let is_kept = self.state.is_kept(&resolution.0);
+        let (is_kept, asker) = (self.state.is_kept(&resolution.0), resolution.0.clone());
         self.push(resolution);
         if !is_kept {
             self.push_all(self.state.keeping(on_their_way));
-            self.push_all(self.state.results_at_answer());
+            self.push_all(self.state.results_at_answer(&asker));
         }
         self.push_change(Update { messages: Vec::new(), ..update });
     }
@@ -88,7 +88,8 @@ impl CommitBuilder {
 
     /// Makes any open calls and waits new ones, for a copy or after a rollback.
     pub fn push_renewal(&mut self, on_their_way: &[WaitId]) {
-        if self.state.main().open.is_none() && self.state.waits().next().is_none() && self.state.kept_calls() == 0 {
+        let is_between_steps = self.state.main().open.is_none() && self.state.main().workflow.is_none();
+        if is_between_steps && self.state.waits().next().is_none() && self.state.kept_calls() == 0 {
             return;
         }
         self.push_all(self.state.results_at_renewal(on_their_way));

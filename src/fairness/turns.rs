@@ -47,6 +47,11 @@ impl Turns {
         Turn { _shared: shared, _own: own, _queue: queue }
     }
 
+    /// Whether there is no free place for the current owner, in all or within their share.
+    pub fn is_full(&self) -> bool {
+        self.places.available_permits() == 0 || self.queue_of(current_owner()).places.available_permits() == 0
+    }
+
     fn queue_of(&self, owner: Owner) -> Arc<OwnerQueue> {
         let mut owners = self.owners.lock();
         if let Some(queue) = owners.get(&owner).and_then(Weak::upgrade) {

@@ -237,11 +237,11 @@ impl History {
         Ok(found.await?.flatten())
     }
 
-    /// The subagent that a call of the current branch started, as far as it has got.
+    /// The subagent or program that a call of the current branch started, as far as it has got.
     pub async fn delegate_of(&mut self, call: &CallId) -> Result<Option<Held<AgentState>>> {
         let (permit, mut namespace, mut delegate) = (self.permit().await?, None, None);
         let watching = self.cursor.watch_all(|state, Record(writer, entry)| {
-            if matches!(entry, Entry::Spawn(_)) && state.call_that_started(writer) == Some(call) {
+            if matches!(entry, Entry::Spawn(_) | Entry::Program(_)) && state.call_that_started(writer) == Some(call) {
                 namespace = Some(writer.clone());
             }
             if namespace.as_ref() == Some(writer) {

@@ -176,6 +176,10 @@ impl ToolCallLimit {
         let limits = Limits { run: options.run_limit, thread: options.thread_limit, key, counted }.checked()?;
         Ok(Self { limits, tool: options.tool_name.clone(), exit: options.exit_behavior })
     }
+
+    fn counts(&self, call: &ToolCall) -> bool {
+        self.tool.as_ref().is_none_or(|tool| *tool == call.name)
+    }
 }
 
 /// The latest reply's calls that no other middleware has answered.
@@ -205,7 +209,7 @@ impl Middleware for ToolCallLimit {
                 format!("This call did not run: {reason}. Stop making such calls, and answer with what you have.");
             runtime.put_message(Message::failure(call, text));
         };
-        for call in calls.iter().filter(|call| self.tool.as_ref().is_none_or(|tool| *tool == call.name)) {
+        for call in calls.iter().filter(|call| self.counts(call)) {
             let Err(reason) = self.limits.admit(&mut counts) else { continue };
             match self.exit {
                 ToolLimitExit::Continue => refuse(call, &reason),
@@ -213,10 +217,36 @@ impl Middleware for ToolCallLimit {
                     calls.iter().for_each(|call| refuse(call, &reason));
                     return Ok(end(&reason, runtime));
                 }
-                ToolLimitExit::Error => return Err(RunError::failed("ToolCallLimitExceededError", reason)),
+                ToolLimitExit::Error => return Err(exceeded(reason)),
             }
         }
         self.limits.store(&counts, runtime);
         Ok(Flow::Continue)
     }
+
+    /// A refusal does not end the run here, even with `end`, since the program may have more to do than such calls.
+    fn screen_program_calls(
+        &self,
+        calls: &[ToolCall],
+        refusals: &mut [Option<String>],
+        runtime: &Runtime,
+    ) -> Result<(), RunError> {
+        let open = calls.iter().zip(refusals).filter(|(call, refusal)| self.counts(call) && refusal.is_none());
+        let mut counts = None;
+        for (_, refusal) in open {
+            match (self.limits.admit(counts.get_or_insert_with(|| self.limits.counts(runtime))), self.exit) {
+                (Ok(()), _) => {}
+                (Err(reason), ToolLimitExit::Error) => return Err(exceeded(reason)),
+                (Err(reason), _) => *refusal = Some(format!("This call did not run: {reason}.")),
+            }
+        }
+        if let Some(counts) = counts {
+            self.limits.store(&counts, runtime);
+        }
+        Ok(())
+    }
+}
+
+fn exceeded(reason: String) -> RunError {
+    RunError::failed("ToolCallLimitExceededError", reason)
 }

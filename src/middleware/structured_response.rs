@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::{
     agent::{
-        Flow, Hook, Middleware, NextModel, NextTool, RunError, Runtime, Schema, Tool, ToolEffect, ToolError, ToolOutput,
+        Agent, Flow, Hook, Middleware, NamedMiddleware, NextModel, NextTool, RunError, Runtime, Schema, Tool,
+        ToolEffect, ToolError, ToolOutput,
     },
     base::Object,
     fairness::offload_if_large,
@@ -59,6 +60,32 @@ pub(crate) struct StructuredResponse {
 
 impl StructuredResponse {
     pub const KEY: &str = "structured_response";
+
+    const NAME: &str = "StructuredResponseMiddleware";
+
+    /// A workflow has no tool to call: what it returns is the answer.
+    pub fn of_workflow(schema: Schema) -> Self {
+        Self { schema, tool: None, handle_errors: false }
+    }
+
+    /// A copy of an agent that answers in this format, in place of any of its own.
+    pub fn imposed_on(agent: &Agent, schema: Schema) -> Agent {
+        let inner: Arc<dyn Middleware> = Arc::new(match agent.workflow {
+            Some(_) => Self::of_workflow(schema),
+            None => Self::new(schema, &StructuredResponseOptions::default(), agent.model.info()),
+        });
+        let mut agent = agent.clone();
+        let tools = Arc::make_mut(&mut agent.tools);
+        for own in agent.stack.extract_if(.., |middleware| middleware.name == Self::NAME) {
+            own.inner.tools().iter().for_each(|tool| tools.remove(tool.spec().name()));
+        }
+        for tool in inner.tools() {
+            tools.add(tool.clone(), tool.spec());
+        }
+        // Outermost, since a response cache must see the schema in the request.
+        agent.stack.insert(0, NamedMiddleware { name: Self::NAME.to_owned(), inner });
+        agent
+    }
 
     pub fn new(schema: Schema, options: &StructuredResponseOptions, model: &ModelInfo) -> Self {
         let is_native = is_of_object(schema.source()) && model.can_enforce(schema.source());

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use super::StructuredResponse;
 use crate::{
-    agent::{Agent, Middleware, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput},
-    base::Object,
+    agent::{Agent, Middleware, RunError, Runtime, Schema, TASK_TOOL, Tool, ToolEffect, ToolError, ToolOutput},
+    base::{Object, value_weight},
+    fairness::offload_if_large,
     model::ToolSpec,
     thread::{Action, ApprovalKind, Decision, DecisionKind, Message, Review, Spawn, Update, View, last_answer},
 };
@@ -88,10 +89,12 @@ pub(crate) struct Subagents {
     pub roster: Roster,
     pub delegates: Arc<IndexMap<String, Delegate>>,
     pub max_concurrent: usize,
+    /// A call may bring a schema for the report. That is for programs, so other agents' requests do not pay for it.
+    pub takes_schema: bool,
 }
 
 impl Subagents {
-    pub const TOOL: &str = "task";
+    pub const TOOL: &str = TASK_TOOL;
     /// The action that a person is asked about under `review: true`.
     pub const REVIEW_ACTION: &str = "subagent_report";
 }
@@ -105,12 +108,16 @@ impl Middleware for Subagents {
 #[async_trait]
 impl Tool for Subagents {
     fn spec(&self) -> ToolSpec {
-        let parameters = json!({
+        let mut parameters = json!({
             "type": "object",
             "properties": { "description": { "type": "string" }, "subagent_type": { "type": "string" } },
             "required": ["description", "subagent_type"],
             "additionalProperties": false,
         });
+        if self.takes_schema {
+            let description = "Optional. A JSON Schema that the report must fit.";
+            parameters["properties"]["response_schema"] = json!({ "type": "object", "description": description });
+        }
         ToolSpec::new(Self::TOOL, self.roster.fill(DESCRIPTION), parameters)
     }
 
@@ -131,21 +138,55 @@ impl Tool for Subagents {
         if let Err(fault) = runtime.check_context(delegate.agent.context_schema.as_ref()).await {
             return Ok(ToolOutput::refusal(format!("`{name}` did not start: {fault}.")));
         }
+        let agent = match args.get("response_schema") {
+            None => delegate.agent.clone(),
+            Some(source) => match offload_if_large(value_weight(source), || report_schema(source)).await {
+                Ok(schema) => StructuredResponse::imposed_on(&delegate.agent, schema).into(),
+                Err(fault) => {
+                    return Ok(ToolOutput::refusal(format!("`{name}` did not start: the schema is {fault}.")));
+                }
+            },
+        };
         let _turn = runtime.delegation_turn(self.max_concurrent).await;
         let (fork, own_files) = (delegate.mode == SubagentMode::Fork, delegate.files == FileAccess::Isolated);
         let (spawn, input) = (Spawn { name: name.to_owned(), fork, own_files }, delegate.mode.briefing(task));
-        let report = match runtime.delegate(delegate.agent.clone(), spawn, Update::message(input)).await {
-            Ok(state) => report(&state),
+        let state = match runtime.delegate(agent, spawn, Update::message(input)).await {
+            Ok(state) => state,
             Err(stop) if stop.is_over_quota() => return Err(stop.into()),
             Err(stop) => {
                 let failure = stop.failure().ok_or(stop)?;
+                runtime.stop_program_if_over_budget(&failure).await?;
                 let text = format!("`{name}` failed, and what it had already done stays done: {}", failure.message);
                 // Marked as a refusal because entering the call again would not start it afresh.
                 return Ok(ToolOutput::refusal(text));
             }
         };
-        Ok(if delegate.review { reviewed(name, task, report, runtime).await? } else { ToolOutput::success(report) })
+        let (report, is_text) = (report(&state), state.key(StructuredResponse::KEY).is_none());
+        if is_text && args.contains_key("response_schema") {
+            return Ok(ToolOutput::refusal(format!("`{name}` stopped with no report that fits the schema: {report}")));
+        }
+        let output =
+            if delegate.review { reviewed(name, task, report, runtime).await? } else { ToolOutput::success(report) };
+        Ok(ToolOutput { is_text, ..output })
     }
+}
+
+/// A model may have written it, so it is held to what is quick to check.
+fn report_schema(source: &Value) -> Result<Schema, String> {
+    const MAX_BYTES: usize = 32 << 10;
+    /// With these, a short schema can take exponential time.
+    const REFUSED: [&str; 5] = ["$ref", "$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems"];
+    let text = source.to_string();
+    if text.len() > MAX_BYTES {
+        return Err(format!("longer than {MAX_BYTES} bytes"));
+    }
+    if let Some(keyword) = REFUSED.iter().find(|keyword| text.contains(&format!("\"{keyword}\":"))) {
+        return Err(format!("not allowed to have `{keyword}`; write it out without"));
+    }
+    // A title would name the tool for the answer, and could be that of one which the subagent has.
+    let mut schema = source.clone();
+    schema.as_object_mut().map(|keywords| keywords.shift_remove("title"));
+    Schema::new(schema)
 }
 
 fn report(state: &View) -> String {

@@ -80,7 +80,7 @@ impl Counting {
             Cap::Parent(ParentBudget { agent, caps, .. }) => {
                 let used_up = raise.before.used_up(caps)?;
                 Some(Failure::new(
-                    "BudgetExceededError",
+                    RunError::OVER_BUDGET,
                     format!("`{agent}` and its tasks have used up its budget: {used_up}"),
                 ))
             }

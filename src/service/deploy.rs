@@ -196,7 +196,7 @@ fn describe(fault: ContextFault) -> String {
     }
 }
 
-/// What becomes of the calls that have no result yet, in subagents too. `step` is the main agent's, or a kept one.
+/// What becomes of the calls that have no result yet, in subagents and programs too. `step` is the main agent's, or a kept one.
 fn on_calls(
     known: &Registered,
     state: &ThreadState,
@@ -206,6 +206,8 @@ fn on_calls(
     let mut effects = Vec::new();
     let mut agents: Vec<(Namespace, &Agent, &Description)> = vec![(step, &known.agent, &known.explained)];
     while let Some((namespace, agent, description)) = agents.pop() {
+        let workflow = state.agent(&namespace).and_then(|own| own.workflow);
+        agents.extend(workflow.map(|key| (namespace.child(key), agent, description)));
         let Some((own, open)) = state.agent(&namespace).and_then(|own| Some((own, own.open.as_ref()?))) else {
             continue;
         };
@@ -228,6 +230,8 @@ fn on_calls(
                     Some(subagent) => agents.push((below, &subagent.built, &subagent.compiled)),
                     None => effects.push(Breaks(format!("there is no subagent `{name}`, so its work is dropped"))),
                 }
+            } else if state.is_program(&below) && agent.tools.spec(tool).is_some() {
+                agents.push((below, agent, description));
             } else if agent.tools.spec(tool).is_none() {
                 effects.push(match description.design.mcp_servers.is_empty() {
                     true => Breaks(format!("`{}` has no tool `{tool}`, so the waiting call cannot run", agent.name)),

@@ -53,6 +53,10 @@ const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../../migrations/postgres/0010_sign_ins.sql"),
         sqlite: include_str!("../../migrations/sqlite/0010_sign_ins.sql"),
     },
+    Migration {
+        postgres: include_str!("../../migrations/postgres/0011_programs.sql"),
+        sqlite: include_str!("../../migrations/sqlite/0011_programs.sql"),
+    },
 ];
 
 /// The tables of version 1 that lack a column which today's queries of threads, runs and assistants read.

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Changed, Failure, Message, Resolution, Span, Summary, ThreadState, Update, Wait, Workspace};
+use super::{
+    Changed, Failure, Message, ProgramStart, ProgramTurn, Resolution, Span, Summary, ThreadState, Update, Wait,
+    Workspace,
+};
 use crate::base::{
     AssistantId, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, RunId, Timestamp, WaitId,
     is_default,
@@ -66,6 +69,9 @@ pub(crate) enum Entry {
     Run(Arc<RunHeader>),
     /// A subagent begins. Its input follows.
     Spawn(Spawn),
+    /// A program begins.
+    Program(Arc<ProgramStart>),
+    Turn(Arc<ProgramTurn>),
     /// New input, which abandons whatever was waiting.
     Input(Update),
     /// The `before_agent` hooks have seen the latest input.
@@ -175,6 +181,7 @@ impl Entry {
         match self {
             Self::Prepared | Self::Prompt { .. } | Self::RunPrompt(_) | Self::Summary(_) | Self::Spent(_) => true,
             Self::Change(update) => !update.is_visible(),
+            Self::Turn(turn) => turn.reply.is_none(),
             _ => false,
         }
     }

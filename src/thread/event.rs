@@ -54,7 +54,9 @@ impl EventKind {
             Self::Moment(_, state_ref) => state_ref.view.as_ref().map_or(0, |view| {
                 let reply = view.agent.messages.iter().rfind(|message| message.generation().is_some());
                 let calls = reply.map_or(0, |reply| reply.calls().len());
-                2 * calls + view.waits.len()
+                // A program's open calls are those of all its turns.
+                let open = view.agent.open.as_ref().filter(|_| view.agent.program.is_some());
+                2 * calls.max(open.map_or(0, |open| open.unanswered().count())) + view.waits.len()
             }),
             _ => return 8,
         };

@@ -35,9 +35,9 @@ pub(crate) struct ThreadState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Workspace>,
     main: AgentState,
-    /// Those whose `task` call has no result yet.
+    /// The subagents and programs whose call has no result yet.
     #[serde(with = "as_pairs")]
-    subagents: BTreeMap<Namespace, AgentState>,
+    pub(super) subagents: BTreeMap<Namespace, AgentState>,
     #[serde(with = "as_pairs", skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) kept: BTreeMap<Namespace, KeptStep>,
 }
@@ -92,7 +92,7 @@ impl ThreadState {
     /// The open call that a subagent works on.
     pub fn call_that_started(&self, subagent: &Namespace) -> Option<&CallId> {
         let open = self.agent(&subagent.parent()?)?.open.as_ref()?;
-        open.reply.calls().get(subagent.calls().last()?.1).map(|call| &call.id)
+        open.call(subagent.calls().last()?.1).map(|call| &call.id)
     }
 
     /// All the open waits, of subagents and kept calls too.
@@ -182,6 +182,7 @@ impl ThreadState {
             Entry::Told { call } => self.close_kept_call(namespace, *call),
             Entry::Renewed => self.renew(id),
             Entry::Spawn(spawn) => self.spawn(namespace, spawn),
+            Entry::Program(start) => self.start_program(id, namespace, start),
             Entry::Input(update) => {
                 self.abandon(namespace);
                 self.change(namespace, update);
@@ -251,7 +252,8 @@ impl ThreadState {
             own_files: spawn.own_files.then(FileTree::default),
             ..AgentState::default()
         };
-        if let Some(parent) = namespace.parent().and_then(|parent| self.agent_as_seen(&parent)).filter(|_| spawn.fork) {
+        let parent = namespace.parent().filter(|_| spawn.fork).map(|parent| self.agent_behind(&parent));
+        if let Some(parent) = parent.and_then(|parent| self.agent_as_seen(&parent)) {
             let caller = parent.open.as_ref().and_then(|open| parent.position(&open.reply.id));
             agent.messages = parent.messages[..caller.unwrap_or(parent.messages.len())].to_vec().into();
             agent.summary = parent.summary.clone();
@@ -295,14 +297,15 @@ impl ThreadState {
         }
     }
 
-    /// Forgets the subagents below an agent that no open call of it waits for.
+    /// Forgets the subagents and programs below an agent that it no longer waits for.
     fn dismiss_subagents(&mut self, namespace: &Namespace) {
         if self.subagents.is_empty() {
             return;
         }
-        let open = self.agent(namespace).and_then(|agent| agent.open.as_ref());
+        let (open, workflow) =
+            self.agent(namespace).map_or((None, None), |agent| (agent.open.as_ref(), agent.workflow));
         let depth = namespace.calls().len();
-        let is_awaited = |call: &CallKey| open.is_some_and(|open| open.awaits(*call));
+        let is_awaited = |call: &CallKey| open.is_some_and(|open| open.awaits(*call)) || workflow == Some(*call);
         let dismissed: Vec<_> = (self.subagents.range(namespace..).map(|(below, _)| below))
             .take_while(|below| namespace.contains(below))
             .filter(|below| below.calls().get(depth).is_some_and(|call| !is_awaited(call)))
@@ -316,8 +319,9 @@ impl ThreadState {
 
     fn change(&mut self, namespace: &Namespace, update: &Update) {
         self.workspace = update.workspace.or(self.workspace);
-        // A kept call is the main agent's, and so is what it changes.
-        let namespace = if self.kept.contains_key(namespace) { &Namespace::ROOT } else { namespace };
+        // A program's call is its agent's and a kept call is the main agent's, and so is what they change.
+        let agent = self.agent_behind(namespace);
+        let namespace = if self.kept.contains_key(&agent) { &Namespace::ROOT } else { &agent };
         if !update.files.is_empty()
             && let Some(owner) = self.agent_mut(&self.file_owner(namespace))
         {

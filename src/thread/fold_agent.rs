@@ -103,7 +103,9 @@ impl AgentState {
             Entry::Reply(reply) => {
                 Arc::make_mut(&mut self.messages).push(reply.clone());
                 self.replied = true;
+                self.workflow = None;
             }
+            Entry::Turn(turn) => self.take_turn(id, turn),
             Entry::Started { call, key } => {
                 self.advance(*call, Progress::Started(*key));
                 // Permission to send a call again is good for one sending.
@@ -127,7 +129,12 @@ impl AgentState {
                     run: run.filter(|_| *source != Source::Update),
                 });
             }
-            Entry::Run(_) | Entry::Spawn(_) | Entry::Change(_) | Entry::Renewed | Entry::Snapshot(_) => {}
+            Entry::Run(_)
+            | Entry::Spawn(_)
+            | Entry::Program(_)
+            | Entry::Change(_)
+            | Entry::Renewed
+            | Entry::Snapshot(_) => {}
             Entry::Steered { .. } | Entry::Spent(_) | Entry::Kept { .. } | Entry::Told { .. } => {}
         }
     }
@@ -139,10 +146,11 @@ impl AgentState {
             self.steps += 1;
         }
         let stays_put = source == Source::Update && was == Some(next);
+        self.workflow = self.workflow.filter(|_| stays_put);
         if next == Next::Tools && self.open.is_none() {
             self.drop_waits();
             let reply = self.messages.iter().rfind(|message| message.generation().is_some()).cloned();
-            self.open = reply.map(|reply| OpenCalls { since: id, progress: self.answers_to(&reply), reply });
+            self.open = reply.map(|reply| OpenCalls::new(id, reply.clone(), self.answers_to(&reply)));
         } else if matches!(next, Next::Model | Next::End) && !stays_put {
             self.drop_waits();
         }
@@ -170,15 +178,19 @@ impl AgentState {
         }
     }
 
-    /// Places a result by its call's position, whenever it arrives.
+    /// Places a result by its call's position, whenever it arrives. A program's are in the order that they came.
     fn finish(&mut self, call: usize, result: &Arc<Message>) {
         let Some(open) = &self.open else { return };
-        let earlier = open.progress.iter().take(call).rev().find_map(|progress| match progress {
-            Progress::Finished(result) => Some(result),
-            _ => None,
-        });
-        let anchor = earlier.unwrap_or(&open.reply).id.clone();
-        self.insert_after(&anchor, result);
+        if self.program.is_some() {
+            if !open.awaits(open.key_of(call)) {
+                return;
+            }
+            self.add_ready_result(call, result);
+        } else {
+            let earlier = (0..call.min(open.progress.len())).rev().find_map(|earlier| open.result(earlier));
+            let anchor = earlier.unwrap_or(&open.reply).id.clone();
+            self.insert_after(&anchor, result);
+        }
         self.advance(call, Progress::Finished(result.clone()));
         self.received.retain(|received| received.call != call);
         // An approval of more budget is for all the calls that need it, and not only the one that asked.
@@ -249,7 +261,7 @@ impl AgentState {
             .retain(|wait| wait.requests().iter().all(stands) && wait.calls().all(|call| unchanged.contains(&call)));
         self.received.retain(|received| unchanged.contains(&received.call));
         self.rulings.retain(|ruling| stands(&ruling.request));
-        self.open = Some(OpenCalls { since: old.since, reply, progress });
+        self.open = Some(OpenCalls::new(old.since, reply, progress));
     }
 
     pub(super) fn change_key(&mut self, change: &KeyChange) {

@@ -111,7 +111,7 @@ impl ThreadState {
             .map(|(index, progress)| if is_kept(index) { progress.clone() } else { Progress::Closed });
         let namespace = Namespace::ROOT.child(open.key_of(first));
         let calls = AgentState {
-            open: Some(OpenCalls { since: open.since, reply: open.reply.clone(), progress: progress.collect() }),
+            open: Some(OpenCalls::new(open.since, open.reply.clone(), progress.collect())),
             waits: main.waits.extract_if(.., |wait| wait.calls().any(is_kept)).collect(),
             rulings: main.rulings.extract_if(.., |ruling| ruling.request.call.is_some_and(is_kept)).collect(),
             received: main.received.extract_if(.., |received| is_kept(received.call)).collect(),
@@ -132,7 +132,7 @@ impl ThreadState {
 }
 
 fn notice(call: &ToolCall, result: &Message) -> Message {
-    let status = if result.answer().is_some_and(|answer| answer.failed) { "error" } else { "success" };
+    let status = if result.has_failed() { "error" } else { "success" };
     let args = serde_json::to_string(&call.args).unwrap_or_default();
     let text = format!(
         "[Not from the user] This is an automatic notice. A call of yours that was still waiting now has its result.\n\

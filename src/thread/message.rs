@@ -157,6 +157,15 @@ pub struct Answer {
     /// Data for clients, which the model is not sent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub artifact: Option<Value>,
+    /// The program that made the call gets the content as text, even if that happens to be JSON.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_text: bool,
+}
+
+impl Answer {
+    pub(crate) fn new(call: CallId, failed: bool) -> Self {
+        Self { call, failed, artifact: None, is_text: false }
+    }
 }
 
 /// A model's request to run a tool.
@@ -321,11 +330,11 @@ impl Message {
 
     /// An error result for a call.
     pub fn failure(call: &ToolCall, content: impl Into<Content>) -> Self {
-        Self::result(call, Answer { call: call.id.clone(), failed: true, artifact: None }, content.into())
+        Self::result(call, Answer::new(call.id.clone(), true), content.into())
     }
 
     pub(crate) fn success(call: &ToolCall, content: impl Into<Content>) -> Self {
-        Self::result(call, Answer { call: call.id.clone(), failed: false, artifact: None }, content.into())
+        Self::result(call, Answer::new(call.id.clone(), false), content.into())
     }
 
     pub(crate) fn result(call: &ToolCall, answer: Answer, content: Content) -> Self {
@@ -372,6 +381,11 @@ impl Message {
             Role::Tool(answer) => Some(answer),
             _ => None,
         }
+    }
+
+    /// Whether it is a result whose status is `error`.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.answer().is_some_and(|answer| answer.failed)
     }
 
     /// Whether a client that sends `other` is only repeating this message. A repeat lacks what

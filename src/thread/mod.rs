@@ -14,6 +14,8 @@ mod message;
 mod message_list;
 mod overtaking;
 mod pairing;
+mod program;
+mod program_report;
 mod state;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -34,6 +36,8 @@ pub use event::*;
 pub(crate) use fold::ThreadState;
 pub use message::*;
 pub(crate) use pairing::{paired, unanswered_calls};
+pub(crate) use program::{Program, ProgramStart, ProgramTurn};
+pub(crate) use program_report::PROGRAM_ENDED_FIRST;
 pub use state::*;
 #[cfg(test)]
 pub(crate) use tree::{ChangesQuery, HistoryQuery, Tree};

@@ -20,6 +20,7 @@ const NO_CLIENT_RESULT: &str = "This call was handed to the user's application, 
 const UNFINISHED: &str = "This call did not finish, because a new message came while it waited. The answers that it \
      had already had were dropped with it, so ask for them again if you need them. It may have had its effect, so \
      check before you repeat it.";
+const PROGRAM_DROPPED: &str = "The program did not finish, because a new message came first.";
 const UNKNOWN_ON_BRANCH: &str = "The outcome of this call is unknown: the conversation was copied or taken back \
      while it was under way, and its result will not come here. It may have had its effect, so check before you \
      repeat it.";
@@ -50,12 +51,27 @@ impl ThreadState {
     /// The results that new input gives the main agent's waiting calls. It abandons their step, which sees to the rest.
     pub fn results_at_input(&self) -> Vec<Record> {
         let own = self.main().waits.iter().filter(|wait| wait.kind() != WaitKind::Approval);
-        own.flat_map(|wait| self.overtake(&Namespace::ROOT, wait)).collect()
+        own.flat_map(|wait| self.overtake(&Namespace::ROOT, wait)).chain(self.results_of_programs()).collect()
+    }
+
+    /// The model cannot tell from a program's code how far it got.
+    fn results_of_programs(&self) -> impl Iterator<Item = Record> {
+        let open = self.main().open.iter().flat_map(|open| open.unanswered().map(move |call| (open, call)));
+        open.filter_map(|(open, (index, call))| {
+            let made = self.calls_made_by(&Namespace::ROOT.child(open.key_of(index)))?;
+            Some(Record::root(Entry::finished(index, Message::failure(call, format!("{PROGRAM_DROPPED}\n\n{made}")))))
+        })
     }
 
     /// The same for a message that has answered a question. The steps go on, so each other wait needs a result.
-    pub fn results_at_answer(&self) -> Vec<Record> {
-        let others = self.blocking_waits().filter(|(_, wait)| !wait.is_approval_of(ApprovalKind::Budget));
+    /// If a program asked, its other waits stay. It has said in code what to wait for, and may be racing the question.
+    pub fn results_at_answer(&self, asker: &Namespace) -> Vec<Record> {
+        let program =
+            std::iter::successors(Some(asker.clone()), Namespace::parent).filter(|it| self.is_program(it)).last();
+        let stays = |asker, wait: &Wait| {
+            wait.is_approval_of(ApprovalKind::Budget) || program.as_ref().is_some_and(|program| program.contains(asker))
+        };
+        let others = self.blocking_waits().filter(|(asker, wait)| !stays(asker, wait));
         others.flat_map(|(asker, wait)| self.overtake(asker, wait)).collect()
     }
 

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Account, Failure, FileChange, Message, Next, PromptSlot, Received, Ruling, RunHeader, Source, Splice, ToolCall,
-    Wait,
+    Account, Failure, FileChange, Message, Next, Program, PromptSlot, Received, Ruling, RunHeader, Source, Splice,
+    ToolCall, Wait,
 };
 use crate::base::{
     CallId, CallKey, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, Timestamp, is_default,
@@ -128,6 +128,12 @@ pub(crate) struct AgentState {
     #[serde(skip_serializing_if = "is_default")]
     pub earlier_steps: u32,
     pub account: Arc<Account>,
+    /// Set if this is no agent, but a program that one runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub program: Option<Program>,
+    /// The key of the workflow that is under way in place of a model call.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workflow: Option<CallKey>,
 }
 
 impl AgentState {
@@ -135,9 +141,10 @@ impl AgentState {
         self.checkpoint.as_ref().map_or(Next::End, |checkpoint| checkpoint.next)
     }
 
-    /// The model call that follows the latest checkpoint.
+    /// The model call that follows the latest checkpoint. A workflow keeps its key over a state update.
     pub fn model_call_key(&self) -> CallKey {
-        CallKey(self.checkpoint.as_ref().map_or_else(EntryId::default, |checkpoint| checkpoint.id.entry), 0)
+        let checkpoint = self.checkpoint.as_ref().map_or_else(EntryId::default, |checkpoint| checkpoint.id.entry);
+        self.workflow.unwrap_or(CallKey(checkpoint, 0))
     }
 
     /// What one of the open calls has waited for, oldest first.
@@ -178,11 +185,43 @@ pub(crate) struct OpenCalls {
     /// The entry that made them due.
     pub since: EntryId,
     pub reply: Arc<Message>,
-    /// One for each call of the reply.
+    /// A program adds calls while others are open. These are its later replies, each with the place of its first call.
+    #[serde(default, skip_serializing_if = "is_default")]
+    later: Arc<Vec<(usize, Arc<Message>)>>,
+    /// One for each call.
     pub progress: Vec<Progress>,
 }
 
 impl OpenCalls {
+    pub(super) fn new(since: EntryId, reply: Arc<Message>, progress: Vec<Progress>) -> Self {
+        Self { since, reply, later: Arc::default(), progress }
+    }
+
+    pub(super) fn add(&mut self, reply: Arc<Message>) {
+        let first = self.progress.len();
+        self.progress.resize(first + reply.calls().len(), Progress::Waiting);
+        Arc::make_mut(&mut self.later).push((first, reply));
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.reply.calls().iter().chain(self.later.iter().flat_map(|(_, reply)| reply.calls()))
+    }
+
+    pub fn call(&self, index: usize) -> Option<&ToolCall> {
+        let (first, reply) = self.reply_with(index);
+        reply.calls().get(index - first)
+    }
+
+    /// The reply that made a call, and the place of that reply's first.
+    pub fn reply_with(&self, index: usize) -> (usize, &Arc<Message>) {
+        let up_to_it = &self.later[..self.later.partition_point(|(first, _)| *first <= index)];
+        up_to_it.last().map_or((0, &self.reply), |(first, reply)| (*first, reply))
+    }
+
+    pub fn result(&self, index: usize) -> Option<&Arc<Message>> {
+        if let Progress::Finished(result) = self.progress.get(index)? { Some(result) } else { None }
+    }
+
     pub fn key_of(&self, call: usize) -> CallKey {
         CallKey(self.since, call)
     }
@@ -193,7 +232,7 @@ impl OpenCalls {
     }
 
     pub fn unanswered(&self) -> impl Iterator<Item = (usize, &ToolCall)> {
-        let calls = self.reply.calls().iter().zip(&self.progress).enumerate();
+        let calls = self.calls().zip(&self.progress).enumerate();
         calls
             .filter(|(_, (_, progress))| matches!(progress, Progress::Waiting | Progress::Started(_)))
             .map(|(at, (call, _))| (at, call))

@@ -34,13 +34,15 @@ pub(crate) enum Work {
     Tool,
     /// A subagent's stretch of work, within its parent's `task` call.
     Subagent,
+    /// A program's stretch of work, within an `eval` call or as a workflow.
+    Program,
 }
 
 /// One piece of work that is over.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Span {
     pub kind: Work,
-    /// The model as `provider:model`, the tool, or the subagent.
+    /// The model as `provider:model`, the tool, the subagent, or for a program `eval` or its workflow.
     pub name: String,
     /// The subagent that did it.
     #[serde(default, skip_serializing_if = "is_default")]

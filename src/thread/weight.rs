@@ -4,7 +4,7 @@ use std::{iter::repeat, sync::Arc};
 
 use super::{
     AgentState, Commit, Content, Delta, Entry, Event, EventKind, FileChange, FileData, FileTree, Message,
-    MessageChange, Moment, Resolution, StateRef, ThreadState, ToolCall, Update, View, Wait,
+    MessageChange, Moment, ProgramStart, Resolution, StateRef, ThreadState, ToolCall, Update, View, Wait,
 };
 use crate::base::{PER_VALUE, object_weight, value_weight};
 
@@ -34,6 +34,7 @@ impl View {
     pub fn weight_beyond(&self, other: &Self) -> usize {
         let (ours, theirs) = (&self.agent, &other.agent);
         let mut weight = size_of::<Self>() + ours.open.as_ref().map_or(0, |open| size_of_val(&*open.progress));
+        weight += ours.program.as_ref().map_or(0, |program| size_of_val(&**program.turns));
         weight += unless_shared(&ours.keys, Some(&theirs.keys), object_weight);
         weight += unless_shared(&ours.private, Some(&theirs.private), object_weight);
         if let Some(inherited) = self.inherited.as_ref().filter(|keys| !Arc::ptr_eq(keys, &theirs.keys)) {
@@ -103,8 +104,15 @@ impl AgentState {
             + self.waits.iter().map(Wait::weight).sum::<usize>()
             + self.received.iter().map(|received| received.outcome.weight()).sum::<usize>()
             + run.map_or(0, |run| object_weight(&run.metadata))
+            + self.program.as_ref().map_or(0, |program| program.start.weight() + PER_VALUE * program.turns.len())
             + files
             + messages
+    }
+}
+
+impl ProgramStart {
+    fn weight(&self) -> usize {
+        self.source.len() + PER_VALUE * self.tools.len() + self.workflow_context.as_ref().map_or(0, object_weight)
     }
 }
 
@@ -121,6 +129,8 @@ impl Entry {
                 Self::Input(update) | Self::Change(update) | Self::Steered { input: update, .. } => update.weight(),
                 Self::Finished { result, update, .. } => result.weight() + update.weight(),
                 Self::Reply(reply) => reply.weight(),
+                Self::Program(start) => start.weight(),
+                Self::Turn(turn) => turn.reply.as_ref().map_or(0, |reply| reply.weight()),
                 Self::Prompt { text, .. } => text.len(),
                 Self::Resolution { resolution: Resolution::Outcome(outcome), .. } => outcome.weight(),
                 Self::Snapshot(state) => state.weight(),

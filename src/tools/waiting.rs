@@ -51,7 +51,10 @@ impl Tool for AskUser {
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
         let question = args.get("question").and_then(Value::as_str).unwrap_or_default().to_owned();
         let options = args.get("options").and_then(|options| Vec::deserialize(options).ok()).unwrap_or_default();
-        Ok(ToolOutput::from(&*runtime.wait(WaitFor::Question { question, options }).await?))
+        let answer = runtime.wait(WaitFor::Question { question, options }).await?;
+        // What a person has typed stays text for a program, even if it is "2024".
+        let is_text = matches!(*answer, WaitOutcome::Message(_) | WaitOutcome::Result(Value::String(_)));
+        Ok(ToolOutput { is_text, ..ToolOutput::from(&*answer) })
     }
 }
 

@@ -120,6 +120,7 @@ fn message_from(mut fields: Object) -> Result<MessageChange, String> {
         "system" | "developer" => Role::System,
         "assistant" | "ai" => Role::Ai(generation(&mut fields, &origin)?),
         "tool" => Role::Tool(Answer {
+            is_text: false,
             call: take(&mut fields, "tool_call_id")?.ok_or("a tool result needs `tool_call_id`")?,
             failed: take(&mut fields, "status")? == Some(ToolStatus::Error),
             artifact: take(&mut fields, "artifact")?,

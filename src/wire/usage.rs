@@ -86,12 +86,12 @@ pub(crate) struct TimelineItem {
     name: String,
     /// The agent or subagent that did the work.
     agent: String,
-    /// Empty for the main agent. A subagent's item has the namespace of its own calls.
+    /// Empty for the main agent. A subagent's or program's item has the namespace of its own calls.
     namespace: Text<Namespace>,
     started_at: Time,
     /// Null for a subagent whose end is not recorded yet.
     seconds: Option<f64>,
-    /// For a subagent, these and the cost are of all the calls within it.
+    /// For a subagent or a program, these and the cost are of all the calls within it.
     #[serde(flatten)]
     tokens: Tokens,
     /// Null if it has no price.
@@ -105,13 +105,17 @@ impl RunUsage {
     pub fn new(run: &domain::Run, spans: &[(EntryId, Namespace, Span)], total: Option<Tally>) -> Self {
         let (mut all, mut own) = (Meter::default(), BTreeMap::<_, Meter>::new());
         let [mut agents, mut subagents, mut models, mut tools] = <[BTreeMap<&str, Tally>; 4]>::default();
+        let programs: HashSet<_> =
+            spans.iter().filter(|(.., span)| span.kind == Work::Program).map(|(_, namespace, _)| namespace).collect();
         for (entry, namespace, span) in spans {
             all.add(*entry, span);
-            own.entry((namespace, span.by.as_deref())).or_default().add(*entry, span);
+            // A program's time is within its agent's, and must not count twice.
+            let agent = namespace.parent().filter(|_| programs.contains(namespace)).unwrap_or(namespace.clone());
+            own.entry((agent, span.by.as_deref())).or_default().add(*entry, span);
             match span.kind {
                 Work::Model | Work::CachedReply => *models.entry(&span.name).or_default() += span.into(),
                 Work::Tool => *tools.entry(&span.name).or_default() += span.into(),
-                Work::Subagent => {}
+                Work::Subagent | Work::Program => {}
             }
         }
         for ((_, subagent), meter) in own {
@@ -141,7 +145,7 @@ fn timeline(main: &str, spans: &[(EntryId, Namespace, Span)]) -> Vec<TimelineIte
     let (mut items, mut within) = (Vec::new(), BTreeMap::<Namespace, Span>::new());
     for (_, namespace, span) in spans {
         let seconds = Some(Tally::from(span).seconds());
-        if span.kind == Work::Subagent {
+        if matches!(span.kind, Work::Subagent | Work::Program) {
             let (usage, cost) = within.remove(namespace).map(|sum| (sum.usage, sum.cost)).unwrap_or_default();
             items.push(item(namespace, &Span { usage, cost, ..span.clone() }, seconds));
             continue;
@@ -163,7 +167,7 @@ fn timeline(main: &str, spans: &[(EntryId, Namespace, Span)]) -> Vec<TimelineIte
         spans.iter().filter(|(.., span)| span.by.is_some()).map(|(_, namespace, _)| namespace).collect();
     within.retain(|namespace, _| subagents.contains(namespace));
     items.extend(within.iter().map(|(namespace, sum)| item(namespace, sum, None)));
-    items.sort_by_key(|item| (item.started_at.0, item.kind != Work::Subagent));
+    items.sort_by_key(|item| (item.started_at.0, !matches!(item.kind, Work::Subagent | Work::Program)));
     items
 }
 

@@ -8,4 +8,5 @@ export default [
   js.configs.recommended,
   { languageOptions: { globals: globals.browser } },
   { files: ["tests/**"], languageOptions: { globals: globals.node } },
+  { files: ["config/**"], languageOptions: { globals: { tools: "readonly", task: "readonly" } } },
 ];

@@ -21,7 +21,8 @@ const BARRED: [(&str, &[&str]); 5] = [
 const EXCEPTIONS: [(&str, &str); 1] = [("service/stored.rs", "wire")];
 
 /// Libraries, each with the only modules that may use it.
-const CONFINED: [(&str, &[&str]); 2] = [("sqlx", &["store"]), ("axum", &["api", "cli"])];
+const CONFINED: [(&str, &[&str]); 3] =
+    [("sqlx", &["store"]), ("axum", &["api", "cli"]), ("rquickjs", &["interpreter"])];
 
 /// These do no I/O.
 const PURE: [&str; 2] = ["thread", "domain"];

@@ -21,6 +21,7 @@ mod mcp_quirks;
 mod mcp_server;
 mod middleware;
 mod monitoring;
+mod programs;
 mod providers;
 mod python;
 mod readme;

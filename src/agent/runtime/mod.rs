@@ -1,5 +1,6 @@
 //! What a hook or a tool can see and do.
 
+mod delegation;
 mod host;
 mod sign_ins;
 mod waits;
@@ -15,10 +16,9 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
-    sync::{MutexGuard, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore},
+    sync::{MutexGuard, OwnedMutexGuard},
     task::unconstrained,
 };
-use tracing::Instrument;
 
 pub(crate) use self::sign_ins::TokenReply;
 pub use self::waits::WaitFor;
@@ -29,11 +29,10 @@ use crate::{
     fairness::{Charge, offload_if_large},
     files::Host,
     model::{ModelInfo, ModelRequest, Unwatched},
-    telemetry,
     thread::{
         Action, ActionRequest, AgentState, ApprovalKind, Changed, Deciders, Decision, Entry, EventKind, KeyChange,
-        Message, Moment, Next, OpenCalls, Outcome, ParentCall, Progress, PromptSlot, Review, Ruling, Source, Spawn,
-        Summary, ToolCall, Update, View, Work, Workspace,
+        Message, Moment, OpenCalls, Progress, PromptSlot, Review, Ruling, Summary, ToolCall, Update, View, Work,
+        Workspace,
     },
     wire,
 };
@@ -63,12 +62,12 @@ pub(super) struct CallSite {
 }
 
 impl CallSite {
-    pub fn new(open: &OpenCalls, index: usize) -> Self {
+    pub fn new(open: &OpenCalls, index: usize, id: CallId) -> Self {
         let (idempotency_key, in_doubt) = match open.progress[index] {
             Progress::Started(key) => (key, true),
             _ => (IdempotencyKey::generate(), false),
         };
-        Self { key: open.key_of(index), id: open.reply.calls()[index].id.clone(), idempotency_key, in_doubt }
+        Self { key: open.key_of(index), id, idempotency_key, in_doubt }
     }
 }
 
@@ -161,7 +160,7 @@ impl Runtime {
         Self { activation, call, draft, memory, withholds_output, tokens }
     }
 
-    pub(super) fn activation(&self) -> &Activation {
+    pub(super) fn activation(&self) -> &Arc<Activation> {
         &self.activation
     }
 
@@ -216,11 +215,16 @@ impl Runtime {
 
     /// Looks at this agent's state. `look` must not use the runtime, which is locked meanwhile.
     pub(crate) fn read<T>(&self, look: impl FnOnce(&AgentState) -> T) -> T {
+        self.activation.agent_at_work().read(look)
+    }
+
+    /// The same for the open calls and their waits, which a program has apart from its agent's.
+    pub(crate) fn read_calls<T>(&self, look: impl FnOnce(&AgentState) -> T) -> T {
         self.activation.read(look)
     }
 
     pub(crate) fn view(&self) -> View {
-        self.activation.execution.journal.state().view(self.namespace())
+        self.activation.execution.journal.state().view(&self.activation.agent_at_work().namespace)
     }
 
     pub(crate) fn update(&self, update: Update) {
@@ -248,7 +252,7 @@ impl Runtime {
     }
 
     pub(crate) async fn set_summary(&self, summary: Summary) {
-        self.activation.append(Entry::Summary(summary)).await;
+        self.activation.agent_at_work().append(Entry::Summary(summary)).await;
     }
 
     /// Calls a model for a middleware's own ends, such as a summary. It counts toward usage, budgets and quotas.
@@ -308,6 +312,11 @@ impl Runtime {
             true => format!("{panic}. The call may have had its effect, so check before you repeat it."),
             false => format!("{panic}."),
         }
+    }
+
+    /// The changes so far, for a caller that journals them itself.
+    pub(super) fn into_update(self) -> Update {
+        self.draft.into_inner().update
     }
 
     pub(super) fn note_sent(&self) {
@@ -383,10 +392,18 @@ impl Runtime {
         let keys =
             self.agent().state_keys.0.keys().map(|key| (key.clone(), view.key(key).cloned().unwrap_or_default()));
         let mut state: Value = keys.collect();
-        let messages = &view.agent.messages;
+        let messages = self.messages_to_show();
         let shown = &messages[last_messages.map_or(0, |count| messages.len().saturating_sub(count))..];
         state["messages"] = shown.iter().map(|message| json!(wire::Message::from(&**message))).collect();
         state
+    }
+
+    /// The conversation. A program's calls and results follow it, so that a hook which counts calls sees those too.
+    pub(crate) fn messages_to_show(&self) -> Arc<Vec<Arc<Message>>> {
+        if !self.is_in_program() {
+            return self.messages();
+        }
+        [&self.messages()[..], &self.read_calls(|program| program.messages.clone())[..]].concat().into()
     }
 
     /// Roughly how many bytes the thread's state takes.
@@ -405,8 +422,8 @@ impl Runtime {
         self.call.as_ref().is_some_and(|call| call.in_doubt)
     }
 
-    /// Whether an earlier attempt or run has sent this call, started a subagent for it, or waited in it.
-    pub(super) fn has_begun(&self) -> bool {
+    /// Whether an earlier attempt or run has sent this call, started a subagent or a program for it, or waited in it.
+    pub(crate) fn has_begun(&self) -> bool {
         let has_subagent = |call: &CallSite| {
             self.activation.execution.journal.state().agent(&self.namespace().child(call.key)).is_some()
         };
@@ -428,7 +445,7 @@ impl Runtime {
     /// The decisions of one kind about this call, oldest first.
     pub(super) fn rulings(&self, kind: ApprovalKind) -> Vec<Ruling> {
         let about_this = |ruling: &&Ruling| ruling.kind == kind && ruling.request.call == self.call_index();
-        self.read(|state| state.rulings.iter().filter(about_this).cloned().collect())
+        self.read_calls(|state| state.rulings.iter().filter(about_this).cloned().collect())
     }
 
     pub(super) async fn pause(&self, kind: ApprovalKind, action: Action, review: Review) -> RunError {
@@ -445,53 +462,14 @@ impl Runtime {
         }
     }
 
-    /// Waits until fewer than `limit` subagents of the run are at work at the depth below this one.
-    pub(crate) async fn delegation_turn(&self, limit: usize) -> Option<OwnedSemaphorePermit> {
-        let (turns, depth) = (&self.activation.execution.delegation_turns, self.namespace().calls().len());
-        let turns = turns.lock().entry(depth).or_insert_with(|| Semaphore::new(limit).into()).clone();
-        turns.acquire_owned().await.ok()
-    }
-
     /// Whether the reply being answered calls this tool more than once.
     pub(crate) fn is_called_twice(&self, tool: &str) -> bool {
-        let is_it = |call: &&ToolCall| call.name == tool;
-        self.read(|state| state.open.iter().flat_map(|open| open.reply.calls()).filter(is_it).nth(1).is_some())
+        self.reply().is_some_and(|reply| reply.calls().iter().filter(|call| call.name == tool).nth(1).is_some())
     }
 
-    /// Runs a subagent for this tool call and gives its last state. One that has begun goes on
-    /// from where it stands, and one that has finished just gives its state again.
-    pub(crate) async fn delegate(&self, agent: Arc<Agent>, spawn: Spawn, input: Update) -> Result<View, RunError> {
-        let call = self.call.as_ref().ok_or_else(|| RunError::failed("MiddlewareError", "only a tool can delegate"))?;
-        // The subagent's own calls may have to wait for it.
-        self.release_memory();
-        let execution = &self.activation.execution;
-        let namespace = self.namespace().child(call.key);
-        let caller = ParentCall { subagent: spawn.name.clone(), call: call.id.clone() };
-        let called_by = Some((self.activation.clone(), caller.clone()));
-        let subagent = Activation::new(execution.clone(), agent, namespace.clone(), called_by).await;
-        if execution.journal.state().agent(&namespace).is_none() {
-            let opening = [Entry::Spawn(spawn), Entry::Input(input), Entry::checkpoint(Source::Input, Next::Model)];
-            execution.journal.append(opening.map(|entry| subagent.record(entry)).into()).await;
-        }
-        self.note_sent();
-        let stopwatch = subagent.time(Work::Subagent, caller.subagent.clone());
-        let span = telemetry::subagent_span(&caller.subagent);
-        let ran = Box::pin(subagent.run()).instrument(span.clone()).await;
-        let failure = ran.as_ref().err().and_then(RunError::failure);
-        if let Some(failure) = &failure {
-            telemetry::record_failure(&span, &failure.error, &failure.message);
-        }
-        stopwatch.finish(failure.as_ref().map(|failure| failure.message.as_str())).await;
-        let outcome = match &ran {
-            Ok(()) => Outcome::Finished,
-            Err(RunError::Suspended) => return Err(RunError::Suspended),
-            Err(RunError::Paused) => {
-                subagent.announce(Moment::Interrupted);
-                Outcome::Paused
-            }
-            Err(_) => Outcome::Failed,
-        };
-        subagent.announce(Moment::Left(caller, outcome));
-        ran.map(|()| execution.journal.state().view(&namespace))
+    /// The reply that made this call. A program's has the calls of one turn.
+    pub(crate) fn reply(&self) -> Option<Arc<Message>> {
+        let call = self.call_index()?;
+        self.read_calls(|state| Some(state.open.as_ref()?.reply_with(call).1.clone()))
     }
 }

@@ -40,7 +40,7 @@ impl Runtime {
         };
         let Some(fresh) = self.fetch_token(connection, Some(&token)).await? else {
             // Another sign-in would only lead to the same refusal.
-            if self.read(|state| state.just_signed_in.contains(connection)) {
+            if self.read_calls(|state| state.just_signed_in.contains(connection)) {
                 return Ok(refusal);
             }
             // Only a call that has had no other chance of an effect may be taken for one that was never sent.

@@ -57,7 +57,7 @@ impl Runtime {
         if self.draft.lock().unrepeatable_sendings > 0 {
             return Err(misuse("a call that waits is entered again, so its tool must be contained or idempotent"));
         }
-        let received = self.read(|state| state.received_by(call).nth(earlier_waits).map(|it| it.outcome.clone()));
+        let received = self.read_calls(|state| state.received_by(call).nth(earlier_waits).map(|it| it.outcome.clone()));
         if let Some(outcome) = received {
             return Ok(outcome);
         }
@@ -109,7 +109,7 @@ impl Runtime {
 
     pub(in crate::agent) fn open_callback(&self) -> Option<Wait> {
         let call = self.call_index()?;
-        self.read(|state| state.waits.iter().find(|wait| wait.holds(call) && wait.callback().is_some()).cloned())
+        self.read_calls(|state| state.waits.iter().find(|wait| wait.holds(call) && wait.callback().is_some()).cloned())
     }
 
     /// The secrets of all the thread's open callbacks.
@@ -120,27 +120,27 @@ impl Runtime {
     /// Whether the user has answered a question of this call's, so that its result has their words.
     pub(crate) fn has_users_answer(&self) -> bool {
         let is_answer = |received: &Received| received.kind == WaitKind::Question;
-        self.call_index().is_some_and(|call| self.read(|state| state.received_by(call).any(is_answer)))
+        self.call_index().is_some_and(|call| self.read_calls(|state| state.received_by(call).any(is_answer)))
     }
 
     /// The id of the latest message that has answered a question of this call's.
-    pub(super) fn id_of_users_answer(&self) -> Option<MessageId> {
+    pub(in crate::agent) fn id_of_users_answer(&self) -> Option<MessageId> {
         let id_of = |received: &Received| match &*received.outcome {
             WaitOutcome::Message(message) => Some(message.id.clone()),
             _ => None,
         };
         let call = self.call_index()?;
-        self.read(|state| state.received_by(call).filter_map(id_of).last())
+        self.read_calls(|state| state.received_by(call).filter_map(id_of).last())
     }
 
     /// What was posted to this call's callback, or that nothing was in time.
     pub(in crate::agent) fn callback_outcome(&self) -> Option<Arc<WaitOutcome>> {
         let call = self.call_index()?;
-        self.read(|state| Some(state.received_by(call).find(|it| it.kind == WaitKind::Callback)?.outcome.clone()))
+        self.read_calls(|state| Some(state.received_by(call).find(|it| it.kind == WaitKind::Callback)?.outcome.clone()))
     }
 
     /// Whether this call is entered again after a wait.
     pub(crate) fn has_waited(&self) -> bool {
-        self.call_index().is_some_and(|call| self.read(|state| state.received_by(call).next().is_some()))
+        self.call_index().is_some_and(|call| self.read_calls(|state| state.received_by(call).next().is_some()))
     }
 }

@@ -1,6 +1,7 @@
 //! The loop's rules, on a journal in memory.
 
 mod fakes;
+mod programs;
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
@@ -12,6 +13,7 @@ use super::{
 use crate::{
     base::{Object, Owner, RunId, ThreadId},
     domain::{RunInfo, RunSpec},
+    interpreter::{Interpreters, ProgramLimits},
     model::ModelInfo,
     thread::{Action, ApprovalKind, Decision, Entry, Message, Record, Resolution, ToolCall, Update, Wait},
 };
@@ -50,6 +52,8 @@ impl Bench {
         let agent = Agent {
             name: "bench".to_owned(),
             model: Arc::new(FakeModel { info: ModelInfo::new("fake", "model"), replies }),
+            workflow: None,
+            interpreters: Interpreters::new(ProgramLimits::default()).into(),
             prompt: "".into(),
             prompt_slots: Vec::new(),
             run_prompt: None,

@@ -150,14 +150,21 @@ fn read(places: &[PathBuf], registry: &Registry) -> Result<Vec<Located<Case>>, F
     let mut faults = Faults::default();
     let files = places.iter().flat_map(|place| config::read_each::<File>(place, &mut faults));
     let cases: Vec<_> = files.flat_map(|file| file.cases).collect();
-    let scriptable: IndexSet<_> =
-        registry.iter().flat_map(|known| known.explained.with_subagents()).map(|agent| agent.name.as_str()).collect();
+    let agents = registry.iter().flat_map(|known| known.explained.with_subagents());
+    let (workflows, with_models): (Vec<_>, Vec<_>) = agents.partition(|agent| agent.design.program.is_some());
+    let scriptable: IndexSet<_> = with_models.iter().map(|agent| agent.name.as_str()).collect();
     for case in &cases {
         if registry.get(&case.agent).is_none() {
             faults.unknown("agent", &case.agent, registry.iter().map(|known| known.agent.name.as_str()));
         }
         for (name, _) in case.script.iter().flat_map(Named::iter) {
-            if !scriptable.contains(name.as_str()) {
+            if scriptable.contains(name.as_str()) {
+                continue;
+            }
+            if workflows.iter().any(|workflow| workflow.name == name.value) {
+                faults
+                    .add(name.position(), format!("`{name}` is a workflow, which has no model; script its subagents"));
+            } else {
                 faults.unknown("agent or subagent", name, scriptable.iter().copied());
             }
         }

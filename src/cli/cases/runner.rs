@@ -174,7 +174,7 @@ impl Runner<'_> {
 /// The name of the tool whose call a wait is for.
 fn waiting_tool<'a>(state: &'a ThreadState, id: &WaitId) -> Option<&'a str> {
     let (asker, wait) = state.waits().find(|(_, wait)| wait.id == *id)?;
-    Some(&state.agent(asker)?.open.as_ref()?.reply.calls().get(wait.calls().next()?)?.name)
+    Some(&state.agent(asker)?.open.as_ref()?.call(wait.calls().next()?)?.name)
 }
 
 impl Answer {

@@ -13,7 +13,7 @@ use super::{
     network::{self, AllowList, Proxy, bridge},
 };
 use crate::{
-    base::OptionFault,
+    base::{OptionFault, find_program, helper_program},
     files::{BackendOptions, backend::Root, options},
 };
 
@@ -41,7 +41,7 @@ impl Network {
             Some(options::Network::Shared(true)) => Self::Shared,
             Some(options::Network::Proxied { allow }) => {
                 let missing = "a program that does not call `run_cli` needs `harnessd` on the PATH for an allow-list";
-                let helper = bridge::find_helper().ok_or_else(|| OptionFault::new("network", missing))?;
+                let helper = helper_program().ok_or_else(|| OptionFault::new("network", missing))?;
                 Self::Proxied { allow: AllowList::new(allow)?.into(), helper }
             }
         })
@@ -139,11 +139,4 @@ impl Sandbox {
              exec /bin/sh -c -- \"$1\""
         )
     }
-}
-
-pub(super) fn find_program(name: &str) -> Option<PathBuf> {
-    let directories = std::env::var_os("PATH")?;
-    std::env::split_paths(&directories)
-        .map(|directory| directory.join(name))
-        .find(|path| path.is_absolute() && path.is_file())
 }

@@ -244,17 +244,16 @@ fn once_only(message: Message, runtime: &Runtime) -> Message {
 
 /// How many calls that `pick` picks come before this one in its reply and have no result yet.
 fn calls_ahead(runtime: &Runtime, pick: impl Fn(&ToolCall) -> bool) -> usize {
-    runtime.read(|state| {
+    runtime.read_calls(|state| {
         let open = state.open.iter().flat_map(|open| open.unanswered()).map(|(_, call)| call);
         open.take_while(|call| Some(&call.id) != runtime.call_id()).filter(|call| pick(call)).count()
     })
 }
 
 fn is_first(runtime: &Runtime, pick: impl Fn(&ToolCall) -> bool) -> bool {
-    runtime.read(|state| {
-        let first = state.open.iter().flat_map(|open| open.reply.calls()).find(|call| pick(call));
-        first.is_none_or(|first| Some(&first.id) == runtime.call_id())
-    })
+    let reply = runtime.reply();
+    let first = reply.iter().flat_map(|reply| reply.calls()).find(|call| pick(call));
+    first.is_none_or(|first| Some(&first.id) == runtime.call_id())
 }
 
 /// The conversation as the model sees it, up to the reply being answered.

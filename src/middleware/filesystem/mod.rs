@@ -94,6 +94,10 @@ impl Middleware for Filesystem {
 
     async fn wrap_model_call(&self, mut request: ModelRequest, next: NextModel<'_>) -> Result<Message, RunError> {
         let runtime = next.runtime();
+        // A workflow reads its input whole.
+        if runtime.agent().workflow.is_some() {
+            return next.run(request).await;
+        }
         for message in request.messages.iter_mut().filter(|message| message.role == Role::Human) {
             if eviction::evicted_to(message).is_none() && is_longer(&message.text(), self.max_message_chars) {
                 eviction::evict_user_message(&self.access.files, runtime, message).await;
@@ -112,6 +116,7 @@ impl Middleware for Filesystem {
             eviction::save_binary_blocks(&self.access.files, next.runtime(), &id, &mut output.content).await;
         }
         if !limits_itself
+            && !next.runtime().is_in_program()
             && is_longer(&output.content.text(), self.max_result_chars)
             && let Some(path) = eviction::save_result(&self.access.files, next.runtime(), &id, &output.content).await
         {

@@ -50,16 +50,30 @@ pub(in crate::middleware) const MEDIA_TYPES: [(&str, &str); 25] = [
 
 pub(super) async fn read(files: &Files, runtime: &Runtime, path: &FilePath, args: &Object) -> Result<Content, Refusal> {
     let file = files.read(runtime, path).await?;
-    offload_if_large(file.content.len(), || show(files, &file, path, args)).await
+    offload_if_large(file.content.len(), || show(files, &file, path, args, runtime.is_in_program())).await
 }
 
 /// The bytes decide whether it is text, since names are often wrong.
-fn show(files: &Files, file: &FileData, path: &FilePath, args: &Object) -> Result<Content, Refusal> {
+fn show(files: &Files, file: &FileData, path: &FilePath, args: &Object, for_program: bool) -> Result<Content, Refusal> {
     match file.decode() {
-        Ok(decoded) if unmistakable_type(decoded.text.as_bytes()).is_none() => show_text(&decoded, path, args),
+        Ok(decoded) if unmistakable_type(decoded.text.as_bytes()).is_none() => match for_program {
+            true => bare_text(&decoded, args),
+            false => show_text(&decoded, path, args),
+        },
         Ok(_) | Err(FileError::Binary) => show_whole(files, file, path),
         Err(fault) => Err(fault.into()),
     }
+}
+
+/// All the lines, unless the call asks for fewer, and no header. Damaged text, of which that would warn, is an error.
+fn bare_text(decoded: &Decoded, args: &Object) -> Result<Content, Refusal> {
+    if decoded.replaced {
+        return Err(Refusal::BadArgument(format!("some of its bytes are not valid {}", decoded.encoding.name())));
+    }
+    let number = |name| integer(args, name).map(|number| number.max(0) as usize);
+    let text = with_lf(&decoded.text);
+    let lines = text.split_inclusive('\n').skip(number("offset").unwrap_or(0));
+    Ok(lines.take(number("limit").unwrap_or(usize::MAX)).collect::<String>().into())
 }
 
 fn show_text(decoded: &Decoded, path: &FilePath, args: &Object) -> Result<Content, Refusal> {

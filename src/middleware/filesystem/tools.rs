@@ -226,7 +226,7 @@ impl Tool for Bound {
             .run(&path, args, runtime)
             .await
             .map_err(|refusal| ToolError::of_file(refusal, self.tool.verb(), &path))?;
-        Ok(ToolOutput::success(content))
+        Ok(ToolOutput::text(content))
     }
 }
 

@@ -76,7 +76,7 @@ impl Hooks {
         accept: impl FnOnce(Answer) -> Result<Answer, String> + Send,
     ) -> Result<Answer, String> {
         let Settings { name, last_messages, on_error, .. } = &self.settings;
-        let messages = runtime.messages();
+        let messages = runtime.messages_to_show();
         let bytes =
             messages.iter().rev().take(last_messages.unwrap_or(usize::MAX)).map(|message| message.weight()).sum();
         drop(messages);
@@ -182,7 +182,7 @@ fn shown(call: &ToolCall) -> Value {
 }
 
 fn refusal(reason: &str, runtime: &Runtime) -> ToolOutput {
-    ToolOutput::refusal(match runtime.is_in_doubt() || runtime.has_waited() {
+    ToolOutput::refusal(match runtime.has_begun() {
         true => format!("This call was sent once, and its outcome is unknown. Sending it again was refused: {reason}"),
         false => format!("This call was refused, so it did not run: {reason}"),
     })

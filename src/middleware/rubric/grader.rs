@@ -130,7 +130,7 @@ impl Grader {
                     Some(correction) => ToolOutput::error(correction.as_str()),
                     None => run(call, &tools, runtime).await?,
                 };
-                let answer = Answer { call: call.id.clone(), failed: output.failed, artifact: None };
+                let answer = Answer::new(call.id.clone(), output.failed);
                 let content = output.content.with_text(abridged(&output.content.text(), RESULT_CHARS).into_owned());
                 request.messages.push(Message::result(call, answer, content).into());
             }

@@ -53,7 +53,7 @@ fn call(id: &str, name: &str, args: Value) -> ToolCall {
 }
 
 fn result(call: &ToolCall, content: Value) -> Message {
-    Message::result(call, Answer { call: call.id.clone(), failed: false, artifact: None }, from(content))
+    Message::result(call, Answer::new(call.id.clone(), false), from(content))
 }
 
 /// One chunk of a Chat Completions stream.

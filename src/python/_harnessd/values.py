@@ -59,7 +59,7 @@ def result_of(value: Any) -> Json:
         value = list(value)
     value = jsonable(value)
     if isinstance(value, str) or (isinstance(value, list) and value and all(map(_is_content_block, value))):
-        return {"content": value}
+        return {"content": value, "is_string": True}
     return {"content": json.dumps(value, ensure_ascii=False)}
 
 

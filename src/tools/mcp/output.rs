@@ -18,6 +18,28 @@ pub(super) fn output(mut result: Value) -> ToolOutput {
     ToolOutput { failed: result["isError"] == true, artifact, ..ToolOutput::success(content) }
 }
 
+/// A program gets the structured result alone, if there is one, so that it parses.
+pub(super) fn output_for_program(result: Value) -> ToolOutput {
+    let says_itself = |structured: &Value| {
+        let text = result["content"][0]["text"].as_str().unwrap_or_default();
+        serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *structured)
+    };
+    let value = match &result["structuredContent"] {
+        // Python's SDK wraps a value that is not an object, though not in its text.
+        structured @ Value::Object(fields) if fields.keys().eq(["result"]) && !says_itself(structured) => {
+            &fields["result"]
+        }
+        structured => structured,
+    };
+    let alone = value
+        .as_str()
+        .map_or_else(|| ToolOutput::success(value.to_string()), |text| ToolOutput::of_string(text.into()));
+    match output(result) {
+        output if output.failed || output.artifact.is_none() => output,
+        output => ToolOutput { artifact: output.artifact, ..alone },
+    }
+}
+
 /// Whether the content says all that the structured result does. Many servers send the same thing both ways,
 /// and others only a summary as text.
 fn repeats(structured: &Value, content: &Value) -> bool {
@@ -51,4 +73,16 @@ fn block(content: &Value) -> Value {
         // Such as a link to a resource, which reads well enough as it is.
         _ => text_block(&content.to_string()),
     }
+}
+
+#[test]
+fn a_program_gets_what_a_python_server_returned() {
+    let got = |text: &str, structured: Value| {
+        let output = output_for_program(json!({ "content": [text_block(text)], "structuredContent": structured }));
+        (output.content.text().into_owned(), output.is_text)
+    };
+    assert_eq!(got("1", json!({ "result": [1] })), ("[1]".into(), false));
+    assert_eq!(got("1.10", json!({ "result": "1.10" })), ("1.10".into(), true));
+    assert_eq!(got(r#"{"result": 1}"#, json!({ "result": 1 })), (r#"{"result":1}"#.into(), false));
+    assert_eq!(got("Two rows.", json!({ "rows": 2 })), (r#"{"rows":2}"#.into(), false));
 }

@@ -12,7 +12,13 @@ use globset::{Glob, GlobSet};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{McpServerOptions, connection::Listed, output::output, pool::Lease, session::CallFault};
+use super::{
+    McpServerOptions,
+    connection::Listed,
+    output::{output, output_for_program},
+    pool::Lease,
+    session::CallFault,
+};
 use crate::{
     agent::{Runtime, TokenReply, Tool, ToolEffect, ToolError, ToolOutput},
     base::{Object, value_weight},
@@ -167,7 +173,7 @@ impl McpTool {
         runtime.wait_to_resend(Duration::ZERO).await.then_some(()).ok_or("the server is shutting down".to_owned())
     }
 
-    async fn send(&self, lease: Arc<Lease>, args: &Object) -> Result<TokenReply, ToolError> {
+    async fn send(&self, lease: Arc<Lease>, args: &Object, runtime: &Runtime) -> Result<TokenReply, ToolError> {
         let result = match lease.session().await.map_err(not_sent)?.session.call(&self.name_at_server, args).await {
             Ok(result) => result,
             Err(CallFault::Unauthorized(cause)) => return Ok(TokenReply::Unauthorized(ToolOutput::error(cause))),
@@ -175,7 +181,8 @@ impl McpTool {
         };
         let bytes = value_weight(&result);
         self.note_size(bytes);
-        Ok(TokenReply::Result(offload_if_large(bytes, || output(result)).await))
+        let convert = if runtime.is_in_program() { output_for_program } else { output };
+        Ok(TokenReply::Result(offload_if_large(bytes, || convert(result)).await))
     }
 
     fn note_size(&self, bytes: usize) {
@@ -208,12 +215,12 @@ impl Tool for McpTool {
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
         self.make_room(runtime).await.map_err(not_sent)?;
         let Some(connection) = &self.connection else {
-            return self.send(self.lease.load_full(), args).await.map(TokenReply::output);
+            return self.send(self.lease.load_full(), args, runtime).await.map(TokenReply::output);
         };
         let send = |token| {
             let lease = Arc::new(self.lease.load().with_token(&token));
             self.lease.store(lease.clone());
-            self.send(lease, args)
+            self.send(lease, args, runtime)
         };
         runtime.with_token(connection, send).await
     }

@@ -37,6 +37,8 @@ pub(super) struct Function {
 struct Returned {
     base64: Option<String>,
     content: Content,
+    /// The content is what it returned, and not the JSON of that.
+    is_string: bool,
     artifact: Option<Value>,
     failed: bool,
     /// The keys that its `Command` updates.
@@ -66,7 +68,7 @@ impl Function {
         let returned = ended.map_err(timed_out).and_then(|ended| ended.map_err(lost)).map_err(ToolError::InDoubt)?;
 
         let mut failures = files.save().await;
-        let Returned { base64, content, artifact, failed, state } = returned;
+        let Returned { base64, content, is_string, artifact, failed, state } = returned;
         for (key, value) in state {
             failures.extend(
                 runtime
@@ -82,7 +84,10 @@ impl Function {
                     offload_if_large(base64.len(), || BASE64_STANDARD.decode(&base64)).await.unwrap_or_default();
                 destination.take(whole(&bytes), identity).await
             }
-            (None, content) if matches!(destination, Destination::Model) => ToolOutput::success(content),
+            (None, content) if matches!(destination, Destination::Model) => match is_string {
+                true => ToolOutput::of_string(content),
+                false => ToolOutput::success(content),
+            },
             (None, content) => destination.take(whole(content.text().as_bytes()), identity).await,
         };
         Ok(with_failures(ToolOutput { artifact, ..output }, &failures))

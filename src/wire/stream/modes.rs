@@ -124,7 +124,7 @@ impl ModeRenderer {
             }
             Moment::ToolStarted(task) => {
                 self.tasks.insert(key(task), ("tools", step));
-                let call = view.agent.open.as_ref().and_then(|open| open.reply.calls().get(task.1));
+                let call = view.agent.open.as_ref().and_then(|open| open.call(task.1));
                 out.task_started(*task, "tools", step, || Vec::from_iter(call.map(ToolCall::from)));
             }
             Moment::ToolFinished { key: task, caller, changed } => {

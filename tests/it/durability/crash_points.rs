@@ -1,11 +1,37 @@
 //! Runs that are killed at each side of each commit: one with parallel tools, a store write, a subagent and an
-//! approval, and one with every kind of wait.
+//! approval, one with every kind of wait, and one with a program.
 
 use reqwest::Method;
 
 use super::{daemons::Port, *};
 
-on_both_databases!(a_run_survives_a_crash_before_and_after_each_commit, every_kind_of_wait_survives_each_crash);
+on_both_databases!(
+    a_run_survives_a_crash_before_and_after_each_commit,
+    every_kind_of_wait_survives_each_crash,
+    a_program_survives_each_crash,
+);
+
+const PROGRAMMER: &str = "
+agents:
+  programmer:
+    model: mock:plain
+    tools: [record, put, deploy, sleep]
+    interrupt_on: {deploy: true}
+    middleware: [{interpreter: {tools: ['*']}}]
+";
+
+/// It gives each call's key with its result or its error, and the winner of the race.
+const PROGRAM: &str = "
+    const results = {};
+    const note = (key, call) => call.catch((error) => error.message).then((result) => (results[key] = result, key));
+    const send = (tool, key) => note(key, tools[tool]({ key: PREFIX + key, at: Date.now(), dice: Math.random() }));
+    for (const key of ['loop1', 'loop2']) await send('record', key);
+    await Promise.all([send('put', 'put'), note('inner', task({ description: SUBAGENT }))]);
+    const winner = await Promise.race([send('record', 'race1'), send('record', 'race2')]);
+    await send('record', 'after ' + winner);
+    await Promise.all([send('deploy', 'gated'), tools.sleep({ seconds: 0 }).then(() => send('record', 'slept'))]);
+    ({ winner, results })
+";
 
 async fn a_run_survives_a_crash_before_and_after_each_commit(engine: Engine) {
     let (site, port) = (Site::new(engine, CONFIG).await, Port::reserve());
@@ -45,6 +71,27 @@ async fn every_kind_of_wait_survives_each_crash(engine: Engine) {
     }
     println!("{points} crash points, {in_doubt} calls in doubt");
     assert!(points >= 40 && in_doubt >= 3, "the crashes missed their marks");
+    assert_one_writer(&site.database).await;
+}
+
+async fn a_program_survives_each_crash(engine: Engine) {
+    let (site, port) = (Site::new(engine, &format!("{CONFIG}{SHORT_LEASE}")).await, Port::reserve());
+    site.write("config/programmer.yaml", PROGRAMMER);
+    let (mut points, mut in_doubt) = (0, 0);
+    loop {
+        println!("crash point {}", points + 1);
+        let node = port.node(site.command().env("HARNESSD_CRASH_AT", (points + 1).to_string())).await;
+        let mut client = Client { site: &site, port: &port, node, crashed: false };
+        let unknown = client.see_a_program_through().await;
+        client.node.kill().await;
+        if !client.crashed {
+            assert_eq!(unknown, 0, "without a crash, nothing is in doubt");
+            break;
+        }
+        (points, in_doubt) = (points + 1, in_doubt + unknown);
+    }
+    println!("{points} crash points, {in_doubt} calls in doubt");
+    assert!(points >= 40 && in_doubt >= 8, "the crashes missed their marks");
     assert_one_writer(&site.database).await;
 }
 
@@ -167,6 +214,38 @@ impl Client<'_> {
         );
         let [notice] = notices(&values).try_into().unwrap();
         usize::from(!ran_at_most_once(mock, &gated, result_in(&notice))) + usize::from(!was_sent)
+    }
+
+    /// Says how many calls were left in doubt.
+    async fn see_a_program_through(&mut self) -> usize {
+        let (mock, thread, prefix) = (&self.site.mock, self.node.thread().await, unique());
+        let key = |name: &str| format!("{prefix}{name}");
+        let subagent = mock.script([record(&key("inner")), echo()]);
+        let code = PROGRAM.replace("PREFIX", &format!("'{prefix}'")).replace("SUBAGENT", &format!("'{subagent}'"));
+        let script = mock.script([call("eval", json!({ "code": code })), echo()]);
+        let runs = format!("/threads/{thread}/runs");
+        self.send(Method::POST, &runs, json!({ "assistant_id": "programmer", "input": user(script) })).await;
+
+        // The timer's run goes on with the other branch while the approval waits.
+        let has_two_runs = async || self.send(Method::GET, &runs, Value::Null).await.get(1).map(drop);
+        eventually("the timer has fired", has_two_runs).await;
+        let approval = self.pending(&thread, "approval").await;
+        let slept_before = mock.ledger(&key("slept")).len();
+        assert_eq!(sent(mock, [&key("gated")]), [0]);
+        let decision = json!({ "decisions": [{ "type": "approve" }] });
+        self.send(Method::POST, &format!("/approvals/{approval}/resume"), decision).await;
+
+        let values = self.rested(&thread).await["values"].take();
+        assert_eq!(kinds(&values).join(" "), "human ai tool ai", "{values}");
+        let outcome: Value = serde_json::from_str(&answer(&values)).unwrap_or_else(|_| panic!("{values}"));
+        let (winner, result) = (text(&outcome["winner"]), |name: &str| text(&outcome["results"][name]));
+        let loser = if winner == "race1" { "race2" } else { "race1" };
+        assert_eq!(sent(mock, [&key(&format!("after {loser}")), &key("slept")]), [0, slept_before]);
+        ran_under_one_key(mock, &key("put"), &result("put"));
+        let asked = self.send(Method::GET, &format!("/approvals?status=all&thread_id={thread}"), Value::Null).await;
+        assert_eq!(asked.as_array().unwrap().len(), 1);
+        let unrepeatable = ["loop1", "loop2", "inner", "race1", "race2", &format!("after {winner}"), "gated", "slept"];
+        unrepeatable.iter().filter(|name| !ran_at_most_once(mock, &key(name), &result(name))).count()
     }
 
     /// The id of the thread's wait of this kind, once its run has ended.

@@ -9,7 +9,6 @@ use std::{
     net::{Ipv4Addr, SocketAddrV4},
     path::{Path, PathBuf},
     process::{Command, ExitCode},
-    sync::atomic::{AtomicBool, Ordering},
 };
 
 use tokio::{
@@ -19,7 +18,7 @@ use tokio::{
 };
 
 use super::MAX_CONNECTIONS;
-use crate::files::shell::{exit_code, sandbox::find_program};
+use crate::files::shell::exit_code;
 
 /// The first argument that makes this program the helper.
 const ARGUMENT: &str = "--as-sandbox-bridge";
@@ -27,12 +26,8 @@ const ARGUMENT: &str = "--as-sandbox-bridge";
 /// Nothing else is in the helper's network when it starts, so the port is free.
 pub(in crate::files::shell) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 18_123);
 
-/// A program that embeds the server may have a command line of its own.
-static THIS_PROGRAM_HELPS: AtomicBool = AtomicBool::new(false);
-
 /// Call it first in `main`. If this process was started as the helper, it does that work, and gives its exit code.
 pub(crate) fn run_if_asked() -> Option<ExitCode> {
-    THIS_PROGRAM_HELPS.store(true, Ordering::Relaxed);
     let arguments: Vec<_> = std::env::args_os().collect();
     let [_, first, socket, program, rest @ ..] = &arguments[..] else { return None };
     (first == ARGUMENT).then(|| match run(Path::new(socket), program, rest) {
@@ -42,10 +37,6 @@ pub(crate) fn run_if_asked() -> Option<ExitCode> {
             ExitCode::from(125)
         }
     })
-}
-
-pub(in crate::files::shell) fn find_helper() -> Option<PathBuf> {
-    if THIS_PROGRAM_HELPS.load(Ordering::Relaxed) { std::env::current_exe().ok() } else { find_program("harnessd") }
 }
 
 /// Adds to an empty `bwrap` command all that comes before the program which is to run in the helper's network.

@@ -1,0 +1,45 @@
+# A research workflow. Its steps are fixed in report.js, and models do only the parts that need judgement.
+#
+#   ANTHROPIC_API_KEY=... harnessd serve --config config/examples/report
+
+tools:
+  search:
+    description: Search Wikipedia. Gives titles and snippets.
+    parameters:
+      type: object
+      properties:
+        query: {type: string}
+      required: [query]
+    http:
+      method: GET
+      url: https://en.wikipedia.org/w/api.php
+      query: {action: query, list: search, format: json, srsearch: "{query}"}
+    idempotent: true
+
+agents:
+  report:
+    description: Researches a question, and writes a report to /report.md.
+    program: {file: report.js}
+    tools: [ask_user]
+    outage_timeout: 600
+
+    # For all its subagents together. At the cap, a person is asked for more.
+    budget: {model_calls: 100, on_exceeded: ask}
+
+    max_concurrent: 4
+    subagents:
+      - name: planner
+        description: Finds what is unclear in a request, and splits it into topics.
+        system_prompt: You plan research. Ask only what would change the work.
+        tools: []
+
+      - name: researcher
+        description: Researches one topic.
+        system_prompt: Research the one topic that you were given. Give each finding with the title of its source.
+        tools: [search]
+        files: isolated
+
+      - name: writer
+        description: Writes a report from notes.
+        system_prompt: Write a short report in Markdown from the notes alone. Name the sources, and say what is missing.
+        tools: []
