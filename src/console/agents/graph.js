@@ -17,7 +17,7 @@ const CORNER = 12;
 
 /** @param {string} name */
 function shapeOf(name) {
-  if (name === "model") return { kind: "model", width: 232, height: 46 };
+  if (name === "model" || name === "program") return { kind: "model", width: 232, height: 46 };
   if (name === "tools") return { kind: "tools", width: 100, height: 46 };
   return name.startsWith("__") ? { kind: "end", width: 84, height: 30 } : { kind: "hook", width: 232, height: 46 };
 }

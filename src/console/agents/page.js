@@ -53,6 +53,13 @@ export function AgentsPage({ names }) {
     </div>`;
 }
 
+/** @param {{ agent: Agent }} props */
+function Instructions({ agent: { program, prompt } }) {
+  return program === undefined
+    ? html`<${Section} title="Prompt"><${Code} text=${prompt} label="Skills and memory are added to this" /><//>`
+    : html`<${Section} title="Program"><${Code} text=${program} label="It runs in place of a model" /><//>`;
+}
+
 /** @param {{ agent: Agent, path: string[] }} props */
 function AgentDetail({ agent, path }) {
   const { model, backend } = agent;
@@ -100,10 +107,7 @@ function AgentDetail({ agent, path }) {
       ${
         agent.details_hidden
           ? html`<${Notice} icon="shield">This server shows prompts and rules to admins only.<//>`
-          : html`<${Permissions} rules=${agent.permissions} />
-              <${Section} title="Prompt"
-                ><${Code} text=${agent.prompt} label="Skills and memory are added to this"
-              /><//>`
+          : html`<${Permissions} rules=${agent.permissions} /> <${Instructions} agent=${agent} />`
       }
     </div>
   </div>`;

@@ -82,7 +82,7 @@
 
 /**
  * @typedef {object} Work
- * @property {"model" | "cached_reply" | "tool" | "subagent"} kind
+ * @property {"model" | "cached_reply" | "tool" | "subagent" | "program"} kind
  * @property {string} name
  * @property {string} namespace A subagent's is that of its own calls.
  * @property {string} started_at
@@ -163,6 +163,7 @@
  * @property {JsonObject | null} context_schema
  * @property {number} recursion_limit
  * @property {string} prompt
+ * @property {string} [program] A workflow's source.
  * @property {boolean} details_hidden Its prompt and its rules are for admins, and are empty here.
  * @property {Agent[]} subagents
  * @property {Graph} graph

@@ -28,6 +28,7 @@ const CAUSES = {
   GraphRecursionError: "The agent reached its limit of steps",
   MiddlewareError: "One of the agent's middleware failed",
   ModelError: "The model did not answer",
+  ProgramError: "The workflow failed",
   RunStalledError: "The run was given up after several attempts",
   StructuredOutputError: "The answer did not have the required form",
 };

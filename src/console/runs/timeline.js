@@ -8,7 +8,7 @@ import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Facts } from "../ui/page.js";
 
-const KINDS = { model: "Model", cached_reply: "Cached reply", tool: "Tool", subagent: "Subagent" };
+const KINDS = { model: "Model", cached_reply: "Cached reply", tool: "Tool", subagent: "Subagent", program: "Program" };
 
 /** @param {Span} span */
 const startOf = (span) => Date.parse(span.started_at);
@@ -23,23 +23,37 @@ const endOf = (span) => (span.seconds === null ? Date.now() : startOf(span) + sp
  */
 const isDelegation = (span) => span.kind === "tool" && span.name === "task" && !span.error;
 
+/** @param {Span} span */
+const hasOwnCalls = (span) => span.kind === "subagent" || span.kind === "program";
+
 /** @param {string} namespace */
 const parentOf = (namespace) => namespace.split("|").slice(0, -1).join("|");
 
 /**
- * An agent's spans in order, each subagent followed by its own. Subagents that work side by side are then not mixed.
+ * The namespace under which a span is shown. A program that is still at work has no span, and nor has a kept call.
+ *
+ * @param {Span} span
+ * @param {Set<string>} shown The namespaces that have one.
+ */
+function homeOf(span, shown) {
+  let namespace = hasOwnCalls(span) ? parentOf(span.namespace) : span.namespace;
+  while (namespace && !shown.has(namespace)) namespace = parentOf(namespace);
+  return namespace;
+}
+
+/**
+ * An agent's spans in order, each subagent or program followed by its own. Subagents that work side by side are then not mixed.
  *
  * @param {Span[]} spans
  * @returns {{ span: Span, depth: number }[]}
  */
 function nested(spans, namespace = "", depth = 0) {
-  const entered = new Set();
+  const [entered, shown] = [new Set(), new Set(spans.filter(hasOwnCalls).map((span) => span.namespace))];
   return spans
     .filter((span) => !isDelegation(span))
-    .filter((span) => (span.kind === "subagent" ? parentOf(span.namespace) : span.namespace) === namespace)
+    .filter((span) => homeOf(span, shown) === namespace)
     .flatMap((span) => {
-      const enters =
-        span.kind === "subagent" && span.namespace && !entered.has(span.namespace) && entered.add(span.namespace);
+      const enters = hasOwnCalls(span) && span.namespace && !entered.has(span.namespace) && entered.add(span.namespace);
       return [{ span, depth }, ...(enters ? nested(spans, span.namespace, depth + 1) : [])];
     });
 }
@@ -80,10 +94,12 @@ export function Timeline({ spans }) {
       </thead>
       <tbody>
         ${nested(spans).map(({ span, depth }) => {
-          const icon = span.kind === "tool" ? iconOf(span.name) : span.kind === "subagent" ? "branch" : "model";
+          const icon = span.kind === "tool" ? iconOf(span.name) : hasOwnCalls(span) ? "branch" : "model";
           const tone = span.error
             ? "danger"
-            : { model: "accent", cached_reply: "accent", tool: "success", subagent: "delegate" }[span.kind];
+            : { model: "accent", cached_reply: "accent", tool: "success", subagent: "delegate", program: "delegate" }[
+                span.kind
+              ];
           return html`<tr>
             <td style=${{ "--depth": depth }}>
               <span class="span-name"
