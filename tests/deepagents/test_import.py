@@ -290,3 +290,37 @@ def test_what_the_module_takes_from_its_surroundings_is_carried_over_or_listed(p
     assert {"CRM_URL", "ANTHROPIC_API_KEY"} <= set(config["python"]["pass_env"])
     for listed in ("What may be a date", "the state key `count`", "The values of ANTHROPIC_BASE_URL, DB_URL"):
         assert listed in report
+
+
+INTERPRETER = """
+from deepagents import create_deep_agent
+from langchain_quickjs import CodeInterpreterMiddleware
+
+def get_order(id: int) -> dict:
+    "Get an order."
+    return {"total": id * 10}
+
+def refund(id: int) -> str:
+    "Refund an order."
+    return f"refunded {id}"
+
+agent = create_deep_agent(
+    "anthropic:claude-sonnet-4-6",
+    name="shop",
+    tools=[get_order, refund],
+    interrupt_on={"refund": True},
+    middleware=[CodeInterpreterMiddleware(ptc=["get_order", "refund", "absent"], timeout=9)],
+)
+"""
+
+
+def test_the_code_interpreter_moves_and_its_calls_are_gated(project):
+    project.write("agent.py", INTERPRETER)
+    report = project.imported("agent.py:agent")
+    config = yaml.safe_load((project.folder / "moved/harnessd.yaml").read_text())
+    assert config["agents"]["shop"]["middleware"] == [{"interpreter": {"tools": ["get_order", "refund"]}}]
+    assert all(what in report for what in ("`timeout`", "`absent`", "Keeping variables"))
+
+    code = "await tools.refund({ id: (await tools.getOrder({ id: 4 })).total })"
+    values, approved = converse(project.serve("moved"), "shop", script(call("eval", code=code), {"echo": True}))
+    assert (values["messages"][-1]["content"], approved) == ("refunded 40", ["refund"])

@@ -77,7 +77,7 @@ def tools_in(arguments: Json) -> list[Any]:
 
 
 def is_built_in(kind: type) -> bool:
-    return kind.__module__.startswith(("deepagents.", "langchain.", "langchain_anthropic."))
+    return kind.__module__.startswith(("deepagents.", "langchain.", "langchain_anthropic.", "langchain_quickjs."))
 
 
 def name_of(tool: Any) -> str:

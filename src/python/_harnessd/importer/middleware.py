@@ -33,6 +33,7 @@ KNOWN: dict[str, tuple[str, tuple[str, ...]]] = {
     "ToolSearchMiddleware": ("tool_search", ("searchable_tools",)),
     "ProviderToolSearchMiddleware": ("tool_search", ("searchable_tools",)),
     "RubricMiddleware": ("rubric", ("model", "system_prompt", "max_iterations")),
+    "CodeInterpreterMiddleware": ("interpreter", ("tools", "subagents")),
     "AnthropicPromptCachingMiddleware": ("prompt_caching", ("ttl",)),
 }
 
@@ -116,10 +117,20 @@ def _options(middleware: Any, tools: set[str], models: Models, output: Output) -
     if name == "pii" and options["pii_type"] not in ("email", "credit_card", "ip", "mac_address", "url"):
         needed = "detector"
     is_for_missing_tool = options.get("tool_name") not in {None, *tools} or options.get("tools") == []
+    if name == "interpreter":
+        _note_interpreter(arguments_of(middleware), tools, output)
+        return options
     if (needed is not None and not options.get(needed)) or is_for_missing_tool:
         output.note(f"The middleware `{kind}`", f"Add `{name}` to `middleware`, with its `{needed or 'tools'}`.")
         return None
     return options
+
+
+def _note_interpreter(given: Json, tools: set[str], output: Output) -> None:
+    if given.get("mode") != "call":
+        output.note("Keeping variables between `eval` calls", "Each starts afresh. A program can keep data in a file.")
+    for name in {tool if isinstance(tool, str) else name_of(tool) for tool in given.get("ptc") or ()} - tools:
+        output.note(f"`{name}` in `ptc`", "Add it to the agent's `tools`, and to those of `interpreter`.")
 
 
 def _renamed(kind: str, given: Json, models: Models) -> Json:
@@ -129,6 +140,8 @@ def _renamed(kind: str, given: Json, models: Models) -> Json:
     if kind == "ModelFallbackMiddleware":
         listed = [given.pop("first_model"), *given.pop("additional_models", ())]
         given["models"] = [name for name in map(models.name, listed) if name]
+    if kind == "CodeInterpreterMiddleware":
+        given |= {"tools": given.pop("ptc", None), "mode": None}
     if kind == "ContextEditingMiddleware":
         edits = list(given.pop("edits", None) or [])
         given |= {**(jsonable(edits[0]) if edits else {}), "edits[1:]": edits[1:] or None}

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import inspect
 import os
 from collections.abc import Callable, Iterator
@@ -39,6 +40,8 @@ def start() -> None:
         for name in package.__all__:
             with contextlib.suppress(ImportError):
                 getattr(package, name)
+    with contextlib.suppress(ImportError):
+        importlib.import_module("langchain_quickjs")
     for kind in {*_subclasses(langchain.agents.middleware.AgentMiddleware), *_subclasses(BackendProtocol)}:
         if is_built_in(kind) and "__init__" in vars(kind):
             _record_arguments(kind)
