@@ -124,12 +124,15 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     /// `variants` are only described, as what a run may pick instead.
     fn agent(&mut self, plan: &Plan, variants: &[Variant]) -> Registered {
-        let model = match &plan.own.program {
+        let mut model = match &plan.own.program {
             Some(program) => workflow::check(self, plan, program),
             None => model::of_agent(self, plan),
         };
         let profile = profile::look_up(self.config, &model.spec);
         let team = subagents::compile(self, plan, &profile);
+        if plan.is_workflow() {
+            model.unavailable = workflow::unavailable(&team);
+        }
         let parts = Parts::new(self, plan, &model, &profile, &team);
         let stack = stack::assemble(self, &parts);
         let (tools, tool_sources) = toolset::gather(self, &parts, &stack);

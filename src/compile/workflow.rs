@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Compiler, ResolvedModel, plan::Plan};
+use super::{Compiler, ResolvedModel, plan::Plan, subagents::Team};
 use crate::{
     config::{MiddlewareOptions, Position, ProgramFile},
     interpreter::check_workflow,
@@ -32,6 +32,12 @@ pub(super) fn check(compiler: &mut Compiler<'_>, plan: &Plan, program: &ProgramF
     let spec = ModelSpec { provider: "workflow".to_owned(), model: "javascript".to_owned() };
     let model = Arc::new(NoModel(ModelInfo::new(&spec.provider, &spec.model)));
     ResolvedModel { spec, model, settings: Default::default(), profiles: Vec::new(), unavailable: None }
+}
+
+/// Why a workflow cannot run, if none of its subagents can. It would otherwise begin, and fail after its first effects.
+pub(super) fn unavailable(team: &Team) -> Option<String> {
+    let reasons = team.designs.iter().map(|subagent| subagent.compiled.unavailable.as_ref());
+    reasons.collect::<Option<Vec<_>>>()?.first().copied().cloned()
 }
 
 /// Whether a middleware is about what a model is sent, or how often. A rubric would run the whole workflow again.

@@ -85,7 +85,12 @@ async fn the_schema_for_editors_takes_the_examples_and_finds_a_misspelt_key() {
     let schema: Value = serde_json::from_str(&printed(harnessd(&config).arg("schema")).await.unwrap()).unwrap();
     let schema = jsonschema::validator_for(&schema).unwrap();
 
-    for example in ["harnessd.yaml", "examples/research/harnessd.yaml", "examples/operations/harnessd.yaml"] {
+    for example in [
+        "harnessd.yaml",
+        "examples/research/harnessd.yaml",
+        "examples/operations/harnessd.yaml",
+        "examples/report/harnessd.yaml",
+    ] {
         let yaml = std::fs::read_to_string(config.join(example)).unwrap();
         schema.validate(&serde_saphyr::from_str::<Value>(&yaml).unwrap()).unwrap();
     }

@@ -245,3 +245,13 @@ async fn the_check_of_a_new_config_sees_the_call_that_it_waits_on() {
     let said = String::from_utf8(checked.stdout).unwrap();
     assert!(!checked.status.success() && said.contains("breaks: `flow` has no tool `refund`"), "{said}");
 }
+
+#[tokio::test]
+async fn it_does_not_begin_if_none_of_its_subagents_can_run() {
+    let site = site_with(Engine::Sqlite, "", "export default () => tools.record({ key: 'a' })").await;
+    site.configure(&format!("{CONFIG}{}", FLOW.replace("mock:plain", "anthropic:claude-sonnet-4-6")));
+    let rig = Rig::on(site).await;
+    let refusal = rig.post("/runs/wait", json!({ "assistant_id": "flow", "input": user("go") })).await.refused(422);
+    assert!(refusal.contains("ANTHROPIC_API_KEY"), "{refusal}");
+    assert_eq!(sent(&rig, ["a"]), [0]);
+}
