@@ -27,7 +27,9 @@ use crate::{
     domain::RunInfo,
     fairness::catch_panic,
     model::{ModelErrorKind, ModelRequest, PromptPart},
-    thread::{AgentState, Entry, Message, Moment, Next, ParentCall, PromptSlot, Record, Source, Work, Workspace},
+    thread::{
+        AgentState, Entry, Message, Moment, Next, Outcome, ParentCall, PromptSlot, Record, Source, Work, Workspace,
+    },
 };
 
 /// How often a hook or call is done again because another thread changed an item that it wrote.
@@ -141,6 +143,10 @@ impl Activation {
                 tracing::warn!(agent = agent.name, "an MCP tool is left out, because its name `{name}` is taken");
             }
         }
+        // They are still the agent's own unless an offer has changed them.
+        if let Some(changed) = Arc::get_mut(&mut tools) {
+            changed.describe_callable();
+        }
         let (parent, caller) = called_by.unzip();
         let (has_asked_for_sign_ins, check_turn, has_ended) = Default::default();
         Arc::new(Self {
@@ -178,6 +184,11 @@ impl Activation {
     /// This one, or for a program the agent that runs it.
     pub fn agent_at_work(&self) -> &Self {
         self.parent.as_deref().filter(|_| self.is_program).unwrap_or(self)
+    }
+
+    /// The agent at work, and then each that is above it.
+    pub fn agents_upward(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |agent| agent.parent.as_deref()).filter(|it| !it.is_program)
     }
 
     /// Who is named as doing the work, unless that is the main agent.
@@ -453,6 +464,20 @@ impl Activation {
 
     pub async fn append(&self, entry: Entry) {
         self.execution.journal.append(vec![self.record(entry)]).await;
+    }
+
+    /// Tells clients how a subagent or a program has stopped. At a shutdown it has not, since another attempt goes on.
+    pub fn announce_leaving(&self, caller: ParentCall, ended: Result<Outcome, &RunError>) {
+        let outcome = match ended {
+            Ok(outcome) => outcome,
+            Err(RunError::Suspended) => return,
+            Err(RunError::Paused) => {
+                self.announce(Moment::Interrupted);
+                Outcome::Paused
+            }
+            Err(_) => Outcome::Failed,
+        };
+        self.announce(Moment::Left(caller, outcome));
     }
 
     /// Kept calls belong to no step that clients know. They see the notice.

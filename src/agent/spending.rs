@@ -175,8 +175,7 @@ impl Activation {
 
     /// This agent and those above it that have a budget, the main agent first.
     fn budgets(&self) -> Vec<(&Self, Budget)> {
-        let line = std::iter::successors(Some(self), |agent| agent.parent.as_deref()).filter(|it| !it.is_program);
-        let mut budgets: Vec<_> = line.filter_map(|agent| Some((agent, agent.budget()?))).collect();
+        let mut budgets: Vec<_> = self.agents_upward().filter_map(|agent| Some((agent, agent.budget()?))).collect();
         budgets.reverse();
         budgets
     }

@@ -263,7 +263,7 @@ impl Toolbox {
     pub fn add_offer(&mut self, offer: Offer) -> Vec<String> {
         self.instructions.extend(offer.instructions);
         for name in offer.withheld {
-            self.slots.shift_remove(&name);
+            self.remove(&name);
             // No other source may fill its place.
             self.excluded.insert(name);
         }
@@ -275,11 +275,10 @@ impl Toolbox {
                 taken.push(name);
             }
         }
-        self.describe_callable();
         taken
     }
 
-    /// Has the description of `eval` list the tools that there now are for it to call.
+    /// Has the description of `eval` list the tools that there now are for it to call. It is for when all are added.
     pub fn describe_callable(&mut self) {
         let Some((callable, eval)) = self.callable.as_ref().zip(self.slots.get(EVAL_TOOL)) else { return };
         let own = eval.tool.spec();

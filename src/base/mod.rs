@@ -14,6 +14,7 @@ mod owner;
 mod process;
 mod seconds;
 mod secret;
+mod text;
 mod time;
 
 pub(crate) use bytes::{Decoded, PDF, UNKNOWN_TYPE, binary_type, from_base64, sha256, unmistakable_type};
@@ -34,4 +35,5 @@ pub(crate) use process::{
 };
 pub(crate) use seconds::Seconds;
 pub(crate) use secret::{Secret, redact, redact_in, redact_so_far};
+pub(crate) use text::{shortened, split_chars};
 pub use time::Timestamp;

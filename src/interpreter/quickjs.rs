@@ -20,6 +20,7 @@ use super::{
     Call, CallResult, Delivery, Exit, Form, ProgramLimits, Reaction, Returned, Script,
     errors::{FILE, Thrown, Unhandled},
 };
+use crate::base::split_chars;
 
 /// The language, without what could differ in a replay: `performance` and weak references.
 type Intrinsics = (
@@ -206,9 +207,7 @@ impl<'js, 'a> Running<'js, 'a> {
         let may_quote = self.script.input.is_none();
         let frames =
             thrown.places.iter().take(MAX_FRAMES).map(|&(line, _)| match self.line(line).filter(|_| may_quote) {
-                Some(code) => {
-                    format!("\n  {at} line {line}: {}", code.chars().take(MAX_QUOTED_CHARS).collect::<String>())
-                }
+                Some(code) => format!("\n  {at} line {line}: {}", split_chars(code, MAX_QUOTED_CHARS).0),
                 None => format!("\n  {at} line {line}"),
             });
         frames.collect()
@@ -245,9 +244,9 @@ fn output_chars(limits: &ProgramLimits) -> usize {
 }
 
 fn cut(text: &str, chars: usize) -> String {
-    match text.char_indices().nth(chars) {
-        Some((end, _)) => format!("{}\n[The rest is cut off (`limits.programs.output_chars`).]", &text[..end]),
-        None => text.to_owned(),
+    match split_chars(text, chars) {
+        (whole, "") => whole.to_owned(),
+        (start, _) => format!("{start}\n[The rest is cut off (`limits.programs.output_chars`).]"),
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    base::escape_markup,
+    base::{escape_markup, shortened},
     config::{ApprovalWebhook, Markup},
     domain::WaitRecord,
 };
@@ -39,10 +39,7 @@ fn value(name: &str, approval: &WaitRecord) -> String {
         "run_id" => approval.run_id.to_string(),
         _ => String::new(),
     };
-    match text.char_indices().nth(LONGEST_VALUE) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text,
-    }
+    shortened(&text, LONGEST_VALUE)
 }
 
 fn escaped(text: &str, markup: Markup) -> String {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
-use super::text::{split_chars, with_lf};
+use super::text::with_lf;
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime},
-    base::OptionFault,
+    base::{OptionFault, split_chars},
     fairness::offload_if_large,
     files::{FileError, FilePath, Files},
     thread::PromptSlot,

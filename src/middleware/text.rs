@@ -2,17 +2,11 @@
 
 use std::borrow::Cow;
 
+use crate::base::split_chars;
+
 /// The text with CRLF and CR as LF.
 pub(super) fn with_lf(text: &str) -> Cow<'_, str> {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() }
-}
-
-/// The first `count` characters, and the rest.
-pub(super) fn split_chars(text: &str, count: usize) -> (&str, &str) {
-    if text.len() <= count {
-        return (text, "");
-    }
-    text.split_at(text.char_indices().nth(count).map_or(text.len(), |(at, _)| at))
 }
 
 /// The first `count` characters, and a mark if there were more.

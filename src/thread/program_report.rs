@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{Abandoned, Decision, Progress, ThreadState, ToolCall};
-use crate::base::{Namespace, Object};
+use crate::base::{Namespace, Object, shortened};
 
 /// The result of a call that had not begun when its program ended.
 pub(crate) const PROGRAM_ENDED_FIRST: &str = "This call did not run, because its program ended first.";
@@ -105,6 +105,5 @@ fn written(tool: &str, args: &Object) -> String {
 }
 
 fn start_of(text: &str) -> String {
-    let text = text.lines().next().unwrap_or_default();
-    text.char_indices().nth(LISTED_CHARS).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+    shortened(text.lines().next().unwrap_or_default(), LISTED_CHARS)
 }

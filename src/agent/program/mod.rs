@@ -63,19 +63,13 @@ impl Activation {
         program.announce(Moment::Entered(Some(caller.clone())));
         let stopwatch = program.time(Work::Program, caller.subagent.clone());
         let report = program.drive(is_workflow).await;
-        let (outcome, error) = match &report {
-            Ok(Report { outcome: Ok(_), .. }) => (Outcome::Finished, None),
-            Ok(Report { outcome: Err(error), .. }) => (Outcome::Failed, Some(error.clone())),
-            Err(RunError::Paused | RunError::Suspended) => (Outcome::Paused, None),
-            Err(stop) => (Outcome::Failed, Some(stop.to_string())),
+        let error = match &report {
+            Ok(report) => report.outcome.as_ref().err().cloned(),
+            Err(stop) => stop.failure().map(|failure| failure.message),
         };
         stopwatch.finish(error.as_deref()).await;
-        if matches!(report, Err(RunError::Paused)) {
-            program.announce(Moment::Interrupted);
-        }
-        if !matches!(report, Err(RunError::Suspended)) {
-            program.announce(Moment::Left(caller, outcome));
-        }
+        let outcome = if error.is_some() { Outcome::Failed } else { Outcome::Finished };
+        program.announce_leaving(caller, report.as_ref().map(|_| outcome));
         report
     }
 

@@ -149,8 +149,7 @@ impl Player {
         if journaled.bytes + bytes > limits.memory_bytes() {
             return Err(stopped(limits.too_much_data()));
         }
-        let given_so_far = journaled.turns.iter().map(|turn| turn.given.len()).sum::<usize>() + turn.given.len();
-        if calls.is_empty() && given_so_far == made {
+        if calls.is_empty() && open.is_none_or(|open| open.unanswered().next().is_none()) {
             return Err(stopped("It waits, though it has had the result of every call."));
         }
         let calls = offload_if_large(bytes, || parse(&calls).collect()).await;

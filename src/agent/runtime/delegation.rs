@@ -9,14 +9,13 @@ use super::{CallSite, Runtime};
 use crate::{
     agent::{Agent, EVAL_TOOL, Report, RunError, ToolOutput, activation::Activation, program::NewProgram},
     telemetry,
-    thread::{Entry, Failure, Moment, Next, Outcome, ParentCall, Source, Spawn, Update, View, Work},
+    thread::{Entry, Failure, Next, Outcome, ParentCall, Source, Spawn, Update, View, Work},
 };
 
 impl Runtime {
     /// Waits until fewer than `limit` subagents of the run are at work at the depth below this one.
     pub(crate) async fn delegation_turn(&self, limit: usize) -> Option<OwnedSemaphorePermit> {
-        let line = std::iter::successors(Some(&*self.activation), |agent| agent.parent.as_deref());
-        let (turns, depth) = (&self.activation.execution.delegation_turns, line.filter(|it| !it.is_program).count());
+        let (turns, depth) = (&self.activation.execution.delegation_turns, self.activation.agents_upward().count());
         let turns = turns.lock().entry(depth).or_insert_with(|| Semaphore::new(limit).into()).clone();
         turns.acquire_owned().await.ok()
     }
@@ -44,16 +43,7 @@ impl Runtime {
             telemetry::record_failure(&span, &failure.error, &failure.message);
         }
         stopwatch.finish(failure.as_ref().map(|failure| failure.message.as_str())).await;
-        let outcome = match &ran {
-            Ok(()) => Outcome::Finished,
-            Err(RunError::Suspended) => return Err(RunError::Suspended),
-            Err(RunError::Paused) => {
-                subagent.announce(Moment::Interrupted);
-                Outcome::Paused
-            }
-            Err(_) => Outcome::Failed,
-        };
-        subagent.announce(Moment::Left(caller, outcome));
+        subagent.announce_leaving(caller, ran.as_ref().map(|()| Outcome::Finished));
         ran.map(|()| execution.journal.state().view(&namespace))
     }
 

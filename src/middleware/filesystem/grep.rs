@@ -13,10 +13,10 @@ use super::{
 };
 use crate::{
     agent::Runtime,
-    base::Object,
+    base::{Object, split_chars},
     fairness::{Deadline, TimedOut, Turn, Turns, offload_if_large, offload_if_slow, offload_with_deadline},
     files::{Access, FilePath, Listed, Listing, Refusal},
-    middleware::text::{abridged, split_chars, with_lf},
+    middleware::text::{abridged, with_lf},
 };
 
 const DEFAULT_MAX_COUNT: usize = 1_000;

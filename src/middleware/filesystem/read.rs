@@ -6,10 +6,10 @@ use serde_json::json;
 use super::tools::{MAX_OUTPUT_CHARS, integer};
 use crate::{
     agent::Runtime,
-    base::{Decoded, Object, PDF, UNKNOWN_TYPE, binary_type, unmistakable_type},
+    base::{Decoded, Object, PDF, UNKNOWN_TYPE, binary_type, split_chars, unmistakable_type},
     fairness::offload_if_large,
     files::{FileError, FilePath, Files, Refusal},
-    middleware::text::{split_chars, with_lf},
+    middleware::text::with_lf,
     thread::{Content, FileData},
 };
 

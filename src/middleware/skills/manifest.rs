@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::front_matter::FrontMatter;
-use crate::middleware::text::{split_chars, with_lf};
+use crate::{base::split_chars, middleware::text::with_lf};
 
 const MAX_NAME_CHARS: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 1_024;

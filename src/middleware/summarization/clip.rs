@@ -5,11 +5,9 @@ use std::{cmp::Reverse, sync::Arc};
 use super::window::Window;
 use crate::{
     agent::{Runtime, Written},
+    base::split_chars,
     files::Files,
-    middleware::{
-        filesystem::{FileTool, eviction},
-        text::split_chars,
-    },
+    middleware::filesystem::{FileTool, eviction},
     model::ModelInfo,
     thread::{Content, Role},
 };

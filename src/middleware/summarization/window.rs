@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::{limits::Keep, meter::Meter};
 use crate::{
-    middleware::{filesystem::FileTool, text::split_chars},
+    base::split_chars,
+    middleware::filesystem::FileTool,
     thread::{Message, Role, Summary, ToolCall},
 };
 
