@@ -10,11 +10,8 @@ CPU is that of the server, its interpreters and Postgres. Every result is checke
 """
 
 import argparse
-import asyncio
-import signal
 import statistics
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -145,21 +142,8 @@ async def run_workloads(options: argparse.Namespace, results: Results, folder: P
 
 
 def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--binary", required=True)
-    parser.add_argument("--port", type=int, required=True)
-    parser.add_argument("--model-url", required=True)
-    parser.add_argument("--db-url", required=True)
-    parser.add_argument("--db-pid", type=int, required=True)
-    parser.add_argument("--json", type=Path, required=True, help="write the results here")
-    options = parser.parse_args()
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped too
-    results = Results(limit_s=600)
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(run_workloads(options, results, Path(folder)))
-    results.save(options.json)
-    return not results.failures
+    parser = bench.rig_parser(__doc__)
+    return bench.run_in_folder(run_workloads, parser.parse_args(), limit_s=600)
 
 
 if __name__ == "__main__":

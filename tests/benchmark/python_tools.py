@@ -9,13 +9,10 @@ Every result is checked.
 """
 
 import argparse
-import asyncio
 import json
 import shlex
-import signal
 import statistics
 import sys
-import tempfile
 from pathlib import Path
 
 import bench
@@ -103,23 +100,10 @@ async def run_workloads(options: argparse.Namespace, results: Results, folder: P
 
 
 def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--binary", required=True)
+    parser = bench.rig_parser(__doc__)
     parser.add_argument("--before", help="an earlier binary, to compare the start with")
     parser.add_argument("--python", required=True, help="an interpreter that has langchain")
-    parser.add_argument("--port", type=int, required=True)
-    parser.add_argument("--model-url", required=True)
-    parser.add_argument("--db-url", required=True)
-    parser.add_argument("--db-pid", type=int, help="not used")
-    parser.add_argument("--json", type=Path, required=True, help="write the results here")
-    options = parser.parse_args()
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped too
-    results = Results(limit_s=600)
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(run_workloads(options, results, Path(folder)))
-    results.save(options.json)
-    return not results.failures
+    return bench.run_in_folder(run_workloads, parser.parse_args(), limit_s=600)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ Every command's output is checked.
 """
 
 import argparse
-import asyncio
 import base64
 import hashlib
 import io
@@ -18,13 +17,11 @@ import os
 import random
 import shlex
 import shutil
-import signal
 import sqlite3
 import statistics
 import subprocess
 import sys
 import tarfile
-import tempfile
 import time
 import urllib.request
 from collections.abc import AsyncIterator
@@ -171,22 +168,9 @@ async def run_workloads(options: argparse.Namespace, results: Results, folder: P
 
 
 def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--binary", required=True)
-    parser.add_argument("--port", type=int, required=True)
-    parser.add_argument("--model-url", required=True)
-    parser.add_argument("--db-url", required=True)
-    parser.add_argument("--db-pid", type=int, help="not used")
+    parser = bench.rig_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=("postgres", "sqlite"), default=("postgres", "sqlite"))
-    parser.add_argument("--json", type=Path, required=True, help="write the results here")
-    options = parser.parse_args()
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the node is stopped too
-    results = Results(limit_s=1800)
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(run_workloads(options, results, Path(folder)))
-    results.save(options.json)
-    return not results.failures
+    return bench.run_in_folder(run_workloads, parser.parse_args(), limit_s=1800)
 
 
 if __name__ == "__main__":
