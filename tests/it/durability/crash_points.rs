@@ -34,65 +34,50 @@ const PROGRAM: &str = "
 ";
 
 async fn a_run_survives_a_crash_before_and_after_each_commit(engine: Engine) {
-    let (site, port) = (Site::new(engine, CONFIG).await, Port::reserve());
-    let (mut points, mut in_doubt, mut resent) = (0, 0, 0);
-    loop {
-        println!("crash point {}", points + 1);
-        let node = port.node(site.command().env("HARNESSD_CRASH_AT", (points + 1).to_string())).await;
-        let mut client = Client { site: &site, port: &port, node, crashed: false };
-        let outcome = client.see_a_run_through().await;
-        client.node.kill().await;
-        if !client.crashed {
-            assert_eq!(outcome, (0, 0), "without a crash, nothing is in doubt or sent again");
-            break;
-        }
-        (points, in_doubt, resent) = (points + 1, in_doubt + outcome.0, resent + outcome.1);
-    }
-    println!("{points} crash points, {in_doubt} calls in doubt, {resent} sent again");
-    assert!(points >= 20 && in_doubt >= 6 && resent >= 1, "the crashes missed their marks");
-    assert_one_writer(&site.database).await;
+    let site = Site::new(engine, CONFIG).await;
+    let (crashed, whole) = at_each_crash_point(&site, async |client| client.see_a_run_through().await).await;
+    assert_eq!(whole, (0, 0), "without a crash, nothing is in doubt or sent again");
+    let (in_doubt, resent) = crashed.iter().fold((0, 0), |sum, outcome| (sum.0 + outcome.0, sum.1 + outcome.1));
+    println!("{} crash points, {in_doubt} calls in doubt, {resent} sent again", crashed.len());
+    assert!(crashed.len() >= 20 && in_doubt >= 6 && resent >= 1, "the crashes missed their marks");
 }
 
 async fn every_kind_of_wait_survives_each_crash(engine: Engine) {
-    let (site, port) = (Site::new(engine, &format!("{CONFIG}{SHORT_LEASE}")).await, Port::reserve());
+    let site = Site::new(engine, &format!("{CONFIG}{SHORT_LEASE}")).await;
     site.write("config/waiter.yaml", WAITER);
-    let (mut points, mut in_doubt) = (0, 0);
-    loop {
-        println!("crash point {}", points + 1);
-        let node = port.node(site.command().env("HARNESSD_CRASH_AT", (points + 1).to_string())).await;
-        let mut client = Client { site: &site, port: &port, node, crashed: false };
-        let unknown = client.see_the_waits_through().await;
-        client.node.kill().await;
-        if !client.crashed {
-            assert_eq!(unknown, 0, "without a crash, nothing is in doubt");
-            break;
-        }
-        (points, in_doubt) = (points + 1, in_doubt + unknown);
-    }
-    println!("{points} crash points, {in_doubt} calls in doubt");
-    assert!(points >= 40 && in_doubt >= 3, "the crashes missed their marks");
-    assert_one_writer(&site.database).await;
+    let (crashed, whole) = at_each_crash_point(&site, async |client| client.see_the_waits_through().await).await;
+    assert_eq!(whole, 0, "without a crash, nothing is in doubt");
+    let in_doubt: usize = crashed.iter().sum();
+    println!("{} crash points, {in_doubt} calls in doubt", crashed.len());
+    assert!(crashed.len() >= 40 && in_doubt >= 3, "the crashes missed their marks");
 }
 
 async fn a_program_survives_each_crash(engine: Engine) {
-    let (site, port) = (Site::new(engine, &format!("{CONFIG}{SHORT_LEASE}")).await, Port::reserve());
+    let site = Site::new(engine, &format!("{CONFIG}{SHORT_LEASE}")).await;
     site.write("config/programmer.yaml", PROGRAMMER);
-    let (mut points, mut in_doubt) = (0, 0);
+    let (crashed, whole) = at_each_crash_point(&site, async |client| client.see_a_program_through().await).await;
+    assert_eq!(whole, 0, "without a crash, nothing is in doubt");
+    let in_doubt: usize = crashed.iter().sum();
+    println!("{} crash points, {in_doubt} calls in doubt", crashed.len());
+    assert!(crashed.len() >= 40 && in_doubt >= 8, "the crashes missed their marks");
+}
+
+/// Does `work` with a crash at each point in turn. It gives the outcomes of those tries, and of the one that got past them all.
+async fn at_each_crash_point<T>(site: &Site, work: impl AsyncFn(&mut Client<'_>) -> T) -> (Vec<T>, T) {
+    let (port, mut outcomes) = (Port::reserve(), Vec::new());
     loop {
-        println!("crash point {}", points + 1);
-        let node = port.node(site.command().env("HARNESSD_CRASH_AT", (points + 1).to_string())).await;
-        let mut client = Client { site: &site, port: &port, node, crashed: false };
-        let unknown = client.see_a_program_through().await;
+        let point = outcomes.len() + 1;
+        println!("crash point {point}");
+        let node = port.node(site.command().env("HARNESSD_CRASH_AT", point.to_string())).await;
+        let mut client = Client { site, port: &port, node, crashed: false };
+        let outcome = work(&mut client).await;
         client.node.kill().await;
         if !client.crashed {
-            assert_eq!(unknown, 0, "without a crash, nothing is in doubt");
-            break;
+            assert_one_writer(&site.database).await;
+            return (outcomes, outcome);
         }
-        (points, in_doubt) = (points + 1, in_doubt + unknown);
+        outcomes.push(outcome);
     }
-    println!("{points} crash points, {in_doubt} calls in doubt");
-    assert!(points >= 40 && in_doubt >= 8, "the crashes missed their marks");
-    assert_one_writer(&site.database).await;
 }
 
 /// Lets parallel calls finish one by one, so that each try at the run makes the same commits in the same order.

@@ -131,11 +131,6 @@ fn result_in(notice: &str) -> &str {
     notice.split_once("<result>").unwrap().1.split_once("</result>").unwrap().0
 }
 
-/// How often each key has reached the ledger.
-fn sent<const N: usize>(mock: &Mock, keys: [&str; N]) -> [usize; N] {
-    keys.map(|key| mock.ledger(key).len())
-}
-
 async fn until_results(api: &Api, thread: &str, count: usize) {
     eventually("results are committed", async || (results(&api.values(thread).await).len() == count).then_some(()))
         .await;

@@ -29,10 +29,6 @@ fn refund(key: &str, amount: u32) -> Step {
     call("refund", json!({ "key": key, "amount": amount }))
 }
 
-fn sent<const N: usize>(rig: &Rig, keys: [&str; N]) -> [usize; N] {
-    keys.map(|key| rig.mock.ledger(key).len())
-}
-
 fn edit(key: Value) -> Value {
     json!([{ "type": "edit", "edited_action": { "name": "record", "args": { "key": key } } }])
 }
@@ -43,7 +39,7 @@ async fn the_manuals_rule_sends_a_third_small_refund_to_finance(engine: Engine) 
     let script = rig.mock.script([refund("a", 99), refund("b", 99), refund("c", 99), refund("d", 500), say("done")]);
     let paused = rig.by("alice").ask(&thread, "support", &script).await;
     assert_eq!(paused["__interrupt__"].as_array().unwrap().len(), 1);
-    assert_eq!(sent(&rig, ["a", "b", "c"]), [1, 1, 0]);
+    assert_eq!(sent(&rig.mock, ["a", "b", "c"]), [1, 1, 0]);
 
     rig.restart().await;
     let (alice, bob, approve) = (rig.by("alice"), rig.by("bob"), json!([{ "type": "approve" }]));
@@ -51,11 +47,11 @@ async fn the_manuals_rule_sends_a_third_small_refund_to_finance(engine: Engine) 
     assert_eq!(third["action_requests"][0]["description"], "This thread has asked for 3 refunds.");
     alice.try_decide(&third, approve.clone()).await.refused(403);
     bob.approve(&third).await;
-    assert_eq!(sent(&rig, ["c", "d"]), [1, 0]);
+    assert_eq!(sent(&rig.mock, ["c", "d"]), [1, 0]);
 
     // Both `when` and the hook want the fourth approved, and one approval does for both.
     assert_eq!(answer(&bob.approve(&bob.approval(&thread).await).await), "done");
-    assert_eq!(sent(&rig, ["a", "b", "c", "d"]), [1; 4]);
+    assert_eq!(sent(&rig.mock, ["a", "b", "c", "d"]), [1; 4]);
 }
 
 const ASKER: &str = r#"
@@ -98,7 +94,7 @@ async fn asked(rig: &Rig, calls: Step) -> String {
 async fn each_call_that_asks_waits_alone_and_its_update_is_kept_once() {
     let rig = asking_rig().await;
     let thread = asked(&rig, record("yes").and(record("free")).and(record("no"))).await;
-    assert_eq!(sent(&rig, ["yes", "free", "no"]), [0, 1, 0]);
+    assert_eq!(sent(&rig.mock, ["yes", "free", "no"]), [0, 1, 0]);
 
     let pending = rig.approvals(&thread).await;
     let about = |key: &str| pending.iter().find(|it| it["action_requests"][0]["args"]["key"] == key).unwrap();
@@ -107,7 +103,7 @@ async fn each_call_that_asks_waits_alone_and_its_update_is_kept_once() {
     let values = rig.decide(about("no"), json!([{ "type": "reject", "message": "Too many." }])).await;
 
     assert!(answer(&values).contains("They said: Too many."));
-    assert_eq!(sent(&rig, ["yes", "free", "no"]), [1, 1, 0]);
+    assert_eq!(sent(&rig.mock, ["yes", "free", "no"]), [1, 1, 0]);
     assert_eq!(values["seen"], json!(["yes"]));
 }
 
@@ -119,7 +115,7 @@ async fn an_edit_is_not_asked_about_again_but_can_still_be_refused() {
 
     let thread = asked(&rig, record("first")).await;
     assert!(answer(&rig.decide(&rig.approval(&thread).await, edit("banned".into())).await).contains("Never."));
-    assert_eq!(sent(&rig, ["first", "second", "banned"]), [0, 1, 0]);
+    assert_eq!(sent(&rig.mock, ["first", "second", "banned"]), [0, 1, 0]);
 }
 
 #[tokio::test]
@@ -134,7 +130,7 @@ async fn a_person_is_asked_about_a_call_as_it_was_rewritten() {
         rig.decide(&approval, decisions).await;
         assert!(rig.approvals(&thread).await.is_empty());
     }
-    assert_eq!(sent(&rig, ["short", "long", "other", "banned"]), [0, 1, 1, 0]);
+    assert_eq!(sent(&rig.mock, ["short", "long", "other", "banned"]), [0, 1, 1, 0]);
 }
 
 #[tokio::test]
@@ -148,7 +144,7 @@ async fn a_hook_asks_from_inside_a_subagent_and_a_copy_asks_for_itself() {
     assert_eq!(answer(&rig.approve(&approval).await), "recorded deep");
     rig.wait(&copy, json!({ "assistant_id": "a" })).await;
     assert_ne!(rig.approval(&copy).await["approval_id"], approval["approval_id"]);
-    assert_eq!(sent(&rig, ["deep"]), [1]);
+    assert_eq!(sent(&rig.mock, ["deep"]), [1]);
 }
 
 #[tokio::test]
@@ -161,7 +157,7 @@ async fn the_tools_entry_sets_the_terms_though_its_condition_is_false() {
         answer(&rig.values(&thread).await).contains("none came in time").then_some(())
     })
     .await;
-    assert_eq!(sent(&rig, ["late"]), [0]);
+    assert_eq!(sent(&rig.mock, ["late"]), [0]);
 }
 
 #[tokio::test]
@@ -184,7 +180,7 @@ async fn a_call_that_was_sent_before_a_rule_asked_is_unknown_and_not_asked_about
 
     let values = rig.wait(&thread, json!({ "assistant_id": "a" })).await;
     assert!(answer(&values).contains("outcome of this call is unknown"), "{values}");
-    assert_eq!(sent(&rig, ["sent"]), [1]);
+    assert_eq!(sent(&rig.mock, ["sent"]), [1]);
 }
 
 /// An agent `a` whose webhook is this function of the run.

@@ -34,7 +34,7 @@ async fn a_failure_has_its_line_and_the_calls_that_ran() {
     assert!(error.contains("so far\n\nThe program failed. ToolError in `fail`: "), "{error}");
     assert!(error.contains("at line 3: await tools.fail({});"), "{error}");
     assert!(error.contains("\n- record {\"key\":\"a\"} succeeded\n- fail {} ended in an error: "), "{error}");
-    assert_eq!((&values["messages"][2]["status"], sent(&rig, ["a", "b"])), (&json!("error"), [1, 0]));
+    assert_eq!((&values["messages"][2]["status"], sent(&rig.mock, ["a", "b"])), (&json!("error"), [1, 0]));
 }
 
 #[tokio::test]
@@ -109,7 +109,7 @@ async fn hooks_and_call_limits_apply_to_each_call() {
     let result = &texts(&values)[2];
     assert!(result.contains("after 3 messages\nrecorded [REDACTED_EMAIL]\n"), "{result}");
     assert!(result.contains("the run limit on calls of `record`, which is 4"), "{result}");
-    assert_eq!(sent(&rig, ["bad", "b", "c", "d", "e"]), [0, 1, 1, 0, 0]);
+    assert_eq!(sent(&rig.mock, ["bad", "b", "c", "d", "e"]), [0, 1, 1, 0, 0]);
 }
 
 #[tokio::test]
@@ -123,9 +123,9 @@ async fn a_budget_counts_each_call_once_and_can_be_raised_in_mid_program() {
 ";
     let rig = start(Engine::Sqlite, agent).await;
     let (thread, _) = run_as(&rig, "thrifty", "for (const key of 'abcd') await tools.record({ key }); 'done'").await;
-    assert_eq!(sent(&rig, ["a", "b", "c", "d"]), [1, 1, 0, 0], "`eval` is the third");
+    assert_eq!(sent(&rig.mock, ["a", "b", "c", "d"]), [1, 1, 0, 0], "`eval` is the third");
     assert_eq!(answer(&rig.approve(&rig.approval(&thread).await).await), "done");
-    assert_eq!(sent(&rig, ["a", "b", "c", "d"]), [1; 4]);
+    assert_eq!(sent(&rig.mock, ["a", "b", "c", "d"]), [1; 4]);
 }
 
 #[tokio::test]
@@ -141,11 +141,11 @@ async fn calls_that_were_sent_finish_and_those_that_were_not_are_dropped() {
     slow.open();
     let dropped = "[It ended without waiting for 1 of its calls, which were dropped.]";
     assert_eq!(answer(&rig.join(&thread, &run).await), format!("recorded quick\n\n{dropped}"));
-    assert_eq!(sent(&rig, ["slow", "quick", "late"]), [1, 1, 0]);
+    assert_eq!(sent(&rig.mock, ["slow", "quick", "late"]), [1, 1, 0]);
 
     let (_, values) = run_as(&rig, "serial", "await Promise.race([...'12'].map((key) => tools.record({ key })))").await;
     assert_eq!(answer(&values), format!("recorded 1\n\n{dropped}"));
-    assert_eq!(sent(&rig, ["1", "2"]), [1, 0]);
+    assert_eq!(sent(&rig.mock, ["1", "2"]), [1, 0]);
 }
 
 #[tokio::test]

@@ -12,8 +12,12 @@ async fn a_program_that_never_ends_costs_one_call() {
         // It never returns to the interpreter's loop, so only the kernel can stop it.
         "Array.prototype.reverse.call({ length: 2 ** 53 - 1 })",
     ];
-    run_beside_another_users_stream("cpu_seconds: 1", endless.map(|code| (code, "more than 1 s of processor time")))
-        .await;
+    run_beside_another_users_stream(
+        "cpu_seconds: 1",
+        endless.map(|code| (code, "more than 1 s of processor time")),
+        async |_| {},
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -29,11 +33,27 @@ async fn a_program_that_takes_too_much_costs_one_call() {
             "calls came to more than 8 MiB",
         ),
     ];
-    run_beside_another_users_stream("memory_mb: 8, calls: 20", runaways).await;
+    run_beside_another_users_stream("memory_mb: 8, calls: 20", runaways, async |_| {}).await;
 }
 
-/// Each is some code, and the cause that its error must name.
-async fn run_beside_another_users_stream<const N: usize>(limits: &str, runaways: [(&str, &str); N]) {
+#[tokio::test]
+async fn a_killed_interpreter_costs_one_call() {
+    let killed = [("await tools.record({ key: 'a' })", "The interpreter stopped: signal: 9")];
+    let kill_it = async |rig: &Rig| {
+        let held = rig.mock.hold("a");
+        held.reached().await;
+        kill(interpreters(&rig.node)[0]);
+        held.open();
+    };
+    run_beside_another_users_stream("", killed, kill_it).await;
+}
+
+/// Each runaway is some code, and the cause that its error must name. `meanwhile` begins before any of them.
+async fn run_beside_another_users_stream<const N: usize>(
+    limits: &str,
+    runaways: [(&str, &str); N],
+    meanwhile: impl AsyncFnOnce(&Rig),
+) {
     let settings = format!(
         "limits: {{programs: {{{limits}}}}}\n\
          auth: {{keys: [{{digest: '{}', identity: ann}}, {{digest: '{}', identity: bob}}]}}",
@@ -56,7 +76,7 @@ async fn run_beside_another_users_stream<const N: usize>(limits: &str, runaways:
     };
     let bobs_turn = async {
         begun.reached_by(N).await;
-        begun.open();
+        futures_util::future::join(meanwhile(&rig), async { begun.open() }).await;
         midway.open();
         stream.until(|frame| frame.token() == Some("t19 ")).await;
     };
@@ -106,7 +126,7 @@ async fn an_interpreter_has_nothing_but_its_pipes_and_killing_it_costs_one_call(
         error.contains("The interpreter stopped: signal: 9") && error.ends_with("{\"key\":\"a\"} succeeded"),
         "{error}"
     );
-    assert_eq!((answer(&values), sent(&rig, ["a", "b"])), ("2".into(), [1, 0]));
+    assert_eq!((answer(&values), sent(&rig.mock, ["a", "b"])), ("2".into(), [1, 0]));
 }
 
 #[tokio::test]
@@ -145,5 +165,5 @@ limits: {programs: {processes: 1}}";
         "console.log(await tools.record({{ key: 'a' }})); await task({{ description: '{inner}', subagentType: 'analyst' }})"
     );
     assert_eq!(answer(&run_as(&rig, "lead", &code).await.1), "recorded a\n\nValue: 42");
-    assert_eq!(sent(&rig, ["a"]), [1]);
+    assert_eq!(sent(&rig.mock, ["a"]), [1]);
 }

@@ -54,10 +54,6 @@ async fn result_of(rig: &Rig, code: &str) -> String {
     answer(&run(rig, code).await.1)
 }
 
-fn sent<const N: usize>(rig: &Rig, keys: [&str; N]) -> [usize; N] {
-    keys.map(|key| rig.mock.ledger(key).len())
-}
-
 /// The process ids of a node's interpreters that have not ended.
 fn interpreters(node: &Node) -> Vec<u32> {
     let processes =

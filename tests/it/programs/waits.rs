@@ -17,7 +17,7 @@ async fn gated_calls_become_one_approval_and_hold_up_only_what_awaits_them(engin
                 const [outcomes] = await Promise.all([Promise.all([...'abc'].map(refund)), aside()]);
                 outcomes.join('|')";
     let (thread, paused) = run(&rig, code).await;
-    assert_eq!(sent(&rig, ["x", "y", "a", "b", "c"]), [1, 1, 0, 0, 0]);
+    assert_eq!(sent(&rig.mock, ["x", "y", "a", "b", "c"]), [1, 1, 0, 0, 0]);
     let (approval, requests) = (rig.approval(&thread).await, &paused["__interrupt__"][0]["value"]["action_requests"]);
     assert_eq!((requests.as_array().unwrap().len(), &approval["subagent"]), (3, &Value::Null));
 
@@ -33,7 +33,7 @@ async fn gated_calls_become_one_approval_and_hold_up_only_what_awaits_them(engin
     assert_eq!(value, "recorded a|A person refused this call, so it did not run. They said: too much|recorded d");
     assert!(remark.contains(r#"{"key":"c"} gave way to a person's edit: refund {"key":"d"} succeeded"#), "{remark}");
     assert_eq!(
-        sent(&rig, ["before a", "before b", "before c", "x", "y", "a", "b", "c", "d"]),
+        sent(&rig.mock, ["before a", "before b", "before c", "x", "y", "a", "b", "c", "d"]),
         [1, 1, 1, 1, 1, 1, 0, 0, 1]
     );
 }
@@ -60,7 +60,7 @@ async fn every_kind_of_wait_holds_no_process(engine: Engine) {
         panic!("not once each")
     };
     assert_eq!((&first.args["began"], &first.args["dice"]), (&last.args["began"], &last.args["dice"]));
-    assert_eq!(sent(&rig, ["job"]), [1]);
+    assert_eq!(sent(&rig.mock, ["job"]), [1]);
 }
 
 #[tokio::test]
@@ -72,7 +72,7 @@ async fn a_timer_that_wins_a_race_withdraws_the_approval() {
     assert!(answer(&eventually("the thread is idle", is_idle).await["values"]).starts_with("nobody answered\n"));
     let asked = paused["__interrupt__"].as_array().unwrap().iter().find(|it| it["value"]["type"] != "timer").unwrap();
     rig.try_decide(&json!({ "approval_id": asked["id"] }), json!([{ "type": "approve" }])).await.refused(409);
-    assert_eq!((sent(&rig, ["a"]), rig.waits(&thread).await.len()), ([0], 0));
+    assert_eq!((sent(&rig.mock, ["a"]), rig.waits(&thread).await.len()), ([0], 0));
 }
 
 #[tokio::test]
@@ -88,7 +88,7 @@ async fn new_input_ends_a_waiting_program_and_the_model_is_told_how_far_it_got()
         "{result}"
     );
     rig.try_decide(&approval, json!([{ "type": "approve" }])).await.refused(409);
-    assert_eq!(sent(&rig, ["a", "b"]), [1, 0]);
+    assert_eq!(sent(&rig.mock, ["a", "b"]), [1, 0]);
 }
 
 #[tokio::test]
@@ -100,7 +100,7 @@ async fn a_copy_of_a_waiting_program_needs_its_own_decision_and_repeats_nothing(
     assert_eq!(answer(&rig.approve(&rig.approval(&thread).await).await), "recorded b");
     let refused = rig.decide(&rig.approval(&copy).await, json!([{ "type": "reject" }])).await;
     assert!(answer(&refused).contains("A person refused this call"));
-    assert_eq!(sent(&rig, ["a", "b"]), [1, 1]);
+    assert_eq!(sent(&rig.mock, ["a", "b"]), [1, 1]);
 }
 
 #[tokio::test]
@@ -110,7 +110,7 @@ async fn a_tool_that_is_taken_off_the_list_while_a_program_waits_is_not_called()
     rig.site.configure(&CONFIG.replace("interpreter: {tools: [record, ", "interpreter: {tools: ["));
     rig.restart().await;
     assert!(answer(&rig.ask(&thread, "analyst", "yes").await).contains("There is no tool named `record`"));
-    assert_eq!(sent(&rig, ["a"]), [0]);
+    assert_eq!(sent(&rig.mock, ["a"]), [0]);
 }
 
 #[tokio::test]
@@ -121,7 +121,7 @@ async fn a_message_that_answers_a_question_wins_its_race_and_leaves_the_other_wa
     let (thread, _) = run(&rig, code).await;
     let approval = rig.approval(&thread).await;
     rig.ask(&thread, "analyst", "blue").await;
-    assert_eq!(sent(&rig, ["blue", "too late", "a"]), [1, 0, 0]);
+    assert_eq!(sent(&rig.mock, ["blue", "too late", "a"]), [1, 0, 0]);
     assert!(answer(&rig.approve(&approval).await).starts_with(r#"["recorded blue","recorded a"]"#));
     assert_eq!(rig.waits(&thread).await.len(), 0);
 }
@@ -165,7 +165,7 @@ async fn the_list_of_calls_says_what_really_ran_however_many_came_before() {
 - refund {"key":"d"} did not run
 - 40 more calls of record succeeded, the last being record {"key":"read59"}"#;
     assert!(result.ends_with(end), "{result}");
-    assert_eq!(sent(&rig, ["a", "b", "c", "d"]), [1, 0, 0, 0]);
+    assert_eq!(sent(&rig.mock, ["a", "b", "c", "d"]), [1, 0, 0, 0]);
 }
 
 #[tokio::test]

@@ -42,7 +42,7 @@ async fn a_waiting_workflow_finishes_on_the_code_that_it_began_with(engine: Engi
     rig.restart().await;
     assert_eq!(texts(&rig.approve(&rig.approval(&thread).await).await), ["a", "old recorded b"]);
     assert_eq!(answer(&rig.ask(&thread, "flow", "again").await), "new after human,ai,human");
-    assert_eq!(sent(&rig, ["a", "b"]), [1, 1]);
+    assert_eq!(sent(&rig.mock, ["a", "b"]), [1, 1]);
 }
 
 #[tokio::test]
@@ -89,7 +89,7 @@ async fn its_budget_and_permissions_hold() {
                 for (const key of 'abc') await tools.record({ key, refusal }).catch(() => {});";
     let rig = workflow(settings, body).await;
     assert!(error_of(&rig.ask(&rig.thread().await, "flow", "go").await).starts_with("BudgetExceededError"));
-    assert_eq!(sent(&rig, ["a", "b", "c"]), [1, 1, 0]);
+    assert_eq!(sent(&rig.mock, ["a", "b", "c"]), [1, 1, 0]);
     assert!(text(&rig.mock.ledger("a")[0].args["refusal"]).contains("denied"));
 }
 
@@ -103,7 +103,7 @@ async fn a_failure_withdraws_its_waits_and_continuing_repeats_nothing() {
     assert!(error.starts_with("ProgramError: The workflow failed. RangeError: too far\n  at line 4\n"), "{error}");
     assert_eq!(rig.waits(&thread).await.len(), 0);
     assert_eq!(error_of(&rig.wait(&thread, json!({ "assistant_id": "flow" })).await), error);
-    assert_eq!(sent(&rig, ["a"]), [1]);
+    assert_eq!(sent(&rig.mock, ["a"]), [1]);
 }
 
 #[tokio::test]
@@ -127,7 +127,7 @@ async fn one_that_lost_its_interpreter_or_its_server_goes_on_where_it_was() {
     rig.node.exited().await;
     rig.node = rig.site.node().await;
     assert_eq!(answer(&rig.join(&thread, &run).await), r#"["recorded a","recorded b","recorded c"]"#);
-    assert_eq!(sent(&rig, ["a", "b", "c"]), [1; 3]);
+    assert_eq!(sent(&rig.mock, ["a", "b", "c"]), [1; 3]);
 }
 
 #[tokio::test]
@@ -201,7 +201,7 @@ async fn a_budget_that_a_subagent_uses_up_cannot_be_caught() {
     let rig = workflow("    budget: {model_calls: 1}", body).await;
     let values = rig.ask(&rig.thread().await, "flow", &rig.mock.script([say("drafted")])).await;
     assert!(error_of(&values).starts_with("BudgetExceededError"));
-    assert_eq!(sent(&rig, ["a", "b"]), [1, 0]);
+    assert_eq!(sent(&rig.mock, ["a", "b"]), [1, 0]);
 }
 
 #[tokio::test]
@@ -219,7 +219,7 @@ async fn a_decision_that_it_has_not_acted_on_does_not_pass_to_a_copy() {
 
     let copy = text(&rig.post(&format!("/threads/{thread}/copy"), json!({})).await.ok()["thread_id"]);
     assert!(rig.wait(&copy, json!({ "assistant_id": "flow" })).await["__interrupt__"].is_array());
-    assert_eq!(sent(&rig, ["a", "b"]), [1, 0]);
+    assert_eq!(sent(&rig.mock, ["a", "b"]), [1, 0]);
 }
 
 #[tokio::test]
@@ -253,5 +253,5 @@ async fn it_does_not_begin_if_none_of_its_subagents_can_run() {
     let rig = Rig::on(site).await;
     let refusal = rig.post("/runs/wait", json!({ "assistant_id": "flow", "input": user("go") })).await.refused(422);
     assert!(refusal.contains("ANTHROPIC_API_KEY"), "{refusal}");
-    assert_eq!(sent(&rig, ["a"]), [0]);
+    assert_eq!(sent(&rig.mock, ["a"]), [0]);
 }

@@ -92,6 +92,11 @@ impl Mock {
     }
 }
 
+/// How often each key has reached the ledger.
+pub fn sent<const N: usize>(mock: &Mock, keys: [&str; N]) -> [usize; N] {
+    keys.map(|key| mock.ledger(key).len())
+}
+
 /// Serves some routes on a free port until the test ends, and gives their URL.
 pub async fn serve(routes: Router) -> String {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
