@@ -11,9 +11,12 @@ use super::{
     runtime::CallSite,
     sending::{send, take_callback},
 };
-use crate::thread::{
-    Action, ActionRequest, Answer, Approval, ApprovalKind, Deciders, Decision, Entry, Message, Moment, OpenCalls,
-    Progress, Ruling, Subject, ToolCall, Wait,
+use crate::{
+    base::MessageId,
+    thread::{
+        Action, ActionRequest, Answer, Approval, ApprovalKind, Deciders, Decision, Entry, Message, Moment, OpenCalls,
+        Progress, Ruling, Subject, ToolCall, Wait,
+    },
 };
 
 impl Activation {
@@ -137,7 +140,11 @@ impl Activation {
             runtime.keep_workflows_question(call, &output);
             let is_text = output.is_text && self.is_program;
             let answer = Answer { call: call.id.clone(), failed: output.failed, artifact: output.artifact, is_text };
-            if runtime.finish(key, Message::result(call, answer, output.content)).await == Written::Yes {
+            let mut result = Message::result(call, answer, output.content);
+            if self.is_program {
+                result.id = MessageId::answering(&call.id);
+            }
+            if runtime.finish(key, result).await == Written::Yes {
                 break;
             }
         }

@@ -149,6 +149,11 @@ impl MessageId {
     pub(crate) fn generate() -> Self {
         Uuid::now_v7().to_string().into()
     }
+
+    /// For the result of a call whose id the server chose, and so is unique. It compresses to almost nothing beside that.
+    pub(crate) fn answering(call: &CallId) -> Self {
+        format!("result_{call}").into()
+    }
 }
 
 impl CallId {

@@ -24,9 +24,9 @@ pub(crate) struct ProgramStart {
 /// The program was given some results, and ran until it had to wait again.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ProgramTurn {
-    /// The calls whose results it was given, in that order.
+    /// How many results it was given. They are the next so many of [`Program::answered`].
     #[serde(default, skip_serializing_if = "is_default")]
-    pub given: Vec<usize>,
+    pub given: usize,
     /// What its clock showed.
     pub at: Timestamp,
     /// The calls that it made, if any, as a model would have written them.
@@ -42,12 +42,21 @@ pub(crate) struct Program {
     /// A workflow's input: its agent's conversation as it was then.
     pub conversation: Arc<Vec<Arc<Message>>>,
     pub turns: Arc<Vec<Arc<ProgramTurn>>>,
-    /// The calls whose results it is yet to be given, in the order that those came.
-    pub ready: Vec<usize>,
+    /// The calls that have a result, in the order that those came, which is the order that it gets them in.
+    pub answered: Arc<Vec<usize>>,
+    /// How many of those results it has been given.
+    pub given: usize,
     /// What people decided about those of its calls that have a result.
     pub decisions: Arc<BTreeMap<usize, Arc<Decision>>>,
     /// The weight of its calls and their results.
     pub bytes: usize,
+}
+
+impl Program {
+    /// The calls whose results it is yet to be given.
+    pub fn ready(&self) -> &[usize] {
+        self.answered.get(self.given..).unwrap_or_default()
+    }
 }
 
 impl ThreadState {
@@ -69,8 +78,8 @@ impl ThreadState {
             agent.workflow = namespace.calls().last().copied();
             conversation = agent.messages.clone();
         }
-        let (turns, ready, decisions, bytes) = Default::default();
-        let program = Program { since: id, start: start.clone(), conversation, turns, ready, decisions, bytes };
+        let (start, (turns, answered, given, decisions, bytes)) = (start.clone(), Default::default());
+        let program = Program { since: id, start, conversation, turns, answered, given, decisions, bytes };
         self.subagents.insert(namespace.clone(), AgentState { program: Some(program), ..AgentState::default() });
     }
 }
@@ -79,8 +88,7 @@ impl AgentState {
     /// Folds [`Entry::Turn`](super::Entry::Turn).
     pub(super) fn take_turn(&mut self, id: EntryId, turn: &Arc<ProgramTurn>) {
         let Some(program) = &mut self.program else { return };
-        // Results are given in the order that they came.
-        program.ready.drain(..turn.given.len().min(program.ready.len()));
+        program.given += turn.given;
         Arc::make_mut(&mut program.turns).push(turn.clone());
         let Some(reply) = &turn.reply else { return };
         program.bytes += reply.weight();
@@ -94,7 +102,7 @@ impl AgentState {
     /// Notes the result of one of a program's calls.
     pub(super) fn add_ready_result(&mut self, call: usize, result: &Arc<Message>) {
         let Some(program) = &mut self.program else { return };
-        program.ready.push(call);
+        Arc::make_mut(&mut program.answered).push(call);
         program.bytes += result.weight();
         Arc::make_mut(&mut self.messages).push(result.clone());
         let rulings = self.rulings.extract_if(.., |ruling| ruling.request.call == Some(call));

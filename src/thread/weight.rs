@@ -34,7 +34,7 @@ impl View {
     pub fn weight_beyond(&self, other: &Self) -> usize {
         let (ours, theirs) = (&self.agent, &other.agent);
         let mut weight = size_of::<Self>() + ours.open.as_ref().map_or(0, |open| size_of_val(&*open.progress));
-        weight += ours.program.as_ref().map_or(0, |program| size_of_val(&**program.turns));
+        weight += ours.program.as_ref().map_or(0, |it| size_of_val(&**it.turns) + size_of_val(&**it.answered));
         weight += unless_shared(&ours.keys, Some(&theirs.keys), object_weight);
         weight += unless_shared(&ours.private, Some(&theirs.private), object_weight);
         if let Some(inherited) = self.inherited.as_ref().filter(|keys| !Arc::ptr_eq(keys, &theirs.keys)) {

@@ -93,7 +93,7 @@ impl<'a> Driver<'a> {
 
     fn begin_turn(&mut self) {
         let program = self.program;
-        let has_results = || program.read(|state| state.program.as_ref().is_some_and(|it| !it.ready.is_empty()));
+        let has_results = || program.read(|state| state.program.as_ref().is_some_and(|it| !it.ready().is_empty()));
         let is_due = self.end.is_none() && self.stop.is_none() && (self.sorted.is_none() || has_results());
         let Some(mut player) = self.player.take_if(|_| is_due) else { return };
         let first_new_call = self.sorted.unwrap_or(0);

@@ -94,7 +94,7 @@ impl Player {
             Some(interpreter) => interpreter,
             None => self.replay(&journaled, open.as_ref()).await?,
         };
-        if journaled.turns.is_empty() || !journaled.ready.is_empty() {
+        if journaled.turns.is_empty() || !journaled.ready().is_empty() {
             self.new_turn(&mut interpreter, &journaled, open.as_ref()).await?;
         }
         self.interpreter = Some(interpreter);
@@ -109,8 +109,10 @@ impl Player {
         let started = execution.draining.run_until_cancelled(self.program.agent.interpreters.start(&script)).await;
         let mut interpreter = started.ok_or(Halt::Run(RunError::Suspended))??;
         self.printed.clear();
+        let mut answered = &journaled.answered[..];
         for (number, turn) in turns.iter().enumerate() {
-            let Reaction { calls, printed, exit } = interpreter.deliver(&delivery(turn, open)).await?;
+            let given = answered.split_off(..turn.given).ok_or_else(|| stopped(DIVERGED))?;
+            let Reaction { calls, printed, exit } = interpreter.deliver(&delivery(given, turn.at, open)).await?;
             self.add_printed(&printed);
             let ended_here_before = number + 1 == turns.len() && turn.reply.is_none();
             match exit {
@@ -132,8 +134,8 @@ impl Player {
     ) -> Result<(), Halt> {
         // Nodes' clocks differ a little, and a program's must not go back.
         let at = journaled.turns.last().map_or(Timestamp::now(), |last| last.at.max(Timestamp::now()));
-        let turn = ProgramTurn { given: journaled.ready.clone(), at, reply: None };
-        let Reaction { calls, printed, exit } = interpreter.deliver(&delivery(&turn, open)).await?;
+        let turn = ProgramTurn { given: journaled.ready().len(), at, reply: None };
+        let Reaction { calls, printed, exit } = interpreter.deliver(&delivery(journaled.ready(), at, open)).await?;
         if self.add_printed(&printed) && journaled.start.workflow_context.is_some() {
             self.program.show_output(&printed);
         }
@@ -192,12 +194,12 @@ impl Player {
     }
 }
 
-fn delivery<'a>(turn: &ProgramTurn, open: Option<&'a OpenCalls>) -> Delivery<'a> {
-    let results = turn.given.iter().filter_map(|&call| {
+fn delivery<'a>(calls: &[usize], at: Timestamp, open: Option<&'a OpenCalls>) -> Delivery<'a> {
+    let results = calls.iter().filter_map(|&call| {
         let (form, text) = form_of(open?.result(call)?);
         Some(CallResult { call, form, text })
     });
-    Delivery { now: turn.at.micros() / 1000, results: results.collect() }
+    Delivery { now: at.micros() / 1000, results: results.collect() }
 }
 
 fn form_of(result: &Message) -> (Form, Cow<'_, str>) {

@@ -158,22 +158,25 @@ fn resolve_any(journal: &FakeJournal, rng: &mut Rng, approved: &mut Vec<Value>) 
 
 /// The same program with the same seed, given the same results in one go.
 async fn run_without_stops(stopped: &FakeJournal) -> Arc<FakeJournal> {
-    let (mut start, mut calls, mut results, mut given) =
-        (None, HashMap::<CallId, Value>::new(), HashMap::new(), vec![]);
+    let (mut start, mut calls, mut results, mut answered, mut given) =
+        (None, HashMap::<CallId, Value>::new(), HashMap::new(), vec![], 0);
     for Record(_, entry) in stopped.records() {
         match entry {
             Entry::Program(program) => assert!(start.replace(program).is_none(), "it was started twice"),
-            Entry::Finished { call, result, .. } => assert!(results.insert(call, result).is_none(), "two results"),
+            Entry::Finished { call, result, .. } => {
+                assert!(results.insert(call, result).is_none(), "two results");
+                answered.push(call);
+            }
             Entry::Turn(turn) => {
                 let made = turn.reply.iter().flat_map(|reply| reply.calls());
                 calls.extend(made.map(|call| (call.id.clone(), call.args["n"].clone())));
-                given.extend(&turn.given);
+                given += turn.given;
             }
             _ => {}
         }
     }
     let answer = |call: &usize| (calls[&results[call].answer().unwrap().call].clone(), results[call].clone());
-    let answers = SameAnswers { answers: given.iter().map(answer).collect(), given: watch::Sender::new(0) };
+    let answers = SameAnswers { answers: answered[..given].iter().map(answer).collect(), given: watch::Sender::new(0) };
     let start: Arc<ProgramStart> = start.unwrap();
     let mut bench = workflow(&start.source, answers);
     let agent = Arc::make_mut(&mut bench.agent);
