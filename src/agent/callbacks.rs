@@ -71,7 +71,7 @@ async fn begin(tool: &str, timeout: Duration, runtime: &Runtime) -> Result<Wait,
 
 pub(super) fn output_of(outcome: &WaitOutcome) -> ToolOutput {
     match outcome {
-        WaitOutcome::Due => ToolOutput::refusal(TIMED_OUT),
+        WaitOutcome::Due => ToolOutput::unknown_outcome(TIMED_OUT),
         posted => posted.into(),
     }
 }

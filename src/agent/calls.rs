@@ -138,17 +138,21 @@ impl Activation {
                 ToolOutput::error("Nothing was changed, because others kept changing the same data. Try again.")
             };
             runtime.keep_workflows_question(call, &output);
-            let is_text = output.is_text && self.is_program;
-            let answer = Answer { call: call.id.clone(), failed: output.failed, artifact: output.artifact, is_text };
-            let mut result = Message::result(call, answer, output.content);
-            if self.is_program {
-                result.id = MessageId::answering(&call.id);
-            }
-            if runtime.finish(key, result).await == Written::Yes {
+            if runtime.finish(key, self.result_of(call, output)).await == Written::Yes {
                 break;
             }
         }
         Ok(())
+    }
+
+    fn result_of(&self, call: &ToolCall, output: ToolOutput) -> Message {
+        let ToolOutput { content, failed, artifact, is_text, in_doubt, .. } = output;
+        let answer = Answer { artifact, ..Answer::new(call.id.clone(), failed) };
+        if !self.is_program {
+            return Message::result(call, answer, content);
+        }
+        let answer = Answer { is_text, in_doubt: in_doubt && failed, ..answer };
+        Message { id: MessageId::answering(&call.id), ..Message::result(call, answer, content) }
     }
 
     async fn through_the_stack(&self, call: ToolCall, runtime: &Runtime) -> Result<ToolOutput, RunError> {

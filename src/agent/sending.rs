@@ -70,7 +70,7 @@ fn locked_server_of<'a>(call: &ToolCall, runtime: &'a Runtime) -> Option<&'a Loc
 fn not_sent(cause: ToolError, runtime: &Runtime) -> Result<ToolOutput, RunError> {
     match cause {
         ToolError::Run(stop) => Err(stop),
-        reason if runtime.is_in_doubt() => Ok(ToolOutput::refusal(format!("{OUTCOME_UNKNOWN} {reason}"))),
+        reason if runtime.is_in_doubt() => Ok(ToolOutput::unknown_outcome(format!("{OUTCOME_UNKNOWN} {reason}"))),
         reason => Ok(ToolOutput::refusal(reason.to_string())),
     }
 }
@@ -95,7 +95,7 @@ async fn start(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Result<To
         Ok(output) => output,
         Err(ToolError::Failed(cause)) => ToolOutput::error(cause),
         Err(ToolError::InDoubt(cause)) if effect == ToolEffect::Idempotent => ToolOutput::error(cause),
-        Err(ToolError::InDoubt(cause)) => ToolOutput::refusal(cause),
+        Err(ToolError::InDoubt(cause)) => ToolOutput::unknown_outcome(cause),
         Err(ToolError::Run(stop)) => return Err(stop),
     };
     Ok(take_result(call, output, watch, runtime).await)
@@ -166,7 +166,7 @@ async fn instead_of_resending(
         ToolEffect::Idempotent => return Ok(None),
         ToolEffect::Callback { .. } if runtime.open_callback().is_some() => return Ok(None),
         ToolEffect::Contained | ToolEffect::Unrepeatable | ToolEffect::Callback { .. } => {
-            return Ok(Some(ToolOutput::refusal(OUTCOME_UNKNOWN)));
+            return Ok(Some(ToolOutput::unknown_outcome(OUTCOME_UNKNOWN)));
         }
         ToolEffect::AskToRepeat => {}
     }
@@ -183,8 +183,10 @@ async fn instead_of_resending(
         Decision::Approve | Decision::ApproveForThread => None,
         Decision::Respond(text) => Some(ToolOutput::success(text)),
         Decision::Reject(Some(reason)) => {
-            Some(ToolOutput::refusal(format!("{OUTCOME_UNKNOWN} A person said: {reason}")))
+            Some(ToolOutput::unknown_outcome(format!("{OUTCOME_UNKNOWN} A person said: {reason}")))
         }
-        Decision::Reject(None) | Decision::Edit(_) | Decision::Lapsed => Some(ToolOutput::refusal(OUTCOME_UNKNOWN)),
+        Decision::Reject(None) | Decision::Edit(_) | Decision::Lapsed => {
+            Some(ToolOutput::unknown_outcome(OUTCOME_UNKNOWN))
+        }
     })
 }

@@ -90,6 +90,8 @@ pub struct ToolOutput {
     pub(crate) refused: bool,
     /// A program is not to parse it, even if it happens to be JSON.
     pub(crate) is_text: bool,
+    /// The call may or may not have had its effect.
+    pub(crate) in_doubt: bool,
 }
 
 impl ToolOutput {
@@ -114,7 +116,7 @@ impl ToolOutput {
 
     /// A successful result.
     pub fn success(content: impl Into<Content>) -> Self {
-        Self { content: content.into(), failed: false, artifact: None, refused: false, is_text: false }
+        Self { content: content.into(), failed: false, artifact: None, refused: false, is_text: false, in_doubt: false }
     }
 
     /// An error result. The run goes on.
@@ -134,6 +136,10 @@ impl ToolOutput {
 
     pub(crate) fn refusal(reason: impl Into<Content>) -> Self {
         Self { refused: true, ..Self::error(reason) }
+    }
+
+    pub(crate) fn unknown_outcome(cause: impl Into<Content>) -> Self {
+        Self { in_doubt: true, ..Self::refusal(cause) }
     }
 }
 

@@ -37,7 +37,7 @@ use self::{middleware::Parts, plan::Plan, profile::Exclusions, registry::Variant
 use crate::{
     agent::{Agent, CallLimits, DEFAULT_RECURSION_LIMIT, Schema},
     base::{Object, Seconds, web_url},
-    config::{Config, Faults, Located, ToolExecution},
+    config::{Auth, Config, Faults, Located, ToolExecution},
     files::Access,
     interpreter::Interpreters,
     model::{Price, Providers},
@@ -71,7 +71,7 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
         models: Vec::new(),
         prices,
         call_limits,
-        interpreters: Interpreters::new(config.limits.programs).into(),
+        interpreters: Interpreters::new(config.limits.programs, matches!(config.auth, Some(Auth::Mapping(_)))).into(),
         public_url,
         catalog,
         python,

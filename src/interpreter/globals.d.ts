@@ -1,8 +1,12 @@
 // What a program finds beside the language, for type checkers and editors.
 
-declare const tools: Record<string, (args?: object) => Promise<any>>;
+interface Call extends Promise<any> {
+  cancel(): void;
+}
 
-declare function task(options: { description: string; subagentType?: string; responseSchema?: object }): Promise<any>;
+declare const tools: Record<string, (args?: object) => Call>;
+
+declare function task(options: { description: string; subagentType?: string; responseSchema?: object }): Call;
 
 declare const console: Record<"log" | "info" | "warn" | "error" | "debug" | "table", (...values: unknown[]) => void>;
 

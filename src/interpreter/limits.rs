@@ -20,7 +20,7 @@ pub(crate) struct ProgramLimits {
     pub calls: NonZeroU16,
     /// Characters that it may print. The value that `eval` gives is cut at as many. Default: 20,000.
     pub output_chars: NonZeroU32,
-    /// Programs that have a process on one node at once, of which one owner's may be half. Default: 32.
+    /// Programs that have a process on one node at once, of which one owner gets half if there is `auth`. Default: 32.
     pub processes: NonZeroU16,
 }
 

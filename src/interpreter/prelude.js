@@ -7,6 +7,8 @@
 const waiters = new Map();
 /** @type {[tool: string, args: string][]} */
 let newCalls = [];
+/** @type {number[]} */
+let newCancels = [];
 let callCount = 0;
 let now = 0;
 /** @type {Record<string, unknown>} */
@@ -52,6 +54,18 @@ export function takeCalls() {
   return taken;
 }
 
+/** The calls that were cancelled since this was last asked. */
+export function takeCancels() {
+  const taken = newCancels;
+  newCancels = [];
+  return taken;
+}
+
+/** The calls whose results it has not been given. */
+export function unsettledCalls() {
+  return Array.from(waiters.keys());
+}
+
 /** It throws if the heap is full. QuickJS may then have had no room to report that, and have dropped a job instead. */
 export function checkMemory() {
   new ArrayBuffer(1 << 16);
@@ -89,10 +103,11 @@ export function succeed(call, text, mayBeJson, hasLongNumber) {
 /**
  * @param {number} call
  * @param {string} message
+ * @param {boolean} outcomeUnknown
  */
-export function fail(call, message) {
+export function fail(call, message, outcomeUnknown) {
   const waiter = waiters.get(call);
-  waiter?.reject(Object.assign(waiter.error, { message }));
+  waiter?.reject(Object.assign(waiter.error, { message, outcomeUnknown }));
   waiters.delete(call);
 }
 
@@ -156,7 +171,7 @@ function toolsNamed(names) {
 function call(tool, args) {
   // The server stops a program at its first call too many. This is for a loop that never waits, and so never tells it.
   if (callCount > callLimit.most) throw new RangeError(callLimit.refusal);
-  const json = toJson(args ?? {});
+  const json = toJson(args ?? {}, refuseInexact);
   if (!json.startsWith("{")) throw new TypeError(`\`${tool}\` takes one object, which has its arguments`);
   // Made here, so that its stack has the line of the call.
   const error = Object.assign(new Error(), { name: "ToolError", tool });
@@ -164,8 +179,23 @@ function call(tool, args) {
   // In this order, a call that runs out of memory halfway is neither made nor counted.
   waiters.set(callCount, { resolve, reject, error });
   newCalls.push([tool, json]);
-  callCount++;
-  return promise;
+  const number = callCount++;
+  const cancel = () => {
+    // The program expects the rejection, so it is not reported as one that nothing awaited.
+    promise.catch(() => {});
+    if (waiters.has(number) && !newCancels.includes(number)) newCancels.push(number);
+  };
+  return Object.assign(promise, { cancel });
+}
+
+/**
+ * The server holds integers of up to 64 bits, and would round a longer one.
+ * @param {unknown} value
+ */
+function refuseInexact(value) {
+  if (typeof value === "bigint" && (value < -(2n ** 63n) || value >= 2n ** 64n)) {
+    throw new RangeError(`${value} has more than 64 bits, so it cannot be sent as a number; send it as a string`);
+  }
 }
 
 /** @param {Record<string, unknown>} options */
@@ -205,10 +235,12 @@ function valueOrText(text, hasLongNumber) {
 /**
  * It also writes what plain JSON would refuse, or silently turn into `{}`.
  * @param {unknown} value
+ * @param {(part: unknown) => void} [check] It is shown each part of the value, as that was before any `toJSON`.
  */
-function toJson(value) {
-  /** @type {(key: string, item: unknown) => unknown} */
-  const plain = (_, item) => {
+function toJson(value, check) {
+  /** @type {(this: Record<string, unknown>, key: string, item: unknown) => unknown} */
+  const plain = function (key, item) {
+    check?.(this[key]);
     if (typeof item === "string") return item.toWellFormed();
     if (item instanceof Map) return Object.fromEntries(item);
     if (item instanceof Set) return Array.from(item);

@@ -65,9 +65,11 @@ pub(crate) struct Interpreters {
 }
 
 impl Interpreters {
-    pub fn new(limits: ProgramLimits) -> Self {
+    /// `has_identities` says whether there can be more than one owner. If so, none gets more than half of the places.
+    pub fn new(limits: ProgramLimits, has_identities: bool) -> Self {
         let most = usize::from(limits.processes.get());
-        Self { limits, places: Turns::new(most, most.div_ceil(2)), waiting: AtomicUsize::new(0) }
+        let per_owner = if has_identities { most.div_ceil(2) } else { most };
+        Self { limits, places: Turns::new(most, per_owner), waiting: AtomicUsize::new(0) }
     }
 
     /// Waits for a place. None of the script runs before its first delivery.
@@ -88,7 +90,7 @@ impl Interpreters {
         Ok(interpreter)
     }
 
-    /// Whether an idle interpreter of the current owner's should give up its place. Those who wait for one may be what its
+    /// Whether an interpreter of the current owner's should give up its place. Those who wait for one may be what its
     /// own program waits for.
     pub fn are_wanted(&self) -> bool {
         self.waiting.load(Ordering::Relaxed) > 0 && self.places.is_full()

@@ -41,12 +41,18 @@ pub(crate) enum Form {
     ValueOrText,
     /// An exception.
     Error,
+    /// An exception that says that the call may have had its effect.
+    UnknownOutcome,
 }
 
 /// What the program did before it had to wait again.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Reaction {
     pub calls: Vec<Call>,
+    /// The calls that it no longer wants, unless they have been sent.
+    pub cancelled: Vec<usize>,
+    /// Once it has ended, the calls whose results it never got.
+    pub unsettled: Vec<usize>,
     pub printed: String,
     pub exit: Option<Exit>,
 }

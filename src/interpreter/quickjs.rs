@@ -102,20 +102,18 @@ impl<'js, 'a> Running<'js, 'a> {
     }
 
     fn react(&mut self, delivery: &Delivery<'_>, unhandled: &Unhandled) -> Reaction {
-        let (calls, exit) = match self.advance(delivery) {
-            Ok(progress) => progress,
-            Err(error) => (Vec::new(), Some(Exit::Failed(self.describe(error)))),
-        };
-        if matches!(exit, Some(Exit::Returned(_))) {
+        let failure = |error| Reaction { exit: Some(Exit::Failed(error)), ..Reaction::default() };
+        let reaction = self.advance(delivery).unwrap_or_else(|error| failure(self.describe(error)));
+        if matches!(reaction.exit, Some(Exit::Returned(_))) {
             for thrown in unhandled.take() {
                 let line = format!("Nothing awaited or caught this: {}{}", thrown.summary, self.trace(&thrown, "at"));
                 self.printed.borrow_mut().add(&line);
             }
         }
-        Reaction { calls, exit, printed: std::mem::take(&mut self.printed.borrow_mut().text) }
+        Reaction { printed: std::mem::take(&mut self.printed.borrow_mut().text), ..reaction }
     }
 
-    fn advance(&mut self, delivery: &Delivery<'_>) -> rquickjs::Result<(Vec<Call>, Option<Exit>)> {
+    fn advance(&mut self, delivery: &Delivery<'_>) -> rquickjs::Result<Reaction> {
         self.invoke::<()>("setClock", (delivery.now as f64,))?;
         if self.outcome.is_none() {
             self.outcome = Some(self.start()?);
@@ -126,8 +124,10 @@ impl<'js, 'a> Running<'js, 'a> {
                 break;
             }
             match form {
-                Form::Error => self.invoke::<()>("fail", (*call, &**text))?,
-                _ => {
+                Form::Error | Form::UnknownOutcome => {
+                    self.invoke::<()>("fail", (*call, &**text, *form == Form::UnknownOutcome))?
+                }
+                Form::Text | Form::ValueOrText => {
                     self.invoke::<()>("succeed", (*call, &**text, *form == Form::ValueOrText, has_long_number(text)))?
                 }
             }
@@ -138,7 +138,13 @@ impl<'js, 'a> Running<'js, 'a> {
             exit = Some(Exit::Failed("It awaits a promise that nothing will ever settle.".to_owned()));
         }
         let calls: Vec<List<(String, String)>> = self.invoke("takeCalls", ())?;
-        Ok((calls.into_iter().map(|List((tool, args))| Call { tool, args }).collect(), exit))
+        Ok(Reaction {
+            calls: calls.into_iter().map(|List((tool, args))| Call { tool, args }).collect(),
+            cancelled: self.invoke("takeCancels", ())?,
+            unsettled: if exit.is_some() { self.invoke("unsettledCalls", ())? } else { Vec::new() },
+            printed: String::new(),
+            exit,
+        })
     }
 
     fn start(&self) -> rquickjs::Result<Promise<'js>> {
@@ -205,11 +211,12 @@ impl<'js, 'a> Running<'js, 'a> {
     fn trace(&self, thrown: &Thrown, at: &str) -> String {
         // A workflow's errors reach clients, who may not be meant to read its code.
         let may_quote = self.script.input.is_none();
-        let frames =
-            thrown.places.iter().take(MAX_FRAMES).map(|&(line, _)| match self.line(line).filter(|_| may_quote) {
-                Some(code) => format!("\n  {at} line {line}: {}", split_chars(code, MAX_QUOTED_CHARS).0),
-                None => format!("\n  {at} line {line}"),
-            });
+        // The wrapper that allows a `return` ends on a line that the source does not have.
+        let lines = thrown.places.iter().filter_map(|&(line, _)| Some((line, self.line(line)?)));
+        let frames = lines.take(MAX_FRAMES).map(|(line, code)| match may_quote {
+            true => format!("\n  {at} line {line}: {}", split_chars(code, MAX_QUOTED_CHARS).0),
+            false => format!("\n  {at} line {line}"),
+        });
         frames.collect()
     }
 

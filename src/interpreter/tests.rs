@@ -18,7 +18,7 @@ async fn start(source: &str, input: Option<&str>, seed: u32) -> (Interpreter, Re
     };
     let tools = ["get_order", "crm-find", "task"].map(str::to_owned).to_vec().into();
     let script = Script { source: source.into(), input: input.map(str::to_owned), tools, seed };
-    let mut interpreter = Interpreters::new(limits).start(&script).await.unwrap();
+    let mut interpreter = Interpreters::new(limits, false).start(&script).await.unwrap();
     let first = give(&mut interpreter, NOW, &[]).await;
     (interpreter, first)
 }

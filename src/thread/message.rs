@@ -160,11 +160,14 @@ pub struct Answer {
     /// The program that made the call gets the content as text, even if that happens to be JSON.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_text: bool,
+    /// The program that made the call is told that it may have had its effect.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) in_doubt: bool,
 }
 
 impl Answer {
     pub(crate) fn new(call: CallId, failed: bool) -> Self {
-        Self { call, failed, artifact: None, is_text: false }
+        Self { call, failed, artifact: None, is_text: false, in_doubt: false }
     }
 }
 

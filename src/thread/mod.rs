@@ -37,7 +37,7 @@ pub(crate) use fold::ThreadState;
 pub use message::*;
 pub(crate) use pairing::{paired, unanswered_calls};
 pub(crate) use program::{Program, ProgramStart, ProgramTurn};
-pub(crate) use program_report::PROGRAM_ENDED_FIRST;
+pub(crate) use program_report::{CALL_CANCELLED, PROGRAM_ENDED_FIRST};
 pub use state::*;
 #[cfg(test)]
 pub(crate) use tree::{ChangesQuery, HistoryQuery, Tree};

@@ -20,7 +20,7 @@ const NO_CLIENT_RESULT: &str = "This call was handed to the user's application, 
 const UNFINISHED: &str = "This call did not finish, because a new message came while it waited. The answers that it \
      had already had were dropped with it, so ask for them again if you need them. It may have had its effect, so \
      check before you repeat it.";
-const PROGRAM_DROPPED: &str = "The program did not finish, because a new message came first.";
+const PROGRAM_DROPPED: &str = "The program had not finished when a new message came, and was dropped.";
 const UNKNOWN_ON_BRANCH: &str = "The outcome of this call is unknown: the conversation was copied or taken back \
      while it was under way, and its result will not come here. It may have had its effect, so check before you \
      repeat it.";

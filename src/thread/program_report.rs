@@ -1,6 +1,9 @@
 //! What a program has done, in words, for a model or a person who might otherwise do it again.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
+use serde_json::Value;
 
 use super::{Abandoned, Decision, Progress, ThreadState, ToolCall};
 use crate::base::{Namespace, Object, shortened};
@@ -8,11 +11,15 @@ use crate::base::{Namespace, Object, shortened};
 /// The result of a call that had not begun when its program ended.
 pub(crate) const PROGRAM_ENDED_FIRST: &str = "This call did not run, because its program ended first.";
 
+pub(crate) const CALL_CANCELLED: &str = "This call did not run, because its program cancelled it.";
+
 /// How many calls of one tool with one fate are listed. The rest are counted.
 const LISTED_SUCCESSES: usize = 20;
 const LISTED_OTHERS: usize = 100;
 /// A line has this much of each of its texts.
 const LISTED_CHARS: usize = 160;
+/// One long argument must not push out the id that follows it.
+const ARGUMENT_CHARS: usize = 40;
 
 /// What became of a call, as a phrase that follows it.
 type Fate = &'static str;
@@ -45,6 +52,13 @@ impl ThreadState {
         list("Not all of its calls ran as they were made:", lines)
     }
 
+    /// Those that failed, of the calls at these places.
+    pub fn failures_among(&self, program: &Namespace, calls: &BTreeSet<usize>) -> Option<String> {
+        let lines = self.lines(program).into_iter().enumerate();
+        let failures = lines.filter(|(place, line)| calls.contains(place) && line.fate == FAILED);
+        list("It did not wait for these calls, which were sent:", failures.map(|(_, line)| line).collect())
+    }
+
     fn lines(&self, namespace: &Namespace) -> Vec<Line<'_>> {
         let state = self.agent(namespace);
         let Some((program, open)) = state.and_then(|state| state.program.as_ref().zip(state.open.as_ref())) else {
@@ -66,7 +80,7 @@ impl ThreadState {
 
 fn fate_of(result: &str, has_failed: bool, decision: Option<&Decision>) -> (Fate, Option<String>) {
     match decision {
-        _ if result == PROGRAM_ENDED_FIRST => (NOT_RUN, None),
+        _ if [PROGRAM_ENDED_FIRST, CALL_CANCELLED].contains(&result) => (NOT_RUN, None),
         _ if result == Abandoned::UnderWay.cause() => (UNKNOWN, None),
         Some(Decision::Reject(reason)) => (REFUSED, reason.as_deref().map(start_of)),
         Some(Decision::Lapsed) => (REFUSED, None),
@@ -101,7 +115,10 @@ fn list(heading: &str, lines: Vec<Line<'_>>) -> Option<String> {
 }
 
 fn written(tool: &str, args: &Object) -> String {
-    format!("{} {}", start_of(tool), start_of(&serde_json::to_string(args).unwrap_or_default()))
+    let briefly =
+        |value: &Value| value.as_str().map_or_else(|| value.clone(), |text| shortened(text, ARGUMENT_CHARS).into());
+    let args: Value = args.iter().map(|(name, value)| (name.clone(), briefly(value))).collect();
+    format!("{} {}", start_of(tool), start_of(&args.to_string()))
 }
 
 fn start_of(text: &str) -> String {

@@ -121,6 +121,7 @@ fn message_from(mut fields: Object) -> Result<MessageChange, String> {
         "assistant" | "ai" => Role::Ai(generation(&mut fields, &origin)?),
         "tool" => Role::Tool(Answer {
             is_text: false,
+            in_doubt: false,
             call: take(&mut fields, "tool_call_id")?.ok_or("a tool result needs `tool_call_id`")?,
             failed: take(&mut fields, "status")? == Some(ToolStatus::Error),
             artifact: take(&mut fields, "artifact")?,

@@ -11,7 +11,8 @@ use crate::{
 const OF_TOOLS: &str = "A program can `await` these tools, also by their names in camel case. A result that is JSON \
      comes already parsed, and any other as a string. `read_file` gives the whole text. A call that fails or is refused \
      throws. Start independent calls together. When the program ends, calls that have not begun are dropped, so use \
-     `Promise.allSettled` for calls with side effects.";
+     `Promise.allSettled` for calls with side effects. A call that loses a `Promise.race` may still run, unless you \
+     `.cancel()` its promise.";
 
 const OF_SUBAGENTS: &str = "`await task({ description: string, subagentType: string, responseSchema?: object })` runs a \
      subagent. It gives the report as a string, or a value that fits the JSON Schema if there is one.";

@@ -1,7 +1,7 @@
 //! Runs a program's calls side by side as it makes them, and gives it its turns as their results come.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     sync::{Arc, atomic::Ordering},
 };
 
@@ -11,7 +11,7 @@ use tokio::task::consume_budget;
 use super::{End, player::Player};
 use crate::{
     agent::{RunError, Runtime, activation::Activation},
-    thread::ActionRequest,
+    thread::{ActionRequest, CALL_CANCELLED, Message},
 };
 
 pub(super) struct Driver<'a> {
@@ -25,7 +25,7 @@ pub(super) struct Driver<'a> {
     in_flight: usize,
     /// The calls that need a decision. No one can be asked before the run pauses, so they are asked about together then.
     gated: Vec<ActionRequest>,
-    /// How many of the program's calls have been sorted into those two. `None` before the first turn of this run.
+    /// How many of the program's calls have been sorted into those two. `None` if all are yet to be.
     sorted: Option<usize>,
     end: Option<End>,
     /// Why the whole run stops.
@@ -72,11 +72,12 @@ impl<'a> Driver<'a> {
             let done = tokio::select! {
                 biased;
                 done = self.under_way.next() => done,
-                () = give_way_when_idle(&mut self.player) => continue,
+                () = give_way_when_wanted(&mut self.player) => continue,
             };
             match done {
                 Some(Done::Turn(player, played, calls)) => self.end_turn(player, played, calls),
                 Some(Done::Call(ran)) => self.end_call(ran),
+                None if self.drop_cancelled_calls().await => {}
                 None => break,
             }
             consume_budget().await;
@@ -109,12 +110,45 @@ impl<'a> Driver<'a> {
         self.sorted = Some(calls.total);
         self.due.extend(calls.due);
         self.gated.extend(calls.gated);
+        self.hold_back_cancelled_calls();
         match played {
             Ok(None) => {}
             Ok(Some(end)) => self.wind_down(end),
             Err(stop) => self.note_stop(stop),
         }
         self.begin_calls();
+    }
+
+    /// The calls that the program has cancelled, and that have neither begun nor a result.
+    fn cancelled_calls(&mut self) -> BTreeSet<usize> {
+        let Some(player) = &mut self.player else { return BTreeSet::new() };
+        let (state, namespace) = (self.program.execution.journal.state(), &self.program.namespace);
+        let open = state.agent(namespace).and_then(|own| own.open.as_ref());
+        player.cancelled.retain(|call| open.is_some_and(|open| open.awaits(open.key_of(*call))));
+        player.cancelled.iter().copied().filter(|call| !state.has_begun(namespace, *call)).collect()
+    }
+
+    fn hold_back_cancelled_calls(&mut self) {
+        let cancelled = self.cancelled_calls();
+        self.due.retain(|call| !cancelled.contains(call));
+    }
+
+    /// Gives those calls their results, which withdraws their waits. It is done once no call is in flight, since one that
+    /// is might yet be sent. False if there were none.
+    async fn drop_cancelled_calls(&mut self) -> bool {
+        let cancelled = self.cancelled_calls();
+        if cancelled.is_empty() || self.end.is_some() || self.stop.is_some() {
+            return false;
+        }
+        let results = self.program.read(|state| {
+            let result = |index| Some((index, Message::failure(state.open.as_ref()?.call(index)?, CALL_CANCELLED)));
+            cancelled.into_iter().filter_map(result).collect()
+        });
+        self.program.append_with_results(Vec::new(), results).await;
+        // An approval is withdrawn whole, so its other calls have to be asked about again.
+        self.sorted = None;
+        self.gated.clear();
+        true
     }
 
     /// No call begins from here on. Those that an earlier attempt began are still seen to their results, unless the
@@ -159,9 +193,9 @@ impl<'a> Driver<'a> {
     }
 }
 
-async fn give_way_when_idle(player: &mut Option<Box<Player>>) {
+async fn give_way_when_wanted(player: &mut Option<Box<Player>>) {
     match player {
-        Some(player) => player.give_way_when_idle().await,
+        Some(player) => player.give_way_when_wanted().await,
         None => std::future::pending().await,
     }
 }

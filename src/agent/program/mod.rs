@@ -88,7 +88,9 @@ impl Activation {
         let abandoned = player.calls_made_at_exit + self.abandon_open_calls().await;
         let mut remarks = Vec::new();
         if outcome.is_ok() {
-            remarks.extend(self.execution.journal.state().calls_overruled_in(&self.namespace));
+            let state = self.execution.journal.state();
+            remarks.extend(state.calls_overruled_in(&self.namespace));
+            remarks.extend(state.failures_among(&self.namespace, &player.unsettled));
             if abandoned > 0 {
                 remarks.push(format!("[It ended without waiting for {abandoned} of its calls, which were dropped.]"));
             }

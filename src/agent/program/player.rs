@@ -1,8 +1,9 @@
 //! Takes a program through its turns: first those that the journal has, and then new ones, which it journals.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde_json::json;
+use tokio::time::{Instant, sleep_until};
 
 use super::{End, workflow};
 use crate::{
@@ -13,8 +14,8 @@ use crate::{
     thread::{Content, Entry, Message, OpenCalls, Program, ProgramTurn, ToolCall},
 };
 
-/// An interpreter that has had nothing to do for this long makes room for another. Its program is replayed later.
-const IDLE: Duration = Duration::from_secs(1);
+/// An interpreter keeps its place for this long, and then makes room if another waits. Its program is replayed later.
+const TIME_SLICE: Duration = Duration::from_secs(1);
 
 const DIVERGED: &str = "It was run again from the top to resume it, and did not do what it had done before, so it was \
      stopped and nothing more was sent.";
@@ -23,7 +24,13 @@ pub(super) struct Player {
     program: Arc<Activation>,
     /// If there is one, it has been through all the turns so far.
     interpreter: Option<Interpreter>,
+    /// When it is next asked whether that has to make room.
+    slice_ends: Instant,
     pub printed: String,
+    /// The calls that the program no longer wants, until they have a result.
+    pub cancelled: BTreeSet<usize>,
+    /// The calls whose results the program ended without.
+    pub unsettled: BTreeSet<usize>,
     /// How many calls the program made in the turn that ended it, and so did not wait for.
     pub calls_made_at_exit: usize,
 }
@@ -58,7 +65,8 @@ fn stopped(reason: impl Into<String>) -> Halt {
 
 impl Player {
     pub fn new(program: Arc<Activation>) -> Self {
-        Self { program, interpreter: None, printed: String::new(), calls_made_at_exit: 0 }
+        let (interpreter, printed, cancelled, unsettled, calls_made_at_exit) = Default::default();
+        Self { program, interpreter, slice_ends: Instant::now(), printed, cancelled, unsettled, calls_made_at_exit }
     }
 
     /// Gives the program all the results that are ready, and says how it ended if it did.
@@ -71,9 +79,10 @@ impl Player {
     }
 
     /// Returns only if it has given up its interpreter.
-    pub async fn give_way_when_idle(&mut self) {
+    pub async fn give_way_when_wanted(&mut self) {
         while self.interpreter.is_some() {
-            tokio::time::sleep(IDLE).await;
+            sleep_until(self.slice_ends).await;
+            self.slice_ends = Instant::now() + TIME_SLICE;
             if self.program.agent.interpreters.are_wanted() {
                 self.interpreter = None;
                 return;
@@ -112,7 +121,8 @@ impl Player {
         let mut answered = &journaled.answered[..];
         for (number, turn) in turns.iter().enumerate() {
             let given = answered.split_off(..turn.given).ok_or_else(|| stopped(DIVERGED))?;
-            let Reaction { calls, printed, exit } = interpreter.deliver(&delivery(given, turn.at, open)).await?;
+            let reaction = interpreter.deliver(&delivery(given, turn.at, open)).await?;
+            let Reaction { calls, printed, exit, .. } = self.note(reaction);
             self.add_printed(&printed);
             let ended_here_before = number + 1 == turns.len() && turn.reply.is_none();
             match exit {
@@ -123,7 +133,16 @@ impl Player {
                 _ => return Err(stopped(DIVERGED)),
             }
         }
+        self.slice_ends = Instant::now() + TIME_SLICE;
         Ok(interpreter)
+    }
+
+    /// Takes what a reaction says of earlier calls. The interpreter is not trusted to name only calls that can exist.
+    fn note(&mut self, reaction: Reaction) -> Reaction {
+        let most = usize::from(self.program.agent.interpreters.limits.calls.get());
+        self.cancelled.extend(reaction.cancelled.iter().filter(|call| **call < most));
+        self.unsettled.extend(reaction.unsettled.iter().filter(|call| **call < most));
+        reaction
     }
 
     async fn new_turn(
@@ -135,7 +154,8 @@ impl Player {
         // Nodes' clocks differ a little, and a program's must not go back.
         let at = journaled.turns.last().map_or(Timestamp::now(), |last| last.at.max(Timestamp::now()));
         let turn = ProgramTurn { given: journaled.ready().len(), at, reply: None };
-        let Reaction { calls, printed, exit } = interpreter.deliver(&delivery(journaled.ready(), at, open)).await?;
+        let reaction = interpreter.deliver(&delivery(journaled.ready(), at, open)).await?;
+        let Reaction { calls, printed, exit, .. } = self.note(reaction);
         if self.add_printed(&printed) && journaled.start.workflow_context.is_some() {
             self.program.show_output(&printed);
         }
@@ -204,6 +224,7 @@ fn delivery<'a>(calls: &[usize], at: Timestamp, open: Option<&'a OpenCalls>) -> 
 
 fn form_of(result: &Message) -> (Form, Cow<'_, str>) {
     match &result.content {
+        _ if result.answer().is_some_and(|answer| answer.in_doubt) => (Form::UnknownOutcome, result.text()),
         _ if result.has_failed() => (Form::Error, result.text()),
         Content::Blocks(blocks) if result.content.media().next().is_some() => {
             (Form::ValueOrText, json!(blocks).to_string().into())

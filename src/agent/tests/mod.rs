@@ -53,7 +53,7 @@ impl Bench {
             name: "bench".to_owned(),
             model: Arc::new(FakeModel { info: ModelInfo::new("fake", "model"), replies }),
             workflow: None,
-            interpreters: Interpreters::new(ProgramLimits::default()).into(),
+            interpreters: Interpreters::new(ProgramLimits::default(), false).into(),
             prompt: "".into(),
             prompt_slots: Vec::new(),
             run_prompt: None,

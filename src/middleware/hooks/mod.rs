@@ -182,8 +182,10 @@ fn shown(call: &ToolCall) -> Value {
 }
 
 fn refusal(reason: &str, runtime: &Runtime) -> ToolOutput {
-    ToolOutput::refusal(match runtime.has_begun() {
-        true => format!("This call was sent once, and its outcome is unknown. Sending it again was refused: {reason}"),
-        false => format!("This call was refused, so it did not run: {reason}"),
-    })
+    if runtime.has_begun() {
+        let cause =
+            format!("This call was sent once, and its outcome is unknown. Sending it again was refused: {reason}");
+        return ToolOutput::unknown_outcome(cause);
+    }
+    ToolOutput::refusal(format!("This call was refused, so it did not run: {reason}"))
 }

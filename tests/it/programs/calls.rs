@@ -198,3 +198,26 @@ agents:
     assert_eq!(answer(&rig.ask(&rig.thread().await, "analyst", &script).await), r#"["number",2,"1.10","Echo: hi"]"#);
     assert!(rig.mock.requests(&script)[0]["tools"].to_string().contains("tools.demo_echo({ message: string })"));
 }
+
+#[tokio::test]
+async fn a_failure_that_comes_after_the_end_is_reported() {
+    let slow = "tools: {slow_failure: {description: Fail., command: {argv: [sh, -c, 'sleep 1; exit 3']}}}
+agents: {late: {model: 'mock:plain', tools: [record, slow_failure], middleware: [{interpreter: {tools: ['*']}}]}}";
+    let rig = Rig::start(Engine::Sqlite, slow).await;
+    let code = "tools.slow_failure(); await tools.record({ key: 'a' }); return 'done'";
+    let result = answer(&run_as(&rig, "late", code).await.1);
+    // On a slow machine the failure may come first, and is then one that nothing awaited.
+    assert!(result.contains("done") && result.contains("slow_failure"), "{result}");
+}
+
+#[tokio::test]
+async fn an_integer_that_would_be_rounded_is_not_sent() {
+    let rig = start(Engine::Sqlite, "").await;
+    let result = result_of(
+        &rig,
+        "await tools.record({ key: 'a', id: 2n ** 64n - 1n }); return tools.record({ key: 'b', ids: [2n ** 64n] })",
+    )
+    .await;
+    assert!(result.contains("18446744073709551616 has more than 64 bits") && !result.contains("line 2"), "{result}");
+    assert_eq!((&rig.mock.ledger("a")[0].args["id"], sent(&rig.mock, ["b"])), (&json!(u64::MAX), [0]));
+}

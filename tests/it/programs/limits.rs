@@ -167,3 +167,15 @@ limits: {programs: {processes: 1}}";
     assert_eq!(answer(&run_as(&rig, "lead", &code).await.1), "recorded a\n\nValue: 42");
     assert_eq!(sent(&rig.mock, ["a"]), [1]);
 }
+
+#[tokio::test]
+async fn a_program_that_is_never_idle_still_takes_turns() {
+    let rig = start(Engine::Sqlite, "limits: {programs: {processes: 1, calls: 60000, cpu_seconds: 100}}").await;
+    let (thread, first) = (rig.thread().await, rig.mock.hold("first"));
+    let polling = "await tools.record({ key: 'first' }); for (;;) await tools.getOrder({ id: 1 })";
+    let run = rig.begin(&thread, "analyst", &rig.mock.script([eval(polling)])).await;
+    first.reached().await;
+    first.open();
+    assert_eq!(result_of(&rig, "6 * 7").await, "42");
+    assert_eq!(rig.run(&thread, &run).await["status"], "running");
+}

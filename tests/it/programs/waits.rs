@@ -198,3 +198,53 @@ agents:
     let roles: Vec<_> = forked.iter().map(|message| text(&message["role"])).collect();
     assert_eq!(roles, ["system", "user", "user"], "it has the conversation up to the call");
 }
+
+#[tokio::test]
+async fn a_cancelled_call_leaves_its_approval_and_never_runs() {
+    let rig = start(Engine::Sqlite, "").await;
+    let code = "const [a, b] = ['a', 'b'].map((key) => tools.refund({ key }));
+                await Promise.race([a, tools.ask_user({ question: 'Give up?' })]);
+                a.cancel();
+                const sent = tools.record({ key: 'c' });
+                await tools.record({ key: 'd' });
+                sent.cancel();
+                return [await a.catch((error) => error.message), await b, await sent]";
+    let (thread, _) = run(&rig, code).await;
+    let of_both = rig.approval(&thread).await;
+    rig.ask(&thread, "analyst", "yes").await;
+
+    rig.try_decide(&of_both, json!([{ "type": "approve" }, { "type": "approve" }])).await.refused(409);
+    let result = answer(&rig.approve(&rig.approval(&thread).await).await);
+    assert_eq!(result, r#"["This call did not run, because its program cancelled it.","recorded b","recorded c"]"#);
+    assert_eq!(sent(&rig.mock, ["a", "b", "c"]), [0, 1, 1]);
+}
+
+#[tokio::test]
+async fn a_cancelled_question_leaves_the_next_message_to_the_one_that_follows_it() {
+    let rig = start(Engine::Sqlite, "").await;
+    let code = "await tools.record({ key: 'a' });
+                const first = tools.ask_user({ question: 'Close it?' });
+                await Promise.race([first, tools.sleep({ seconds: 0 })]);
+                first.cancel();
+                return tools.ask_user({ question: 'Still there?' })";
+    let (thread, _) = run(&rig, code).await;
+    let is_asked_again = async || {
+        let questions: Vec<_> = rig.waits(&thread).await.iter().map(|wait| wait["value"]["question"].clone()).collect();
+        (questions == ["Still there?"]).then_some(())
+    };
+    eventually("only the second question is open", is_asked_again).await;
+    assert_eq!(answer(&rig.ask(&thread, "analyst", "yes").await), "yes");
+    assert_eq!(sent(&rig.mock, ["a"]), [1]);
+}
+
+#[tokio::test]
+async fn a_program_can_tell_an_unknown_outcome_from_a_failure() {
+    let mut rig = start(Engine::Sqlite, "").await;
+    let (thread, held) = (rig.thread().await, rig.mock.hold("a"));
+    let code = "const doubt = (call) => call.catch((error) => error.outcomeUnknown);
+                return [await doubt(tools.fail()), await doubt(tools.record({ key: 'a' }))]";
+    let run = rig.begin(&thread, "analyst", &rig.mock.script([eval(code), echo()])).await;
+    held.reached().await;
+    rig.restart().await;
+    assert_eq!(answer(&rig.join(&thread, &run).await), "[false,true]");
+}
