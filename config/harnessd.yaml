@@ -10,6 +10,10 @@
 # listen: 127.0.0.1:8123
 # database_url: postgres://harnessd:${DATABASE_PASSWORD}@localhost/harnessd
 
+runs:
+  # Seconds that a failed run stays in `harnessd runs list`, even if it has no thread of its own.
+  keep_failed: 604800
+
 # Well-known providers need no entry: set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY.
 # providers:
 #   local:

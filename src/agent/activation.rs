@@ -20,7 +20,7 @@ use super::{
     limits::ResultBytes,
     outage::Outage,
     reply::{Attempts, ReplyWriter},
-    spending::UnderWay,
+    under_way::UnderWay,
 };
 use crate::{
     base::{CallKey, Namespace, Timestamp, redact},
@@ -388,19 +388,25 @@ impl Activation {
     }
 
     fn request(&self) -> ModelRequest {
+        let part = |(slot, text)| PromptPart { text, memory: slot == Some(PromptSlot::Memory) };
+        let transcript = self.read(|state| state.messages.clone());
+        ModelRequest {
+            system: self.system_parts().into_iter().map(part).collect(),
+            tools: self.tools.offered().cloned().collect(),
+            with_server_tools: true,
+            transcript: transcript.clone(),
+            ..ModelRequest::new(self.agent.model.clone(), transcript.to_vec())
+        }
+    }
+
+    /// The system prompt before any middleware has had it. A part that varies between runs comes with its slot.
+    pub(super) fn system_parts(&self) -> Vec<(Option<PromptSlot>, Arc<str>)> {
         self.read(|state| {
-            let varying = self.agent.prompt_slots.iter().filter_map(|slot| {
-                Some(PromptPart { text: state.prompt.get(slot)?.clone(), memory: *slot == PromptSlot::Memory })
-            });
-            let fixed = [&self.agent.prompt].into_iter().chain(&self.tools.instructions);
-            let parts = fixed.cloned().map(PromptPart::new).chain(varying);
-            ModelRequest {
-                system: parts.filter(|part| !part.text.is_empty()).collect(),
-                tools: self.tools.offered().cloned().collect(),
-                transcript: state.messages.clone(),
-                with_server_tools: true,
-                ..ModelRequest::new(self.agent.model.clone(), state.messages.to_vec())
-            }
+            let fixed = [&self.agent.prompt].into_iter().chain(&self.tools.instructions).map(|text| (None, text));
+            let slots = self.agent.prompt_slots.iter();
+            let varying = slots.filter_map(|slot| Some((Some(*slot), state.prompt.get(slot)?)));
+            let parts = fixed.chain(varying).filter(|(_, text)| !text.is_empty());
+            parts.map(|(slot, text)| (slot, text.clone())).collect()
         })
     }
 

@@ -14,8 +14,8 @@ use super::{
 use crate::{
     base::MessageId,
     thread::{
-        Action, ActionRequest, Answer, Approval, ApprovalKind, Deciders, Decision, Entry, Message, Moment, OpenCalls,
-        Progress, Ruling, Subject, ToolCall, Wait,
+        Action, ActionRequest, Answer, Approval, ApprovalKind, Deciders, Decision, EDIT_NOTE_END, Entry, Message,
+        Moment, OpenCalls, Progress, Ruling, Subject, ToolCall, Wait,
     },
 };
 
@@ -201,8 +201,7 @@ fn with_edit_note(ran: &ToolCall, output: ToolOutput, runtime: &Runtime) -> Tool
     }
     let args = serde_json::to_string(&ran.args).unwrap_or_default();
     let text = format!(
-        "A person reviewed your call and replaced it. What ran instead was `{}` with {args}. \
-         Do not repeat the original call. The result:\n\n{}",
+        "A person reviewed your call and replaced it. What ran instead was `{}` with {args}. {EDIT_NOTE_END}{}",
         ran.name,
         output.content.text()
     );

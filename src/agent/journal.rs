@@ -7,7 +7,7 @@ use parking_lot::MappedMutexGuard;
 
 use super::RunError;
 use crate::{
-    base::{ChunkId, Namespace, Object, Owner, Secret, ThreadId, WaitId},
+    base::{ChunkId, Namespace, Object, Owner, PromptId, Secret, ThreadId, WaitId},
     domain::{Count, Counter, Item, ItemKey, ItemName, ItemWrite, NewRun, Run, RunInfo, RunSpec},
     files::{ChunkStore, Unavailable},
     telemetry::Metrics,
@@ -127,6 +127,9 @@ pub(crate) trait Services: Send + Sync {
 
     /// A sign-in for the owner, which comes back to this wait.
     async fn begin_sign_in(&self, run: &RunInfo, connection: &str, wait: &WaitId) -> Result<SignIn, Unavailable>;
+
+    /// Stores a text that a recorded request refers to, unless it is there. A failure costs only that part of the record.
+    async fn keep_prompt(&self, owner: &Owner, text: &str) -> PromptId;
 
     /// A value that [`Self::remember`] stored for this owner, unless it has expired.
     async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable>;

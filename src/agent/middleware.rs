@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{RunError, Runtime, Tool, ToolOutput, calls, coerce_call, reply::ReplyWriter, run_prompt::add_run_prompts};
+use super::{RunError, Runtime, Tool, ToolOutput, calls, coerce_call, messages_as_sent, reply::ReplyWriter};
 use crate::{
     fairness::catch_panic,
     model::{ModelRequest, ToolSpec, Unwatched},
-    thread::{Message, Role, ToolCall, Work, paired},
+    thread::{Message, Role, ToolCall, Work},
 };
 
 /// One middleware. `before_*` hooks run from the first middleware to the last and `after_*` hooks
@@ -181,14 +181,14 @@ impl<'a> NextModel<'a> {
         if activation.runs_workflow() {
             return Box::pin(activation.run_workflow(request.response_schema.is_some())).await;
         }
-        add_run_prompts(&mut request);
-        request.messages = paired(request.messages);
         activation.check_price(request.model.info())?;
+        let sent = self.runtime.note_request(&request).await;
+        request.messages = messages_as_sent(request.messages, &request.transcript);
         activation.check_budgets(Work::Model, self.runtime.call_index()).await?;
         let offered = request.tools.clone();
         let mut reply = match self.writer.map(|writer| writer.stream(request.model.info())) {
-            Some(stream) => activation.complete(request, stream).await?,
-            None => activation.complete(request, Unwatched).await?,
+            Some(stream) => activation.complete(request, sent, None, stream).await?,
+            None => activation.complete(request, sent, None, Unwatched).await?,
         };
         self.coerce_calls(&mut reply, &offered).await;
         Ok(reply)

@@ -13,6 +13,7 @@ mod middleware;
 mod model_call;
 mod outage;
 mod program;
+mod recording;
 mod reply;
 mod run_prompt;
 mod runtime;
@@ -23,6 +24,7 @@ mod spending;
 #[cfg(test)]
 mod tests;
 mod tool;
+mod under_way;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -36,7 +38,8 @@ pub(crate) use journal::{Effect, Journal, Services, Written};
 pub(crate) use limits::CallLimits;
 pub use middleware::*;
 pub(crate) use program::{Callable, EVAL_TOOL, Report};
-pub(crate) use run_prompt::RunPrompt;
+pub(crate) use recording::system_prompt;
+pub(crate) use run_prompt::{RunPrompt, messages_as_sent};
 pub(crate) use runtime::TokenReply;
 pub use runtime::{Runtime, WaitFor};
 pub(crate) use schema::{Schema, StateKey, StateKeys};
@@ -95,6 +98,8 @@ pub(crate) struct Agent {
     pub serial: bool,
     /// Every journal entry is logged.
     pub debug: bool,
+    /// The journal has what its models were sent.
+    pub records_requests: bool,
     /// A digest of all that shapes its behaviour.
     pub fingerprint: String,
 }

@@ -10,7 +10,7 @@ use crate::{
     base::object_weight,
     domain::Count,
     model::{ModelRequest, Price, ReplyStream},
-    thread::{Cost, Delta, Usage},
+    thread::{Cost, Delta, Retry, Usage},
 };
 
 /// A call that has been sent.
@@ -46,8 +46,25 @@ impl<'a> ModelCall<'a> {
     pub fn charge(&self, has_reply: bool) -> Count {
         let reports = self.request.usage_log.requests();
         let is_all_reported = has_reply && matches!(reports[..], [only] if only.total() > 0);
-        let was_refused = !has_reply && self.streamed_bytes.load(Ordering::Relaxed) == 0;
-        if is_all_reported || was_refused { self.count(&reports) } else { self.estimate() }
+        if is_all_reported || self.was_refused(has_reply) { self.count(&reports) } else { self.estimate() }
+    }
+
+    /// Whether the provider has reported all that it may bill for a call that has ended by itself.
+    pub fn is_measured(&self, has_reply: bool) -> bool {
+        let log = &self.request.usage_log;
+        let reports = log.requests();
+        // A response that broke off may have reported its input, but never reports all its output.
+        let may_have_broken_off = reports.len() > 1 && !log.retries().is_empty();
+        let is_all_reported = has_reply && !reports.is_empty() && !log.has_estimate() && !may_have_broken_off;
+        is_all_reported || self.was_refused(has_reply)
+    }
+
+    fn was_refused(&self, has_reply: bool) -> bool {
+        !has_reply && self.streamed_bytes.load(Ordering::Relaxed) == 0
+    }
+
+    pub fn retries(&self) -> Vec<Retry> {
+        self.request.usage_log.retries()
     }
 
     /// What the provider has reported, raised to what the lengths of the texts suggest.

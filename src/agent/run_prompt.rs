@@ -8,8 +8,7 @@ use serde_json::json;
 use crate::{
     base::{Object, Timestamp},
     domain::{RunInfo, Template, Values},
-    model::ModelRequest,
-    thread::{Content, Message, Role},
+    thread::{Content, Message, Role, paired},
 };
 
 /// Stands for a field that the run's context lacks.
@@ -42,24 +41,31 @@ impl RunPrompt {
     }
 }
 
+/// What the loop makes of the messages that leave the last middleware. `transcript` is the whole conversation.
+///
+/// A recorded request goes through this again as it is read, so that the journal need not have the result.
+pub(crate) fn messages_as_sent(messages: Vec<Arc<Message>>, transcript: &[Arc<Message>]) -> Vec<Arc<Message>> {
+    paired(with_run_prompts(messages, transcript))
+}
+
 /// Puts each input's text after its message. Earlier ones stay as they were sent, so each request extends the last.
-pub(super) fn add_run_prompts(request: &mut ModelRequest) {
-    let Some(latest) = request.transcript.iter().rev().find_map(|message| message.run_prompt.as_ref()) else { return };
+fn with_run_prompts(mut messages: Vec<Arc<Message>>, transcript: &[Arc<Message>]) -> Vec<Arc<Message>> {
+    let Some(latest) = transcript.iter().rev().find_map(|message| message.run_prompt.as_ref()) else { return messages };
     // A summary has taken the place of the message that had it.
-    if request.messages.iter().all(|message| message.run_prompt.is_none())
-        && let Some(first) = request.messages.first_mut()
+    if messages.iter().all(|message| message.run_prompt.is_none())
+        && let Some(first) = messages.first_mut()
     {
         Arc::make_mut(first).run_prompt = Some(latest.clone());
     }
-    for message in std::mem::take(&mut request.messages) {
+    let mut sent = Vec::with_capacity(messages.len());
+    for message in messages {
         match (&message.run_prompt, &message.role) {
-            (None, _) => request.messages.push(message),
-            (Some(text), Role::Human) => {
-                request.messages.push(message.with_content(followed_by(&message.content, text)).into());
-            }
-            (Some(text), _) => request.messages.extend([message.clone(), Message::human(&**text).into()]),
+            (None, _) => sent.push(message),
+            (Some(text), Role::Human) => sent.push(message.with_content(followed_by(&message.content, text)).into()),
+            (Some(text), _) => sent.extend([message.clone(), Message::human(&**text).into()]),
         }
     }
+    sent
 }
 
 fn followed_by(content: &Content, more: &str) -> Content {

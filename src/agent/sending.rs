@@ -6,12 +6,14 @@ use tracing::Instrument;
 
 use super::{
     Locked, RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, callbacks, calls::deciders, limits::cut_short,
+    spending::Stopwatch,
 };
 use crate::{
+    base::Timestamp,
     fairness::{catch_panic, offload_if_large},
     files::Host,
     telemetry::ToolWatch,
-    thread::{Action, ApprovalKind, Decision, DecisionKind, Review, ToolCall, WaitOutcome, Work},
+    thread::{Action, ApprovalKind, Decision, DecisionKind, Review, Span, SpanEnd, ToolCall, WaitOutcome, Work},
 };
 
 pub(super) async fn send(
@@ -51,14 +53,27 @@ pub(super) async fn send(
     if !runtime.has_begun() {
         runtime.activation().check_budgets(Work::Tool, runtime.call_index()).await?;
     }
-    let stopwatch = runtime.activation().time(Work::Tool, call.name.clone());
+    let stopwatch = time(call, runtime);
     let outcome = start(call, &**tool, runtime).await;
     match &outcome {
-        Ok(output) => stopwatch.finish(output.failed.then(|| output.content.text()).as_deref()).await,
+        Ok(output) => finish(stopwatch, output).await,
         Err(RunError::Paused | RunError::Suspended) => stopwatch.discard(),
         Err(stop) => stopwatch.finish(Some(&stop.to_string())).await,
     }
     outcome
+}
+
+fn time<'a>(call: &ToolCall, runtime: &'a Runtime) -> Stopwatch<'a> {
+    let span = Span::new(Work::Tool, call.name.clone(), Timestamp::now());
+    runtime
+        .activation()
+        .time_span(Span { call: runtime.call_index(), args: runtime.changed_arguments(call), ..span }, None)
+}
+
+async fn finish(stopwatch: Stopwatch<'_>, output: &ToolOutput) {
+    let error = output.failed.then(|| output.content.text());
+    let end = if output.in_doubt { SpanEnd::InDoubt } else { SpanEnd::Settled };
+    stopwatch.finish_with(error.as_deref(), |span| span.end = end).await;
 }
 
 /// An MCP server that may have a call's tool, and has not said so for want of a token.
@@ -114,9 +129,9 @@ async fn call_tool(call: &ToolCall, tool: &dyn Tool, runtime: &Runtime) -> Resul
 
 /// The call is counted here, when it has its result, as any call that waits is.
 pub(super) async fn take_callback(call: &ToolCall, outcome: &WaitOutcome, runtime: &Runtime) -> ToolOutput {
-    let stopwatch = runtime.activation().time(Work::Tool, call.name.clone());
+    let stopwatch = time(call, runtime);
     let output = take_result(call, callbacks::output_of(outcome), ToolWatch::start(call), runtime).await;
-    stopwatch.finish(output.failed.then(|| output.content.text()).as_deref()).await;
+    finish(stopwatch, &output).await;
     output
 }
 

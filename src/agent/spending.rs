@@ -1,84 +1,28 @@
 //! Measuring calls, and holding them to the budgets of their agent and of all above it.
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
-use parking_lot::Mutex;
 use tracing::Instrument;
 
 use super::{
     RunError,
     activation::{Activation, Execution},
     model_call::ModelCall,
+    recording::SentRequest,
     spawn::spawn_scoped,
+    under_way::OpenWork,
 };
 use crate::{
-    base::{Namespace, Timestamp},
+    base::Timestamp,
     domain::{Count, Counter, ParentBudget},
     fairness::catch_panic,
     model::{ModelError, ModelErrorKind, ModelInfo, ModelRequest, ReplyStream, UsageLog},
     telemetry::call_model,
     thread::{
-        Action, ActionRequest, ApprovalKind, Budget, DecisionKind, Entry, Message, Record, Resource, Review, Span,
-        Tally, Work,
+        Action, ActionRequest, ApprovalKind, Budget, DecisionKind, Entry, Message, Purpose, Resource, Review, Span,
+        SpanEnd, Work,
     },
 };
-
-/// A span's error is a hint. The whole text is in the result or the run's failure.
-const ERROR_BYTES: usize = 160;
-
-const STOPPED: &str = "it was stopped";
-
-/// The work that has begun and is not in the journal yet.
-#[derive(Default)]
-pub(super) struct UnderWay {
-    begun: AtomicU64,
-    /// By the order in which they began.
-    spans: Mutex<BTreeMap<u64, (Namespace, Span)>>,
-    /// What the model calls that were dropped halfway are taken to have used.
-    stopped_calls: Mutex<Vec<Count>>,
-}
-
-impl UnderWay {
-    /// The work that was dropped halfway.
-    fn take_stopped(&self) -> Vec<(Namespace, Span)> {
-        std::mem::take(&mut *self.spans.lock()).into_values().collect()
-    }
-
-    fn tally(&self, below: &Namespace) -> Tally {
-        let mut tally = Tally::default();
-        for (_, span) in self.spans.lock().values().filter(|(agent, _)| below.contains(agent)) {
-            tally += Tally { micros: 0, ..span.into() };
-        }
-        tally
-    }
-}
-
-impl Execution {
-    /// Journals and charges the calls that were dropped halfway. Only for when the run's future is gone.
-    pub async fn account_for_stopped_calls(&self) {
-        let stopped = self.under_way.take_stopped();
-        let stopped_calls = std::mem::take(&mut *self.under_way.stopped_calls.lock());
-        for used in stopped_calls {
-            self.charge(used).await;
-        }
-        let record =
-            |(agent, span)| Record(agent, Entry::Spent(Span { error: Some(STOPPED.to_owned()), ..span }.into()));
-        self.journal.append(stopped.into_iter().map(record).collect()).await;
-    }
-
-    async fn charge(&self, used: Count) {
-        if used != Count::default() {
-            self.services.charge(&self.run, used).await;
-        }
-    }
-}
 
 /// Times one piece of work, which counts against budgets from the start.
 pub(super) struct Stopwatch<'a> {
@@ -89,30 +33,48 @@ pub(super) struct Stopwatch<'a> {
 }
 
 impl Stopwatch<'_> {
-    fn stop(&self) -> Option<Span> {
-        let mut under_way = self.activation.execution.under_way.spans.lock();
-        let (_, span) = under_way.get_mut(&self.number)?;
-        span.micros = self.began.elapsed().as_micros().try_into().unwrap_or(u64::MAX);
-        if let Some(call) = &self.model_call {
-            (span.usage, span.cost) = call.reported();
-        }
-        Some(span.clone())
+    fn stop(&self) -> Option<OpenWork> {
+        self.activation.execution.under_way.change(self.number, |OpenWork { span, .. }| {
+            span.micros = self.began.elapsed().as_micros().try_into().unwrap_or(u64::MAX);
+            if let Some(call) = &self.model_call {
+                (span.usage, span.cost) = call.reported();
+                span.retries = call.retries();
+            }
+        })
     }
 
     pub async fn finish(self, error: Option<&str>) {
-        let Some(span) = self.stop() else { return };
+        self.finish_with(error, |_| {}).await;
+    }
+
+    /// For a subagent or a program, which may also have paused, or been handed back.
+    pub async fn finish_stretch(self, stop: Option<&RunError>, error: Option<&str>) {
+        match stop {
+            Some(RunError::Paused) => self.finish_with(None, |span| span.end = SpanEnd::Waiting).await,
+            Some(RunError::Suspended) => self.finish(Some(Span::STOPPED)).await,
+            _ => self.finish(error).await,
+        }
+    }
+
+    pub async fn finish_with(self, error: Option<&str>, amend: impl FnOnce(&mut Span)) {
+        let (activation, under_way) = (self.activation, &self.activation.execution.under_way);
+        let Some(mut work) = self.stop() else { return };
+        work.span.error = error.map(Span::start_of_error);
+        amend(&mut work.span);
         let used = self.model_call.as_ref().map(|call| call.charge(error.is_none())).unwrap_or_default();
-        let activation = self.activation;
-        let error = error.map(|text| text[..text.floor_char_boundary(ERROR_BYTES)].to_owned());
-        activation.append(Entry::Spent(Span { error, ..span }.into())).await;
+        work.span.unmeasured = self.model_call.as_ref().is_some_and(|call| !call.is_measured(error.is_none()));
+
+        let turn = under_way.journal_turn.lock().await;
+        activation.append(Entry::Spent(activation.execution.span_of(work))).await;
         // From here on it is no stopped call, so it is charged once.
         self.discard();
+        drop(turn);
         activation.execution.charge(used).await;
     }
 
     /// For a call that is going to be entered again, and is counted then.
     pub fn discard(self) {
-        self.activation.execution.under_way.spans.lock().remove(&self.number);
+        self.activation.execution.under_way.remove(self.number);
     }
 }
 
@@ -135,12 +97,12 @@ struct Reached {
 
 impl Activation {
     pub(super) fn time(&self, kind: Work, name: String) -> Stopwatch<'_> {
-        let by = self.subagent_name();
-        let (micros, usage, cost, error) = Default::default();
-        let span = Span { kind, name, by, at: Timestamp::now(), micros, usage, cost, error };
-        let UnderWay { begun, spans, .. } = &self.execution.under_way;
-        let number = begun.fetch_add(1, Ordering::Relaxed);
-        spans.lock().insert(number, (self.namespace.clone(), span));
+        self.time_span(Span::new(kind, name, Timestamp::now()), None)
+    }
+
+    pub(super) fn time_span(&self, span: Span, request: Option<Arc<SentRequest>>) -> Stopwatch<'_> {
+        let span = Span { by: self.subagent_name(), ..span };
+        let number = self.execution.under_way.begin(self.namespace.clone(), span, request);
         Stopwatch { activation: self, number, began: Instant::now(), model_call: None }
     }
 
@@ -148,12 +110,15 @@ impl Activation {
     pub(super) async fn complete(
         &self,
         request: ModelRequest,
+        sent: Option<Arc<SentRequest>>,
+        purpose: Option<Purpose>,
         stream: impl ReplyStream + 'static,
     ) -> Result<Message, RunError> {
         let name = request.model.info().full_name();
         let price = self.agent.prices.get(&name);
         let request = ModelRequest { usage_log: UsageLog::default(), run: Some(self.execution.run.clone()), ..request };
-        let mut stopwatch = self.time(Work::Model, name);
+        let mut stopwatch =
+            self.time_span(Span { purpose, ..Span::new(Work::Model, name, Timestamp::now()) }, sent.clone());
         let services = self.execution.services.clone();
         // With the stopwatch running, so that calls which are checked meanwhile count this one against their budgets.
         if let Err(refusal) = services.count_model_call(&self.execution.run).await {
@@ -169,7 +134,9 @@ impl Activation {
         };
         let reply = spawn_scoped(call.in_current_span()).await;
         let error = reply.as_ref().err().map(|error| error.message.as_str());
-        stopwatch.finish(error).await;
+        let to_keep = sent.zip(reply.as_ref().ok()).filter(|_| purpose.is_some());
+        let kept_reply = to_keep.map(|(sent, reply)| sent.to_store(&reply.clone().into()));
+        stopwatch.finish_with(error, |span| span.reply = kept_reply).await;
         Ok(reply?)
     }
 

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{Callable, EVAL_TOOL, RunError, Runtime, Schema, Services};
 use crate::{
-    base::{Object, object_weight, redact, redact_in, value_weight},
+    base::{Object, object_weight, redact_in, value_weight},
     domain::RunInfo,
     fairness::offload_if_large,
     files::{FileError, Refusal},
@@ -106,10 +106,7 @@ impl ToolOutput {
 
     /// With these texts starred out, for a tool that repeats what it was sent.
     pub(super) fn without(mut self, secrets: &[String]) -> Self {
-        match &mut self.content {
-            Content::Text(text) => *text = redact(std::mem::take(text), secrets.iter().map(String::as_str)),
-            Content::Blocks(blocks) => blocks.iter_mut().for_each(|block| redact_in(block, secrets)),
-        }
+        self.content.redact(secrets);
         self.artifact.iter_mut().for_each(|artifact| redact_in(artifact, secrets));
         self
     }

@@ -3,21 +3,19 @@
 use axum::extract::State;
 
 use super::{Api, ApiResult, Caller, extract::Path, reply::json};
-use crate::compile::{Audience, disclose};
+use crate::compile::disclose;
 
 pub(super) async fn list_agents(State(api): State<Api>, caller: Caller) -> ApiResult {
-    let audience = audience(&api, &caller);
-    let agents =
-        api.service.agents(&caller.scope).map(|known| disclose(&known.explained, audience, &known.credentials));
+    let (audience, registry) = (api.audience_of(&caller), api.service.registry());
+    let agents = api
+        .service
+        .agents(&caller.scope)
+        .into_iter()
+        .map(|known| disclose(&known.explained, audience, &registry.credentials));
     json(agents.collect::<Vec<_>>())
 }
 
 pub(super) async fn get_agent(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {
-    let known = api.service.agent(&caller.scope, &name)?;
-    json(disclose(known.explained.inspect().await, audience(&api, &caller), &known.credentials))
-}
-
-/// Without credentials anyone may be asking, so nobody is an admin.
-fn audience(api: &Api, caller: &Caller) -> Audience {
-    api.credentials.as_ref().map_or(Audience::User, |credentials| credentials.audience_of(&caller.scope.who))
+    let (known, registry) = (api.service.agent(&caller.scope, &name)?, api.service.registry());
+    json(disclose(known.explained.inspect().await, api.audience_of(&caller), &registry.credentials))
 }

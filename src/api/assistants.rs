@@ -163,10 +163,10 @@ pub(super) async fn choose_version(
 pub(super) async fn get_schemas(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {
     let agent = api.service.agent_of_assistant(&caller.scope, &name).await?;
     let (state, context) =
-        (state_schema(agent, |key| !key.private), agent.context_schema.as_ref().map(|it| &**it.source()));
+        (state_schema(&agent, |key| !key.private), agent.context_schema.as_ref().map(|it| &**it.source()));
     json(wire::Schemas {
         graph_id: &agent.name,
-        input_schema: state_schema(agent, |key| key.input),
+        input_schema: state_schema(&agent, |key| key.input),
         output_schema: &state,
         state_schema: &state,
         config_schema: context,
@@ -183,7 +183,8 @@ fn state_schema(agent: &Agent, wanted: impl Fn(&StateKey) -> bool) -> Value {
 }
 
 pub(super) async fn get_graph(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {
-    let Graph { nodes, edges } = Graph::of(api.service.agent_of_assistant(&caller.scope, &name).await?);
+    let agent = api.service.agent_of_assistant(&caller.scope, &name).await?;
+    let Graph { nodes, edges } = Graph::of(&agent);
     let edges =
         edges.iter().map(|it| wire::Edge { source: &it.source, target: &it.target, conditional: it.conditional });
     json(wire::Graph { nodes: nodes.iter().map(|id| wire::Node { id }).collect(), edges: edges.collect() })

@@ -5,6 +5,7 @@ mod agents;
 mod approvals;
 mod assistants;
 mod audit;
+mod calls;
 mod commands;
 mod connections;
 mod console;
@@ -35,8 +36,8 @@ mod waits;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
-pub(crate) use access::Credentials;
 use access::{Access, ActingLog, Caller, RouteGuard};
+pub(crate) use access::{Credentials, SharedCredentials};
 use axum::{
     Router,
     extract::{DefaultBodyLimit, Request},
@@ -50,6 +51,7 @@ pub(crate) use guard::{Guard, Hosts};
 use limits::Limiter;
 
 use crate::{
+    compile::Audience,
     domain::ErrorCode,
     service::{Service, ServiceError},
 };
@@ -57,26 +59,30 @@ use crate::{
 pub(crate) struct Options {
     pub guard: Guard,
     /// `None` serves everyone as `local`.
-    pub credentials: Option<Credentials>,
+    pub credentials: Option<SharedCredentials>,
 }
 
 /// What every handler has.
 #[derive(Clone)]
 struct Api {
     service: Service,
-    credentials: Option<Arc<Credentials>>,
+    credentials: Option<SharedCredentials>,
     limiter: Arc<Limiter>,
     acting_log: Arc<ActingLog>,
 }
 
+impl Api {
+    /// Without credentials anyone may be asking, so nobody is an admin.
+    fn audience_of(&self, caller: &Caller) -> Audience {
+        self.credentials
+            .as_ref()
+            .map_or(Audience::User, |credentials| credentials.load().audience_of(&caller.scope.who))
+    }
+}
+
 pub(crate) fn router(service: Service, options: Options) -> Router {
     let limiter = Arc::new(Limiter::new(*service.limits()));
-    let api = Api {
-        limiter,
-        acting_log: Arc::default(),
-        service: service.clone(),
-        credentials: options.credentials.map(Arc::new),
-    };
+    let api = Api { limiter, acting_log: Arc::default(), service: service.clone(), credentials: options.credentials };
     let routes = routes::table().into_iter().fold(Router::new(), |router, row| match row.access {
         Access::Public => router.route(&row.pattern(), row.handler),
         _ => {

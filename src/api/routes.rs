@@ -5,7 +5,8 @@ use schemars::SchemaGenerator;
 
 use super::{
     access::{self, Access::*},
-    agents, approvals, assistants, audit, commands, console, crons, files, info, items, mcp, monitoring, openapi,
+    agents, approvals, assistants, audit, calls, commands, console, crons, files, info, items, mcp, monitoring,
+    openapi,
     route::{Reply, Route, delete, get, patch, post, put},
     runs, sign_ins, state, streams, threads, usage, users, waits,
 };
@@ -56,6 +57,8 @@ pub(super) fn table() -> Vec<Route> {
             "List what each checkpoint changed, newest first").query::<state::ChangesParameters>().json::<Vec<Change>>(),
         get(AnyRole, "/threads/{thread_id}/messages", state::list_messages, "Get a page of the conversation")
             .query::<state::MessagesQuery>().json::<MessagePage>(),
+        get(User, "/threads/{thread_id}/turns", calls::list_turns, "Get each input, with the calls and answers after it")
+            .json::<Vec<Turn>>(),
 
         get(User, "/threads/{thread_id}/files", files::list_files, "List a directory of a thread's files")
             .query::<files::ListQuery>().query::<files::AgentQuery>().json::<Vec<FileEntry>>(),
@@ -130,6 +133,12 @@ pub(super) fn table() -> Vec<Route> {
 
         get(AnyRole, "/threads/{thread_id}/runs/{run_id}/usage", usage::get_run_usage, "Get what a run has spent")
             .json::<RunUsage>(),
+        get(User, "/threads/{thread_id}/runs/{run_id}/calls/{call_id}", calls::get_call,
+            "Get what a call was sent and gave").json::<Call<'_>>(),
+        post(User, "/threads/{thread_id}/runs/{run_id}/feedback", calls::give_feedback, "Give a run a score and a note")
+            .body::<FeedbackCreate>().json::<Feedback>(),
+        get(User, "/runs", calls::search_runs, "List the runs of all threads, newest first")
+            .query::<calls::RunFilter>().json::<Vec<RunSummary>>(),
         get(User, "/usage", usage::list_usage, "Sum what runs have spent, by day, tenant, owner, agent or model")
             .query::<usage::UsageFilter>().json::<Vec<UsageSum>>(),
         get(User, "/quotas", usage::list_quotas, "Get the caller's standing against each quota")

@@ -24,7 +24,7 @@ pub(super) async fn get_run_usage(
     Path((thread, run)): Path<(ThreadId, RunId)>,
 ) -> ApiResult {
     let spent = api.service.run_usage(&caller.scope, thread, run).await?;
-    large_json(spent.spans.weight(), || RunUsage::new(&spent.run, &spent.spans, spent.total)).await
+    large_json(spent.weight(), || RunUsage::from(&*spent)).await
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -1,8 +1,9 @@
 //! The names of things. Each kind has a type of its own, so that one cannot be given for another.
 
-use std::{fmt, ops::Deref, str::FromStr, sync::Arc};
+use std::{fmt, ops::Deref, str::FromStr, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::Timestamp;
@@ -87,6 +88,11 @@ uuid_id!(pub(crate) CronId);
 #[serde(transparent)]
 pub(crate) struct AuditId(pub Uuid);
 
+/// Names a stored prompt, list of tools or set of settings, by the first half of its text's SHA-256.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct PromptId(pub Uuid);
+
 uuid_id!(
     /// Names one life of one server process.
     pub(crate) NodeId
@@ -145,6 +151,21 @@ impl AuditId {
     }
 }
 
+impl PromptId {
+    pub fn of(text: &str) -> Self {
+        let digest = Sha256::digest(text);
+        Self(Uuid::from_bytes(std::array::from_fn(|place| digest[place])))
+    }
+}
+
+impl IdempotencyKey {
+    /// To the millisecond.
+    pub(crate) fn made_at(self) -> Timestamp {
+        let (seconds, nanos) = self.0.get_timestamp().map(|time| time.to_unix()).unwrap_or_default();
+        Timestamp::default() + Duration::new(seconds, nanos)
+    }
+}
+
 impl MessageId {
     pub(crate) fn generate() -> Self {
         Uuid::now_v7().to_string().into()
@@ -187,7 +208,7 @@ pub(crate) struct ThreadKey(pub i64);
 ///
 /// An epoch owns a block of entry ids and event ids. That is why ids grow whatever the clocks say,
 /// survive a rollback unused, and cannot collide after a takeover.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Epoch(pub i64);
 
 impl Epoch {
@@ -224,6 +245,20 @@ impl EntryId {
 
     pub fn epoch(self) -> Epoch {
         Epoch(self.0 >> Epoch::BLOCK_BITS)
+    }
+}
+
+impl fmt::Display for EntryId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for EntryId {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
     }
 }
 

@@ -23,23 +23,32 @@ pub(super) fn add_admin_key(holders: &mut KeyHolders) {
     holders.owners.extend(secret_variable(ADMIN_KEY).map(|_| Owner::admin()));
 }
 
-pub(super) fn settle(
+/// Whether anyone at all is served, and else the credentials that are accepted, if there are any.
+pub(super) fn credentials(
     configured: Option<Auth>,
     flag: Option<NoAuth>,
-    cors: CorsOptions,
-    address: SocketAddr,
-) -> anyhow::Result<(Guard, Option<Credentials>)> {
+) -> anyhow::Result<(bool, Option<Credentials>)> {
     let admin_key = secret_variable(ADMIN_KEY);
     let (is_open, options) = match configured {
         Some(Auth::Mapping(options)) => (flag.is_some(), Some(options)),
         none => (none.is_some() || flag.is_some(), admin_key.is_some().then(AuthOptions::default)),
     };
-    let hosts = match (is_open, options.is_some()) {
-        (true, true) => bail!(
-            "`auth: none` (or HARNESSD_AUTH=none) would serve everyone, but credentials are configured too, \
-             under `auth` or in HARNESSD_ADMIN_KEY; remove one or the other"
-        ),
-        (true, false) => Hosts::Any,
+    ensure!(
+        !is_open || options.is_none(),
+        "`auth: none` (or HARNESSD_AUTH=none) would serve everyone, but credentials are configured too, \
+         under `auth` or in HARNESSD_ADMIN_KEY; remove one or the other"
+    );
+    Ok((is_open, options.map(|options| Credentials::new(options, admin_key.as_deref())).transpose()?))
+}
+
+pub(super) fn guard(
+    is_open: bool,
+    has_credentials: bool,
+    cors: CorsOptions,
+    address: SocketAddr,
+) -> anyhow::Result<Guard> {
+    let hosts = match (is_open, has_credentials) {
+        (true, _) => Hosts::Any,
         (false, true) => Hosts::Authenticated,
         (false, false) if address.ip().to_canonical().is_loopback() => Hosts::Loopback,
         (false, false) => bail!(
@@ -51,6 +60,5 @@ pub(super) fn settle(
         hosts == Hosts::Authenticated || !cors.origins.contains(&Origin::Any),
         "without credentials, `*` in `cors.origins` would let any page run the agents; list origins, or configure `auth`"
     );
-    let credentials = options.map(|options| Credentials::new(options, admin_key.as_deref())).transpose()?;
-    Ok((Guard { hosts, origins: cors.origins.into() }, credentials))
+    Ok(Guard { hosts, origins: cors.origins.into() })
 }

@@ -75,7 +75,7 @@ async fn list_impacts(url: &str, config: Config, mut registry: Registry) -> anyh
     let catalog = Catalog {
         store: store.clone(),
         journals: Journals::new(store.clone(), config.runs.cache_mb),
-        registry: registry.into(),
+        registry: arc_swap::ArcSwap::from_pointee(registry).into(),
         secrets: secrets.into(),
         limits: config.limits,
         webhooks: config.webhooks,

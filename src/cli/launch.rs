@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
+
 use crate::{
     compile::Registry,
     config::{AuditOptions, Limits, RunsOptions, WebhookOptions},
@@ -43,7 +45,7 @@ pub(super) async fn launch(
     let catalog = Arc::new(Catalog {
         store: store.clone(),
         journals: Journals::new(store.clone(), options.cache_mb),
-        registry: registry.into(),
+        registry: ArcSwap::from_pointee(registry).into(),
         secrets: secrets.into(),
         limits,
         webhooks,
@@ -54,7 +56,7 @@ pub(super) async fn launch(
         journals: catalog.journals.clone(),
         registry: catalog.registry.clone(),
         secrets: catalog.secrets.clone(),
-        services: Arc::new(AgentServices { catalog: catalog.clone(), metrics: metrics.clone() }),
+        services: Arc::new(AgentServices::new(catalog.clone(), metrics.clone())),
         options: options.clone(),
         limits,
         has_identities,
@@ -65,7 +67,7 @@ pub(super) async fn launch(
         node.shut_down().await;
         anyhow::bail!("cannot store the config's crons: {}", error.cause());
     }
-    catalog.registry.python.iter().for_each(|python| python.warm_up());
+    catalog.registry().python.iter().for_each(|python| python.warm_up());
     jobs::start(&node, &JobParts { service: service.clone(), catalog, options, audit });
     Ok(Launched { service, node, store })
 }

@@ -11,6 +11,7 @@ mod keys;
 mod launch;
 mod live;
 mod logging;
+mod reload;
 mod schema;
 mod serve;
 mod terminal;
@@ -42,6 +43,8 @@ enum Command {
     Chat(terminal::chat::Options),
     /// Send an agent one message, and print its answer.
     Run(terminal::run::Options),
+    /// List runs, and show what their calls were sent.
+    Runs(terminal::runs::Options),
     /// List and decide approvals.
     Approvals(terminal::approvals::Options),
     /// List, download and upload a thread's files.
@@ -126,6 +129,7 @@ impl Command {
             Self::Serve(options) => serve::run(options, extensions).await?,
             Self::Chat(options) => terminal::chat::run(options).await?,
             Self::Run(options) => return terminal::run::run(options).await,
+            Self::Runs(options) => terminal::runs::run(options).await?,
             Self::Approvals(options) => return terminal::approvals::run(options).await,
             Self::Files(options) => terminal::files::run(options).await?,
             Self::Completions { shell } => completions(shell)?,

@@ -1,16 +1,22 @@
 //! `harnessd serve`: from flags to a listening server, and its orderly end.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use arc_swap::ArcSwap;
 use clap::Args;
-use tokio::net::{TcpListener, TcpSocket};
-use tokio_util::sync::CancellationToken;
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    signal::unix::{Signal, SignalKind, signal},
+    sync::Notify,
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     ConfigPath, access,
     launch::{Launched, Settings, launch},
     logging,
+    reload::{Reloader, Watched},
 };
 use crate::{
     api,
@@ -41,6 +47,9 @@ pub struct ServeOptions {
     /// `none` serves anyone who can reach the address [default: this machine only].
     #[arg(long, env = "HARNESSD_AUTH")]
     auth: Option<NoAuth>,
+    /// Reload the config whenever one of its files changes. SIGHUP always reloads it.
+    #[arg(long, requires = "config")]
+    watch: bool,
     /// The form of the log on standard error.
     #[arg(long, env = "HARNESSD_LOG_FORMAT", default_value = "text")]
     log_format: logging::LogFormat,
@@ -79,6 +88,7 @@ pub struct Server {
     launched: Launched,
     router: axum::Router,
     needs_credentials: bool,
+    reloader: Reloader,
 }
 
 impl Server {
@@ -87,13 +97,20 @@ impl Server {
     /// # Errors
     /// If the config has faults, or the address or the database cannot be had.
     pub async fn start(options: ServeOptions, extensions: &Extensions) -> anyhow::Result<Self> {
-        let (config, mut registry) = compile::load(options.config.config.as_deref(), extensions)?;
+        let path = options.config.config;
+        let watched = match path.clone().filter(|_| options.watch) {
+            Some(path) => Some(Watched::new(path).await?),
+            None => None,
+        };
+        let (config, mut registry) = compile::load(path.as_deref(), extensions)?;
         access::add_admin_key(&mut registry.key_holders);
         let database_url = &database_url(options.database_url, &config);
         let listen = options.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN);
         let listener = bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
-        let (guard, credentials) = access::settle(config.auth, options.auth, config.cors, address)?;
+        let (is_open, credentials) = access::credentials(config.auth, options.auth)?;
+        let credentials = credentials.map(|credentials| Arc::new(ArcSwap::from_pointee(credentials)));
+        let guard = access::guard(is_open, credentials.is_some(), config.cors, address)?;
         let secret_key = access::secret_variable("HARNESSD_SECRET_KEY");
         let secrets = Secrets::new(&registry, secret_key.as_deref()).map_err(anyhow::Error::msg)?;
 
@@ -108,8 +125,19 @@ impl Server {
             has_identities: needs_credentials,
         };
         let launched = launch(store, registry, secrets, settings).await?;
+        let reloader = Reloader {
+            service: launched.service.clone(),
+            path,
+            extensions: extensions.clone(),
+            first_tree: config.tree,
+            credentials: credentials.clone(),
+            auth_flag: options.auth,
+            was_open: is_open,
+            watched,
+            asked: Arc::default(),
+        };
         let router = api::router(launched.service.clone(), api::Options { guard, credentials });
-        Ok(Self { listener, address, launched, router, needs_credentials })
+        Ok(Self { listener, address, launched, router, needs_credentials, reloader })
     }
 
     /// The address that it listens on.
@@ -120,10 +148,12 @@ impl Server {
     /// Serves until `stop` completes. Then it takes no more runs, lets tool calls in flight finish,
     /// and hands its runs back for another node or the next start.
     pub async fn serve_until(self, stop: impl Future<Output = ()>) {
-        let Self { listener, launched: Launched { service, node, store }, router, .. } = self;
+        let Self { listener, launched: Launched { service, node, store }, router, reloader, .. } = self;
         let closing = CancellationToken::new();
         let serving = tokio::spawn(api::serve(listener, router, service.limits().idle_timeout.0, closing.clone()));
+        let reloading = AbortOnDropHandle::new(tokio::spawn(reloader.run_for_ever()));
         stop.await;
+        drop(reloading);
         closing.cancel();
         node.shut_down().await;
         tokio::time::timeout(LAST_WORDS, serving).await.ok();
@@ -135,7 +165,10 @@ pub(super) async fn run(options: ServeOptions, extensions: &Extensions) -> anyho
     let _logging = logging::start(options.log_format)?;
     raise_file_limit();
     let stop = stop_signal()?;
+    // Before the start, during which the signal would otherwise end the process.
+    let hang_ups = signal(SignalKind::hangup())?;
     let server = Server::start(options, extensions).await?;
+    tokio::spawn(reload_on(hang_ups, server.reloader.asked.clone()));
     greet(&server);
     tracing::info!(target: ACTIVITY, address = %server.address, version = env!("CARGO_PKG_VERSION"), "listening");
     server.serve_until(stop).await;
@@ -160,7 +193,6 @@ fn raise_file_limit() {
 }
 
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {
@@ -169,6 +201,12 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
         }
         tracing::info!("shutting down");
     })
+}
+
+async fn reload_on(mut signals: Signal, asked: Arc<Notify>) {
+    while signals.recv().await.is_some() {
+        asked.notify_one();
+    }
 }
 
 fn greet(server: &Server) {

@@ -4,13 +4,19 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::Registry;
 use crate::{
     base::web_url,
     config::{Config, Faults, Located},
     oauth::Connection,
 };
 
-pub(super) fn compile(config: &Config, faults: &mut Faults) -> IndexMap<String, Arc<Connection>> {
+/// One that an earlier registry has is shared with that, so that its client does not register itself again.
+pub(super) fn compile(
+    config: &Config,
+    earlier: Option<&Registry>,
+    faults: &mut Faults,
+) -> IndexMap<String, Arc<Connection>> {
     let public_url = config.public_url.as_ref().map(|url| url.trim_end_matches('/'));
     let mut connections = Vec::new();
     for (name, options) in config.connections.iter() {
@@ -32,5 +38,10 @@ pub(super) fn compile(config: &Config, faults: &mut Faults) -> IndexMap<String, 
             faults.unknown("connection", &name, config.connections.names());
         }
     }
-    connections.into_iter().map(|connection| (connection.name().to_owned(), connection.into())).collect()
+    let named = connections.into_iter().map(|connection| {
+        let earlier = earlier.and_then(|earlier| earlier.connections.get(connection.name()));
+        let same = earlier.filter(|earlier| earlier.is_set_up_like(&connection)).cloned();
+        (connection.name().to_owned(), same.unwrap_or_else(|| connection.into()))
+    });
+    named.collect()
 }

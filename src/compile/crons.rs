@@ -1,5 +1,7 @@
 //! The crons that a config declares. What would make every firing fail is a fault here.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{Registered, Registry};
@@ -65,7 +67,7 @@ fn check_input(known: &Registered, payload: Object) -> Result<(), String> {
     input.keys.into_iter().try_for_each(|(key, value)| known.agent.state_keys.change(&key, value).map(drop))
 }
 
-fn check_context(known: &Registered, context: &Object) -> Result<(), String> {
+fn check_context(known: &Arc<Registered>, context: &Object) -> Result<(), String> {
     known.for_context(context)?;
     let checked = known.agent.context_schema.iter().try_for_each(|schema| schema.check(&Value::from(context.clone())));
     checked.map_err(|fault| format!("this does not fit the `context_schema` of `{}`: {fault}", known.agent.name))

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Compiler, Registered, middleware::Parts, registry::Variant, stack::Stack};
+use super::{Compiler, middleware::Parts, registry::Variant, stack::Stack};
 use crate::{
     agent::{Agent, Graph, digest},
     base::{Object, Seconds},
@@ -203,9 +203,9 @@ impl Design {
 
     fn new(compiler: &Compiler<'_>, agent: &Agent, parts: &Parts<'_>, stack: &Stack, variants: &[Variant]) -> Self {
         let (Parts { plan, model, profile, approvals, .. }, config) = (parts, compiler.config);
-        let models = variants.iter().map(|Variant { compiled: Registered { explained, .. }, .. }| VariantDesign {
-            name: explained.design.model.name.clone(),
-            fingerprint: explained.fingerprint.clone(),
+        let models = variants.iter().map(|Variant { compiled, .. }| VariantDesign {
+            name: compiled.explained.design.model.name.clone(),
+            fingerprint: compiled.explained.fingerprint.clone(),
         });
         let members = stack.0.iter().map(|(entry, middleware)| MiddlewareDesign {
             name: middleware.name.clone(),

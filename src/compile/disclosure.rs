@@ -1,4 +1,4 @@
-//! What clients are shown of a compiled agent.
+//! What clients are shown of a compiled agent, and of what it sent.
 //!
 //! URLs, headers, environments and scripts are `Secret`s, which no description holds. The rest is taken
 //! out here, from a copy, because the fingerprint is made from the description as it is.
@@ -21,14 +21,26 @@ pub(crate) enum Audience {
 pub(crate) fn disclose(agent: impl Serialize, audience: Audience, credentials: &[Secret]) -> Value {
     let mut agent = json!(agent);
     hide_in_agent(&mut agent, audience);
+    hide_credentials(&mut agent, audience, credentials);
+    agent
+}
+
+/// A call as JSON. Its prompt and tools may hold what the config took from the environment.
+pub(crate) fn disclose_call(call: impl Serialize, audience: Audience, credentials: &[Secret]) -> Value {
+    let mut call = json!(call);
+    hide_credentials(&mut call["request"], audience, credentials);
+    hide_credentials(&mut call["args"], audience, credentials);
+    call
+}
+
+fn hide_credentials(value: &mut Value, audience: Audience, credentials: &[Secret]) {
     if audience != Audience::Admin {
-        for_each_leaf(&mut agent, &|leaf| {
+        for_each_leaf(value, &|leaf| {
             if let Value::String(text) = leaf {
                 *text = redact(std::mem::take(text), credentials.iter().map(Secret::expose));
             }
         });
     }
-    agent
 }
 
 fn hide_in_agent(agent: &mut Value, audience: Audience) {

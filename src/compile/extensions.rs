@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use crate::{
     agent::{Middleware, Tool, WrapTool},
+    config::ModelChoice,
     files::{CustomBackends, FileBackend},
     model::{Model, Step},
     python::Python,
@@ -27,6 +28,8 @@ pub(crate) struct Mocks {
     pub tools: WrapTool,
     /// The config's own, so that each case does not load the code again.
     pub python: Option<Arc<Python>>,
+    /// The model that judges a rubric, if the test names one.
+    pub judge: Option<ModelChoice>,
 }
 
 impl Extensions {

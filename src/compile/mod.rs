@@ -3,6 +3,7 @@
 //! Each agent passes five stages: [model], [profile], [subagents], [stack] and [prompt]. A stage
 //! that finds a fault notes it and carries on with what it has, so that one run finds them all.
 
+mod carried;
 mod connections;
 mod crons;
 mod description;
@@ -27,42 +28,74 @@ mod workflow;
 use std::{collections::HashMap, path::Path, sync::Arc};
 
 pub(crate) use description::{Description, Inspection};
-pub(crate) use disclosure::{Audience, disclose};
+pub(crate) use disclosure::{Audience, disclose, disclose_call};
 pub use extensions::Extensions;
 pub(crate) use extensions::Mocks;
 pub(crate) use model::ResolvedModel;
-pub(crate) use registry::{Registered, Registry};
+pub(crate) use registry::{Registered, Registry, SharedRegistry};
 
-use self::{middleware::Parts, plan::Plan, profile::Exclusions, registry::Variant, toolset::Catalog};
+use self::{
+    carried::{Carried, NodeSettings},
+    middleware::Parts,
+    plan::Plan,
+    profile::Exclusions,
+    registry::Variant,
+    toolset::Catalog,
+};
 use crate::{
-    agent::{Agent, CallLimits, DEFAULT_RECURSION_LIMIT, Schema},
+    agent::{Agent, DEFAULT_RECURSION_LIMIT, Schema},
     base::{Object, Seconds, web_url},
-    config::{Auth, Config, Faults, Located, ToolExecution},
+    config::{Config, Faults, Located, ToolExecution},
     files::Access,
-    interpreter::Interpreters,
     model::{Price, Providers},
     python::Python,
 };
 
 /// Reads and compiles a config. Unlike doing one and then the other, it reports the faults of both.
 pub(crate) fn load(path: Option<&Path>, extensions: &Extensions) -> Result<(Config, Registry), Faults> {
+    load_after(None, path, extensions)
+}
+
+/// The same for a server that is running. The new registry shares the limits and connections of the one in use.
+pub(crate) fn reload(
+    path: Option<&Path>,
+    extensions: &Extensions,
+    in_use: &Registry,
+) -> Result<(Config, Registry), Faults> {
+    load_after(Some(in_use), path, extensions)
+}
+
+fn load_after(
+    earlier: Option<&Registry>,
+    path: Option<&Path>,
+    extensions: &Extensions,
+) -> Result<(Config, Registry), Faults> {
     match Config::read(path) {
-        (Some(config), faults) => compile_after(faults, &config, extensions).map(|registry| (config, registry)),
+        (Some(config), faults) => build(faults, &config, extensions, earlier).map(|registry| (config, registry)),
         (None, faults) => Err(faults),
     }
 }
 
 pub(crate) fn compile(config: &Config, extensions: &Extensions) -> Result<Registry, Faults> {
-    compile_after(Faults::default(), config, extensions)
+    build(Faults::default(), config, extensions, None)
 }
 
-fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -> Result<Registry, Faults> {
-    let providers = model::providers(config, &mut faults);
+/// `faults` are those that reading the config has found.
+fn build(
+    mut faults: Faults,
+    config: &Config,
+    extensions: &Extensions,
+    earlier: Option<&Registry>,
+) -> Result<Registry, Faults> {
+    let carried = earlier.and_then(|earlier| earlier.carried.as_ref());
+    let mut providers = model::providers(config, &mut faults);
+    if let Some(carried) = carried {
+        providers.share_limits_with(&carried.providers);
+    }
     let python = python::load(config, extensions, &mut faults);
-    let catalog = Catalog::new(config, extensions, python.as_ref(), &mut faults);
+    let catalog = Catalog::new(config, extensions, python.as_ref(), carried, &mut faults);
     let prices = Arc::new(model::prices(config, &mut faults));
     config.webhooks.check(config, &mut faults);
-    let call_limits = CallLimits::new(config.limits.parallel_calls, config.limits.memory_bytes() / 2);
     let public_url = config.public_url.as_ref().and_then(|url| faults.accept(url.position(), base_url(url)));
     let mut compiler = Compiler {
         config,
@@ -70,8 +103,7 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
         providers,
         models: Vec::new(),
         prices,
-        call_limits,
-        interpreters: Interpreters::new(config.limits.programs, matches!(config.auth, Some(Auth::Mapping(_)))).into(),
+        node: carried.map_or_else(|| NodeSettings::new(config), |carried| carried.node.clone()),
         public_url,
         catalog,
         python,
@@ -85,14 +117,19 @@ fn compile_after(mut faults: Faults, config: &Config, extensions: &Extensions) -
     });
     let mut registry: Registry = agents.collect();
     registry.models = std::mem::take(&mut compiler.models);
+    let judge = extensions.mocks.as_ref().and_then(|mocks| mocks.judge.as_ref());
+    registry.judge = judge.map(|choice| model::resolve(&mut compiler, Some(choice)).model);
     registry.python.clone_from(&compiler.python);
     registry.crons = crons::compile(config, &registry, &mut compiler.faults);
     registry.quotas = quotas::compile(config, &registry.models, &mut compiler.faults);
-    registry.connections = connections::compile(config, &mut compiler.faults);
+    registry.connections = connections::compile(config, earlier, &mut compiler.faults);
+    registry.credentials.clone_from(&config.expansions.credentials);
     registry.key_holders = config.key_holders();
     profile::check(&mut compiler);
     compiler.catalog.check_mentions(&mut compiler.faults);
-    compiler.faults.or(registry)
+    let Compiler { node, providers, catalog, faults, .. } = compiler;
+    registry.carried = Some(Carried { node, providers, mcp_servers: catalog.mcp_servers });
+    faults.or(registry)
 }
 
 /// A URL that a path can be appended to.
@@ -112,8 +149,7 @@ struct Compiler<'a> {
     /// Those that have been built so far.
     models: Vec<ResolvedModel>,
     prices: Arc<HashMap<String, Price>>,
-    call_limits: CallLimits,
-    interpreters: Arc<Interpreters>,
+    node: NodeSettings,
     public_url: Option<Arc<str>>,
     catalog: Catalog<'a>,
     python: Option<Arc<Python>>,
@@ -142,7 +178,7 @@ impl Compiler<'_> {
             name: plan.name.clone(),
             model: model.model.clone(),
             workflow: plan.own.program.as_ref().map(|program| program.source.clone()),
-            interpreters: self.interpreters.clone(),
+            interpreters: self.node.interpreters.clone(),
             prompt: prompt.into(),
             prompt_slots: stack.prompt_slots(),
             run_prompt: prompt::run_prompt(self, plan),
@@ -157,12 +193,13 @@ impl Compiler<'_> {
             context_schema: plan.inherited.context_schema.clone(),
             recursion_limit: plan.own.recursion_limit.map_or(DEFAULT_RECURSION_LIMIT, Into::into),
             outage_timeout: Seconds::or(plan.own.outage_timeout, 0),
-            call_limits: self.call_limits.clone(),
+            call_limits: self.node.call_limits.clone(),
             budget: plan.own.budget.as_ref().map(|budget| budget.value),
             shares_budget: plan.async_subagents().iter().any(|subagent| subagent.shares_budget),
             prices: self.prices.clone(),
             serial: plan.own.tool_execution == Some(ToolExecution::Serial),
             debug: plan.inherited.main.debug,
+            records_requests: self.node.records_requests,
             fingerprint: String::new(),
         };
         let explained = Description::new(self, &agent, &parts, &stack, variants);
@@ -173,7 +210,6 @@ impl Compiler<'_> {
             description,
             unavailable,
             explained: explained.into(),
-            credentials: self.config.expansions.credentials.clone(),
             variants: Vec::new(),
         }
     }

@@ -56,7 +56,10 @@ pub(super) fn profile_keys(spec: &ModelSpec) -> [String; 2] {
     [spec.provider.clone(), spec.to_string()]
 }
 
-fn resolve(compiler: &mut Compiler<'_>, choice: Option<&Located<Either<String, ModelOptions>>>) -> ResolvedModel {
+pub(super) fn resolve(
+    compiler: &mut Compiler<'_>,
+    choice: Option<&Located<Either<String, ModelOptions>>>,
+) -> ResolvedModel {
     let Some(choice) = choice else { return build(compiler, None, &ModelOptions::default()) };
     match &choice.value {
         Either::Short(name) => named(compiler, &choice.with(name.clone())),

@@ -7,7 +7,12 @@ use std::{
 
 use indexmap::IndexMap;
 
-use super::{Compiler, Extensions, middleware::Parts, stack::Stack};
+use super::{
+    Compiler, Extensions,
+    carried::{Carried, McpServer},
+    middleware::Parts,
+    stack::Stack,
+};
 use crate::{
     agent::{Tool, ToolEffect, ToolSource, Toolbox},
     config::{Config, Faults, Located, MiddlewareOptions},
@@ -63,6 +68,7 @@ pub(super) struct Catalog<'a> {
     mentions: Vec<Located<String>>,
     /// Where tools save their results, by the tools' names.
     pub destinations: HashMap<String, SaveTo>,
+    pub mcp_servers: HashMap<String, McpServer>,
 }
 
 impl<'a> Catalog<'a> {
@@ -70,6 +76,7 @@ impl<'a> Catalog<'a> {
         config: &'a Config,
         extensions: &'a Extensions,
         python: Option<&Arc<Python>>,
+        carried: Option<&Carried>,
         faults: &mut Faults,
     ) -> Self {
         let registered = extensions.tools.iter().map(|(name, tool)| (name.as_str(), Entry::of_tools([tool.clone()])));
@@ -87,15 +94,26 @@ impl<'a> Catalog<'a> {
             }
             add(name, tools.map(Entry::of_tools), faults);
         }
+        let mut mcp_servers = HashMap::new();
         for (name, options) in config.mcp_servers.iter() {
-            let server = faults.accept_options(&options.node, options.build(name, name.position().folder()));
-            add(name, server.map(Entry::Server), faults);
+            let folder = name.position().folder();
+            let source = match carried.and_then(|carried| carried.mcp_servers.get(name.as_str())) {
+                Some(earlier) if earlier.options == options.value && earlier.folder == folder => {
+                    Some(earlier.source.clone())
+                }
+                _ => faults.accept_options(&options.node, options.build(name, folder)),
+            };
+            if let Some(source) = source.clone() {
+                let server = McpServer { options: options.value.clone(), folder: folder.to_owned(), source };
+                mcp_servers.insert(name.value.clone(), server);
+            }
+            add(name, source.map(Entry::Server), faults);
         }
         // Last, so that they yield to the user's of the same name.
         for (name, tool) in tools::built_in() {
             entries.entry(name).or_insert(Entry::of_tools([tool]));
         }
-        Self { config, entries, from_middleware: BTreeSet::new(), mentions: Vec::new(), destinations }
+        Self { config, entries, from_middleware: BTreeSet::new(), mentions: Vec::new(), destinations, mcp_servers }
     }
 
     /// A tool that the config declares or a Rust program has registered.

@@ -1,5 +1,7 @@
 //! An agent that lets a run pick its model is compiled once for each, so that each has its own profile and window.
 
+use std::sync::Arc;
+
 use super::{Compiler, Registered, plan::Plan, registry::Variant};
 use crate::config::{Either, ModelChoice};
 
@@ -10,7 +12,7 @@ pub(super) fn main_agent(compiler: &mut Compiler<'_>, plan: &Plan) -> Registered
     for choice in plan.own.model.iter().filter(|_| !listed.is_empty()).chain(listed) {
         let mut plan = plan.clone();
         plan.own.model = Some(choice.clone());
-        let compiled = compiler.agent(&plan, &[]);
+        let compiled = Arc::new(compiler.agent(&plan, &[]));
         let name = compiled.explained.design.model.name.clone();
         match variants.iter().position(|earlier| earlier.names[1] == name) {
             None => variants.push(Variant { names: [as_written(choice).unwrap_or(&name).clone(), name], compiled }),

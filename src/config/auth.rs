@@ -110,7 +110,7 @@ impl fmt::Display for KeyDigest {
 }
 
 /// Which tokens are accepted, and what their claims mean.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct JwtOptions {
     /// What `iss` must be, exactly.

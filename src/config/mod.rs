@@ -3,6 +3,7 @@
 mod agent;
 mod auth;
 mod braces;
+mod changes;
 mod claims;
 mod crons;
 mod expansions;
@@ -28,6 +29,7 @@ pub(crate) use agent::*;
 pub(crate) use auth::{
     AgentDetails, Auth, AuthOptions, CorsOptions, JwtOptions, KeyDigest, KeyOptions, NoAuth, Origin,
 };
+pub(crate) use changes::{FileVersions, Sources, needing_a_restart};
 pub(crate) use crons::CronOptions;
 pub(crate) use fault::{Faults, FieldFaults, Position, Warnings, choices};
 pub(crate) use limits::Limits;
@@ -104,6 +106,9 @@ pub(crate) struct Config {
     pub expansions: Expansions,
     #[serde(skip)]
     pub warnings: Warnings,
+    /// All of it, as it was written.
+    #[serde(skip)]
+    pub tree: Node,
 }
 
 /// Reads a file, or each one in a folder, by the same rules as a config.
@@ -154,6 +159,7 @@ impl Config {
                 .chain(tenants::mixed_tenants(&root, &config))
                 .chain(tenants::unknown_tenants(&root, &config))
                 .collect(),
+            tree: root.clone(),
             ..config
         });
         if faults.is_empty() && config.iter().all(|config| config.agents.names().next().is_none()) {

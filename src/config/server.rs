@@ -79,6 +79,10 @@ pub(crate) struct RunsOptions {
     pub cache_mb: u32,
     /// Seconds after a run's end that its events can still be read. Default: 120.
     pub keep_events: u32,
+    /// Seconds that a stateless run is kept with its thread, if it has failed or has feedback. Default: 0.
+    pub keep_failed: u32,
+    /// Whether the journal has what each model call was sent. Default: true.
+    pub record_requests: bool,
     /// Seconds that this node may be silent before others take its runs, from 1 to 600. Default: 6.
     #[serde(deserialize_with = "lease")]
     #[schemars(with = "f64", range(min = 1, max = 600))]
@@ -100,6 +104,8 @@ impl Default for RunsOptions {
             shutdown_grace: 20,
             cache_mb: 64,
             keep_events: 120,
+            keep_failed: 0,
+            record_requests: true,
             lease: Seconds(Duration::from_secs(6)),
         }
     }

@@ -32,7 +32,7 @@ impl Node {
         // In a task of its own, so that a client that hangs up cannot leave a claimed run without a worker.
         let accepting = spawn_for(scope.owner.clone(), async move {
             let permit = node.permit_for(&scope);
-            let fingerprint = node.registry.get(&run.spec.agent).map(|known| known.agent.fingerprint.clone());
+            let fingerprint = node.registry.load().get(&run.spec.agent).map(|known| known.agent.fingerprint.clone());
             // A resolution is never turned away: it may be an approver's, who cannot drain the owner's queue.
             let max_queued = resolutions.is_none().then_some(node.limits.queued_runs.get());
             let offer = Offer { node: permit.as_ref().map(|_| node.id), fingerprint, interest, max_queued };

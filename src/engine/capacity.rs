@@ -79,7 +79,8 @@ impl Node {
     pub(super) fn permit_for(&self, scope: &Scope) -> Option<RunPermit> {
         let owner = &scope.owner;
         // An admin's run may be on anyone's thread.
-        let may_be_counted = scope.everyone && self.registry.quotas.iter().any(|it| it.concurrent_runs.is_some());
+        let may_be_counted =
+            scope.everyone && self.registry.load().quotas.iter().any(|it| it.concurrent_runs.is_some());
         if self.capacity.keeps_waiting(owner) || self.counts_runs_of(owner) || may_be_counted {
             return None;
         }
@@ -88,7 +89,7 @@ impl Node {
 
     /// Whether a quota limits how many of an owner's runs are at work. Only the queue can hold them to that.
     pub(super) fn counts_runs_of(&self, owner: &Owner) -> bool {
-        self.registry.quotas.iter().any(|quota| quota.concurrent_runs.is_some() && quota.holder(owner).is_some())
+        self.registry.load().quotas.iter().any(|quota| quota.concurrent_runs.is_some() && quota.holder(owner).is_some())
     }
 
     fn permit(&self) -> Option<RunPermit> {
@@ -127,7 +128,8 @@ impl Node {
             return Ok(UNTIL_HINTED);
         }
         let excluded = [capacity.shares.spenders(), capacity.memory.spenders()].concat();
-        let wanted = Wanted { node: self.id, limit: permits.len(), excluded, quotas: self.registry.quotas.clone() };
+        let wanted =
+            Wanted { node: self.id, limit: permits.len(), excluded, quotas: self.registry.load().quotas.clone() };
         let claimed = self.store.claim(&wanted, rotation).await?;
         if claimed.claims.len() < permits.len() {
             capacity.has_backlog.store(false, Ordering::Relaxed);

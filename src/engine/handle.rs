@@ -1,7 +1,7 @@
 //! How the node steers a worker: orders to stop, and news from the run's row.
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock, Weak,
     atomic::{AtomicUsize, Ordering},
 };
 
@@ -9,6 +9,7 @@ use tokio::sync::{Notify, watch};
 
 use super::Node;
 use crate::{
+    agent::Execution,
     base::Owner,
     domain::CancelAction,
     events::Feed,
@@ -42,6 +43,8 @@ pub(super) struct WorkerHandle {
     pub feed: Arc<Feed>,
     /// A model's reply or a call's result has been committed.
     pub progressed: Notify,
+    /// Set once the agent is about to work.
+    pub execution: OnceLock<Weak<Execution>>,
     order: watch::Sender<Order>,
     /// How many inputs the run is known to have been steered with.
     steered: AtomicUsize,
@@ -55,6 +58,7 @@ impl WorkerHandle {
             owner: claim.run.owner.clone(),
             feed: node.events.open_feed(claim, memory),
             progressed: Notify::new(),
+            execution: OnceLock::new(),
             order: watch::Sender::new(Order::Work),
             steered: 0.into(),
         };

@@ -9,6 +9,7 @@ mod heartbeat;
 mod node;
 mod prepare;
 mod probation;
+mod progress;
 mod secrets;
 mod signals;
 mod supervisor;

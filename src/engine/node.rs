@@ -18,7 +18,7 @@ use super::{
 use crate::{
     agent::Services,
     base::{NodeId, RunId},
-    compile::Registry,
+    compile::SharedRegistry,
     config::{Limits, RunsOptions},
     events::{Events, Tap},
     fairness::{giving_way, spawn_for},
@@ -34,7 +34,7 @@ const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(6);
 pub(crate) struct NodeParts {
     pub store: Store,
     pub journals: Journals,
-    pub registry: Arc<Registry>,
+    pub registry: SharedRegistry,
     pub secrets: Arc<Secrets>,
     /// What running agents may read beyond their threads.
     pub services: Arc<dyn Services>,
@@ -50,7 +50,7 @@ pub(crate) struct Node {
     pub(super) id: NodeId,
     pub(super) store: Store,
     pub(super) journals: Journals,
-    pub(super) registry: Arc<Registry>,
+    pub(super) registry: SharedRegistry,
     pub(super) secrets: Arc<Secrets>,
     pub(super) services: Arc<dyn Services>,
     pub(super) options: RunsOptions,
@@ -127,6 +127,7 @@ impl Node {
             giving_way(node.events.poll_awaited_threads()).await
         });
         node.supervise("approval poll", stopped, |node| async move { node.events.poll_approvals().await });
+        node.supervise("timelines", stopped, |node| async move { node.answer_other_nodes_readers().await });
         node.supervise("queue", stopped, Self::take_runs);
         Ok(node)
     }

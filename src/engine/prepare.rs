@@ -7,6 +7,7 @@ use crate::{
     base::{CheckpointId, Namespace, RunId, ThreadKey, WaitId},
     domain::{InputKind, RunInput, Verdict},
     fairness::offload_if_large,
+    files::Files,
     store::{Claim, Result, retry_while_db_down},
     thread::{Entry, Failure, Next, Record, Resolution, Source, ThreadState, Update, Wait, WaitKind},
 };
@@ -18,8 +19,15 @@ pub(super) enum Prepared {
     Fail(Failure),
 }
 
-pub(super) async fn prepare(node: &Node, claim: &Claim, input: RunInput, newest: &ThreadState) -> Result<Prepared> {
-    let prepared = prepare_input(node, claim, input, newest).await?;
+/// `files` are those of its agent, if the config still has that.
+pub(super) async fn prepare(
+    node: &Node,
+    claim: &Claim,
+    files: Option<&Files>,
+    input: RunInput,
+    newest: &ThreadState,
+) -> Result<Prepared> {
+    let prepared = prepare_input(node, claim, files, input, newest).await?;
     // Only here is it known how many files the thread has, without a query to ask for them.
     Ok(match &prepared {
         Prepared::Work(opening) if let Err(fault) = opening.check_files(newest, &node.limits) => {
@@ -29,7 +37,13 @@ pub(super) async fn prepare(node: &Node, claim: &Claim, input: RunInput, newest:
     })
 }
 
-async fn prepare_input(node: &Node, claim: &Claim, input: RunInput, newest: &ThreadState) -> Result<Prepared> {
+async fn prepare_input(
+    node: &Node,
+    claim: &Claim,
+    files: Option<&Files>,
+    input: RunInput,
+    newest: &ThreadState,
+) -> Result<Prepared> {
     let state = match input.from {
         None => newest.clone(),
         Some(from) => {
@@ -50,7 +64,7 @@ async fn prepare_input(node: &Node, claim: &Claim, input: RunInput, newest: &Thr
     }
     let (update, only_if_resolved) = match input.kind {
         InputKind::Input(mut update) => {
-            if let Err(fault) = deliver_files(node, claim, &mut update, &mut opening).await {
+            if let Err(fault) = deliver_files(node, claim, files, &mut update, &mut opening).await {
                 return Ok(Prepared::Fail(Failure::new("InputFileError", fault)));
             }
             push_input(node, claim, update, &mut opening).await?;
@@ -106,10 +120,10 @@ async fn fork_point(
 async fn deliver_files(
     node: &Node,
     claim: &Claim,
+    files: Option<&Files>,
     input: &mut Update,
     opening: &mut CommitBuilder,
 ) -> Result<(), String> {
-    let files = node.registry.get(&claim.run.spec.agent).map(|known| &known.agent.files.files);
     let Some(files) = files.filter(|files| files.has_workspace() && !input.files.is_empty()) else { return Ok(()) };
     let chunks = node.store.chunks_for_run(claim.lease.thread, claim.run.owner.clone());
     let host = FileHost::new(node.store.clone(), claim.run.clone(), chunks, &opening.state);

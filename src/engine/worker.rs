@@ -16,6 +16,7 @@ use super::{
 use crate::{
     agent::{Agent, Execution, Journal, RunError},
     base::{Head, Namespace, RunId},
+    compile::Registered,
     domain::{BACKGROUND_TASKS_KEY, InputKind, RunSpec, ThreadStatus},
     store::{
         Appended, Claim, ClaimedInput, Closed, Closing, EventBatch, Result, StatusUpdate, StoreError,
@@ -29,7 +30,8 @@ pub(super) async fn work(node: &Arc<Node>, handle: &Arc<WorkerHandle>, mut claim
     let span = tracing::error_span!("run", thread_id = %claim.run.thread_id, run_id = %claim.run.id);
     handle.feed.publish(Namespace::ROOT, EventKind::Attempt(claim.attempt));
     let input = claim.input.take();
-    let worker = Worker { node, handle, watch: RunWatch::start(&claim.run, claim.attempt), claim };
+    let registered = node.registry.load().get(&claim.run.spec.agent).cloned();
+    let worker = Worker { node, handle, registered, watch: RunWatch::start(&claim.run, claim.attempt), claim };
     let attempt = async {
         let outcome = match worker.attempt(input, opening).await {
             Err(fault @ StoreError::Unreadable(_)) => {
@@ -54,6 +56,8 @@ struct Worker<'a> {
     node: &'a Arc<Node>,
     handle: &'a Arc<WorkerHandle>,
     claim: Claim,
+    /// The run's agent as it was when the attempt began, whatever is reloaded meanwhile.
+    registered: Option<Arc<Registered>>,
     watch: RunWatch,
 }
 
@@ -121,7 +125,8 @@ impl Worker<'_> {
             let input = input.decode().await?;
             had_waits |= opening.state.waits().next().is_some();
             had_waits |= matches!(input.kind, InputKind::Resume(_));
-            match Box::pin(prepare(node, claim, input, &opening.state)).await? {
+            let files = self.registered.as_ref().map(|known| &*known.agent.files.files);
+            match Box::pin(prepare(node, claim, files, input, &opening.state)).await? {
                 Prepared::Work(planned) => opening = self.open(*planned, &opening.state).await?,
                 Prepared::Nothing if opening.state.is_held_up() => foregone = Some(Err(RunError::Paused)),
                 Prepared::Nothing => foregone = Some(Ok(())),
@@ -137,6 +142,7 @@ impl Worker<'_> {
         let writer = Writer::new((*node).clone(), (*handle).clone(), claim.run.clone(), opening);
         let execution =
             Execution::new(unsealed, claim.attempt, writer.clone(), node.services.clone(), node.draining.child_token());
+        handle.execution.set(Arc::downgrade(&execution)).ok();
         let mut stop = match foregone {
             Some(outcome) => {
                 writer.stop();
@@ -205,7 +211,7 @@ impl Worker<'_> {
         let RunSpec { agent: name, context, .. } = &self.claim.run.spec;
         let gone =
             || RunError::failed("AgentNotFoundError", format!("the config no longer has an agent named `{name}`"));
-        let picked = self.node.registry.get(name).ok_or_else(gone)?.for_context(context);
+        let picked = self.registered.as_ref().ok_or_else(gone)?.for_context(context);
         Ok(picked.map_err(|refusal| RunError::failed("ModelNotFoundError", refusal))?.agent.clone())
     }
 
@@ -232,11 +238,11 @@ impl Worker<'_> {
         let closing = Closing {
             run: &claim.run,
             ending,
-            fingerprint: node.registry.get(&claim.run.spec.agent).map(|known| known.agent.fingerprint.as_str()),
+            fingerprint: self.registered.as_ref().map(|known| known.agent.fingerprint.as_str()),
             commit: commit.as_ref(),
             head: state.head,
             status: &StatusUpdate::of(&state, had_waits || writer.has_begun_a_wait()),
-            spent: state.spent_by(claim.run.id),
+            spent: self.bill(&state),
             steering_taken: state.steering_taken(claim.run.id),
             interest: handle.feed.interest(),
             events: Some(&last),
@@ -256,6 +262,12 @@ impl Worker<'_> {
             node.store.hints().notices.notify_one();
         }
         Ok(Closed::Yes)
+    }
+
+    fn bill(&self, state: &ThreadState) -> Bill {
+        let mut bill = state.spent_by(self.claim.run.id);
+        bill.total.unmeasured_calls += u64::from(self.claim.was_cut_off);
+        bill
     }
 
     fn announce_end(&self, ending: &Ending, last: EventBatch) {
@@ -281,7 +293,7 @@ impl Worker<'_> {
         // The run may have acted on a decision, which must not be acted on a second time.
         renewal.push_renewal(&outcomes_on_their_way(node, claim, &renewal.state).await?);
         let (commit, status) = (renewal.commit_if_any(), StatusUpdate::of(&renewal.state, true));
-        let spent = writer.state().spent_by(claim.run.id);
+        let spent = self.bill(&writer.state());
         retry_while_db_down(|| node.store.roll_back(claim, commit, &status, &spent)).await?;
         self.announce_end(&Ending::Cancelled, handle.feed.last_batch(Vec::new(), &Ending::Cancelled));
         Ok(())
@@ -299,7 +311,7 @@ impl Worker<'_> {
             commit: None,
             head: claim.head.map(|head| head.id),
             status: &StatusUpdate { value: ThreadStatus::Error, failure: Some(failure), waits: None },
-            spent: Bill::default(),
+            spent: self.bill(&ThreadState::default()),
             steering_taken: 0,
             interest: handle.feed.interest(),
             events: Some(&last),

@@ -37,6 +37,10 @@ impl Turns {
         Self { places: Semaphore::new(total).into(), per_owner, owners: Mutex::default() }
     }
 
+    pub fn per_owner(&self) -> usize {
+        self.per_owner
+    }
+
     /// Waits for a place for the [current owner](current_owner).
     pub async fn take(&self) -> Turn {
         let queue = self.queue_of(current_owner());

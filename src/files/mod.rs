@@ -26,6 +26,7 @@ pub(crate) use durable::{ChunkStore, chunks_of};
 pub(crate) use error::FileError;
 pub(crate) use host::{Host, Onlooker, Suspended, Unavailable};
 pub(crate) use mount::CustomBackends;
+pub(crate) use options::Shared;
 pub(crate) use options::{BackendKind, BackendOptions};
 pub use path::{FilePath, PathError};
 pub(crate) use pattern::Pattern;

@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::base::Owner;
+
 /// Where an agent's files live.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -197,6 +199,17 @@ impl From<Shared> for Value {
             Shared::No => false.into(),
             Shared::InTenant => "tenant".into(),
             Shared::ByAll => true.into(),
+        }
+    }
+}
+
+impl Shared {
+    /// Whose items a store backend has for this owner's runs.
+    pub fn owner_for(self, owner: &Owner) -> Owner {
+        match self {
+            Self::No => owner.clone(),
+            Self::InTenant => Owner::shared_within(owner.tenant().as_ref()),
+            Self::ByAll => Owner::shared(),
         }
     }
 }

@@ -162,10 +162,10 @@ impl FoldCursor {
         Ok(state)
     }
 
-    /// Shows `watch` each record of the current branch, with the state after it.
-    pub async fn watch_all(&mut self, watch: impl FnMut(&ThreadState, &Record) + Send) -> Result<()> {
+    /// Shows `watch` each record of the current branch, with the state after it. It gives the last state.
+    pub async fn watch_all(&mut self, watch: impl FnMut(&ThreadState, &Record) + Send) -> Result<Arc<ThreadState>> {
         let route = self.whole_route(self.commits.head().map(|head| head.id))?;
-        fold(&mut self.commits, route, watch, |_, _, _| {}).await.map(drop)
+        fold(&mut self.commits, route, watch, |_, _, _| {}).await
     }
 
     /// Drops each waypoint whose neighbours are near enough to each other, for their distance from an entry.

@@ -16,7 +16,10 @@ use crate::{
     base::{CallId, CheckpointId, ChunkId, EntryId, MessageId, Namespace, ThreadKey},
     fairness::{Held, Permit, offload_if_large},
     store::{Commits, Pruned, Result},
-    thread::{AgentState, Commit, Difference, Entry, Message, Next, Record, ThreadState, View},
+    thread::{
+        AgentState, Commit, ConversationReader, ConversationTurn, Difference, Entry, Message, Next, Record,
+        ThreadState, View,
+    },
 };
 
 /// A thread's journal as it was at one moment.
@@ -91,6 +94,11 @@ impl History {
 
     pub fn leads_to(&self, entry: EntryId) -> bool {
         self.cursor.leads_to(entry)
+    }
+
+    pub async fn entry(&mut self, id: Option<EntryId>) -> Result<Option<Entry>> {
+        let place = Vec::from_iter(id.and_then(|id| self.cursor.commits.place_of(id)));
+        self.search_backward(&place, |_, own, Record(_, entry)| (Some(own) == id).then(|| entry.clone())).await
     }
 
     pub async fn state_at(&mut self, entry: Option<EntryId>) -> Result<Arc<ThreadState>> {
@@ -251,6 +259,15 @@ impl History {
         watching.await?;
         let weight = delegate.as_ref().map_or(0, AgentState::weight);
         Ok(delegate.map(|delegate| permit.hold(delegate, weight)))
+    }
+
+    /// The current branch, turn by turn.
+    pub async fn conversation(&mut self) -> Result<Held<Vec<ConversationTurn>>> {
+        let (permit, mut reader) = (self.permit().await?, ConversationReader::default());
+        let last = self.cursor.watch_all(|state, record| reader.add(state, record)).await?;
+        let turns = reader.finish(&last);
+        let weight = turns.iter().map(ConversationTurn::weight).sum();
+        Ok(permit.hold(turns, weight))
     }
 
     /// The roots of the durable workspace, on all branches.

@@ -1,29 +1,20 @@
 //! One poll for all timed work, which finds what other nodes have set up and then left, and hints those who do it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{JobParts, job::Job};
-use crate::{
-    service::{Result, starts_tasks},
-    store::Store,
-};
+use crate::service::{Catalog, Result, starts_tasks};
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(super) struct Poll {
-    store: Store,
     interval: Duration,
-    /// A node whose agents start no tasks would drop the notices that others' agents wait for.
-    delivers_notices: bool,
+    catalog: Arc<Catalog>,
 }
 
 impl From<&JobParts> for Poll {
     fn from(parts: &JobParts) -> Self {
-        Self {
-            store: parts.catalog.store.clone(),
-            interval: LONGEST_INTERVAL.min(parts.options.lease.0 / 2),
-            delivers_notices: parts.catalog.registry.iter().any(starts_tasks),
-        }
+        Self { interval: LONGEST_INTERVAL.min(parts.options.lease.0 / 2), catalog: parts.catalog.clone() }
     }
 }
 
@@ -33,13 +24,15 @@ impl Job for Poll {
 
     async fn run_once(&mut self) -> Result<Option<Duration>> {
         // What is due before the poll after next is told to its waiter, which times the rest itself.
-        let (due, hints) = (self.store.due(2 * self.interval).await?, self.store.hints());
+        let (due, hints) = (self.catalog.store.due(2 * self.interval).await?, self.catalog.store.hints());
+        // A node whose agents start no tasks would drop the notices that others' agents wait for.
+        let delivers_notices = self.catalog.registry().iter().any(starts_tasks);
         let waiters = [
             (due.runs, &hints.queue),
             (due.crons, &hints.crons),
             (due.deadlines, &hints.deadlines),
             (due.deliveries, &hints.deliveries),
-            (due.notices && self.delivers_notices, &hints.notices),
+            (due.notices && delivers_notices, &hints.notices),
         ];
         waiters.iter().filter(|(is_due, _)| *is_due).for_each(|(_, waiter)| waiter.notify_one());
         Ok(None)

@@ -26,6 +26,7 @@ pub(super) struct Retention {
     service: Service,
     store: Store,
     keep_events: Duration,
+    keep_failed: Duration,
     keep_audit: Duration,
     interval: Duration,
 }
@@ -41,6 +42,7 @@ impl From<&JobParts> for Retention {
             service: parts.service.clone(),
             store: parts.catalog.store.clone(),
             keep_events: Duration::from_secs(parts.options.keep_events.into()),
+            keep_failed: Duration::from_secs(parts.options.keep_failed.into()),
             keep_audit: parts.audit.keep(),
             interval: interval(&parts.options),
         }
@@ -78,7 +80,7 @@ impl Retention {
     }
 
     async fn expire(&self, key: ThreadKey) -> Result<()> {
-        let Err(error) = self.service.expire_thread(key).await else { return Ok(()) };
+        let Err(error) = self.service.expire_thread(key, self.keep_failed).await else { return Ok(()) };
         match error.code {
             ErrorCode::ThreadBusy | ErrorCode::NotFound => Ok(()),
             ErrorCode::DatabaseUnavailable => Err(error),

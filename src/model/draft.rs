@@ -262,6 +262,9 @@ impl<'a> Draft<'a> {
             Some(finish) => finish,
         };
         let info = self.request.model.info();
+        if self.usage.is_none() {
+            self.request.usage_log.note_estimate();
+        }
         let usage = self.usage.unwrap_or_else(|| self.estimate_usage());
         self.request.usage_log.note(usage);
         let generation = Generation {

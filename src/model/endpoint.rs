@@ -41,7 +41,7 @@ pub(super) struct Endpoint {
     pub read_timeout: Duration,
     pub reply_timeout: Duration,
     pub max_retries: u32,
-    pub turns: Option<Turns>,
+    pub turns: Option<Arc<Turns>>,
     pub max_tokens_field: MaxTokensField,
 }
 
@@ -239,7 +239,7 @@ impl ProviderOptions {
             read_timeout: Seconds::or(self.read_timeout, 300),
             reply_timeout: Seconds::or(self.reply_timeout, 3600),
             max_retries: self.max_retries.unwrap_or(2),
-            turns: self.max_concurrent.map(|most| Turns::new(most.get() as usize, most.get() as usize)),
+            turns: self.max_concurrent.map(|most| Turns::new(most.get() as usize, most.get() as usize).into()),
             max_tokens_field: self.max_tokens_field.unwrap_or(usual_field),
         })))
     }

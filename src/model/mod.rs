@@ -29,6 +29,8 @@ mod server_tools;
 mod sse;
 mod usage_log;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 pub(crate) use catalog::{Abilities, abilities, warnings};
 pub(crate) use conversation::{digest, portable_name};
@@ -91,6 +93,8 @@ pub struct ModelInfo {
     pub forced_tool_choice: bool,
     /// Its API takes only some response schemas.
     pub(crate) needs_closed_schemas: bool,
+    /// Its options, as the JSON that a recorded request shows.
+    pub(crate) settings: Arc<str>,
 }
 
 impl ModelInfo {
@@ -105,6 +109,7 @@ impl ModelInfo {
             native_structured_output: false,
             forced_tool_choice: false,
             needs_closed_schemas: false,
+            settings: "{}".into(),
         }
     }
 

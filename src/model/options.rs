@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{scripted::Step, server_tools::ServerTool};
 use crate::base::{Object, OptionFault, Seconds, Secret, header_map};
@@ -166,5 +167,16 @@ impl ModelOptions {
     /// What is wrong with them, whichever model they are for.
     pub fn faults(&self) -> Vec<OptionFault> {
         header_map(&self.headers).err().into_iter().collect()
+    }
+}
+
+impl ModelOptions {
+    /// Those that are set, as JSON. Gateways take their keys in `extra_body`, so only its names are there.
+    pub(super) fn to_record(&self, max_tokens: Option<u64>) -> String {
+        let Ok(Value::Object(mut options)) = serde_json::to_value(self) else { return "{}".to_owned() };
+        options.insert("max_tokens".to_owned(), max_tokens.into());
+        options.insert("extra_body".to_owned(), self.extra_body.keys().map(|name| (name.clone(), "***")).collect());
+        options.retain(|_, value| !value.is_null() && value.as_object().is_none_or(|fields| !fields.is_empty()));
+        Value::Object(options).to_string()
     }
 }

@@ -71,6 +71,19 @@ impl Providers {
         Self(providers.collect())
     }
 
+    /// Makes the calls in flight through an earlier config count against each limit that is the same in this one.
+    pub fn share_limits_with(&mut self, earlier: &Self) {
+        for (name, provider) in &mut self.0 {
+            if let Provider::Remote(endpoint) = provider
+                && let Some(own) = Arc::get_mut(endpoint).and_then(|endpoint| endpoint.turns.as_mut())
+                && let Some(theirs) = earlier.endpoint(name).and_then(|endpoint| endpoint.turns.as_ref())
+                && own.per_owner() == theirs.per_owner()
+            {
+                *own = theirs.clone();
+            }
+        }
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }

@@ -140,7 +140,9 @@ impl<D: Dialect> Remote<D> {
             };
             let Some(pause) = waits.next() else { return Err(failure) };
             let pause = failure.wait.map_or(pause, |asked| asked.min(LONGEST_WAIT));
-            tracing::warn!(model = self.info.name, ?pause, "{}; trying again", self.error(&failure, sending.for_run));
+            let error = self.error(&failure, sending.for_run);
+            tracing::warn!(model = self.info.name, ?pause, "{error}; trying again");
+            sending.request.usage_log.note_retry(&error.message);
             stream.restart();
             sleep(pause).await;
         }
@@ -249,6 +251,7 @@ impl<D: Dialect> Model for Remote<D> {
             let Some(more) = withholding_more(withheld, held, &failure) else { return Err(error) };
             withheld = more;
             tracing::warn!(model = self.info.name, ?withheld, "{error}; trying again with less");
+            request.usage_log.note_retry(&error.message);
             stream.restart();
         }
     }

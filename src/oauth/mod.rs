@@ -58,6 +58,11 @@ impl BegunSignIn {
 }
 
 impl Connection {
+    pub fn is_set_up_like(&self, other: &Self) -> bool {
+        (&self.options, &self.redirect_url, &self.mcp_server)
+            == (&other.options, &other.redirect_url, &other.mcp_server)
+    }
+
     pub fn new(
         name: &str,
         options: &OauthOptions,

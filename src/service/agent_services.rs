@@ -1,23 +1,37 @@
 //! What a running agent may read beyond its own thread.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
+use quick_cache::sync::Cache;
 
 use super::{Catalog, ServiceError, counting::Counting, error::if_found};
 use crate::{
     agent::{RunError, Services},
-    base::{Namespace, Object, Owner, RunId, Secret, ThreadId, WaitId},
+    base::{Namespace, Object, Owner, PromptId, RunId, Secret, ThreadId, WaitId},
     domain::{Assistant, Count, Counter, Item, ItemKey, ItemName, Page, Run, RunInfo, RunOptions, RunSpec, Scope},
     files::Unavailable,
-    store::retry_while_db_down,
+    store::{PROMPT_TRUSTED_FOR, retry_while_db_down},
     telemetry::Metrics,
     thread::{SignIn, View},
 };
 
+const REMEMBERED_PROMPTS: usize = 10_000;
+
 pub(crate) struct AgentServices {
-    pub catalog: Arc<Catalog>,
-    pub metrics: Arc<Metrics>,
+    catalog: Arc<Catalog>,
+    metrics: Arc<Metrics>,
+    /// The texts that this node has stored, each with when.
+    stored_prompts: Cache<(Owner, PromptId), Instant>,
+}
+
+impl AgentServices {
+    pub fn new(catalog: Arc<Catalog>, metrics: Arc<Metrics>) -> Self {
+        Self { catalog, metrics, stored_prompts: Cache::new(REMEMBERED_PROMPTS) }
+    }
 }
 
 #[async_trait]
@@ -64,7 +78,7 @@ impl Services for AgentServices {
         let Some(Assistant { id, settings, .. }) = assistant else { return Ok(None) };
         let shares_budget = self
             .catalog
-            .registry
+            .registry()
             .get(&settings.agent)
             .is_some_and(|known| known.agent.shares_budget && known.agent.budget.is_some());
         Ok(Some(RunSpec {
@@ -86,7 +100,7 @@ impl Services for AgentServices {
     }
 
     fn offers_model(&self, agent: &str, context: &Object) -> bool {
-        self.catalog.registry.get(agent).is_none_or(|known| known.for_context(context).is_ok())
+        self.catalog.registry().get(agent).is_none_or(|known| known.for_context(context).is_ok())
     }
 
     async fn count_model_call(&self, run: &RunInfo) -> Result<(), RunError> {
@@ -120,6 +134,18 @@ impl Services for AgentServices {
         Ok(self.catalog.begin_sign_in(&run.owner, connection, wait).await?)
     }
 
+    async fn keep_prompt(&self, owner: &Owner, text: &str) -> PromptId {
+        let (id, now) = (PromptId::of(text), Instant::now());
+        let key = (owner.clone(), id);
+        if self.stored_prompts.get(&key).is_none_or(|at| at.elapsed() > PROMPT_TRUSTED_FOR) {
+            match self.catalog.store.keep_prompt(owner, id, text).await {
+                Ok(()) => self.stored_prompts.insert(key, now),
+                Err(error) => tracing::warn!(%error, "a part of a request's record is not stored"),
+            }
+        }
+        id
+    }
+
     async fn recall(&self, owner: &Owner, key: &str) -> Result<Option<Vec<u8>>, Unavailable> {
         Ok(self.catalog.store.recall(owner, key).await?)
     }
@@ -128,6 +154,7 @@ impl Services for AgentServices {
         Ok(self.catalog.store.remember(owner, key, value, ttl).await?)
     }
 }
+
 impl From<ServiceError> for Unavailable {
     fn from(error: ServiceError) -> Self {
         Self(error.cause().to_owned())

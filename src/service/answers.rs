@@ -159,7 +159,7 @@ impl Catalog {
         };
         let answer = Resolution::Outcome(WaitOutcome::Message(words.into()));
         run.spec = inherited(asker, run.spec);
-        self.check_spec(self.agent_to_run(scope, &run.spec)?, &run.spec)?;
+        self.check_spec(&*self.agent_to_run(scope, &run.spec)?, &run.spec)?;
         let (answers, by) = (vec![(question.wait.id, answer)], Resolver::Person(scope.who.clone()));
         Ok(Planned { run, resolutions: Some(Resolutions { answers, by, note: None, strict: false }) })
     }

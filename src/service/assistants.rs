@@ -1,5 +1,7 @@
 //! Agents, and the assistants that give them defaults.
 
+use std::sync::Arc;
+
 use super::{Listing, Result, Service, ServiceError, catalog::built_in_assistant, error::if_found};
 use crate::{
     agent::Agent,
@@ -41,12 +43,12 @@ enum SortKey {
 
 impl Service {
     /// An agent that the caller may not use is not found.
-    pub fn agent(&self, scope: &Scope, name: &str) -> Result<&Registered> {
+    pub fn agent(&self, scope: &Scope, name: &str) -> Result<Arc<Registered>> {
         self.catalog.agent(scope, name).ok_or_else(|| ServiceError::not_found("agent", name))
     }
 
     /// The agents that the caller may use.
-    pub fn agents(&self, scope: &Scope) -> impl Iterator<Item = &Registered> {
+    pub fn agents(&self, scope: &Scope) -> Vec<Arc<Registered>> {
         self.catalog.agents(scope)
     }
 
@@ -55,9 +57,9 @@ impl Service {
         Ok(self.catalog.assistant(scope, name).await?)
     }
 
-    pub async fn agent_of_assistant(&self, scope: &Scope, name: &str) -> Result<&Agent> {
+    pub async fn agent_of_assistant(&self, scope: &Scope, name: &str) -> Result<Arc<Agent>> {
         let assistant = self.assistant(scope, name).await?;
-        Ok(&self.agent(scope, &assistant.settings.agent)?.agent)
+        Ok(self.agent(scope, &assistant.settings.agent)?.agent.clone())
     }
 
     pub async fn create_assistant(&self, scope: &Scope, id: AssistantId, new: AssistantChanges) -> Result<Assistant> {
@@ -139,7 +141,7 @@ impl Service {
                 && contains(&settings.metadata, &query.metadata);
             matches.then(|| SortKey::of(assistant, query.sort_by))
         };
-        let built_in = self.agents(scope).map(built_in_assistant);
+        let built_in = self.agents(scope).into_iter().map(|known| built_in_assistant(&known));
         let mut found: Vec<_> =
             built_in.filter_map(|it| key_if_found(&it).map(|key| (AssistantPlace::BuiltIn(it.into()), key))).collect();
         let created = self.store().assistants(scope).await?;

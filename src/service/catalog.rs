@@ -6,7 +6,7 @@ use super::Result;
 use crate::{
     agent::Schema,
     base::{AssistantId, Object, Owner, Timestamp},
-    compile::{Registered, Registry},
+    compile::{Registered, Registry, SharedRegistry},
     config::{Limits, WebhookOptions},
     domain::{Assistant, AssistantSettings, RunSpec, Scope, Thread},
     engine::{SecretError, Secrets},
@@ -19,16 +19,16 @@ use crate::{
 pub(crate) struct Catalog {
     pub store: Store,
     pub journals: Journals,
-    pub registry: Arc<Registry>,
+    pub registry: SharedRegistry,
     pub secrets: Arc<Secrets>,
     pub limits: Limits,
     pub webhooks: WebhookOptions,
 }
 
 /// Why an agent cannot run.
-pub(super) enum AgentFault<'a> {
+pub(super) enum AgentFault {
     Unknown,
-    Unavailable(&'a str),
+    Unavailable(String),
     /// The context picks a model that the agent does not have.
     NoSuchModel(String),
 }
@@ -40,23 +40,27 @@ pub(super) enum ContextFault {
 }
 
 impl Catalog {
+    pub fn registry(&self) -> Arc<Registry> {
+        self.registry.load_full()
+    }
+
     /// An agent, unless the caller may not use it.
-    pub(super) fn agent(&self, scope: &Scope, name: &str) -> Option<&Registered> {
-        self.registry.get(name).filter(|_| scope.may_use(name))
+    pub(super) fn agent(&self, scope: &Scope, name: &str) -> Option<Arc<Registered>> {
+        self.registry().get(name).filter(|_| scope.may_use(name)).cloned()
     }
 
     /// The agents that the caller may use.
-    pub(super) fn agents(&self, scope: &Scope) -> impl Iterator<Item = &Registered> {
-        self.registry.iter().filter(|known| scope.may_use(&known.agent.name))
+    pub(super) fn agents(&self, scope: &Scope) -> Vec<Arc<Registered>> {
+        self.registry().iter().filter(|known| scope.may_use(&known.agent.name)).cloned().collect()
     }
 
     /// An assistant by its id, or an agent's built-in one by the agent's name.
     pub(super) async fn assistant(&self, scope: &Scope, name: &str) -> Result<Assistant, StoreError> {
         if let Some(known) = self.agent(scope, name) {
-            return Ok(built_in_assistant(known));
+            return Ok(built_in_assistant(&known));
         }
         let id = name.parse().map_err(|_| StoreError::not_found("assistant or agent", name))?;
-        match self.agents(scope).find(|known| AssistantId::built_in(&known.agent.name) == id) {
+        match self.agents(scope).iter().find(|known| AssistantId::built_in(&known.agent.name) == id) {
             Some(known) => Ok(built_in_assistant(known)),
             None => self.store.assistant(scope, id).await,
         }
@@ -68,10 +72,10 @@ impl Catalog {
     }
 
     /// An agent, on the model that the context picks.
-    pub(super) fn runnable(&self, scope: &Scope, name: &str, context: &Object) -> Result<&Registered, AgentFault<'_>> {
+    pub(super) fn runnable(&self, scope: &Scope, name: &str, context: &Object) -> Result<Arc<Registered>, AgentFault> {
         let known = self.agent(scope, name).ok_or(AgentFault::Unknown)?;
         let known = known.for_context(context).map_err(AgentFault::NoSuchModel)?;
-        known.unavailable.as_deref().map_or(Ok(known), |reason| Err(AgentFault::Unavailable(reason)))
+        known.unavailable.clone().map_or(Ok(known.clone()), |reason| Err(AgentFault::Unavailable(reason)))
     }
 
     /// Checks a sealed context as its agent would get it.

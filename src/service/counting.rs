@@ -31,8 +31,11 @@ enum Cap {
 impl Counting {
     pub fn new(catalog: &Catalog, run: &RunInfo) -> Self {
         let (now, options) = (Timestamp::now(), &run.spec.options);
-        let quotas = catalog.registry.quotas.iter();
-        let quotas = quotas.filter_map(|quota| Some((quota.counter(&run.owner, now)?, Cap::Quota(quota.clone()))));
+        let registry = catalog.registry();
+        let quotas = registry
+            .quotas
+            .iter()
+            .filter_map(|quota| Some((quota.counter(&run.owner, now)?, Cap::Quota(quota.clone()))));
         let parents = options.parent_budgets.iter();
         let parents = parents.map(|budget| (Counter::of_budget(&run.owner, budget.id), Cap::Parent(budget.clone())));
         let own = options.shared_budget.map(|id| (Counter::of_budget(&run.owner, id), Cap::Own));

@@ -102,8 +102,8 @@ impl Service {
 
     /// The next start would undo a change to a declared cron.
     async fn check_changeable(&self, scope: &Scope, id: CronId) -> Result<()> {
-        let Some(name) = self.registry().crons.iter().find(|cron| cron.id == id).and_then(|it| it.declared_as.as_ref())
-        else {
+        let registry = self.registry();
+        let Some(name) = registry.crons.iter().find(|cron| cron.id == id).and_then(|it| it.declared_as.as_ref()) else {
             return Ok(());
         };
         // To anyone out of its reach it does not exist.

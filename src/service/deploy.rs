@@ -1,6 +1,6 @@
 //! What a config would do to the work that a database holds. It only reads.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use super::{
     Catalog, Result,
@@ -85,7 +85,7 @@ impl Deploy<'_> {
         Ok(impacts)
     }
 
-    fn agent(&self, name: &str, context: &Object) -> Result<&Registered, String> {
+    fn agent(&self, name: &str, context: &Object) -> Result<Arc<Registered>, String> {
         self.catalog.runnable(&Scope::system(), name, context).map_err(|fault| match fault {
             AgentFault::NoSuchModel(refusal) => refusal,
             AgentFault::Unknown => format!("there is no agent `{name}`"),
@@ -95,7 +95,7 @@ impl Deploy<'_> {
 
     /// It is planned as its next firing will be.
     async fn on_cron(&self, cron: &Cron) -> Result<Vec<Consequence>> {
-        if self.catalog.registry.key_holders.stops(cron) {
+        if self.catalog.registry().key_holders.stops(cron) {
             return Ok(vec![Changes("the key that made it is gone, so it is disabled".to_owned())]);
         }
         match self.catalog.plan_firing(cron).await {
@@ -110,13 +110,13 @@ impl Deploy<'_> {
             Ok(known) => known,
             Err(why) => return Ok(vec![Breaks(format!("{why}, so the run fails"))]),
         };
-        let mut effects = self.on_spec(known, &run.spec, run.fingerprint.as_deref());
+        let mut effects = self.on_spec(&known, &run.spec, run.fingerprint.as_deref());
         if run.status == RunStatus::Running && !effects.is_empty() {
             let Some(thread) = if_found(self.catalog.store.thread(&Scope::of(run.owner.clone()), run.thread_id).await)?
             else {
                 return Ok(Vec::new());
             };
-            effects.extend(on_calls(known, &*self.catalog.state(&thread).await?, Namespace::ROOT, &run.spec.tools));
+            effects.extend(on_calls(&known, &*self.catalog.state(&thread).await?, Namespace::ROOT, &run.spec.tools));
         }
         Ok(effects)
     }
@@ -125,7 +125,7 @@ impl Deploy<'_> {
         let run = self.catalog.store.latest_run(thread.key).await?.map(|latest| latest.run);
         let by_run = run.as_ref().map(|run| {
             self.agent(&run.spec.agent, &run.spec.context)
-                .map(|known| self.on_spec(known, &run.spec, run.fingerprint.as_deref()))
+                .map(|known| self.on_spec(&known, &run.spec, run.fingerprint.as_deref()))
         });
         // Most threads are done with here, without reading their journals.
         if by_run.as_ref().is_some_and(|effects| effects.as_ref().is_ok_and(Vec::is_empty)) {
@@ -141,7 +141,7 @@ impl Deploy<'_> {
                 .into_iter()
                 .flatten()
                 .flatten()
-                .chain(on_calls(known, &state, Namespace::ROOT, run_tools))
+                .chain(on_calls(&known, &state, Namespace::ROOT, run_tools))
                 .collect(),
             Err(why) => vec![Breaks(format!("{why}, so it cannot be resumed"))],
         })
@@ -159,13 +159,14 @@ impl Deploy<'_> {
         let state = self.catalog.state(&thread).await?;
         let asker = state.waits().find(|(_, wait)| wait.id == kept.wait.id).map(|(asker, _)| asker);
         let step = asker.and_then(|asker| state.kept_step_of(asker));
-        let on_calls = step.into_iter().flat_map(|step| on_calls(known, &state, step, &spec.tools));
-        Ok(self.on_spec(known, spec, None).into_iter().chain(on_calls).collect())
+        let on_calls = step.into_iter().flat_map(|step| on_calls(&known, &state, step, &spec.tools));
+        Ok(self.on_spec(&known, spec, None).into_iter().chain(on_calls).collect())
     }
 
     fn on_spec(&self, known: &Registered, spec: &RunSpec, fingerprint: Option<&str>) -> Vec<Consequence> {
         // A run has the fingerprint that covers all of its agent's models.
-        let Agent { name, fingerprint: new, .. } = &*self.catalog.registry.get(&spec.agent).unwrap_or(known).agent;
+        let registry = self.catalog.registry();
+        let Agent { name, fingerprint: new, .. } = &*registry.get(&spec.agent).map_or(known, Arc::as_ref).agent;
         let changed = fingerprint.filter(|old| old != new).map(|old| format!("`{name}` goes from {old} to {new}"));
         // Even without a schema, since a worker opens every run's context.
         if let Err(error) = self.catalog.opened(&spec.context) {

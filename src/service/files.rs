@@ -5,7 +5,6 @@ use std::sync::{Arc, LazyLock};
 use super::{Result, Service, ServiceError, threads::RACES};
 use crate::{
     base::{AssistantId, Object, RunId, ThreadId, ThreadKey},
-    compile::Registered,
     domain::{ErrorCode, Page, RunInfo, RunSpec, Scope, Thread, ThreadStatus},
     engine::{CommitBuilder, FileHost, Staged},
     fairness::{Held, Locks, Permit, offload_if_large},
@@ -79,6 +78,19 @@ impl Service {
         // What is streamed is not asked for first, so that a slow disk or bucket keeps no one else from their turn.
         let permit = if let Some(permit) = permit { permit } else { Permit::for_about(weight).await? };
         Ok(permit.hold(fetched, weight))
+    }
+
+    /// For a test of an agent: what its backend or else the state has at a path, whatever clients may see of it.
+    pub async fn text_of_any_file(&self, scope: &Scope, thread: ThreadId, path: &str) -> Result<Option<String>> {
+        let path = FilePath::parse(path).map_err(|fault| ServiceError::invalid(format!("`{path}`: {fault}")))?;
+        let at = FileAddress { thread, assistant: None, path };
+        let opened = self.open_files(scope, &at).await?;
+        let known = self.agent(scope, opened.agent())?;
+        match known.agent.files.files.read(&*opened.host, &at.path).await {
+            Ok(file) => Ok(Some(file.content.clone())),
+            Err(FileError::NotFound) => Ok(opened.host.state_files().get(&*at.path).map(|file| file.content.clone())),
+            Err(error) => Err(at.refused("get")(error.into())),
+        }
     }
 
     /// Refuses an upload that would be refused whatever its bytes, or else says how many it may have.
@@ -168,12 +180,12 @@ impl Service {
         let state = self.held_state(&thread).await?;
         let (id, mut spec) = self.run_behind_files(scope, &thread, &state, at.assistant.as_deref()).await?;
         spec.context = self.catalog.opened(&spec.context)?;
-        let Registered { agent, .. } = self.catalog.agent(scope, &spec.agent).ok_or_else(|| {
+        let known = self.catalog.agent(scope, &spec.agent).ok_or_else(|| {
             ServiceError::forbidden(format!("the thread's agent, `{}`, is not one that you may use here", spec.agent))
         })?;
         let run = RunInfo { id, thread_id: thread.id, owner: thread.owner.clone(), spec };
         let host = Arc::new(FileHost::for_request(self.store().clone(), run, &thread, &state));
-        Ok(Opened { files: ClientFiles::new(&agent.files, host.clone()), thread, state, host })
+        Ok(Opened { files: ClientFiles::new(&known.agent.files, host.clone()), thread, state, host })
     }
 
     /// The thread's latest run, whose agent and context say where its files are, or else one like it.

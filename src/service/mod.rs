@@ -4,6 +4,7 @@ mod agent_services;
 mod answers;
 mod assistants;
 mod audit;
+mod calls;
 mod catalog;
 mod client_tools;
 mod counting;
@@ -75,8 +76,17 @@ impl Service {
         Self { catalog, node, metrics, signing_in: Arc::default() }
     }
 
-    pub fn registry(&self) -> &Registry {
-        &self.catalog.registry
+    pub fn registry(&self) -> Arc<Registry> {
+        self.catalog.registry()
+    }
+
+    /// Attempts that begin from now on get these agents. An error is about the config's crons alone.
+    pub async fn swap_registry(&self, registry: Registry) -> Result<()> {
+        registry.python.iter().for_each(|python| python.warm_up());
+        self.catalog.registry.store(registry.into());
+        // A quota may have been holding runs back.
+        self.store().hints().queue.notify_one();
+        self.declare_crons().await
     }
 
     pub fn limits(&self) -> &Limits {

@@ -1,5 +1,7 @@
 //! Waking a parent whose background task has news for it.
 
+use std::sync::Arc;
+
 use uuid::Uuid;
 
 use super::{Result, Service, ServiceError, planner::Planned};
@@ -37,6 +39,6 @@ impl Service {
     }
 }
 
-pub(crate) fn starts_tasks(known: &Registered) -> bool {
+pub(crate) fn starts_tasks(known: &Arc<Registered>) -> bool {
     !known.explained.design.async_subagents.is_empty()
 }

@@ -1,5 +1,7 @@
 //! From what a client asks for to what is queued. Routes, crons and the deploy check all come through here.
 
+use std::sync::Arc;
+
 use super::{
     Catalog, Result, ServiceError,
     catalog::{AgentFault, ContextFault},
@@ -70,7 +72,7 @@ impl Catalog {
             spec.options.strategy = Strategy::Enqueue;
         }
 
-        let agent = self.agent_to_run(scope, &spec)?;
+        let agent = &self.agent_to_run(scope, &spec)?;
         self.check_spec(agent, &spec)?;
         if let Some((own, asked)) = agent.budget.zip(asked_budget) {
             own.admit(&asked).map_err(ServiceError::invalid)?;
@@ -157,10 +159,10 @@ impl Catalog {
         Ok(scope.who.claims.clone())
     }
 
-    pub(super) fn agent_to_run(&self, scope: &Scope, spec: &RunSpec) -> Result<&Agent> {
+    pub(super) fn agent_to_run(&self, scope: &Scope, spec: &RunSpec) -> Result<Arc<Agent>> {
         let name = &spec.agent;
         match self.runnable(scope, name, &spec.context) {
-            Ok(known) => Ok(&known.agent),
+            Ok(known) => Ok(known.agent.clone()),
             Err(AgentFault::Unknown) => Err(self.unknown_agent(scope, name)),
             Err(AgentFault::NoSuchModel(refusal)) => Err(ServiceError::invalid(refusal)),
             Err(AgentFault::Unavailable(reason)) => {
@@ -170,7 +172,7 @@ impl Catalog {
     }
 
     fn unknown_agent(&self, scope: &Scope, name: &str) -> ServiceError {
-        let names: Vec<_> = self.agents(scope).map(|known| known.agent.name.as_str()).collect();
+        let names: Vec<_> = self.agents(scope).iter().map(|known| known.agent.name.clone()).collect();
         ServiceError::invalid(format!("there is no agent named `{name}`; this server has: {}", names.join(", ")))
     }
 

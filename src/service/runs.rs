@@ -142,7 +142,8 @@ impl Service {
         if input.messages.is_empty() || !input.messages.iter().all(is_users) {
             return Err(ServiceError::invalid("`input.messages` must have at least one message, and only the user's"));
         }
-        let agent = self.registry().get(&agent);
+        let registry = self.registry();
+        let agent = registry.get(&agent);
         let input = checked_update(self.limits(), input, |name| settable_by_input(&agent?.agent, name))?;
         if !input.files.is_empty() {
             let mut files =

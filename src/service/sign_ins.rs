@@ -80,7 +80,7 @@ impl Service {
             }
             let connection = &stored.connection;
             match catalog.tokens_of(&stored) {
-                Some(tokens) => revoke(catalog.connection(connection)?, &tokens).await,
+                Some(tokens) => revoke(&*catalog.connection(connection)?, &tokens).await,
                 None => tracing::warn!(connection, "a token cannot be opened, so it is deleted but not revoked"),
             }
             Ok(true)
@@ -196,7 +196,7 @@ impl Service {
         if self.store().save_sign_in(wait, name, &sealed, &entry).await? {
             return Ok(());
         }
-        self.catalog.discard(&scope.owner, connection, &tokens).await?;
+        self.catalog.discard(&scope.owner, &connection, &tokens).await?;
         Err(no_longer_pending())
     }
 }

@@ -97,10 +97,11 @@ impl Service {
 
     /// Checks an update against the agent that last ran on the thread, or else against any.
     fn checked_for(&self, thread: &Thread, values: StateInput) -> Result<Update> {
-        let own = thread.metadata.get("graph_id").and_then(|name| self.registry().get(name.as_str()?));
+        let registry = self.registry();
+        let own = thread.metadata.get("graph_id").and_then(|name| registry.get(name.as_str()?));
         checked_update(self.limits(), values, |name| match own {
             Some(known) => settable(&known.agent, name),
-            None => self.registry().iter().find_map(|known| settable(&known.agent, name)),
+            None => registry.iter().find_map(|known| settable(&known.agent, name)),
         })
     }
 }

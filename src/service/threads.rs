@@ -1,5 +1,7 @@
 //! Making, finding, copying, pruning and deleting threads.
 
+use std::time::Duration;
+
 use super::{Listing, Result, Service, ServiceError, StateChange, error::if_found};
 use crate::{
     base::{EntryId, Object, Owner, RunId, ThreadId, ThreadKey},
@@ -86,8 +88,8 @@ impl Service {
     }
 
     /// Does to a thread what its TTL says, if that has run out.
-    pub async fn expire_thread(&self, key: ThreadKey) -> Result<()> {
-        match self.store().expire_thread(key).await? {
+    pub async fn expire_thread(&self, key: ThreadKey, keep_failed: Duration) -> Result<()> {
+        match self.store().expire_thread(key, keep_failed).await? {
             Some(Expired::Deleted(thread)) => self.forget_files(&thread.owner, thread.id).await,
             Some(Expired::ToPrune(thread)) => self.prune(&Scope::of(thread.owner), thread.id, 1).await?,
             None => {}

@@ -21,8 +21,8 @@ const REFRESH_LEASE: Duration = REQUEST_TIMEOUT.saturating_mul(2);
 const PATIENCE: Duration = REFRESH_LEASE.saturating_add(REQUEST_TIMEOUT);
 
 impl Catalog {
-    pub(super) fn connection(&self, name: &str) -> Result<&Arc<Connection>> {
-        self.registry.connections.get(name).ok_or_else(|| ServiceError::not_found("connection", name))
+    pub(super) fn connection(&self, name: &str) -> Result<Arc<Connection>> {
+        self.registry().connections.get(name).cloned().ok_or_else(|| ServiceError::not_found("connection", name))
     }
 
     /// `None` if they were sealed with another key, or for a connection that has since been changed or removed.
@@ -98,7 +98,7 @@ impl Catalog {
                 if retry_while_db_down(|| self.store.end_refresh(&stored, &sealed)).await? {
                     return Ok(Some(fresh.access_token()));
                 }
-                let successor = self.discard(&stored.owner, connection, &fresh).await?;
+                let successor = self.discard(&stored.owner, &connection, &fresh).await?;
                 Ok(successor.and_then(|successor| self.tokens_of(&successor)).map(|tokens| tokens.access_token()))
             }
             Ok(None) => {

@@ -131,6 +131,7 @@ impl Request<'_> {
             head: thread.head,
             first_epoch: epoch,
             attempt: 1,
+            was_cut_off: false,
             retries: Retries::default(),
             signal: Signal { cancel: None, interest, steered: 0 },
         });
@@ -167,9 +168,9 @@ impl Request<'_> {
         sql!(
             "INSERT INTO @runs (run_id, thread, thread_id, owner, status, node, epoch, first_epoch, attempt, demand, \
              not_before, created_at, updated_at, fingerprint, idempotency_key, request_digest, spec, task, started_at, \
-             stamp) \
+             stamp, agent) \
              SELECT $3, key, thread_id, owner, $4, $5, $6, $6, $7, $8, @now + $9, $10, $10, $11, $12, $13, $14, $15, $16, \
-             $17 FROM @threads WHERE key = $1 AND revision = $2 @lock ON CONFLICT DO NOTHING RETURNING seq",
+             $17, $18 FROM @threads WHERE key = $1 AND revision = $2 @lock ON CONFLICT DO NOTHING RETURNING seq",
             record.thread,
             revision,
             record.run.id,
@@ -187,6 +188,7 @@ impl Request<'_> {
             input.map(codec::pack),
             record.started_at,
             record.stamp,
+            record.run.spec.agent,
         )
     }
 }

@@ -45,6 +45,8 @@ pub(crate) struct Claim {
     pub first_epoch: Epoch,
     pub attempt: u32,
     pub retries: Retries,
+    /// An earlier attempt was lost, and with it any model call that it had not journaled.
+    pub was_cut_off: bool,
     pub signal: Signal,
 }
 
@@ -291,6 +293,7 @@ fn claim_from(row: &Row, head: Option<Head>) -> Result<Claim> {
         first_epoch,
         attempt: count("attempt")?,
         retries: Retries { crashes: count("crashes")?, stalls: count("stalls")? },
+        was_cut_off: row.optional::<i64>("unmeasured_calls")?.is_some(),
         signal: leases::signal_from(row)?,
     })
 }

@@ -9,7 +9,8 @@ use crate::{
 const ROWS_AT_ONCE: usize = 1000;
 
 /// The tables that may have many of one owner's rows, each with the rest of its key.
-const LARGE_TABLES: [(&str, &str); 3] = [("items", "namespace, key"), ("cached_replies", "key"), ("counters", "name")];
+const LARGE_TABLES: [(&str, &str); 4] =
+    [("prompts", "prompt_id"), ("items", "namespace, key"), ("cached_replies", "key"), ("counters", "name")];
 
 impl Store {
     /// Their crons go at once, since those would make new threads. The config's own would be back at the next start.

@@ -1,6 +1,6 @@
 //! Wake-ups for those who wait on the database. A hint may be lost, so a poll stands behind each.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use sqlx::{PgPool, postgres::PgListener};
 use tokio::sync::{Notify, watch};
 
 use super::{Result, Store, Watchers, codec, pool::Pool, sql::sql};
-use crate::base::ThreadKey;
+use crate::base::{RunId, ThreadKey};
 
 /// The least time between two notifications of a hint that goes out [`Reach::Soon`].
 const SHARING_PAUSE: Duration = Duration::from_millis(200);
@@ -27,6 +27,9 @@ pub(super) enum Hint {
     Deadlines,
     /// One of the thread's runs has begun, ended or stored events.
     Thread(i64),
+    /// Someone wants the run's timeline to have the calls that are under way.
+    WorkWanted(RunId),
+    WorkJournaled(RunId),
 }
 
 /// Who is given a hint, once what it tells of has committed.
@@ -60,6 +63,9 @@ pub(crate) struct Hints {
     unshared: Mutex<Vec<Hint>>,
     has_unshared: Notify,
     pub threads: Watchers<ThreadKey>,
+    asked_about: Mutex<HashSet<RunId>>,
+    is_asked: Notify,
+    pub journaled_work: Watchers<RunId>,
     /// On Postgres, where to listen.
     listen: Option<Pool>,
 }
@@ -78,6 +84,9 @@ impl Hints {
             unshared: Mutex::default(),
             has_unshared: Notify::new(),
             threads: Watchers::default(),
+            asked_about: Mutex::default(),
+            is_asked: Notify::new(),
+            journaled_work: Watchers::default(),
             listen,
         })
     }
@@ -93,6 +102,12 @@ impl Hints {
     /// Subscribe before querying, so that a change between the two is not missed.
     pub fn approvals(&self) -> watch::Receiver<()> {
         self.approvals.subscribe()
+    }
+
+    /// Waits until some node's reader wants a run's work under way, and gives all such runs.
+    pub async fn runs_asked_about(&self) -> HashSet<RunId> {
+        self.is_asked.notified().await;
+        std::mem::take(&mut self.asked_about.lock())
     }
 
     /// Does this node's part with some hints whose commit has been made.
@@ -117,6 +132,11 @@ impl Hints {
             Hint::Deadlines => self.deadlines.notify_one(),
             Hint::Approvals => self.approvals.send_replace(()),
             Hint::Thread(key) => self.threads.wake(ThreadKey(key)),
+            Hint::WorkWanted(run) => {
+                self.asked_about.lock().insert(run);
+                self.is_asked.notify_one();
+            }
+            Hint::WorkJournaled(run) => self.journaled_work.wake(run),
         }
     }
 
@@ -153,9 +173,21 @@ impl Store {
             self.hints.has_unshared.notified().await;
             let unshared = std::mem::take(&mut *self.hints.unshared.lock());
             for hint in unshared {
-                self.db.all(sql!("SELECT pg_notify($1, $2)", self.hints.channel, hint.text())).await.ok();
+                self.notify(hint).await;
             }
             tokio::time::sleep(SHARING_PAUSE).await;
         }
+    }
+
+    pub async fn ask_for_work_under_way(&self, run: RunId) {
+        self.notify(Hint::WorkWanted(run)).await;
+    }
+
+    pub async fn tell_of_journaled_work(&self, run: RunId) {
+        self.notify(Hint::WorkJournaled(run)).await;
+    }
+
+    async fn notify(&self, hint: Hint) {
+        self.db.all(sql!("SELECT pg_notify($1, $2)", self.hints.channel, hint.text())).await.ok();
     }
 }

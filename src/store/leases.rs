@@ -59,12 +59,13 @@ impl Store {
         rows.iter().map(|row| Ok((lease_from(row)?, signal_from(row).ok()))).collect()
     }
 
-    /// Puts the runs of nodes whose leases have lapsed back in the queue, and says how many.
+    /// Puts the runs of nodes whose leases have lapsed back in the queue, and says how many. Each may have lost a model
+    /// call, so its cost is no longer known to be whole.
     pub async fn release_dead_nodes(&self) -> Result<usize> {
         let released = self.db.all(sql!(
-            "UPDATE @runs SET node = NULL WHERE run_id IN (SELECT run_id FROM @runs WHERE status = 'running' \
-             AND node IS NOT NULL AND node NOT IN (SELECT node FROM @nodes WHERE seen_at + lease > @now) @try_lock) \
-             RETURNING run_id"
+            "UPDATE @runs SET node = NULL, unmeasured_calls = 1 WHERE run_id IN (SELECT run_id FROM @runs \
+             WHERE status = 'running' AND node IS NOT NULL \
+             AND node NOT IN (SELECT node FROM @nodes WHERE seen_at + lease > @now) @try_lock) RETURNING run_id"
         ));
         Ok(released.await?.len())
     }
@@ -78,7 +79,7 @@ impl Store {
 
     /// Puts back a run that this node holds but has no worker for.
     pub async fn release(&self, lease: &Lease) -> Result<()> {
-        self.db.all(sql!("UPDATE @runs SET node = NULL").where_held(lease)).await.map(drop)
+        self.db.all(sql!("UPDATE @runs SET node = NULL, unmeasured_calls = 1").where_held(lease)).await.map(drop)
     }
 
     /// Puts a run back in good order, with its last events, for another node to go on with.

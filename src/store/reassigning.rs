@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::{Result, Store, StoreError, admission, crons, db::Tx, sql::sql, usage};
+use super::{Result, Store, StoreError, admission, crons, db::Tx, prompts, sql::sql, usage};
 use crate::base::Owner;
 
 /// The tables in which only the column changes.
 const PLAIN_TABLES: [&str; 9] =
     ["threads", "runs", "approvals", "items", "assistants", "assistant_versions", "notices", "chunks", "pins"];
 
-/// The tables whose rows hold only for the owner that they were made for.
-const DROPPED_TABLES: [&str; 3] = ["cached_replies", "counters", "sign_ins"];
+/// The tables whose rows hold only for the owner that they were made for, or have been copied.
+const DROPPED_TABLES: [&str; 4] = ["cached_replies", "counters", "prompts", "sign_ins"];
 
 /// How much of each kind was given.
 pub(crate) type Reassigned = Vec<(&'static str, i64)>;
@@ -37,6 +37,7 @@ impl Store {
         for table in PLAIN_TABLES {
             tx.run(sql!(format!("UPDATE @{table} SET owner = $2 WHERE owner = $1"), from, to)).await?;
         }
+        tx.run(prompts::reassigning(from, to)).await?;
         for table in DROPPED_TABLES {
             tx.run(sql!(format!("DELETE FROM @{table} WHERE owner = $1"), from)).await?;
         }

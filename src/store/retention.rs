@@ -16,7 +16,7 @@ pub(crate) enum Expired {
 }
 
 impl Store {
-    /// Deletes expired items, replies and counters, long-dead nodes, and the events of runs that ended a while ago.
+    /// Deletes expired items, replies, counters and prompts, long-dead nodes, and the events of runs that ended a while ago.
     pub async fn sweep(&self, keep_events: Duration) -> Result<()> {
         let statements = [
             sql!(
@@ -32,6 +32,7 @@ impl Store {
         for statement in statements {
             self.db.all(statement).await?;
         }
+        self.drop_unused_prompts().await?;
         self.free_space().await
     }
 
@@ -61,8 +62,9 @@ impl Store {
         self.db.all(sql!(postpone, key, by)).await.map(drop)
     }
 
-    /// Deletes a thread whose time is up, unless something is owed on it.
-    pub async fn expire_thread(&self, key: ThreadKey) -> Result<Option<Expired>> {
+    /// Deletes a thread whose time is up, unless something is owed on it. A temporary one is kept for `keep_failed`
+    /// if one of its runs has failed or has feedback.
+    pub async fn expire_thread(&self, key: ThreadKey, keep_failed: Duration) -> Result<Option<Expired>> {
         let mut tx = self.db.begin().await?;
         let Some(thread) = threads::try_lock(&mut tx, key).await?.map(|locked| locked.thread) else { return Ok(None) };
         let now = Timestamp::now();
@@ -71,11 +73,15 @@ impl Store {
         let delivering = tx.one(sql!("SELECT 1 FROM @deliveries WHERE thread = $1", key)).await?.is_some();
         let open = "SELECT 1 FROM @approvals WHERE thread = $1 AND (status = 'pending' OR unjournaled = 1)";
         let waiting = tx.one(sql!(open, key)).await?.is_some();
+        let kept_until = thread.updated_at + keep_failed;
+        let telling = "SELECT 1 FROM @runs WHERE thread = $1 AND (status = 'error' OR score IS NOT NULL)";
+        let is_kept = kept_until > now && tx.one(sql!(telling, key)).await?.is_some();
         let expire_at = |time: Option<Timestamp>| sql!("UPDATE @threads SET expires_at = $2 WHERE key = $1", key, time);
         let expired = match ttl.strategy {
             Pruning::KeepLatest => tx.run(expire_at(None)).await.map(|()| Some(Expired::ToPrune(thread)))?,
             // Whatever resolves or abandons the wait sets the time again.
             Pruning::Temporary if waiting => tx.run(expire_at(None)).await.map(|()| None)?,
+            Pruning::Temporary if is_kept => tx.run(expire_at(Some(kept_until))).await.map(|()| None)?,
             _ if delivering => tx.run(expire_at(Some(now + Duration::from_secs(60)))).await.map(|()| None)?,
             Pruning::Delete | Pruning::Temporary => {
                 threads::delete(&mut tx, &thread).await.map(|()| Some(Expired::Deleted(thread)))?

@@ -208,7 +208,7 @@ pub(super) fn record_from(row: &Row) -> Result<RunRecord> {
     })
 }
 
-fn run_from(row: &Row) -> Result<Run> {
+pub(super) fn run_from(row: &Row) -> Result<Run> {
     Ok(Run {
         id: row.get("run_id")?,
         thread_id: row.get("thread_id")?,

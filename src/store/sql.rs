@@ -14,10 +14,10 @@ use uuid::Uuid;
 use super::{Result, StoreError, codec};
 use crate::{
     base::{
-        AssistantId, AuditId, ChunkId, CronId, EntryId, Epoch, EventId, NodeId, Object, Owner, RunId, Stamp, ThreadId,
-        ThreadKey, Timestamp, WaitId,
+        AssistantId, AuditId, ChunkId, CronId, EntryId, Epoch, EventId, NodeId, Object, Owner, PromptId, RunId, Stamp,
+        ThreadId, ThreadKey, Timestamp, WaitId,
     },
-    domain::{AuditKind, CancelAction, Page, Pruning, Revision, RunStatus, ThreadStatus, WaitStatus},
+    domain::{AuditKind, CancelAction, Page, Pruning, Revision, RunStatus, Score, ThreadStatus, WaitStatus},
     thread::{Party, WaitKind},
 };
 
@@ -117,6 +117,8 @@ impl SqlDialect {
             // For a run that is found by its id. Given `ending IS NULL`, Postgres walks the index of active
             // runs instead, which was nearly empty when it was last analyzed.
             "unended" => ("coalesce(ending, '') = ''", "ending IS NULL"),
+            // Always true of a run. It lets a statement use the indexes that are for the list of runs.
+            "listed" => ("created_at > 0", "created_at > 0"),
             // A counter would repeat its values after a failover.
             "new_revision" => ("(random() * 9e18)::bigint", "random()"),
             "lock" => ("FOR NO KEY UPDATE", ""),
@@ -303,6 +305,8 @@ stored_as! {
     NodeId => Uuid, |id| id.0, NodeId;
     AssistantId => Uuid, |id| id.0, AssistantId;
     AuditId => Uuid, |id| id.0, AuditId;
+    PromptId => Uuid, |id| id.0, PromptId;
+    Score => Int, |score| score.0, Score;
     CronId => Uuid, |id| id.0, CronId;
     bool => Int, |flag| i64::from(*flag), |number: i64| number != 0;
     ThreadKey => Int, |key| key.0, ThreadKey;

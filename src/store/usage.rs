@@ -3,31 +3,30 @@
 use std::ops::ControlFlow;
 
 use super::{
-    Result, RunRecord, Store,
+    Result, RunRecord, Store, StoreError,
     db::Tx,
     runs,
     sql::{Row, Sql, sql},
 };
 use crate::{
-    base::{EntryId, Namespace, Owner, RunId, ThreadKey, Timestamp},
+    base::{EntryId, Owner, RunId, ThreadKey, Timestamp},
     domain::{Page, RunInfo, Scope, UsageField, UsageQuery, UsageSum},
     fairness::Held,
-    thread::{Bill, Cost, Entry, Record, Span, Tally, Usage},
+    thread::{Bill, Cost, Tally, Timeline, TimelineBuilder, Usage},
 };
 
 /// In both `runs` and `usage`, in the order of [`amounts`].
-const COLUMNS: [&str; 10] = [
-    "model_calls",
-    "cached_replies",
-    "tool_calls",
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "reasoning_tokens",
-    "cost",
-    "micros",
-];
+macro_rules! columns {
+    () => {
+        "model_calls, cached_replies, tool_calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, \
+         reasoning_tokens, cost, micros, unpriced_calls, unmeasured_calls"
+    };
+}
+pub(super) use columns;
+
+fn column_names() -> impl Iterator<Item = &'static str> {
+    columns!().split(", ")
+}
 
 /// Keeps a provider's absurd count from overflowing a sum.
 pub(super) const MOST: u64 = 1 << 50;
@@ -38,29 +37,26 @@ const PARTS: i64 = 16;
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 impl Store {
-    /// The spans in a run's part of the journal.
-    pub async fn spans(&self, record: &RunRecord) -> Result<Held<Vec<(EntryId, Namespace, Span)>>> {
+    /// What a run's part of the journal says of its calls.
+    pub async fn timeline(&self, record: &RunRecord) -> Result<Held<Timeline>> {
         let Some((first, latest)) = record.epochs else { return Ok(Held::default()) };
         let entries = first.first_entry()..latest.next().first_entry();
         let (mut commits, permit) = self.journal(record.thread, Some(EntryId(entries.start.0 - 1))).await?;
-        let (places, mut spans) = (Vec::from_iter(commits.places_of(&entries)), Vec::new());
-        let reading = commits.visit(&places, 0, |link, commit| {
-            for Record(namespace, entry) in commit.records.iter().filter(|_| entries.contains(&link.head.id)) {
-                if let Entry::Spent(span) = entry {
-                    spans.push((link.head.id, namespace.clone(), (**span).clone()));
-                }
-            }
+        let (places, mut builder) = (Vec::from_iter(commits.places_of(&entries)), TimelineBuilder::default());
+        let reading = commits.visit(&places, 0, |_, commit| {
+            commit.entries().filter(|(id, _)| entries.contains(id)).for_each(|(id, record)| builder.add(id, record));
             ControlFlow::Continue(())
         });
         reading.await?;
-        let weight = size_of_val(&*spans);
-        Ok(permit.hold(spans, weight))
+        let timeline = builder.finish(record.run.ending.is_none().then_some(latest));
+        let weight = timeline.weight();
+        Ok(permit.hold(timeline, weight))
     }
 
     /// What a run had spent when it ended, which outlasts the pruning of its journal.
-    pub async fn spent_by(&self, run: RunId) -> Result<Option<Tally>> {
-        let select = format!("SELECT {} FROM @runs WHERE run_id = $1 AND agent IS NOT NULL", COLUMNS.join(", "));
-        self.db.one(sql!(select, run)).await?.as_ref().map(tally_from).transpose()
+    pub async fn spent_by(&self, run: RunId) -> Result<Tally> {
+        let row = self.db.one(sql!(concat!("SELECT ", columns!(), " FROM @runs WHERE run_id = $1"), run)).await?;
+        tally_from(&row.ok_or_else(|| StoreError::not_found("run", run))?)
     }
 
     /// What the runs that have ended spent.
@@ -107,7 +103,7 @@ fn sum_from(row: &Row, fields: &[UsageField]) -> Result<UsageSum> {
 /// Adds to the `SET` list of an update of a run. A zero is a null, which takes no room.
 pub(super) fn set(update: Sql, run: &RunInfo, spent: &Tally) -> Sql {
     let update = update.push_with(" agent = ?", &run.spec.agent);
-    COLUMNS.into_iter().zip(amounts(spent)).fold(update, |update, (column, amount)| {
+    column_names().zip(amounts(spent)).fold(update, |update, (column, amount)| {
         update.push(", ").push(column).push_with(" = ?", (amount > 0).then(|| amount.min(MOST).cast_signed()))
     })
 }
@@ -141,48 +137,63 @@ pub(super) async fn reassign(tx: &mut Tx, from: &Owner, to: &Owner) -> Result<()
     let theirs = format!(
         "{} SELECT day, $2, agent, part, model, runs, {} FROM @usage WHERE owner = $1 ORDER BY day, agent, part, model",
         insertion(),
-        COLUMNS.join(", ")
+        columns!()
     );
     tx.run(sql!(theirs, from, to).push(&adding_up())).await?;
     tx.run(sql!("DELETE FROM @usage WHERE owner = $1", from)).await
 }
 
 fn insertion() -> String {
-    format!("INSERT INTO @usage AS sums (day, owner, agent, part, model, runs, {})", COLUMNS.join(", "))
+    format!("INSERT INTO @usage AS sums (day, owner, agent, part, model, runs, {})", columns!())
 }
 
 /// The end of an [`insertion`].
 fn adding_up() -> String {
-    let added = COLUMNS.map(|column| format!(", {column} = sums.{column} + excluded.{column}")).concat();
+    let added: String =
+        column_names().map(|column| format!(", {column} = sums.{column} + excluded.{column}")).collect();
     format!(" ON CONFLICT (day, owner, agent, model, part) DO UPDATE SET runs = sums.runs + excluded.runs{added}")
 }
 
 fn sums() -> String {
-    let sums = ["runs"].iter().chain(&COLUMNS).map(|column| format!("CAST(sum({column}) AS bigint) AS {column}"));
+    let sums =
+        ["runs"].into_iter().chain(column_names()).map(|column| format!("CAST(sum({column}) AS bigint) AS {column}"));
     sums.collect::<Vec<_>>().join(", ")
 }
 
-fn amounts(&Tally { model_calls, cached_replies, tool_calls, usage, cost, micros }: &Tally) -> [u64; 10] {
-    let Usage { input, output, cache_read, cache_write, reasoning } = usage;
-    [model_calls, cached_replies, tool_calls, input, output, cache_read, cache_write, reasoning, cost.0, micros]
+fn amounts(tally: &Tally) -> [u64; 12] {
+    let Usage { input, output, cache_read, cache_write, reasoning } = tally.usage;
+    [
+        tally.model_calls,
+        tally.cached_replies,
+        tally.tool_calls,
+        input,
+        output,
+        cache_read,
+        cache_write,
+        reasoning,
+        tally.cost.0,
+        tally.micros,
+        tally.unpriced_calls,
+        tally.unmeasured_calls,
+    ]
 }
 
-fn tally_from(row: &Row) -> Result<Tally> {
-    let [model_calls, cached_replies, tool_calls, input, output, cache_read, cache_write, reasoning, cost, micros] =
-        COLUMNS.map(|column| count(row, column));
+pub(super) fn tally_from(row: &Row) -> Result<Tally> {
     Ok(Tally {
-        model_calls: model_calls?,
-        cached_replies: cached_replies?,
-        tool_calls: tool_calls?,
+        model_calls: count(row, "model_calls")?,
+        cached_replies: count(row, "cached_replies")?,
+        tool_calls: count(row, "tool_calls")?,
         usage: Usage {
-            input: input?,
-            output: output?,
-            cache_read: cache_read?,
-            cache_write: cache_write?,
-            reasoning: reasoning?,
+            input: count(row, "input_tokens")?,
+            output: count(row, "output_tokens")?,
+            cache_read: count(row, "cache_read_tokens")?,
+            cache_write: count(row, "cache_write_tokens")?,
+            reasoning: count(row, "reasoning_tokens")?,
         },
-        cost: Cost(cost?),
-        micros: micros?,
+        cost: Cost(count(row, "cost")?),
+        micros: count(row, "micros")?,
+        unpriced_calls: count(row, "unpriced_calls")?,
+        unmeasured_calls: count(row, "unmeasured_calls")?,
     })
 }
 

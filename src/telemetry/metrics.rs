@@ -22,6 +22,7 @@ pub(crate) struct Metrics {
     tokens: Family<Labels<3>, Counter>,
     tool_calls: Family<Labels<2>, Counter>,
     tool_time: Timer<1>,
+    reloads: Family<Labels<1>, Counter>,
 }
 
 type Timer<const N: usize> = Family<Labels<N>, Histogram>;
@@ -47,6 +48,7 @@ impl Default for Metrics {
             tokens: Family::default(),
             tool_calls: Family::default(),
             tool_time: timer(),
+            reloads: Family::default(),
         }
     }
 }
@@ -54,6 +56,10 @@ impl Default for Metrics {
 impl Metrics {
     pub fn count_response(&self, status: u16) {
         self.responses.get_or_create(&[("status", status)]).inc();
+    }
+
+    pub fn count_reload(&self, has_worked: bool) {
+        self.reloads.get_or_create(&labels([("outcome", if has_worked { "ok" } else { "error" })])).inc();
     }
 
     pub(super) fn count_run(&self, agent: &str, outcome: &str, took: Duration) {
@@ -110,6 +116,7 @@ impl Metrics {
         add(all, "tokens", "Input includes the cached tokens, and output the reasoning", &self.tokens);
         add(all, "tool_calls", "Calls that reached their tool and got a result", &self.tool_calls);
         add(all, "tool_call_duration_seconds", "From the start of a tool call to its result", &self.tool_time);
+        add(all, "config_reloads", "Tries at taking a new config", &self.reloads);
         for (name, help, value) in gauges {
             all.register(*name, *help, prometheus_client::metrics::gauge::ConstGauge::new(*value));
         }

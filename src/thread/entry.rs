@@ -103,6 +103,8 @@ pub(crate) enum Entry {
         taken: usize,
         input: Update,
     },
+    /// Some work is under way. Only a reader of the run's timeline has this journaled, and it counts for nothing.
+    Begun(Box<Span>),
     Spent(Box<Span>),
     /// A wait begins, or an open one of the same id changes.
     #[serde(rename = "pause")]
@@ -179,7 +181,9 @@ impl Entry {
     /// Whether no client can see it and it can be made again, so that it needs no commit of its own.
     pub fn can_wait(&self) -> bool {
         match self {
-            Self::Prepared | Self::Prompt { .. } | Self::RunPrompt(_) | Self::Summary(_) | Self::Spent(_) => true,
+            Self::Prepared | Self::Prompt { .. } | Self::RunPrompt(_) | Self::Summary(_) => true,
+            // A long wait may follow a failure, and the timeline is to say why.
+            Self::Spent(span) => span.error.is_none(),
             Self::Change(update) => !update.is_visible(),
             Self::Turn(turn) => turn.reply.is_none(),
             _ => false,

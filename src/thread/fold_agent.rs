@@ -99,7 +99,13 @@ impl AgentState {
                     Arc::make_mut(last).run_prompt = Some(text.clone());
                 }
             }
-            Entry::Summary(summary) => self.summary = Some(summary.clone()),
+            Entry::Summary(summary) => {
+                self.summary = Some(summary.clone());
+                self.last_request.forget_messages();
+            }
+            Entry::Begun(span) | Entry::Spent(span) => {
+                span.request.iter().for_each(|request| self.last_request.apply(request));
+            }
             Entry::Reply(reply) => {
                 Arc::make_mut(&mut self.messages).push(reply.clone());
                 self.replied = true;
@@ -135,7 +141,7 @@ impl AgentState {
             | Entry::Change(_)
             | Entry::Renewed
             | Entry::Snapshot(_) => {}
-            Entry::Steered { .. } | Entry::Spent(_) | Entry::Kept { .. } | Entry::Told { .. } => {}
+            Entry::Steered { .. } | Entry::Kept { .. } | Entry::Told { .. } => {}
         }
     }
 

@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::base::{CallId, MessageId, Object, is_default};
+use crate::base::{CallId, MessageId, Object, is_default, redact, redact_in};
 
 /// One message of a conversation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -263,6 +263,14 @@ impl Content {
         blocks.iter().filter(|block| Self::text_of(block).is_none())
     }
 
+    /// Stars these texts out.
+    pub(crate) fn redact(&mut self, secrets: &[String]) {
+        match self {
+            Self::Text(text) => *text = redact(std::mem::take(text), secrets.iter().map(String::as_str)),
+            Self::Blocks(blocks) => blocks.iter_mut().for_each(|block| redact_in(block, secrets)),
+        }
+    }
+
     /// The same media, after other text.
     pub(crate) fn with_text(&self, text: String) -> Self {
         if self.media().next().is_none() {
@@ -349,6 +357,17 @@ impl Message {
         let Self { id, role, name, extra, run_prompt, .. } = self;
         let (name, extra, run_prompt) = (name.clone(), extra.clone(), run_prompt.clone());
         Self { id: id.clone(), role: role.clone(), content, name, extra, run_prompt }
+    }
+
+    /// With these texts starred out of its content and its calls.
+    pub(crate) fn without(&self, secrets: &[String]) -> Self {
+        let mut message = self.clone();
+        message.content.redact(secrets);
+        if let Role::Ai(generation) = &mut message.role {
+            let arguments = generation.calls.iter_mut().flat_map(|call| call.args.values_mut());
+            arguments.for_each(|value| redact_in(value, secrets));
+        }
+        message
     }
 
     /// The text of the content.

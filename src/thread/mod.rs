@@ -3,6 +3,7 @@
 mod approval;
 mod budget;
 mod changes;
+mod conversation;
 mod deciders;
 mod ending;
 mod entry;
@@ -16,9 +17,11 @@ mod overtaking;
 mod pairing;
 mod program;
 mod program_report;
+mod request;
 mod state;
 #[cfg(test)]
 pub(crate) mod tests;
+mod timeline;
 #[cfg(test)]
 mod tree;
 mod update;
@@ -29,6 +32,9 @@ mod weight;
 pub(crate) use approval::*;
 pub(crate) use budget::*;
 pub(crate) use changes::Difference;
+pub(crate) use conversation::{
+    ConversationReader, ConversationTurn, EDIT_NOTE_END, LARGE_RESULTS, MadeCall, TurnInput,
+};
 pub(crate) use deciders::*;
 pub(crate) use ending::*;
 pub(crate) use entry::*;
@@ -38,7 +44,9 @@ pub use message::*;
 pub(crate) use pairing::{paired, unanswered_calls};
 pub(crate) use program::{Program, ProgramStart, ProgramTurn};
 pub(crate) use program_report::{CALL_CANCELLED, PROGRAM_ENDED_FIRST};
+pub(crate) use request::{LastRequest, RequestRecord, Setup, SystemPart};
 pub use state::*;
+pub(crate) use timeline::{CallStatus, Timeline, TimelineBuilder, TimelineItem};
 #[cfg(test)]
 pub(crate) use tree::{ChangesQuery, HistoryQuery, Tree};
 pub(crate) use update::*;

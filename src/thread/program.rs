@@ -69,6 +69,11 @@ impl ThreadState {
         namespace.parent().filter(|_| self.is_program(namespace)).unwrap_or_else(|| namespace.clone())
     }
 
+    /// Who is named as making the calls of a namespace, unless that is the main agent.
+    pub fn subagent_name(&self, namespace: &Namespace) -> Option<&str> {
+        self.agent(&self.agent_behind(namespace))?.name.as_deref()
+    }
+
     /// Folds [`Entry::Program`](super::Entry::Program).
     pub(super) fn start_program(&mut self, id: EntryId, namespace: &Namespace, start: &Arc<ProgramStart>) {
         let mut conversation = Arc::default();

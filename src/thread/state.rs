@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Account, Failure, FileChange, Message, Next, Program, PromptSlot, Received, Ruling, RunHeader, Source, Splice,
-    ToolCall, Wait,
+    Account, Failure, FileChange, LastRequest, Message, Next, Program, PromptSlot, Received, Ruling, RunHeader, Source,
+    Splice, ToolCall, Wait,
 };
 use crate::base::{
     CallId, CallKey, CheckpointId, EntryId, IdempotencyKey, MessageId, Namespace, Object, Timestamp, is_default,
@@ -134,6 +134,8 @@ pub(crate) struct AgentState {
     /// The key of the workflow that is under way in place of a model call.
     #[serde(skip_serializing_if = "is_default")]
     pub workflow: Option<CallKey>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_request: LastRequest,
 }
 
 impl AgentState {

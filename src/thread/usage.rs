@@ -1,11 +1,11 @@
 //! What a run spends. Each call leaves a span in the journal, and every total is a sum of spans.
 
-use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
+use std::{collections::BTreeMap, ops::AddAssign, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::Usage;
-use crate::base::{EntryId, Epoch, Timestamp, is_default};
+use super::{Message, RequestRecord, Usage};
+use crate::base::{EntryId, Epoch, Object, Timestamp, is_default};
 
 /// Money, in billionths of whatever unit the prices are in, so that sums are exact.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +38,42 @@ pub(crate) enum Work {
     Program,
 }
 
-/// One piece of work that is over.
+impl Work {
+    /// Whether other calls are made within it.
+    pub fn holds_calls(self) -> bool {
+        matches!(self, Self::Subagent | Self::Program)
+    }
+}
+
+/// Why a middleware has called a model for itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Purpose {
+    Summary,
+    /// To grade an answer by a rubric.
+    Grade,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SpanEnd {
+    /// With a result or an error.
+    #[default]
+    Settled,
+    /// A subagent or a program has paused.
+    Waiting,
+    /// A tool call may or may not have had its effect.
+    InDoubt,
+}
+
+/// A request that failed, and that its model call sent again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Retry {
+    pub at: Timestamp,
+    pub error: String,
+}
+
+/// One piece of work.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Span {
     pub kind: Work,
@@ -56,9 +91,70 @@ pub(crate) struct Span {
     pub cost: Option<Cost>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub end: SpanEnd,
+    /// A tool call's place among the open calls.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub call: Option<usize>,
+    /// What the tool got, if that is not what the open call has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub args: Option<Arc<Object>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purpose: Option<Purpose>,
+    /// The provider may have billed more than it reported.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unmeasured: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: Vec<Retry>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request: Option<Arc<RequestRecord>>,
+    /// Only of a call that has a purpose, since any other's joins the conversation.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reply: Option<Arc<Message>>,
 }
 
 impl Span {
+    /// The error of work that was dropped halfway. Journals have it, so it does not change.
+    pub const STOPPED: &str = "it was stopped";
+
+    pub fn new(kind: Work, name: String, at: Timestamp) -> Self {
+        let (by, micros, usage, cost, error, end) = Default::default();
+        let (call, args, purpose, unmeasured, retries, request, reply) = Default::default();
+        Self {
+            kind,
+            name,
+            by,
+            at,
+            micros,
+            usage,
+            cost,
+            error,
+            end,
+            call,
+            args,
+            purpose,
+            unmeasured,
+            retries,
+            request,
+            reply,
+        }
+    }
+
+    /// As much of an error as a span keeps. The whole text is in the result or the run's failure.
+    pub fn start_of_error(text: &str) -> String {
+        const ERROR_BYTES: usize = 160;
+        text[..text.floor_char_boundary(ERROR_BYTES)].to_owned()
+    }
+
+    pub fn was_stopped(&self) -> bool {
+        self.error.as_deref() == Some(Self::STOPPED)
+    }
+
+    /// Without what was sent and given, which may be large.
+    pub fn without_record(&self) -> Self {
+        Self { args: None, request: None, reply: None, ..self.clone() }
+    }
+
     pub fn end(&self) -> Timestamp {
         self.at + Duration::from_micros(self.micros)
     }
@@ -74,9 +170,19 @@ pub(crate) struct Tally {
     pub usage: Usage,
     pub cost: Cost,
     pub micros: u64,
+    /// The model calls that are missing from the cost, because their model has no price.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unpriced_calls: u64,
+    /// Those that may have used more tokens than are counted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unmeasured_calls: u64,
 }
 
 impl Tally {
+    pub fn calls(&self) -> u64 {
+        self.model_calls + self.cached_replies + self.tool_calls
+    }
+
     pub fn seconds(&self) -> f64 {
         Duration::from_micros(self.micros).as_secs_f64()
     }
@@ -84,13 +190,17 @@ impl Tally {
 
 impl From<&Span> for Tally {
     fn from(span: &Span) -> Self {
+        let is_model_call = span.kind == Work::Model;
+        let was_turned_away = span.error.is_some() && span.usage.total() == 0;
         Self {
-            model_calls: (span.kind == Work::Model).into(),
+            model_calls: is_model_call.into(),
             cached_replies: (span.kind == Work::CachedReply).into(),
             tool_calls: (span.kind == Work::Tool).into(),
             usage: span.usage,
             cost: span.cost.unwrap_or_default(),
             micros: span.micros,
+            unpriced_calls: (is_model_call && span.cost.is_none() && !was_turned_away).into(),
+            unmeasured_calls: (is_model_call && (span.unmeasured || span.was_stopped())).into(),
         }
     }
 }
@@ -103,6 +213,8 @@ impl AddAssign for Tally {
         self.usage += more.usage;
         self.cost.0 = self.cost.0.saturating_add(more.cost.0);
         self.micros = self.micros.saturating_add(more.micros);
+        self.unpriced_calls += more.unpriced_calls;
+        self.unmeasured_calls += more.unmeasured_calls;
     }
 }
 
@@ -120,7 +232,9 @@ impl Bill {
         if self.by_model.is_empty() {
             return self.total;
         }
-        Tally { tool_calls: self.total.tool_calls, micros: self.total.micros, ..Tally::default() }
+        let of_models: u64 = self.by_model.values().map(|tally| tally.unmeasured_calls).sum();
+        let unmeasured_calls = self.total.unmeasured_calls.saturating_sub(of_models);
+        Tally { tool_calls: self.total.tool_calls, micros: self.total.micros, unmeasured_calls, ..Tally::default() }
     }
 }
 
@@ -150,8 +264,7 @@ impl Meter {
 fn working_time_counts_overlaps_once_and_waits_between_attempts_not_at_all() {
     let mut meter = Meter::default();
     for (epoch, at, micros) in [(1, 50, 10), (1, 0, 100), (1, 90, 30), (2, 9_000, 5)] {
-        let (name, by, usage, cost, error) = Default::default();
-        let span = Span { kind: Work::Tool, name, by, at: Timestamp::from_micros(at), micros, usage, cost, error };
+        let span = Span { micros, ..Span::new(Work::Tool, String::new(), Timestamp::from_micros(at)) };
         meter.add(Epoch(epoch).first_entry(), &span);
     }
     assert_eq!((meter.tally.micros, meter.tally.tool_calls), (125, 4));

@@ -1,12 +1,12 @@
 //! Roughly how many bytes of memory things take.
 
-use std::{iter::repeat, sync::Arc};
+use std::{collections::BTreeMap, iter::repeat, sync::Arc};
 
 use super::{
     AgentState, Commit, Content, Delta, Entry, Event, EventKind, FileChange, FileData, FileTree, Message,
     MessageChange, Moment, ProgramStart, Resolution, StateRef, ThreadState, ToolCall, Update, View, Wait,
 };
-use crate::base::{PER_VALUE, object_weight, value_weight};
+use crate::base::{MessageId, PER_VALUE, object_weight, value_weight};
 
 impl ThreadState {
     pub fn weight(&self) -> usize {
@@ -105,6 +105,7 @@ impl AgentState {
             + self.received.iter().map(|received| received.outcome.weight()).sum::<usize>()
             + run.map_or(0, |run| object_weight(&run.metadata))
             + self.program.as_ref().map_or(0, |program| program.start.weight() + PER_VALUE * program.turns.len())
+            + unless_shared(&self.last_request.rewritten, other.map(|it| &it.last_request.rewritten), rewritten_weight)
             + files
             + messages
     }
@@ -131,6 +132,11 @@ impl Entry {
                 Self::Reply(reply) => reply.weight(),
                 Self::Program(start) => start.weight(),
                 Self::Turn(turn) => turn.reply.as_ref().map_or(0, |reply| reply.weight()),
+                Self::Begun(span) | Self::Spent(span) => {
+                    span.request.as_ref().map_or(0, |request| request.weight())
+                        + span.reply.as_ref().map_or(0, |reply| reply.weight())
+                        + span.args.as_deref().map_or(0, object_weight)
+                }
                 Self::Prompt { text, .. } => text.len(),
                 Self::Resolution { resolution: Resolution::Outcome(outcome), .. } => outcome.weight(),
                 Self::Snapshot(state) => state.weight(),
@@ -178,6 +184,10 @@ fn messages_beyond(ours: &[Arc<Message>], theirs: &[Arc<Message>]) -> usize {
     let in_same_place = theirs.iter().map(Some).chain(repeat(None));
     let weigh = |(ours, theirs)| size_of::<usize>() + unless_shared(ours, theirs, Message::weight);
     ours.iter().zip(in_same_place).map(weigh).sum()
+}
+
+fn rewritten_weight(forms: &BTreeMap<MessageId, Arc<Message>>) -> usize {
+    forms.values().map(|message| message.weight()).sum()
 }
 
 fn files_beyond(ours: &FileTree, theirs: Option<&FileTree>) -> usize {

@@ -62,6 +62,12 @@ impl<T: std::fmt::Display> Serialize for Text<T> {
     }
 }
 
+impl<'de, T: std::str::FromStr<Err: std::fmt::Display>> Deserialize<'de> for Text<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map(Self).map_err(D::Error::custom)
+    }
+}
+
 /// Always `{}`.
 #[derive(Debug, Clone, Copy, Default, Serialize, JsonSchema)]
 #[schemars(inline)]

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use sse_stream::SseByteStream;
 use url::Url;
 
-use super::{Approval, Decisions, Run, Wait, read_from};
+use super::{Approval, Decisions, Run, Turn, Wait, read_from};
 use crate::{
     base::{Object, RunId, ThreadId, WaitId},
     domain::StateInput,
@@ -121,6 +121,23 @@ impl Client {
         fetch(self.request(Method::GET, &format!("threads/{thread}/runs")).query(&[("limit", limit)])).await
     }
 
+    /// `filters` are the query parameters of `GET /runs`.
+    pub async fn search_runs(&self, filters: &[(&str, &str)]) -> Result<Vec<Value>, ClientError> {
+        fetch(self.request(Method::GET, "runs").query(filters)).await
+    }
+
+    pub async fn run_usage(&self, thread: ThreadId, run: RunId) -> Result<Value, ClientError> {
+        fetch(self.request(Method::GET, &format!("threads/{thread}/runs/{run}/usage"))).await
+    }
+
+    pub async fn call(&self, thread: ThreadId, run: RunId, call: &str) -> Result<Value, ClientError> {
+        fetch(self.request(Method::GET, &path_of(&format!("threads/{thread}/runs/{run}/calls"), call))).await
+    }
+
+    pub async fn turns(&self, thread: ThreadId) -> Result<Vec<Turn>, ClientError> {
+        fetch(self.request(Method::GET, &format!("threads/{thread}/turns"))).await
+    }
+
     pub async fn state(&self, thread: ThreadId) -> Result<RemoteState, ClientError> {
         fetch(self.request(Method::GET, &format!("threads/{thread}/state"))).await
     }
@@ -184,7 +201,7 @@ impl Client {
     }
 }
 
-fn path_of(collection: &str, id: &WaitId) -> String {
+fn path_of(collection: &str, id: &str) -> String {
     format!("{collection}/{}", percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC))
 }
 

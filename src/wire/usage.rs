@@ -8,24 +8,24 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use super::{Text, Time};
+use super::TimelineItem;
 use crate::{
-    base::{EntryId, Identity, Namespace, Owner, RunId, Tenant, Timestamp},
-    domain::{self, RunStatus},
-    thread::{self, Meter, Span, Tally, Usage, Work},
+    base::{Identity, Owner, RunId, Tenant, Timestamp},
+    domain::{self, RunSpending, RunStatus},
+    thread::{self, Meter, Tally, Usage, Work},
 };
 
-#[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Tokens {
     /// Cached ones included.
-    input_tokens: u64,
+    pub input_tokens: u64,
     /// Reasoning included.
-    output_tokens: u64,
-    total_tokens: u64,
+    pub output_tokens: u64,
+    pub total_tokens: u64,
     /// Hits in the provider's prompt cache.
-    cache_read_tokens: u64,
-    cache_write_tokens: u64,
-    reasoning_tokens: u64,
+    pub cache_read_tokens: u64,
+    pub cache_write_tokens: u64,
+    pub reasoning_tokens: u64,
 }
 
 impl From<Usage> for Tokens {
@@ -41,25 +41,31 @@ impl From<Usage> for Tokens {
     }
 }
 
-#[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Totals {
-    model_calls: u64,
+    pub model_calls: u64,
     /// Hits in the response cache, which are not model calls.
-    cached_replies: u64,
-    tool_calls: u64,
+    pub cached_replies: u64,
+    pub tool_calls: u64,
     #[serde(flatten)]
-    tokens: Tokens,
+    pub tokens: Tokens,
     /// At the config's `prices`. A model without a price adds nothing.
-    cost: f64,
+    pub cost: f64,
+    /// False if a model has no price, or a call may have used more tokens than were reported.
+    pub cost_is_whole: bool,
+    /// The model calls that add nothing to the cost, because their model has no price.
+    pub unpriced_calls: u64,
     /// For a model or a tool, the sum of its calls' times. Otherwise working time.
-    seconds: f64,
+    pub seconds: f64,
 }
 
 impl From<Tally> for Totals {
     fn from(tally: Tally) -> Self {
-        let Tally { model_calls, cached_replies, tool_calls, usage, cost, .. } = tally;
+        let Tally { model_calls, cached_replies, tool_calls, usage, cost, unpriced_calls, unmeasured_calls, .. } =
+            tally;
         let (tokens, cost, seconds) = (usage.into(), cost.units(), tally.seconds());
-        Self { model_calls, cached_replies, tool_calls, tokens, cost, seconds }
+        let cost_is_whole = unpriced_calls == 0 && unmeasured_calls == 0;
+        Self { model_calls, cached_replies, tool_calls, tokens, cost, cost_is_whole, unpriced_calls, seconds }
     }
 }
 
@@ -75,43 +81,22 @@ pub(crate) struct RunUsage {
     subagents: BTreeMap<String, Totals>,
     models: BTreeMap<String, Totals>,
     tools: BTreeMap<String, Totals>,
-    /// The calls that have ended, and the subagents, in the order that they began.
+    /// The calls, subagents and programs, in the order that they began.
     timeline: Vec<TimelineItem>,
+    /// Whether pruning has dropped some of its calls. Then only `total` still counts them.
+    pruned: bool,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
-pub(crate) struct TimelineItem {
-    kind: Work,
-    /// The model, the tool or the subagent.
-    name: String,
-    /// The agent or subagent that did the work.
-    agent: String,
-    /// Empty for the main agent. A subagent's or program's item has the namespace of its own calls.
-    namespace: Text<Namespace>,
-    started_at: Time,
-    /// Null for a subagent whose end is not recorded yet.
-    seconds: Option<f64>,
-    /// For a subagent or a program, these and the cost are of all the calls within it.
-    #[serde(flatten)]
-    tokens: Tokens,
-    /// Null if it has no price.
-    cost: Option<f64>,
-    /// The start of what went wrong.
-    error: Option<String>,
-}
-
-impl RunUsage {
-    /// `total` is what the run's row says, once it has ended.
-    pub fn new(run: &domain::Run, spans: &[(EntryId, Namespace, Span)], total: Option<Tally>) -> Self {
-        let (mut all, mut own) = (Meter::default(), BTreeMap::<_, Meter>::new());
+impl From<&RunSpending> for RunUsage {
+    fn from(RunSpending { run, timeline, total, is_pruned }: &RunSpending) -> Self {
+        let mut own = BTreeMap::<_, Meter>::new();
         let [mut agents, mut subagents, mut models, mut tools] = <[BTreeMap<&str, Tally>; 4]>::default();
-        let programs: HashSet<_> =
-            spans.iter().filter(|(.., span)| span.kind == Work::Program).map(|(_, namespace, _)| namespace).collect();
-        for (entry, namespace, span) in spans {
-            all.add(*entry, span);
+        let programs = timeline.0.iter().filter(|item| item.span.kind == Work::Program);
+        let programs: HashSet<_> = programs.map(|item| &item.namespace).collect();
+        for item @ thread::TimelineItem { namespace, span, .. } in timeline.ended() {
             // A program's time is within its agent's, and must not count twice.
             let agent = namespace.parent().filter(|_| programs.contains(namespace)).unwrap_or(namespace.clone());
-            own.entry((agent, span.by.as_deref())).or_default().add(*entry, span);
+            own.entry((agent, span.by.as_deref())).or_default().add(item.id, &item.own_span());
             match span.kind {
                 Work::Model | Work::CachedReply => *models.entry(&span.name).or_default() += span.into(),
                 Work::Tool => *tools.entry(&span.name).or_default() += span.into(),
@@ -124,51 +109,10 @@ impl RunUsage {
         }
         let [agents, subagents, models, tools] = [agents, subagents, models, tools]
             .map(|group| group.into_iter().map(|(name, tally)| (name.to_owned(), tally.into())).collect());
-        let (total, timeline) = (total.unwrap_or(all.tally).into(), timeline(&run.spec.agent, spans));
-        Self { run_id: run.id, status: run.status, total, agents, subagents, models, tools, timeline }
+        let timeline = timeline.0.iter().map(|item| TimelineItem::new(&run.spec.agent, item)).collect();
+        let (total, pruned) = (Totals::from(*total), *is_pruned);
+        Self { run_id: run.id, status: run.status, total, agents, subagents, models, tools, timeline, pruned }
     }
-}
-
-fn timeline(main: &str, spans: &[(EntryId, Namespace, Span)]) -> Vec<TimelineItem> {
-    let item = |namespace: &Namespace, span: &Span, seconds| TimelineItem {
-        kind: span.kind,
-        name: span.name.clone(),
-        agent: span.by.as_deref().unwrap_or(main).to_owned(),
-        namespace: Text(namespace.clone()),
-        started_at: Time(span.at),
-        seconds,
-        tokens: span.usage.into(),
-        cost: span.cost.map(thread::Cost::units),
-        error: span.error.clone(),
-    };
-    // What has been done within each subagent since its latest span, which comes after its calls'.
-    let (mut items, mut within) = (Vec::new(), BTreeMap::<Namespace, Span>::new());
-    for (_, namespace, span) in spans {
-        let seconds = Some(Tally::from(span).seconds());
-        if matches!(span.kind, Work::Subagent | Work::Program) {
-            let (usage, cost) = within.remove(namespace).map(|sum| (sum.usage, sum.cost)).unwrap_or_default();
-            items.push(item(namespace, &Span { usage, cost, ..span.clone() }, seconds));
-            continue;
-        }
-        items.push(item(namespace, span, seconds));
-        let mut subagent = Some(namespace.clone());
-        while let Some(at) = subagent.filter(|at| !at.is_root()) {
-            subagent = at.parent();
-            let sum = within.entry(at).or_insert_with(|| {
-                let (name, (usage, cost, error)) = (span.by.clone().unwrap_or_default(), Default::default());
-                Span { kind: Work::Subagent, name, usage, cost, error, ..span.clone() }
-            });
-            sum.usage += span.usage;
-            sum.cost = sum.cost.into_iter().chain(span.cost).reduce(|a, b| thread::Cost(a.0.saturating_add(b.0)));
-        }
-    }
-    // Kept calls have a namespace too, but no subagent does work of its own in it.
-    let subagents: HashSet<_> =
-        spans.iter().filter(|(.., span)| span.by.is_some()).map(|(_, namespace, _)| namespace).collect();
-    within.retain(|namespace, _| subagents.contains(namespace));
-    items.extend(within.iter().map(|(namespace, sum)| item(namespace, sum, None)));
-    items.sort_by_key(|item| (item.started_at.0, !matches!(item.kind, Work::Subagent | Work::Program)));
-    items
 }
 
 /// A row of `GET /usage`.

@@ -205,7 +205,7 @@ pub(crate) struct ClientTool {
 }
 
 impl ClientTool {
-    pub(super) fn read_list(list: Value) -> Result<Vec<ClientToolSpec>, String> {
+    pub fn read_list(list: Value) -> Result<Vec<ClientToolSpec>, String> {
         let Value::Array(tools) = list else { return Err("`tools` must be a list".to_owned()) };
         let read_one = |(at, mut tool): (usize, Value)| {
             let tool = tool.get_mut("function").map(Value::take).unwrap_or(tool);

@@ -280,6 +280,20 @@ test("a run's page has its timeline, its cost and what each checkpoint changed",
   await reads(page, ".fold-body > .code pre", ["findings"]);
 });
 
+test("a run that was stopped in a subagent shows nothing as running", async (t) => {
+  const page = await begin(t, script("halt", [delegate(script("inner", ["partly ", gate(), "done"]))]));
+  await reads(page, ".lane .markdown", ["partly"]);
+  await press(page, "Stop");
+  await rests(page);
+  const run = await site.visit(t, `runs/${page.url().split("/").at(-1)}`);
+  await sees(run, "partial");
+  const times = await run.locator(".timeline tbody td:nth-child(3)").allInnerTexts();
+  assert.deepEqual(
+    times.map((time) => time.split(", ")[1]),
+    [undefined, "stopped", "stopped", "stopped"],
+  );
+});
+
 test("an agent's page draws its graph, and has its tools and prompt", async (t) => {
   const [page, agent] = [await site.visit(t, "agents/basic"), await site.api("/agents/basic")];
   await reads(

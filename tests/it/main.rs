@@ -7,6 +7,7 @@ mod support;
 
 mod access;
 mod api;
+mod authoring;
 mod compatibility;
 mod control;
 mod deploy;

@@ -2,6 +2,8 @@
 #
 #   OPS_URL=https://ops.example.com OPS_TOKEN=... harnessd serve --config config/examples/operations
 
+runs: {keep_failed: 604800}   # a week
+
 x-service: &service
   type: object
   properties:

@@ -2,6 +2,8 @@
 #
 #   ANTHROPIC_API_KEY=... harnessd serve --config config/examples/report
 
+runs: {keep_failed: 604800}   # a week
+
 tools:
   search:
     description: Search Wikipedia. Gives titles and snippets.

@@ -31,8 +31,8 @@ use crate::{
     model::{ModelInfo, ModelRequest, Unwatched},
     thread::{
         Action, ActionRequest, AgentState, ApprovalKind, Changed, Deciders, Decision, Entry, EventKind, KeyChange,
-        Message, Moment, OpenCalls, Progress, PromptSlot, Review, Ruling, Summary, ToolCall, Update, View, Work,
-        Workspace,
+        Message, Moment, OpenCalls, Progress, PromptSlot, Purpose, Review, Ruling, Summary, ToolCall, Update, View,
+        Work, Workspace,
     },
     wire,
 };
@@ -256,8 +256,9 @@ impl Runtime {
     }
 
     /// Calls a model for a middleware's own ends, such as a summary. It counts toward usage, budgets and quotas.
-    pub(crate) async fn consult(&self, request: &ModelRequest) -> Result<Message, RunError> {
-        self.activation.complete(request.clone(), Unwatched).await
+    pub(crate) async fn consult(&self, request: &ModelRequest, purpose: Purpose) -> Result<Message, RunError> {
+        let sent = self.note_request(request).await;
+        self.activation.complete(request.clone(), sent, Some(purpose), Unwatched).await
     }
 
     /// Those that a background task counts against, if it shares this agent's.

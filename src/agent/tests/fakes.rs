@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use crate::{
     agent::RunError,
     agent::{Effect, Gate, Journal, Runtime, Services, Tool, ToolEffect, ToolError, ToolOutput, Written},
-    base::{CallId, Epoch, IdempotencyKey, Namespace, Object, Owner, Secret, ThreadId, WaitId},
+    base::{CallId, Epoch, IdempotencyKey, Namespace, Object, Owner, PromptId, Secret, ThreadId, WaitId},
     domain::{Count, Counter, Item, ItemKey, ItemName, Run, RunInfo, RunSpec},
     files::Unavailable,
     model::{Model, ModelError, ModelInfo, ModelRequest, ReplyStream, ToolSpec},
@@ -179,6 +179,10 @@ impl Services for NoServices {
 
     async fn begin_sign_in(&self, _: &RunInfo, connection: &str, _: &WaitId) -> Result<SignIn, Unavailable> {
         Err(Unavailable(format!("there is no connection `{connection}`")))
+    }
+
+    async fn keep_prompt(&self, _: &Owner, text: &str) -> PromptId {
+        PromptId::of(text)
     }
 
     async fn recall(&self, _: &Owner, _: &str) -> Result<Option<Vec<u8>>, Unavailable> {

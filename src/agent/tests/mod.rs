@@ -74,6 +74,7 @@ impl Bench {
             prices: Arc::default(),
             serial: false,
             debug: false,
+            records_requests: true,
             fingerprint: String::new(),
         };
         let spec = RunSpec::of_agent("bench");

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::ensure;
+use arc_swap::ArcSwap;
 use axum::http::{HeaderMap, header::AUTHORIZATION};
 
 use super::jwt::Issuer;
@@ -19,11 +20,14 @@ use crate::{
 /// The digest is fast to compute, so a short key could be guessed.
 const MIN_ADMIN_KEY_CHARS: usize = 16;
 
+/// Those in use, which a reload replaces.
+pub(crate) type SharedCredentials = Arc<ArcSwap<Credentials>>;
+
 /// The credentials that a server accepts.
 pub(crate) struct Credentials {
     /// The time that a look-up takes can tell only of digests, which lead to no key.
     keys: HashMap<KeyDigest, Arc<Principal>>,
-    issuer: Option<Issuer>,
+    issuer: Option<Arc<Issuer>>,
     agents: Vec<(String, Vec<Party>)>,
     agent_details: AgentDetails,
 }
@@ -53,10 +57,20 @@ impl Credentials {
         let agents = options.agents.iter().map(|(agent, users)| (agent.value.clone(), users.value.clone())).collect();
         Ok(Self {
             keys,
-            issuer: options.jwt.map(|jwt| Issuer::new(jwt.value)),
+            issuer: options.jwt.map(|jwt| Issuer::new(jwt.value).into()),
             agents,
             agent_details: options.agent_details,
         })
+    }
+
+    /// Keeps the keys that have been fetched from an issuer whose settings are the same, since it may be down just now.
+    pub fn with_issuer_of(mut self, earlier: &Self) -> Self {
+        if let Some((own, earlier)) = self.issuer.as_mut().zip(earlier.issuer.as_ref())
+            && own.options == earlier.options
+        {
+            *own = earlier.clone();
+        }
+        self
     }
 
     /// How much of an agent this person is shown.

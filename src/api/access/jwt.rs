@@ -16,7 +16,7 @@ use crate::{
 const LEEWAY_SECONDS: u64 = 30;
 
 pub(super) struct Issuer {
-    options: JwtOptions,
+    pub options: JwtOptions,
     keys: KeySet,
 }
 

@@ -13,7 +13,7 @@ use axum::{
     http::request::Parts,
     middleware::Next,
 };
-pub(crate) use credentials::Credentials;
+pub(crate) use credentials::{Credentials, SharedCredentials};
 use schemars::JsonSchema;
 use serde::Serialize;
 pub(super) use tokens::{StreamToken, StreamTokenRequest, create_stream_token};
@@ -97,7 +97,7 @@ impl RouteGuard {
     }
 
     async fn scope_of(&self, request: &Parts) -> ApiResult<Scope> {
-        let Some(credentials) = &self.api.credentials else {
+        let Some(credentials) = self.api.credentials.as_ref().map(|shared| shared.load_full()) else {
             let local = Principal::new(Owner::local(), AccessRole::OF_PEOPLE.into());
             return Ok(Scope::of_caller(local.into()));
         };

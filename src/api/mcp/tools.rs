@@ -16,7 +16,12 @@ use crate::{
 
 /// The agents that can run, and that the caller may use.
 pub(super) fn list(api: &Api, caller: &Caller) -> Vec<Value> {
-    api.service.agents(&caller.scope).filter(|known| known.unavailable.is_none()).map(describe).collect()
+    api.service
+        .agents(&caller.scope)
+        .iter()
+        .filter(|known| known.unavailable.is_none())
+        .map(|known| describe(known))
+        .collect()
 }
 
 fn describe(Registered { agent, description, .. }: &Registered) -> Value {

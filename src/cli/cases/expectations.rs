@@ -1,110 +1,99 @@
 //! What a case expects, and how a run falls short of it.
 
-use std::fmt;
-
 use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::Value;
 
-use super::mocks::Call;
-use crate::{
-    base::{Namespace, Object},
-    config::Either,
-    thread::{Ending, ThreadState},
+use super::{
+    mocks::Call,
+    patterns::{CallPattern, CallPatterns, OtherFields, TextPattern, ValuePattern, fits, start_of},
 };
-
-/// How much of a text a miss quotes.
-const QUOTED_BYTES: usize = 300;
+use crate::thread::{Ending, View};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Expectations {
     /// All the calls, in any order.
-    calls: Option<Vec<Either<String, Pattern>>>,
+    calls: Option<CallPatterns>,
     /// Some of them.
-    includes: Vec<Either<String, Pattern>>,
-    never: Vec<Either<String, Pattern>>,
-    /// A part of each file's text, or `None` if there must be no such file.
-    files: IndexMap<String, Option<String>>,
-    /// A part of the last reply.
-    text: Option<String>,
-    /// A part of the message with which the run fails. Without it, the run must not fail.
-    error: Option<String>,
+    includes: CallPatterns,
+    /// Some of them, in the order that they began.
+    order: CallPatterns,
+    pub never: CallPatterns,
+    /// `None` if there must be no such file.
+    pub files: IndexMap<String, Option<TextPattern>>,
+    /// Of the last reply.
+    pub text: Option<TextPattern>,
+    structured_response: Option<ValuePattern>,
+    /// Null if a key must have no value.
+    pub state: IndexMap<String, ValuePattern>,
+    /// What a model is to find true of the conversation.
+    pub rubric: Option<String>,
+    /// Of the message with which the run fails. Without it, the run must not fail.
+    pub error: Option<TextPattern>,
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Pattern {
-    name: String,
-    /// Some of its arguments.
-    #[serde(default)]
-    args: Object,
-    by: Option<String>,
-    /// A part of its result.
-    result: Option<String>,
-    /// The same, for a call that fails. Without it, a call that fails does not match.
-    error: Option<String>,
-}
-
-impl Pattern {
-    fn all(written: &[Either<String, Self>]) -> Vec<Self> {
-        let full = written.iter().map(|pattern| match pattern {
-            Either::Short(name) => Self { name: name.clone(), ..Self::default() },
-            Either::Mapping(pattern) => pattern.clone(),
-        });
-        full.collect()
-    }
-
-    fn matches(&self, call: &Call) -> bool {
-        self.name == call.name
-            && self.args.iter().all(|(name, value)| call.args.get(name) == Some(value))
-            && self.by.as_ref().is_none_or(|by| *by == call.by)
-            && self.error.is_some() == call.failed
-            && self.result.iter().chain(&self.error).all(|part| call.result.contains(part))
-    }
+/// What came of one turn, or of all.
+pub(super) struct Observed<'a> {
+    pub calls: &'a [Call],
+    pub reply: Option<&'a str>,
+    pub view: &'a View,
 }
 
 impl Expectations {
-    pub fn misses(&self, ending: &Ending, state: &ThreadState, calls: &[Call]) -> Vec<String> {
+    /// All but those about files, the rubric and the run's failure.
+    pub fn misses(&self, &Observed { calls, reply, view }: &Observed<'_>) -> Vec<String> {
         let mut misses = self.missed_calls(calls);
-        let files = state.files(&Namespace::ROOT);
-        for (path, part) in &self.files {
-            let text = files.get(path).map(|file| file.content.as_str());
-            misses.extend(differs(&format!("the file {path}"), part.as_deref(), text));
+        misses.extend(self.missed_order(calls));
+        if let Some(pattern) = &self.text {
+            misses.extend(differs("the last reply", Some(pattern), reply));
         }
-        if let Some(part) = &self.text {
-            let reply = state.main().messages.iter().rfind(|message| message.generation().is_some());
-            misses.extend(differs("the last reply", Some(part), reply.map(|reply| reply.text()).as_deref()));
+        let structured = self.structured_response.iter().map(|pattern| ("structured_response", pattern));
+        for (key, ValuePattern(pattern)) in structured.chain(self.state.iter().map(|(key, it)| (key.as_str(), it))) {
+            let value = view.key(key).unwrap_or(&Value::Null);
+            if !fits(pattern, value, OtherFields::Allowed) {
+                let [pattern, value] = [pattern, value].map(|json| start_of(&json.to_string()));
+                misses.push(format!("`{key}` should fit {pattern}, but is {value}"));
+            }
         }
-        let error = if let Ending::Failed(failure) = ending { Some(failure.message.as_str()) } else { None };
-        misses.extend(differs("the run's error", self.error.as_deref(), error));
         misses
     }
 
     fn missed_calls(&self, calls: &[Call]) -> Vec<String> {
         let mut misses = Vec::new();
-        for (written, is_whole) in [(self.calls.as_ref(), true), (Some(&self.includes), false)] {
-            let Some(patterns) = written.map(|written| Pattern::all(written)) else { continue };
+        for (patterns, is_whole) in [(self.calls.as_ref(), true), (Some(&self.includes), false)] {
+            let Some(CallPatterns(patterns)) = patterns else { continue };
             let mut taken = vec![None; calls.len()];
             for (index, pattern) in patterns.iter().enumerate() {
-                if !assign(index, &patterns, calls, &mut taken, &mut vec![false; calls.len()]) {
+                if !assign(index, patterns, calls, &mut taken, &mut vec![false; calls.len()]) {
                     misses.push(format!("missing call: {pattern}"));
                 }
             }
             let extra = calls.iter().zip(taken).filter(|(_, taker)| is_whole && taker.is_none());
             misses.extend(extra.map(|(call, _)| format!("unexpected call: {call}")));
         }
-        let never = Pattern::all(&self.never);
-        let forbidden = calls.iter().filter(|call| never.iter().any(|pattern| pattern.matches(call)));
+        let forbidden = calls.iter().filter(|call| self.never.0.iter().any(|pattern| pattern.forbids(call)));
         misses.extend(forbidden.map(|call| format!("forbidden call: {call}")));
         misses
     }
+
+    fn missed_order(&self, calls: &[Call]) -> Option<String> {
+        let (patterns, mut later) = (&self.order.0, calls.iter());
+        let missing = patterns.iter().position(|pattern| !later.any(|call| pattern.matches(call)))?;
+        let after = missing.checked_sub(1).map(|before| format!(" after {}", patterns[before]));
+        Some(format!("missing call{}: {}", after.unwrap_or_default(), patterns[missing]))
+    }
+}
+
+pub(super) fn missed_ending(expected_error: Option<&TextPattern>, ending: &Ending) -> Option<String> {
+    let error = if let Ending::Failed(failure) = ending { Some(failure.message.as_str()) } else { None };
+    differs("the run's error", expected_error, error)
 }
 
 /// Finds a pattern a call of its own, moving earlier patterns to other calls if that makes room.
 fn assign(
     pattern: usize,
-    patterns: &[Pattern],
+    patterns: &[CallPattern],
     calls: &[Call],
     taken: &mut [Option<usize>],
     tried: &mut [bool],
@@ -121,32 +110,13 @@ fn assign(
     false
 }
 
-fn differs(what: &str, part: Option<&str>, text: Option<&str>) -> Option<String> {
-    match (part, text) {
-        (Some(part), Some(text)) if !text.contains(part) => {
-            Some(format!("{what} should contain {part:?}, but is {:?}", start_of(text)))
+pub(super) fn differs(what: &str, pattern: Option<&TextPattern>, text: Option<&str>) -> Option<String> {
+    match (pattern, text) {
+        (Some(pattern), Some(text)) if !pattern.matches(text) => {
+            Some(format!("{what} should {}, but is {:?}", pattern.wish(), start_of(text)))
         }
-        (Some(part), None) => Some(format!("{what} should contain {part:?}, but there is none")),
+        (Some(pattern), None) => Some(format!("{what} should {}, but there is none", pattern.wish())),
         (None, Some(text)) => Some(format!("{what} should not exist, but is {:?}", start_of(text))),
         _ => None,
-    }
-}
-
-fn start_of(text: &str) -> &str {
-    &text[..text.floor_char_boundary(QUOTED_BYTES)]
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.name, json!(self.args))?;
-        let parts = [("by", &self.by), ("giving", &self.result), ("failing with", &self.error)];
-        parts.iter().try_for_each(|(label, text)| text.iter().try_for_each(|text| write!(f, " {label} {text:?}")))
-    }
-}
-
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (args, outcome) = (json!(self.args).to_string(), if self.failed { "failing with" } else { "giving" });
-        write!(f, "{} {} by {:?} {outcome} {:?}", self.name, start_of(&args), self.by, start_of(&self.result))
     }
 }

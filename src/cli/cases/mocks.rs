@@ -1,60 +1,169 @@
 //! What a case puts in place of models and of the world outside, and the calls that it sees.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use async_trait::async_trait;
-use indexmap::IndexMap;
+use indexmap::IndexSet;
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 
-use super::{Case, Outside};
+use super::{
+    case::{Case, Outside, ToolResult, turns_of},
+    patterns::{has_arguments, start_of},
+};
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
     base::{Object, ThreadId},
     compile::Mocks,
-    config::Either,
+    config::{Either, OneOrList},
+    files::FilePath,
     model::ToolSpec,
 };
 
+/// It counts as contained only because it records its own start.
+const EXECUTE: &str = "execute";
+const CHANGING_FILES: [&str; 3] = ["write_file", "edit_file", "delete"];
+
 /// A call that got past the gate and has a result.
+#[derive(Clone)]
 pub(super) struct Call {
     pub name: String,
     pub args: Object,
     pub by: String,
     pub result: String,
     pub failed: bool,
+    /// Outside a test, it would have left the server.
+    pub is_outside: bool,
+}
+
+/// A result that the case has for a tool.
+struct Given {
+    tool: String,
+    outside: Outside,
+    origin: Origin,
+    is_used: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    /// For every call.
+    Single,
+    /// For one call.
+    Listed,
+    /// From a real thread, and so for the nearest call that there now is.
+    Recorded,
 }
 
 pub(super) struct Recorder {
     pub thread: ThreadId,
-    results: IndexMap<String, Either<String, Outside>>,
-    pub calls: Mutex<Vec<Call>>,
-    /// The tools with outside effects that were called, though the case says nothing of them.
-    pub unprovided: Mutex<Vec<String>>,
+    given: Mutex<Vec<Given>>,
+    /// The case was made from a real thread, so that its author may not know what it would touch.
+    is_replay: bool,
+    begun: AtomicUsize,
+    /// By the order in which they began.
+    calls: Mutex<BTreeMap<usize, Call>>,
+    /// The misses for calls with outside effects that the case has no result for.
+    unprovided: Mutex<IndexSet<String>>,
 }
 
 impl Recorder {
     pub fn new(case: &Case) -> (Arc<Self>, Mocks) {
-        let (calls, unprovided) = Default::default();
-        let recorder = Arc::new(Self { thread: ThreadId::generate(), results: case.tools.clone(), calls, unprovided });
-        let scripts = case.script.as_ref().map(|scripts| {
+        let is_replay = turns_of(case).iter().any(|turn| turn.recorded.is_some());
+        let (given, (begun, calls, unprovided)) = (results_of(case).into(), Default::default());
+        let recorder = Arc::new(Self { thread: ThreadId::generate(), given, is_replay, begun, calls, unprovided });
+        let scripts = case.own.script.as_ref().map(|scripts| {
             scripts.iter().map(|(name, steps)| (name.value.clone(), steps.value.clone())).collect::<HashMap<_, _>>()
         });
         let shared = recorder.clone();
         let tools = Arc::new(move |tool| Arc::new(Watched { tool, recorder: shared.clone() }) as Arc<dyn Tool>);
-        (recorder, Mocks { scripts, tools, python: None })
+        (recorder, Mocks { scripts, tools, python: None, judge: case.own.judge.clone() })
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        self.calls.lock().values().cloned().collect()
+    }
+
+    pub fn unprovided(&self) -> Vec<String> {
+        self.unprovided.lock().iter().cloned().collect()
     }
 
     /// Gives the first call of a tool that lacks a result the one from its callback, which the tool never sees.
     pub fn note_callback(&self, tool: &str, result: &str, failed: bool) {
-        if let Some(call) = self.calls.lock().iter_mut().find(|call| call.name == tool && call.result.is_empty()) {
+        if let Some(call) = self.calls.lock().values_mut().find(|call| call.name == tool && call.result.is_empty()) {
             (call.result, call.failed) = (result.to_owned(), failed);
         }
     }
+
+    fn has_mock_for(&self, tool: &str) -> bool {
+        self.given.lock().iter().any(|given| given.tool == tool && !given.outside.real)
+    }
+
+    /// A recorded result goes to a call with other arguments too, so that the run goes on and can be compared.
+    fn take_result(&self, tool: &str, args: &Object, is_outside: bool) -> Option<Outside> {
+        let mut all = self.given.lock();
+        let rank = |given: &Given| match (given.origin, has_arguments(args, given.outside.args.iter()), given.is_used) {
+            (Origin::Single, true, _) | (Origin::Listed, true, false) => Some(0),
+            (Origin::Recorded, true, false) if is_outside => Some(1),
+            (Origin::Recorded, true, true) if is_outside => Some(2),
+            (Origin::Recorded, false, false) if is_outside => Some(3),
+            _ => None,
+        };
+        let candidates = all.iter_mut().filter(|given| given.tool == tool && rank(given).is_some());
+        let best = candidates.min_by_key(|given| rank(given))?;
+        best.is_used = true;
+        Some(best.outside.clone())
+    }
+
+    fn note_unprovided(&self, tool: &str, args: &Object) {
+        let miss = match self.given.lock().iter().any(|given| given.tool == tool) {
+            true => format!("`{tool}` was called with {}, but has no result left", start_of(&json!(args).to_string())),
+            false => format!("`{tool}` was called, but has no result under `tools`"),
+        };
+        self.unprovided.lock().insert(miss);
+    }
+}
+
+fn results_of(case: &Case) -> Vec<Given> {
+    let mut all = Vec::new();
+    let mut add =
+        |tool: &str, outside, origin| all.push(Given { tool: tool.to_owned(), outside, origin, is_used: false });
+    let in_full = |result: &ToolResult| match result {
+        Either::Short(text) => Outside { result: Some(text.as_str().into()), ..Outside::default() },
+        Either::Mapping(outside) => outside.clone(),
+    };
+    for (tool, results) in &case.own.tools {
+        match results {
+            OneOrList::One(result) => add(tool, in_full(result), Origin::Single),
+            OneOrList::List(results) => results.iter().for_each(|result| add(tool, in_full(result), Origin::Listed)),
+        }
+    }
+    let recorded = turns_of(case).into_iter().flat_map(|turn| &turn.recorded).flat_map(|recorded| &recorded.calls);
+    for call in recorded.filter(|call| call.result.is_some() || call.error.is_some()) {
+        let (args, result) = (call.args.clone().unwrap_or_default(), call.result.clone().map(Value::from));
+        add(&call.name, Outside { args, result, error: call.error.clone(), real: false }, Origin::Recorded);
+    }
+    all
 }
 
 struct Watched {
     tool: Arc<dyn Tool>,
     recorder: Arc<Recorder>,
+}
+
+impl Watched {
+    fn is_outside(&self, name: &str, args: &Object, runtime: &Runtime) -> bool {
+        let path = args.get("file_path").and_then(Value::as_str).and_then(|path| FilePath::parse(path).ok());
+        let is_on_disk = path.is_some_and(|path| runtime.agent().files.files.is_on_shared_disk(&path));
+        self.tool.effect() != ToolEffect::Contained
+            || name == EXECUTE
+            || self.recorder.is_replay && CHANGING_FILES.contains(&name) && is_on_disk
+    }
 }
 
 #[async_trait]
@@ -64,11 +173,9 @@ impl Tool for Watched {
     }
 
     fn effect(&self) -> ToolEffect {
-        let given = self.recorder.results.get(self.spec().name());
-        let has_result = given.is_some_and(|given| !matches!(given, Either::Mapping(Outside { real: true, .. })));
         match self.tool.effect() {
-            // The result under `tools` comes at once, in place of the callback.
-            ToolEffect::Callback { .. } if has_result => ToolEffect::Unrepeatable,
+            // The case's result comes at once, in place of the callback.
+            ToolEffect::Callback { .. } if self.recorder.has_mock_for(self.spec().name()) => ToolEffect::Unrepeatable,
             effect => effect,
         }
     }
@@ -78,17 +185,19 @@ impl Tool for Watched {
     }
 
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
-        let name = self.spec().name().to_owned();
-        let outcome = match self.recorder.results.get(&name) {
-            Some(Either::Short(text)) => Ok(ToolOutput::success(text.as_str())),
-            Some(Either::Mapping(Outside { error: Some(text), .. })) => Ok(ToolOutput::error(text.as_str())),
-            Some(Either::Mapping(Outside { real: true, .. })) => self.tool.call(args, runtime).await,
-            _ if self.effect() == ToolEffect::Contained => self.tool.call(args, runtime).await,
+        let (name, number) = (self.spec().name().to_owned(), self.recorder.begun.fetch_add(1, Ordering::Relaxed));
+        let is_outside = self.is_outside(&name, args, runtime);
+        let outcome = match self.recorder.take_result(&name, args, is_outside) {
+            Some(Outside { error: Some(text), .. }) => Ok(ToolOutput::error(text)),
+            Some(Outside { result: Some(Value::String(text)), .. }) => Ok(ToolOutput::success(text)),
+            Some(Outside { result: Some(value), .. }) => Ok(ToolOutput::success(value.to_string())),
+            Some(Outside { real: true, .. }) => self.tool.call(args, runtime).await,
+            _ if !is_outside => self.tool.call(args, runtime).await,
             // Nothing is sent, and `answers` has the result.
             _ if matches!(self.effect(), ToolEffect::Callback { .. }) => Ok(ToolOutput::success("")),
             // A case that is about to miss must not restart a real service.
             _ => {
-                self.recorder.unprovided.lock().push(name.clone());
+                self.recorder.note_unprovided(&name, args);
                 Ok(ToolOutput::error("This is a test, and it has no result for this tool."))
             }
         };
@@ -100,7 +209,10 @@ impl Tool for Watched {
         // A background task's calls come at no set time.
         if runtime.thread_id() == self.recorder.thread {
             let by = runtime.agent().name.clone();
-            self.recorder.calls.lock().push(Call { name, args: args.clone(), by, result, failed });
+            self.recorder
+                .calls
+                .lock()
+                .insert(number, Call { name, args: args.clone(), by, result, failed, is_outside });
         }
         outcome
     }

@@ -2,34 +2,56 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
-
-use super::{Answer, AnswerKind, AwaitedResult, Case, mocks::Recorder};
+use super::{
+    case::{Case, SeedItem, Turn, turns_of},
+    comparison,
+    expectations::{Expectations, Observed, differs, missed_ending},
+    idle_checks, judge,
+    mocks::Recorder,
+    waits::Responder,
+};
 use crate::{
-    base::{Owner, Seconds, WaitId},
+    base::{Namespace, Owner, Seconds},
     cli::launch::{Launched, Settings, launch},
     compile::{self, Extensions, Registry},
     config::{Config, DatabaseOptions, Either, RunsOptions},
-    domain::{ErrorCode, Principal, RunRequest, Scope, StateInput, WaitRecord},
+    domain::{ItemKey, Principal, RunRequest, Scope, StateInput},
     engine::Secrets,
+    model::Model,
     service::{Result, Service, ServiceError},
     store::Store,
-    thread::{Action, ActionRequest, Approval, Decision, Ending, Party, ThreadState, Wait, WaitKind, WaitOutcome},
+    thread::{Ending, Role, ThreadState},
+    wire::{self, ClientTool},
 };
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 300;
 
-/// Gives all the ways in which the agent missed.
+/// What came of running a case once.
+#[derive(Default)]
+pub(super) struct Outcome {
+    /// All the ways in which the agent missed.
+    pub misses: Vec<String>,
+    /// How it compares with the thread that the case was made from.
+    pub notes: Vec<String>,
+}
+
 pub(super) async fn run(
     case: &Case,
     config: &Config,
     unmocked: &Registry,
     extensions: &Extensions,
-) -> anyhow::Result<Vec<String>> {
+) -> anyhow::Result<Outcome> {
+    let owner = Owner::new(case.own.tenant.as_ref(), &case.own.user.clone().unwrap_or(Owner::local().identity()));
+    let misses = idle_checks::find(case, &owner, config, unmocked).await;
+    if !misses.is_empty() {
+        return Ok(Outcome { misses, ..Outcome::default() });
+    }
     let (recorder, mut mocks) = Recorder::new(case);
     mocks.python.clone_from(&unmocked.python);
     let mut registry = compile::compile(config, &extensions.clone().with_mocks(mocks))?;
     registry.crons.clear();
+    let own_model = unmocked.get(&case.own.agent).map(|known| known.agent.model.clone());
+    let judge = registry.judge.clone().or(own_model);
     let folder = tempfile::tempdir()?;
     let url = format!("sqlite://{}", folder.path().join("case.db").display());
     let store = Store::open(&url, &DatabaseOptions::default()).await?;
@@ -39,168 +61,132 @@ pub(super) async fn run(
     let settings = Settings { runs: options, ..Settings::default() };
     let Launched { service, node, store } = launch(store, registry, secrets, settings).await?;
 
-    let owner = Owner::new(case.tenant.as_ref(), &case.user.clone().unwrap_or(Owner::local().identity()));
-    let (answers, results) = (case.decisions.iter().collect(), case.answers.iter().collect());
-    let who = Principal { claims: case.claims.clone(), ..Principal::new(owner, Vec::new()) };
-    let mut runner = Runner { service, scope: Scope::of_caller(who.into()), recorder, answers, results };
-    let limit = Seconds::or(case.timeout, DEFAULT_TIMEOUT_SECONDS);
-    let mut misses = match tokio::time::timeout(limit, runner.play(case)).await {
-        Ok(Ok((ending, state))) => {
-            let mut misses = case.expect.misses(&ending, &state, &runner.recorder.calls.lock());
-            misses.extend(runner.answers.iter().map(|answer| format!("nobody was asked about `{}`", answer.tool)));
-            misses.extend(runner.results.iter().map(|result| format!("no call of `{}` waited", result.tool)));
-            misses
-        }
-        Ok(Err(refusal)) => vec![refusal.cause().to_owned()],
-        Err(_) => vec![format!("it did not end within {} s; see `timeout`", limit.as_secs_f64())],
-    };
-    let Runner { service, recorder, .. } = runner;
-    let unprovided = std::mem::take(&mut *recorder.unprovided.lock());
-    misses.extend(unprovided.iter().map(|tool| format!("`{tool}` was called, but has no result under `tools`")));
+    let who = Principal { claims: case.own.claims.clone(), ..Principal::new(owner, Vec::new()) };
+    let runner = Runner { case, service, scope: Scope::of_caller(who.into()), recorder, judge };
+    let outcome = runner.run().await;
     // Which also removes its workspace.
-    service.delete_thread(&Scope::system(), recorder.thread).await.ok();
+    runner.service.delete_thread(&Scope::system(), runner.recorder.thread).await.ok();
     node.shut_down().await;
     store.close().await;
-    Ok(misses)
+    Ok(outcome)
 }
 
 struct Runner<'a> {
+    case: &'a Case,
     service: Service,
     scope: Scope,
     recorder: Arc<Recorder>,
-    /// Those that have not been asked for yet.
-    answers: Vec<&'a Answer>,
-    /// Likewise.
-    results: Vec<&'a AwaitedResult>,
+    judge: Option<Arc<dyn Model>>,
 }
 
 impl Runner<'_> {
-    async fn play(&mut self, case: &Case) -> Result<(Ending, Arc<ThreadState>)> {
-        let input = match &case.input {
-            Either::Short(text) => StateInput::text(text),
-            Either::Mapping(input) => {
-                input.clone().try_into().map_err(|fault| ServiceError::invalid(format!("`input`: {fault}")))?
-            }
+    async fn run(&self) -> Outcome {
+        let (limit, mut misses) = (Seconds::or(self.case.own.timeout, DEFAULT_TIMEOUT_SECONDS), Vec::new());
+        match tokio::time::timeout(limit, self.play(&mut misses)).await {
+            Ok(Ok(())) => {}
+            Ok(Err(refusal)) => misses.push(refusal.cause().to_owned()),
+            Err(_) => misses.push(format!("it did not end within {} s; see `timeout`", limit.as_secs_f64())),
+        }
+        misses.extend(self.recorder.unprovided());
+        let recorded: Option<Vec<_>> = turns_of(self.case).iter().map(|turn| turn.recorded.as_ref()).collect();
+        let notes = match recorded {
+            Some(recorded) => comparison::compare(&recorded, &self.turns().await.unwrap_or_default()),
+            None => Vec::new(),
         };
-        let (service, scope, thread) = (self.service.clone(), self.scope.clone(), self.recorder.thread);
-        let request =
-            RunRequest { context: case.context.clone(), ..RunRequest::new(&*case.agent, Some(thread), input) };
-        let mut record = service.start_run(&scope, request).await?;
-        loop {
+        Outcome { misses, notes }
+    }
+
+    /// An error is a miss after which the case cannot go on.
+    async fn play(&self, misses: &mut Vec<String>) -> Result<()> {
+        for item in &self.case.own.store {
+            self.seed(item).await?;
+        }
+        let turns = turns_of(self.case);
+        let of_all_turns = self.case.rest.expect.as_ref().filter(|_| !self.case.own.turns.is_empty());
+        let mut responder = Responder::new(&self.service, &self.scope, &self.recorder);
+        for (number, turn) in (1..).zip(&turns) {
+            let in_turn = |miss| if turns.len() > 1 { format!("turn {number}: {miss}") } else { miss };
+            let earlier_calls = self.recorder.calls().len();
+            responder.begin_turn(turn);
+            let played = self.play_turn(turn, &mut responder).await;
+            let (ending, state) = played.map_err(|error| ServiceError::invalid(in_turn(error.cause().to_owned())))?;
+
+            if let Some(expected) = &turn.expect {
+                misses.extend(self.check(expected, &state, earlier_calls).await?.into_iter().map(in_turn));
+            }
+            let of_all_turns = of_all_turns.filter(|_| number == turns.len());
+            let error = turn.expect.iter().chain(of_all_turns).find_map(|expected| expected.error.as_ref());
+            misses.extend(missed_ending(error, &ending).into_iter().chain(responder.unused()).map(in_turn));
+            if let Some(expected) = of_all_turns {
+                misses.extend(self.check(expected, &state, 0).await?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn seed(&self, SeedItem { namespace, key, value, shared }: &SeedItem) -> Result<()> {
+        let namespace = namespace.iter().map(|label| label.0.clone()).collect();
+        let key = ItemKey { owner: shared.owner_for(&self.scope.owner), namespace, key: key.clone() };
+        self.service.put_item(key, value.clone(), None).await
+    }
+
+    /// Goes on until the agent has ended, or waits only for what the case leaves open.
+    async fn play_turn(&self, turn: &Turn, responder: &mut Responder<'_>) -> Result<(Ending, Arc<ThreadState>)> {
+        let (service, scope) = (&self.service, &self.scope);
+        let mut record = service.start_run(scope, self.request_for(turn)?).await?;
+        'runs: loop {
             let (ending, state) = service.wait_for_run(&record).await?;
-            let ended = (ending, state.release());
-            let Some(id) = ended.1.waits().next().map(|(_, wait)| wait.id.clone()) else { return Ok(ended) };
-            if ended.0 == Ending::Paused {
-                self.resolve(&id, &ended.1).await?;
-            }
-            match service.wait(&scope, &id).await?.release().verdict {
-                Some(verdict) if verdict.resumed_run != record.run.id => {
-                    record = service.run(&scope, thread, verdict.resumed_run).await?;
+            let state = state.release();
+            for (_, wait) in state.waits() {
+                if matches!(ending, Ending::Paused | Ending::Finished) {
+                    responder.resolve(wait, &state).await?;
                 }
-                _ => return Ok(ended),
+                let verdict = service.wait(scope, &wait.id).await?.release().verdict;
+                if let Some(verdict) = verdict.filter(|verdict| verdict.resumed_run != record.run.id) {
+                    record = service.run(scope, self.recorder.thread, verdict.resumed_run).await?;
+                    continue 'runs;
+                }
             }
+            return Ok((ending, state));
         }
     }
 
-    async fn resolve(&mut self, id: &WaitId, state: &ThreadState) -> Result<()> {
-        let record = self.service.wait(&self.scope, id).await?.release();
-        let resolved = match record.wait.approval() {
-            Some(approval) => self.decide(id, approval).await,
-            None => self.give_result(&record.wait, waiting_tool(state, id).unwrap_or_default()).await,
+    fn request_for(&self, turn: &Turn) -> Result<RunRequest> {
+        let input = match turn.input.clone() {
+            Some(Either::Short(text)) => StateInput::text(&text),
+            Some(Either::Mapping(input)) => {
+                input.try_into().map_err(|fault| ServiceError::invalid(format!("`input`: {fault}")))?
+            }
+            None => StateInput::default(),
         };
-        match resolved {
-            // A short deadline has come first.
-            Err(error) if error.code == ErrorCode::NotPending => Ok(()),
-            resolved => resolved.map(drop),
-        }
-    }
-
-    /// A timer needs no answer, and never takes its time.
-    async fn give_result(&mut self, wait: &Wait, tool: &str) -> Result<WaitRecord> {
-        let given = self.results.iter().position(|result| result.tool == tool).map(|at| self.results.remove(at));
-        let given = given.map(|given| (&given.result, &given.error, given.timeout));
-        let (service, id) = (&self.service, &wait.id);
-        match (wait.kind(), given) {
-            (WaitKind::Timer, None | Some((None, None, true))) => service.reach_deadline(id).await,
-            (WaitKind::Callback, Some((None, None, true))) => {
-                self.recorder.note_callback(tool, "The outcome of this call is unknown.", true);
-                service.reach_deadline(id).await
-            }
-            (WaitKind::Callback, Some((Some(result), None, false))) => {
-                let body = result.as_str().map_or_else(|| result.to_string(), str::to_owned);
-                self.recorder.note_callback(tool, &body, false);
-                let callback = service.open_callback(&wait.callback_token().unwrap_or_default()).await?;
-                service.call_back(callback, body.as_bytes()).await
-            }
-            (kind, Some((Some(result), None, false))) if kind.is_for_owner() => {
-                service.answer(&self.scope, id, WaitOutcome::Result(result.clone())).await
-            }
-            (kind, Some((None, Some(error), false))) if kind.is_for_owner() => {
-                service.answer(&self.scope, id, WaitOutcome::Error(error.clone())).await
-            }
-            (kind, None) => {
-                Err(ServiceError::invalid(format!("`{tool}` waits as a {}, which `answers` lacks", kind.noun())))
-            }
-            (kind, Some(_)) => {
-                let fields = match kind {
-                    WaitKind::Timer => "only `timeout: true`",
-                    WaitKind::Callback => "either `result` or `timeout: true`",
-                    _ => "either `result` or `error`",
-                };
-                Err(ServiceError::invalid(format!("`{tool}` waits as a {}, so its answer has {fields}", kind.noun())))
-            }
-        }
-    }
-
-    async fn decide(&mut self, id: &WaitId, approval: &Approval) -> Result<WaitRecord> {
-        let mut answers = Vec::new();
-        for ActionRequest { action: Action { name, args }, .. } in &approval.requests {
-            let unexpected = format!("a person was asked about `{name}` {}, which `decisions` lacks", json!(args));
-            let at = self.answers.iter().position(|answer| answer.tool == *name);
-            answers.push(self.answers.remove(at.ok_or(ServiceError::invalid(unexpected))?));
-        }
-        if let Some(silent) = answers.iter().find(|answer| answer.r#type == AnswerKind::Timeout) {
-            approval.timeout().ok_or_else(|| ServiceError::invalid(format!("`{}` has no `timeout`", silent.tool)))?;
-            return self.service.reach_deadline(id).await;
-        }
-        let decisions = answers.iter().map(|answer| answer.decision()).collect::<Result<Vec<_>>>()?;
-        let addressees = approval.requests.iter().flat_map(|request| request.review.deciders.addressees());
-        let by = answers.iter().filter_map(|answer| answer.by.as_ref()).chain(addressees).next();
-        let reviewer = Scope { everyone: true, ..Scope::of_caller(someone(by).into()) };
-        self.service.decide(&reviewer, id, decisions, None).await
-    }
-}
-
-/// The name of the tool whose call a wait is for.
-fn waiting_tool<'a>(state: &'a ThreadState, id: &WaitId) -> Option<&'a str> {
-    let (asker, wait) = state.waits().find(|(_, wait)| wait.id == *id)?;
-    Some(&state.agent(asker)?.open.as_ref()?.call(wait.calls().next()?)?.name)
-}
-
-impl Answer {
-    fn decision(&self) -> Result<Decision> {
-        let lacks = |field| ServiceError::invalid(format!("the decision about `{}` needs `{field}`", self.tool));
-        Ok(match self.r#type {
-            AnswerKind::Approve if self.for_thread => Decision::ApproveForThread,
-            AnswerKind::Approve => Decision::Approve,
-            AnswerKind::Edit => Decision::Edit(Action {
-                name: self.tool.clone(),
-                args: self.args.clone().ok_or_else(|| lacks("args"))?,
-            }),
-            AnswerKind::Reject => Decision::Reject(self.message.clone()),
-            AnswerKind::Respond => Decision::Respond(self.message.clone().ok_or_else(|| lacks("message"))?),
-            AnswerKind::Timeout => Decision::Lapsed,
+        Ok(RunRequest {
+            context: turn.context.clone().or(self.case.rest.context.clone()).unwrap_or_default(),
+            tools: self.case.own.client_tools.clone().map(|tools| ClientTool::read_list(tools.into())),
+            ..RunRequest::new(&*self.case.own.agent, Some(self.recorder.thread), input)
         })
     }
-}
 
-fn someone(party: Option<&Party>) -> Principal {
-    let mut who = Principal::new(Owner::new(None, &"reviewer".into()), Vec::new());
-    match party.cloned() {
-        Some(Party::Identity(identity)) => who.owner = Owner::new(None, &identity),
-        Some(Party::Group(group)) => who.groups.push(group),
-        Some(Party::Role(role)) => who.roles.push(role),
-        None => {}
+    /// It leaves out so many of the calls, which are those of earlier turns.
+    async fn check(&self, expected: &Expectations, state: &ThreadState, earlier_calls: usize) -> Result<Vec<String>> {
+        let (calls, view, turns) = (self.recorder.calls(), state.view(&Namespace::ROOT), self.turns().await?);
+        // A turn that has no reply of its own must not pass on an earlier one's.
+        let has_replied = turns.last().is_none_or(|turn| turn.reply.is_some() || turn.finished);
+        let last = view.agent.messages.iter().rfind(|message| matches!(message.role, Role::Ai(_)));
+        let reply = last.filter(|_| has_replied).map(|reply| reply.text());
+        let calls = calls.get(earlier_calls..).unwrap_or_default();
+        let mut misses = expected.misses(&Observed { calls, reply: reply.as_deref(), view: &view });
+        for (path, pattern) in &expected.files {
+            let text = self.service.text_of_any_file(&self.scope, self.recorder.thread, path).await?;
+            misses.extend(differs(&format!("the file {path}"), pattern.as_ref(), text.as_deref()));
+        }
+        if let Some((rubric, model)) = expected.rubric.as_ref().zip(self.judge.clone()) {
+            misses.extend(judge::miss(model, rubric, &turns).await);
+        }
+        Ok(misses)
     }
-    who
+
+    async fn turns(&self) -> Result<Vec<wire::Turn>> {
+        let conversation = self.service.conversation(&self.scope, self.recorder.thread).await?;
+        Ok(wire::Turn::all_of(&conversation, true))
+    }
 }

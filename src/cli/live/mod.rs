@@ -79,6 +79,7 @@ async fn try_server(name: &Located<String>, options: &McpServerOptions) -> Repor
             Finding::Doubtful("it offers no tools".into(), "check the filters on its tools, and the server's own setup")
         }
         Ok(tools) => {
+            let tools: Vec<_> = tools.iter().map(|tool| tool.name()).collect();
             let more = if tools.len() > NAMES_SHOWN { ", …" } else { "" };
             Finding::Works(format!("{}: {}{more}", tools.len(), tools[..tools.len().min(NAMES_SHOWN)].join(", ")))
         }

@@ -133,14 +133,7 @@ async fn list(client: &Client, filters: Filters, json: bool) -> anyhow::Result<(
             calls.join("; "),
         ]
     };
-    let heading = ["ID", "STATUS", "AGE", "AGENT", "CALLS"].map(str::to_owned);
-    let rows: Vec<_> = [heading].into_iter().chain(approvals.iter().map(row)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let (screen, widths) = (Screen::stdout(), [0, 1, 2, 3].map(width));
-    for (at, row) in rows.iter().enumerate() {
-        let padded: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        screen.summary(&[(if at == 0 { BOLD } else { PLAIN }, &format!("{padded}{}", row[4]))]);
-    }
+    Screen::stdout().table(["ID", "STATUS", "AGE", "AGENT", "CALLS"], approvals.iter().map(row));
     if approvals.len() == limit {
         Screen::stderr().line(DIM, "There may be more; see --limit.");
     }

@@ -1,4 +1,4 @@
-//! The commands that are clients of a server: `chat`, `run`, `approvals` and `files`.
+//! The commands that are clients of a server: `chat`, `run`, `runs`, `approvals` and `files`.
 
 pub(super) mod approvals;
 pub(super) mod chat;
@@ -8,6 +8,7 @@ mod keyboard;
 mod piped;
 mod review;
 pub(super) mod run;
+pub(super) mod runs;
 mod screen;
 mod transcript;
 mod waits;
@@ -51,7 +52,7 @@ fn http_url(text: &str) -> Result<Url, &'static str> {
 
 impl Remote {
     /// Runs a command with a client, and adds the remedy to the failures that have a usual one.
-    async fn with<T>(&self, command: impl AsyncFnOnce(&Client) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    pub async fn with<T>(&self, command: impl AsyncFnOnce(&Client) -> anyhow::Result<T>) -> anyhow::Result<T> {
         let mut headers = HeaderMap::new();
         if let Some(key) = self.key.as_deref().map(str::trim).filter(|key| !key.is_empty()) {
             let mut bearer = HeaderValue::try_from(format!("Bearer {key}")).context("the key is not plain text")?;

@@ -19,6 +19,9 @@ pub(super) const YELLOW: Style = AnsiColor::Yellow.on_default();
 /// For output that is not a terminal.
 const USUAL_WIDTH: usize = 120;
 
+/// The same for a table, whose last column is often what a `grep` looks for.
+const PIPED_TABLE_WIDTH: usize = 400;
+
 pub(super) struct Screen {
     stream: Stream,
     colour: bool,
@@ -75,8 +78,12 @@ impl Screen {
 
     /// One line, cut to the screen's width.
     pub fn summary(&self, parts: &[(Style, &str)]) {
+        self.line_within(self.width().unwrap_or(USUAL_WIDTH), parts);
+    }
+
+    fn line_within(&self, width: usize, parts: &[(Style, &str)]) {
         self.end_line();
-        let mut room = self.width().saturating_sub(1);
+        let mut room = width.saturating_sub(1);
         for (style, text) in parts {
             let mut fitting = String::new();
             for character in text.chars().map(|c| if c.is_whitespace() { ' ' } else { c }) {
@@ -92,12 +99,25 @@ impl Screen {
         self.end_line();
     }
 
-    fn width(&self) -> usize {
+    /// A line for each row. The last column gets whatever room is left.
+    pub fn table<const N: usize>(&self, heading: [&str; N], rows: impl Iterator<Item = [String; N]>) {
+        let rows: Vec<_> = [heading.map(str::to_owned)].into_iter().chain(rows).collect();
+        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        let widths: [usize; N] = std::array::from_fn(|column| if column + 1 < N { width(column) } else { 0 });
+        let room = self.width().unwrap_or(PIPED_TABLE_WIDTH);
+        for (at, row) in rows.iter().enumerate() {
+            let padded: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+            self.line_within(room, &[(if at == 0 { BOLD } else { PLAIN }, padded.trim_end())]);
+        }
+    }
+
+    /// `None` unless it is a terminal.
+    fn width(&self) -> Option<usize> {
         let size = match self.stream {
             Stream::Out => rustix::termios::tcgetwinsize(io::stdout()),
             Stream::Error => rustix::termios::tcgetwinsize(io::stderr()),
         };
-        size.ok().map(|size| usize::from(size.ws_col)).filter(|columns| *columns > 0).unwrap_or(USUAL_WIDTH)
+        size.ok().map(|size| usize::from(size.ws_col)).filter(|columns| *columns > 0)
     }
 }
 

@@ -84,6 +84,8 @@
  * @typedef {object} Work
  * @property {"model" | "cached_reply" | "tool" | "subagent" | "program"} kind
  * @property {string} name
+ * @property {"running" | "success" | "error" | "retried" | "in_doubt" | "stopped" | "waiting"} status
+ * @property {"summary" | "grade" | null} purpose
  * @property {string} namespace A subagent's is that of its own calls.
  * @property {string} started_at
  * @property {number | null} seconds
@@ -92,8 +94,9 @@
  */
 
 /** @typedef {Work & Tokens} Span */
-/** @typedef {Tokens & { model_calls: number, tool_calls: number, cost: number, seconds: number }} Totals */
-/** @typedef {{ total: Totals, timeline: Span[] }} Usage */
+/** @typedef {{ cost: number, cost_is_whole: boolean, unpriced_calls: number }} Cost */
+/** @typedef {Tokens & Cost & { model_calls: number, tool_calls: number, seconds: number }} Totals */
+/** @typedef {{ total: Totals, timeline: Span[], pruned: boolean }} Usage */
 
 /** @typedef {"approve" | "edit" | "reject" | "respond"} DecisionType */
 

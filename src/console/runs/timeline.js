@@ -10,11 +10,20 @@ import { Facts } from "../ui/page.js";
 
 const KINDS = { model: "Model", cached_reply: "Cached reply", tool: "Tool", subagent: "Subagent", program: "Program" };
 
+/** What is said of a call beside its time, where that and its error do not say it all. */
+const STATUSES = new Map([
+  ["running", "running"],
+  ["retried", "tried again"],
+  ["in_doubt", "outcome unknown"],
+  ["stopped", "stopped"],
+  ["waiting", "waits"],
+]);
+
 /** @param {Span} span */
 const startOf = (span) => Date.parse(span.started_at);
 
 /** @param {Span} span */
-const endOf = (span) => (span.seconds === null ? Date.now() : startOf(span) + span.seconds * 1000);
+const endOf = (span) => (span.status === "running" ? Date.now() : startOf(span) + (span.seconds ?? 0) * 1000);
 
 /**
  * A `task` call that worked says nothing that its subagent's span does not.
@@ -30,7 +39,7 @@ const hasOwnCalls = (span) => span.kind === "subagent" || span.kind === "program
 const parentOf = (namespace) => namespace.split("|").slice(0, -1).join("|");
 
 /**
- * The namespace under which a span is shown. A program that is still at work has no span, and nor has a kept call.
+ * The namespace under which a span is shown. A kept call has no span.
  *
  * @param {Span} span
  * @param {Set<string>} shown The namespaces that have one.
@@ -58,9 +67,19 @@ function nested(spans, namespace = "", depth = 0) {
     });
 }
 
+/** @param {Usage["total"]} total */
+function costOf({ cost, cost_is_whole, unpriced_calls }) {
+  if (cost_is_whole) return formatCost(cost);
+  return unpriced_calls && !cost ? html`–<small>no price set</small>` : html`${formatCost(cost)}<small>partial</small>`;
+}
+
+/** @param {Span} span */
+function timeOf({ seconds, status }) {
+  return [seconds !== null && formatDuration(seconds * 1000), STATUSES.get(status)].filter(Boolean).join(", ");
+}
+
 /** @param {{ usage: Usage }} props */
-export function Totals({ usage: { total, timeline } }) {
-  const priced = timeline.some((span) => span.cost !== null);
+export function Totals({ usage: { total } }) {
   const cached = total.cache_read_tokens > 0 && html`<small>${formatCount(total.cache_read_tokens)} cached</small>`;
   const facts = [
     ["Working time", formatDuration(total.seconds * 1000)],
@@ -68,14 +87,14 @@ export function Totals({ usage: { total, timeline } }) {
     ["Tool calls", formatCount(total.tool_calls)],
     ["Tokens in", [formatCount(total.input_tokens), cached]],
     ["Tokens out", formatCount(total.output_tokens)],
-    ["Cost", priced ? formatCost(total.cost) : html`–<small>no price set</small>`],
+    ["Cost", costOf(total)],
   ];
   return html`<div class="card totals"><${Facts} facts=${facts} /></div>`;
 }
 
 /** @param {{ spans: Span[] }} props */
 export function Timeline({ spans }) {
-  if (!spans.length) return html`<p class="hint">Calls appear here as they end.</p>`;
+  if (!spans.length) return html`<p class="hint">It has no calls to show.</p>`;
   const start = spans.reduce((first, span) => Math.min(first, startOf(span)), Infinity);
   const length = spans.reduce((last, span) => Math.max(last, endOf(span)), start + 1) - start;
   const share = (/** @type {number} */ ms) => `${(100 * ms) / length}%`;
@@ -103,7 +122,8 @@ export function Timeline({ spans }) {
           return html`<tr>
             <td style=${{ "--depth": depth }}>
               <span class="span-name"
-                ><${Icon} name=${icon} tone=${tone} /><span class="hidden">${KINDS[span.kind]} </span>${span.name}</span
+                ><${Icon} name=${icon} tone=${tone} /><span class="hidden">${KINDS[span.kind]} </span
+                >${span.name}${span.purpose && ` (${span.purpose})`}</span
               >
               ${span.error && html`<p class="span-error danger">${sentence(span.error)}</p>`}
             </td>
@@ -113,7 +133,7 @@ export function Timeline({ spans }) {
                 style=${{ marginLeft: share(startOf(span) - start), width: share(endOf(span) - startOf(span)) }}
               />
             </td>
-            <td class="right">${span.seconds === null ? "running" : formatDuration(span.seconds * 1000)}</td>
+            <td class="right">${timeOf(span)}</td>
             <td class="right" title="${span.input_tokens} in, ${span.output_tokens} out">
               ${span.total_tokens ? formatCount(span.total_tokens) : ""}
             </td>

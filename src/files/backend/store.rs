@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Backend, File, Listed, Listing, Walk};
 use crate::{
-    base::{Object, OptionFault, Owner, Timestamp},
+    base::{Object, OptionFault, Timestamp},
     domain::{Expected, Item, ItemKey, ItemName, ItemWrite, RunInfo, VARIABLES, is_variable},
     files::{FileError, FilePath, Host, options::Shared},
     thread::{Encoding, FileData, Splice},
@@ -47,11 +47,7 @@ impl Store {
             },
         };
         Ok(ItemKey {
-            owner: match self.shared {
-                Shared::No => run.owner.clone(),
-                Shared::InTenant => Owner::shared_within(run.owner.tenant().as_ref()),
-                Shared::ByAll => Owner::shared(),
-            },
+            owner: self.shared.owner_for(&run.owner),
             namespace: self.namespace.iter().map(|part| part.iter().map(fill).collect()).collect::<Result<_, _>>()?,
             key: key.to_owned(),
         })

@@ -12,7 +12,7 @@ use crate::{
     files::{Author, FileError, FilePath, Files, Host},
     middleware::text::{abridged, with_lf},
     model::{Attachment, ModelInfo},
-    thread::{Content, FileData, Message, Role},
+    thread::{Content, FileData, LARGE_RESULTS, Message, Role},
 };
 
 /// Where an evicted user message says that its text is, among its `additional_kwargs`.
@@ -61,10 +61,10 @@ async fn save(files: &Files, host: &dyn Host, call: &CallId, data: FileData) -> 
     };
     let saved = async {
         host.lock_files().await;
-        let mut path = files.artifact(&format!("large_tool_results/{name}"))?;
+        let mut path = files.artifact(&format!("{LARGE_RESULTS}/{name}"))?;
         // Some models use the same call ids over and over.
         if files.is_file(host, &path).await? {
-            path = files.artifact(&format!("large_tool_results/{name}-{}", Uuid::new_v4().simple()))?;
+            path = files.artifact(&format!("{LARGE_RESULTS}/{name}-{}", Uuid::new_v4().simple()))?;
         }
         files.write(host, &path, data, Author::Harness).await?;
         Ok::<_, FileError>(path)

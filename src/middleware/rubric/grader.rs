@@ -11,7 +11,7 @@ use crate::{
     agent::{RunError, Runtime, Tool, ToolEffect, ToolError, ToolOutput, Toolbox},
     middleware::{filesystem::FileTool, text::abridged},
     model::{Model, ModelRequest, PromptPart, ToolSpec},
-    thread::{Answer, Message, Role, ToolCall},
+    thread::{Answer, Message, Purpose, Role, ToolCall},
 };
 
 const PROMPT: &str = "You grade an agent's work against a rubric. Split the rubric into separate criteria, and judge \
@@ -114,7 +114,7 @@ impl Grader {
         };
         let mut was_corrected = false;
         for _ in 0..MOST_TURNS {
-            let reply = Arc::new(runtime.consult(&request).await?);
+            let reply = Arc::new(runtime.consult(&request, Purpose::Grade).await?);
             request.messages.push(reply.clone());
             let correction = match (verdict_in(&reply), was_corrected) {
                 (None, _) => None,

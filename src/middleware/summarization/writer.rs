@@ -6,7 +6,7 @@ use super::limits::{budget, share};
 use crate::{
     agent::{RunError, Runtime},
     model::{Model, ModelError, ModelErrorKind, ModelRequest},
-    thread::{Finish, Message},
+    thread::{Finish, Message, Purpose},
 };
 
 const DEFAULT_PROMPT: &str = "The conversation above is about to be replaced by your summary, and the assistant \
@@ -48,7 +48,7 @@ impl Writer {
             let text =
                 format!("<conversation>\n{}</conversation>\n\n{prompt}{length_rule}", both_ends(transcript, size));
             let request = ModelRequest::new(model.clone(), vec![Message::human(text).into()]);
-            match runtime.consult(&request).await {
+            match runtime.consult(&request, Purpose::Summary).await {
                 Err(RunError::Model(error))
                     if error.kind == ModelErrorKind::ContextOverflow && retries.next().is_some() =>
                 {

@@ -79,9 +79,11 @@ pub(super) fn describe(spec: &ModelSpec, api: Api, options: &ModelOptions) -> Mo
         .or(facts.listed.and_then(|listed| listed.context_window))
         .or(facts.family.context_window(&spec.model));
     let required_limit = (api == Api::Anthropic).then(|| facts.usual_limit(context_window, options));
+    let max_output_tokens = options.max_tokens.map(|tokens| tokens.get().into()).or(required_limit);
     ModelInfo {
         context_window,
-        max_output_tokens: options.max_tokens.map(|tokens| tokens.get().into()).or(required_limit),
+        max_output_tokens,
+        settings: options.to_record(max_output_tokens).into(),
         chars_per_token: if facts.is_claude { 3.3 } else { 4.0 },
         native_structured_output: options.structured_output.unwrap_or(facts.holds_to_a_schema(api, &spec.model)),
         forced_tool_choice: options.forced_tool_choice.unwrap_or(facts.can_be_forced(options)),

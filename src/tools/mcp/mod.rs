@@ -37,6 +37,7 @@ use crate::{
     agent::{Locked, Offer, Services, Tool, ToolSource},
     base::{Object, OptionFault, Seconds, Secret},
     domain::{RunInfo, Template, Unfilled, Values},
+    model::ToolSpec,
 };
 
 struct Server {
@@ -76,12 +77,12 @@ impl McpServerOptions {
         Ok(Arc::new(self.server(name, folder)?))
     }
 
-    /// Connects as this run would, and gives the names of the tools that it would get, or else why it would get none.
-    pub async fn try_listing(&self, name: &str, folder: &Path, run: &RunInfo) -> Result<Vec<String>, String> {
+    /// Connects as this run would, and gives the tools that it would get, or else why it would get none.
+    pub async fn try_listing(&self, name: &str, folder: &Path, run: &RunInfo) -> Result<Vec<ToolSpec>, String> {
         let server = self.server(name, folder).map_err(|_| "its settings have faults")?;
         let lease = Arc::new(server.lease(run)?);
         let listing = lease.session().await?.session.list_afresh().await?;
-        Ok(server.catalog.offer(&listing.tools, &lease).iter().map(|tool| tool.spec().name().to_owned()).collect())
+        Ok(server.catalog.offer(&listing.tools, &lease).iter().map(|tool| tool.spec()).collect())
     }
 
     fn server(&self, name: &str, folder: &Path) -> Result<Server, Vec<OptionFault>> {

@@ -13,11 +13,11 @@ agents:
     tools: [record]
     interrupt_on: {record: true}
     backend: {type: sandbox, durable: true, routes: {/memory/: {type: store, namespace: [memory]}}}
-  boxed: {model: 'mock:plain', backend: {type: sandbox}}
+  boxed: {model: 'mock:plain', backend: {type: sandbox}, client_tools: true}
 ";
 
 /// Every table that says whose its rows are, but for the audit record. Unpinned chunks are swept a little later.
-const TABLES: [&str; 10] = [
+const TABLES: [&str; 11] = [
     "threads",
     "runs",
     "approvals",
@@ -28,6 +28,7 @@ const TABLES: [&str; 10] = [
     "crons",
     "usage",
     "chunks",
+    "prompts",
 ];
 
 /// Something in each of [`TABLES`], and a workspace on disk.
@@ -37,6 +38,8 @@ async fn settle_in(rig: &Rig, who: &Api) {
     who.ask(&thread, "worker", &rig.mock.script([write("/a"), write("/memory/a"), record("k"), say("done")])).await;
     who.approve(&who.approval(&thread).await).await;
     who.ask(&who.thread().await, "boxed", &rig.mock.script([write("/a"), say("done")])).await;
+    let tools = json!([{ "name": "mine", "description": "Mine.", "parameters": { "type": "object" } }]);
+    who.post("/runs/wait", json!({ "assistant_id": "boxed", "input": user("hi"), "tools": tools })).await.ok();
     let deleted = who.thread().await;
     who.ask(&deleted, "worker", "hi").await;
     who.delete(&format!("/threads/{deleted}")).await.ok();

@@ -8,16 +8,10 @@ use super::*;
 on_both_databases!(a_full_queue_refuses_only_runs_that_would_join_it);
 
 /// Less than the body that is sent, so a server that kept it would not survive.
-const MEMORY_CAP: u64 = 300 << 20;
+const MEMORY_CAP: usize = 300 << 20;
 
 async fn limited(engine: Engine, limits: &str) -> Rig {
     Rig::on(site_with_keys(engine, &format!("limits: {{{limits}}}{OFFICE}")).await).await
-}
-
-fn memory(rig: &Rig, measure: &str) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", rig.node.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(measure)).unwrap();
-    line.trim_matches(|it: char| !it.is_ascii_digit()).parse::<u64>().unwrap() << 10
 }
 
 /// Someone else's run, which is under way before some work and must end well after it.
@@ -44,7 +38,7 @@ async fn ten_times_each_default_size_is_refused_under_a_memory_cap() {
     let with_input = |input: &str| format!(r#"{{"assistant_id": "basic", "input": {input}}}"#).into();
     beside_another_run(&rig, async {
         // The allocator reserves far more address space than it uses, so the hard cap is on top of that.
-        let cap = Some(memory(&rig, "VmData:") + MEMORY_CAP);
+        let cap = Some((rig.node.memory("VmData") + MEMORY_CAP) as u64);
         let server = Pid::from_raw(rig.node.pid().cast_signed());
         prlimit(server, Resource::Data, Rlimit { current: cap, maximum: cap }).unwrap();
 
@@ -66,7 +60,8 @@ async fn ten_times_each_default_size_is_refused_under_a_memory_cap() {
         assert!(send(with_input(&many)).await.refused(422).contains("`limits.files_per_thread`"));
     })
     .await;
-    assert!(memory(&rig, "VmHWM:") < MEMORY_CAP, "{} MiB", memory(&rig, "VmHWM:") >> 20);
+    let peak = rig.node.memory("VmHWM");
+    assert!(peak < MEMORY_CAP, "{} MiB", peak >> 20);
     assert_eq!(mallory.post("/threads/count", json!({})).await.ok(), 0);
 }
 

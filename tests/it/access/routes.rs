@@ -45,6 +45,7 @@ const PRIVATE: &str = "what-only-alice-knows";
 struct Belongings {
     thread: String,
     run: String,
+    call: String,
     checkpoint: String,
     approval: String,
     assistant: String,
@@ -63,8 +64,10 @@ impl Belongings {
         let cron = json!({ "assistant_id": "basic", "schedule": "0 0 1 1 *", "enabled": false, "metadata": marked });
         let item = json!({ "namespace": ["notes"], "key": "k", "value": marked });
         alice.send(Method::PUT, "/store/items", item).await.ok();
+        let run = text(&approval["run_id"]);
         Self {
-            run: text(&approval["run_id"]),
+            call: text(&alice.usage(&thread, &run).await["timeline"][0]["call_id"]),
+            run,
             checkpoint: text(&alice.state(&thread).await["checkpoint"]["checkpoint_id"]),
             approval: text(&approval["approval_id"]),
             assistant: text(&assistant["assistant_id"]),
@@ -101,6 +104,7 @@ impl Belongings {
         let parts = template.split('/').map(|part| match part {
             "{thread_id}" => &self.thread,
             "{run_id}" => &self.run,
+            "{call_id}" => &self.call,
             "{checkpoint_id}" => &self.checkpoint,
             "{approval_id}" | "{wait_id}" | "{token}" => &self.approval,
             "{assistant_id}" => &self.assistant,
@@ -133,7 +137,7 @@ impl Belongings {
             _ => json!({
                 "assistant_id": "basic", "input": run["input"], "metadata": {}, "schedule": "0 0 1 1 *", "enabled": false,
                 "thread_ids": [self.thread], "checkpoint": {}, "values": {}, "version": 1, "result": 1, "decisions": approve(),
-                "id": 1, "method": "run.start", "params": run, "channels": ["values"], "path": "/approvals/stream",
+                "id": 1, "method": "run.start", "params": run, "channels": ["values"], "path": "/approvals/stream", "score": 1,
             }),
         }
     }
@@ -236,7 +240,7 @@ async fn walk(rig: Rig) {
                 let (status, body) = hers.try_as(&rig.by(addressee), route).await;
                 let is_shown =
                     reads(route) && ["/threads/{", "/approvals/{", "/waits/{"].iter().any(|it| route.1.starts_with(it));
-                let expected = if is_shown && !is_for_files(route) { None } else { expected_for(addressee, route) };
+                let expected = if is_shown && !is_for_owners(route) { None } else { expected_for(addressee, route) };
                 expect(addressee, route, expected, (status, body));
             }
         }
@@ -277,7 +281,8 @@ fn reads((method, template): &(Method, String)) -> bool {
 fn expected_for(who: &str, route: &(Method, String)) -> Option<u16> {
     let (template, is_user) = (route.1.as_str(), ["mallory", "dana"].contains(&who));
     let is_for_users = !reads(route)
-        || is_for_files(route)
+        || is_for_owners(route)
+        || template == "/runs"
         || ["/store", "/runs/crons", "/usage", "/quotas", "/connections"].iter().any(|it| template.starts_with(it));
     if FOR_ADMINS.contains(&template) || is_for_users && !is_user {
         return Some(403);
@@ -286,6 +291,10 @@ fn expected_for(who: &str, route: &(Method, String)) -> Option<u16> {
 }
 
 /// These are for a thread's owner and for admins, even to read.
+fn is_for_owners(route: &(Method, String)) -> bool {
+    is_for_files(route) || ["/turns", "/calls/{call_id}"].iter().any(|end| route.1.ends_with(end))
+}
+
 fn is_for_files((_, path): &(Method, String)) -> bool {
     path.starts_with("/threads/{thread_id}/files")
 }

@@ -1,4 +1,4 @@
-use super::{failure, usage_of};
+use super::failure;
 use crate::support::*;
 
 on_both_databases!(
@@ -113,7 +113,7 @@ async fn parallel_subagents_share_one_budget_and_one_question(engine: Engine) {
 
     let approval = rig.approval(&thread).await;
     assert_eq!(rig.mock.requests(&work).len(), 6);
-    assert_eq!(usage_of(&rig, &thread, &run).await["total"]["model_calls"], 7);
+    assert_eq!(rig.usage(&thread, &run).await["total"]["model_calls"], 7);
     assert_eq!((&approval["kind"], &approval["subagent"]), (&json!("budget"), &Value::Null));
     assert_eq!(approval["action_requests"][0]["args"], json!({ "model_calls": 14 }));
 

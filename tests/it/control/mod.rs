@@ -15,10 +15,6 @@ async fn printed(command: &mut tokio::process::Command) -> (bool, String) {
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
-async fn usage_of(api: &Api, thread: &str, run: &str) -> Value {
-    api.get(&format!("/threads/{thread}/runs/{run}/usage")).await.ok()
-}
-
 /// The message of the error that a run's result holds.
 #[track_caller]
 fn failure(values: &Value) -> String {

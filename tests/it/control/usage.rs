@@ -1,4 +1,3 @@
-use super::usage_of;
 use crate::support::*;
 
 on_both_databases!(
@@ -31,26 +30,28 @@ async fn a_run_accounts_for_each_call_while_it_runs_and_after_a_crash(engine: En
     let run = rig.begin(&thread, "lead", &script).await;
     gate.reached().await;
 
-    let live = usage_of(&rig, &thread, &run).await;
+    let live = rig.usage(&thread, &run).await;
     assert_eq!(
         outline(&live),
         [
             "model mock:plain lead",
             "tool fail lead",
             "model mock:plain lead",
+            "tool task lead",
             "subagent helper helper",
             "model mock:free helper",
-            "tool record helper"
+            "tool record helper",
+            "model mock:free helper"
         ]
     );
     assert_eq!((&live["status"], &live["total"]["model_calls"]), (&json!("running"), &json!(3)));
-    assert!(live["timeline"][3]["seconds"].is_null(), "the subagent is still at work");
+    assert!(live["timeline"][4]["seconds"].is_null(), "the subagent is still at work");
     assert!(text(&live["timeline"][1]["error"]).contains("500"));
 
     rig.restart().await;
     gate.open();
     let values = rig.join(&thread, &run).await;
-    let usage = usage_of(&rig, &thread, &run).await;
+    let usage = rig.usage(&thread, &run).await;
 
     let replies = values["messages"].as_array().unwrap().iter().map(|message| &message["usage_metadata"]);
     let sum = |field: &str| replies.clone().filter_map(|usage| usage[field].as_u64()).sum::<u64>();
@@ -65,7 +66,7 @@ async fn a_run_accounts_for_each_call_while_it_runs_and_after_a_crash(engine: En
     assert!(usage["total"]["seconds"].as_f64().unwrap() > 0.0);
 
     rig.post("/threads/prune", json!({ "thread_ids": [thread], "strategy": "keep_latest" })).await.ok();
-    assert_eq!(usage_of(&rig, &thread, &run).await["total"], usage["total"]);
+    assert_eq!(rig.usage(&thread, &run).await["total"], usage["total"]);
 }
 
 async fn daily_sums_outlast_the_runs_and_threads_that_they_count(engine: Engine) {

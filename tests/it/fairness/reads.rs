@@ -14,20 +14,13 @@ on_both_databases!(
     a_store_folder_is_listed_without_reading_its_files,
 );
 
-/// The most memory that a node has had, in bytes. Only Linux tells, and elsewhere it is always zero.
-fn peak_memory(node: &Node) -> usize {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap_or_default();
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-    kibibytes.map_or(0, |number| number.parse::<usize>().unwrap() << 10)
-}
-
 /// Does some work on a node that has just started, and checks how far that raises its memory.
 async fn within_memory<T>(rig: &mut Rig, mebibytes: usize, what: &str, work: impl AsyncFnOnce(&Rig) -> T) -> T {
     rig.restart().await;
     rig.state(&rig.thread().await).await;
-    let before = peak_memory(&rig.node);
+    let before = rig.node.memory("VmHWM");
     let outcome = work(rig).await;
-    let taken = (peak_memory(&rig.node) - before) / MIB;
+    let taken = (rig.node.memory("VmHWM") - before) / MIB;
     println!("{what} took {taken} MiB");
     assert!(taken <= mebibytes, "{what} took {taken} MiB");
     outcome
@@ -322,7 +315,7 @@ async fn unread_replies_hold_up_only_their_owners_large_ones() {
     rig.restart().await;
     let (mallory, alice) = (rig.by("mallory"), rig.by("alice"));
     mallory.state(&large).await;
-    let before = peak_memory(&rig.node);
+    let before = rig.node.memory("VmHWM");
 
     let (answered, mut replies) = tokio::sync::mpsc::channel(READERS);
     for _ in 0..READERS {
@@ -338,7 +331,7 @@ async fn unread_replies_hold_up_only_their_owners_large_ones() {
     }
 
     assert!(replies.len() <= 3, "{} more were answered", replies.len());
-    assert!(peak_memory(&rig.node) - before < 80 * MIB);
+    assert!(rig.node.memory("VmHWM") - before < 80 * MIB);
     assert!(length_of(unread).await > 9 * MIB);
     for _ in 1..READERS {
         assert!(length_of(replies.recv().await.unwrap()).await > 9 * MIB);

@@ -56,13 +56,8 @@ async fn result_of(rig: &Rig, code: &str) -> String {
 
 /// The process ids of a node's interpreters that have not ended.
 fn interpreters(node: &Node) -> Vec<u32> {
-    let processes =
-        std::fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let is_one = |pid: &u32| {
-        let read = |file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        read("status").contains(&format!("\nPPid:\t{}\n", node.pid())) && read("cmdline").contains("--as-interpreter")
-    };
-    processes.filter(is_one).collect()
+    let command = |pid: &u32| std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    node.children().into_iter().filter(|pid| command(pid).contains("--as-interpreter")).collect()
 }
 
 fn kill(pid: u32) {

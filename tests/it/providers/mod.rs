@@ -2,6 +2,7 @@
 
 mod live;
 mod media;
+mod records;
 mod replies;
 mod schemas;
 

@@ -117,6 +117,19 @@ impl Api {
         self.get(&format!("/threads/{thread}/runs/{run}")).await.ok()
     }
 
+    pub async fn usage(&self, thread: &str, run: &str) -> Value {
+        self.get(&format!("/threads/{thread}/runs/{run}/usage")).await.ok()
+    }
+
+    /// Each item of a run's timeline, with what it was sent and gave.
+    pub async fn calls(&self, thread: &str, run: &str) -> Vec<Value> {
+        let mut calls = Vec::new();
+        for item in self.usage(thread, run).await["timeline"].as_array().unwrap() {
+            calls.push(self.get(&format!("/threads/{thread}/runs/{run}/calls/{}", text(&item["call_id"]))).await.ok());
+        }
+        calls
+    }
+
     /// Cancels a run, and waits until it has stopped.
     pub async fn cancel(&self, thread: &str, run: &str, action: &str) {
         self.post(&format!("/threads/{thread}/runs/{run}/cancel?wait=1&action={action}"), json!({})).await.ok();

@@ -135,6 +135,24 @@ impl Node {
         self.process.id().unwrap()
     }
 
+    /// A measure of its memory in bytes, such as `VmRSS`. Only Linux tells, and elsewhere it is always zero.
+    pub fn memory(&self, measure: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap_or_default();
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix(measure)?.split_whitespace().nth(1));
+        kibibytes.map_or(0, |number| number.parse::<usize>().unwrap() << 10)
+    }
+
+    /// The ids of the processes that it has started, and has not yet waited for.
+    pub fn children(&self) -> Vec<u32> {
+        let all = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let status = |pid: &u32| fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        all.filter(|pid| status(pid).contains(&format!("\nPPid:\t{}\n", self.pid()))).collect()
+    }
+
+    pub fn open_files(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
+    }
+
     pub fn signal(&self, signal: Signal) {
         let pid = Pid::from_raw(self.pid().cast_signed()).unwrap();
         kill_process(pid, signal).unwrap();

@@ -1,0 +1,84 @@
+//! How a case's run differs from the thread that the case was made from.
+
+use serde_json::json;
+
+use super::{
+    case::{Recorded, RecordedCall},
+    patterns::start_of,
+};
+use crate::wire::Turn;
+
+/// How much of what two texts share is shown before the place where they part.
+const LEAD_CHARS: usize = 60;
+
+impl From<&Turn> for Recorded {
+    fn from(turn: &Turn) -> Self {
+        let calls = turn.calls.iter().map(|call| {
+            let outcome = call.result.clone().filter(|_| call.sent);
+            let (result, error) = if call.failed { (None, outcome) } else { (outcome, None) };
+            RecordedCall { name: call.name.clone(), args: call.args.clone(), by: call.by.clone(), result, error }
+        });
+        Self {
+            calls: calls.collect(),
+            reply: turn.reply.clone().filter(|_| turn.finished),
+            model_calls: turn.usage.model_calls,
+            input_tokens: turn.usage.tokens.input_tokens,
+            output_tokens: turn.usage.tokens.output_tokens,
+            cost: turn.usage.cost_is_whole.then_some(turn.usage.cost),
+        }
+    }
+}
+
+/// Lines for the case's report.
+pub(super) fn compare(recorded: &[&Recorded], turns: &[Turn]) -> Vec<String> {
+    let (now, not_begun): (Vec<_>, _) = (turns.iter().map(Recorded::from).collect(), Recorded::default());
+    let mut pairs =
+        recorded.iter().enumerate().map(|(place, then)| (place + 1, *then, now.get(place).unwrap_or(&not_begun)));
+    let difference = pairs.find_map(|(number, then, now)| first_difference(number, then, now));
+    let mut lines =
+        difference.unwrap_or_else(|| vec!["it made the recorded calls, and gave the recorded replies".to_owned()]);
+    lines.push(format!("recorded: {}", spent(recorded)));
+    lines.push(format!("now:      {}", spent(&Vec::from_iter(&now))));
+    lines
+}
+
+fn first_difference(turn: usize, then: &Recorded, now: &Recorded) -> Option<Vec<String>> {
+    let same_calls = then.calls.iter().zip(&now.calls).take_while(|(then, now)| is_same(then, now)).count();
+    let [then, now] = [then, now].map(|side| match (side.calls.get(same_calls), &side.reply) {
+        (Some(call), _) => described(call),
+        (None, Some(reply)) => format!("the reply {reply:?}"),
+        (None, None) => "no reply".to_owned(),
+    });
+    if then == now {
+        return None;
+    }
+    let shared = then.chars().zip(now.chars()).take_while(|(then, now)| then == now).count();
+    let skipped = if shared > 2 * LEAD_CHARS { shared - LEAD_CHARS } else { 0 };
+    let excerpt = |text: &str| start_of(&String::from_iter(text.chars().skip(skipped)));
+    let dots = if skipped > 0 { "…" } else { "" };
+    Some(vec![
+        format!("it first differs in turn {turn}, after {same_calls} of its calls:"),
+        format!("  recorded: {dots}{}", excerpt(&then)),
+        format!("  now:      {dots}{}", excerpt(&now)),
+    ])
+}
+
+/// The recorded call may lack its arguments.
+fn is_same(then: &RecordedCall, now: &RecordedCall) -> bool {
+    (&then.name, &then.by) == (&now.name, &now.by) && (then.args.is_none() || then.args == now.args)
+}
+
+fn described(RecordedCall { name, args, by, .. }: &RecordedCall) -> String {
+    let by = by.as_ref().map(|subagent| format!(" by {subagent}")).unwrap_or_default();
+    format!("{name}{by} {}", json!(args))
+}
+
+fn spent(turns: &[&Recorded]) -> String {
+    let sum = |amount: fn(&Recorded) -> u64| turns.iter().fold(0_u64, |sum, turn| sum.saturating_add(amount(turn)));
+    let cost = match turns.iter().map(|turn| turn.cost).sum::<Option<f64>>() {
+        Some(cost) => format!("cost {:.6}", cost.abs()),
+        None => "cost unknown".to_owned(),
+    };
+    let (calls, input, output) = (sum(|it| it.model_calls), sum(|it| it.input_tokens), sum(|it| it.output_tokens));
+    format!("{calls} model calls, {input} tokens in, {output} out, {cost}")
+}
