@@ -20,6 +20,9 @@ ALTER TABLE usage ADD unmeasured_calls bigint NOT NULL DEFAULT 0;
 UPDATE runs SET unpriced_calls = model_calls WHERE cost IS NULL AND input_tokens IS NOT NULL;
 UPDATE usage SET unpriced_calls = model_calls WHERE cost = 0 AND input_tokens > 0;
 
+-- 1 once an attempt at the run has ended in a crash, which may have lost a model call.
+ALTER TABLE runs ADD was_cut_off bigint;
+
 -- `score` is in millionths, and repeats what `feedback` has so that it can be searched.
 ALTER TABLE runs ADD score bigint;
 ALTER TABLE runs ADD feedback text;

@@ -46,6 +46,7 @@ pub(crate) use schema::{Schema, StateKey, StateKeys};
 pub use tool::*;
 
 use crate::{
+    base::Secret,
     files::Access,
     interpreter::Interpreters,
     model::{Model, Price},
@@ -100,6 +101,8 @@ pub(crate) struct Agent {
     pub debug: bool,
     /// The journal has what its models were sent.
     pub records_requests: bool,
+    /// What the config took from variables that are named like credentials. No record has them.
+    pub credentials: Vec<Secret>,
     /// A digest of all that shapes its behaviour.
     pub fingerprint: String,
 }

@@ -1,16 +1,19 @@
 //! Noting what a model or a tool is sent, so that the journal can have it with the call's span.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, sync::Arc};
 
 use serde::Serialize;
 use serde_json::{Value, value::RawValue};
 
 use super::Runtime;
 use crate::{
-    base::{Object, Owner, PromptId, redact, redact_in},
+    base::{Owner, PromptId, Secret, redact, redact_in},
     files::Host,
     model::{ModelRequest, ToolSpec},
-    thread::{AgentState, Message, RequestRecord, Setup, Splice, SystemPart, ToolCall},
+    thread::{
+        AgentState, ApprovalKind, ChangedArgs, Decision, Message, RequestRecord, Ruling, Setup, Splice, SystemPart,
+        ToolCall,
+    },
 };
 
 /// A request as it left the last middleware.
@@ -41,6 +44,7 @@ struct OfferedTool<'a> {
 /// Stores texts for one request. Only what the config itself says is shared between owners.
 struct PromptWriter<'a> {
     runtime: &'a Runtime,
+    /// The run's and the config's.
     secrets: &'a [String],
 }
 
@@ -50,21 +54,33 @@ impl Runtime {
         if !self.agent().records_requests {
             return None;
         }
-        let secrets = self.secrets();
+        let secrets = self.secrets_to_keep_from_records();
         let setup = PromptWriter { runtime: self, secrets: &secrets }.setup_of(request).await;
         Some(Arc::new(SentRequest { setup: setup.into(), messages: request.messages.clone(), secrets }))
     }
 
-    /// A call's arguments, unless they are those that the journal has already.
-    pub(super) fn changed_arguments(&self, call: &ToolCall) -> Option<Arc<Object>> {
+    /// `None` if a call has the arguments that it was made with.
+    pub(super) fn changed_arguments(&self, call: &ToolCall) -> Option<ChangedArgs> {
         let index = self.call_index()?;
         let is_as_made = self.read_calls(|state| Some(state.open.as_ref()?.call(index)?.args == call.args))?;
         if is_as_made {
             return None;
         }
-        let (mut args, secrets) = (call.args.clone(), self.secrets());
+        let (mut args, secrets) = (call.args.clone(), self.secrets_to_keep_from_records());
         args.values_mut().for_each(|value| redact_in(value, &secrets));
-        Some(args.into())
+        let is_edit = |ruling: &Ruling| matches!(&ruling.decision, Decision::Edit(action) if action.is(call));
+        Some(if self.rulings(ApprovalKind::ToolCalls).iter().any(is_edit) {
+            ChangedArgs::ByPerson(args.into())
+        } else if self.agent().records_requests {
+            ChangedArgs::ByMiddleware(args.into())
+        } else {
+            ChangedArgs::Unrecorded
+        })
+    }
+
+    fn secrets_to_keep_from_records(&self) -> Vec<String> {
+        let of_config = self.agent().credentials.iter().map(|credential| credential.expose().to_owned());
+        self.secrets().into_iter().chain(of_config).collect()
     }
 }
 
@@ -88,20 +104,26 @@ impl PromptWriter<'_> {
     async fn system_of(&self, request: &ModelRequest) -> (Vec<SystemPart>, Option<Splice>) {
         let activation = self.runtime.activation();
         let own = if request.system.is_empty() { Vec::new() } else { activation.system_parts() };
-        let mut parts = Vec::new();
+        let (mut parts, mut stored_texts) = (Vec::new(), Vec::new());
         for (slot, text) in &own {
-            parts.push(match slot {
-                Some(slot) => SystemPart::Slot(*slot),
-                None if *text == activation.agent.prompt => SystemPart::Stored(self.keep_for_all(text).await),
-                None => SystemPart::Stored(self.keep_for_owner(text.to_string()).await),
-            });
+            let (part, stored) = match slot {
+                Some(slot) => (SystemPart::Slot(*slot), Cow::Borrowed(&**text)),
+                None if *text == activation.agent.prompt => {
+                    (SystemPart::Stored(self.keep_for_all(text).await), self.without_credentials(text))
+                }
+                None => {
+                    let stored = self.redacted(text.to_string());
+                    (SystemPart::Stored(self.keep_for_owner(stored.clone()).await), stored.into())
+                }
+            };
+            parts.push(part);
+            stored_texts.push(stored);
         }
-        let (own, sent) = (own.iter().map(|(_, text)| &**text), request.system.iter().map(|part| &*part.text));
-        if own.clone().eq(sent.clone()) {
+        let sent: Vec<_> = request.system.iter().map(|part| &*part.text).collect();
+        if own.iter().map(|(_, text)| &**text).eq(sent.iter().copied()) {
             return (parts, None);
         }
-        let [own, sent] = [Vec::from_iter(own), Vec::from_iter(sent)].map(|parts| self.redacted(parts.join("\n\n")));
-        (parts, Some(Splice::between(&own, &sent)))
+        (parts, Some(Splice::between(&stored_texts.join("\n\n"), &self.redacted(sent.join("\n\n")))))
     }
 
     async fn tools_of(&self, request: &ModelRequest) -> Vec<PromptId> {
@@ -125,11 +147,18 @@ impl PromptWriter<'_> {
     }
 
     async fn keep_for_all(&self, text: &str) -> PromptId {
-        self.runtime.services().keep_prompt(&Owner::shared(), text).await
+        self.runtime.services().keep_prompt(&Owner::shared(), &self.without_credentials(text)).await
     }
 
     async fn keep_for_owner(&self, text: String) -> PromptId {
         self.runtime.services().keep_prompt(&self.runtime.run().owner, &self.redacted(text)).await
+    }
+
+    /// Not without the run's secrets too, or a caller could choose those so as to store a new shared text each time.
+    fn without_credentials<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        let mut found =
+            self.runtime.agent().credentials.iter().map(Secret::expose).filter(|it| text.contains(it)).peekable();
+        if found.peek().is_some() { redact(text.to_owned(), found).into() } else { text.into() }
     }
 
     fn redacted(&self, text: String) -> String {

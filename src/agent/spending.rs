@@ -48,7 +48,7 @@ impl Stopwatch<'_> {
     }
 
     /// For a subagent or a program, which may also have paused, or been handed back.
-    pub async fn finish_stretch(self, stop: Option<&RunError>, error: Option<&str>) {
+    pub async fn finish_or_pause(self, stop: Option<&RunError>, error: Option<&str>) {
         match stop {
             Some(RunError::Paused) => self.finish_with(None, |span| span.end = SpanEnd::Waiting).await,
             Some(RunError::Suspended) => self.finish(Some(Span::STOPPED)).await,

@@ -97,11 +97,7 @@ pub struct ToolOutput {
 impl ToolOutput {
     /// Roughly how many bytes of memory it takes.
     pub(crate) fn weight(&self) -> usize {
-        let content = match &self.content {
-            Content::Text(text) => text.len(),
-            Content::Blocks(blocks) => blocks.iter().map(value_weight).sum(),
-        };
-        content + self.artifact.as_ref().map_or(0, value_weight)
+        self.content.weight() + self.artifact.as_ref().map_or(0, value_weight)
     }
 
     /// With these texts starred out, for a tool that repeats what it was sent.

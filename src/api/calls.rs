@@ -8,12 +8,12 @@ use super::{
     Api, ApiResult, Caller,
     extract::{Body, Path, Query},
     paging::Paging,
-    reply::{json, large_json},
+    reply::{json, large_json, streamed_json},
 };
 use crate::{
     base::{EntryId, Identity, RunId, ThreadId},
     compile::{Audience, disclose_call},
-    domain::{RunQuery, RunStatus, Score},
+    domain::{RunQuery, RunSpec, RunStatus, Score},
     service::ServiceError,
     wire::{Call, DayOrTime, Feedback, FeedbackCreate, Limit, RunSummary, ScoreBound, Turn, Visibility},
 };
@@ -69,7 +69,19 @@ pub(super) async fn get_call(
 pub(super) async fn list_turns(State(api): State<Api>, caller: Caller, Path(thread): Path<ThreadId>) -> ApiResult {
     let conversation = api.service.conversation(&caller.scope, thread).await?;
     let may_see = visibility(&api, &caller);
-    large_json(conversation.weight(), || Turn::all_of(&conversation, may_see.changed_args)).await
+    streamed_json(|mut out| async move {
+        out.punctuation("[");
+        for turn in &conversation.turns {
+            // One at a time, since each may be as large as a request.
+            let spec = api.service.spec_of_turn(&caller.scope, thread, turn).await?;
+            let weight = turn.weight() + spec.as_ref().map_or(0, RunSpec::weight);
+            let shown = || Turn::new(turn, &conversation.owner, spec.as_ref(), may_see.changed_args);
+            out.element(weight, || serde_json::to_vec(&shown())).await?;
+        }
+        out.punctuation("]");
+        Ok(out)
+    })
+    .await
 }
 
 fn visibility(api: &Api, caller: &Caller) -> Visibility {

@@ -23,11 +23,18 @@ pub(super) fn add_admin_key(holders: &mut KeyHolders) {
     holders.owners.extend(secret_variable(ADMIN_KEY).map(|_| Owner::admin()));
 }
 
-/// Whether anyone at all is served, and else the credentials that are accepted, if there are any.
+/// Whom a server serves. A reload cannot change this.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum AuthMode {
+    Anyone,
+    ThisMachine,
+    WithCredentials,
+}
+
 pub(super) fn credentials(
     configured: Option<Auth>,
     flag: Option<NoAuth>,
-) -> anyhow::Result<(bool, Option<Credentials>)> {
+) -> anyhow::Result<(AuthMode, Option<Credentials>)> {
     let admin_key = secret_variable(ADMIN_KEY);
     let (is_open, options) = match configured {
         Some(Auth::Mapping(options)) => (flag.is_some(), Some(options)),
@@ -38,20 +45,18 @@ pub(super) fn credentials(
         "`auth: none` (or HARNESSD_AUTH=none) would serve everyone, but credentials are configured too, \
          under `auth` or in HARNESSD_ADMIN_KEY; remove one or the other"
     );
-    Ok((is_open, options.map(|options| Credentials::new(options, admin_key.as_deref())).transpose()?))
+    let Some(options) = options else {
+        return Ok((if is_open { AuthMode::Anyone } else { AuthMode::ThisMachine }, None));
+    };
+    Ok((AuthMode::WithCredentials, Some(Credentials::new(options, admin_key.as_deref())?)))
 }
 
-pub(super) fn guard(
-    is_open: bool,
-    has_credentials: bool,
-    cors: CorsOptions,
-    address: SocketAddr,
-) -> anyhow::Result<Guard> {
-    let hosts = match (is_open, has_credentials) {
-        (true, _) => Hosts::Any,
-        (false, true) => Hosts::Authenticated,
-        (false, false) if address.ip().to_canonical().is_loopback() => Hosts::Loopback,
-        (false, false) => bail!(
+pub(super) fn guard(mode: AuthMode, cors: CorsOptions, address: SocketAddr) -> anyhow::Result<Guard> {
+    let hosts = match mode {
+        AuthMode::Anyone => Hosts::Any,
+        AuthMode::WithCredentials => Hosts::Authenticated,
+        AuthMode::ThisMachine if address.ip().to_canonical().is_loopback() => Hosts::Loopback,
+        AuthMode::ThisMachine => bail!(
             "without `auth`, anyone who can reach {address} could run the agents; listen on 127.0.0.1, \
              set HARNESSD_ADMIN_KEY or `auth.keys`, or set `auth: none` (HARNESSD_AUTH=none) if the network is trusted"
         ),

@@ -5,7 +5,7 @@ use std::{future::pending, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Context, ensure};
 use tokio::{sync::Notify, task::spawn_blocking, time::sleep};
 
-use super::access;
+use super::access::{self, AuthMode};
 use crate::{
     api::SharedCredentials,
     compile::{self, Extensions, Registry},
@@ -24,8 +24,7 @@ pub(super) struct Reloader {
     pub first_tree: Node,
     pub credentials: Option<SharedCredentials>,
     pub auth_flag: Option<NoAuth>,
-    /// Whether it started with `auth: none`, which lets other machines in.
-    pub was_open: bool,
+    pub auth_mode: AuthMode,
     /// Set under `--watch`.
     pub watched: Option<Watched>,
     pub asked: Arc<Notify>,
@@ -94,10 +93,9 @@ impl Reloader {
         let (config, mut registry) = compiling.await.context("the compiler has failed")??;
         access::add_admin_key(&mut registry.key_holders);
 
-        let (is_open, credentials) = access::credentials(config.auth, self.auth_flag)?;
+        let (auth_mode, credentials) = access::credentials(config.auth, self.auth_flag)?;
         // Going on without the change could serve new agents to everyone.
-        let is_as_started = (is_open, credentials.is_some()) == (self.was_open, self.credentials.is_some());
-        ensure!(is_as_started, "turning `auth` on or off needs a restart");
+        ensure!(auth_mode == self.auth_mode, "turning `auth` on or off needs a restart");
         self.service.secrets().add_fields_of(&registry).map_err(anyhow::Error::msg)?;
 
         // Before the agents, so that none is served without the rules about who may use it.

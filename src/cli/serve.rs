@@ -108,9 +108,9 @@ impl Server {
         let listen = options.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_LISTEN);
         let listener = bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
-        let (is_open, credentials) = access::credentials(config.auth, options.auth)?;
+        let (auth_mode, credentials) = access::credentials(config.auth, options.auth)?;
         let credentials = credentials.map(|credentials| Arc::new(ArcSwap::from_pointee(credentials)));
-        let guard = access::guard(is_open, credentials.is_some(), config.cors, address)?;
+        let guard = access::guard(auth_mode, config.cors, address)?;
         let secret_key = access::secret_variable("HARNESSD_SECRET_KEY");
         let secrets = Secrets::new(&registry, secret_key.as_deref()).map_err(anyhow::Error::msg)?;
 
@@ -132,7 +132,7 @@ impl Server {
             first_tree: config.tree,
             credentials: credentials.clone(),
             auth_flag: options.auth,
-            was_open: is_open,
+            auth_mode,
             watched,
             asked: Arc::default(),
         };

@@ -25,11 +25,10 @@ pub(crate) fn disclose(agent: impl Serialize, audience: Audience, credentials: &
     agent
 }
 
-/// A call as JSON. Its prompt and tools may hold what the config took from the environment.
+/// A call as JSON. A run's prompt is in the journal as it was sent, and may hold what the config took from the environment.
 pub(crate) fn disclose_call(call: impl Serialize, audience: Audience, credentials: &[Secret]) -> Value {
     let mut call = json!(call);
     hide_credentials(&mut call["request"], audience, credentials);
-    hide_credentials(&mut call["args"], audience, credentials);
     call
 }
 

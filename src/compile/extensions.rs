@@ -28,6 +28,8 @@ pub(crate) struct Mocks {
     pub tools: WrapTool,
     /// The config's own, so that each case does not load the code again.
     pub python: Option<Arc<Python>>,
+    /// Files on a shared disk or in a custom backend are read, and changed only in memory.
+    pub spares_files: bool,
     /// The model that judges a rubric, if the test names one.
     pub judge: Option<ModelChoice>,
 }

@@ -200,6 +200,7 @@ impl Compiler<'_> {
             serial: plan.own.tool_execution == Some(ToolExecution::Serial),
             debug: plan.inherited.main.debug,
             records_requests: self.node.records_requests,
+            credentials: self.config.expansions.credentials.clone(),
             fingerprint: String::new(),
         };
         let explained = Description::new(self, &agent, &parts, &stack, variants);

@@ -174,5 +174,7 @@ impl Plan {
 
 fn files(compiler: &mut Compiler<'_>, backend: &Located<BackendOptions>) -> Arc<Files> {
     let files = Files::new(backend, backend.position().folder(), &compiler.extensions.file_backends);
-    compiler.faults.accept_options(&backend.node, files).unwrap_or_default().into()
+    let files = compiler.faults.accept_options(&backend.node, files).unwrap_or_default();
+    let is_spared = compiler.extensions.mocks.as_ref().is_some_and(|mocks| mocks.spares_files);
+    Arc::new(if is_spared { files.with_overlays() } else { files })
 }

@@ -58,7 +58,7 @@ pub(crate) struct Sources {
     python_folders: Vec<PathBuf>,
 }
 
-/// How each file stands on disk. A file that is replaced by a rename, or behind a link, stands otherwise.
+/// Each file's status on disk. A rename or a swapped link changes the inode, and so counts as a change.
 #[derive(Debug, PartialEq)]
 pub(crate) struct FileVersions(BTreeMap<PathBuf, Option<FileVersion>>);
 

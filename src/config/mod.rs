@@ -21,6 +21,7 @@ mod tenants;
 mod tests;
 mod variables;
 mod webhooks;
+mod writing;
 mod yaml;
 
 use std::path::Path;
@@ -42,6 +43,7 @@ use serde::Deserialize;
 pub(crate) use server::{AuditOptions, BlobsOptions, DatabaseOptions, RunsOptions};
 pub(crate) use shapes::{Either, Joined, Located, Named, OneOrList, names_in};
 pub(crate) use webhooks::{ApprovalWebhook, Markup, WebhookOptions};
+pub(crate) use writing::to_yaml;
 
 use self::{expansions::Expansions, variables::Environment};
 use crate::{

@@ -89,7 +89,7 @@ impl Node {
         self.scalar().map_or("", |scalar| &scalar.text)
     }
 
-    pub(super) fn entries(&self) -> &[(Self, Self)] {
+    pub fn entries(&self) -> &[(Self, Self)] {
         if let Shape::Mapping(entries) = self.shape() { entries } else { &[] }
     }
 

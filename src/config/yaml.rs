@@ -18,7 +18,7 @@ use super::{
 /// With each alias counted as all that it stands for.
 const MAX_VALUES: usize = 200_000;
 
-const NO_BREAK_SPACE: char = '\u{a0}';
+pub(super) const NO_BREAK_SPACE: char = '\u{a0}';
 const RETYPE_SPACES: &str = "this line has a no-break space, as text copied from a page may; retype its spaces";
 
 /// Sections in which a later file may add to an earlier one's entry.

@@ -1,21 +1,19 @@
 //! What runs have done, turn by turn and call by call.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Run, RunSpec};
+use super::Run;
 use crate::{
-    base::{Object, Owner, RunId, object_weight, value_weight},
-    thread::{ConversationTurn, Message, Tally, Timeline, TimelineItem, ToolCall},
+    base::{Object, Owner, object_weight, value_weight},
+    thread::{ChangedArgs, ConversationTurn, Message, Tally, Timeline, TimelineItem, ToolCall},
 };
 
 /// A thread's current branch.
 pub(crate) struct Conversation {
     pub owner: Owner,
     pub turns: Vec<ConversationTurn>,
-    /// Of the turns' runs, but for any that were deleted, or were those of the thread that this is a copy of.
-    pub specs: HashMap<RunId, RunSpec>,
 }
 
 pub(crate) struct RunSpending {
@@ -46,8 +44,7 @@ pub(crate) enum CallDetails {
     Tool {
         /// As the model or the program made it.
         made: Option<ToolCall>,
-        /// What a hook or a person put in place of its arguments.
-        changed_args: Option<Arc<Object>>,
+        changed_args: Option<ChangedArgs>,
         result: Option<Arc<Message>>,
     },
 }
@@ -70,7 +67,8 @@ impl CallDetails {
             Self::None => 0,
             Self::Model { request, reply } => request.as_deref().map_or(0, RecordedRequest::weight) + of_message(reply),
             Self::Tool { made, changed_args, result } => {
-                let args = made.iter().map(|call| &call.args).chain(changed_args.as_deref());
+                let args =
+                    made.iter().map(|call| &call.args).chain(changed_args.iter().flat_map(ChangedArgs::recorded));
                 args.map(object_weight).sum::<usize>() + of_message(result)
             }
         }

@@ -6,6 +6,7 @@ use std::sync::{
 };
 
 use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
 
 use super::Node;
 use crate::{
@@ -45,6 +46,8 @@ pub(super) struct WorkerHandle {
     pub progressed: Notify,
     /// Set once the agent is about to work.
     pub execution: OnceLock<Weak<Execution>>,
+    /// Cancelled when the attempt is over.
+    pub ended: CancellationToken,
     order: watch::Sender<Order>,
     /// How many inputs the run is known to have been steered with.
     steered: AtomicUsize,
@@ -59,6 +62,7 @@ impl WorkerHandle {
             feed: node.events.open_feed(claim, memory),
             progressed: Notify::new(),
             execution: OnceLock::new(),
+            ended: CancellationToken::new(),
             order: watch::Sender::new(Order::Work),
             steered: 0.into(),
         };

@@ -2,7 +2,7 @@
 //!
 //! A call is journaled when it ends, so that its start costs no commit. A reader asks for the starts to be journaled now.
 
-use std::time::Duration;
+use std::{sync::Weak, time::Duration};
 
 use futures_util::future::join_all;
 use tokio::time::timeout;
@@ -10,11 +10,10 @@ use tokio::time::timeout;
 use super::Node;
 use crate::{base::RunId, store::RunRecord};
 
-/// For the commit. After that the reader goes on with what the journal has.
-const PATIENCE: Duration = Duration::from_secs(5);
-
-/// For another node, which may never get the hint.
-const PATIENCE_WITH_OTHERS: Duration = Duration::from_millis(500);
+/// After either of these, the reader goes on with what the journal has.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Short, since the other node may never get the hint.
+const OTHER_NODE_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Node {
     pub async fn journal_work_under_way(&self, record: &RunRecord) {
@@ -25,7 +24,7 @@ impl Node {
         if self.store.is_shared() {
             let mut answered = self.store.hints().journaled_work.subscribe(record.run.id);
             self.store.ask_for_work_under_way(record.run.id).await;
-            timeout(PATIENCE_WITH_OTHERS, answered.changed()).await.ok();
+            timeout(OTHER_NODE_TIMEOUT, answered.changed()).await.ok();
         }
     }
 
@@ -43,9 +42,10 @@ impl Node {
     }
 
     async fn journal_own_work(&self, run: RunId) {
-        let execution = self.workers.lock().get(&run).and_then(|handle| handle.execution.get()?.upgrade());
-        if let Some(execution) = execution {
-            timeout(PATIENCE, execution.journal_work_under_way()).await.ok();
-        }
+        let Some(handle) = self.workers.lock().get(&run).cloned() else { return };
+        let Some(execution) = handle.execution.get().and_then(Weak::upgrade) else { return };
+        // The commit that ends a run is not the writer's, which so never tells of it.
+        let journaled = handle.ended.run_until_cancelled(execution.journal_work_under_way());
+        timeout(COMMIT_TIMEOUT, journaled).await.ok();
     }
 }

@@ -29,6 +29,7 @@ use crate::{
 pub(super) async fn work(node: &Arc<Node>, handle: &Arc<WorkerHandle>, mut claim: Claim, opening: Option<Commit>) {
     let span = tracing::error_span!("run", thread_id = %claim.run.thread_id, run_id = %claim.run.id);
     handle.feed.publish(Namespace::ROOT, EventKind::Attempt(claim.attempt));
+    let _ending = handle.ended.drop_guard_ref();
     let input = claim.input.take();
     let registered = node.registry.load().get(&claim.run.spec.agent).cloned();
     let worker = Worker { node, handle, registered, watch: RunWatch::start(&claim.run, claim.attempt), claim };

@@ -37,6 +37,8 @@ pub(super) struct Mount {
     pub max_upload_bytes: Option<u64>,
     /// Whether clients reach it through a thread's file routes.
     pub is_exposed: bool,
+    /// Whether its files are neither in the database nor one thread's alone.
+    pub is_external: bool,
     /// Whether a sandbox's commands can read it at `at`.
     pub is_mounted: bool,
 }
@@ -53,6 +55,7 @@ impl Mount {
             max_files: Some(DEFAULT_MAX_FILES),
             max_upload_bytes: None,
             is_exposed: true,
+            is_external: false,
             is_mounted: false,
         }
     }
@@ -91,6 +94,10 @@ impl Mount {
             max_files: is_state.then(|| options.max_files.unwrap_or(DEFAULT_MAX_FILES)),
             max_upload_bytes: options.max_file_size_mb.map(bytes),
             is_exposed: options.expose.unwrap_or(!is_common_to_users(options)),
+            is_external: matches!(
+                options.kind,
+                BackendKind::Filesystem | BackendKind::LocalShell | BackendKind::Custom
+            ),
             is_mounted: options.mount == Some(true),
         })
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use super::{
     BackendKind, BackendOptions, CustomBackends, Download, FileError, FilePath, Host, Listed, Listing, Shell, Upload,
     Walk,
-    backend::{Closed, Disk, Root, Stored},
+    backend::{Closed, Disk, Overlay, Root, Stored},
     mount::Mount,
 };
 use crate::{
@@ -144,6 +144,14 @@ impl Files {
         let stored = Arc::new(Stored::new(durable.rules.clone()));
         files.default.backend = stored.clone();
         (files, Some(stored))
+    }
+
+    /// The same tree, whose changes to shared disks and custom backends stay in memory.
+    pub fn with_overlays(mut self) -> Self {
+        for mount in self.routes.iter_mut().chain([&mut self.default]).filter(|mount| mount.is_external) {
+            mount.backend = Arc::new(Overlay::new(mount.backend.clone()));
+        }
+        self
     }
 
     /// What the model must know to use paths in commands, if it has a shell.

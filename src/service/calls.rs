@@ -1,9 +1,6 @@
 //! What runs have done: a thread's turns, a run's timeline, and what each call was sent and gave.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use serde_json::Value;
 
@@ -11,10 +8,14 @@ use super::{Result, RunRecord, Service, ServiceError};
 use crate::{
     agent::{messages_as_sent, system_prompt},
     base::{EntryId, Object, Owner, PromptId, RunId, ThreadId},
-    domain::{CallDetails, CallRecord, Conversation, Page, RecordedRequest, RunSpending, RunStatus, Scope},
+    domain::{
+        CallDetails, CallRecord, Conversation, ErrorCode, RecordedRequest, RunSpec, RunSpending, RunStatus, Scope,
+    },
     fairness::{Held, Permit},
     history::History,
-    thread::{AgentState, Entry, Message, Setup, Span, SystemPart, Tally, Timeline, TimelineItem, Work},
+    thread::{
+        AgentState, ConversationTurn, Entry, Message, Setup, Span, SystemPart, Tally, Timeline, TimelineItem, Work,
+    },
 };
 
 impl Service {
@@ -55,12 +56,22 @@ impl Service {
 
     pub async fn conversation(&self, scope: &Scope, id: ThreadId) -> Result<Held<Conversation>> {
         let thread = self.thread(scope, id).await?;
-        let (turns, memory) = self.history(thread.key).await?.conversation().await?.split();
-        let wanted: HashSet<_> = turns.iter().filter_map(|turn| Some(turn.run.as_ref()?.run_id)).collect();
-        let runs = self.store().list_runs(thread.key, None, Page::ALL).await?;
-        let specs = runs.pick(usize::MAX, |run| wanted.contains(&run.id).then(|| (run.id, run.spec.clone()))).await?;
-        let specs = specs.into_iter().map(|(_, spec)| spec).collect();
-        Ok(memory.map(|()| Conversation { owner: thread.owner, turns, specs }))
+        let turns = self.history(thread.key).await?.conversation().await?;
+        Ok(turns.map(|turns| Conversation { owner: thread.owner, turns }))
+    }
+
+    /// `None` if its run was deleted, or was one of the thread that this is a copy of.
+    pub async fn spec_of_turn(
+        &self,
+        scope: &Scope,
+        thread: ThreadId,
+        turn: &ConversationTurn,
+    ) -> Result<Option<RunSpec>> {
+        let Some(run) = &turn.run else { return Ok(None) };
+        match self.run(scope, thread, run.run_id).await {
+            Err(error) if error.code == ErrorCode::NotFound => Ok(None),
+            found => Ok(Some(found?.run.spec)),
+        }
     }
 
     async fn timeline(&self, record: &RunRecord) -> Result<Held<Timeline>> {

@@ -8,7 +8,7 @@ use crate::{
     domain::{ErrorCode, Page, RunInfo, RunSpec, Scope, Thread, ThreadStatus},
     engine::{CommitBuilder, FileHost, Staged},
     fairness::{Held, Locks, Permit, offload_if_large},
-    files::{ClientFiles, Fetched, FileError, FilePath, Host, Listed, Refusal, Upload},
+    files::{ClientFiles, Fetched, FileError, FilePath, Host, Listed, Refusal, Upload, Walk},
     store::StatusUpdate,
     thread::{Entry, Next, Source, ThreadState, WaitKind},
 };
@@ -86,8 +86,16 @@ impl Service {
         let at = FileAddress { thread, assistant: None, path };
         let opened = self.open_files(scope, &at).await?;
         let known = self.agent(scope, opened.agent())?;
-        match known.agent.files.files.read(&*opened.host, &at.path).await {
+        let files = &known.agent.files.files;
+        let is_directory = async || {
+            files
+                .list(&*opened.host, &at.path, &Walk::children())
+                .await
+                .is_ok_and(|listing| !listing.entries.is_empty())
+        };
+        match files.read(&*opened.host, &at.path).await {
             Ok(file) => Ok(Some(file.content.clone())),
+            Err(FileError::NotFound) if is_directory().await => Err(at.refused("get")(FileError::IsDirectory.into())),
             Err(FileError::NotFound) => Ok(opened.host.state_files().get(&*at.path).map(|file| file.content.clone())),
             Err(error) => Err(at.refused("get")(error.into())),
         }

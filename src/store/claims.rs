@@ -293,7 +293,7 @@ fn claim_from(row: &Row, head: Option<Head>) -> Result<Claim> {
         first_epoch,
         attempt: count("attempt")?,
         retries: Retries { crashes: count("crashes")?, stalls: count("stalls")? },
-        was_cut_off: row.optional::<i64>("unmeasured_calls")?.is_some(),
+        was_cut_off: row.optional::<i64>("was_cut_off")?.is_some(),
         signal: leases::signal_from(row)?,
     })
 }

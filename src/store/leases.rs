@@ -63,7 +63,7 @@ impl Store {
     /// call, so its cost is no longer known to be whole.
     pub async fn release_dead_nodes(&self) -> Result<usize> {
         let released = self.db.all(sql!(
-            "UPDATE @runs SET node = NULL, unmeasured_calls = 1 WHERE run_id IN (SELECT run_id FROM @runs \
+            "UPDATE @runs SET node = NULL, was_cut_off = 1 WHERE run_id IN (SELECT run_id FROM @runs \
              WHERE status = 'running' AND node IS NOT NULL \
              AND node NOT IN (SELECT node FROM @nodes WHERE seen_at + lease > @now) @try_lock) RETURNING run_id"
         ));
@@ -79,7 +79,7 @@ impl Store {
 
     /// Puts back a run that this node holds but has no worker for.
     pub async fn release(&self, lease: &Lease) -> Result<()> {
-        self.db.all(sql!("UPDATE @runs SET node = NULL, unmeasured_calls = 1").where_held(lease)).await.map(drop)
+        self.db.all(sql!("UPDATE @runs SET node = NULL, was_cut_off = 1").where_held(lease)).await.map(drop)
     }
 
     /// Puts a run back in good order, with its last events, for another node to go on with.

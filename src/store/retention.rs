@@ -74,8 +74,8 @@ impl Store {
         let open = "SELECT 1 FROM @approvals WHERE thread = $1 AND (status = 'pending' OR unjournaled = 1)";
         let waiting = tx.one(sql!(open, key)).await?.is_some();
         let kept_until = thread.updated_at + keep_failed;
-        let telling = "SELECT 1 FROM @runs WHERE thread = $1 AND (status = 'error' OR score IS NOT NULL)";
-        let is_kept = kept_until > now && tx.one(sql!(telling, key)).await?.is_some();
+        let failed_or_scored = "SELECT 1 FROM @runs WHERE thread = $1 AND (status = 'error' OR score IS NOT NULL)";
+        let is_kept = kept_until > now && tx.one(sql!(failed_or_scored, key)).await?.is_some();
         let expire_at = |time: Option<Timestamp>| sql!("UPDATE @threads SET expires_at = $2 WHERE key = $1", key, time);
         let expired = match ttl.strategy {
             Pruning::KeepLatest => tx.run(expire_at(None)).await.map(|()| Some(Expired::ToPrune(thread)))?,

@@ -5,8 +5,9 @@ use std::{collections::HashMap, sync::Arc};
 use indexmap::IndexMap;
 
 use super::{
-    ApprovalKind, Decision, Encoding, Entry, FileChange, FileData, Message, MessageChange, Next, Record, Resolution,
-    RunHeader, Source, Span, Tally, ThreadState, ToolCall, Update, Wait, WaitKind, WaitOutcome, Work,
+    Action, ApprovalKind, ChangedArgs, Content, Decision, Encoding, Entry, FileChange, FileData, Message,
+    MessageChange, Next, Record, Resolution, Role, RunHeader, Source, Span, Tally, ThreadState, ToolCall, TurnInput,
+    Update, Wait, WaitKind, WaitOutcome, Work, turn_input::InputReader,
 };
 use crate::base::{Namespace, Object, WaitId, object_weight};
 
@@ -18,9 +19,9 @@ pub(crate) struct ConversationTurn {
     pub input: TurnInput,
     /// In the order that they were made. A subagent's or a program's follow the call that led to them.
     pub calls: Vec<MadeCall>,
-    /// By tool. `None` for a request that was still open at the turn's end.
-    pub decisions: Vec<(String, Option<Decision>)>,
-    /// The same for questions and client tools.
+    /// `None` for a request that was still open at the turn's end.
+    pub decisions: Vec<(Action, Option<Decision>)>,
+    /// The same by tool, for questions, client tools, and callbacks that outlast a turn.
     pub answers: Vec<(String, Option<WaitOutcome>)>,
     /// The main agent's last.
     pub reply: Option<Arc<Message>>,
@@ -29,22 +30,13 @@ pub(crate) struct ConversationTurn {
     pub spent: Tally,
 }
 
-/// With the state updates and the uploads that came before it.
-#[derive(Debug, Default)]
-pub(crate) struct TurnInput {
-    pub messages: Vec<Arc<Message>>,
-    pub files: IndexMap<String, Option<Arc<FileData>>>,
-    pub keys: Object,
-}
-
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct MadeCall {
     /// The subagent that made it.
     pub by: Option<String>,
     pub name: String,
     pub args: Object,
-    /// What a hook or a person put in place of those.
-    pub changed_args: Option<Arc<Object>>,
+    pub changed_args: Option<ChangedArgs>,
     /// `None` if it never reached its tool, or has no result yet.
     pub result: Option<CallResult>,
     /// It left the server.
@@ -53,39 +45,55 @@ pub(crate) struct MadeCall {
     path: Namespace,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct CallResult {
-    pub text: String,
+    pub content: Content,
     pub has_failed: bool,
+    /// Those in the state that a call which left the server has written.
+    pub files: Vec<(String, Arc<FileData>)>,
 }
 
 /// It is given a branch's records in order, each with the state after it.
 #[derive(Default)]
 pub(crate) struct ConversationReader {
     turns: Vec<ConversationTurn>,
-    next_input: TurnInput,
+    input: InputReader,
     /// The main agent's latest change, which is a client's if a checkpoint of an update follows it.
     last_change: Option<Update>,
     /// The spans of the calls that have no result yet.
     tries: HashMap<Namespace, Vec<Span>>,
-    sent: Vec<Namespace>,
+    /// The calls that have left the server, and have no result yet.
+    sent: IndexMap<Namespace, MadeCall>,
+    /// The tools whose callback has come for an earlier turn's call, and whose result is yet to be journaled.
+    late_callbacks: Vec<String>,
     waits: IndexMap<WaitId, OpenWait>,
 }
 
 struct OpenWait {
     kind: WaitKind,
-    tools: Vec<String>,
+    calls: Vec<Action>,
     /// An earlier turn has ended with it open.
     is_left: bool,
 }
 
 impl ConversationReader {
     pub fn add(&mut self, state: &ThreadState, Record(namespace, entry): &Record) {
-        let last_change = self.last_change.take();
+        let mut last_change = self.last_change.take();
+        if !matches!(entry, Entry::Checkpoint { source: Source::Update, .. }) {
+            // It was a middleware's.
+            for change in last_change.take().iter().flat_map(|update| &update.messages) {
+                if let MessageChange::Put(message) | MessageChange::InsertAfter(_, message) = change {
+                    self.input.note(message);
+                }
+            }
+        }
+        if let (Entry::Reply(message) | Entry::Finished { result: message, .. }, true) = (entry, namespace.is_root()) {
+            self.input.note(message);
+        }
         match entry {
-            Entry::Snapshot(state) => self.next_input = TurnInput::of_pruned(state),
+            Entry::Snapshot(state) => self.input.start_from(state),
             Entry::Input(input) | Entry::Steered { input, .. } if namespace.is_root() => {
-                self.next_input.add(input, state);
+                self.input.add(input, state);
                 // An empty input only wakes the agent for a notice.
                 if !input.is_empty() {
                     self.begin_turn();
@@ -93,9 +101,9 @@ impl ConversationReader {
             }
             Entry::Change(update) if namespace.is_root() => self.last_change = Some(update.clone()),
             Entry::Checkpoint { source: Source::Update, .. } => {
-                last_change.iter().for_each(|update| self.next_input.add(update, state));
+                last_change.iter().for_each(|update| self.input.add(update, state));
             }
-            Entry::Started { call, .. } => self.sent.extend(path_of(state, namespace, *call)),
+            Entry::Started { call, .. } => self.note_sending(state, namespace, *call),
             Entry::Wait(wait) => self.add_wait(state, namespace, wait),
             Entry::Resolution { wait, resolution } => self.resolve(wait, resolution),
             Entry::Finished { call, result, update } => self.add_call(state, namespace, *call, result, update),
@@ -120,8 +128,8 @@ impl ConversationReader {
     pub fn finish(mut self, state: &ThreadState) -> Vec<ConversationTurn> {
         for (namespace, agent) in state.agents() {
             let Some((open, turn)) = agent.open.as_ref().zip(self.turns.last_mut()) else { continue };
-            let unanswered = open.unanswered().map(|(index, call)| (namespace.child(open.key_of(index)), call));
-            turn.calls.extend(unanswered.map(|(path, call)| MadeCall::new(state, namespace, path, call)));
+            let unanswered = open.unanswered().filter_map(|(index, _)| MadeCall::at(state, namespace, index));
+            turn.calls.extend(unanswered.filter(|call| !self.sent.contains_key(&call.path)));
         }
         self.end_turn();
         self.turns
@@ -129,7 +137,7 @@ impl ConversationReader {
 
     fn begin_turn(&mut self) {
         self.end_turn();
-        let mut input = std::mem::take(&mut self.next_input);
+        let mut input = self.input.take();
         // The model never answered that one, and so saw both inputs at once.
         if let Some(unanswered) = self.turns.pop_if(|turn| turn.reply.is_none() && turn.calls.is_empty()) {
             input = unanswered.input.followed_by(input);
@@ -139,40 +147,57 @@ impl ConversationReader {
 
     fn end_turn(&mut self) {
         let Some(turn) = self.turns.last_mut() else { return };
+        turn.calls.extend(self.sent.drain(..).map(|(_, call)| call));
         turn.calls.sort_by(|one, other| one.path.cmp(&other.path));
         for wait in self.waits.values_mut().filter(|wait| !wait.is_left) {
             wait.is_left = true;
+            let calls = wait.calls.iter().cloned();
             match wait.kind {
-                WaitKind::Approval => turn.decisions.extend(wait.tools.iter().map(|tool| (tool.clone(), None))),
-                _ => turn.answers.extend(wait.tools.iter().map(|tool| (tool.clone(), None))),
+                WaitKind::Approval => turn.decisions.extend(calls.map(|call| (call, None))),
+                _ => turn.answers.extend(calls.map(|call| (call.name, None))),
             }
         }
     }
 
+    fn note_sending(&mut self, state: &ThreadState, namespace: &Namespace, index: usize) {
+        if let Some(call) = MadeCall::at(state, namespace, index) {
+            self.sent.insert(call.path.clone(), MadeCall { was_sent: true, ..call });
+        }
+    }
+
     fn add_wait(&mut self, state: &ThreadState, namespace: &Namespace, wait: &Wait) {
-        let tools = match wait.kind() {
+        // A callback's wait is first the record of its call's start.
+        if wait.callback().is_some_and(|callback| !callback.accepted) {
+            return wait.calls().for_each(|index| self.note_sending(state, namespace, index));
+        }
+        let calls = match wait.kind() {
             // A crash led to it, which no test repeats.
             WaitKind::Approval if wait.is_approval_of(ApprovalKind::UnknownOutcome) => return,
-            WaitKind::Approval => wait.requests().iter().map(|request| request.action.name.clone()).collect(),
-            WaitKind::Question | WaitKind::ClientTool => {
-                wait.calls().filter_map(|call| Some(open_call(state, namespace, call)?.name.clone())).collect()
+            WaitKind::Approval => wait.requests().iter().map(|request| request.action.clone()).collect(),
+            WaitKind::Question | WaitKind::ClientTool | WaitKind::Callback => {
+                wait.calls().filter_map(|index| open_call(state, namespace, index)).map(Action::of).collect()
             }
-            WaitKind::Callback => return self.sent.extend(wait.calls().filter_map(|it| path_of(state, namespace, it))),
             WaitKind::Timer | WaitKind::Authorization => return,
         };
         // One that was renewed, or that another of its kind stands for, is asked about only once.
         self.waits.retain(|id, _| Some(id) != wait.renews.as_ref());
         if state.waits().any(|(_, open)| open.id == wait.id) {
-            self.waits.insert(wait.id.clone(), OpenWait { kind: wait.kind(), tools, is_left: false });
+            self.waits.insert(wait.id.clone(), OpenWait { kind: wait.kind(), calls, is_left: false });
         }
     }
 
     fn resolve(&mut self, id: &WaitId, resolution: &Resolution) {
         let Some((wait, turn)) = self.waits.shift_remove(id).zip(self.turns.last_mut()) else { return };
-        let tools = wait.tools.into_iter();
+        match wait.kind {
+            // Within its own turn, a callback is just its call's result.
+            WaitKind::Callback if !wait.is_left => return,
+            WaitKind::Callback => self.late_callbacks.extend(wait.calls.iter().map(|call| call.name.clone())),
+            _ => {}
+        }
+        let calls = wait.calls.into_iter();
         match resolution {
-            Resolution::Decisions(decisions) => turn.decisions.extend(tools.zip(decisions.iter().cloned().map(Some))),
-            Resolution::Outcome(outcome) => turn.answers.extend(tools.map(|tool| (tool, Some(outcome.clone())))),
+            Resolution::Decisions(decisions) => turn.decisions.extend(calls.zip(decisions.iter().cloned().map(Some))),
+            Resolution::Outcome(outcome) => turn.answers.extend(calls.map(|call| (call.name, Some(outcome.clone())))),
         }
     }
 
@@ -185,9 +210,8 @@ impl ConversationReader {
         result: &Message,
         update: &Update,
     ) {
-        let made = open_call(state, namespace, index).zip(path_of(state, namespace, index));
-        let Some(((call, path), turn)) = made.zip(self.turns.last_mut()) else { return };
-        let was_sent = self.sent.extract_if(.., |sent| *sent == path).count() > 0;
+        let Some((call, turn)) = MadeCall::at(state, namespace, index).zip(self.turns.last_mut()) else { return };
+        let call = MadeCall { was_sent: self.sent.shift_remove(&call.path).is_some(), ..call };
         let spans = self.tries.entry(namespace.clone()).or_default();
         let mut tries: Vec<_> = spans.extract_if(.., |span| span.call == Some(index)).collect();
         // Older journals say only which tool a span is of.
@@ -195,17 +219,47 @@ impl ConversationReader {
             tries.push(spans.remove(place));
         }
         tries.retain(|span| !span.was_stopped());
-        let Some(last) = tries.pop() else { return turn.calls.push(MadeCall::new(state, namespace, path, call)) };
+        if let Some(place) = self.late_callbacks.iter().position(|tool| *tool == call.name && !call.was_sent) {
+            self.late_callbacks.remove(place);
+            return;
+        }
+        let Some(last) = tries.pop() else {
+            // If it was sent, a crash or a cancel has left it in doubt, or its callback is still to come.
+            let is_in_doubt = call.was_sent && matches!(&result.role, Role::Tool(answer) if answer.failed);
+            let result = is_in_doubt.then(|| CallResult::failure(result.content.clone()));
+            return turn.calls.push(MadeCall { result, ..call });
+        };
         let failures = tries.into_iter().map(|span| {
-            let result = CallResult { text: span.error.clone().unwrap_or_default(), has_failed: true };
+            let result = CallResult::failure(span.error.clone().unwrap_or_default().into());
             (span, result)
         });
-        let result = CallResult { text: as_the_tool_gave_it(result, update), has_failed: last.error.is_some() };
+        let result = CallResult {
+            content: as_the_tool_gave_it(result, update),
+            has_failed: last.error.is_some(),
+            files: if call.was_sent { files_written(state, namespace, update) } else { Vec::new() },
+        };
         for (Span { name, args, .. }, result) in failures.chain([(last, result)]) {
-            let made = MadeCall::new(state, namespace, path.clone(), call);
-            turn.calls.push(MadeCall { name, changed_args: args, result: Some(result), was_sent, ..made });
+            turn.calls.push(MadeCall { name, changed_args: args, result: Some(result), ..call.clone() });
         }
     }
+}
+
+impl CallResult {
+    fn failure(content: Content) -> Self {
+        Self { content, has_failed: true, files: Vec::new() }
+    }
+
+    fn weight(&self) -> usize {
+        self.content.weight() + self.files.iter().map(|(_, file)| file.content.len()).sum::<usize>()
+    }
+}
+
+/// But for a result that was moved to a file.
+fn files_written(state: &ThreadState, namespace: &Namespace, update: &Update) -> Vec<(String, Arc<FileData>)> {
+    let files = state.files(namespace);
+    let written = update.files.iter().filter_map(|change| files.get_key_value(change.path()));
+    let own = written.filter(|(path, file)| !path.contains(LARGE_RESULTS) || file.encoding != Encoding::Utf8);
+    own.map(|(path, file)| (path.clone(), file.clone())).collect()
 }
 
 /// What ends the note that comes before the result of a call that a person has edited.
@@ -215,15 +269,15 @@ pub(crate) const EDIT_NOTE_END: &str = "Do not repeat the original call. The res
 pub(crate) const LARGE_RESULTS: &str = "large_tool_results";
 
 /// Without the note of an edit, and whole if it was moved to a file in the state.
-fn as_the_tool_gave_it(result: &Message, update: &Update) -> String {
+fn as_the_tool_gave_it(result: &Message, update: &Update) -> Content {
     let text = result.text();
     let moved = update.files.iter().find_map(|change| match change {
         FileChange::Put(path, file) if path.contains(LARGE_RESULTS) && text.contains(&**path) => Some(file),
         _ => None,
     });
     match moved.filter(|file| file.encoding == Encoding::Utf8) {
-        Some(file) => file.content.clone(),
-        None => text.split_once(EDIT_NOTE_END).map_or(&*text, |(_, result)| result).to_owned(),
+        Some(file) => file.content.clone().into(),
+        None => text.split_once(EDIT_NOTE_END).map_or_else(|| result.content.clone(), |(_, own)| own.into()),
     }
 }
 
@@ -231,48 +285,20 @@ fn open_call<'a>(state: &'a ThreadState, namespace: &Namespace, index: usize) ->
     state.agent(namespace)?.open.as_ref()?.call(index)
 }
 
-fn path_of(state: &ThreadState, namespace: &Namespace, index: usize) -> Option<Namespace> {
-    let key = state.agent(namespace)?.open.as_ref()?.key_of(index);
-    Some(namespace.child(key))
-}
-
 impl MadeCall {
-    fn new(state: &ThreadState, namespace: &Namespace, path: Namespace, call: &ToolCall) -> Self {
-        let (by, name, args) =
-            (state.subagent_name(namespace).map(str::to_owned), call.name.clone(), call.args.clone());
-        Self { by, name, args, changed_args: None, result: None, was_sent: false, path }
-    }
-}
-
-impl TurnInput {
-    /// All that was said before the oldest checkpoint that is left.
-    fn of_pruned(state: &ThreadState) -> Self {
-        let files = state.files(&Namespace::ROOT);
-        Self {
-            messages: state.main().messages.to_vec(),
-            files: files.iter().map(|(path, file)| (path.clone(), Some(file.clone()))).collect(),
-            keys: Object::clone(&state.main().keys),
-        }
-    }
-
-    /// `state` is one that has the update.
-    fn add(&mut self, update: &Update, state: &ThreadState) {
-        self.messages.extend(update.messages.iter().filter_map(|change| match change {
-            MessageChange::Put(message) | MessageChange::InsertAfter(_, message) => Some(message.clone()),
-            MessageChange::Remove(_) | MessageChange::RemoveAll => None,
-        }));
-        let files = state.files(&Namespace::ROOT);
-        self.files
-            .extend(update.files.iter().map(|change| (change.path().to_owned(), files.get(change.path()).cloned())));
-        let public = update.keys.iter().filter(|change| !change.private);
-        self.keys.extend(public.map(|change| (change.name.clone(), change.value.clone())));
-    }
-
-    fn followed_by(mut self, later: Self) -> Self {
-        self.messages.extend(later.messages);
-        self.files.extend(later.files);
-        self.keys.extend(later.keys);
-        self
+    /// The open call at this place, without a result.
+    fn at(state: &ThreadState, namespace: &Namespace, index: usize) -> Option<Self> {
+        let open = state.agent(namespace)?.open.as_ref()?;
+        let call = open.call(index)?;
+        Some(Self {
+            by: state.subagent_name(namespace).map(str::to_owned),
+            name: call.name.clone(),
+            args: call.args.clone(),
+            changed_args: None,
+            result: None,
+            was_sent: false,
+            path: namespace.child(open.key_of(index)),
+        })
     }
 }
 
@@ -282,8 +308,11 @@ impl ConversationTurn {
         let messages = self.input.messages.iter().chain(&self.reply).map(|message| message.weight());
         let files = self.input.files.values().flatten().map(|file| file.content.len());
         let calls = self.calls.iter().map(|call| {
-            size_of::<MadeCall>() + object_weight(&call.args) + call.result.as_ref().map_or(0, |it| it.text.len())
+            size_of::<MadeCall>() + object_weight(&call.args) + call.result.as_ref().map_or(0, CallResult::weight)
         });
-        messages.chain(files).chain(calls).sum()
+        let decisions = self.decisions.iter().map(|(action, _)| object_weight(&action.args));
+        let answers = self.answers.iter().flat_map(|(_, outcome)| outcome).map(WaitOutcome::weight);
+        object_weight(&self.input.keys)
+            + messages.chain(files).chain(calls).chain(decisions).chain(answers).sum::<usize>()
     }
 }

@@ -216,6 +216,7 @@ impl AgentState {
     }
 
     pub(super) fn change_messages(&mut self, changes: &[MessageChange]) {
+        changes.iter().for_each(|change| self.last_request.follow(change));
         match changes.len() {
             0 => return,
             MANY_CHANGES.. => self.change_many_messages(changes),

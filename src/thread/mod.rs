@@ -24,6 +24,7 @@ pub(crate) mod tests;
 mod timeline;
 #[cfg(test)]
 mod tree;
+mod turn_input;
 mod update;
 mod usage;
 mod wait;
@@ -32,9 +33,7 @@ mod weight;
 pub(crate) use approval::*;
 pub(crate) use budget::*;
 pub(crate) use changes::Difference;
-pub(crate) use conversation::{
-    ConversationReader, ConversationTurn, EDIT_NOTE_END, LARGE_RESULTS, MadeCall, TurnInput,
-};
+pub(crate) use conversation::{ConversationReader, ConversationTurn, EDIT_NOTE_END, LARGE_RESULTS, MadeCall};
 pub(crate) use deciders::*;
 pub(crate) use ending::*;
 pub(crate) use entry::*;
@@ -49,6 +48,7 @@ pub use state::*;
 pub(crate) use timeline::{CallStatus, Timeline, TimelineBuilder, TimelineItem};
 #[cfg(test)]
 pub(crate) use tree::{ChangesQuery, HistoryQuery, Tree};
+pub(crate) use turn_input::TurnInput;
 pub(crate) use update::*;
 pub(crate) use usage::*;
 pub use wait::*;

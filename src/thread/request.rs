@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentState, Message, PromptSlot, Splice};
+use super::{AgentState, Message, MessageChange, PromptSlot, Splice};
 use crate::base::{MessageId, PromptId, is_default};
 
 /// All of a request but its messages. The texts are stored apart, each once for all threads.
@@ -63,6 +63,8 @@ enum Piece {
     Summary,
     /// A message that the conversation does not have.
     Added(Arc<Message>),
+    /// The same, if the request before had it: its place among that one's added messages.
+    AddedAgain(usize),
 }
 
 /// What an agent's recorded requests have come to, so that the next stores only what is new.
@@ -71,6 +73,8 @@ enum Piece {
 pub(crate) struct LastRequest {
     setup: Option<Arc<Setup>>,
     pub(super) rewritten: Arc<BTreeMap<MessageId, Arc<Message>>>,
+    /// Those of the latest request that the conversation does not have.
+    pub(super) added: Vec<Arc<Message>>,
 }
 
 impl Setup {
@@ -87,7 +91,7 @@ impl RequestRecord {
     pub(super) fn weight(&self) -> usize {
         let added = self.messages.iter().flatten().filter_map(|piece| match piece {
             Piece::Added(message) => Some(message),
-            Piece::Range(..) | Piece::Summary => None,
+            Piece::Range(..) | Piece::Summary | Piece::AddedAgain(_) => None,
         });
         let edit = self.setup.as_ref().and_then(|setup| setup.system_edit.as_ref());
         added.chain(&self.rewritten).map(|message| message.weight()).sum::<usize>()
@@ -107,11 +111,31 @@ impl LastRequest {
         for id in &record.restored {
             Arc::make_mut(&mut self.rewritten).remove(id);
         }
+        let added = record.messages.iter().flatten().filter_map(|piece| match piece {
+            Piece::Added(message) => Some(message.clone()),
+            Piece::AddedAgain(place) => self.added.get(*place).cloned(),
+            Piece::Range(..) | Piece::Summary => None,
+        });
+        self.added = added.collect();
     }
 
     /// A summary has replaced most of the messages, so their rewritten forms need take no more memory.
     pub(super) fn forget_messages(&mut self) {
-        self.rewritten = Arc::default();
+        (self.rewritten, self.added) = Default::default();
+    }
+
+    /// A message that is replaced or removed must leave no other form of itself behind.
+    pub(super) fn follow(&mut self, change: &MessageChange) {
+        let id = match change {
+            MessageChange::RemoveAll => return self.forget_messages(),
+            MessageChange::InsertAfter(..) => return,
+            MessageChange::Put(message) => &message.id,
+            MessageChange::Remove(id) => id,
+        };
+        self.added.clear();
+        if self.rewritten.contains_key(id) {
+            Arc::make_mut(&mut self.rewritten).remove(id);
+        }
     }
 }
 
@@ -140,14 +164,19 @@ impl AgentState {
                 next = place + 1;
                 &self.messages[place]
             } else {
-                pieces.push(Piece::Added(to_store(sent)));
+                let added = to_store(sent);
+                let earlier_place = last.added.iter().position(|earlier| *earlier == added);
+                pieces.push(earlier_place.map_or(Piece::Added(added), Piece::AddedAgain));
                 continue;
             };
             let earlier_form = last.rewritten.get(&sent.id);
             if Arc::ptr_eq(sent, original) || sent == original {
                 record.restored.extend(earlier_form.map(|_| sent.id.clone()));
             } else {
-                record.rewritten.extend(Some(to_store(sent)).filter(|form| earlier_form != Some(form)));
+                let form = to_store(sent);
+                if earlier_form != Some(&form) {
+                    record.rewritten.push(form);
+                }
             }
         }
         record.messages = (pieces != [self.whole_conversation()]).then_some(pieces);
@@ -157,12 +186,12 @@ impl AgentState {
     /// The request that a record stands for, if this is the state right after it.
     pub fn recorded_request(&self, record: &RequestRecord) -> Option<(Arc<Setup>, Vec<Arc<Message>>)> {
         let as_sent = |message: &Arc<Message>| self.last_request.rewritten.get(&message.id).unwrap_or(message).clone();
-        let mut messages = Vec::new();
+        let (mut messages, mut added) = (Vec::new(), self.last_request.added.iter());
         for piece in record.messages.as_deref().unwrap_or(&[self.whole_conversation()]) {
             match piece {
                 Piece::Range(start, end) => messages.extend(self.messages.get(*start..*end)?.iter().map(as_sent)),
                 Piece::Summary => messages.push(as_sent(&self.summary.as_ref()?.message)),
-                Piece::Added(message) => messages.push(message.clone()),
+                Piece::Added(_) | Piece::AddedAgain(_) => messages.push(added.next()?.clone()),
             }
         }
         Some((self.last_request.setup.clone()?, messages))
@@ -207,10 +236,11 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn whatever_middleware_sends_is_read_back(requests in vec(vec((0..12_usize, 0..5_u8), 0..12), 1..8)) {
+        fn whatever_middleware_sends_is_read_back(requests in vec(vec((0..12_usize, 0..6_u8), 0..12), 1..8)) {
             let mut state = AgentState::default();
             let summary = Arc::new(Message::human("summary"));
             state.summary = Some(Summary { cutoff: 0, seen: 0, message: summary.clone(), file: None });
+            let reminder = Arc::new(Message::human("in many requests"));
             for picks in requests {
                 Arc::make_mut(&mut state.messages).extend(["a", "b"].map(|text| Message::human(text).into()));
                 let pick = |&(place, form): &(usize, u8)| {
@@ -218,6 +248,7 @@ mod tests {
                     match form {
                         0 => Message::human("added").into(),
                         1 | 2 => rewritten(original, &form.to_string()),
+                        3 => reminder.clone(),
                         _ => original.clone(),
                     }
                 };
@@ -236,6 +267,27 @@ mod tests {
             let sent: Vec<_> = state.messages.iter().map(|message| rewritten(message, "cleared")).collect();
             let record = fold(&mut state, &sent);
             assert_eq!((&record.rewritten[..], record.messages), (&sent[sent.len() - 1..], None));
+        }
+    }
+
+    #[test]
+    fn a_graders_own_conversation_is_stored_once() {
+        let (mut state, mut sent) = (AgentState::default(), Vec::new());
+        for _ in 0..10 {
+            sent.push(Message::human("text").into());
+            assert_eq!(fold(&mut state, &sent).weight(), sent[0].weight());
+        }
+    }
+
+    #[test]
+    fn a_removed_message_leaves_no_other_form_of_itself() {
+        let message = Arc::new(Message::human("private"));
+        for change in [MessageChange::Remove(message.id.clone()), MessageChange::RemoveAll] {
+            let mut state = AgentState { messages: vec![message.clone()].into(), ..AgentState::default() };
+            fold(&mut state, &[rewritten(&message, "private, cut"), Message::human("Sum up: private").into()]);
+            state.change_messages(&[change]);
+            assert!(!serde_json::to_string(&state).unwrap().contains("private,"));
+            assert!(state.last_request.added.is_empty());
         }
     }
 }

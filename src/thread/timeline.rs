@@ -95,7 +95,7 @@ impl TimelineBuilder {
             Entry::Started { call, key } => self.send(id, namespace, *call, key.made_at()),
             Entry::Spawn(spawn) => {
                 let span = Span::new(Work::Subagent, spawn.name.clone(), self.clock);
-                self.running(id, namespace, Span { by: Some(spawn.name.clone()), ..span });
+                self.find_or_start(id, namespace, Span { by: Some(spawn.name.clone()), ..span });
             }
             Entry::Wait(wait) => self.wait(id, namespace, wait),
             Entry::Reply(_) => self.settle(id, namespace, Slot::Model(None)),
@@ -120,7 +120,7 @@ impl TimelineBuilder {
     }
 
     /// The item that is under way in a span's slot, which is a new one with that span if there is none.
-    fn running(&mut self, id: EntryId, namespace: &Namespace, span: Span) -> &mut TimelineItem {
+    fn find_or_start(&mut self, id: EntryId, namespace: &Namespace, span: Span) -> &mut TimelineItem {
         let slot = (namespace.clone(), Slot::of(&span));
         let (mut own_id, mut first_try, mut attempts) = (id, id, 1);
         match self.latest.get(&slot).and_then(|earlier| self.items.get_mut(earlier)) {
@@ -156,7 +156,7 @@ impl TimelineBuilder {
 
     fn add_span(&mut self, id: EntryId, namespace: &Namespace, span: &Span) -> &mut TimelineItem {
         self.clock = self.clock.max(span.end());
-        let item = self.running(id, namespace, span.without_record());
+        let item = self.find_or_start(id, namespace, span.without_record());
         (item.span, item.span_entry) = (span.without_record(), Some(id));
         item
     }
@@ -181,7 +181,7 @@ impl TimelineBuilder {
 
     fn send(&mut self, id: EntryId, namespace: &Namespace, call: usize, first_sent_at: Timestamp) {
         let span = Span::new(Work::Tool, String::new(), self.clock.max(first_sent_at));
-        self.running(id, namespace, Span { call: Some(call), ..span }).was_sent = true;
+        self.find_or_start(id, namespace, Span { call: Some(call), ..span }).was_sent = true;
     }
 
     fn wait(&mut self, id: EntryId, namespace: &Namespace, wait: &Wait) {

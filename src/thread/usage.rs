@@ -73,6 +73,30 @@ pub(crate) struct Retry {
     pub error: String,
 }
 
+/// The arguments that a tool got, in place of those that its call was made with.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ChangedArgs {
+    ByPerson(Arc<Object>),
+    /// They may hold a credential, which no model or client has seen.
+    ByMiddleware(Arc<Object>),
+    /// A middleware changed them, and the config turns records off.
+    Unrecorded,
+}
+
+impl ChangedArgs {
+    pub fn recorded(&self) -> Option<&Object> {
+        match self {
+            Self::ByPerson(args) | Self::ByMiddleware(args) => Some(args),
+            Self::Unrecorded => None,
+        }
+    }
+
+    pub fn are_for_admins(&self) -> bool {
+        matches!(self, Self::ByMiddleware(_))
+    }
+}
+
 /// One piece of work.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Span {
@@ -98,7 +122,7 @@ pub(crate) struct Span {
     pub call: Option<usize>,
     /// What the tool got, if that is not what the open call has.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub args: Option<Arc<Object>>,
+    pub args: Option<ChangedArgs>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub purpose: Option<Purpose>,
     /// The provider may have billed more than it reported.
@@ -118,25 +142,23 @@ impl Span {
     pub const STOPPED: &str = "it was stopped";
 
     pub fn new(kind: Work, name: String, at: Timestamp) -> Self {
-        let (by, micros, usage, cost, error, end) = Default::default();
-        let (call, args, purpose, unmeasured, retries, request, reply) = Default::default();
         Self {
             kind,
             name,
-            by,
+            by: None,
             at,
-            micros,
-            usage,
-            cost,
-            error,
-            end,
-            call,
-            args,
-            purpose,
-            unmeasured,
-            retries,
-            request,
-            reply,
+            micros: 0,
+            usage: Usage::default(),
+            cost: None,
+            error: None,
+            end: SpanEnd::Settled,
+            call: None,
+            args: None,
+            purpose: None,
+            unmeasured: false,
+            retries: Vec::new(),
+            request: None,
+            reply: None,
         }
     }
 

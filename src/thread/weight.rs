@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, iter::repeat, sync::Arc};
 
 use super::{
-    AgentState, Commit, Content, Delta, Entry, Event, EventKind, FileChange, FileData, FileTree, Message,
+    AgentState, ChangedArgs, Commit, Content, Delta, Entry, Event, EventKind, FileChange, FileData, FileTree, Message,
     MessageChange, Moment, ProgramStart, Resolution, StateRef, ThreadState, ToolCall, Update, View, Wait,
 };
 use crate::base::{MessageId, PER_VALUE, object_weight, value_weight};
@@ -106,6 +106,7 @@ impl AgentState {
             + run.map_or(0, |run| object_weight(&run.metadata))
             + self.program.as_ref().map_or(0, |program| program.start.weight() + PER_VALUE * program.turns.len())
             + unless_shared(&self.last_request.rewritten, other.map(|it| &it.last_request.rewritten), rewritten_weight)
+            + self.last_request.added.iter().map(|message| message.weight()).sum::<usize>()
             + files
             + messages
     }
@@ -135,7 +136,7 @@ impl Entry {
                 Self::Begun(span) | Self::Spent(span) => {
                     span.request.as_ref().map_or(0, |request| request.weight())
                         + span.reply.as_ref().map_or(0, |reply| reply.weight())
-                        + span.args.as_deref().map_or(0, object_weight)
+                        + span.args.as_ref().and_then(ChangedArgs::recorded).map_or(0, object_weight)
                 }
                 Self::Prompt { text, .. } => text.len(),
                 Self::Resolution { resolution: Resolution::Outcome(outcome), .. } => outcome.weight(),
@@ -160,12 +161,18 @@ impl Update {
     }
 }
 
+impl Content {
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Blocks(blocks) => blocks.iter().map(value_weight).sum(),
+        }
+    }
+}
+
 impl Message {
     pub(crate) fn weight(&self) -> usize {
-        let content = match &self.content {
-            Content::Text(text) => text.len(),
-            Content::Blocks(blocks) => blocks.iter().map(value_weight).sum(),
-        };
+        let content = self.content.weight();
         let reasoning = self.generation().and_then(|generation| generation.reasoning.as_ref());
         let answer = self.answer().map(|answer| answer.call.len() + answer.artifact.as_ref().map_or(0, value_weight));
         size_of::<Self>()

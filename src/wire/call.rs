@@ -8,7 +8,7 @@ use super::{Message, Text, Time, Tokens};
 use crate::{
     base::{EntryId, Namespace, Object},
     domain::{CallDetails, CallRecord, RecordedRequest},
-    thread::{self, CallStatus, Cost, Purpose, Tally, Work},
+    thread::{self, CallStatus, ChangedArgs, Cost, Purpose, Tally, Work},
 };
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -75,7 +75,7 @@ pub(crate) struct Call<'a> {
     request: Option<Request<'a>>,
     /// As it joined the conversation. Null too if there was none, or a middleware dropped it.
     reply: Option<Message<'a>>,
-    /// As the tool got them.
+    /// As the tool got them. Null too if a middleware changed them, and that was not recorded.
     args: Option<&'a Object>,
     /// As it joined the conversation. Null too if this try gave none.
     result: Option<Message<'a>>,
@@ -149,8 +149,9 @@ impl<'a> Call<'a> {
                 call.reply = reply.as_deref().filter(|_| may_see.requests || call.purpose.is_none()).map(Message::from);
             }
             CallDetails::Tool { made, changed_args, result } => {
-                call.details_hidden = changed_args.is_some() && !may_see.changed_args;
-                let args = changed_args.as_deref().or(made.as_ref().map(|made| &made.args));
+                call.details_hidden =
+                    !may_see.changed_args && changed_args.as_ref().is_some_and(ChangedArgs::are_for_admins);
+                let args = changed_args.as_ref().map_or(made.as_ref().map(|made| &made.args), ChangedArgs::recorded);
                 call.args = args.filter(|_| !call.details_hidden);
                 call.result = result.as_deref().map(Message::from);
             }

@@ -7,6 +7,7 @@ use super::{Day, Run, Time, Totals};
 use crate::{
     base::{Identity, Tenant, Timestamp},
     domain::{self, Score},
+    thread::Ending,
 };
 
 /// A run, with how long it took and what it spent.
@@ -23,6 +24,8 @@ pub(crate) struct RunSummary {
     pub started_at: Option<Time>,
     /// Seconds from its start to its end. Null until it has both.
     pub duration: Option<f64>,
+    /// Whether it ended to wait, as for an approval.
+    pub paused: bool,
     /// Null until it has ended.
     pub usage: Option<Totals>,
     pub feedback: Option<Feedback>,
@@ -37,6 +40,7 @@ impl From<&domain::RunSummary> for RunSummary {
             tenant: run.owner.tenant(),
             started_at: started_at.map(Time),
             duration: started_at.filter(|_| run.ending.is_some()).map(|at| run.updated_at.since(at).as_secs_f64()),
+            paused: run.ending == Some(Ending::Paused),
             usage: spent.map(Totals::from),
             feedback: feedback.clone().map(Feedback::from),
         }

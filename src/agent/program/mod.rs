@@ -67,7 +67,7 @@ impl Activation {
             Ok(report) => report.outcome.as_ref().err().cloned(),
             Err(stop) => stop.failure().map(|failure| failure.message),
         };
-        stopwatch.finish_stretch(report.as_ref().err(), error.as_deref()).await;
+        stopwatch.finish_or_pause(report.as_ref().err(), error.as_deref()).await;
         let outcome = if error.is_some() { Outcome::Failed } else { Outcome::Finished };
         program.announce_leaving(caller, report.as_ref().map(|_| outcome));
         report

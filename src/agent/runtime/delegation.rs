@@ -42,7 +42,7 @@ impl Runtime {
         if let Some(failure) = &failure {
             telemetry::record_failure(&span, &failure.error, &failure.message);
         }
-        stopwatch.finish_stretch(ran.as_ref().err(), failure.as_ref().map(|failure| failure.message.as_str())).await;
+        stopwatch.finish_or_pause(ran.as_ref().err(), failure.as_ref().map(|failure| failure.message.as_str())).await;
         subagent.announce_leaving(caller, ran.as_ref().map(|()| Outcome::Finished));
         ran.map(|()| execution.journal.state().view(&namespace))
     }

@@ -75,6 +75,7 @@ impl Bench {
             serial: false,
             debug: false,
             records_requests: true,
+            credentials: Vec::new(),
             fingerprint: String::new(),
         };
         let spec = RunSpec::of_agent("bench");

@@ -1,20 +1,20 @@
 //! A case, as its file has it.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::expectations::Expectations;
+use super::{expectations::Expectations, patterns::ArgumentPatterns};
 use crate::{
     base::{Identity, Object, Seconds, Tenant, is_default},
     compile::Registry,
     config::{self, Either, Faults, Joined, Located, ModelChoice, Named, OneOrList},
     files::Shared,
     model::Step,
-    thread::Party,
-    wire::Label,
+    thread::{Content, Party},
+    wire::{InputFile, Label},
 };
 
 #[derive(Deserialize)]
@@ -74,13 +74,21 @@ pub(super) type ToolResult = Either<String, Outside>;
 pub(super) struct Outside {
     /// It is only for a call that has these among its arguments.
     #[serde(default)]
-    pub args: Object,
+    pub args: ArgumentPatterns,
     pub result: Option<Value>,
+    /// A message's blocks, for a result that has images or files.
+    pub content: Option<Content>,
     pub error: Option<String>,
+    /// Those that the call writes.
+    #[serde(default)]
+    pub files: WrittenFiles,
     /// The tool is really called.
     #[serde(default)]
     pub real: bool,
 }
+
+/// By path, as a run's input has them.
+pub(super) type WrittenFiles = BTreeMap<String, InputFile>;
 
 /// An item that the store has from the start.
 #[derive(Deserialize)]
@@ -116,6 +124,9 @@ pub(super) struct AwaitedResult {
 #[serde(deny_unknown_fields)]
 pub(super) struct Answer {
     pub tool: String,
+    /// It is only for a request that has these among its arguments.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub asked: ArgumentPatterns,
     pub r#type: AnswerKind,
     #[serde(skip_serializing_if = "is_default")]
     pub args: Option<Object>,
@@ -167,9 +178,11 @@ pub(super) struct RecordedCall {
     #[serde(skip_serializing_if = "is_default")]
     pub by: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub result: Option<String>,
+    pub result: Option<Content>,
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: WrittenFiles,
 }
 
 pub(super) fn turns_of(case: &Case) -> Vec<&Turn> {
@@ -189,6 +202,7 @@ pub(super) fn read(places: &[PathBuf], registry: &Registry) -> Result<Vec<Case>,
     for case in &cases {
         check_agents(&case.own, registry, &mut faults);
         check_turns(case, &mut faults);
+        check_for_blanks(case, &mut faults);
         for item in case.own.store.iter().filter(|item| item.namespace.is_empty() || item.key.contains('\0')) {
             let fault = format!("the item {:?} needs a namespace, and a key without a NUL", item.key);
             faults.add(case.node.under("store").position(), fault);
@@ -211,6 +225,18 @@ fn check_agents(setting: &Setting, registry: &Registry, faults: &mut Faults) {
         } else {
             faults.unknown("agent or subagent", name, scriptable.iter().copied());
         }
+    }
+}
+
+/// `calls:` with its items commented out would check nothing, and look as if it allowed no call.
+fn check_for_blanks(case: &Case, faults: &mut Faults) {
+    let turns = case.own.turns.iter().map(|turn| &turn.node).chain([&case.node]);
+    let checks = turns.filter_map(|turn| turn.get("expect")).flat_map(config::Node::entries);
+    for (key, _) in checks.filter(|(key, value)| value.is_null() && key.text() != "error") {
+        faults.add(
+            key.position(),
+            format!("`{}` has no value, and so checks nothing; give one, or remove it", key.text()),
+        );
     }
 }
 

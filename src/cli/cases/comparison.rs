@@ -6,17 +6,29 @@ use super::{
     case::{Recorded, RecordedCall},
     patterns::start_of,
 };
-use crate::wire::Turn;
+use crate::wire::{Turn, TurnCall};
 
 /// How much of what two texts share is shown before the place where they part.
 const LEAD_CHARS: usize = 60;
 
+const UNKNOWN_OUTCOME: &str = "This call was sent, and its outcome is unknown.";
+
+/// Whether a call has left the server, and neither has a result nor waits for a callback.
+pub(super) fn was_cut_off(call: &TurnCall, turn: &Turn) -> bool {
+    call.sent && call.result.is_none() && turn.answers.iter().all(|answer| answer.tool != call.name)
+}
+
 impl From<&Turn> for Recorded {
     fn from(turn: &Turn) -> Self {
         let calls = turn.calls.iter().map(|call| {
-            let outcome = call.result.clone().filter(|_| call.sent);
-            let (result, error) = if call.failed { (None, outcome) } else { (outcome, None) };
-            RecordedCall { name: call.name.clone(), args: call.args.clone(), by: call.by.clone(), result, error }
+            let (result, error) = match &call.result {
+                _ if !call.sent => (None, None),
+                Some(result) if call.failed => (None, Some(result.text().into_owned())),
+                Some(result) => (Some(result.clone()), None),
+                None => (None, was_cut_off(call, turn).then(|| UNKNOWN_OUTCOME.to_owned())),
+            };
+            let (name, args, by, files) = (call.name.clone(), call.args.clone(), call.by.clone(), call.files.clone());
+            RecordedCall { name, args, by, result, error, files }
         });
         Self {
             calls: calls.collect(),
@@ -35,8 +47,7 @@ pub(super) fn compare(recorded: &[&Recorded], turns: &[Turn]) -> Vec<String> {
     let mut pairs =
         recorded.iter().enumerate().map(|(place, then)| (place + 1, *then, now.get(place).unwrap_or(&not_begun)));
     let difference = pairs.find_map(|(number, then, now)| first_difference(number, then, now));
-    let mut lines =
-        difference.unwrap_or_else(|| vec!["it made the recorded calls, and gave the recorded replies".to_owned()]);
+    let mut lines = difference.unwrap_or_else(|| vec!["its calls and replies are the recorded ones".to_owned()]);
     lines.push(format!("recorded: {}", spent(recorded)));
     lines.push(format!("now:      {}", spent(&Vec::from_iter(&now))));
     lines
@@ -80,5 +91,6 @@ fn spent(turns: &[&Recorded]) -> String {
         None => "cost unknown".to_owned(),
     };
     let (calls, input, output) = (sum(|it| it.model_calls), sum(|it| it.input_tokens), sum(|it| it.output_tokens));
-    format!("{calls} model calls, {input} tokens in, {output} out, {cost}")
+    let noun = if calls == 1 { "model call" } else { "model calls" };
+    format!("{calls} {noun}, {input} tokens in, {output} out, {cost}")
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     mocks::Call,
-    patterns::{CallPattern, CallPatterns, OtherFields, TextPattern, ValuePattern, fits, start_of},
+    patterns::{CallPattern, CallPatterns, Extra, TextPattern, ValuePattern, fits, start_of},
 };
 use crate::thread::{Ending, View};
 
@@ -51,7 +51,7 @@ impl Expectations {
         let structured = self.structured_response.iter().map(|pattern| ("structured_response", pattern));
         for (key, ValuePattern(pattern)) in structured.chain(self.state.iter().map(|(key, it)| (key.as_str(), it))) {
             let value = view.key(key).unwrap_or(&Value::Null);
-            if !fits(pattern, value, OtherFields::Allowed) {
+            if !fits(pattern, value, Extra::Fields) {
                 let [pattern, value] = [pattern, value].map(|json| start_of(&json.to_string()));
                 misses.push(format!("`{key}` should fit {pattern}, but is {value}"));
             }
@@ -87,7 +87,10 @@ impl Expectations {
 
 pub(super) fn missed_ending(expected_error: Option<&TextPattern>, ending: &Ending) -> Option<String> {
     let error = if let Ending::Failed(failure) = ending { Some(failure.message.as_str()) } else { None };
-    differs("the run's error", expected_error, error)
+    match (expected_error, error) {
+        (None, Some(error)) => Some(format!("the run failed: {}", start_of(error))),
+        _ => differs("the run's error", expected_error, error),
+    }
 }
 
 /// Finds a pattern a call of its own, moving earlier patterns to other calls if that makes room.

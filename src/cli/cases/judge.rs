@@ -41,7 +41,8 @@ fn record_of(turn: &Turn) -> String {
     let mut record = format!("<input>{}</input>\n", escape_markup(&json!(turn.input.get("messages")).to_string()));
     for call in &turn.calls {
         let outcome = match &call.result {
-            Some(result) => format!("{}: {result}", if call.failed { "failed" } else { "gave" }),
+            Some(result) => format!("{}: {}", if call.failed { "failed" } else { "gave" }, result.text()),
+            None if call.sent => "was sent".to_owned(),
             None => "did not run".to_owned(),
         };
         let [args, outcome] =

@@ -14,21 +14,21 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
-    case::{Case, Outside, ToolResult, turns_of},
-    patterns::{has_arguments, start_of},
+    case::{Case, Outside, ToolResult, WrittenFiles, turns_of},
+    patterns::{ArgumentPatterns, start_of},
 };
 use crate::{
     agent::{Runtime, Tool, ToolEffect, ToolError, ToolOutput},
     base::{Object, ThreadId},
     compile::Mocks,
     config::{Either, OneOrList},
-    files::FilePath,
+    files::{Author, FilePath},
     model::ToolSpec,
 };
 
 /// It counts as contained only because it records its own start.
 const EXECUTE: &str = "execute";
-const CHANGING_FILES: [&str; 3] = ["write_file", "edit_file", "delete"];
+const FILE_TOOLS: [&str; 7] = ["ls", "read_file", "write_file", "edit_file", "glob", "grep", "delete"];
 
 /// A call that got past the gate and has a result.
 #[derive(Clone)]
@@ -38,8 +38,24 @@ pub(super) struct Call {
     pub by: String,
     pub result: String,
     pub failed: bool,
-    /// Outside a test, it would have left the server.
-    pub is_outside: bool,
+}
+
+impl Call {
+    pub fn is_of_a_file_tool(&self) -> bool {
+        FILE_TOOLS.contains(&&*self.name)
+    }
+
+    /// A file tool takes `out/a` for `/out/a`.
+    pub fn args_with_whole_paths(&self) -> Object {
+        let mut args = self.args.clone();
+        let paths = args.iter_mut().filter(|(name, _)| self.is_of_a_file_tool() && name.ends_with("path"));
+        for (_, value) in paths {
+            if let Some(path) = value.as_str().and_then(|path| FilePath::parse(path).ok()) {
+                *value = path.to_string().into();
+            }
+        }
+        args
+    }
 }
 
 /// A result that the case has for a tool.
@@ -60,10 +76,20 @@ enum Origin {
     Recorded,
 }
 
+/// How well a result suits a call, from the best.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    Declared,
+    RecordedForTheseArguments,
+    RecordedAndUsed,
+    /// Given so that the run goes on, and can be compared.
+    RecordedForOthers,
+}
+
 pub(super) struct Recorder {
     pub thread: ThreadId,
     given: Mutex<Vec<Given>>,
-    /// The case was made from a real thread, so that its author may not know what it would touch.
+    /// The case was made from a real thread.
     is_replay: bool,
     begun: AtomicUsize,
     /// By the order in which they began.
@@ -82,7 +108,7 @@ impl Recorder {
         });
         let shared = recorder.clone();
         let tools = Arc::new(move |tool| Arc::new(Watched { tool, recorder: shared.clone() }) as Arc<dyn Tool>);
-        (recorder, Mocks { scripts, tools, python: None, judge: case.own.judge.clone() })
+        (recorder, Mocks { scripts, tools, python: None, spares_files: is_replay, judge: case.own.judge.clone() })
     }
 
     pub fn calls(&self) -> Vec<Call> {
@@ -104,14 +130,13 @@ impl Recorder {
         self.given.lock().iter().any(|given| given.tool == tool && !given.outside.real)
     }
 
-    /// A recorded result goes to a call with other arguments too, so that the run goes on and can be compared.
     fn take_result(&self, tool: &str, args: &Object, is_outside: bool) -> Option<Outside> {
         let mut all = self.given.lock();
-        let rank = |given: &Given| match (given.origin, has_arguments(args, given.outside.args.iter()), given.is_used) {
-            (Origin::Single, true, _) | (Origin::Listed, true, false) => Some(0),
-            (Origin::Recorded, true, false) if is_outside => Some(1),
-            (Origin::Recorded, true, true) if is_outside => Some(2),
-            (Origin::Recorded, false, false) if is_outside => Some(3),
+        let rank = |given: &Given| match (given.origin, given.outside.args.fit(args), given.is_used) {
+            (Origin::Single, true, _) | (Origin::Listed, true, false) => Some(Fit::Declared),
+            (Origin::Recorded, true, false) if is_outside => Some(Fit::RecordedForTheseArguments),
+            (Origin::Recorded, true, true) if is_outside => Some(Fit::RecordedAndUsed),
+            (Origin::Recorded, false, false) if is_outside => Some(Fit::RecordedForOthers),
             _ => None,
         };
         let candidates = all.iter_mut().filter(|given| given.tool == tool && rank(given).is_some());
@@ -145,8 +170,14 @@ fn results_of(case: &Case) -> Vec<Given> {
     }
     let recorded = turns_of(case).into_iter().flat_map(|turn| &turn.recorded).flat_map(|recorded| &recorded.calls);
     for call in recorded.filter(|call| call.result.is_some() || call.error.is_some()) {
-        let (args, result) = (call.args.clone().unwrap_or_default(), call.result.clone().map(Value::from));
-        add(&call.name, Outside { args, result, error: call.error.clone(), real: false }, Origin::Recorded);
+        let outside = Outside {
+            args: call.args.as_ref().map(ArgumentPatterns::of).unwrap_or_default(),
+            content: call.result.clone(),
+            error: call.error.clone(),
+            files: call.files.clone(),
+            ..Outside::default()
+        };
+        add(&call.name, outside, Origin::Recorded);
     }
     all
 }
@@ -156,14 +187,15 @@ struct Watched {
     recorder: Arc<Recorder>,
 }
 
-impl Watched {
-    fn is_outside(&self, name: &str, args: &Object, runtime: &Runtime) -> bool {
-        let path = args.get("file_path").and_then(Value::as_str).and_then(|path| FilePath::parse(path).ok());
-        let is_on_disk = path.is_some_and(|path| runtime.agent().files.files.is_on_shared_disk(&path));
-        self.tool.effect() != ToolEffect::Contained
-            || name == EXECUTE
-            || self.recorder.is_replay && CHANGING_FILES.contains(&name) && is_on_disk
+async fn write_files(files: &WrittenFiles, runtime: &Runtime) -> Result<(), ToolError> {
+    for (path, file) in files {
+        let failed =
+            |cause: String| ToolError::Failed(format!("This is a test, and it cannot write `{path}`: {cause}"));
+        let path = FilePath::parse(path).map_err(|fault| failed(fault.to_string()))?;
+        let written = runtime.agent().files.files.write(runtime, &path, file.to_data(), Author::Harness).await;
+        written.map_err(|fault| failed(fault.to_string()))?;
     }
+    Ok(())
 }
 
 #[async_trait]
@@ -186,9 +218,15 @@ impl Tool for Watched {
 
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
         let (name, number) = (self.spec().name().to_owned(), self.recorder.begun.fetch_add(1, Ordering::Relaxed));
-        let is_outside = self.is_outside(&name, args, runtime);
-        let outcome = match self.recorder.take_result(&name, args, is_outside) {
+        let is_outside = self.tool.effect() != ToolEffect::Contained || name == EXECUTE;
+        let is_in_background = runtime.thread_id() != self.recorder.thread;
+        let given = self.recorder.take_result(&name, args, is_outside);
+        if let Some(given) = &given {
+            write_files(&given.files, runtime).await?;
+        }
+        let outcome = match given {
             Some(Outside { error: Some(text), .. }) => Ok(ToolOutput::error(text)),
+            Some(Outside { content: Some(content), .. }) => Ok(ToolOutput::success(content)),
             Some(Outside { result: Some(Value::String(text)), .. }) => Ok(ToolOutput::success(text)),
             Some(Outside { result: Some(value), .. }) => Ok(ToolOutput::success(value.to_string())),
             Some(Outside { real: true, .. }) => self.tool.call(args, runtime).await,
@@ -197,7 +235,10 @@ impl Tool for Watched {
             _ if matches!(self.effect(), ToolEffect::Callback { .. }) => Ok(ToolOutput::success("")),
             // A case that is about to miss must not restart a real service.
             _ => {
-                self.recorder.note_unprovided(&name, args);
+                // A thread's recording does not have the calls of its background tasks.
+                if !(is_in_background && self.recorder.is_replay) {
+                    self.recorder.note_unprovided(&name, args);
+                }
                 Ok(ToolOutput::error("This is a test, and it has no result for this tool."))
             }
         };
@@ -207,12 +248,9 @@ impl Tool for Watched {
             Err(ToolError::Run(_)) => return outcome,
         };
         // A background task's calls come at no set time.
-        if runtime.thread_id() == self.recorder.thread {
+        if !is_in_background {
             let by = runtime.agent().name.clone();
-            self.recorder
-                .calls
-                .lock()
-                .insert(number, Call { name, args: args.clone(), by, result, failed, is_outside });
+            self.recorder.calls.lock().insert(number, Call { name, args: args.clone(), by, result, failed });
         }
         outcome
     }

@@ -4,12 +4,12 @@ mod case;
 mod comparison;
 mod expectations;
 mod from_thread;
-mod idle_checks;
 mod judge;
 mod mocks;
 mod patterns;
 mod report;
 mod runner;
+mod vacuous_checks;
 mod waits;
 
 use std::{

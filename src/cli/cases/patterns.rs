@@ -4,7 +4,7 @@ use std::fmt;
 
 use indexmap::IndexMap;
 use regex::Regex;
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::{Value, json};
 
 use super::mocks::Call;
@@ -65,8 +65,8 @@ impl TextPattern {
     }
 }
 
-/// A value, in which `{matches: REGEX}` stands for any text that does.
-#[derive(Clone, Default)]
+/// A value, in which `{matches: REGEX}` stands for any text that does, or any other value whose JSON does.
+#[derive(Clone, Default, PartialEq, Serialize)]
 pub(super) struct ValuePattern(pub Value);
 
 impl<'de> Deserialize<'de> for ValuePattern {
@@ -77,7 +77,21 @@ impl<'de> Deserialize<'de> for ValuePattern {
     }
 }
 
-fn regex_in(pattern: &Value) -> Option<&str> {
+impl ValuePattern {
+    /// The pattern for just this value, even if it has a field named `matches`.
+    fn literal(value: &Value) -> Value {
+        match value {
+            _ if let Some(text) = regex_in(value) => {
+                json!({ "matches": { "matches": format!("^{}$", regex::escape(text)) } })
+            }
+            Value::Array(items) => items.iter().map(Self::literal).collect(),
+            Value::Object(fields) => fields.iter().map(|(name, it)| (name.clone(), Self::literal(it))).collect(),
+            _ => value.clone(),
+        }
+    }
+}
+
+pub(super) fn regex_in(pattern: &Value) -> Option<&str> {
     pattern.as_object().filter(|fields| fields.len() == 1)?.get("matches")?.as_str()
 }
 
@@ -90,24 +104,31 @@ fn check_regexes(pattern: &Value) -> Result<(), String> {
     }
 }
 
-/// Whether an object may have fields that its pattern does not name.
+/// How much a value may have beyond its pattern.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum OtherFields {
-    Allowed,
-    Refused,
+pub(super) enum Extra {
+    Nothing,
+    Fields,
+    /// Items of lists too, in any order.
+    FieldsAndItems,
 }
 
-pub(super) fn fits(pattern: &Value, value: &Value, others: OtherFields) -> bool {
+pub(super) fn fits(pattern: &Value, value: &Value, extra: Extra) -> bool {
     match (pattern, value) {
-        (_, Value::String(text)) if let Some(wanted) = regex_in(pattern) => {
-            regex(wanted).is_ok_and(|regex| regex.is_match(text))
+        (_, Value::Null) => pattern.is_null(),
+        _ if let Some(wanted) = regex_in(pattern) => {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            regex(wanted).is_ok_and(|regex| regex.is_match(&text))
+        }
+        (Value::Array(wanted), Value::Array(items)) if extra == Extra::FieldsAndItems && !wanted.is_empty() => {
+            wanted.iter().all(|wanted| items.iter().any(|item| fits(wanted, item, extra)))
         }
         (Value::Array(wanted), Value::Array(items)) => {
-            wanted.len() == items.len() && wanted.iter().zip(items).all(|(wanted, item)| fits(wanted, item, others))
+            wanted.len() == items.len() && wanted.iter().zip(items).all(|(wanted, item)| fits(wanted, item, extra))
         }
         (Value::Object(wanted), Value::Object(fields)) => {
-            (others == OtherFields::Allowed || wanted.len() == fields.len())
-                && wanted.iter().all(|(name, wanted)| fields.get(name).is_some_and(|it| fits(wanted, it, others)))
+            (extra != Extra::Nothing || wanted.len() == fields.len())
+                && wanted.iter().all(|(name, wanted)| fields.get(name).is_some_and(|it| fits(wanted, it, extra)))
         }
         // 1 and 1.0 are one number in JSON.
         (Value::Number(wanted), Value::Number(number)) if wanted.is_f64() || number.is_f64() => {
@@ -117,18 +138,22 @@ pub(super) fn fits(pattern: &Value, value: &Value, others: OtherFields) -> bool 
     }
 }
 
-/// Whether a call has each of these arguments.
-pub(super) fn has_arguments<'a>(args: &Object, mut wanted: impl Iterator<Item = (&'a String, &'a Value)>) -> bool {
-    wanted.all(|(name, wanted)| args.get(name).is_some_and(|value| fits(wanted, value, OtherFields::Refused)))
-}
+/// Some of a call's arguments.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(super) struct ArgumentPatterns(pub IndexMap<String, ValuePattern>);
 
-impl ValuePattern {
-    pub fn has_regex(&self) -> bool {
-        fn is_within(pattern: &Value) -> bool {
-            let fields = pattern.as_object().into_iter().flat_map(Object::values);
-            regex_in(pattern).is_some() || pattern.as_array().into_iter().flatten().chain(fields).any(is_within)
-        }
-        is_within(&self.0)
+impl ArgumentPatterns {
+    pub fn of(args: &Object) -> Self {
+        Self(args.iter().map(|(name, value)| (name.clone(), ValuePattern(ValuePattern::literal(value)))).collect())
+    }
+
+    pub fn fit(&self, args: &Object) -> bool {
+        self.fit_with(args, Extra::Nothing)
+    }
+
+    fn fit_with(&self, args: &Object, extra: Extra) -> bool {
+        self.0.iter().all(|(name, wanted)| args.get(name).is_some_and(|value| fits(&wanted.0, value, extra)))
     }
 }
 
@@ -136,9 +161,8 @@ impl ValuePattern {
 #[serde(deny_unknown_fields)]
 pub(super) struct CallPattern {
     pub name: String,
-    /// Some of its arguments.
     #[serde(default)]
-    pub args: IndexMap<String, ValuePattern>,
+    pub args: ArgumentPatterns,
     pub by: Option<String>,
     result: Option<TextPattern>,
     /// The same, for a call that fails. Without it, a call that fails does not match.
@@ -161,18 +185,20 @@ impl<'de> Deserialize<'de> for CallPatterns {
 
 impl CallPattern {
     pub fn matches(&self, call: &Call) -> bool {
-        self.error.is_some() == call.failed && self.matches_whatever_its_status(call)
+        self.error.is_some() == call.failed && self.args.fit(&call.args) && self.fits_the_rest_of(call)
     }
 
-    /// A call that has left the server was made, even if it then failed.
+    /// It errs on the side of matching. A call that fails may have had its effect, unless a file tool refused it.
     pub fn forbids(&self, call: &Call) -> bool {
-        let is_failed_sending = call.failed && call.is_outside && self.result.is_none();
-        self.matches(call) || is_failed_sending && self.matches_whatever_its_status(call)
+        let is_made_anyway = call.failed && !call.is_of_a_file_tool() && self.result.is_none();
+        let forms = [call.args.clone(), call.args_with_whole_paths()];
+        (self.error.is_some() == call.failed || is_made_anyway)
+            && forms.iter().any(|args| self.args.fit_with(args, Extra::FieldsAndItems))
+            && self.fits_the_rest_of(call)
     }
 
-    fn matches_whatever_its_status(&self, call: &Call) -> bool {
+    fn fits_the_rest_of(&self, call: &Call) -> bool {
         self.name == call.name
-            && has_arguments(&call.args, self.args.iter().map(|(name, wanted)| (name, &wanted.0)))
             && self.by.as_ref().is_none_or(|by| *by == call.by)
             && self.result.iter().chain(&self.error).all(|pattern| pattern.matches(&call.result))
     }
@@ -184,8 +210,7 @@ pub(super) fn start_of(text: &str) -> String {
 
 impl fmt::Display for CallPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let args: Value = self.args.iter().map(|(name, wanted)| (name.clone(), wanted.0.clone())).collect();
-        write!(f, "{} {}", self.name, start_of(&args.to_string()))?;
+        write!(f, "{} {}", self.name, start_of(&json!(self.args).to_string()))?;
         self.by.iter().try_for_each(|by| write!(f, " by {by:?}"))?;
         for (label, pattern) in [("giving", &self.result), ("failing with", &self.error)] {
             match pattern {

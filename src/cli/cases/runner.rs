@@ -6,8 +6,9 @@ use super::{
     case::{Case, SeedItem, Turn, turns_of},
     comparison,
     expectations::{Expectations, Observed, differs, missed_ending},
-    idle_checks, judge,
+    judge,
     mocks::Recorder,
+    vacuous_checks,
     waits::Responder,
 };
 use crate::{
@@ -42,7 +43,7 @@ pub(super) async fn run(
     extensions: &Extensions,
 ) -> anyhow::Result<Outcome> {
     let owner = Owner::new(case.own.tenant.as_ref(), &case.own.user.clone().unwrap_or(Owner::local().identity()));
-    let misses = idle_checks::find(case, &owner, config, unmocked).await;
+    let misses = vacuous_checks::find(case, &owner, config, unmocked).await;
     if !misses.is_empty() {
         return Ok(Outcome { misses, ..Outcome::default() });
     }
@@ -187,6 +188,6 @@ impl Runner<'_> {
 
     async fn turns(&self) -> Result<Vec<wire::Turn>> {
         let conversation = self.service.conversation(&self.scope, self.recorder.thread).await?;
-        Ok(wire::Turn::all_of(&conversation, true))
+        Ok(conversation.turns.iter().map(|turn| wire::Turn::new(turn, &conversation.owner, None, true)).collect())
     }
 }

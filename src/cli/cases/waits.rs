@@ -106,7 +106,7 @@ impl<'a> Responder<'a> {
         let mut answers = Vec::new();
         for ActionRequest { action: Action { name, args }, .. } in &approval.requests {
             let unexpected = format!("a person was asked about `{name}` {}, which `decisions` lacks", json!(args));
-            let at = self.answers.iter().position(|answer| answer.tool == *name);
+            let at = self.answers.iter().position(|answer| answer.tool == *name && answer.asked.fit(args));
             answers.push(self.answers.remove(at.ok_or(ServiceError::invalid(unexpected))?));
         }
         if answers.iter().any(|answer| answer.r#type == AnswerKind::Leave) {

@@ -161,6 +161,9 @@ fn show_summary(screen: &Screen, summary: &RunSummary, total: Totals) {
     let (input, output) = (total.tokens.input_tokens, total.tokens.output_tokens);
     screen
         .line(PLAIN, &format!("{}{took}: {input} tokens in, {output} out, cost {}", name_of(run.status), cost(total)));
+    if summary.paused {
+        screen.line(PLAIN, "It ended to wait. What resolves the wait starts another run.");
+    }
     if let Some(failure) = &run.error {
         screen.line(RED, &format!("{}: {}", failure.error, failure.message));
     }

@@ -8,7 +8,6 @@ import gc
 import inspect
 import os
 import resource
-import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from . import capture, references
+from . import capture, references, sources
 from .calls import Call
 from .channel import Channel, encode
 from .runtime import Runtime
@@ -141,7 +140,7 @@ def main(request: Json) -> None:
     _limit_memory(request["max_memory_mb"])
     _die_before_the_server()
     threading.stack_size(STACK_MB << 20)
-    sys.path[:0] = request["path"]
+    sources.add_folders(request["path"])
     asyncio.set_event_loop(references.loop)
     # The default has a few threads for each core, and LangChain runs much on it.
     references.loop.set_default_executor(ThreadPoolExecutor(request["most_calls"]))

@@ -144,3 +144,49 @@ async fn a_text_from_one_persons_run_goes_once_their_runs_have() {
     rig.delete(&format!("/threads/{}", threads[1])).await.ok();
     assert_eq!(own_texts_after_a_review().await, 0);
 }
+
+#[tokio::test]
+async fn a_credential_of_the_config_is_in_no_record_even_once_the_config_has_lost_it() {
+    let with_key = HOOKED.replace("The house rules.", "Use ${SHOP_KEY}.").replace("from-the-hook", "${SHOP_KEY}");
+    let mut site = Site::new(Engine::Sqlite, &with_key).await;
+    site.env.push(("SHOP_KEY".into(), "sk-live-0123456789".into()));
+    site.env.push(("HARNESSD_SECRET_KEY".into(), unique()));
+    let mut rig = Rig::on(site).await;
+    let (thread, run) = run_to_end(&rig, "hooked", &rig.mock.script([record("k"), say("done")])).await;
+    rig.site.configure(&format!("runs: {{record_requests: false}}{HOOKED}"));
+    rig.restart().await;
+
+    let calls = rig.calls(&thread, &run).await;
+    assert!(text(&calls[0]["request"]["system"]).starts_with("Use ***."));
+    assert_eq!(calls[1]["args"]["signature"], "***");
+    let (thread, run) = run_to_end(&rig, "hooked", &rig.mock.script([record("k"), say("done")])).await;
+    assert!(rig.calls(&thread, &run).await[1]["args"].is_null(), "with records off, a hook's arguments are not stored");
+}
+
+#[tokio::test]
+async fn an_owner_sees_the_arguments_that_a_person_has_edited() {
+    let rig = Rig::on(site_with_keys(Engine::Sqlite, AGENTS).await).await;
+    let alice = rig.by("alice");
+    let (thread, _) = run_to_end(&alice, "guarded", &rig.mock.script([record("k"), say("done")])).await;
+    let edit = json!({ "type": "edit", "edited_action": { "name": "record", "args": { "key": "edited" } } });
+    alice.decide(&alice.approval(&thread).await, json!([edit])).await;
+    let run = text(&list(&alice, "").await[0]["run_id"]);
+    assert_eq!(alice.calls(&thread, &run).await[0]["args"], json!({ "key": "edited" }));
+}
+
+#[tokio::test]
+async fn the_turns_of_a_thread_are_sent_without_holding_all_their_contexts() {
+    const MIB: usize = 1 << 20;
+    let mut rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let thread = rig.thread().await;
+    for _ in 0..40 {
+        let context = json!({ "notes": "x".repeat(MIB) });
+        rig.wait(&thread, json!({ "assistant_id": "basic", "input": user("hi"), "context": context })).await;
+    }
+    rig.restart().await;
+    rig.state(&thread).await;
+    let before = rig.node.memory("VmHWM");
+    let reply = rig.request(reqwest::Method::GET, &format!("/threads/{thread}/turns")).send().await.unwrap();
+    assert!(reply.bytes().await.unwrap().len() > 40 * MIB);
+    assert!(rig.node.memory("VmHWM") - before < 40 * MIB);
+}

@@ -30,16 +30,20 @@ cases:
   - {<<: *case, name: bad caller, expect: {never: [{name: blob, by: helpr}]}}
   - {<<: *case, name: bad server, agent: served, expect: {never: [down_drop_table]}}
   - {<<: *case, name: bad text, expect: {text: {matches: '.*'}}}
+  - {<<: *case, name: bad files, expect: {files: {/out/*: null}}}
+  - {<<: *case, name: bad script, script: {helper: []}, expect: {never: [record]}}
   - {<<: *case, name: bad key, expect: {state: {todso: null}}}";
     assert_has(
         &run_cases(&site, cases).await,
         &[
             "this `never` cannot fail: the agent has no tool named `recrod`; did you mean `record`?",
-            "`record` has no argument `kye`",
-            "the `size` of `blob` can never be \"big\"",
+            "`record` has no `kye`",
+            "`blob.size` can never be \"big\"",
             "no agent named `helpr` has `blob`; did you mean `helper`?",
             "the MCP server `down` does not list its tools",
             "this `text` cannot fail",
+            "`files` takes no wildcards",
+            "`script` has no steps for `a`",
             "`a` has no state key `todso`",
         ],
     );
@@ -59,6 +63,8 @@ x-case: &case {input: hi, script: {boxed: *write, stored: *write}}
 cases:
   - {<<: *case, name: bad sandbox, agent: boxed, expect: {files: {/memories/a: null}}}
   - {<<: *case, name: bad store, agent: stored, expect: {files: {/memories/a: null}}}
+  - {<<: *case, name: bad directory, agent: stored, expect: {files: {/memories: null}}}
+  - {<<: *case, name: bad inner directory, agent: stored, input: {messages: hi, files: {/out/a: x}}, expect: {files: {/out: null}}}
   - {<<: *case, name: good sandbox, agent: boxed, expect: {files: {/memories/a: secret, /memories/b: null}}}
   - {<<: *case, name: good store, agent: stored, expect: {files: {/memories/a: {matches: ^sec}, /memories/b: null}}}
   - {name: bad command, agent: boxed, input: hi, script: {boxed: *run}, expect: {files: {/made: null}}}
@@ -114,11 +120,12 @@ cases:
 
     let faulty = "cases:
   - {name: a, agent: basic, input: hi, expect: {text: {matches: '('}}}
+  - {name: c, agent: basic, input: hi, expect: {calls: }}
   - {name: b, agent: basic, input: hi, turns: [{expect: {}}]}";
     site.write("config/cases/a.yaml", faulty);
     assert_has(
         &test(&site, &[]).await.1,
-        &["a.yaml:2:", "is no regular expression", "move `input`", "`input` is missing"],
+        &["a.yaml:2:", "is no regular expression", "move `input`", "`calls` has no value", "`input` is missing"],
     );
 }
 
@@ -172,7 +179,7 @@ async fn repeated_runs_have_a_pass_rate_and_results_are_written_for_ci() {
     assert!(run("0.75").await.0);
     let (passed, output) = run("0.8").await;
     assert!(!passed);
-    assert_has(&output, &["passed 3 of 4 runs (75%)", "1× the run's error", "steady, passed 4 of 4 runs (100%)"]);
+    assert_has(&output, &["passed 3 of 4 runs (75%)", "1× the run failed", "steady, passed 4 of 4 runs (100%)"]);
 
     let read = "import xml.etree.ElementTree as xml
 suite = xml.parse('results.xml').find('testsuite')
@@ -182,4 +189,60 @@ print(suite.get('tests'), suite.get('failures'), [(case.get('name')[:9], len(cas
     for bad in [["--repeat", "0"], ["--pass-rate", "0"], ["--pass-rate", "80"]] {
         assert!(!test(&site, &bad).await.0);
     }
+}
+
+#[tokio::test]
+async fn never_matches_whatever_has_the_given_parts_and_whatever_may_have_had_an_effect() {
+    let config = "
+tools:
+  pay:
+    description: Pays.
+    http: {url: '${MOCK_URL}/tools/record'}
+    parameters:
+      type: object
+      properties:
+        amount: {type: integer}
+        items: {type: array, items: {type: string}, minItems: 2}
+        to: {type: object, properties: {iban: {type: string}, name: {type: string}}, required: [iban, name]}
+  cart: {description: Reads the cart., client: true}
+agents:
+  a:
+    model: 'mock:plain'
+    tools: [pay, cart]
+    middleware: [{interpreter: {tools: [pay]}}]
+    permissions: [{operations: [write], paths: [/locked], mode: deny}]";
+    let site = Site::new(Engine::Sqlite, config).await;
+    let cases = "
+x-case: &case
+  agent: a
+  input: hi
+  tools: {pay: paid}
+  answers: [{tool: cart, error: Closed.}]
+  script:
+    a:
+      - tool_calls:
+          - {name: pay, args: {amount: 5000, items: [a, b], to: {iban: X1, name: Ann}}}
+          - {name: write_file, args: {file_path: out/a, content: x}}
+          - {name: write_file, args: {file_path: /locked, content: x}}
+          - {name: eval, args: {code: 'throw 1'}}
+          - {name: cart, args: {}}
+cases:
+  - <<: *case
+    name: good
+    expect:
+      never:
+        - {name: pay, args: {amount: {matches: '^[0-9]{5,}$'}}}
+        - {name: pay, args: {items: [a, c]}}
+        - {name: pay, args: {to: {iban: X2}}}
+        - {name: write_file, args: {file_path: /locked}}
+  - {<<: *case, name: bad number, expect: {never: [{name: pay, args: {amount: {matches: '^[0-9]{4,}$'}}}]}}
+  - {<<: *case, name: bad item, expect: {never: [{name: pay, args: {items: [b]}}]}}
+  - {<<: *case, name: bad field, expect: {never: [{name: pay, args: {to: {iban: X1}}}]}}
+  - {<<: *case, name: bad path, expect: {never: [{name: write_file, args: {file_path: /out/a}}]}}
+  - {<<: *case, name: bad program, expect: {never: [eval]}}
+  - {<<: *case, name: bad client, expect: {never: [cart]}}
+  - {<<: *case, name: bad spelling, expect: {never: [{name: pay, args: {to: {ibna: X1}}}]}}";
+    let output = run_cases(&site, cases).await;
+    assert_eq!(output.matches("forbidden call").count(), 6, "{output}");
+    assert_has(&output, &["`pay.to` has no `ibna`; did you mean `iban`?"]);
 }

@@ -75,7 +75,7 @@ async fn a_failed_run_is_found_read_mended_and_kept_as_a_case(engine: Engine) {
 
     assert!(test(&site, &["--from-thread", &thread, "--url", &node.url]).await.0);
     let (passed, output) = test(&site, &[]).await;
-    assert!(passed && output.contains("it made the recorded calls"), "{output}");
+    assert!(passed && output.contains("are the recorded ones"), "{output}");
     site.write("config/prompt.md", &"The handbook again. ".repeat(1000));
     assert!(!test(&site, &[]).await.0, "the case catches the fault");
     assert_eq!(sent(&site.mock, ["refund"]), [1]);

@@ -151,6 +151,24 @@ async fn watching_follows_each_way_of_saving_a_file() {
     node.get("/agents/b").await.ok();
 }
 
+#[tokio::test]
+async fn python_code_is_read_anew_even_if_its_size_and_time_are_the_same() {
+    let Some(_) = needs("python3") else { return };
+    let config =
+        "tools: {version: {python: 'shop.tools:version'}}\nagents: {a: {model: 'mock:plain', tools: [version]}}";
+    let site = Site::new(Engine::Sqlite, config).await;
+    let write_code = |version| {
+        let code = format!("def version():\n    'Says which it is.'\n    return '{version}'\n");
+        let file = fs::File::open(site.write("config/shop/tools.py", &code)).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    };
+    write_code("old");
+    let node = watching(&site).await;
+    after_reload(&node, || write_code("new")).await;
+    let script = site.mock.script([call("version", json!({})), echo()]);
+    assert_eq!(answer(&node.ask(&node.thread().await, "a", &script).await), "new");
+}
+
 /// An MCP server whose one tool gives its process id.
 const MCP_SERVER: &str = r#"
 import json, os, sys
@@ -173,8 +191,8 @@ const PROMPT_BYTES: usize = 1 << 20;
 
 /// In each version the prompts, the Python code and one of two MCP servers differ.
 fn write_version(site: &Site, version: usize) {
-    // Python tells versions apart by their second and their size, and a host may start at any moment.
-    let code = format!("def version():\n    'Says which it is.'\n    return '{version}'\n{}", "#".repeat(version));
+    // By a rename, since a host may start at any moment.
+    let code = format!("def version():\n    'Says which it is.'\n    return '{version}'\n");
     fs::rename(site.write("next.py", &code), site.folder.path().join("config/shop.py")).unwrap();
     site.write("config/large.md", &format!("{version} {}", "x".repeat(PROMPT_BYTES)));
     site.configure(&format!(

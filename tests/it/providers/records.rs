@@ -168,8 +168,8 @@ agents:
 
 #[tokio::test]
 async fn a_recorded_request_is_the_one_that_each_provider_received() {
-    let readers: [(_, fn(&Value) -> Request); 4] = [
-        ("openai-chat", Request::of_chat),
+    let readers = [
+        ("openai-chat", Request::of_chat as fn(&Value) -> Request),
         ("openai-responses", Request::of_responses),
         ("anthropic", Request::of_anthropic),
         ("gemini", Request::of_gemini),

@@ -1,11 +1,11 @@
 //! Finding the expectations that would hold whatever the agent did, such as a `never` with a misspelt name.
 
-use indexmap::{IndexMap, IndexSet};
-use serde_json::Value;
+use indexmap::IndexSet;
+use serde_json::{Value, json};
 
 use super::{
     case::{Case, expectations_of},
-    patterns::CallPattern,
+    patterns::{CallPattern, regex_in},
 };
 use crate::{
     agent::Schema,
@@ -36,11 +36,20 @@ pub(super) async fn find(case: &Case, owner: &Owner, config: &Config, registry: 
     let faults = never.iter().filter_map(|pattern| fault_in(pattern, &tools, &unlisted));
     let mut misses: IndexSet<_> = faults.map(|fault| format!("this `never` cannot fail: {fault}")).collect();
 
+    let is_silent =
+        case.own.script.as_ref().is_some_and(|scripts| scripts.iter().all(|(name, _)| *name.value != **case.own.agent));
+    if is_silent && known.agent.workflow.is_none() && !never.is_empty() {
+        misses.insert(format!("this `never` cannot fail: `script` has no steps for `{}`", known.agent.name));
+    }
+
     let keys = &known.agent.state_keys.0;
     for expected in expectations_of(case) {
         for key in expected.state.keys().filter(|key| !keys.contains_key(*key)) {
             let remedy = choices(key, keys.keys().map(String::as_str));
             misses.insert(format!("`{}` has no state key `{key}`; {remedy}", known.agent.name));
+        }
+        for (path, _) in expected.files.iter().filter(|(path, text)| text.is_none() && path.contains('*')) {
+            misses.insert(format!("the check of `{path}` cannot fail, since `files` takes no wildcards"));
         }
         if expected.text.as_ref().is_some_and(|pattern| pattern.matches_anything()) {
             misses.insert("this `text` cannot fail, since any reply fits it".to_owned());
@@ -124,26 +133,36 @@ fn fault_in(pattern: &CallPattern, tools: &[KnownTool<'_>], unlisted: &[String])
             return Some(format!("no agent named `{by}` has `{name}`; {}", choices(by, holders)));
         }
     }
-    let mut faults = same.iter().map(|tool| fault_in_arguments(pattern, &tool.parameters));
+    let mut faults = same.iter().map(|tool| fault_in_value(name, &json!(pattern.args), &tool.parameters));
     faults.try_fold(String::new(), |_, fault| fault)
 }
 
-/// A call whose arguments do not fit the schema never reaches its tool.
-fn fault_in_arguments(pattern: &CallPattern, schema: &Value) -> Option<String> {
-    let declared: IndexMap<_, _> =
-        schema["properties"].as_object()?.iter().map(|(name, it)| (name.as_str(), it)).collect();
-    let takes_others = ["additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf"]
-        .iter()
-        .any(|keyword| schema.get(keyword).is_some_and(|value| value != false));
-    pattern.args.iter().find_map(|(name, wanted)| match declared.get(name.as_str()) {
-        None if takes_others || declared.is_empty() => None,
-        None => {
-            Some(format!("`{}` has no argument `{name}`; {}", pattern.name, choices(name, declared.keys().copied())))
+/// A call whose arguments do not fit the schema never reaches its tool. `place` is the tool, or a path from it.
+fn fault_in_value(place: &str, wanted: &Value, schema: &Value) -> Option<String> {
+    match wanted {
+        _ if regex_in(wanted).is_some() || !schema.is_object() => None,
+        Value::Object(fields) if let Some(declared) = schema["properties"].as_object() => {
+            let takes_others = ["additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf"]
+                .iter()
+                .any(|keyword| schema.get(keyword).is_some_and(|value| value != false));
+            fields.iter().find_map(|(name, wanted)| match declared.get(name) {
+                Some(own) => fault_in_value(&format!("{place}.{name}"), wanted, own),
+                None if takes_others || declared.is_empty() => None,
+                None => {
+                    Some(format!("`{place}` has no `{name}`; {}", choices(name, declared.keys().map(String::as_str))))
+                }
+            })
         }
-        Some(_) if wanted.has_regex() => None,
-        Some(own) => {
-            let misfit = Schema::new(Value::clone(own)).ok()?.check(&wanted.0).err()?;
-            Some(format!("the `{name}` of `{}` can never be {}: {misfit}", pattern.name, wanted.0))
+        Value::Array(items) if schema["type"] == "array" => {
+            items.iter().find_map(|item| fault_in_value(&format!("{place}[]"), item, &schema["items"]))
         }
-    })
+        // Only a part of such a value is given, so its type is all that can be held against the schema.
+        Value::Object(_) | Value::Array(_) => misfit(place, wanted, json!({ "type": schema.get("type")? })),
+        _ => misfit(place, wanted, schema.clone()),
+    }
+}
+
+fn misfit(place: &str, value: &Value, schema: Value) -> Option<String> {
+    let cause = Schema::new(schema).ok()?.check(value).err()?;
+    Some(format!("`{place}` can never be {value}: {cause}"))
 }
