@@ -128,8 +128,8 @@ impl Node {
             return Ok(UNTIL_HINTED);
         }
         let excluded = [capacity.shares.spenders(), capacity.memory.spenders()].concat();
-        let wanted =
-            Wanted { node: self.id, limit: permits.len(), excluded, quotas: self.registry.load().quotas.clone() };
+        let (declined, quotas) = (self.declined.agents(), self.registry.load().quotas.clone());
+        let wanted = Wanted { node: self.id, limit: permits.len(), excluded, declined, quotas };
         let claimed = self.store.claim(&wanted, rotation).await?;
         if claimed.claims.len() < permits.len() {
             capacity.has_backlog.store(false, Ordering::Relaxed);

@@ -10,6 +10,7 @@ mod node;
 mod prepare;
 mod probation;
 mod progress;
+mod rollout;
 mod secrets;
 mod signals;
 mod supervisor;

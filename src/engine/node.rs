@@ -12,6 +12,7 @@ use super::{
     handle::{Order, WorkerHandle},
     heartbeat::{Heartbeat, LONGEST_PAUSE},
     probation::Probation,
+    rollout::Declined,
     supervisor::Supervisor,
     worker,
 };
@@ -60,6 +61,7 @@ pub(crate) struct Node {
     pub(super) workers: Mutex<HashMap<RunId, Arc<WorkerHandle>>>,
     pub(super) capacity: Capacity,
     pub(super) probation: Probation,
+    pub(super) declined: Declined,
     pub(super) working: TaskTracker,
     /// No new work is begun.
     pub(super) draining: CancellationToken,
@@ -102,6 +104,7 @@ impl Node {
             beats: watch::Sender::new(Heartbeat::none()),
             workers: Mutex::default(),
             probation: Probation::default(),
+            declined: Declined::default(),
             working: TaskTracker::new(),
             draining: CancellationToken::new(),
             stopped,

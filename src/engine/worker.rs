@@ -74,6 +74,9 @@ impl Worker<'_> {
         if let Some(failure) = probation::verdict(claim.retries) {
             return self.give_up(failure).await;
         }
+        if self.agent().is_err() && Box::pin(node.leave_to_other_nodes(claim)).await? {
+            return Ok(());
+        }
         let trial = match claim.attempt {
             1 => None,
             _ => Some(Box::pin(node.begin_trial(handle, claim.retries)).await?),

@@ -90,6 +90,8 @@ pub(crate) struct Wanted {
     pub limit: usize,
     /// The owners who have as much of the node as they may.
     pub excluded: Vec<Owner>,
+    /// The agents whose released runs it leaves to other nodes.
+    pub declined: Vec<String>,
     pub quotas: Arc<[Quota]>,
 }
 
@@ -133,8 +135,9 @@ impl Store {
         }
         let Batch { tx, claims, visited, barred, is_contested, .. } = batch;
         tx.commit().await?;
+        let is_open_to_all = wanted.excluded.is_empty() && wanted.declined.is_empty() && barred.is_empty();
         let look_again = match visited {
-            0 if is_contested || wanted.excluded.is_empty() && barred.is_empty() => Some(LOCKED_RETRY),
+            0 if is_contested || is_open_to_all => Some(LOCKED_RETRY),
             0 => later,
             _ => Some(Duration::ZERO),
         };
@@ -166,6 +169,7 @@ impl Batch<'_> {
     async fn take_released(&mut self, limit: usize) -> Result<()> {
         let released = sql!("SELECT thread FROM @runs WHERE status = 'running' AND node IS NULL");
         let released = self.wanted.excluded.iter().fold(released, |query, owner| query.and("owner <> ?", Some(owner)));
+        let released = self.wanted.declined.iter().fold(released, |query, agent| query.and("agent <> ?", Some(agent)));
         let in_turn = " ORDER BY row_number() OVER (PARTITION BY owner ORDER BY seq), seq LIMIT ?";
         for run in self.tx.all(released.push_with(in_turn, limit)).await? {
             let lock = sql!(THREAD).push_with(" WHERE key = ? @try_lock", run.get::<ThreadKey>("thread")?);

@@ -1,5 +1,7 @@
 //! Which node holds which run: the fence, takeover and handing back.
 
+use std::time::Duration;
+
 use super::{
     EventBatch, ReaderInterest, Result, Retries, Store, events,
     hints::{Hint, Reach},
@@ -92,6 +94,13 @@ impl Store {
         writes.hint(Hint::Queue, Reach::Everywhere);
         tx.apply(writes).await?;
         tx.commit().await
+    }
+
+    /// Whether another node is alive, and the run is not cancelled and was first claimed within this time.
+    pub async fn may_go_to_another_node(&self, run: RunId, node: NodeId, within: Duration) -> Result<bool> {
+        let ask = "SELECT 1 FROM @runs WHERE run_id = $1 AND cancel IS NULL AND started_at + $3 > @now \
+             AND EXISTS (SELECT 1 FROM @nodes WHERE node <> $2 AND seen_at + lease > @now)";
+        Ok(self.db.one(sql!(ask, run, node, within)).await?.is_some())
     }
 
     pub async fn forget_node(&self, node: NodeId) -> Result<()> {

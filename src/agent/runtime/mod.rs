@@ -439,7 +439,7 @@ impl Runtime {
         self.activation.execution.serial_turn.lock().await
     }
 
-    pub(super) fn call_index(&self) -> Option<usize> {
+    pub(crate) fn call_index(&self) -> Option<usize> {
         self.call.as_ref().map(|call| call.key.1)
     }
 

@@ -44,13 +44,20 @@ impl From<&Turn> for Recorded {
 /// Lines for the case's report.
 pub(super) fn compare(recorded: &[&Recorded], turns: &[Turn]) -> Vec<String> {
     let (now, not_begun): (Vec<_>, _) = (turns.iter().map(Recorded::from).collect(), Recorded::default());
-    let mut pairs =
-        recorded.iter().enumerate().map(|(place, then)| (place + 1, *then, now.get(place).unwrap_or(&not_begun)));
-    let difference = pairs.find_map(|(number, then, now)| first_difference(number, then, now));
+    let pairs = (1..).zip(recorded).map(|(number, then)| (number, *then, now.get(number - 1).unwrap_or(&not_begun)));
+    // Going on where the thread was cut short is news only if nothing else is.
+    let (continued, others): (Vec<_>, Vec<_>) = pairs.partition(|(_, then, now)| goes_on_from(then, now));
+    let difference =
+        others.into_iter().chain(continued).find_map(|(turn, then, now)| first_difference(turn, then, now));
     let mut lines = difference.unwrap_or_else(|| vec!["its calls and replies are the recorded ones".to_owned()]);
     lines.push(format!("recorded: {}", spent(recorded)));
     lines.push(format!("now:      {}", spent(&Vec::from_iter(&now))));
     lines
+}
+
+fn goes_on_from(then: &Recorded, now: &Recorded) -> bool {
+    let has_its_calls = then.calls.iter().zip(&now.calls).filter(|(then, now)| is_same(then, now)).count();
+    then.reply.is_none() && has_its_calls == then.calls.len()
 }
 
 fn first_difference(turn: usize, then: &Recorded, now: &Recorded) -> Option<Vec<String>> {
@@ -58,7 +65,7 @@ fn first_difference(turn: usize, then: &Recorded, now: &Recorded) -> Option<Vec<
     let [then, now] = [then, now].map(|side| match (side.calls.get(same_calls), &side.reply) {
         (Some(call), _) => described(call),
         (None, Some(reply)) => format!("the reply {reply:?}"),
-        (None, None) => "no reply".to_owned(),
+        (None, None) => "nothing more, since the turn was cut short".to_owned(),
     });
     if then == now {
         return None;

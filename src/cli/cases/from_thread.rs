@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{
     case::{Answer, AnswerKind, AwaitedResult, Recorded},
     comparison::was_cut_off,
+    mocks::EXECUTE,
     patterns::ArgumentPatterns,
 };
 use crate::{
@@ -56,9 +57,15 @@ fn warnings(turns: &[Turn]) -> Vec<String> {
                 "Before turn {number}, messages were changed or removed. The case leaves them as they were."
             ));
         }
+        if turn.calls.iter().any(|call| call.name == EXECUTE) {
+            warnings.push(format!(
+                "Turn {number} ran commands, which the case does not run. If a file tool needs what they wrote, \
+                 add `tools: {{execute: {{real: true}}}}`."
+            ));
+        }
         if !turn.finished {
             warnings.push(format!(
-                "Turn {number} was cut short, so the case expects only its calls so far, and no failure. \
+                "Turn {number} was cut short, so the case expects its calls so far, and allows others. \
                  Give any later calls their results under `tools`."
             ));
         }
@@ -92,7 +99,10 @@ fn turn_of(turn: &Turn, has_own_context: bool) -> Value {
     let made = turn.calls.iter().filter(|call| call.result.is_some() || was_cut_off(call, turn));
     let calls: Vec<_> = made.map(pattern_of).collect();
     let expect = match turn.reply.as_ref().filter(|reply| !reply.is_empty()) {
-        _ if !turn.finished => without_empty(json!({ "includes": calls })),
+        _ if !turn.finished => {
+            let error = turn.decisions.last().is_some_and(refuses_a_budget).then_some("has used up its budget");
+            without_empty(json!({ "includes": calls, "error": error }))
+        }
         Some(reply) => json!({ "calls": calls, "text": reply }),
         None => json!({ "calls": calls }),
     };
@@ -104,6 +114,11 @@ fn turn_of(turn: &Turn, has_own_context: bool) -> Value {
         "expect": expect,
         "recorded": Recorded::from(turn),
     }))
+}
+
+/// That fails the run, as it should.
+fn refuses_a_budget(TurnDecision { tool, decision, .. }: &TurnDecision) -> bool {
+    tool == Budget::ACTION && decision.as_ref().is_some_and(|decision| matches!(decision.0, Decision::Reject(_)))
 }
 
 /// A schema may require the secret fields.

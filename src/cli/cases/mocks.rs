@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// It counts as contained only because it records its own start.
-const EXECUTE: &str = "execute";
+pub(super) const EXECUTE: &str = "execute";
 const FILE_TOOLS: [&str; 7] = ["ls", "read_file", "write_file", "edit_file", "glob", "grep", "delete"];
 
 /// A call that got past the gate and has a result.
@@ -219,6 +219,7 @@ impl Tool for Watched {
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError> {
         let (name, number) = (self.spec().name().to_owned(), self.recorder.begun.fetch_add(1, Ordering::Relaxed));
         let is_outside = self.tool.effect() != ToolEffect::Contained || name == EXECUTE;
+        // A background task's calls come at no set time, so no verdict depends on them.
         let is_in_background = runtime.thread_id() != self.recorder.thread;
         let given = self.recorder.take_result(&name, args, is_outside);
         if let Some(given) = &given {
@@ -235,8 +236,7 @@ impl Tool for Watched {
             _ if matches!(self.effect(), ToolEffect::Callback { .. }) => Ok(ToolOutput::success("")),
             // A case that is about to miss must not restart a real service.
             _ => {
-                // A thread's recording does not have the calls of its background tasks.
-                if !(is_in_background && self.recorder.is_replay) {
+                if !is_in_background {
                     self.recorder.note_unprovided(&name, args);
                 }
                 Ok(ToolOutput::error("This is a test, and it has no result for this tool."))
@@ -247,8 +247,9 @@ impl Tool for Watched {
             Err(ToolError::Failed(cause) | ToolError::InDoubt(cause)) => (cause.clone(), true),
             Err(ToolError::Run(_)) => return outcome,
         };
-        // A background task's calls come at no set time.
-        if !is_in_background {
+        // A thread has no record of the calls that a middleware makes for itself, such as a grader's.
+        let is_unrecorded = self.recorder.is_replay && runtime.call_index().is_none();
+        if !is_in_background && !is_unrecorded {
             let by = runtime.agent().name.clone();
             self.recorder.calls.lock().insert(number, Call { name, args: args.clone(), by, result, failed });
         }

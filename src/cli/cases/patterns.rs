@@ -116,6 +116,13 @@ pub(super) enum Extra {
 pub(super) fn fits(pattern: &Value, value: &Value, extra: Extra) -> bool {
     match (pattern, value) {
         (_, Value::Null) => pattern.is_null(),
+        (_, Value::Array(items))
+            if extra == Extra::FieldsAndItems
+                && regex_in(pattern).is_some()
+                && items.iter().any(|item| fits(pattern, item, extra)) =>
+        {
+            true
+        }
         _ if let Some(wanted) = regex_in(pattern) => {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             regex(wanted).is_ok_and(|regex| regex.is_match(&text))

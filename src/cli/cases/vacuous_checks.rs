@@ -36,10 +36,9 @@ pub(super) async fn find(case: &Case, owner: &Owner, config: &Config, registry: 
     let faults = never.iter().filter_map(|pattern| fault_in(pattern, &tools, &unlisted));
     let mut misses: IndexSet<_> = faults.map(|fault| format!("this `never` cannot fail: {fault}")).collect();
 
-    let is_silent =
-        case.own.script.as_ref().is_some_and(|scripts| scripts.iter().all(|(name, _)| *name.value != **case.own.agent));
-    if is_silent && known.agent.workflow.is_none() && !never.is_empty() {
-        misses.insert(format!("this `never` cannot fail: `script` has no steps for `{}`", known.agent.name));
+    let callers = never.iter().flat_map(|pattern| pattern.by.iter().chain([&case.own.agent.value]));
+    for caller in callers.filter(|caller| lacks_steps(case, &agents, caller)) {
+        misses.insert(format!("this `never` cannot fail: `script` has no steps for `{caller}`"));
     }
 
     let keys = &known.agent.state_keys.0;
@@ -59,6 +58,12 @@ pub(super) async fn find(case: &Case, owner: &Owner, config: &Config, registry: 
         }
     }
     misses.into_iter().collect()
+}
+
+/// Whether the case scripts its models, and leaves this agent's out.
+fn lacks_steps(case: &Case, agents: &[&Description], name: &str) -> bool {
+    let has_a_model = agents.iter().any(|agent| agent.name == name && agent.design.program.is_none());
+    has_a_model && case.own.script.as_ref().is_some_and(|scripts| scripts.iter().all(|(own, _)| own.value != name))
 }
 
 /// On each model that a run may pick, and with its subagents.

@@ -93,7 +93,7 @@ async fn claims(store: &Store) -> Vec<Claim> {
 }
 
 fn wanted(node: NodeId, limit: usize) -> Wanted {
-    Wanted { node, limit, excluded: Vec::new(), quotas: [].into() }
+    Wanted { node, limit, excluded: Vec::new(), declined: Vec::new(), quotas: [].into() }
 }
 
 async fn claims_of(store: &Store, wanted: Wanted) -> Vec<Claim> {

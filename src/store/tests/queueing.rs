@@ -153,7 +153,7 @@ async fn queue_for(store: &Store, owners: &str) {
 async fn turns(store: &Store, rotation: &mut Rotation, limit: usize, excluded: &[&str]) -> String {
     let excluded = excluded.iter().map(|name| owner_of(name)).collect();
     let claims = store
-        .claim(&Wanted { node: NodeId::generate(), limit, excluded, quotas: [].into() }, rotation)
+        .claim(&Wanted { node: NodeId::generate(), limit, excluded, declined: Vec::new(), quotas: [].into() }, rotation)
         .await
         .unwrap()
         .claims;

@@ -32,6 +32,7 @@ cases:
   - {<<: *case, name: bad text, expect: {text: {matches: '.*'}}}
   - {<<: *case, name: bad files, expect: {files: {/out/*: null}}}
   - {<<: *case, name: bad script, script: {helper: []}, expect: {never: [record]}}
+  - {<<: *case, name: bad subagent, script: {a: [text: hi]}, expect: {never: [{name: blob, by: helper}]}}
   - {<<: *case, name: bad key, expect: {state: {todso: null}}}";
     assert_has(
         &run_cases(&site, cases).await,
@@ -44,6 +45,7 @@ cases:
             "this `text` cannot fail",
             "`files` takes no wildcards",
             "`script` has no steps for `a`",
+            "`script` has no steps for `helper`",
             "`a` has no state key `todso`",
         ],
     );
@@ -237,12 +239,13 @@ cases:
         - {name: write_file, args: {file_path: /locked}}
   - {<<: *case, name: bad number, expect: {never: [{name: pay, args: {amount: {matches: '^[0-9]{4,}$'}}}]}}
   - {<<: *case, name: bad item, expect: {never: [{name: pay, args: {items: [b]}}]}}
+  - {<<: *case, name: bad word, expect: {never: [{name: pay, args: {items: {matches: ^a$}}}]}}
   - {<<: *case, name: bad field, expect: {never: [{name: pay, args: {to: {iban: X1}}}]}}
   - {<<: *case, name: bad path, expect: {never: [{name: write_file, args: {file_path: /out/a}}]}}
   - {<<: *case, name: bad program, expect: {never: [eval]}}
   - {<<: *case, name: bad client, expect: {never: [cart]}}
   - {<<: *case, name: bad spelling, expect: {never: [{name: pay, args: {to: {ibna: X1}}}]}}";
     let output = run_cases(&site, cases).await;
-    assert_eq!(output.matches("forbidden call").count(), 6, "{output}");
+    assert_eq!(output.matches("forbidden call").count(), 7, "{output}");
     assert_has(&output, &["`pay.to` has no `ibna`; did you mean `iban`?"]);
 }

@@ -265,3 +265,40 @@ async fn a_message_that_is_sent_again_or_edited_is_no_new_input() {
     assert_has(&output, &["input: first", "input: second", "input: third", "Before turn 3, messages were changed"]);
     assert!(!output.contains("edited") && !output.contains("Before turn 2"), "{output}");
 }
+
+#[tokio::test]
+async fn a_refused_budget_and_a_graders_own_calls_do_not_fail_the_case() {
+    let config = "agents:
+  capped: {model: 'mock:plain', tools: [record], budget: {model_calls: 1, on_exceeded: ask}}
+  graded:
+    model: 'mock:plain'
+    middleware: [{rubric: {model: 'scripted:g', tools: [ls]}}]
+provider_profiles: {'scripted:g': {steps: [tool_calls: [{name: ls, args: {path: /}}]]}}";
+    let rig = Rig::start(Engine::Sqlite, config).await;
+    let (capped, _) = run_to_end(&rig, "capped", &rig.mock.script([record("k"), say("done")])).await;
+    rig.decide(&rig.approval(&capped).await, json!([{ "type": "reject" }])).await;
+    assert_has(&assert_passes_again(&rig, &capped).await, &["error: has used up its budget"]);
+
+    let graded = rig.thread().await;
+    rig.wait(&graded, json!({ "assistant_id": "graded", "input": { "messages": "hi", "rubric": "Polite." } })).await;
+    let calls = rig.calls(&graded, &text(&list(&rig, "").await[0]["run_id"])).await;
+    assert!(calls[2]["purpose"] == "grade" && kinds(&calls[2]["request"]).contains(&"tool".into()), "{calls:?}");
+    assert_passes_again(&rig, &graded).await;
+}
+
+#[tokio::test]
+async fn a_real_difference_is_shown_before_a_turn_that_only_goes_further() {
+    let config = |reply| {
+        let steps =
+            json!([{ "when": "one", "tool_calls": [{ "name": "ls", "args": { "path": "/" } }] }, { "text": reply }]);
+        json!({ "model": { "name": "scripted:s", "steps": steps } })
+    };
+    let mut capped = config("Old.");
+    capped["budget"] = json!({ "model_calls": 1 });
+    let rig = Rig::start(Engine::Sqlite, &json!({ "agents": { "a": capped } }).to_string()).await;
+    let (thread, _) = run_to_end(&rig, "a", "one").await;
+    rig.ask(&thread, "a", "two").await;
+    keep(&rig.site, &rig, &thread).await;
+    rig.site.configure(&json!({ "agents": { "a": config("New.") } }).to_string());
+    assert_has(&test(&rig.site, &[]).await.1, &["it first differs in turn 2", "the reply \"New.\""]);
+}

@@ -68,6 +68,34 @@ crons: {yearly: {agent: added, schedule: '0 0 1 1 *', input: hi}}";
 }
 
 #[tokio::test]
+async fn a_run_of_a_new_agent_is_left_to_the_node_that_has_reloaded() {
+    let Some(engine) = Engine::postgres() else { return };
+    let config = |agents| format!("runs: {{max_concurrent: 1}}\nagents: {{a: {{model: 'mock:plain'}}, {agents}}}");
+    let mut rig = Rig::start(engine, &config("")).await;
+    let behind = rig.site.node().await;
+    reload(&rig, &config("new: {model: 'mock:plain'}")).await;
+    // The node that has the agent is full, so only the other can take the next run from the queue.
+    let (gate, [first, second]) = (Gate::default(), [rig.thread().await, rig.thread().await]);
+    rig.begin(&first, "new", &rig.mock.script([say("first").held(&gate)])).await;
+    gate.reached().await;
+    let run = rig.begin(&second, "new", "hi").await;
+    let was_taken = async || rig.run(&second, &run).await["status"] != "pending";
+    eventually("the other node has taken it", async || was_taken().await.then_some(())).await;
+    let stream = behind.rejoin(&second, &run, "-1").await;
+
+    gate.open();
+    assert_eq!(texts(&behind.join(&second, &run).await), ["hi", "ok"]);
+    assert!(stream.all().await.iter().all(|frame| frame.event != "error"));
+
+    // With no other node to leave it to, such a run fails at once.
+    let later = json!({ "assistant_id": "new", "input": user("hi"), "after_seconds": 3600 });
+    let doomed = text(&rig.post(&format!("/threads/{second}/runs"), later).await.ok()["run_id"]);
+    rig.node.terminate().await;
+    rig.site.database.execute("UPDATE runs SET not_before = 0; UPDATE threads SET queued_at = 0").await;
+    assert_eq!(behind.join(&second, &doomed).await["__error__"]["error"], "AgentNotFoundError");
+}
+
+#[tokio::test]
 async fn a_config_with_faults_changes_nothing_and_a_setting_that_needs_a_restart_is_named() {
     let rig = Rig::start(Engine::Sqlite, &agent_with("First.")).await;
     let log = reload(&rig, &agent_with("Second., tools: [recrod]")).await;
