@@ -5,9 +5,9 @@ use std::{collections::HashMap, sync::Arc};
 use indexmap::IndexMap;
 
 use super::{
-    Action, ApprovalKind, ChangedArgs, Content, Decision, Encoding, Entry, FileChange, FileData, Message,
-    MessageChange, Next, Record, Resolution, Role, RunHeader, Source, Span, Tally, ThreadState, ToolCall, TurnInput,
-    Update, Wait, WaitKind, WaitOutcome, Work, turn_input::InputReader,
+    Action, ApprovalKind, ChangedArgs, Content, Decision, Encoding, Entry, FileChange, FileData, Message, Next, Record,
+    Resolution, Role, RunHeader, Source, Span, Tally, ThreadState, ToolCall, TurnInput, Update, Wait, WaitKind,
+    WaitOutcome, Work, turn_input::InputReader,
 };
 use crate::base::{Namespace, Object, WaitId, object_weight};
 
@@ -78,31 +78,10 @@ struct OpenWait {
 
 impl ConversationReader {
     pub fn add(&mut self, state: &ThreadState, Record(namespace, entry): &Record) {
-        let mut last_change = self.last_change.take();
-        if !matches!(entry, Entry::Checkpoint { source: Source::Update, .. }) {
-            // It was a middleware's.
-            for change in last_change.take().iter().flat_map(|update| &update.messages) {
-                if let MessageChange::Put(message) | MessageChange::InsertAfter(_, message) = change {
-                    self.input.note(message);
-                }
-            }
-        }
-        if let (Entry::Reply(message) | Entry::Finished { result: message, .. }, true) = (entry, namespace.is_root()) {
-            self.input.note(message);
+        if namespace.is_root() {
+            self.read_input(state, entry);
         }
         match entry {
-            Entry::Snapshot(state) => self.input.start_from(state),
-            Entry::Input(input) | Entry::Steered { input, .. } if namespace.is_root() => {
-                self.input.add(input, state);
-                // An empty input only wakes the agent for a notice.
-                if !input.is_empty() {
-                    self.begin_turn();
-                }
-            }
-            Entry::Change(update) if namespace.is_root() => self.last_change = Some(update.clone()),
-            Entry::Checkpoint { source: Source::Update, .. } => {
-                last_change.iter().for_each(|update| self.input.add(update, state));
-            }
             Entry::Started { call, .. } => self.note_sending(state, namespace, *call),
             Entry::Wait(wait) => self.add_wait(state, namespace, wait),
             Entry::Resolution { wait, resolution } => self.resolve(wait, resolution),
@@ -119,6 +98,27 @@ impl ConversationReader {
             Entry::Checkpoint { source: Source::Loop, next, .. } if namespace.is_root() => {
                 turn.is_finished = *next == Next::End;
                 turn.run.clone_from(&state.run);
+            }
+            _ => {}
+        }
+    }
+
+    fn read_input(&mut self, state: &ThreadState, entry: &Entry) {
+        match (self.last_change.take(), entry) {
+            (Some(by_client), Entry::Checkpoint { source: Source::Update, .. }) => self.input.add(&by_client, state),
+            (Some(by_middleware), _) => self.input.note_all(&by_middleware),
+            (None, _) => {}
+        }
+        match entry {
+            Entry::Snapshot(state) => self.input.start_from(state),
+            Entry::Change(update) => self.last_change = Some(update.clone()),
+            Entry::Reply(message) | Entry::Finished { result: message, .. } => drop(self.input.note(message)),
+            Entry::Input(input) | Entry::Steered { input, .. } => {
+                self.input.add(input, state);
+                // An empty input only wakes the agent for a notice.
+                if !input.is_empty() {
+                    self.begin_turn();
+                }
             }
             _ => {}
         }

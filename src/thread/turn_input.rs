@@ -31,6 +31,14 @@ impl InputReader {
         self.known.insert(message.id.clone(), message.clone())
     }
 
+    pub fn note_all(&mut self, update: &Update) {
+        for change in &update.messages {
+            if let MessageChange::Put(message) | MessageChange::InsertAfter(_, message) = change {
+                self.note(message);
+            }
+        }
+    }
+
     /// All that was said before the oldest checkpoint that pruning has left counts as input.
     pub fn start_from(&mut self, pruned: &ThreadState) {
         let files = pruned.files(&Namespace::ROOT);

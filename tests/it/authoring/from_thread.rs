@@ -273,7 +273,7 @@ async fn a_refused_budget_and_a_graders_own_calls_do_not_fail_the_case() {
   graded:
     model: 'mock:plain'
     middleware: [{rubric: {model: 'scripted:g', tools: [ls]}}]
-provider_profiles: {'scripted:g': {steps: [tool_calls: [{name: ls, args: {path: /}}]]}}";
+provider_profiles: {'scripted:g': {init_kwargs: {steps: [tool_calls: [{name: ls, args: {path: /}}]]}}}";
     let rig = Rig::start(Engine::Sqlite, config).await;
     let (capped, _) = run_to_end(&rig, "capped", &rig.mock.script([record("k"), say("done")])).await;
     rig.decide(&rig.approval(&capped).await, json!([{ "type": "reject" }])).await;

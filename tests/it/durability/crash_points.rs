@@ -135,6 +135,7 @@ impl Client<'_> {
         assert_eq!(self.send(Method::GET, &runs, Value::Null).await.as_array().unwrap().len(), 2);
         let asked = self.send(Method::GET, &format!("/approvals?status=all&thread_id={thread}"), Value::Null).await;
         assert_eq!((asked.as_array().unwrap().len(), &asked[0]["status"]), (1, &json!("decided")));
+        self.assert_timelines_account_for(&runs, &[&plain, &inner, &gated]).await;
         let results = results(&values);
         assert!(results[6].contains("<x>"), "the edit must be made once: {results:?}");
         let unrepeatable = [(plain, &results[0]), (inner, &results[2]), (gated, &results[3])];
@@ -231,6 +232,25 @@ impl Client<'_> {
         assert_eq!(asked.as_array().unwrap().len(), 1);
         let unrepeatable = ["loop1", "loop2", "inner", "race1", "race2", &format!("after {winner}"), "gated", "slept"];
         unrepeatable.iter().filter(|name| !ran_at_most_once(mock, &key(name), &result(name))).count()
+    }
+
+    /// Nothing is left running, and each of these calls that has reached its tool is there once.
+    async fn assert_timelines_account_for(&mut self, runs: &str, keys: &[&str]) {
+        let mut shown = Vec::new();
+        for run in self.send(Method::GET, runs, Value::Null).await.as_array().unwrap() {
+            let run = format!("{runs}/{}", text(&run["run_id"]));
+            let usage = self.send(Method::GET, &format!("{run}/usage"), Value::Null).await;
+            for item in usage["timeline"].as_array().unwrap() {
+                assert_ne!(item["status"], "running", "{usage}");
+                if item["kind"] == "tool" && item["status"] != "stopped" {
+                    let call = format!("{run}/calls/{}", text(&item["call_id"]));
+                    shown.push(self.send(Method::GET, &call, Value::Null).await["args"]["key"].take());
+                }
+            }
+        }
+        for key in keys.iter().filter(|key| !self.site.mock.ledger(key).is_empty()) {
+            assert_eq!(shown.iter().filter(|shown| shown == key).count(), 1, "{key} in {shown:?}");
+        }
     }
 
     /// The id of the thread's wait of this kind, once its run has ended.

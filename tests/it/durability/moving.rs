@@ -46,6 +46,7 @@ async fn a_copy_to_postgres_takes_everything_and_overwrites_nothing() {
     rig.site.configure(&format!("{CONFIG}database: {{schema: moved}}"));
     let node = rig.site.node().await;
     assert!(!ran_at_most_once(&rig.mock, "k", &results(&node.join(&thread, &run).await)[0]));
+    assert!(node.calls(&thread, &run).await[0]["request"]["system"].is_string());
     sample.check_and_continue(&node, &rig.mock).await;
     assert_eq!(node.get(&format!("/assistants/{}", text(&assistant["assistant_id"]))).await.ok(), assistant);
     assert_eq!(node.post("/runs/crons/search", json!({})).await.ok()[0]["cron_id"], cron["cron_id"]);
@@ -97,8 +98,24 @@ async fn every_releases_database_opens_and_goes_on(engine: Engine) {
         println!("opening {}", release.display());
         let (site, (_, contents)) = (site_from(&release, &engine).await, fixture(&release, &engine));
         let sample: Sample = serde_json::from_slice(&fs::read(contents).unwrap()).unwrap();
-        sample.check_and_continue(&site.node().await.api, &site.mock).await;
+        let node = site.node().await;
+        assert_runs_can_be_read(&node).await;
+        sample.check_and_continue(&node, &site.mock).await;
     }
+}
+
+/// Old runs have no records of requests, but are listed with their agents, and have their timelines and turns.
+async fn assert_runs_can_be_read(api: &Api) {
+    let runs = api.get("/runs?agent=worker").await.ok();
+    let (mut calls, mut turn_calls) = (Vec::new(), 0);
+    for run in runs.as_array().unwrap() {
+        let thread = text(&run["thread_id"]);
+        calls.extend(api.calls(&thread, &text(&run["run_id"])).await);
+        let turns = api.get(&format!("/threads/{thread}/turns")).await.ok();
+        turn_calls += turns.as_array().unwrap().iter().filter(|turn| turn["calls"][0]["result"].is_string()).count();
+    }
+    assert!(calls.iter().all(|call| call["status"] != "running" && call["name"] != ""), "{calls:?}");
+    assert!(calls.iter().any(|call| call["reply"].is_object()) && turn_calls > 0, "{calls:?}");
 }
 
 async fn the_first_releases_data_moves_into_a_tenant(engine: Engine) {
