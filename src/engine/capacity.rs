@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
@@ -32,6 +33,8 @@ pub(super) struct Capacity {
     slots: Arc<Semaphore>,
     /// The slots that each owner's runs have.
     shares: Allowance,
+    /// The slots of a claim that is under way. They are in no share yet, and may all go to one owner.
+    claiming: Mutex<usize>,
     /// The bytes that each owner's runs hold.
     pub memory: Allowance,
     /// Runs may be waiting for a slot, so a new one must not go past them.
@@ -54,6 +57,7 @@ impl Capacity {
         Self {
             slots: Semaphore::new(slots).into(),
             shares: Allowance::new(if has_identities { (slots - slots.div_ceil(10)).max(1) } else { slots }),
+            claiming: Mutex::new(0),
             memory: Allowance::new(limits.memory_bytes()),
             has_backlog: AtomicBool::new(false),
         }
@@ -65,6 +69,35 @@ impl Capacity {
             || self.slots.available_permits() == 0
             || self.shares.is_spent_by(owner)
             || self.memory.is_spent_by(owner)
+    }
+
+    /// A slot of an owner's share for a new run, if one is left whatever a claim under way brings them.
+    fn share_for(&self, owner: &Owner) -> Option<Charge> {
+        let (claiming, mut share) = (self.claiming.lock(), self.shares.open(owner));
+        if !share.try_grow(1 + *claiming) {
+            return None;
+        }
+        share.set(1);
+        Some(share)
+    }
+
+    /// Takes the permits for a claim, and names the owners who must get none of them.
+    fn begin_claim<P>(&self, permit: impl FnMut() -> Option<P>) -> (Vec<P>, Vec<Owner>) {
+        let mut claiming = self.claiming.lock();
+        // Read first, so that an owner whose run ends meanwhile is either excluded or counted below.
+        let excluded = [self.shares.spenders(), self.memory.spenders()].concat();
+        // One owner may get the whole batch, so it must fit in what is left of each one's share.
+        let most = CLAIM_BATCH.min(self.shares.least_left());
+        // Set first, so that a run that ends from now on gives the hint.
+        self.has_backlog.fetch_or(self.slots.available_permits() <= most, Ordering::Relaxed);
+        let permits: Vec<_> = std::iter::from_fn(permit).take(most).collect();
+        *claiming = permits.len();
+        (permits, excluded)
+    }
+
+    /// Only once the claimed runs are in their owners' shares.
+    fn end_claim(&self) {
+        *self.claiming.lock() = 0;
     }
 
     fn given_to(&self, owner: &Owner, permit: RunPermit) -> RunPermit {
@@ -84,7 +117,8 @@ impl Node {
         if self.capacity.keeps_waiting(owner) || self.counts_runs_of(owner) || may_be_counted {
             return None;
         }
-        Some(self.capacity.given_to(owner, self.permit()?))
+        let share = self.capacity.share_for(owner)?;
+        Some(RunPermit { _share: Some(share), ..self.permit()? })
     }
 
     /// Whether a quota limits how many of an owner's runs are at work. Only the queue can hold them to that.
@@ -104,7 +138,9 @@ impl Node {
         let mut rotation = Rotation::default();
         while !self.draining.is_cancelled() {
             let memory_freed = self.capacity.memory.freed();
-            let wait = self.take_some(&mut rotation).await.unwrap_or_else(|error| {
+            let taken = self.take_some(&mut rotation).await;
+            self.capacity.end_claim();
+            let wait = taken.unwrap_or_else(|error| {
                 tracing::warn!(%error, "cannot read the queue");
                 UNTIL_HINTED
             });
@@ -119,15 +155,10 @@ impl Node {
     /// Says how long to wait before looking again.
     async fn take_some(self: &Arc<Self>, rotation: &mut Rotation) -> Result<Duration> {
         let capacity = &self.capacity;
-        // One owner may get the whole batch, so it must fit in what is left of each one's share.
-        let most = CLAIM_BATCH.min(capacity.shares.least_left());
-        // Set first, so that a run that ends from now on gives the hint.
-        capacity.has_backlog.fetch_or(capacity.slots.available_permits() <= most, Ordering::Relaxed);
-        let permits: Vec<_> = std::iter::from_fn(|| self.permit()).take(most).collect();
+        let (permits, excluded) = capacity.begin_claim(|| self.permit());
         if permits.is_empty() {
             return Ok(UNTIL_HINTED);
         }
-        let excluded = [capacity.shares.spenders(), capacity.memory.spenders()].concat();
         let (declined, quotas) = (self.declined.agents(), self.registry.load().quotas.clone());
         let wanted = Wanted { node: self.id, limit: permits.len(), excluded, declined, quotas };
         let claimed = self.store.claim(&wanted, rotation).await?;
@@ -140,4 +171,17 @@ impl Node {
         }
         Ok(claimed.look_again.unwrap_or(UNTIL_HINTED))
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_new_run_and_a_claim_together_stay_within_an_owners_share() {
+    let options = RunsOptions { max_concurrent: 4.try_into().unwrap(), ..RunsOptions::default() };
+    let (capacity, ann) = (Capacity::new(&options, &Limits::default(), true), Owner::from_key("ann"));
+
+    assert_eq!(capacity.begin_claim(|| Some(())).0.len(), 3);
+    assert!(capacity.share_for(&ann).is_none(), "the claim may bring her three runs");
+    capacity.end_claim();
+    let _first = capacity.share_for(&ann).unwrap();
+    assert_eq!(capacity.begin_claim(|| Some(())).0.len(), 2);
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use serde_json::{Value, json};
 
-use super::{Events, PATIENCE, user};
+use super::{Events, PATIENCE, user, with_timeout};
 
 #[derive(Clone)]
 pub struct Api {
@@ -25,7 +25,8 @@ impl Reply {
     pub async fn of(request: RequestBuilder) -> Self {
         let response = request.send().await.unwrap();
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
-        let text = response.text().await.unwrap();
+        // A client that waits for a run is sent newlines, so its read never times out.
+        let text = with_timeout("a reply", response.text()).await.unwrap();
         let body =
             serde_json::from_str(&text).unwrap_or_else(|_| if text.is_empty() { Value::Null } else { text.into() });
         Self { status, headers, body }
