@@ -208,7 +208,7 @@ pub(crate) struct ThreadKey(pub i64);
 ///
 /// An epoch owns a block of entry ids and event ids. That is why ids grow whatever the clocks say,
 /// survive a rollback unused, and cannot collide after a takeover.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Epoch(pub i64);
 
 impl Epoch {

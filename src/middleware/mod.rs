@@ -32,7 +32,7 @@ pub(crate) use async_subagents::{AsyncSubagent, AsyncSubagentOptions, AsyncSubag
 pub(crate) use call_limits::{ModelCallLimit, ModelCallLimitOptions, ToolCallLimit, ToolCallLimitOptions};
 pub(crate) use conditional_tools::{ConditionalTools, Guarded, RunCondition};
 pub(crate) use context_editing::ContextEditing;
-pub(crate) use filesystem::{Filesystem, FilesystemOptions};
+pub(crate) use filesystem::{FileTool, Filesystem, FilesystemOptions};
 pub(crate) use hooks::{PythonHookOptions, ScriptOptions, WebhookHookOptions};
 pub(crate) use interpreter::{Eval, InterpreterOptions};
 pub(crate) use memory::Memory;

@@ -4,13 +4,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use serde_json::Value;
 
-use super::{Result, RunRecord, Service, ServiceError};
+use super::{Result, RunRecord, Service, ServiceError, error::if_found};
 use crate::{
     agent::{messages_as_sent, system_prompt},
     base::{EntryId, Object, Owner, PromptId, RunId, ThreadId},
-    domain::{
-        CallDetails, CallRecord, Conversation, ErrorCode, RecordedRequest, RunSpec, RunSpending, RunStatus, Scope,
-    },
+    domain::{CallDetails, CallRecord, Conversation, RecordedRequest, RunSpec, RunSpending, RunStatus, Scope},
     fairness::{Held, Permit},
     history::History,
     thread::{
@@ -68,10 +66,7 @@ impl Service {
         turn: &ConversationTurn,
     ) -> Result<Option<RunSpec>> {
         let Some(run) = &turn.run else { return Ok(None) };
-        match self.run(scope, thread, run.run_id).await {
-            Err(error) if error.code == ErrorCode::NotFound => Ok(None),
-            found => Ok(Some(found?.run.spec)),
-        }
+        Ok(if_found(self.run(scope, thread, run.run_id).await)?.map(|record| record.run.spec))
     }
 
     async fn timeline(&self, record: &RunRecord) -> Result<Held<Timeline>> {

@@ -23,12 +23,12 @@ use crate::{
     compile::Mocks,
     config::{Either, OneOrList},
     files::{Author, FilePath},
+    middleware::FileTool,
     model::ToolSpec,
 };
 
 /// It counts as contained only because it records its own start.
 pub(super) const EXECUTE: &str = "execute";
-const FILE_TOOLS: [&str; 7] = ["ls", "read_file", "write_file", "edit_file", "glob", "grep", "delete"];
 
 /// A call that got past the gate and has a result.
 #[derive(Clone)]
@@ -42,7 +42,7 @@ pub(super) struct Call {
 
 impl Call {
     pub fn is_of_a_file_tool(&self) -> bool {
-        FILE_TOOLS.contains(&&*self.name)
+        FileTool::named(&self.name).is_some()
     }
 
     /// A file tool takes `out/a` for `/out/a`.

@@ -18,7 +18,7 @@ use execute::Execute;
 pub(super) use read::MEDIA_TYPES;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub(super) use tools::FileTool;
+pub(crate) use tools::FileTool;
 
 use crate::{
     agent::{Middleware, NextModel, NextTool, RunError, Runtime, Tool, ToolOutput},

@@ -18,7 +18,7 @@ use crate::{
 pub(super) const MAX_OUTPUT_CHARS: usize = 80_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::middleware) enum FileTool {
+pub(crate) enum FileTool {
     Ls,
     Read,
     Write,
