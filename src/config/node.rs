@@ -93,7 +93,7 @@ impl Node {
         if let Shape::Mapping(entries) = self.shape() { entries } else { &[] }
     }
 
-    pub(super) fn items(&self) -> &[Self] {
+    pub fn items(&self) -> &[Self] {
         if let Shape::List(items) = self.shape() { items } else { &[] }
     }
 

@@ -228,11 +228,17 @@ fn check_agents(setting: &Setting, registry: &Registry, faults: &mut Faults) {
     }
 }
 
-/// `calls:` with its items commented out would check nothing, and look as if it allowed no call.
+/// `calls:` with its items commented out would check nothing, and look as if it allowed no call. `calls: []`
+/// does say that, but the other lists check nothing when they are empty.
 fn check_for_blanks(case: &Case, faults: &mut Faults) {
     let turns = case.own.turns.iter().map(|turn| &turn.node).chain([&case.node]);
     let checks = turns.filter_map(|turn| turn.get("expect")).flat_map(config::Node::entries);
-    for (key, _) in checks.filter(|(key, value)| value.is_null() && key.text() != "error") {
+    let is_blank = |(key, value): &&(config::Node, config::Node)| match key.text() {
+        "error" => false,
+        "includes" | "order" | "never" | "files" | "state" => value.items().is_empty() && value.entries().is_empty(),
+        _ => value.is_null(),
+    };
+    for (key, _) in checks.filter(is_blank) {
         faults.add(
             key.position(),
             format!("`{}` has no value, and so checks nothing; give one, or remove it", key.text()),

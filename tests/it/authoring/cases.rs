@@ -123,12 +123,14 @@ cases:
     let faulty = "cases:
   - {name: a, agent: basic, input: hi, expect: {text: {matches: '('}}}
   - {name: c, agent: basic, input: hi, expect: {calls: }}
+  - {name: d, agent: basic, input: hi, expect: {never: [], includes: [], order: [], files: {}, state: {}}}
   - {name: b, agent: basic, input: hi, turns: [{expect: {}}]}";
     site.write("config/cases/a.yaml", faulty);
     assert_has(
         &test(&site, &[]).await.1,
         &["a.yaml:2:", "is no regular expression", "move `input`", "`calls` has no value", "`input` is missing"],
     );
+    assert_eq!(test(&site, &[]).await.1.matches("has no value, and so checks nothing").count(), 6);
 }
 
 #[tokio::test]
