@@ -3,6 +3,7 @@
 //! A frame's id is its event's id plus a slot that no reader's filter changes. A reader that
 //! rejoins feeds a renderer the run from its start, and the frames that it already has are dropped.
 
+mod callbacks;
 mod chunks;
 mod modes;
 pub(crate) mod partial;

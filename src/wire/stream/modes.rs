@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{
     Frames, Render,
+    callbacks::{Call, Callback, MOST_CALLBACKS},
     chunks::{Chunks, Draft},
     write_json,
 };
@@ -32,6 +33,8 @@ struct Reader {
     metadata: Object,
     modes: Vec<StreamMode>,
     subgraphs: bool,
+    /// Whether the run has the `events` mode, whatever this reader wants.
+    has_callbacks: bool,
 }
 
 /// The frames that one event can become, in the order that they are sent.
@@ -75,6 +78,7 @@ impl ModeRenderer {
             metadata,
             modes: modes.iter().copied().filter(|mode| only.is_empty() || only.contains(mode)).collect(),
             subgraphs: options.subgraphs,
+            has_callbacks: modes.contains(&StreamMode::Events),
         };
         Self { reader, replies: BTreeMap::new(), tasks: BTreeMap::new() }
     }
@@ -180,6 +184,7 @@ impl Render for ModeRenderer {
             return;
         }
         let mut out = Out { reader: &self.reader, event, frames };
+        out.callbacks();
         match &event.kind {
             EventKind::Delta(tag, delta) => self.delta(tag, delta, event, frames),
             EventKind::Moment(moment, state_ref) => {
@@ -239,8 +244,26 @@ impl Out<'_> {
         self.reader.modes.contains(&mode)
     }
 
+    /// Callbacks take the first numbers, since a client that has had one ignores the `messages` frames after it.
     fn id(&self, slot: Slot) -> EventId {
-        EventId(self.event.id.0 + slot as i64)
+        let is_about_a_call = matches!(self.event.kind, EventKind::Delta(..) | EventKind::Moment(..));
+        let taken = if self.reader.has_callbacks && is_about_a_call { MOST_CALLBACKS } else { 0 };
+        EventId(self.event.id.0 + taken + slot as i64)
+    }
+
+    fn callbacks(&mut self) {
+        if !self.wants(StreamMode::Events) {
+            return;
+        }
+        for (callback, id) in Callback::all_of(self.event).into_iter().zip(self.event.id.0..) {
+            let metadata = match callback.call {
+                Some(Call { reply: Some(tag), .. }) => self.origin_of_reply(tag),
+                Some(Call { node, key, step, caller, .. }) => self.origin(node, key, step, caller),
+                None => self.reader.metadata.clone(),
+            };
+            let frame = callback.frame(self.reader.run, self.event, metadata);
+            self.frames.push(EventId(id), &self.suffixed("events"), |bytes| write_json(bytes, &frame));
+        }
     }
 
     fn suffixed(&self, name: &str) -> String {
@@ -350,11 +373,15 @@ impl Out<'_> {
         }
     }
 
-    fn chunks(&self, tag: &Arc<ReplyTag>) -> Chunks {
+    fn origin_of_reply(&self, tag: &ReplyTag) -> Object {
         let mut origin = self.origin("model", tag.key, tag.step, tag.caller.as_ref());
         origin.insert("ls_provider".to_owned(), json!(tag.provider));
         origin.insert("ls_model_name".to_owned(), json!(tag.model));
-        let origin = serde_json::value::to_raw_value(&origin).unwrap_or_default();
+        origin
+    }
+
+    fn chunks(&self, tag: &Arc<ReplyTag>) -> Chunks {
+        let origin = serde_json::value::to_raw_value(&self.origin_of_reply(tag)).unwrap_or_default();
         Chunks::new(tag.clone(), self.suffixed("messages"), origin)
     }
 

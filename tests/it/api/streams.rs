@@ -62,7 +62,26 @@ async fn modes_are_narrowed_by_any_spelling_without_changing_ids() {
     assert_eq!(names(&frames), ["metadata", "values", "updates", "values"]);
     assert_eq!(join("stream_mode=values&stream_mode=updates").await, frames);
     assert_eq!(join(r#"stream_mode=["values","updates"]"#).await, frames);
-    assert_eq!(names(&join("stream_mode=events&stream_mode=tools&stream_mode=lifecycle").await), ["metadata"]);
+    assert_eq!(names(&join("stream_mode=tools&stream_mode=lifecycle").await), ["metadata"]);
+}
+
+#[tokio::test]
+async fn the_events_mode_tells_of_each_model_call_and_tool_call() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let (thread, script) = (rig.thread().await, rig.mock.script([record("k"), say("all done")]));
+    let frames = rig.stream(&thread, resumable("basic", &script, &["events"])).await.all().await;
+
+    let events = payloads(&frames, "events");
+    let mut kinds: Vec<_> = events.iter().map(|event| text(&event["event"])).collect();
+    kinds.dedup();
+    let reply = ["on_chat_model_start", "on_chat_model_stream", "on_chat_model_end"];
+    assert_eq!(kinds, [&reply[..], &["on_tool_start", "on_tool_end"], &reply].concat());
+    let said: String = events.iter().filter_map(|event| event["data"]["chunk"]["content"].as_str()).collect();
+    assert_eq!(said, "all done");
+    let tool: Vec<_> = events.iter().filter(|event| event["name"] == "record").collect();
+    assert_eq!((&tool[0]["run_id"], &tool[0]["data"]["input"]), (&tool[1]["run_id"], &json!({ "key": "k" })));
+    assert_eq!(tool[1]["data"]["output"]["content"], "recorded k");
+    assert_ne!(tool[0]["run_id"], events[0]["run_id"]);
 }
 
 #[tokio::test]
