@@ -16,6 +16,7 @@ use crate::{
     base::{AssistantId, Owner, contains, object_weight},
     domain::{Assistant, AssistantQuery, AssistantSettings},
     fairness::Permit,
+    model::set_property,
     service::{AssistantChanges, AssistantPlace, ServiceError},
     wire::{self, AssistantSearch, AssistantWrite, IfExists},
 };
@@ -175,11 +176,12 @@ pub(super) async fn get_schemas(State(api): State<Api>, caller: Caller, Path(nam
 }
 
 fn state_schema(agent: &Agent, wanted: impl Fn(&StateKey) -> bool) -> Value {
-    let mut properties = json!({ "messages": { "type": "array" }, "files": { "type": "object" } });
+    let properties = json!({ "messages": { "type": "array" }, "files": { "type": "object" } });
+    let (mut whole, anything) = (json!({ "type": "object", "properties": properties }), json!({}));
     for (name, key) in agent.state_keys.0.iter().filter(|(_, key)| wanted(key)) {
-        properties[name] = key.schema.as_ref().map_or_else(|| json!({}), |schema| Value::clone(schema.source()));
+        set_property(&mut whole, name, key.schema.as_ref().map_or(&anything, |schema| schema.source()));
     }
-    json!({ "type": "object", "properties": properties })
+    whole
 }
 
 pub(super) async fn get_graph(State(api): State<Api>, caller: Caller, Path(name): Path<String>) -> ApiResult {

@@ -1,9 +1,11 @@
 //! What handlers take from a request. Every refusal is a [`ServiceError`] that names the cause.
 
+use std::convert::Infallible;
+
 use axum::{
     body::Bytes,
     extract::{self, FromRequest, FromRequestParts, Request},
-    http::{HeaderMap, request::Parts},
+    http::{HeaderMap, request::Parts, uri::Authority},
 };
 use indexmap::IndexMap;
 use serde::{
@@ -16,6 +18,7 @@ use serde::{
 };
 use serde_json::Value;
 
+use super::Api;
 use crate::{fairness::offload_if_large, service::ServiceError, wire};
 
 /// A body of any JSON, whatever its `Content-Type` says.
@@ -60,6 +63,29 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
             Ok(extract::Path(ids)) => Ok(Self(ids)),
             Err(refusal) => Err(ServiceError::invalid(refusal.body_text())),
         }
+    }
+}
+
+/// Where clients reach this server, without a slash at its end: `public_url`, or else where this request was sent.
+pub(super) struct PublicUrl(pub String);
+
+impl PublicUrl {
+    pub fn of(request: &Parts, api: &Api) -> Self {
+        if let Some(configured) = &api.service.registry().public_url {
+            return Self(configured.to_string());
+        }
+        let text = |name| header(&request.headers, name).unwrap_or_default();
+        let authority = request.uri.authority().cloned().or_else(|| text("host")?.parse().ok());
+        let scheme = if text("x-forwarded-proto") == Some("https") { "https" } else { "http" };
+        Self(format!("{scheme}://{}", authority.as_ref().map_or("localhost", Authority::as_str)))
+    }
+}
+
+impl FromRequestParts<Api> for PublicUrl {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Infallible> {
+        Ok(Self::of(parts, api))
     }
 }
 

@@ -9,7 +9,10 @@ use axum::{
     extract::{Request, State},
     http::{
         HeaderValue,
-        header::{CONTENT_DISPOSITION, CONTENT_LOCATION, CONTENT_RANGE, ETAG, HOST, LOCATION, ORIGIN, RETRY_AFTER},
+        header::{
+            CONTENT_DISPOSITION, CONTENT_LOCATION, CONTENT_RANGE, ETAG, HOST, LOCATION, ORIGIN, RETRY_AFTER,
+            WWW_AUTHENTICATE,
+        },
     },
     middleware::Next,
 };
@@ -95,6 +98,7 @@ pub(super) fn cors(guard: Guard) -> CorsLayer {
             NEXT_OFFSET,
             REQUEST_ID,
             RETRY_AFTER,
+            WWW_AUTHENTICATE,
         ])
         .max_age(Duration::from_mins(10))
 }

@@ -52,6 +52,7 @@ use limits::Limiter;
 
 use crate::{
     compile::Audience,
+    config::JwtOptions,
     domain::ErrorCode,
     service::{Service, ServiceError},
 };
@@ -77,6 +78,10 @@ impl Api {
         self.credentials
             .as_ref()
             .map_or(Audience::User, |credentials| credentials.load().audience_of(&caller.scope.who))
+    }
+
+    fn jwt_options(&self) -> Option<JwtOptions> {
+        self.credentials.as_ref()?.load().jwt_options().cloned()
     }
 }
 

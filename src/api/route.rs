@@ -31,6 +31,15 @@ pub(super) struct Route {
     pub stays_open: bool,
     /// Its body is a file of any size, which its handler reads.
     pub takes_file: bool,
+    pub refusals: Refusals,
+}
+
+/// How a route's refusals look, those of its guard included.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Refusals {
+    Plain,
+    /// Plain, and a 401 says where to sign in.
+    Mcp,
 }
 
 pub(super) enum Reply {
@@ -82,6 +91,7 @@ impl Route {
             replies,
             stays_open: false,
             takes_file: false,
+            refusals: Refusals::Plain,
         }
     }
 
@@ -92,6 +102,10 @@ impl Route {
 
     pub fn file_body(self) -> Self {
         Self { takes_file: true, ..self }
+    }
+
+    pub fn refusals(self, refusals: Refusals) -> Self {
+        Self { refusals, ..self }
     }
 
     pub fn named(self, name: &'static str) -> Self {

@@ -7,7 +7,7 @@ use super::{
     access::{self, Access::*},
     agents, approvals, assistants, audit, calls, commands, console, crons, files, info, items, mcp, monitoring,
     openapi,
-    route::{Reply, Route, delete, get, patch, post, put},
+    route::{Refusals, Reply, Route, delete, get, patch, post, put},
     runs, sign_ins, state, streams, threads, usage, users, waits,
 };
 use crate::{
@@ -150,7 +150,9 @@ pub(super) fn table() -> Vec<Route> {
 
         post(User, "/mcp", mcp::answer_mcp, "Call agents as tools, by the Model Context Protocol")
             .body::<mcp::McpRequest>().waits().json::<Object>().reply(StatusCode::ACCEPTED, Reply::Nothing)
-            .reply(StatusCode::BAD_REQUEST, Reply::Json(SchemaGenerator::subschema_for::<Object>)),
+            .reply(StatusCode::BAD_REQUEST, Reply::Json(SchemaGenerator::subschema_for::<Object>)).refusals(Refusals::Mcp),
+        get(Public, "/.well-known/oauth-protected-resource/mcp", mcp::get_protected_resource,
+            "Get where an MCP client signs in").json::<mcp::ProtectedResource>(),
 
         post(User, "/assistants", assistants::create_assistant, "Create an assistant")
             .body::<AssistantWrite>().json::<Assistant>(),

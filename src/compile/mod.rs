@@ -124,6 +124,7 @@ fn build(
     registry.quotas = quotas::compile(config, &registry.models, &mut compiler.faults);
     registry.connections = connections::compile(config, earlier, &mut compiler.faults);
     registry.credentials.clone_from(&config.expansions.credentials);
+    registry.public_url.clone_from(&compiler.public_url);
     registry.key_holders = config.key_holders();
     profile::check(&mut compiler);
     compiler.catalog.check_mentions(&mut compiler.faults);

@@ -30,6 +30,8 @@ pub(crate) struct Registry {
     pub quotas: Arc<[Quota]>,
     pub connections: IndexMap<String, Arc<Connection>>,
     pub key_holders: KeyHolders,
+    /// Without a slash at its end.
+    pub public_url: Option<Arc<str>>,
     /// What the config took from the environment that only admins may see.
     pub credentials: Vec<Secret>,
     /// `None` if the config has no Python code.

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{Config, Either, Faults, Located, Named};
+use super::{Config, Either, Faults, Located, Named, OneOrList};
 use crate::{
     base::{Identity, Object, Owner, Seconds, Tenant, Timestamp, web_url},
     domain::KeyHolders,
@@ -115,8 +115,8 @@ impl fmt::Display for KeyDigest {
 pub(crate) struct JwtOptions {
     /// What `iss` must be, exactly.
     pub issuer: String,
-    /// What the audience claim must be or contain.
-    pub audience: String,
+    /// What the audience claim must be or contain, or a list of which it must have one.
+    pub audience: OneOrList<String, String>,
     /// The claim that holds the audience, such as `client_id` in Amazon Cognito's access tokens. Default: `aud`.
     pub audience_claim: Option<String>,
     /// Where the issuer's keys are. Default: where its discovery document says.
@@ -144,6 +144,9 @@ pub(crate) struct JwtOptions {
     /// The claims that `{claims.NAME}` and conditions may use. They are stored with each run. Default: none.
     #[serde(default)]
     pub claims: Vec<String>,
+    /// The scopes that an MCP client is told to ask for when it signs in. Default: none.
+    #[serde(default)]
+    pub scopes: Vec<String>,
 }
 
 fn rs256_only() -> Vec<Algorithm> {

@@ -75,11 +75,20 @@ pub(crate) enum Either<S, M> {
 }
 
 /// A setting that is one simple value, or a list of fuller ones.
-#[derive(Debug, Clone, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, JsonSchema)]
 #[schemars(untagged, inline)]
 pub(crate) enum OneOrList<S, T> {
     One(S),
     List(Vec<T>),
+}
+
+impl<T> OneOrList<T, T> {
+    pub fn as_slice(&self) -> &[T] {
+        match self {
+            Self::One(one) => std::slice::from_ref(one),
+            Self::List(list) => list,
+        }
+    }
 }
 
 /// Reads a value with a look at its node.

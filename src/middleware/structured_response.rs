@@ -14,7 +14,7 @@ use crate::{
     },
     base::Object,
     fairness::offload_if_large,
-    model::{ModelInfo, ModelRequest, ToolSpec},
+    model::{ModelInfo, ModelRequest, ToolSpec, set_property},
     thread::{KeyChange, Message, Reducer, ToolCall},
 };
 
@@ -200,20 +200,14 @@ impl Respond {
         let about = schema["description"].as_str().unwrap_or_default();
         let description = format!("Give your final answer. Call this once, when all other work is done. {about}");
         let wrapped = !is_of_object(schema);
-        let parameters = if wrapped { wrap(schema.clone()) } else { schema.clone() };
+        let parameters = if wrapped { wrap(schema) } else { schema.clone() };
         Self { spec: ToolSpec::new(name, description.trim_end(), parameters), wrapped }
     }
 }
 
-fn wrap(mut schema: Value) -> Value {
+fn wrap(schema: &Value) -> Value {
     let mut wrapper = json!({ "type": "object", "required": ["value"] });
-    // References start from the root, so what they point to moves up with it.
-    for key in ["$defs", "definitions"] {
-        if let Some(definitions) = schema.as_object_mut().and_then(|schema| schema.shift_remove(key)) {
-            wrapper[key] = definitions;
-        }
-    }
-    wrapper["properties"] = json!({ "value": schema });
+    set_property(&mut wrapper, "value", schema);
     wrapper
 }
 

@@ -39,6 +39,7 @@ pub(crate) use options::*;
 pub(crate) use prices::Price;
 pub(crate) use providers::{BuiltModel, ModelSpec, Providers, SpecError};
 pub use request::*;
+pub(crate) use schema::set_property;
 pub(crate) use scripted::{Scripted, Step};
 use serde_json::Value;
 pub(crate) use usage_log::UsageLog;

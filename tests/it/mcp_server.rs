@@ -72,6 +72,82 @@ async fn a_client_of_the_current_revision_cancels_by_hanging_up() {
 }
 
 #[tokio::test]
+async fn headers_that_disagree_with_a_current_body_are_refused_and_start_nothing() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28" });
+    let send = async |headers: &[(&str, &str)]| {
+        let api = headers.iter().fold(rig.node.api.clone(), |api, (name, value)| api.with_header(name, value));
+        request(&api, "tools/call", json!({ "name": "basic", "arguments": { "message": "Hi" }, "_meta": meta })).await
+    };
+    let (version, method) = (("mcp-protocol-version", "2026-07-28"), ("mcp-method", "tools/call"));
+    let name = ("mcp-name", "basic");
+
+    for headers in [
+        &[("mcp-protocol-version", "2025-11-25"), method, name][..],
+        &[version, ("mcp-method", "tools/list"), name],
+        &[version, method, ("mcp-name", "guarded")],
+        &[version, method, ("mcp-name", "=?base64?Z3VhcmRlZA==?=")],
+        &[method, name],
+        &[version, name],
+        &[version, method],
+    ] {
+        let reply = send(headers).await;
+        assert_eq!((reply.status, &reply.body["error"]["code"]), (400, &json!(-32020)), "{headers:?}");
+    }
+    assert_eq!(rig.post("/threads/count", json!({})).await.ok(), 0);
+    for name in [name, ("mcp-name", "=?base64?YmFzaWM=?=")] {
+        assert_eq!(send(&[version, method, name]).await.ok()["result"]["content"][0]["text"], "ok");
+    }
+}
+
+#[tokio::test]
+async fn a_client_written_by_hand_may_leave_things_out() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let bare = async |api: &Api, body: Value| {
+        Reply::of(api.request(reqwest::Method::POST, "/mcp").body(body.to_string())).await.ok()["result"].take()
+    };
+    for (asked, agreed) in [("2025-06-18", "2025-06-18"), ("2024-11-05", "2025-11-25"), ("2026-07-28", "2025-11-25")] {
+        let hello = json!({ "id": 1, "method": "initialize", "params": { "protocolVersion": asked } });
+        assert_eq!(bare(&rig, hello).await["protocolVersion"], agreed);
+    }
+    assert_eq!(bare(&rig, json!({ "id": 1, "method": "initialize" })).await["serverInfo"]["name"], "harnessd");
+    assert_eq!(bare(&rig, json!({ "id": 1, "method": "server/discover" })).await["supportedVersions"][0], "2026-07-28");
+    for version in ["2025-03-26", "2026-07-28"] {
+        let api = rig.with_header("mcp-protocol-version", version);
+        assert_eq!(bare(&api, json!({ "id": "a", "method": "tools/list" })).await["tools"][0]["name"], "basic");
+        assert!(bare(&api, json!({ "id": "a", "method": "ping" })).await.is_object());
+    }
+}
+
+#[tokio::test]
+async fn a_long_call_is_answered_at_once_and_outlasts_an_older_client() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let (thread, gate) = (rig.thread().await, Gate::default());
+    let arguments = json!({ "thread_id": thread, "message": rig.mock.script([say("late").held(&gate)]) });
+    let body = json!({ "id": 1, "method": "tools/call", "params": { "name": "basic", "arguments": arguments } });
+    let headers = with_timeout("headers", rig.request(reqwest::Method::POST, "/mcp").json(&body).send()).await.unwrap();
+    assert_eq!(headers.status(), 200);
+    gate.reached().await;
+    drop(headers);
+    gate.open();
+    assert_eq!(use_tool(&rig, "basic", json!({ "thread_id": thread })).await["content"][0]["text"], "late");
+}
+
+#[tokio::test]
+async fn references_in_a_nested_schema_lead_where_they_did() {
+    let schema = "{type: object, properties: {home: {$ref: '#/$defs/place'}, next: {$ref: '#'}}, $defs: {place: {type: string}}}";
+    let config =
+        format!("agents: {{a: {{model: 'mock:m', context_schema: {schema}, state: {{trip: {{schema: {schema}}}}}}}}}");
+    let rig = Rig::start(Engine::Sqlite, &config).await;
+    let of_tool = request(&rig, "tools/list", json!({})).await.ok()["result"]["tools"][0]["inputSchema"].take();
+    let of_state = rig.get("/assistants/a/schemas").await.ok()["state_schema"].take();
+    for (schema, key) in [(of_tool, "context"), (of_state, "trip")] {
+        assert!(jsonschema::is_valid(&schema, &json!({ key: { "next": { "home": "Oslo" } } })), "{schema}");
+        assert!(!jsonschema::is_valid(&schema, &json!({ key: { "next": { "home": 1 } } })), "{schema}");
+    }
+}
+
+#[tokio::test]
 async fn one_server_uses_the_agents_of_another() {
     let inner = Rig::start(Engine::Sqlite, AGENTS).await;
     let config = format!(

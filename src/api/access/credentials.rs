@@ -11,7 +11,7 @@ use crate::{
     api::ApiResult,
     base::{Owner, Tenant},
     compile::Audience,
-    config::{AgentDetails, AuthOptions, KeyDigest, KeyOptions},
+    config::{AgentDetails, AuthOptions, JwtOptions, KeyDigest, KeyOptions},
     domain::Principal,
     service::ServiceError,
     thread::{AccessRole, Party},
@@ -71,6 +71,10 @@ impl Credentials {
             *own = earlier.clone();
         }
         self
+    }
+
+    pub(in crate::api) fn jwt_options(&self) -> Option<&JwtOptions> {
+        self.issuer.as_ref().map(|issuer| &issuer.options)
     }
 
     /// How much of an agent this person is shown.

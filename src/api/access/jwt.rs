@@ -55,7 +55,9 @@ impl Issuer {
         let name = self.options.audience_claim.as_deref().unwrap_or("aud");
         match claim(claims, name) {
             Value::Null => Err(refused(format!("it has no `{name}`"))),
-            audiences if texts(audiences).contains(&&*self.options.audience) => Ok(()),
+            audiences if self.options.audience.as_slice().iter().any(|ours| texts(audiences).contains(&&**ours)) => {
+                Ok(())
+            }
             _ => Err(refused("it is for another audience")),
         }
     }

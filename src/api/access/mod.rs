@@ -18,7 +18,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 pub(super) use tokens::{StreamToken, StreamTokenRequest, create_stream_token};
 
-use super::{Api, ApiResult, limits::Traffic, reply::json, route::Route};
+use super::{
+    Api, ApiResult,
+    extract::PublicUrl,
+    limits::Traffic,
+    mcp,
+    reply::json,
+    route::{Refusals, Route},
+};
 use crate::{
     base::Owner,
     domain::{Principal, Scope},
@@ -87,13 +94,20 @@ pub(super) struct RouteGuard {
     access: Access,
     takes_stream_token: bool,
     traffic: Traffic,
+    refusals: Refusals,
 }
 
 impl RouteGuard {
     pub fn new(api: Api, route: &Route) -> Self {
         let traffic =
             Traffic { takes_json: route.body.is_some(), takes_file: route.takes_file, stays_open: route.stays_open };
-        Self { api, access: route.access, takes_stream_token: route.takes_stream_token(), traffic }
+        Self {
+            api,
+            access: route.access,
+            takes_stream_token: route.takes_stream_token(),
+            traffic,
+            refusals: route.refusals,
+        }
     }
 
     async fn scope_of(&self, request: &Parts) -> ApiResult<Scope> {
@@ -119,7 +133,13 @@ impl RouteGuard {
 /// Checks the credential and then the limits. No byte of a body is kept for someone unknown.
 pub(super) async fn admit(State(guard): State<RouteGuard>, request: Request, next: Next) -> ApiResult {
     let (mut parts, body) = request.into_parts();
-    let scope = guard.scope_of(&parts).await?;
+    let scope = match guard.scope_of(&parts).await {
+        Ok(scope) => scope,
+        Err(error) if guard.refusals == Refusals::Mcp => {
+            return Ok(mcp::challenge(&guard.api, &PublicUrl::of(&parts, &guard.api), error));
+        }
+        Err(error) => return Err(error),
+    };
     let (who, method, uri) = (scope.who.clone(), parts.method.clone(), parts.uri.clone());
     let recording = guard.api.acting_log.record(&guard.api.service, &who, &method, &uri);
     parts.extensions.insert(Caller { scope });

@@ -1,49 +1,18 @@
-//! Agents as MCP tools. A call is an ordinary run, and can carry neither a command nor a decision.
+//! A call of an agent as a tool. It is an ordinary run, and can carry neither a command nor a decision.
 
+use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     api::{Api, ApiResult, Caller, runs::CancelOnDisconnect},
     base::{Namespace, Object, ThreadId},
-    compile::Registered,
     domain::{ErrorCode, RunRequest, StateInput},
     middleware::StructuredResponse,
     service::{RunRecord, ServiceError},
     thread::{Approval, Awaited, Ending, SignIn, View, last_answer},
     wire,
 };
-
-/// The agents that can run, and that the caller may use.
-pub(super) fn list(api: &Api, caller: &Caller) -> Vec<Value> {
-    api.service
-        .agents(&caller.scope)
-        .iter()
-        .filter(|known| known.unavailable.is_none())
-        .map(|known| describe(known))
-        .collect()
-}
-
-fn describe(Registered { agent, description, .. }: &Registered) -> Value {
-    let mut properties = json!({
-        "message": {
-            "type": "string",
-            "description": "What to say to the agent. Leave it out to get the thread's latest result.",
-        },
-        "thread_id": {
-            "type": "string",
-            "description": "The UUID of a conversation to go on with. Leave it out to start one.",
-        },
-    });
-    if let Some(schema) = &agent.context_schema {
-        properties["context"] = Value::clone(schema.source());
-    }
-    json!({
-        "name": agent.name,
-        "description": description.clone().unwrap_or_else(|| format!("Ask the agent `{}`.", agent.name)),
-        "inputSchema": { "type": "object", "properties": properties, "additionalProperties": false },
-    })
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -63,8 +32,7 @@ pub(super) struct Call {
 
 impl Call {
     /// With `cancels`, a run that this starts is cancelled if the call is dropped.
-    pub async fn begin(api: Api, caller: &Caller, agent: &str, arguments: &Value, cancels: bool) -> ApiResult<Self> {
-        let arguments = arguments.as_object().cloned().unwrap_or_default();
+    pub async fn begin(api: Api, caller: &Caller, agent: &str, arguments: Object, cancels: bool) -> ApiResult<Self> {
         let Arguments { message, thread_id, context } = wire::read(arguments.into()).map_err(ServiceError::invalid)?;
         let (record, cancels) = match (message, thread_id) {
             (Some(message), _) => {
@@ -80,7 +48,11 @@ impl Call {
         Ok(Self { cancel_guard: CancelOnDisconnect::new(&api, caller, &record.run, cancels), api, record })
     }
 
-    pub async fn result(mut self) -> ApiResult<Value> {
+    pub fn thread(&self) -> ThreadId {
+        self.record.run.thread_id
+    }
+
+    pub async fn result(mut self) -> ApiResult<CallToolResult> {
         let ended = self.api.service.wait_for_run(&self.record).await;
         self.cancel_guard.disarm();
         let (ending, view) = match ended {
@@ -106,13 +78,17 @@ impl Call {
             details["interrupts"] = json!(others);
         }
         // Some clients show their model only `content`, and some only `structuredContent`.
-        let content = [text_block(&text), text_block(&details.to_string())];
+        let content = vec![ContentBlock::text(&text), ContentBlock::text(details.to_string())];
         details["text"] = text.into();
         if let Some(value) = view.key(StructuredResponse::KEY) {
             details[StructuredResponse::KEY] = value.clone();
         }
-        let failed = matches!(ending, Ending::Failed(_) | Ending::Cancelled);
-        Ok(json!({ "content": content, "structuredContent": details, "isError": failed }))
+        let mut result = match ending {
+            Ending::Finished | Ending::Paused => CallToolResult::success(content),
+            Ending::Failed(_) | Ending::Cancelled => CallToolResult::error(content),
+        };
+        result.structured_content = Some(details);
+        Ok(result)
     }
 }
 
@@ -152,10 +128,6 @@ fn answer(view: &View) -> String {
 }
 
 /// The result of a call that has no run to show.
-pub(super) fn failure(cause: &str) -> Value {
-    json!({ "content": [text_block(cause)], "isError": true })
-}
-
-fn text_block(text: &str) -> Value {
-    json!({ "type": "text", "text": text })
+pub(super) fn failure(cause: &str) -> CallToolResult {
+    CallToolResult::error(vec![ContentBlock::text(cause)])
 }

@@ -1,10 +1,12 @@
 //! Fits JSON Schemas to what providers accept. Arguments and answers are still checked against the original.
 
 mod names;
+mod nesting;
 mod parameters;
 mod response;
 
 pub(super) use names::PlainNames;
+pub(crate) use nesting::set_property;
 pub(super) use parameters::portable;
 pub(super) use response::{OpenaiFormat, for_anthropic, for_gemini};
 use serde_json::Value;

@@ -122,6 +122,27 @@ fn bearing(rig: &Rig, token: &str) -> Api {
 }
 
 #[tokio::test]
+async fn an_mcp_client_is_told_where_to_sign_in() {
+    let public = format!("\npublic_url: https://agents.example.com/team/{OFFICE}");
+    for (config, public_url) in [(OFFICE, None), (&*public, Some("https://agents.example.com/team"))] {
+        let (issuer, rig) = Issuer::start_with("scopes: [agents.use]", config).await;
+        let base = public_url.unwrap_or(&rig.url);
+        let challenge = async |path| {
+            let reply = rig.request(Method::POST, path).send().await.unwrap();
+            reply.headers()["www-authenticate"].to_str().unwrap().to_owned()
+        };
+        let path = "/.well-known/oauth-protected-resource/mcp";
+        assert_eq!(challenge("/mcp").await, format!("Bearer resource_metadata=\"{base}{path}\""));
+        assert_eq!(challenge("/threads").await, "Bearer");
+        let expected = json!({
+            "resource": format!("{base}/mcp"), "authorization_servers": [issuer.0.lock().url],
+            "scopes_supported": ["agents.use"], "bearer_methods_supported": ["header"],
+        });
+        assert_eq!(rig.get(path).await.ok(), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_token_must_be_the_issuers_own_for_this_audience_and_in_date() {
     let ((issuer, rig), signer) = (Issuer::start("").await, Signer::rsa("one"));
     let unlisted_algorithm = Signer::edwards("two");
