@@ -14,7 +14,7 @@ use crate::{domain::ErrorCode, service::ServiceError, wire::Problem};
 pub(super) type ApiResult<T = Response> = Result<T, ServiceError>;
 
 /// A client's mistake is never a 5xx, because the JavaScript SDK would send the request again.
-fn status_of(code: ErrorCode) -> StatusCode {
+pub(super) fn status_of(code: ErrorCode) -> StatusCode {
     match code {
         ErrorCode::BadRequest => StatusCode::BAD_REQUEST,
         ErrorCode::Unauthorized => StatusCode::UNAUTHORIZED,

@@ -1,7 +1,9 @@
 //! The HTTP routes. [`routes`] lists them all.
 
+mod a2a;
 mod access;
 mod agents;
+mod agui;
 mod approvals;
 mod assistants;
 mod audit;
@@ -11,6 +13,7 @@ mod connections;
 mod console;
 mod crons;
 mod error;
+mod event_writer;
 mod extract;
 mod files;
 mod guard;
@@ -19,6 +22,7 @@ mod items;
 mod limits;
 mod mcp;
 mod monitoring;
+mod openai;
 mod openapi;
 mod paging;
 mod reply;

@@ -16,7 +16,7 @@ use super::{
     ApiResult,
     access::Access,
     extract::Path,
-    route::{Reply, Route},
+    route::{Refusals, Reply, Route},
     routes,
 };
 use crate::{base::Object, domain::ErrorCode, service::ServiceError, wire};
@@ -86,7 +86,10 @@ fn operation(route: &Route, requests: &mut SchemaGenerator, replies: &mut Schema
         }
     }
     for (status, meaning) in [("4XX", "The request was refused"), ("5XX", "The server or its database failed")] {
-        let content = json_of(replies.subschema_for::<wire::Problem>());
+        let content = json_of(match route.refusals {
+            Refusals::Plain | Refusals::Mcp => replies.subschema_for::<wire::Problem>(),
+            Refusals::Openai => replies.subschema_for::<wire::openai::ErrorReply>(),
+        });
         responses.insert(status.to_owned(), json!({ "description": meaning, "content": content }));
     }
     let mut operation = json!({

@@ -40,6 +40,8 @@ pub(super) enum Refusals {
     Plain,
     /// Plain, and a 401 says where to sign in.
     Mcp,
+    /// As OpenAI's API has them.
+    Openai,
 }
 
 pub(super) enum Reply {

@@ -4,9 +4,10 @@ use axum::http::StatusCode;
 use schemars::SchemaGenerator;
 
 use super::{
+    a2a,
     access::{self, Access::*},
-    agents, approvals, assistants, audit, calls, commands, console, crons, files, info, items, mcp, monitoring,
-    openapi,
+    agents, agui, approvals, assistants, audit, calls, commands, console, crons, files, info, items, mcp, monitoring,
+    openai, openapi,
     route::{Refusals, Reply, Route, delete, get, patch, post, put},
     runs, sign_ins, state, streams, threads, usage, users, waits,
 };
@@ -14,7 +15,7 @@ use crate::{
     base::Object,
     compile::{Description, Inspection},
     oauth::RETURN_PATH,
-    wire::*,
+    wire::{self, *},
 };
 
 const IDEMPOTENCY_KEY: (&str, &str) =
@@ -22,6 +23,8 @@ const IDEMPOTENCY_KEY: (&str, &str) =
 const LAST_EVENT_ID: (&str, &str) =
     ("Last-Event-ID", "Send the events after this one. -1 sends all, and none only new ones.");
 const RANGE: (&str, &str) = ("Range", "One range of a file's bytes, such as `bytes=1000-`.");
+const THREAD_ID: (&str, &str) =
+    ("X-Thread-Id", "Any text that names a thread of the caller's, which is made if need be and is kept.");
 const PREFER: (&str, &str) = ("Prefer", "`return=minimal` answers 204.");
 
 #[rustfmt::skip]
@@ -153,6 +156,19 @@ pub(super) fn table() -> Vec<Route> {
             .reply(StatusCode::BAD_REQUEST, Reply::Json(SchemaGenerator::subschema_for::<Object>)).refusals(Refusals::Mcp),
         get(Public, "/.well-known/oauth-protected-resource/mcp", mcp::get_protected_resource,
             "Get where an MCP client signs in").json::<mcp::ProtectedResource>(),
+        post(User, "/agui/{assistant_id}", agui::run_agent, "Run an agent, by the AG-UI protocol")
+            .query::<runs::DisconnectQuery>().body::<wire::agui::RunAgentInput>().events(),
+        post(User, "/v1/chat/completions", openai::create_completion, "Ask an agent, by OpenAI's Chat Completions")
+            .header(THREAD_ID).header(IDEMPOTENCY_KEY).query::<runs::DisconnectQuery>()
+            .body::<wire::openai::ChatRequest>().json::<Object>().events().refusals(Refusals::Openai),
+        get(AnyRole, "/v1/models", openai::list_models, "List the agents as OpenAI's API lists models")
+            .json::<wire::openai::Models>().refusals(Refusals::Openai),
+        get(AnyRole, "/v1/models/{name}", openai::get_model, "Get an agent as OpenAI's API gets a model")
+            .json::<wire::openai::Model>().refusals(Refusals::Openai),
+        post(User, "/a2a/{assistant_id}", a2a::answer_a2a, "Give an agent tasks, by the A2A protocol")
+            .body::<wire::a2a::RpcRequest>().json::<Object>().events(),
+        get(AnyRole, "/a2a/{assistant_id}/.well-known/agent-card.json", a2a::get_card, "Get an agent's A2A card")
+            .json::<Object>(),
 
         post(User, "/assistants", assistants::create_assistant, "Create an assistant")
             .body::<AssistantWrite>().json::<Assistant>(),

@@ -8,11 +8,9 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
-use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::{
     Api, ApiResult, Caller,
@@ -52,8 +50,7 @@ impl FromRequest<Api> for RunBody {
         let (mut parts, body) = request.into_parts();
         let Path(InPath { thread_id }) = Path::from_request_parts(&mut parts, api).await?;
         let key = idempotency_key(&parts.headers)?;
-        let traceparent = header(&parts.headers, "traceparent").unwrap_or_default();
-        let traceparent = traceparent.filter(|given| given.len() == TRACEPARENT_BYTES).map(str::to_owned);
+        let traceparent = traceparent(&parts.headers);
         let mut sent = parse_body(Request::from_parts(parts, body), |body| Self::new(thread_id, body, key)).await?;
         sent.request.options.traceparent = traceparent;
         Ok(sent)
@@ -62,24 +59,32 @@ impl FromRequest<Api> for RunBody {
 
 impl RunBody {
     fn new(thread: Option<ThreadId>, body: Value, key: Option<String>) -> Result<Self, String> {
-        let idempotency = key.map(|key| {
-            let mut request = serde_json::json!([thread, body]);
-            request.sort_all_objects();
-            Idempotency { key, request: BASE64_STANDARD_NO_PAD.encode(Sha256::digest(request.to_string())) }
-        });
+        let idempotency = key.map(|key| Idempotency { key, request: wire::digest(serde_json::json!([thread, body])) });
         let body: wire::RunCreate = wire::read(body)?;
         let cancels = body.on_disconnect == OnDisconnect::Cancel;
         Ok(Self { request: RunRequest { idempotency, ..body.into_request(thread)? }, cancels })
     }
 }
 
-fn idempotency_key(headers: &HeaderMap) -> ApiResult<Option<String>> {
+pub(super) fn traceparent(headers: &HeaderMap) -> Option<String> {
+    let given = header(headers, "traceparent").unwrap_or_default();
+    given.filter(|given| given.len() == TRACEPARENT_BYTES).map(str::to_owned)
+}
+
+pub(super) fn idempotency_key(headers: &HeaderMap) -> ApiResult<Option<String>> {
     match header(headers, "idempotency-key")? {
         Some(key) if key.len() > MAX_KEY_BYTES => {
             Err(ServiceError::invalid(format!("`Idempotency-Key` may have at most {MAX_KEY_BYTES} characters")))
         }
         key => Ok(key.map(str::to_owned)),
     }
+}
+
+/// For a protocol whose requests have no field for it.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct DisconnectQuery {
+    pub on_disconnect: Option<OnDisconnect>,
 }
 
 /// Cancels a run when dropped, if that is what its client asked for should it go away.
@@ -110,7 +115,7 @@ impl Drop for CancelOnDisconnect {
     }
 }
 
-fn address(run: &Run) -> String {
+pub(super) fn address(run: &Run) -> String {
     format!("/threads/{}/runs/{}", run.thread_id, run.id)
 }
 

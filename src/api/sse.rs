@@ -34,7 +34,7 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 /// Rendering stops here until the client has read, since each `values` frame repeats the state.
 const WRITE_BYTES: usize = 64 << 10;
 
-const UNBUFFERED: [(HeaderName, &str); 2] =
+pub(super) const UNBUFFERED: [(HeaderName, &str); 2] =
     [(CACHE_CONTROL, "no-store"), (HeaderName::from_static("x-accel-buffering"), "no")];
 
 /// Where a stream's frames come from.
@@ -93,13 +93,13 @@ pub(super) fn eventually<B: Into<Bytes> + Send + 'static>(
 }
 
 /// The status has been sent already, so only the log can say what went wrong.
-fn log_broken_reply(error: ServiceError) -> ServiceError {
+pub(super) fn log_broken_reply(error: ServiceError) -> ServiceError {
     error.log();
     tracing::warn!("a reply was broken off: {error}");
     error
 }
 
-fn heartbeat() -> Interval {
+pub(super) fn heartbeat() -> Interval {
     let mut beat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
     beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
     beat
@@ -107,7 +107,7 @@ fn heartbeat() -> Interval {
 
 /// What has been read of one run, and not yet rendered.
 pub(super) struct Backlog<R> {
-    renderer: R,
+    pub renderer: R,
     pub readings: VecDeque<Reading>,
     /// Counts a large write against its owner until the client has taken it.
     unsent: Held<()>,
@@ -139,8 +139,8 @@ impl<R: Render> Backlog<R> {
                 Reading::Event(event) => self.renderer.render(&event, frames),
                 Reading::Past(event) => self.renderer.render(&event, &mut Frames::after(Some(EventId(i64::MAX)))),
                 Reading::Gap => match self.readings.front() {
-                    Some(Reading::Event(next)) => frames.gap_before(next),
-                    _ => frames.gap("expired"),
+                    Some(Reading::Event(next)) => self.renderer.gap(Some(next), frames),
+                    _ => self.renderer.gap(None, frames),
                 },
             }
         }

@@ -82,6 +82,10 @@ uuid_id!(
 );
 uuid_id!(pub(crate) AssistantId);
 uuid_id!(pub(crate) CronId);
+uuid_id!(
+    /// Names a run together with all those that resume it.
+    pub(crate) ChainId
+);
 
 /// Names an entry of the audit record. Ids sort by time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]

@@ -97,7 +97,8 @@ impl Display for AsText<'_> {
         section(f, "Subagents", subagents)?;
         let in_background = design.async_subagents.iter().map(|subagent| {
             let place = if subagent.get("url").is_some() { "another server" } else { "this server" };
-            (subagent["name"].as_str().unwrap_or_default(), format!("{} on {place}", brief(&subagent["graph_id"])))
+            let agent = subagent["graph_id"].as_str().unwrap_or("an A2A agent");
+            (subagent["name"].as_str().unwrap_or_default(), format!("{agent} on {place}"))
         });
         section(f, "Async subagents", in_background)?;
         section(f, "Skills on disk", on_disk.skills.iter().map(|skill| (&skill.name, skill.description.clone())))?;

@@ -202,7 +202,7 @@ fn local_worker<'a>(compiler: &mut Compiler<'a>, options: &Located<AsyncSubagent
     if let Some(url) = &options.webhook {
         compiler.faults.accept(options.node.under("webhook").position(), config.webhooks.admit(url.expose()));
     }
-    let graph = Located { value: options.graph_id.clone(), node: options.node.under("graph_id").clone() };
+    let graph = Located { value: options.graph_id.clone()?, node: options.node.under("graph_id").clone() };
     let agent = config.agents.get(&graph);
     if agent.is_none() && graph.parse::<AssistantId>().is_err() {
         compiler.faults.unknown("agent", &graph, config.agents.names());

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{ClientToolSpec, Idempotency, IfMissing, RunOptions, Strategy, StreamMode};
 use crate::{
-    base::{CheckpointId, Object, ThreadId},
+    base::{ChainId, CheckpointId, Object, ThreadId},
     thread::{Budget, Decision, FileData, Message, MessageChange, Next},
 };
 
@@ -92,6 +92,7 @@ pub(crate) struct RequestedOptions {
     pub interrupt_after: Vec<Next>,
     pub webhook: Option<String>,
     pub traceparent: Option<String>,
+    pub chain: Option<ChainId>,
 }
 
 impl RequestedOptions {
@@ -115,6 +116,7 @@ impl RequestedOptions {
             started_by: inherited.started_by,
             webhook: self.webhook,
             traceparent: self.traceparent.or(inherited.traceparent),
+            chain: self.chain.or(inherited.chain),
         }
     }
 }
@@ -131,7 +133,11 @@ pub(crate) struct StateInput {
 impl StateInput {
     /// One message from the user.
     pub fn text(text: &str) -> Self {
-        Self { messages: vec![MessageChange::Put(Message::human(text).into())], ..Self::default() }
+        Self::of_messages([Message::human(text).into()])
+    }
+
+    pub fn of_messages(messages: impl IntoIterator<Item = Arc<Message>>) -> Self {
+        Self { messages: messages.into_iter().map(MessageChange::Put).collect(), ..Self::default() }
     }
 
     /// The messages, without the removals.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::ParentBudget;
 use crate::{
-    base::{AssistantId, CheckpointId, Object, Owner, RunId, ThreadId, Timestamp, is_default, object_weight},
+    base::{AssistantId, ChainId, CheckpointId, Object, Owner, RunId, ThreadId, Timestamp, is_default, object_weight},
     thread::{Budget, Ending, Next, RunHeader, Update},
 };
 
@@ -189,6 +189,9 @@ pub(crate) struct RunOptions {
     /// The W3C trace context of the request that asked for it.
     #[serde(skip_serializing_if = "is_default")]
     pub traceparent: Option<String>,
+    /// Set if its client follows it and the runs that resume it as one piece of work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub chain: Option<ChainId>,
 }
 
 /// What a run does to its thread before the agent carries on. Once that is in the journal, the

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::{
     base::{Epoch, Head, Object, Owner, ThreadId, ThreadKey, Timestamp},
@@ -60,6 +61,20 @@ pub(crate) enum Pruning {
 #[derive(Debug, Clone)]
 pub(crate) struct NewThread {
     pub id: ThreadId,
+    pub name: Option<ThreadName>,
     pub metadata: Object,
     pub ttl: Option<Ttl>,
+}
+
+/// A digest of the text by which a client knows a thread. Each owner has their own names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ThreadName(pub Uuid);
+
+impl ThreadName {
+    /// The key in the thread's metadata that has the text.
+    pub const KEY: &str = "thread_name";
+
+    pub fn of(text: &str) -> Self {
+        Self(Uuid::new_v5(&Uuid::NAMESPACE_OID, text.as_bytes()))
+    }
 }

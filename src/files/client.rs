@@ -2,13 +2,18 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures_util::TryStreamExt;
+
 use super::{
     Access, ByteStream, Download, FileError, FilePath, Files, Host, Listed, Listing, Mode, Operation, Refusal, Upload,
     Walk,
     archive::archive,
     backend::{Root, Stored},
 };
-use crate::{fairness::offload_if_large, thread::FileChange};
+use crate::{
+    fairness::offload_if_large,
+    thread::{CONVERSATION_HISTORY, FileChange, LARGE_RESULTS},
+};
 
 /// A store and a custom backend tell a file's size only when it is read. This much is read for one page of a listing.
 const READ_FOR_SIZES: u64 = 16 << 20;
@@ -94,6 +99,19 @@ impl ClientFiles {
                 (file.size, file.modified_at) = (Some(download.size), Some(download.modified_at));
             }
         }
+    }
+
+    /// `None` for a file that is larger, or that cannot be read just now.
+    pub async fn bytes_up_to(&self, path: &FilePath, most: usize) -> Option<Vec<u8>> {
+        match self.fetch(path).await.ok()? {
+            Fetched::File(file) if file.size <= most as u64 => file.all().map_ok(Vec::from).try_concat().await.ok(),
+            _ => None,
+        }
+    }
+
+    pub fn is_of_the_harness(&self, path: &FilePath) -> bool {
+        let own = [LARGE_RESULTS, CONVERSATION_HISTORY].map(|folder| self.access.files.artifact(folder));
+        own.iter().flatten().any(|folder| folder.contains(path))
     }
 
     pub async fn fetch(&self, path: &FilePath) -> Result<Fetched, Refusal> {

@@ -63,6 +63,11 @@ impl StructuredResponse {
 
     const NAME: &str = "StructuredResponseMiddleware";
 
+    /// Whether an agent has a `response_format`.
+    pub fn is_used_by(agent: &Agent) -> bool {
+        agent.stack.iter().any(|middleware| middleware.name == Self::NAME)
+    }
+
     /// A workflow has no tool to call: what it returns is the answer.
     pub fn of_workflow(schema: Schema) -> Self {
         Self { schema, tool: None, handle_errors: false }

@@ -255,6 +255,7 @@ fn inherited(mut asker: RunSpec, own: RunSpec) -> RunSpec {
         shared_budget: asker.options.shared_budget,
         parent_budgets: std::mem::take(&mut asker.options.parent_budgets),
         started_by: asker.options.started_by.take(),
+        chain: own.options.chain.or(asker.options.chain),
         ..own.options
     };
     RunSpec { options, ..asker }

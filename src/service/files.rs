@@ -4,8 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use super::{Result, Service, ServiceError, threads::RACES};
 use crate::{
-    base::{AssistantId, Object, RunId, ThreadId, ThreadKey},
-    domain::{ErrorCode, Page, RunInfo, RunSpec, Scope, Thread, ThreadStatus},
+    base::{AssistantId, Object, RunId, ThreadId, ThreadKey, Timestamp},
+    domain::{ErrorCode, Page, RunInfo, RunSpec, Scope, Thread, ThreadStatus, WrittenFile},
     engine::{CommitBuilder, FileHost, Staged},
     fairness::{Held, Locks, Permit, offload_if_large},
     files::{ClientFiles, Fetched, FileError, FilePath, Host, Listed, Refusal, Upload, Walk},
@@ -18,6 +18,10 @@ static CHANGING: LazyLock<Locks<ThreadKey>> = LazyLock::new(Locks::default);
 
 /// An upload to the state or a store is in memory as bytes, as base64, and as the JSON that is stored.
 const COPIES_OF_AN_UPLOAD: usize = 4;
+
+/// How many files [`Service::files_written`] gives, and how many bytes of them in all.
+const WRITTEN_FILES: usize = 100;
+const WRITTEN_BYTES: usize = 4 << 20;
 
 /// A path among the files of a thread.
 pub(crate) struct FileAddress {
@@ -78,6 +82,40 @@ impl Service {
         // What is streamed is not asked for first, so that a slow disk or bucket keeps no one else from their turn.
         let permit = if let Some(permit) = permit { permit } else { Permit::for_about(weight).await? };
         Ok(permit.hold(fetched, weight))
+    }
+
+    /// The files that clients may see and whose last change passes a test, without the harness's own. The first have
+    /// their bytes with them, as far as there is room.
+    pub(super) async fn files_written(
+        &self,
+        scope: &Scope,
+        thread: ThreadId,
+        is_in_time: impl Fn(Timestamp) -> bool,
+    ) -> Result<Held<Vec<WrittenFile>>> {
+        let root = FileAddress { thread, assistant: None, path: FilePath::root() };
+        let listing = async {
+            let files = self.open_files(scope, &root).await?.files;
+            Ok::<_, ServiceError>((files.files_below(&root.path).await.map_err(root.refused("list"))?, files))
+        };
+        let (listed, files) = match listing.await {
+            Err(hidden) if matches!(hidden.code, ErrorCode::Forbidden | ErrorCode::NotFound) => {
+                return Ok(Held::default());
+            }
+            listing => listing?,
+        };
+        let is_wanted = |file: &Listed| {
+            let modified_at = file.modified_at.or(file.data.as_ref().map(|data| data.modified_at));
+            modified_at.is_some_and(&is_in_time) && !files.is_of_the_harness(&file.path)
+        };
+        let (mut written, mut room) = (Vec::new(), WRITTEN_BYTES);
+        for Listed { path, size, .. } in listed.into_iter().filter(is_wanted).take(WRITTEN_FILES) {
+            let may_fit = size.is_none_or(|size| size <= room as u64);
+            let bytes = if may_fit { files.bytes_up_to(&path, room).await } else { None };
+            room -= bytes.as_ref().map_or(0, Vec::len);
+            written.push(WrittenFile { path: path.to_string(), bytes });
+        }
+        let weight = WRITTEN_BYTES - room;
+        Ok(Permit::for_about(weight).await?.hold(written, weight))
     }
 
     /// For a test of an agent: what its backend or else the state has at a path, whatever clients may see of it.

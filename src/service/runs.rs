@@ -79,7 +79,7 @@ impl Service {
     }
 
     /// To be asked before planning: that run may have moved the thread on to where the request no longer fits.
-    async fn earlier_run(&self, scope: &Scope, request: &RunRequest) -> Result<Option<RunRecord>> {
+    pub async fn earlier_run(&self, scope: &Scope, request: &RunRequest) -> Result<Option<RunRecord>> {
         Ok(self.store().repeated(scope, request.idempotency.as_ref()).await?)
     }
 

@@ -168,9 +168,9 @@ impl Request<'_> {
         sql!(
             "INSERT INTO @runs (run_id, thread, thread_id, owner, status, node, epoch, first_epoch, attempt, demand, \
              not_before, created_at, updated_at, fingerprint, idempotency_key, request_digest, spec, task, started_at, \
-             stamp, agent) \
+             stamp, agent, chain) \
              SELECT $3, key, thread_id, owner, $4, $5, $6, $6, $7, $8, @now + $9, $10, $10, $11, $12, $13, $14, $15, $16, \
-             $17, $18 FROM @threads WHERE key = $1 AND revision = $2 @lock ON CONFLICT DO NOTHING RETURNING seq",
+             $17, $18, $19 FROM @threads WHERE key = $1 AND revision = $2 @lock ON CONFLICT DO NOTHING RETURNING seq",
             record.thread,
             revision,
             record.run.id,
@@ -189,6 +189,7 @@ impl Request<'_> {
             record.started_at,
             record.stamp,
             record.run.spec.agent,
+            record.run.spec.options.chain,
         )
     }
 }

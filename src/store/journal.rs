@@ -178,7 +178,8 @@ impl Store {
         renewal: Option<&Commit>,
         status: &StatusUpdate,
     ) -> Result<ThreadId> {
-        let new = NewThread { id: ThreadId::generate(), metadata: source.metadata.clone(), ttl: source.ttl };
+        let new =
+            NewThread { id: ThreadId::generate(), name: None, metadata: source.metadata.clone(), ttl: source.ttl };
         let mut tx = self.db.begin().await?;
         let row = tx.one(threads::insertion(&scope.owner, &new, Timestamp::now())).await?;
         let key: ThreadKey = row.ok_or_else(|| StoreError::Exists(format!("thread `{}`", new.id)))?.get("key")?;

@@ -40,6 +40,7 @@ mod primary;
 mod prompts;
 mod queue;
 mod reassigning;
+mod requests;
 mod resolving;
 mod retention;
 mod retry;

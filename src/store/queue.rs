@@ -160,7 +160,7 @@ async fn lock_or_create(tx: &mut Tx, request: &Request<'_>) -> Result<Seen> {
             locked => return locked,
         }
     }
-    let thread = NewThread { id: new.thread_id, metadata: new.spec.metadata.clone(), ttl };
+    let thread = NewThread { id: new.thread_id, name: None, metadata: new.spec.metadata.clone(), ttl };
     match tx.one(threads::insertion(&scope.owner, &thread, Timestamp::now())).await? {
         Some(row) => threads::seen_from(&row),
         None => threads::lock(tx, scope, new.thread_id).await,

@@ -34,6 +34,10 @@ impl Store {
 
         let keep = self.objects.as_ref().map(|objects| objects.keep).unwrap_or_default();
         drop_chunks_that_both_have(&mut tx, from, to, keep).await?;
+        // If both have a thread of one name, the name goes on meaning the one that is in the tenant.
+        let unname =
+            "UPDATE @threads SET name = NULL WHERE owner = $1 AND name IN (SELECT name FROM @threads WHERE owner = $2)";
+        tx.run(sql!(unname, from, to)).await?;
         for table in PLAIN_TABLES {
             tx.run(sql!(format!("UPDATE @{table} SET owner = $2 WHERE owner = $1"), from, to)).await?;
         }

@@ -14,10 +14,12 @@ use uuid::Uuid;
 use super::{Result, StoreError, codec};
 use crate::{
     base::{
-        AssistantId, AuditId, ChunkId, CronId, EntryId, Epoch, EventId, NodeId, Object, Owner, PromptId, RunId, Stamp,
-        ThreadId, ThreadKey, Timestamp, WaitId,
+        AssistantId, AuditId, ChainId, ChunkId, CronId, EntryId, Epoch, EventId, NodeId, Object, Owner, PromptId,
+        RunId, Stamp, ThreadId, ThreadKey, Timestamp, WaitId,
     },
-    domain::{AuditKind, CancelAction, Page, Pruning, Revision, RunStatus, Score, ThreadStatus, WaitStatus},
+    domain::{
+        AuditKind, CancelAction, Page, Pruning, Revision, RunStatus, Score, ThreadName, ThreadStatus, WaitStatus,
+    },
     thread::{Party, WaitKind},
 };
 
@@ -306,6 +308,8 @@ stored_as! {
     AssistantId => Uuid, |id| id.0, AssistantId;
     AuditId => Uuid, |id| id.0, AuditId;
     PromptId => Uuid, |id| id.0, PromptId;
+    ChainId => Uuid, |id| id.0, ChainId;
+    ThreadName => Uuid, |name| name.0, ThreadName;
     Score => Int, |score| score.0, Score;
     CronId => Uuid, |id| id.0, CronId;
     bool => Int, |flag| i64::from(*flag), |number: i64| number != 0;

@@ -12,7 +12,9 @@ use super::{
 };
 use crate::{
     base::{Object, Owner, RunId, ThreadId, ThreadKey, Timestamp},
-    domain::{MetadataLimit, NewThread, Page, Revision, Scope, Thread, ThreadQuery, ThreadSort, ThreadStatus, Ttl},
+    domain::{
+        MetadataLimit, NewThread, Page, Revision, Scope, Thread, ThreadName, ThreadQuery, ThreadSort, ThreadStatus, Ttl,
+    },
     thread::Bill,
 };
 
@@ -73,6 +75,17 @@ impl Store {
             Ok(_) | Err(StoreError::NotFound(_)) => Err(StoreError::Exists(format!("thread `{}`", new.id))),
             Err(error) => Err(error),
         }
+    }
+
+    /// An owner's thread of this name, or else theirs of this id.
+    pub async fn named_thread(&self, owner: &Owner, name: ThreadName, id: Option<ThreadId>) -> Result<Option<Thread>> {
+        let by_name = sql!(SELECT).push_with(" WHERE name = ?", name);
+        for query in [Some(by_name), id.map(selection)].into_iter().flatten() {
+            if let Some(row) = self.db.one(query.push_with(" AND owner = ?", owner)).await? {
+                return thread_from(&row).map(Some);
+            }
+        }
+        Ok(None)
     }
 
     pub async fn thread(&self, scope: &Scope, id: ThreadId) -> Result<Thread> {
@@ -223,12 +236,12 @@ pub(super) fn and_of_thread(query: Sql, scope: &Scope, id: ThreadId) -> Sql {
     key.and_thread_shown_to(scope, "threads.key").push(" ORDER BY @tenant LIMIT 1)")
 }
 
-/// Gives no row if the id is taken in the owner's tenant.
+/// Gives no row if the id is taken in the owner's tenant, or the owner has a thread of that name.
 pub(super) fn insertion(owner: &Owner, new: &NewThread, now: Timestamp) -> Sql {
     sql!(
         "INSERT INTO @threads (thread_id, owner, metadata, terms, created_at, updated_at, state_updated_at, lifetime, \
-         expires_at, on_expiry, title) VALUES ($1, $2, $3, $4, $5, $5, $5, $6, $5 + $6, $7, $8) ON CONFLICT DO NOTHING \
-         RETURNING *, cast(NULL AS bigint) AS head, cast(NULL AS bigint) AS head_stamp",
+         expires_at, on_expiry, title, name) VALUES ($1, $2, $3, $4, $5, $5, $5, $6, $5 + $6, $7, $8, $9) \
+         ON CONFLICT DO NOTHING RETURNING *, cast(NULL AS bigint) AS head, cast(NULL AS bigint) AS head_stamp",
         new.id,
         owner,
         codec::to_json(&new.metadata),
@@ -237,6 +250,7 @@ pub(super) fn insertion(owner: &Owner, new: &NewThread, now: Timestamp) -> Sql {
         new.ttl.map(|ttl| ttl.after),
         new.ttl.map(|ttl| ttl.strategy),
         title_of(&new.metadata),
+        new.name,
     )
 }
 

@@ -268,6 +268,9 @@ pub(crate) const EDIT_NOTE_END: &str = "Do not repeat the original call. The res
 /// The folder that results go to when they are too large for the model.
 pub(crate) const LARGE_RESULTS: &str = "large_tool_results";
 
+/// The folder of the messages that were taken out of a conversation.
+pub(crate) const CONVERSATION_HISTORY: &str = "conversation_history";
+
 /// Without the note of an edit, and whole if it was moved to a file in the state.
 fn as_the_tool_gave_it(result: &Message, update: &Update) -> Content {
     let text = result.text();

@@ -33,7 +33,9 @@ mod weight;
 pub(crate) use approval::*;
 pub(crate) use budget::*;
 pub(crate) use changes::Difference;
-pub(crate) use conversation::{ConversationReader, ConversationTurn, EDIT_NOTE_END, LARGE_RESULTS, MadeCall};
+pub(crate) use conversation::{
+    CONVERSATION_HISTORY, ConversationReader, ConversationTurn, EDIT_NOTE_END, LARGE_RESULTS, MadeCall,
+};
 pub(crate) use deciders::*;
 pub(crate) use ending::*;
 pub(crate) use entry::*;

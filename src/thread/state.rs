@@ -298,6 +298,11 @@ impl View {
         self.agent.keys.iter().chain(inherited.filter(|(name, _)| !OWN_KEYS.contains(&name.as_str())))
     }
 
+    /// The waits that hold it up.
+    pub fn open_waits(&self) -> impl Iterator<Item = &Wait> {
+        self.waits.iter().map(|(_, wait)| wait)
+    }
+
     /// A key, public or private.
     pub fn key(&self, name: &str) -> Option<&Value> {
         self.agent.private.get(name).or_else(|| self.keys().find(|(key, _)| *key == name).map(|(_, value)| value))

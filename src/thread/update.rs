@@ -176,6 +176,22 @@ pub(crate) enum Reducer {
 }
 
 impl Reducer {
+    /// What to write so that `old` becomes `new`. `None` if nothing can: what is appended to only grows.
+    pub fn difference(self, old: Option<&Value>, new: Value) -> Option<Value> {
+        match (self, old, new) {
+            (Self::Append, Some(Value::Array(old)), Value::Array(mut new)) => {
+                new.starts_with(old).then(|| new.split_off(old.len()).into())
+            }
+            (Self::Merge, Some(Value::Object(old)), Value::Object(mut new)) => {
+                let removed: Vec<_> = old.keys().filter(|name| !new.contains_key(*name)).collect();
+                new.retain(|name, value| old.get(name) != Some(value));
+                new.extend(removed.into_iter().map(|name| (name.clone(), Value::Null)));
+                Some(new.into())
+            }
+            (_, _, new) => Some(new),
+        }
+    }
+
     /// An old value of another type, left by an earlier config, is dropped.
     pub fn reduce(self, old: Option<Value>, new: Value) -> Option<Value> {
         match (self, new) {

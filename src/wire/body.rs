@@ -2,12 +2,14 @@
 
 use std::{borrow::Cow, time::Duration};
 
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
     de::{DeserializeOwned, Error},
 };
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use crate::{base::Timestamp, domain::ErrorCode};
 
@@ -32,6 +34,12 @@ pub(crate) fn read_from<'de, T: Deserialize<'de>>(source: impl Deserializer<'de>
         Some(_) => format!("`{}`: {}", fault.path(), fault.inner()),
         None => fault.inner().to_string(),
     })
+}
+
+/// The same for requests that differ only in the order of their keys.
+pub(crate) fn digest(mut request: Value) -> String {
+    request.sort_all_objects();
+    BASE64_STANDARD_NO_PAD.encode(Sha256::digest(request.to_string()))
 }
 
 /// A moment in RFC 3339.

@@ -3,6 +3,8 @@
 //! Replies borrow from the types in [`crate::thread`]. The doc comments here are also the
 //! descriptions in `/openapi.json`.
 
+pub(crate) mod a2a;
+pub(crate) mod agui;
 mod approval;
 mod assistant;
 mod audit;
@@ -17,6 +19,7 @@ mod file;
 mod input;
 mod item;
 mod message;
+pub(crate) mod openai;
 mod quota;
 mod run;
 mod run_search;
@@ -26,6 +29,7 @@ mod threads;
 mod turn;
 mod usage;
 mod wait;
+mod wait_text;
 
 pub(crate) use approval::*;
 pub(crate) use assistant::*;

@@ -188,6 +188,7 @@ impl RunCreate {
                 interrupt_after: self.interrupt_after.into(),
                 webhook: self.webhook,
                 traceparent: None,
+                chain: None,
             },
             tools: self.tools.map(ClientTool::read_list),
             delay: self.after_seconds.0,

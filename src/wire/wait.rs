@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Decisions, Question, Time, read};
 use crate::{
@@ -175,6 +175,13 @@ enum ResumeShapes {
     Decisions(Decisions),
     DecisionsById(IndexMap<WaitId, Decisions>),
     Other(Value),
+}
+
+impl Resume {
+    /// A client tool's result, or the error that it threw, under the id of its wait.
+    pub(super) fn client_result(wait: &WaitId, call: &CallId, outcome: Result<Value, String>) -> (String, Value) {
+        (wait.to_string(), json!({ &**call: outcome.unwrap_or_else(|error| json!({ "error": error })) }))
+    }
 }
 
 impl From<Resume> for Answers {

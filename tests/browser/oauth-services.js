@@ -28,7 +28,7 @@ function provider(issuer, redirectUrl) {
 }
 
 /** Does what a person would do at the link, and gives the query that their browser comes back with. */
-async function consent(link, login, redirectUrl) {
+export async function consent(link, login, redirectUrl) {
   const cookies = new Map();
   let [url, body] = [link, undefined];
   while (!url.startsWith(redirectUrl)) {

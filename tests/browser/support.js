@@ -28,11 +28,11 @@ export function gate() {
  * A provider that speaks Chat Completions, and a tool at `/record`.
  *
  * `script(prompt, ...replies)` sets the replies that follow a user message. A reply is a list of parts: a piece of
- * text, a call `{ name, args }`, or a gate. An `Error` in place of a reply is a refusal.
+ * text, `{ reasoning }`, a call `{ name, args }`, a gate, or a function to call. An `Error` in place of a reply is a refusal.
  * Anything else is answered "ok".
  */
 export async function startModel() {
-  const [scripts, recorded] = [new Map(), []];
+  const [scripts, recorded, requests] = [new Map(), [], []];
   let calls = 0;
   const server = await serve(async (request, response) => {
     const body = await json(request);
@@ -40,6 +40,7 @@ export async function startModel() {
       recorded.push(body);
       return response.end("recorded");
     }
+    requests.push(body);
     const asked = body.messages.findLastIndex((message) => message.role === "user");
     const step = body.messages.slice(asked).filter((message) => message.role === "assistant").length;
     const reply = scripts.get(body.messages[asked].content)?.[step] ?? ["ok"];
@@ -49,6 +50,10 @@ export async function startModel() {
     for (const part of reply) {
       if (part instanceof Promise) {
         await part;
+      } else if (typeof part === "function") {
+        part();
+      } else if (part.reasoning) {
+        send({ delta: { reasoning_content: part.reasoning } });
       } else if (typeof part === "string") {
         send({ delta: { content: part } });
       } else {
@@ -59,7 +64,7 @@ export async function startModel() {
     send({ delta: {}, finish_reason: "stop" }, { prompt_tokens: 1000, completion_tokens: 100 });
     response.end("data: [DONE]\n\n");
   });
-  return { ...server, recorded, script: (prompt, ...replies) => (scripts.set(prompt, replies), prompt) };
+  return { ...server, recorded, requests, script: (prompt, ...replies) => (scripts.set(prompt, replies), prompt) };
 }
 
 /**

@@ -23,6 +23,7 @@ mod mcp_server;
 mod middleware;
 mod monitoring;
 mod programs;
+mod protocols;
 mod providers;
 mod python;
 mod readme;

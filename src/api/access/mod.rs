@@ -12,6 +12,7 @@ use axum::{
     extract::{FromRequestParts, Request, State},
     http::request::Parts,
     middleware::Next,
+    response::{IntoResponse, Response},
 };
 pub(crate) use credentials::{Credentials, SharedCredentials};
 use schemars::JsonSchema;
@@ -22,7 +23,7 @@ use super::{
     Api, ApiResult,
     extract::PublicUrl,
     limits::Traffic,
-    mcp,
+    mcp, openai,
     reply::json,
     route::{Refusals, Route},
 };
@@ -110,6 +111,13 @@ impl RouteGuard {
         }
     }
 
+    fn refusal(&self, error: ServiceError) -> Response {
+        match self.refusals {
+            Refusals::Plain | Refusals::Mcp => error.into_response(),
+            Refusals::Openai => openai::Refusal::from(error).into_response(),
+        }
+    }
+
     async fn scope_of(&self, request: &Parts) -> ApiResult<Scope> {
         let Some(credentials) = self.api.credentials.as_ref().map(|shared| shared.load_full()) else {
             let local = Principal::new(Owner::local(), AccessRole::OF_PEOPLE.into());
@@ -131,19 +139,20 @@ impl RouteGuard {
 }
 
 /// Checks the credential and then the limits. No byte of a body is kept for someone unknown.
-pub(super) async fn admit(State(guard): State<RouteGuard>, request: Request, next: Next) -> ApiResult {
+pub(super) async fn admit(State(guard): State<RouteGuard>, request: Request, next: Next) -> Response {
     let (mut parts, body) = request.into_parts();
     let scope = match guard.scope_of(&parts).await {
         Ok(scope) => scope,
         Err(error) if guard.refusals == Refusals::Mcp => {
-            return Ok(mcp::challenge(&guard.api, &PublicUrl::of(&parts, &guard.api), error));
+            return mcp::challenge(&guard.api, &PublicUrl::of(&parts, &guard.api), error);
         }
-        Err(error) => return Err(error),
+        Err(error) => return guard.refusal(error),
     };
     let (who, method, uri) = (scope.who.clone(), parts.method.clone(), parts.uri.clone());
     let recording = guard.api.acting_log.record(&guard.api.service, &who, &method, &uri);
     parts.extensions.insert(Caller { scope });
-    guard.api.limiter.serve(&who.owner, guard.traffic, recording, Request::from_parts(parts, body), next).await
+    let served = guard.api.limiter.serve(&who.owner, guard.traffic, recording, Request::from_parts(parts, body), next);
+    served.await.unwrap_or_else(|error| guard.refusal(error))
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -26,7 +26,7 @@ pub(super) async fn create_thread(
     let updates = new.supersteps.into_iter().flat_map(|step| step.updates);
     let changes = updates.map(state::state_change).collect();
     let id = new.thread_id.unwrap_or_else(ThreadId::generate);
-    let thread = NewThread { id, metadata: new.metadata, ttl: new.ttl.map(Into::into) };
+    let thread = NewThread { id, name: None, metadata: new.metadata, ttl: new.ttl.map(Into::into) };
     let thread = match new.if_exists {
         IfExists::Raise => api.service.create_thread(&caller.scope, thread, changes).await?,
         IfExists::DoNothing => api.service.ensure_thread(&caller.scope, thread, changes).await?,

@@ -1,5 +1,6 @@
 //! Subagents that work in the background, each task on a thread of its own.
 
+mod a2a;
 mod server;
 mod task;
 mod tools;
@@ -21,7 +22,7 @@ use self::{
 use super::{Roster, SubagentMode};
 use crate::{
     agent::{Flow, Hook, Middleware, RunError, Runtime, Schema, Tool},
-    base::{OptionFault, Secret},
+    base::{OptionFault, Secret, is_default},
     domain::{BACKGROUND_TASKS_KEY, Strategy},
 };
 
@@ -33,10 +34,14 @@ pub(crate) struct AsyncSubagentOptions {
     pub name: String,
     /// What it is for. Its parent chooses by this.
     pub description: String,
-    /// The name of an agent, or the id of an assistant.
-    pub graph_id: String,
+    /// The name of an agent, or the id of an assistant. An A2A agent has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub graph_id: Option<String>,
     /// The server that has it. Default: this one.
     pub url: Option<Secret>,
+    /// What the server at `url` speaks. Default: `langgraph`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protocol: SubagentProtocol,
     /// Sent with every request to `url`.
     #[serde(default)]
     pub headers: IndexMap<String, Secret>,
@@ -54,6 +59,23 @@ pub(crate) struct AsyncSubagentOptions {
     /// Its tasks' model calls count against its parent's `budget`. Default: false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shares_budget: bool,
+}
+
+impl AsyncSubagentOptions {
+    /// Empty for an A2A agent.
+    pub fn graph(&self) -> &str {
+        self.graph_id.as_deref().unwrap_or_default()
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SubagentProtocol {
+    /// The API that this server has.
+    #[default]
+    Langgraph,
+    /// A2A 1.0. The agent's card is at `url`, or at `/.well-known/agent-card.json` below it.
+    A2a,
 }
 
 fn notifies() -> bool {

@@ -1,4 +1,4 @@
-//! Where tasks run: on this server, through the run's own commits, or on another, through its API.
+//! Where tasks run: on this server, through the run's own commits, or on another, through its API or A2A.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{
-    AsyncSubagentOptions,
+    AsyncSubagentOptions, SubagentProtocol, UpdateStrategy,
+    a2a::{A2aAgent, A2aWork},
     task::{Attempt, Standing, Status, Task},
 };
 use crate::{
@@ -15,12 +16,13 @@ use crate::{
     base::{Object, OptionFault, RunId, ThreadId, header_map, http_client, web_url},
     domain::{IfMissing, InputKind, NewRun, RunInfo, RunOptions, RunSpec, Strategy},
     files::Host,
+    middleware::SubagentMode,
     thread::{Message, MessageChange, Update},
     wire::{self, Client, ClientError},
 };
 
 /// A slow server must not hold up the parent's model calls for long.
-const POLL_DEADLINE: Duration = Duration::from_secs(5);
+pub(super) const POLL_DEADLINE: Duration = Duration::from_secs(5);
 /// How many of a thread's newest runs are looked at.
 const RUNS_READ: usize = 20;
 /// How long a chain of tasks that start tasks may get, since an agent may name itself.
@@ -30,15 +32,20 @@ const DEPTH_KEY: &str = "task_depth";
 pub(super) enum Server {
     Local,
     Remote { url: Url, headers: HeaderMap },
+    A2a(Box<A2aAgent>),
 }
 
 impl Server {
     pub fn new(options: &AsyncSubagentOptions) -> Result<Self, OptionFault> {
         let parse = |field, url: &str| web_url(url).map_err(|fault| OptionFault::new(field, fault));
         options.webhook.as_ref().map(|url| parse("webhook", url.expose())).transpose()?;
+        check_protocol(options)?;
         match &options.url {
             Some(_) if options.shares_budget => {
                 Err(OptionFault::new("shares_budget", "what another server spends is not known here; remove this"))
+            }
+            Some(url) if options.protocol == SubagentProtocol::A2a => {
+                Ok(Self::A2a(A2aAgent::new(parse("url", url.expose())?, header_map(&options.headers)?).into()))
             }
             Some(url) => Ok(Self::Remote { url: parse("url", url.expose())?, headers: header_map(&options.headers)? }),
             None if options.headers.is_empty() => Ok(Self::Local),
@@ -49,6 +56,24 @@ impl Server {
     async fn client(&self) -> Result<Option<Client>, String> {
         let Self::Remote { url, headers } = self else { return Ok(None) };
         Ok(Some(Client::new(http_client(url, POLL_DEADLINE).await?, url.clone(), headers.clone())))
+    }
+
+    /// Gives a task its first messages.
+    pub async fn start(
+        &self,
+        options: &AsyncSubagentOptions,
+        thread: ThreadId,
+        messages: Vec<Arc<Message>>,
+        runtime: &Runtime,
+    ) -> Result<Task, String> {
+        let new_task = |run| Task::new(thread, run, &options.name, options.notify_parent);
+        match (self, messages.last()) {
+            (Self::A2a(agent), Some(message)) => {
+                let work = agent.send(None, message).await?;
+                Ok(new_task(work.run()).with_a2a(work))
+            }
+            _ => self.send(options, thread, messages, runtime).await.map(new_task),
+        }
     }
 
     /// Starts a run on a task's thread, and the thread too if it is new.
@@ -80,7 +105,7 @@ impl Server {
         };
         let messages: Vec<_> = messages.iter().map(|message| wire::Message::from(&**message)).collect();
         let mut run = json!({
-            "assistant_id": options.graph_id,
+            "assistant_id": options.graph(),
             "input": { "messages": messages },
             "metadata": metadata,
             "multitask_strategy": strategy,
@@ -95,10 +120,14 @@ impl Server {
     pub async fn cancel(
         &self,
         options: &AsyncSubagentOptions,
-        thread: ThreadId,
+        task: &Task,
         standing: &Standing,
         runtime: &Runtime,
     ) -> Result<(), String> {
+        if let Some((agent, work)) = self.a2a_work(task)? {
+            return agent.cancel(work).await;
+        }
+        let thread = task.record.thread_id;
         let is_waiting = !standing.newest.status.is_at_work() && !standing.interrupts.is_empty();
         let Some(client) = self.client().await? else {
             runtime.add_effect(Effect::CancelRuns(thread));
@@ -118,7 +147,7 @@ impl Server {
             }
         }
         if is_waiting {
-            let run = json!({ "assistant_id": options.graph_id, "command": { "goto": "__end__" } });
+            let run = json!({ "assistant_id": options.graph(), "command": { "goto": "__end__" } });
             client.create_run(thread, &run, None).await.map_err(told)?;
         }
         Ok(())
@@ -129,7 +158,19 @@ impl Server {
         reading.await.map_err(|_| "the task's server did not answer in time".to_owned())?
     }
 
+    /// `None` if the task is on a thread.
+    pub fn a2a_work<'a>(&'a self, task: &'a Task) -> Result<Option<(&'a A2aAgent, &'a A2aWork)>, String> {
+        match (self, &task.a2a) {
+            (Self::A2a(agent), Some(work)) => Ok(Some((agent, work))),
+            (Self::Local | Self::Remote { .. }, None) => Ok(None),
+            _ => Err("its subagent's `protocol` has changed since it was started".to_owned()),
+        }
+    }
+
     async fn read(&self, task: &Task, runtime: &Runtime) -> Result<Standing, String> {
+        if let Some((agent, work)) = self.a2a_work(task)? {
+            return agent.standing(work).await;
+        }
         let (client, thread) = (self.client().await?, task.record.thread_id);
         let (services, owner) = (runtime.services(), &runtime.run().owner);
         let runs = match &client {
@@ -167,6 +208,26 @@ impl Server {
     }
 }
 
+fn check_protocol(options: &AsyncSubagentOptions) -> Result<(), OptionFault> {
+    if options.protocol == SubagentProtocol::Langgraph {
+        let missing = || OptionFault::new("", "`graph_id` is missing; give an agent's name or an assistant's id");
+        return options.graph_id.as_ref().map(drop).ok_or_else(missing);
+    }
+    let unfit = [
+        ("graph_id", options.graph_id.is_some()),
+        ("webhook", options.webhook.is_some()),
+        ("update_strategy", options.update_strategy != UpdateStrategy::Interrupt),
+        ("mode", options.mode != SubagentMode::Isolated),
+    ];
+    match unfit.into_iter().find(|(_, is_set)| *is_set) {
+        Some((key, _)) => Err(OptionFault::new(key, "A2A has nothing for this; remove it")),
+        None if options.url.is_none() => {
+            Err(OptionFault::new("protocol", "an A2A agent is on another server; add its `url`"))
+        }
+        None => Ok(()),
+    }
+}
+
 fn told(error: impl ToString) -> String {
     error.to_string()
 }
@@ -187,8 +248,8 @@ fn metadata(options: &AsyncSubagentOptions, parent: &RunInfo) -> Result<Object, 
 
 /// A run of the subagent, with the parent's context over its own, and its claims.
 async fn local_spec(options: &AsyncSubagentOptions, runtime: &Runtime) -> Result<RunSpec, String> {
-    let found = runtime.services().assistant(&runtime.run().owner, &options.graph_id).await.map_err(told)?;
-    let mut spec = found.ok_or_else(|| format!("this server has no assistant `{}`", options.graph_id))?;
+    let found = runtime.services().assistant(&runtime.run().owner, options.graph()).await.map_err(told)?;
+    let mut spec = found.ok_or_else(|| format!("this server has no assistant `{}`", options.graph()))?;
     let mut inherited = runtime.services().sealed(runtime.context()).map_err(told)?;
     // The user picked it among the parent's.
     if !runtime.services().offers_model(&spec.agent, &inherited) {

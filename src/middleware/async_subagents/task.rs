@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::AsyncSubagents;
+use super::{AsyncSubagents, a2a::A2aWork};
 use crate::{
     agent::Runtime,
     base::{MessageId, RunId, ThreadId, Timestamp, escape_markup},
@@ -88,6 +88,9 @@ pub(super) struct Task {
     told: Option<RunId>,
     /// Runs that an update overtook before the parent knew their end, each with that update's message.
     superseded: Vec<(RunId, MessageId)>,
+    /// Set if an A2A agent does the work. The task then has no thread, and its runs are stand-ins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub a2a: Option<A2aWork>,
 }
 
 /// One run on a task's thread.
@@ -155,7 +158,16 @@ impl Task {
             last_checked_at: now,
             last_updated_at: now,
         };
-        Self { record, notifies, told: None, superseded: Vec::new() }
+        Self { record, notifies, told: None, superseded: Vec::new(), a2a: None }
+    }
+
+    pub fn with_a2a(self, work: A2aWork) -> Self {
+        Self { a2a: Some(work), ..self }
+    }
+
+    /// Whether the parent knows of the end of this run.
+    pub fn has_told(&self, run: RunId) -> bool {
+        self.told == Some(run)
     }
 
     pub fn all(runtime: &Runtime) -> Vec<Self> {
@@ -225,7 +237,7 @@ impl Task {
                 Some(attempt) if attempt.status != Status::Cancelled => {
                     let end = standing.messages.iter().position(|message| message.id == update);
                     let detail = detail(attempt, &standing.messages[..end.unwrap_or(standing.messages.len())]);
-                    news.push(News { task: self.record.clone(), status: attempt.status, detail, superseded: true });
+                    news.push(News { task: self.clone(), status: attempt.status, detail, superseded: true });
                 }
                 // The update stopped it, as the parent meant it to.
                 _ => {}
@@ -237,7 +249,7 @@ impl Task {
             self.follow(standing.newest.run, status);
         }
         if !status.is_at_work() && self.told != Some(standing.newest.run) {
-            news.push(News { task: self.record.clone(), status, detail: standing.detail(), superseded: false });
+            news.push(News { task: self.clone(), status, detail: standing.detail(), superseded: false });
             self.acknowledge();
         }
         news
@@ -251,7 +263,7 @@ pub(crate) fn is_news(parent: &AgentState, thread: ThreadId, run: RunId) -> bool
 }
 
 pub(super) struct News {
-    task: Record,
+    task: Task,
     status: Status,
     detail: Option<(&'static str, Value)>,
     superseded: bool,
@@ -259,9 +271,12 @@ pub(super) struct News {
 
 impl News {
     pub fn notice(&self) -> Message {
-        let (Record { task_id, agent_name, .. }, status) = (&self.task, self.status.name());
+        let (Record { task_id, agent_name, .. }, status) = (&self.task.record, self.status.name());
         let remark = match self.status {
             _ if self.superseded => " It is about earlier work, which your update has superseded.",
+            Status::Waiting if self.task.a2a.is_some() => {
+                " If it asks something that you know, answer with `update_async_task`."
+            }
             Status::Waiting => " The user must answer on the task's thread. You cannot.",
             _ => "",
         };
@@ -278,7 +293,7 @@ impl News {
     }
 }
 
-fn shortened(mut text: String) -> String {
+pub(super) fn shortened(mut text: String) -> String {
     if let Some((end, _)) = text.char_indices().nth(MAX_RESULT_CHARS) {
         text.replace_range(end.., "\n[Cut short. `check_async_task` gives all of it.]");
     }

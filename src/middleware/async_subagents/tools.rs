@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     AsyncSubagents, UpdateStrategy,
+    a2a::{A2aAgent, A2aWork},
     server::Server,
     task::{Standing, Status, Task},
 };
@@ -89,9 +90,13 @@ impl Tool for TaskTool {
     }
 
     fn effect(&self) -> ToolEffect {
-        let is_remote =
-            self.middleware.subagents.iter().any(|subagent| matches!(subagent.server, Server::Remote { .. }));
+        let servers = || self.middleware.subagents.iter().map(|subagent| &subagent.server);
+        let is_remote = servers().any(|server| !matches!(server, Server::Local));
         match self.verb {
+            // An A2A agent need not notice that it has had a message before.
+            Verb::Start | Verb::Update if servers().any(|server| matches!(server, Server::A2a(_))) => {
+                ToolEffect::Unrepeatable
+            }
             Verb::Start | Verb::Update | Verb::Cancel if is_remote => ToolEffect::Idempotent,
             _ => ToolEffect::Contained,
         }
@@ -121,8 +126,8 @@ impl AsyncSubagents {
         let thread = runtime.idempotency_key().map_or_else(ThreadId::generate, |key| ThreadId(key.0));
         let mut messages = if options.mode == SubagentMode::Fork { runtime.read(conversation) } else { Vec::new() };
         messages.push(once_only(options.mode.briefing(description), runtime).into());
-        let run = subagent.server.send(options, thread, messages, runtime).await;
-        Task::new(thread, run.map_err(|cause| failed("started", &cause))?, name, options.notify_parent).save(runtime);
+        let task = subagent.server.start(options, thread, messages, runtime).await;
+        task.map_err(|cause| failed("started", &cause))?.save(runtime);
         Ok(json!({ "task_id": thread, "status": Status::Running }))
     }
 
@@ -158,20 +163,46 @@ impl AsyncSubagents {
     }
 
     async fn update(&self, id: &str, text: &str, runtime: &Runtime) -> Result<Value, String> {
-        let record = find(id, runtime)?.record;
-        let subagent = self.subagent(&record.agent_name)?;
+        let seen = find(id, runtime)?;
+        let subagent = self.subagent(&seen.record.agent_name)?;
         let is_rival =
             |call: &ToolCall| call.name == Verb::Update.name() && call.args.get("task_id") == Some(&json!(id));
-        if subagent.options.update_strategy == UpdateStrategy::Enqueue && !is_first(runtime, is_rival) {
+        let takes_one = subagent.options.update_strategy == UpdateStrategy::Enqueue || seen.a2a.is_some();
+        if takes_one && !is_first(runtime, is_rival) {
             return Err(failed("updated", "it takes one update per reply, so send this in your next"));
         }
         let message = Arc::new(once_only(Message::human(text), runtime));
-        let run = subagent.server.send(&subagent.options, record.thread_id, vec![message.clone()], runtime).await;
+        if let Some(on_a2a) = subagent.server.a2a_work(&seen).map_err(|cause| failed("updated", &cause))? {
+            return self.update_a2a(&seen, on_a2a, &message, runtime).await.map_err(|cause| failed("updated", &cause));
+        }
+        let run = subagent.server.send(&subagent.options, seen.record.thread_id, vec![message.clone()], runtime).await;
         let run = run.map_err(|cause| failed("updated", &cause))?;
         let mut task = locked(id, runtime).await?;
         task.supersede(run, message.id.clone());
         task.save(runtime);
         Ok(json!({ "task_id": id, "status": Status::Running }))
+    }
+
+    /// Only the newest work of an A2A agent is followed, so an end of the old that is still news comes with the result.
+    async fn update_a2a(
+        &self,
+        seen: &Task,
+        (agent, work): (&A2aAgent, &A2aWork),
+        message: &Message,
+        runtime: &Runtime,
+    ) -> Result<Value, String> {
+        let (id, before) = (seen.record.task_id, self.standing(seen, runtime).await?);
+        let work = agent.send(Some((work, before.status())), message).await?;
+        let mut task = locked(&id.to_string(), runtime).await?;
+        task.follow(work.run(), Status::Running);
+        task.with_a2a(work).save(runtime);
+        let mut result = json!({ "task_id": id, "status": Status::Running });
+        if let Some((name, value)) =
+            before.detail().filter(|_| before.status().is_over() && !seen.has_told(before.newest.run))
+        {
+            result[format!("earlier_{name}")] = value;
+        }
+        Ok(result)
     }
 
     async fn cancel(&self, id: &str, runtime: &Runtime) -> Result<Value, String> {
@@ -182,7 +213,7 @@ impl AsyncSubagents {
             let status = if seen.is_settled() { seen.record.status } else { standing.status() };
             return Ok(json!({ "task_id": id, "status": status, "note": "It had already ended." }));
         }
-        let cancelled = subagent.server.cancel(&subagent.options, seen.record.thread_id, &standing, runtime).await;
+        let cancelled = subagent.server.cancel(&subagent.options, &seen, &standing, runtime).await;
         cancelled.map_err(|cause| failed("cancelled", &cause))?;
         let mut task = locked(id, runtime).await?;
         task.cancel();

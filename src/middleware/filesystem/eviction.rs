@@ -12,7 +12,7 @@ use crate::{
     files::{Author, FileError, FilePath, Files, Host},
     middleware::text::{abridged, with_lf},
     model::{Attachment, ModelInfo},
-    thread::{Content, FileData, LARGE_RESULTS, Message, Role},
+    thread::{CONVERSATION_HISTORY, Content, FileData, LARGE_RESULTS, Message, Role},
 };
 
 /// Where an evicted user message says that its text is, among its `additional_kwargs`.
@@ -84,7 +84,7 @@ pub(in crate::middleware) fn evicted_to(message: &Message) -> Option<&str> {
 /// Saves a user's message, and marks it here and in the thread. The thread keeps its text.
 pub(in crate::middleware) async fn evict_user_message(files: &Files, runtime: &Runtime, message: &mut Arc<Message>) {
     let saved = async {
-        let path = files.artifact(&format!("conversation_history/{}.md", Uuid::new_v4()))?;
+        let path = files.artifact(&format!("{CONVERSATION_HISTORY}/{}.md", Uuid::new_v4()))?;
         files.write(runtime, &path, FileData::text(message.text()), Author::Harness).await?;
         Ok::<_, FileError>(path)
     };

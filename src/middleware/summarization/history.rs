@@ -9,7 +9,7 @@ use crate::{
     files::{Author, FileError, FilePath, Files},
     middleware::filesystem::MEDIA_TYPES,
     model::Attachment,
-    thread::{Encoding, FileData, Message, Role},
+    thread::{CONVERSATION_HISTORY, Encoding, FileData, Message, Role},
 };
 
 /// Who said what, with the calls and their results.
@@ -51,7 +51,7 @@ pub(super) async fn save(files: &Files, runtime: &Runtime, messages: &[Arc<Messa
 
 async fn append(files: &Files, runtime: &Runtime, messages: &[Arc<Message>]) -> Result<FilePath, FileError> {
     let subagent = runtime.namespace().calls().last().map(|call| format!("-{call}")).unwrap_or_default();
-    let path = files.artifact(&format!("conversation_history/{}{subagent}.md", runtime.thread_id()))?;
+    let path = files.artifact(&format!("{CONVERSATION_HISTORY}/{}{subagent}.md", runtime.thread_id()))?;
     let bytes = messages.iter().map(|message| message.weight()).sum();
     let text = offload_if_large(bytes, || transcript(files, messages)).await;
     let section = format!("## Summarized at {}\n\n{text}", Timestamp::now());
@@ -69,5 +69,5 @@ async fn append(files: &Files, runtime: &Runtime, messages: &[Arc<Message>]) -> 
 
 fn media_path(files: &Files, (mime_type, base64): (&str, &str)) -> Result<FilePath, FileError> {
     let extension = MEDIA_TYPES.iter().find(|(_, known)| *known == mime_type).map_or("bin", |(extension, _)| extension);
-    files.artifact(&format!("conversation_history/media/{}.{extension}", &sha256(base64.as_bytes())[..16]))
+    files.artifact(&format!("{CONVERSATION_HISTORY}/media/{}.{extension}", &sha256(base64.as_bytes())[..16]))
 }

@@ -75,7 +75,7 @@ fn object(value: Value) -> Object {
 }
 
 async fn thread_with(store: &Store, metadata: Value) -> Thread {
-    let new = NewThread { id: ThreadId::generate(), metadata: object(metadata), ttl: None };
+    let new = NewThread { id: ThreadId::generate(), name: None, metadata: object(metadata), ttl: None };
     store.create_thread(&ann(), &new).await.unwrap()
 }
 

@@ -144,7 +144,7 @@ fn owner_of(name: &str) -> Owner {
 async fn queue_for(store: &Store, owners: &str) {
     for owner in owners.split(' ') {
         let scope = Scope::of(owner_of(owner));
-        let new = NewThread { id: ThreadId::generate(), metadata: Object::new(), ttl: None };
+        let new = NewThread { id: ThreadId::generate(), name: None, metadata: Object::new(), ttl: None };
         let thread = store.create_thread(&scope, &new).await.unwrap();
         store.accept(&scope, &run_on(&thread), None, &Offer::default()).await.unwrap();
     }

@@ -111,7 +111,7 @@ pub(super) fn blocks_beside_text(reply: &thread::Message) -> Vec<Value> {
     reply.content.media().cloned().chain(sources).collect()
 }
 
-pub(super) fn arguments_text(call: &ToolCall) -> String {
+pub(in crate::wire) fn arguments_text(call: &ToolCall) -> String {
     match &call.malformed {
         Some(malformed) => malformed.text.clone(),
         None => serde_json::to_string(&call.args).unwrap_or_default(),
@@ -120,13 +120,13 @@ pub(super) fn arguments_text(call: &ToolCall) -> String {
 
 /// The pieces of a reply, added up.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(in crate::wire) struct Draft {
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<DraftCall>,
 }
 
-pub(super) struct DraftCall {
+pub(in crate::wire) struct DraftCall {
     pub index: usize,
     pub id: CallId,
     pub name: String,

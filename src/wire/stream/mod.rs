@@ -5,6 +5,7 @@
 
 mod callbacks;
 mod chunks;
+mod main_agent;
 mod modes;
 pub(crate) mod partial;
 mod protocol;
@@ -12,6 +13,8 @@ mod relay;
 
 use std::io::Write;
 
+pub(super) use chunks::{Draft, arguments_text};
+pub(crate) use main_agent::{Follower, MainAgent};
 pub(crate) use modes::ModeRenderer;
 pub(crate) use protocol::{ProtocolRenderer, Subscription};
 pub(crate) use relay::{RelayRenderer, ThreadMode};
@@ -29,6 +32,14 @@ pub(crate) trait Render: Send {
 
     /// Whether some of its frames hold the whole state.
     fn shows_state(&self) -> bool;
+
+    /// Some events before `next` are no longer kept.
+    fn gap(&mut self, next: Option<&Event>, out: &mut Frames) {
+        match next {
+            Some(next) => out.gap_before(next),
+            None => out.gap("expired"),
+        }
+    }
 }
 
 /// Frames that wait to be written to one reader.
@@ -63,6 +74,20 @@ impl Frames {
         self.bytes.extend_from_slice(b"\n\n");
     }
 
+    /// A frame with neither a name nor an id, as other protocols have them.
+    pub fn data(&mut self, data: &impl Serialize) {
+        self.bytes.extend_from_slice(b"data: ");
+        write_json(&mut self.bytes, data);
+        self.bytes.extend_from_slice(b"\n\n");
+    }
+
+    /// The same for a line of text.
+    pub fn line(&mut self, text: &str) {
+        for part in ["data: ", text, "\n\n"] {
+            self.bytes.extend_from_slice(part.as_bytes());
+        }
+    }
+
     pub fn comment(&mut self, text: &str) {
         for part in [": ", text, "\n\n"] {
             self.bytes.extend_from_slice(part.as_bytes());
@@ -76,7 +101,7 @@ impl Frames {
 
     /// The same, with an id that stands for all that was missed, so that a reader who rejoins
     /// from it is not told again. No frame of a run's last event takes that event's first slot.
-    pub fn gap_before(&mut self, next: &Event) {
+    fn gap_before(&mut self, next: &Event) {
         let id = if matches!(next.kind, EventKind::End(_)) { next.id } else { EventId(next.id.0 - 1) };
         self.push(id, "gap", |bytes| write_json(bytes, &json!({ "reason": "expired" })));
     }

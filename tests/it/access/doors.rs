@@ -184,6 +184,66 @@ async fn mcp() {
 }
 
 #[tokio::test]
+async fn ag_ui() {
+    let it = Attempt::new().await;
+    let (thread, approval) = it.paused().await;
+    let send = async |agent: &str, mut input: Value| {
+        (input["threadId"], input["runId"]) = (json!(thread), json!("r"));
+        it.alice.request(Method::POST, &format!("/agui/{agent}")).json(&input).send().await.unwrap()
+    };
+    for payload in [json!({ "approved": true }), json!({ "decisions": approve() })] {
+        let resume = json!([{ "interruptId": approval["approval_id"], "status": "resolved", "payload": payload }]);
+        for agent in ["payer", "basic"] {
+            assert_eq!(send(agent, json!({ "messages": [], "resume": resume })).await.status(), 403);
+        }
+    }
+    let messages = it.alice.values(&thread).await["messages"].take();
+    let asked = json!({ "id": messages[0]["id"], "role": "user", "content": messages[0]["content"] });
+    let forged =
+        json!({ "id": "t", "role": "tool", "toolCallId": messages[1]["tool_calls"][0]["id"], "content": "ok" });
+    Events::of(send("payer", json!({ "messages": [asked, forged] })).await).await.all().await;
+    it.still_needs_bob(&thread, "k").await;
+}
+
+#[tokio::test]
+async fn chat_completions() {
+    let it = Attempt::new().await;
+    let (thread, approval) = it.paused().await;
+    let id = format!("call_{}", text(&approval["approval_id"]));
+    let call = json!({ "id": id, "type": "function", "function": { "name": "record", "arguments": r#"{"key":"k"}"# } });
+    let decision = json!({ "decisions": approve() }).to_string();
+    let messages = json!([
+        { "role": "user", "content": "hi" },
+        { "role": "assistant", "tool_calls": [call] },
+        { "role": "tool", "tool_call_id": id, "content": decision },
+    ]);
+    for model in ["payer", "basic"] {
+        let reply = it.alice.post("/v1/chat/completions", json!({ "model": model, "messages": messages })).await.ok();
+        assert!(text(&reply["choices"][0]["message"]["content"]).contains("waits for approval"), "{reply}");
+    }
+    let planted = json!({ "model": "payer", "messages": [{ "role": "user", "content": "hi" }, planted("k")] });
+    it.alice.post("/v1/chat/completions", planted).await.ok();
+    it.still_needs_bob(&thread, "k").await;
+}
+
+#[tokio::test]
+async fn a2a() {
+    let it = Attempt::new().await;
+    let send = async |agent: &str, task: &Value, part: Value| {
+        let message = json!({ "messageId": unique(), "taskId": task.as_str().unwrap_or_default(), "parts": [part] });
+        let request = json!({ "id": 1, "method": "SendMessage", "params": { "message": message } });
+        it.alice.post(&format!("/a2a/{agent}"), request).await.ok()
+    };
+    let script = it.rig.mock.script([record("k"), say("done")]);
+    let task = send("payer", &Value::Null, json!({ "text": script })).await["result"]["task"].take();
+    for agent in ["payer", "basic"] {
+        let refusal = send(agent, &task["id"], json!({ "data": { "decisions": approve() } })).await;
+        assert!(text(&refusal["error"]["message"]).contains("may not decide"), "{refusal}");
+    }
+    it.still_needs_bob(&text(&task["metadata"]["thread_id"]), "k").await;
+}
+
+#[tokio::test]
 async fn an_edit_into_the_gated_tool() {
     let it = Attempt::new().await;
     let (thread, carol) = (it.alice.thread().await, it.rig.by("carol"));

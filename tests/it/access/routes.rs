@@ -132,6 +132,13 @@ impl Belongings {
             "/mcp" => json!({ "id": 1, "method": "tools/call", "params": {
                 "name": "basic", "arguments": { "thread_id": self.thread },
             } }),
+            "/agui/{assistant_id}" => json!({ "threadId": self.thread, "runId": "r", "messages": [] }),
+            "/v1/chat/completions" => json!({ "model": "basic", "messages": [
+                { "role": "assistant", "content": format!("(wait {})", self.approval) }, { "role": "user", "content": "hi" },
+            ] }),
+            "/a2a/{assistant_id}" => json!({ "id": 1, "method": "SendMessage", "params": {
+                "message": { "messageId": unique(), "contextId": self.thread, "parts": [{ "text": "hi" }] },
+            } }),
             "/assistants" | "/assistants/{assistant_id}" => json!({ "graph_id": "basic" }),
             _ if template.starts_with("/store") => json!({ "namespace": ["notes"], "key": "k", "value": {} }),
             _ if template.ends_with("/search") || template.ends_with("/count") => json!({}),
@@ -258,7 +265,9 @@ async fn walk(rig: Rig) {
                 path if who == "alice" && FOR_ADMINS.contains(&path) => Some(403),
                 "/metrics" if is_in_tenant => Some(403),
                 // `auth.agents` does not name root.
-                "/agents/{name}" if who == "root" && is_in_tenant => Some(404),
+                "/agents/{name}" | "/v1/models/{name}" if who == "root" && is_in_tenant => Some(404),
+                // These act only as the caller, and the assistant is alice's.
+                "/agui/{assistant_id}" if who == "root" => Some(404),
                 "/approvals/{approval_id}/resume" | "/waits/{wait_id}/resolve" => Some(403),
                 "/threads/{thread_id}/runs/{run_id}/cancel" if body.contains("active run") => Some(404),
                 // Nobody here has signed in. `sign_ins` tries it with someone who has.
