@@ -29,6 +29,9 @@ use crate::{
     },
 };
 
+/// Each event of a stream repeats the ids of its request and its context.
+const MAX_ID_BYTES: usize = 1024;
+
 const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 pub(super) async fn get_card(
@@ -51,7 +54,15 @@ pub(super) async fn answer_a2a(
     AnyBody(body): AnyBody,
 ) -> ApiResult {
     api.service.assistant(&caller.scope, &assistant).await?;
-    let id = body["id"].clone();
+    let id = match &body["id"] {
+        id @ (Value::Null | Value::Number(_)) => id.clone(),
+        Value::String(id) if id.len() <= MAX_ID_BYTES => json!(id),
+        _ => {
+            let refusal =
+                RpcError::invalid_request(format!("`id` is a number, or text of at most {MAX_ID_BYTES} bytes"));
+            return json(a2a::failure(&Value::Null, &refusal));
+        }
+    };
     let call = Call { service: api.service, scope: caller.scope, assistant, public_url, id: id.clone() };
     match call.answer(body, &headers).await {
         Ok(reply) => Ok(reply),
@@ -147,6 +158,8 @@ impl Call {
             Err(RpcError::no_push_notifications())?;
         } else if message.message_id.is_empty() {
             Err(RpcError::invalid_params("`message.messageId` is missing"))?;
+        } else if message.context_id.len() > MAX_ID_BYTES {
+            Err(RpcError::invalid_params(format!("`message.contextId` has at most {MAX_ID_BYTES} bytes")))?;
         }
         let digest = wire::digest(json!([self.assistant, message, sent.metadata]));
         let mut request = RunRequest::new(&self.assistant, None, StateInput::default());
@@ -177,6 +190,8 @@ impl Call {
             let name = if context_id.is_empty() { made_up().to_string() } else { context_id.clone() };
             request.thread = Some(self.service.named_thread(&self.scope, &name).await?.id);
             request.options.chain = Some(chain);
+            // An answer would take the task that asked over.
+            request.may_answer = false;
             return Ok(());
         }
         let chain = self.task(task_id).await?.chain;
@@ -217,7 +232,8 @@ impl Call {
         let shown = self.read(&task).await?;
         out.write(shown.weight(), |frames| renderer.start(&self.view(&task, &shown), history_length, frames)).await?;
         drop(shown);
-        if reader.is_some() && !task.chain.status.goes_on_by_itself() {
+        let is_subscription = reader.is_none();
+        if !is_subscription && !task.chain.status.goes_on_by_itself() {
             return Ok(());
         }
         loop {

@@ -16,13 +16,12 @@ use crate::{
     agent::Agent,
     base::Namespace,
     domain::{RunRequest, RunResult, Scope, StateInput, Thread},
-    events::{ReadFrom, Reader},
     fairness::{Held, offload_if_large},
     service::{Resend, Service, ServiceError},
     thread::{Ending, Usage},
     wire::{
         OnDisconnect,
-        agui::{Renderer, RunAgentInput},
+        agui::{Renderer, RunAgentInput, Wish},
     },
 };
 
@@ -38,22 +37,21 @@ pub(super) async fn run_agent(
     let traceparent = traceparent(sent.headers());
     let input = parse_body(sent, RunAgentInput::read).await?;
     let thread = service.named_thread(scope, &input.thread_id).await?;
-    let only_looks = input.only_looks();
-    let reader = if only_looks {
-        match service.latest_run(scope, thread.id).await? {
-            Some(latest) => Some(service.read_run(latest, ReadFrom::Start).await?),
-            None => None,
+    let mut request = RunRequest::new(assistant, Some(thread.id), StateInput::default());
+    request.options.traceparent = traceparent;
+    let wish = fill(service, scope, &thread, &agent, &input, &mut request).await?;
+    let cancels = query.on_disconnect == Some(OnDisconnect::Cancel) && !matches!(wish, Wish::Look);
+    let may_be_said_twice = matches!(wish, Wish::SetState { .. });
+    let reader = match wish {
+        Wish::Look => service.read_latest_run(&thread).await?,
+        Wish::Run { digest } | Wish::SetState { digest } => {
+            Some(service.start_or_rejoin(scope, request, Resend { digest, key: None, may_be_said_twice }).await?)
         }
-    } else {
-        let mut request = RunRequest::new(assistant, Some(thread.id), StateInput::default());
-        request.options.traceparent = traceparent;
-        Some(start(service, scope, &thread, &agent, &input, request).await?)
     };
     let renderer = Renderer::new(input, |name| agent.state_keys.0.contains_key(name));
     let Some(reader) = reader else { return show_without_a_run(service, &thread, renderer).await };
 
     let record = reader.record().clone();
-    let cancels = query.on_disconnect == Some(OnDisconnect::Cancel) && !only_looks;
     let mut cancel_guard = CancelOnDisconnect::new(&api, &caller, &record.run, cancels);
     let location = [(CONTENT_LOCATION, address(&record.run))];
     let events = written_events(async move |out| {
@@ -66,22 +64,19 @@ pub(super) async fn run_agent(
     Ok((location, events).into_response())
 }
 
-async fn start(
+async fn fill(
     service: &Service,
     scope: &Scope,
     thread: &Thread,
     agent: &Agent,
     input: &RunAgentInput,
-    mut request: RunRequest,
-) -> ApiResult<Reader> {
+    request: &mut RunRequest,
+) -> ApiResult<Wish> {
     let pending: Vec<_> = service.pending_waits(scope, thread.id).await?.into_iter().map(|it| it.wait).collect();
     let state = service.held_state(thread).await?;
     let reducer_of = |name: &str| agent.state_keys.0.get(name).filter(|key| key.input).map(|key| key.reducer);
-    let fill = || input.fill(&mut request, &state.view(&Namespace::ROOT), &pending, reducer_of);
-    offload_if_large(Held::weight(&state), fill).await.map_err(ServiceError::invalid)?;
-    drop(state);
-    let resend = Resend { digest: input.digest.clone(), key: None, may_be_said_twice: false };
-    service.start_or_rejoin(scope, request, resend).await
+    let fill = || input.fill(request, &state.view(&Namespace::ROOT), &pending, reducer_of);
+    offload_if_large(Held::weight(&state), fill).await.map_err(ServiceError::invalid)
 }
 
 async fn show_without_a_run(service: &Service, thread: &Thread, renderer: Renderer) -> ApiResult {

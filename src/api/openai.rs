@@ -85,7 +85,8 @@ pub(super) async fn create_completion(
     sent: Request,
 ) -> Result<Response, Refusal> {
     let (Query(query), headers) = (query?, sent.headers().clone());
-    let chat = parse_body(sent, ChatRequest::read).await?;
+    let thread_name = header(&headers, THREAD_HEADER)?;
+    let chat = parse_body(sent, |body| ChatRequest::read(body, thread_name)).await?;
     let scope = caller.scope.only_own();
     let agent = api.service.agent_of_assistant(&scope, &chat.model).await?;
     let json_key = StructuredResponse::is_used_by(&agent).then_some(StructuredResponse::KEY);
@@ -99,7 +100,7 @@ pub(super) async fn create_completion(
     let record = reader.record().clone();
 
     // A chat's Stop button only hangs up. An SDK that waits for a whole answer asks again, and then finds this run.
-    let is_for_this_stream_only = chat.stream && !headers.contains_key(THREAD_HEADER);
+    let is_for_this_stream_only = chat.stream && thread_name.is_none();
     let cancels = query.on_disconnect.map_or(is_for_this_stream_only, |asked| asked == OnDisconnect::Cancel);
     let mut cancel_guard = CancelOnDisconnect::new(&api, &caller, &record.run, cancels);
     let completion = Completion::new(&record.run, &chat.model, json_key);
@@ -131,28 +132,34 @@ pub(super) async fn create_completion(
 async fn start(service: &Service, scope: &Scope, chat: &ChatRequest, headers: &HeaderMap) -> ApiResult<Reader> {
     // OpenAI's SDKs count their tries.
     let is_retry = header(headers, "x-stainless-retry-count")?.is_some_and(|count| count != "0");
+    if is_retry && let Some(first_try) = service.read_first_try(scope, &chat.digest).await? {
+        return Ok(first_try);
+    }
     let thread = match header(headers, THREAD_HEADER)? {
         Some(name) => Some(service.named_thread(scope, name).await?),
-        None => match thread_of_wait(service, scope, chat).await? {
-            None if is_retry => service.thread_of_request(scope, &chat.digest).await?,
-            found => found,
-        },
+        None => thread_of_wait(service, scope, chat).await?,
     };
+    if let Some(thread) = thread.as_ref().filter(|_| chat.only_looks())
+        && let Some(latest) = service.read_latest_run(thread).await?
+    {
+        return Ok(latest);
+    }
     let mut request = RunRequest::new(&chat.model, thread.as_ref().map(|it| it.id), StateInput::default());
     request.options.traceparent = traceparent(headers);
     request.if_missing = IfMissing::CreateTemporary;
-    match &thread {
+    let filled = match &thread {
         None => chat.fill(&mut request, &View::default(), &[]),
         Some(thread) => {
+            request.if_missing = IfMissing::Reject;
             let pending: Vec<_> =
                 service.pending_waits(scope, thread.id).await?.into_iter().map(|it| it.wait).collect();
             let state = service.held_state(thread).await?;
-            offload_if_large(Held::weight(&state), || chat.fill(&mut request, &state.view(&Namespace::ROOT), &pending))
-                .await;
-            request.if_missing = IfMissing::Reject;
+            let fill = || chat.fill(&mut request, &state.view(&Namespace::ROOT), &pending);
+            offload_if_large(Held::weight(&state), fill).await
         }
-    }
-    let may_be_said_twice = !is_retry && !chat.has_history();
+    };
+    filled.map_err(ServiceError::invalid)?;
+    let may_be_said_twice = !chat.has_history();
     let resend = Resend { digest: chat.digest.clone(), key: idempotency_key(headers)?, may_be_said_twice };
     service.start_or_rejoin(scope, request, resend).await
 }

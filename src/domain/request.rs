@@ -22,6 +22,8 @@ pub(crate) struct RunRequest {
     /// Start a new branch from this checkpoint.
     pub from: Option<CheckpointId>,
     pub work: RequestedWork,
+    /// False if its sender is known not to mean its message as the answer to an open question.
+    pub may_answer: bool,
     /// Set if a parent graph that is resuming sent it: the answers that the parent was given by id, or null.
     pub parent_answers: Option<Answers>,
     pub context: Object,
@@ -42,6 +44,7 @@ impl RunRequest {
             if_missing: IfMissing::Create,
             from: None,
             work: RequestedWork::Input(input),
+            may_answer: true,
             parent_answers: None,
             context: Object::new(),
             metadata: Object::new(),

@@ -85,6 +85,6 @@ impl Events {
     /// Waits for a hint. A shared poll stands behind each, so there is no need to look sooner.
     async fn wait_for_hint(&self, hints: &mut watch::Receiver<()>) -> Result<()> {
         let waited = self.stopped.run_until_cancelled(hints.changed()).await;
-        waited.map(drop).ok_or_else(|| StoreError::Unavailable("this node is shutting down".into()))
+        waited.map(drop).ok_or(StoreError::ShuttingDown)
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     base::Object,
     fairness::offload_if_large,
     model::{ModelInfo, ModelRequest, ToolSpec, set_property},
-    thread::{KeyChange, Message, Reducer, ToolCall},
+    thread::{KeyChange, Message, NOTICE_MARK, Reducer, ToolCall},
 };
 
 /// How often, in one run, a model that answers in prose is asked for the call.
@@ -114,7 +114,7 @@ impl StructuredResponse {
             return Err(misfit(format!("the model did not call `{tool}`")));
         }
         runtime.change_key(KeyChange::private(REMINDERS_KEY, Reducer::Replace, (given + 1).into()));
-        runtime.put_message(Message::human(format!("[Not from the user] Give your answer by calling `{tool}`.")));
+        runtime.put_message(Message::human(format!("{NOTICE_MARK} Give your answer by calling `{tool}`.")));
         Ok(Flow::Model)
     }
 }

@@ -22,7 +22,10 @@ impl Service {
     pub async fn chain(&self, scope: &Scope, id: ChainId) -> Result<ChainRecord> {
         let mut latest = self.store().latest_run_of_chain(scope, id).await?;
         let mut waits = Vec::new();
-        while latest.run.ending.is_some() {
+        for _ in 0..RACES {
+            if latest.run.ending.is_none() {
+                break;
+            }
             waits = self.waits_of_chain(scope, &latest).await?;
             // A wait that was resolved just now has a run that goes on, which was committed with the resolution.
             let again = self.store().latest_run_of_chain(scope, id).await?;

@@ -123,6 +123,7 @@ impl From<StoreError> for ServiceError {
             StoreError::NotPending(_) => ErrorCode::NotPending,
             StoreError::Ended(_) => ErrorCode::RunEnded,
             StoreError::Misfit(_) | StoreError::Refused(_) => ErrorCode::Invalid,
+            StoreError::ShuttingDown => ErrorCode::DatabaseUnavailable,
             StoreError::Unavailable(_) => return Self::database_unavailable(error),
             StoreError::Unreadable(_) => return Self::with_cause(ErrorCode::Unreadable, UNREADABLE, error),
             StoreError::LeaseLost | StoreError::Broken(_) => return Self::internal(error),

@@ -35,6 +35,7 @@ impl Catalog {
             if_missing,
             from,
             work,
+            may_answer,
             parent_answers,
             mut context,
             metadata,
@@ -86,7 +87,7 @@ impl Catalog {
             spec.options.shared_budget.get_or_insert(id);
         }
         let run = NewRun {
-            may_answer: matches!(&kind, InputKind::Input(input) if input.ends_with_users_message()),
+            may_answer: may_answer && matches!(&kind, InputKind::Input(input) if input.ends_with_users_message()),
             id,
             thread_id: thread.unwrap_or_else(ThreadId::generate),
             if_missing,

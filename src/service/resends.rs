@@ -15,8 +15,8 @@ use crate::{
     thread::Ending,
 };
 
-/// How far back a request that names no thread is looked for. OpenAI's SDKs wait ten minutes before they send one again.
-const RESEND_WINDOW: Duration = Duration::from_hours(1);
+/// How far back the first try of a request is looked for. OpenAI's SDKs make three, of ten minutes each.
+const RETRY_WINDOW: Duration = Duration::from_mins(30);
 
 /// What tells a request that is sent again from a new one.
 pub(crate) struct Resend {
@@ -24,8 +24,37 @@ pub(crate) struct Resend {
     pub digest: String,
     /// The client's own `Idempotency-Key`.
     pub key: Option<String>,
-    /// It holds only new words, which a user may well say twice. So once it has had its answer, the same is a new request.
+    /// It does not show where in the conversation it stands, so the same again may well be meant as a new request.
     pub may_be_said_twice: bool,
+}
+
+/// What a request brings to its thread.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum News {
+    Something,
+    /// The same as the last request, which may be a repeat or be meant again.
+    SameWords,
+    Nothing,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Course {
+    Start,
+    /// Follow the thread's latest run.
+    Rejoin,
+    /// Start a run that goes on from where the latest stopped.
+    GoOn,
+}
+
+impl News {
+    /// `ending` is that of the thread's latest run.
+    fn course(self, ending: Option<&Ending>) -> Course {
+        match (self, ending) {
+            (Self::Something, _) | (Self::SameWords, Some(Ending::Finished | Ending::Paused)) => Course::Start,
+            (_, Some(Ending::Failed(_) | Ending::Cancelled)) => Course::GoOn,
+            (_, None) | (Self::Nothing, Some(Ending::Finished | Ending::Paused)) => Course::Rejoin,
+        }
+    }
 }
 
 impl Service {
@@ -54,13 +83,20 @@ impl Service {
         Ok(self.find_thread(scope, id).await?.map(|thread| thread.id))
     }
 
-    /// The thread on which the caller has lately sent this request, if it is still there.
-    pub async fn thread_of_request(&self, scope: &Scope, digest: &str) -> Result<Option<Thread>> {
-        let since = Timestamp::now() - RESEND_WINDOW;
-        match self.store().thread_of_request(&scope.owner, digest, since).await? {
-            Some(id) => self.find_thread(&scope.only_own(), id).await,
-            None => Ok(None),
-        }
+    /// For a client that says that it is trying again: the run that its request has lately made, however that has ended.
+    pub async fn read_first_try(&self, scope: &Scope, digest: &str) -> Result<Option<Reader>> {
+        let since = Timestamp::now() - RETRY_WINDOW;
+        self.read_if_any(self.store().run_of_request(&scope.owner, digest, since).await?).await
+    }
+
+    /// For a client that only wants to know how a thread stands.
+    pub async fn read_latest_run(&self, thread: &Thread) -> Result<Option<Reader>> {
+        self.read_if_any(self.store().latest_run(thread.key).await?).await
+    }
+
+    async fn read_if_any(&self, record: Option<RunRecord>) -> Result<Option<Reader>> {
+        let Some(record) = record else { return Ok(None) };
+        self.read_run(record, ReadFrom::Start).await.map(Some)
     }
 
     /// Has a temporary thread stay for this long after each change. Any other is left as it is.
@@ -75,26 +111,28 @@ impl Service {
     /// thread's latest run, or if that failed or was cancelled, starts one that goes on from where it stopped.
     pub async fn start_or_rejoin(&self, scope: &Scope, mut request: RunRequest, resend: Resend) -> Result<Reader> {
         let Resend { digest, key, may_be_said_twice } = resend;
-        let thread = match request.thread {
-            Some(id) => Some(self.thread(scope, id).await?),
-            None => None,
-        };
-        let Some(thread) = thread else {
+        let Some(id) = request.thread else {
             let key = key.unwrap_or_else(|| RunId::generate().to_string());
             request.idempotency = Some(Idempotency { key, request: digest });
             return self.start_and_read_run(scope, request).await;
         };
+        let thread = self.thread(scope, id).await?;
         let last = self.store().last_request(thread.key).await?;
         let is_repeat = last.as_ref().is_some_and(|last| last.digest == digest && !last.was_withdrawn);
-        let is_empty = matches!(&request.work, RequestedWork::Continue(update) if *update == StateInput::default());
-        if let Some(latest) = self.store().latest_run(thread.key).await?.filter(|_| is_repeat || is_empty) {
-            match &latest.run.ending {
-                Some(Ending::Failed(_) | Ending::Cancelled) if self.has_journaled(scope, &latest).await? => {
+        let news = match &request.work {
+            RequestedWork::Continue(update) if *update == StateInput::default() => News::Nothing,
+            _ if !is_repeat => News::Something,
+            _ if may_be_said_twice => News::SameWords,
+            _ => News::Nothing,
+        };
+        if let Some(latest) = self.store().latest_run(thread.key).await? {
+            match news.course(latest.run.ending.as_ref()) {
+                Course::Rejoin => return self.read_run(latest, ReadFrom::Start).await,
+                // A run that stopped before it had journaled its input has left nothing to go on from.
+                Course::GoOn if self.has_journaled(scope, &latest).await? => {
                     request.work = RequestedWork::Continue(StateInput::default());
                 }
-                Some(Ending::Failed(_) | Ending::Cancelled) => {}
-                Some(Ending::Finished | Ending::Paused) if may_be_said_twice && !is_empty => {}
-                _ => return self.read_run(latest, ReadFrom::Start).await,
+                Course::GoOn | Course::Start => {}
             }
         }
         // Copies that come together have seen the same last request, and so make one run. No header can hold a line break.

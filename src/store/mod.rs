@@ -145,6 +145,9 @@ pub(crate) enum StoreError {
     /// Trying again may work.
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
+    /// For a reader that was waiting. Its run goes on, on another node or at the next start.
+    #[error("this node is shutting down; try again shortly")]
+    ShuttingDown,
     /// A row is damaged or from a newer release, or one that it follows is missing. Other rows are not affected.
     #[error("stored data cannot be read: {0}")]
     Unreadable(String),

@@ -2,7 +2,7 @@
 
 use super::{Result, RunRecord, Store, StoreError, runs, sql::sql};
 use crate::{
-    base::{ChainId, Owner, RunId, ThreadId, ThreadKey, Timestamp},
+    base::{ChainId, Owner, RunId, ThreadKey, Timestamp},
     domain::Scope,
 };
 
@@ -24,12 +24,12 @@ impl Store {
         Ok(Some(PastRequest { run: row.get("run_id")?, digest: row.get("request_digest")?, was_withdrawn }))
     }
 
-    /// The thread of an owner's newest request with this digest.
-    pub async fn thread_of_request(&self, owner: &Owner, digest: &str, since: Timestamp) -> Result<Option<ThreadId>> {
+    /// The run of an owner's newest request with this digest.
+    pub async fn run_of_request(&self, owner: &Owner, digest: &str, since: Timestamp) -> Result<Option<RunRecord>> {
         // `created_at > 0` lets it use the index of the list of runs.
-        let select = "SELECT thread_id FROM @runs WHERE owner = $1 AND created_at > 0 AND created_at > $2 \
-             AND request_digest = $3 ORDER BY created_at DESC LIMIT 1";
-        self.db.one(sql!(select, owner, since, digest)).await?.map(|row| row.get("thread_id")).transpose()
+        let recent = sql!(runs::SELECT).push_with(" WHERE owner = ? AND created_at > 0", owner);
+        let query = recent.push_with(" AND created_at > ?", since).push_with(" AND request_digest = ?", digest);
+        self.db.one(query.push(" ORDER BY created_at DESC LIMIT 1")).await?.as_ref().map(runs::record_from).transpose()
     }
 
     pub async fn latest_run_of_chain(&self, scope: &Scope, chain: ChainId) -> Result<RunRecord> {

@@ -7,7 +7,9 @@ use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Abandoned, AgentState, Entry, Message, OpenCalls, Progress, Record, ThreadState, ToolCall, Update};
+use super::{
+    Abandoned, AgentState, Entry, Message, NOTICE_MARK, OpenCalls, Progress, Record, ThreadState, ToolCall, Update,
+};
 use crate::base::{Namespace, RunId, escape_markup};
 
 /// A notice repeats this much of its call's arguments, since a summary may have replaced the call.
@@ -135,7 +137,7 @@ fn notice(call: &ToolCall, result: &Message) -> Message {
     let status = if result.has_failed() { "error" } else { "success" };
     let args = serde_json::to_string(&call.args).unwrap_or_default();
     let text = format!(
-        "[Not from the user] This is an automatic notice. A call of yours that was still waiting now has its result.\n\
+        "{NOTICE_MARK} This is an automatic notice. A call of yours that was still waiting now has its result.\n\
          <call id=\"{}\" tool=\"{}\" status=\"{status}\">\n<args>{}</args>\n<result>{}</result>\n</call>",
         escape_markup(&call.id),
         escape_markup(&call.name),

@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::base::{CallId, MessageId, Object, is_default, redact, redact_in};
 
+/// What a message in the user's role starts with if the server wrote it.
+pub(crate) const NOTICE_MARK: &str = "[Not from the user]";
+
 /// One message of a conversation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -385,6 +388,11 @@ impl Message {
             Role::Ai(generation) => Some(generation),
             _ => None,
         }
+    }
+
+    /// The server's own notices have the user's role too.
+    pub(crate) fn is_from_the_user(&self) -> bool {
+        self.role == Role::Human && !self.text().starts_with(NOTICE_MARK)
     }
 
     /// Why a reply is no finished answer, if it is not.

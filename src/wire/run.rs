@@ -173,6 +173,7 @@ impl RunCreate {
                 (None, Some(input)) => RequestedWork::Input(input),
                 (None, None) => RequestedWork::Continue(StateInput::default()),
             },
+            may_answer: true,
             parent_answers,
             context,
             metadata: self.metadata,

@@ -59,7 +59,10 @@ async fn mistakes_are_answered_in_the_protocols_own_terms() {
 
 #[tokio::test]
 async fn a_client_of_the_current_revision_cancels_by_hanging_up() {
-    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    hang_up_on_a_current_call(&Rig::start(Engine::Sqlite, AGENTS).await).await;
+}
+
+async fn hang_up_on_a_current_call(rig: &Rig) {
     let (thread, gate) = (rig.thread().await, Gate::default());
     let arguments = json!({ "thread_id": thread, "message": rig.mock.script([say("never").held(&gate)]) });
     let current = rig.with_header("mcp-protocol-version", "2026-07-28");
@@ -67,7 +70,7 @@ async fn a_client_of_the_current_revision_cancels_by_hanging_up() {
         result = use_tool(&current, "basic", arguments) => panic!("{result}"),
         () = gate.reached() => {}
     }
-    let ended = use_tool(&rig, "basic", json!({ "thread_id": thread })).await;
+    let ended = use_tool(rig, "basic", json!({ "thread_id": thread })).await;
     assert_eq!(ended["structuredContent"]["status"], "cancelled");
 }
 
@@ -112,10 +115,11 @@ async fn a_client_written_by_hand_may_leave_things_out() {
     }
     assert_eq!(bare(&rig, json!({ "id": 1, "method": "initialize" })).await["serverInfo"]["name"], "harnessd");
     assert_eq!(bare(&rig, json!({ "id": 1, "method": "server/discover" })).await["supportedVersions"][0], "2026-07-28");
-    for version in ["2025-03-26", "2026-07-28"] {
+    for version in ["", "2025-03-26", "2026-07-28"] {
         let api = rig.with_header("mcp-protocol-version", version);
         assert_eq!(bare(&api, json!({ "id": "a", "method": "tools/list" })).await["tools"][0]["name"], "basic");
         assert!(bare(&api, json!({ "id": "a", "method": "ping" })).await.is_object());
+        assert!(bare(&api, json!({ "id": "a", "method": "server/discover" })).await.is_object());
     }
 }
 
@@ -128,9 +132,24 @@ async fn a_long_call_is_answered_at_once_and_outlasts_an_older_client() {
     let headers = with_timeout("headers", rig.request(reqwest::Method::POST, "/mcp").json(&body).send()).await.unwrap();
     assert_eq!(headers.status(), 200);
     gate.reached().await;
+    // A wrong cancel would be under way by the time that the rightful one of a later call has landed.
     drop(headers);
+    hang_up_on_a_current_call(&rig).await;
     gate.open();
     assert_eq!(use_tool(&rig, "basic", json!({ "thread_id": thread })).await["content"][0]["text"], "late");
+}
+
+#[tokio::test]
+async fn a_call_that_a_shutdown_cuts_off_is_told_so_and_how_to_get_its_result() {
+    let mut rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let (thread, api) = (rig.thread().await, rig.node.api.clone());
+    rig.post(&format!("/threads/{thread}/runs"), json!({ "assistant_id": "basic", "after_seconds": 3600 })).await.ok();
+    let body =
+        json!({ "id": 1, "method": "tools/call", "params": { "name": "basic", "arguments": { "thread_id": thread } } });
+    let waiting = api.request(reqwest::Method::POST, "/mcp").json(&body).send().await.unwrap();
+    rig.node.terminate().await;
+    let error = waiting.json::<Value>().await.unwrap()["error"].take();
+    assert!(text(&error["message"]).starts_with("this node is shutting down") && error["data"]["thread_id"] == thread);
 }
 
 #[tokio::test]

@@ -1,5 +1,5 @@
 //! `rmcp` wants every header and field that the specification asks for, and clients written by hand leave some out.
-//! What a request omits is filled in here. What it contradicts is refused.
+//! They are filled in here, unless the body names the current revision, which makes its headers a must.
 
 use axum::{
     Json,
@@ -49,6 +49,9 @@ pub(super) fn complete(headers: &mut HeaderMap, message: &mut Value) -> Result<(
         complete_handshake(&mut message["params"]);
         return Ok(());
     }
+    if headers.get(VERSION_HEADER).is_some_and(HeaderValue::is_empty) {
+        headers.remove(VERSION_HEADER);
+    }
     let in_header = headers.get(VERSION_HEADER).and_then(|version| version.to_str().ok());
     let in_body = message["params"]["_meta"][VERSION_KEY].as_str();
     in_body.or(in_header).map_or(Ok(()), check_version).map_err(refuse)?;
@@ -58,13 +61,15 @@ pub(super) fn complete(headers: &mut HeaderMap, message: &mut Value) -> Result<(
             headers.remove(VERSION_HEADER);
             message["params"] = json!({});
         }
-        // A body that names the current revision is held to its rules for headers.
         (_, Some(version)) if version == CURRENT.as_str() => complete_meta(&mut message["params"]),
-        (Some(version), None) if version == CURRENT.as_str() => {
-            declare_current(headers, &method, &mut message["params"])
+        // `rmcp` refuses this disagreement.
+        (Some(version), Some(_)) if version == CURRENT.as_str() => {}
+        (version, None) if version == Some(CURRENT.as_str()) || method == "server/discover" => {
+            headers.remove(VERSION_HEADER);
+            declare_current(headers, &method, &mut message["params"]);
         }
-        (None, None) if method == "server/discover" => declare_current(headers, &method, &mut message["params"]),
-        (None, Some(version)) => fill_header(headers, VERSION_HEADER, version),
+        // The older revisions say nothing of a version in the body.
+        (_, Some(_)) => drop(message["params"]["_meta"].as_object_mut().map(|meta| meta.shift_remove(VERSION_KEY))),
         _ => {}
     }
     Ok(())
@@ -90,9 +95,11 @@ fn check_version(version: &str) -> Result<(), ErrorData> {
 }
 
 fn complete_handshake(params: &mut Value) {
-    fill(params, "protocolVersion", json!(ProtocolVersion::LATEST_WITH_INITIALIZE));
-    // Nothing here depends on these two.
     if let Some(params) = params.as_object_mut() {
+        if !params.get("protocolVersion").is_some_and(Value::is_string) {
+            params.insert("protocolVersion".to_owned(), json!(ProtocolVersion::LATEST_WITH_INITIALIZE));
+        }
+        // Nothing here depends on these two.
         params.insert("capabilities".to_owned(), json!({}));
         params.insert("clientInfo".to_owned(), json!({ "name": "", "version": "" }));
     }

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{
     server::POLL_DEADLINE,
-    task::{Attempt, Standing, Status, shortened},
+    task::{Attempt, Standing, Status},
 };
 use crate::{
     base::{RunId, http_client},
@@ -70,20 +70,26 @@ impl A2aAgent {
             if status == Status::Waiting {
                 sent.task_id.clone_from(&work.id);
             } else if status.is_at_work() {
-                self.cancel(work).await?;
+                self.cancel(work)
+                    .await
+                    .map_err(|cause| format!("the work in progress could not be stopped: {cause}"))?;
             }
         }
         Ok(match self.client().await?.send(sent).await? {
             SendResult::Task(task) => A2aWork { id: task.id, context: task.context_id, answer: None },
             SendResult::Message(answer) => {
-                let text = shortened(text_of(&answer.parts));
+                let text = text_of(&answer.parts);
                 A2aWork { id: message.id.to_string(), context: answer.context_id, answer: Some(text) }
             }
         })
     }
 
     pub async fn cancel(&self, work: &A2aWork) -> Result<(), String> {
-        self.client().await?.cancel(&work.id).await
+        match self.client().await?.cancel(&work.id).await {
+            // It may have ended just now.
+            Err(_) if self.standing(work).await.is_ok_and(|now| now.status().is_over()) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     pub async fn standing(&self, work: &A2aWork) -> Result<Standing, String> {
@@ -100,7 +106,8 @@ impl A2aAgent {
             return Ok(standing(work.run(), Status::Error, "the agent has forgotten the task".to_owned()));
         };
         let said = status.message.as_ref().map(|message| text_of(&message.parts)).unwrap_or_default();
-        let run = work.run_at(&format!("{:?}\n{}\n{said}", status.state, status.timestamp));
+        let message_id = status.message.as_ref().map_or("", |message| &message.message_id);
+        let run = work.run_at(&format!("{:?}\n{}\n{message_id}\n{said}", status.state, status.timestamp));
         Ok(match status.state {
             TaskState::Submitted => standing(work.run(), Status::Pending, said),
             TaskState::Working | TaskState::Unspecified => standing(work.run(), Status::Running, said),

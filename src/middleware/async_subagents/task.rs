@@ -10,7 +10,7 @@ use crate::{
     agent::Runtime,
     base::{MessageId, RunId, ThreadId, Timestamp, escape_markup},
     domain::RunStatus,
-    thread::{AgentState, KeyChange, Message, Reducer, last_answer},
+    thread::{AgentState, KeyChange, Message, NOTICE_MARK, Reducer, last_answer},
     wire::Time,
 };
 
@@ -285,7 +285,7 @@ impl News {
             format!("<{name}>{}</{name}>\n", escape_markup(&shortened(text)))
         });
         Message::human(format!(
-            "[Not from the user] This is an automatic notice about a background task.{remark}\n\
+            "{NOTICE_MARK} This is an automatic notice about a background task.{remark}\n\
              <task id=\"{task_id}\" agent=\"{}\" status=\"{status}\">\n{}</task>",
             escape_markup(agent_name),
             detail.collect::<String>(),
@@ -293,7 +293,7 @@ impl News {
     }
 }
 
-pub(super) fn shortened(mut text: String) -> String {
+fn shortened(mut text: String) -> String {
     if let Some((end, _)) = text.char_indices().nth(MAX_RESULT_CHARS) {
         text.replace_range(end.., "\n[Cut short. `check_async_task` gives all of it.]");
     }

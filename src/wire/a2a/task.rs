@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::types::{Artifact, Message, Part, Role, SendMessage, Task, TaskState, TaskStatus};
 use crate::{
-    base::{ChainId, MessageId, Object, UNKNOWN_TYPE, binary_type},
+    base::{ChainId, MessageId, Object, UNKNOWN_TYPE, WaitId, binary_type},
     domain::{Chain, ChainStatus, RequestedWork, StateInput, WrittenFile},
     thread::{self, View, Wait, WaitKind, last_answer},
     wire::{Interrupt, Resume, wait_text},
@@ -24,18 +24,15 @@ impl SendMessage {
         self.input(task.to_string().into())
     }
 
-    /// A lone data part is the answer to what the task waits for, as `command.resume` takes it.
+    /// Data is the answer to what the task waits for, and words are a new message.
     pub fn further_work(&self, status: &ChainStatus) -> Result<RequestedWork, String> {
-        let data: Vec<_> = self.message.parts.iter().filter_map(|part| part.data.as_ref()).collect();
-        match (status, data.as_slice()) {
-            (ChainStatus::Waiting(_), [answer]) if !status.goes_on_by_itself() => {
-                if self.message.parts.len() > 1 {
-                    return Err("a data part answers what the task waits for, so send it by itself".to_owned());
-                }
-                Ok(RequestedWork::Resume(Resume((*answer).clone()).into(), StateInput::default()))
-            }
-            _ => self.input(MessageId::generate()),
-        }
+        let data = match self.message.parts.as_slice() {
+            parts if parts.iter().all(|part| part.data.is_none()) => return self.input(MessageId::generate()),
+            [Part { data: Some(data), .. }] => data,
+            _ => return Err("a data part answers what the task waits for, so send it by itself".to_owned()),
+        };
+        let waits = if let ChainStatus::Waiting(waits) = status { &waits[..] } else { &[] };
+        Ok(RequestedWork::Resume(Resume(by_wait(data, waits)?).into(), StateInput::default()))
     }
 
     fn input(&self, id: MessageId) -> Result<RequestedWork, String> {
@@ -50,6 +47,20 @@ impl SendMessage {
             Some(Value::Object(context)) => Ok(context.clone()),
             Some(_) => Err("`metadata.context` must be an object".to_owned()),
         }
+    }
+}
+
+/// An answer under the id of its wait. Without one it could land on a wait of another task in the same context.
+fn by_wait(answer: &Value, waits: &[Wait]) -> Result<Value, String> {
+    let ids: Vec<_> = waits.iter().filter(|wait| !wait.kind().is_unattended()).map(|wait| &*wait.id).collect();
+    let named: Vec<_> =
+        answer.as_object().into_iter().flat_map(Object::keys).filter(|key| WaitId::is_well_formed(key)).collect();
+    match (ids.as_slice(), named.iter().find(|id| !ids.contains(&id.as_str()))) {
+        ([], _) => Err("the task waits for no answer now; someone else may have given it".to_owned()),
+        (_, Some(other)) => Err(format!("the task does not wait for `{other}`")),
+        _ if !named.is_empty() => Ok(named.into_iter().map(|id| (id.clone(), answer[id].clone())).collect()),
+        ([only], _) => Ok(json!({ *only: answer })),
+        (several, _) => Err(format!("answer each interrupt under its id: {}", several.join(", "))),
     }
 }
 

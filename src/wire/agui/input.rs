@@ -1,6 +1,6 @@
 //! A request, and what in it is new to the thread.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     base::{MessageId, Object},
-    domain::{RequestedWork, RunRequest, StateInput},
+    domain::{RequestedWork, RunRequest, StateInput, Strategy},
     thread::{self, Awaited, MessageChange, Reducer, View, Wait},
     wire::{ClientTool, Resume, digest, read},
 };
@@ -45,9 +45,6 @@ pub(crate) struct RunAgentInput {
     /// The messages as a thread would have them.
     #[serde(skip)]
     pub(super) conversation: Vec<thread::Message>,
-    /// Of what the user last did. The rest of a request changes as its answer comes in.
-    #[serde(skip)]
-    pub digest: String,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -57,21 +54,24 @@ struct ContextItem {
     value: String,
 }
 
+/// What a request asks of its thread.
+pub(crate) enum Wish {
+    /// Only to be shown how it stands.
+    Look,
+    /// A run, unless the last request had the same digest. An empty one brings nothing new, and asks that the work go on.
+    Run { digest: String },
+    /// A change of its state alone, which may well be the same as an earlier one.
+    SetState { digest: String },
+}
+
 impl RunAgentInput {
     pub fn read(body: Value) -> Result<Self, String> {
-        let last = body["messages"].as_array().and_then(|messages| messages.last());
-        let digest = digest(json!([last, body["resume"]]));
         let input: Self = read(body)?;
         let convert = |(at, message): (usize, &Message)| {
             message.to_thread().map_err(|fault| format!("`messages[{at}]`: {fault}"))
         };
         let conversation = input.messages.iter().enumerate().filter_map(|it| convert(it).transpose());
-        Ok(Self { conversation: conversation.collect::<Result<_, _>>()?, digest, ..input })
-    }
-
-    /// Whether it asks for nothing but the conversation, as a page does that has just been loaded.
-    pub fn only_looks(&self) -> bool {
-        self.conversation.iter().all(|message| message.role == thread::Role::System) && self.resume.is_empty()
+        Ok(Self { conversation: conversation.collect::<Result<_, _>>()?, ..input })
     }
 
     /// Fills in a request for a run on a thread that stands as `view` and `pending` say. `reducer_of` knows the
@@ -82,61 +82,90 @@ impl RunAgentInput {
         view: &View,
         pending: &[Wait],
         reducer_of: impl Fn(&str) -> Option<Reducer>,
-    ) -> Result<(), String> {
-        let new = self.new_messages(view);
-        let has_words =
-            new.iter().any(|change| !matches!(change, MessageChange::Put(it) if it.role == thread::Role::System));
-        let answers = self.answers(pending, has_words)?;
+    ) -> Result<Wish, String> {
+        let edited = self.edited_place(view);
+        let new = if edited.is_some() { Vec::from_iter(self.conversation.last()) } else { self.new_messages(view) };
+        let has_words = new.iter().any(|message| message.role != thread::Role::System);
+        let answers = if edited.is_some() { Object::new() } else { self.answers(pending, has_words)? };
         let mut input = self.new_state(view, reducer_of)?;
+        let wish = if has_words || !answers.is_empty() {
+            // The rest of a request changes as its answer comes in.
+            let said = self.messages.iter().rfind(|message| message.role == Role::User);
+            Wish::Run { digest: digest(json!([request.assistant, said, answers])) }
+        } else if input != StateInput::default() {
+            Wish::SetState { digest: digest(json!([request.assistant, self.state])) }
+        } else if self.only_looks() {
+            Wish::Look
+        } else {
+            Wish::Run { digest: String::new() }
+        };
         if has_words || !answers.is_empty() {
-            input.messages = self.new_context(view).into_iter().chain(new).collect();
+            let new = new.into_iter().map(|message| MessageChange::Put(message.clone().into()));
+            input.messages = going_back(view, edited).into_iter().chain(self.new_context(view)).chain(new).collect();
         }
         request.work = match has_words {
             _ if !answers.is_empty() => RequestedWork::Resume(Resume(answers.into()).into(), input),
             true => RequestedWork::Input(input),
             false => RequestedWork::Continue(input),
         };
+        request.may_answer = self.resume.is_empty() && self.has_last_reply(view) != Some(false);
+        if edited.is_some() {
+            request.options.strategy = Strategy::Interrupt;
+        }
         request.tools = self.tools.clone().map(ClientTool::read_list);
         request.context = match &self.forwarded_props["context"] {
             Value::Object(context) => context.clone(),
             Value::Null => Object::new(),
             _ => return Err("`forwardedProps.context` must be an object".to_owned()),
         };
-        Ok(())
+        Ok(wish)
     }
 
-    /// The thread is the record. Once it has a conversation, a client can only add to its end as the user or the
-    /// system, or edit a user's message and drop what follows. A reply that the thread lacks was broken off.
-    fn new_messages(&self, view: &View) -> Vec<MessageChange> {
+    /// As a page does that has just been loaded, or that names its interrupts only because it must.
+    fn only_looks(&self) -> bool {
+        match self.resume.as_slice() {
+            [] => self.conversation.iter().all(|message| message.role == thread::Role::System),
+            entries => entries.iter().all(ResumeEntry::says_nothing),
+        }
+    }
+
+    /// `None` if it has none of the thread's messages, and so sends only what is new.
+    fn has_last_reply(&self, view: &View) -> Option<bool> {
+        let sent: HashSet<_> = self.conversation.iter().map(|message| &message.id).collect();
+        let mut ours = view.agent.messages.iter().filter(|message| message.role != thread::Role::System);
+        let last_reply = ours.clone().rfind(|message| message.generation().is_some())?;
+        ours.any(|message| sent.contains(&message.id)).then(|| sent.contains(&last_reply.id))
+    }
+
+    /// Where the thread has the request's last message, if that is the user's and now has other words.
+    fn edited_place(&self, view: &View) -> Option<usize> {
+        let sent = self.conversation.last().filter(|last| last.role == thread::Role::Human)?;
+        let place = view.agent.position(&sent.id)?;
+        let ours = &view.agent.messages[place];
+        (ours.role == thread::Role::Human && ours.text() != sent.text()).then_some(place)
+    }
+
+    /// The thread is the record. Once it has a conversation, a client can only add to its end, as the user or the
+    /// system. A reply that the thread lacks was broken off.
+    fn new_messages(&self, view: &View) -> Vec<&thread::Message> {
         let ours = &view.agent.messages;
-        let put = |message: &thread::Message| MessageChange::Put(message.clone().into());
-        if ours.is_empty() {
-            return self.conversation.iter().filter(|sent| &*sent.id != CONTEXT_MESSAGE).map(put).collect();
-        }
-        let places: HashMap<&MessageId, usize> =
-            ours.iter().enumerate().map(|(at, message)| (&message.id, at)).collect();
-        let is_users = |message: &thread::Message| message.role == thread::Role::Human;
-        if let Some(last) = self.conversation.last().filter(|last| is_users(last))
-            && let Some(&at) = places.get(&last.id)
-            && is_users(&ours[at])
-            && ours[at].text() != last.text()
-        {
-            let later = ours[at + 1..].iter().filter(|message| &*message.id != CONTEXT_MESSAGE);
-            return later.map(|message| MessageChange::Remove(message.id.clone())).chain([put(last)]).collect();
-        }
+        let known: HashSet<_> = ours.iter().map(|message| &message.id).collect();
         // Front ends give their instructions a new id at each request.
         let instructions: HashSet<_> =
             ours.iter().filter(|it| it.role == thread::Role::System).map(|it| it.text()).collect();
-        let last_known = self
-            .conversation
-            .iter()
-            .rposition(|sent| places.contains_key(&sent.id) && sent.role != thread::Role::System);
-        let new = self.conversation.iter().enumerate().filter(|(at, sent)| match sent.role {
-            thread::Role::System => !instructions.contains(&sent.text()) && &*sent.id != CONTEXT_MESSAGE,
-            thread::Role::Human => Some(*at) > last_known,
+        // A message that has a reply after it has been heard, even if an edit in another tab has since dropped it.
+        let is_old = |sent: &thread::Message| {
+            sent.generation().is_some() || sent.role == thread::Role::Human && known.contains(&sent.id)
+        };
+        let last_old = self.conversation.iter().rposition(is_old);
+        let is_new = |(at, sent): &(usize, &thread::Message)| match sent.role {
+            _ if &*sent.id == CONTEXT_MESSAGE => false,
+            _ if ours.is_empty() => true,
+            thread::Role::System => !instructions.contains(&sent.text()),
+            thread::Role::Human => Some(*at) > last_old,
             thread::Role::Ai(_) | thread::Role::Tool(_) => false,
-        });
-        new.map(|(_, sent)| put(sent)).collect()
+        };
+        self.conversation.iter().enumerate().filter(is_new).map(|(_, sent)| sent).collect()
     }
 
     fn new_context(&self, view: &View) -> Option<MessageChange> {
@@ -194,4 +223,11 @@ impl RunAgentInput {
         }
         StateInput::try_from(changes).map_err(|fault| format!("`state`: {fault}"))
     }
+}
+
+/// Cuts the conversation off before a place. What stays is named, since a run in progress may yet add to what goes.
+fn going_back(view: &View, place: Option<usize>) -> Vec<MessageChange> {
+    let Some(place) = place else { return Vec::new() };
+    let staying = view.agent.messages[..place].iter().cloned().map(MessageChange::Put);
+    [MessageChange::RemoveAll].into_iter().chain(staying).collect()
 }

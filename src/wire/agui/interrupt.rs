@@ -68,11 +68,15 @@ pub(super) enum Status {
 }
 
 impl ResumeEntry {
+    pub fn says_nothing(&self) -> bool {
+        self.status == Status::Resolved && self.payload.is_null()
+    }
+
     /// As `command.resume` takes it, under the wait's id. `None` if it resolves nothing: the client must name every
     /// interrupt, even one that is for an approver or the clock.
     pub fn answer(&self, wait: &Wait) -> Result<Option<(String, Value)>, String> {
         let given = Some(self.payload.clone()).filter(|_| self.status == Status::Resolved);
-        if wait.kind().is_unattended() || given == Some(Value::Null) {
+        if wait.kind().is_unattended() || self.says_nothing() {
             return Ok(None);
         }
         let value = match &wait.subject {

@@ -4,9 +4,10 @@ mod input;
 mod interrupt;
 mod message;
 mod renderer;
+mod state;
 mod transcript;
 
-pub(crate) use input::RunAgentInput;
+pub(crate) use input::{RunAgentInput, Wish};
 pub(crate) use renderer::Renderer;
 
 /// The id of the system message that holds the front end's `context`. The front end is not shown it.

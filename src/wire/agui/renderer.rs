@@ -8,10 +8,11 @@ use super::{
     CONTEXT_MESSAGE, RunAgentInput,
     interrupt::{calls_of_main_agent, interrupt_of},
     message::{Message, Role},
+    state::ClientState,
     transcript::Transcript,
 };
 use crate::{
-    base::{CallId, MessageId, Object},
+    base::{CallId, MessageId},
     domain::RunResult,
     thread::{self, Delta, Ending, Moment, ReplyTag, View, WaitKind},
     wire::{
@@ -28,10 +29,7 @@ pub(crate) struct Renderer {
     transcript: Transcript,
     /// The client's transcript is to be checked at the next chance.
     is_in_doubt: bool,
-    /// As the client has it.
-    state: Value,
-    /// The keys of its state that are its own, since the agent has none of those names.
-    own_state: Object,
+    state: ClientState,
     /// No snapshot corrects reasoning, so what a client that rejoins has of it is not sent again.
     has_reasoning: HashSet<MessageId>,
     /// The calls that the client has run, and has the results of.
@@ -56,8 +54,6 @@ impl Renderer {
     pub fn new(input: RunAgentInput, is_agents: impl Fn(&str) -> bool) -> Self {
         let mut transcript = Transcript::default();
         input.conversation.iter().for_each(|message| transcript.push(message));
-        let mut own_state = input.state.as_object().cloned().unwrap_or_default();
-        own_state.retain(|name, _| name != "files" && !is_agents(name));
         let reasoning = input.messages.iter().filter(|message| message.role == Role::Reasoning);
         Self {
             has_reasoning: reasoning.map(|message| message.id.clone()).collect(),
@@ -65,11 +61,10 @@ impl Renderer {
             is_current: input.protocol_version.is_some(),
             thread: input.thread_id,
             run: input.run_id,
-            state: if input.state.is_null() { json!({}) } else { input.state },
+            state: ClientState::new(input.state, is_agents),
             is_in_doubt: true,
             reply: None,
             transcript,
-            own_state,
         }
     }
 
@@ -121,11 +116,8 @@ impl Renderer {
     }
 
     fn send_state(&mut self, view: &View, out: &mut Frames) {
-        let mut state = self.own_state.clone();
-        state.extend(view.keys().map(|(name, value)| (name.clone(), value.clone())));
-        if self.state.as_object() != Some(&state) {
-            self.state = state.into();
-            out.data(&json!({ "type": "STATE_SNAPSHOT", "snapshot": self.state }));
+        if let Some(event) = self.state.update(view) {
+            out.data(&event);
         }
     }
 

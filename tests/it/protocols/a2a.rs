@@ -112,6 +112,38 @@ async fn a_new_task_in_the_context_ends_a_waiting_one_unless_its_call_is_kept() 
         }
     }
     assert_eq!(sent(&rig.mock, ["guarded", "keeper"]), [0, 1]);
+
+    let asking =
+        send(&rig, "basic", saying(&rig.mock.script([call("ask_user", json!({ "question": "Which?" })), echo()])))
+            .await;
+    let other = send(&rig, "basic", with(saying("Hello"), "contextId", &asking["contextId"])).await;
+    assert_eq!(other["artifacts"][0]["parts"][0]["text"], "ok");
+}
+
+#[tokio::test]
+async fn a_decision_reaches_only_what_its_own_task_waits_for() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    let (paying, gate) = (|key| saying(&rig.mock.script([record(key), say("paid")])), rig.mock.hold("second"));
+    let kept = send(&rig, "keeper", paying("first")).await;
+    let newer = send(&rig, "keeper", with(paying("second"), "contextId", &kept["contextId"])).await;
+    let approve = json!({ "decisions": [{ "type": "approve" }] });
+    let answer =
+        |task: &Value, data: &Value| with(with(saying(""), "parts", &json!([{ "data": data }])), "taskId", &task["id"]);
+    let refusal = async |params| text(&rpc(&rig, "keeper", "SendMessage", params).await["error"]["message"]);
+
+    let of_newer = text(&newer["status"]["message"]["parts"][1]["data"]["interrupts"][0]["id"]);
+    assert!(refusal(answer(&kept, &json!({ of_newer: approve }))).await.contains("does not wait for"));
+    let mut deciding = answer(&kept, &approve);
+    deciding["configuration"] = json!({ "returnImmediately": true });
+    send(&rig, "keeper", deciding).await;
+    eventually("the kept call runs", async || rig.mock.ledger("first").pop()).await;
+    assert_eq!(sent(&rig.mock, ["first", "second"]), [1, 0]);
+
+    rig.try_decide(&rig.approval(&text(&newer["metadata"]["thread_id"])).await, approve["decisions"].clone())
+        .await
+        .ok();
+    gate.reached().await;
+    assert!(refusal(answer(&newer, &approve)).await.contains("waits for no answer now"));
 }
 
 #[tokio::test]
@@ -169,6 +201,7 @@ async fn mistakes_are_answered_in_the_protocols_own_terms() {
         ("SendMessage", with(saying("More"), "taskId", &done["id"]), -32004),
         ("SendMessage", with(saying("Hi"), "messageId", &json!("")), -32602),
         ("SendMessage", parts(json!([])), -32602),
+        ("SendMessage", with(saying("Hi"), "contextId", &json!("x".repeat(2000))), -32602),
         ("SendStreamingMessage", parts(json!([{ "raw": "not base64!" }])), -32602),
     ] {
         assert_eq!(rpc(&rig, "basic", method, params).await["error"]["code"], code, "{method}");
@@ -178,5 +211,6 @@ async fn mistakes_are_answered_in_the_protocols_own_terms() {
         -32009
     );
     assert_eq!(rig.post("/a2a/basic", json!([])).await.ok()["error"]["code"], -32600);
+    assert_eq!(rig.post("/a2a/basic", json!({ "id": {}, "method": "GetTask" })).await.ok()["error"]["code"], -32600);
     only_thread(&rig).await;
 }

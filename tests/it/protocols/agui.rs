@@ -62,7 +62,7 @@ async fn copies_of_a_request_make_one_run_on_any_node(engine: Engine) {
     for stream in streams.into_iter().chain([late, open(other, "basic", input).await]) {
         let frames = stream.all().await;
         assert_eq!(frames.last().unwrap().data["type"], "RUN_FINISHED");
-        assert!(frames.iter().any(|frame| frame.data.to_string().contains("done")), "{frames:?}");
+        assert!(frames.iter().any(|frame| frame.data.to_string().contains("done\"")), "{frames:?}");
     }
     let thread = only_thread(&rig).await;
     assert_eq!(rig.get(&format!("/threads/{thread}/runs")).await.ok().as_array().unwrap().len(), 1);
@@ -104,23 +104,113 @@ async fn an_edit_replaces_its_message_and_drops_what_followed() {
 }
 
 #[tokio::test]
+async fn an_edit_stops_the_run_in_progress_and_leaves_nothing_of_it() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    let held = rig.mock.hold("k");
+    let _first =
+        open(&rig, "basic", json!({ "messages": [said("1", &rig.mock.script([record("k"), say("old")]))] })).await;
+    held.reached().await;
+    run(&rig, "basic", json!({ "messages": [said("1", "edited")] })).await;
+    assert_eq!(texts(&rig.values(&only_thread(&rig).await).await), ["edited", "ok"]);
+
+    let mut input = json!({ "threadId": "waits", "messages": [said("1", &rig.mock.script([record("g")]))] });
+    run(&rig, "guarded", input.clone()).await;
+    input["messages"][0]["content"] = "edited".into();
+    let events = run(&rig, "guarded", input).await;
+    assert_eq!(
+        (&last_of(&events, "TEXT_MESSAGE_CONTENT")["delta"], rig.get("/approvals").await.ok()),
+        (&json!("ok"), json!([]))
+    );
+}
+
+#[tokio::test]
+async fn a_message_that_middleware_has_rewritten_is_no_edit_when_it_comes_again() {
+    let rig =
+        Rig::start(Engine::Sqlite, "agents: {basic: {model: 'mock:m', middleware: [{pii: {pii_type: email}}]}}").await;
+    for _ in 0..2 {
+        let events = run(&rig, "basic", json!({ "messages": [said("1", "I am ann@example.com")] })).await;
+        assert!(text(&last_of(&events, "MESSAGES_SNAPSHOT")["messages"][0]["content"]).contains("REDACTED"));
+    }
+    assert_eq!(rig.mock.requests("").len(), 1);
+}
+
+#[tokio::test]
+async fn another_tab_does_not_bring_back_what_an_edit_has_dropped() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    for message in [said("1", "one"), said("2", &rig.mock.script([record("k"), say("done")]))] {
+        run(&rig, "basic", json!({ "messages": [message] })).await;
+    }
+    let old_tab = conversation(&rig).await;
+    run(&rig, "basic", json!({ "messages": [said("1", "ONE")] })).await;
+    for messages in [old_tab.clone(), [old_tab, vec![said("3", "more")]].concat()] {
+        run(&rig, "basic", json!({ "messages": messages })).await;
+    }
+    assert_eq!(texts(&rig.values(&only_thread(&rig).await).await), ["ONE", "ok", "more", "ok"]);
+}
+
+#[tokio::test]
+async fn a_message_answers_only_a_question_that_its_client_has_seen() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    for has_seen in [true, false] {
+        let first = said(&unique(), &rig.mock.script([call("ask_user", json!({ "question": "Which?" }))]));
+        run(&rig, "basic", json!({ "messages": [first] })).await;
+        let known = if has_seen { conversation(&rig).await } else { vec![first] };
+        let messages = [known, vec![said(&unique(), "blue")]].concat();
+        run(&rig, "basic", json!({ "messages": messages })).await;
+        let blue = conversation(&rig).await.into_iter().rfind(|message| message["content"] == "blue").unwrap();
+        assert_eq!(blue["role"], if has_seen { "tool" } else { "user" });
+    }
+}
+
+#[tokio::test]
+async fn a_new_message_counts_whatever_follows_it() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    let rules = json!({ "id": "rules", "role": "developer", "content": "Be brief." });
+    for turn in ["one", "two"] {
+        run(&rig, "basic", json!({ "messages": [said(turn, turn), rules] })).await;
+    }
+    assert_eq!(texts(&rig.values(&only_thread(&rig).await).await), ["one", "Be brief.", "ok", "two", "ok"]);
+}
+
+#[tokio::test]
 async fn state_goes_both_ways_and_an_old_copy_undoes_nothing() {
     let rig = Rig::start(Engine::Sqlite, CONFIG).await;
     let first = said("1", &rig.mock.script([record("a"), say("done")]));
-    let start = json!({ "city": "Oslo", "log": ["begun"], "theme": "dark" });
+    let start = json!({ "city": "Oslo", "log": ["begun"] });
     let events = run(&rig, "planner", json!({ "messages": [first], "state": start })).await;
     let mut state = last_of(&events, "STATE_SNAPSHOT")["snapshot"].clone();
-    assert_eq!(state, json!({ "city": "Oslo", "log": ["begun", "recorded a"], "theme": "dark" }));
+    assert_eq!(state, json!({ "city": "Oslo", "log": ["begun", "recorded a"] }));
 
-    state["city"] = "Rome".into();
-    let messages = [conversation(&rig).await, vec![said("2", "Go on")]].concat();
-    run(&rig, "planner", json!({ "messages": messages, "state": state })).await;
+    let thread = only_thread(&rig).await;
+    for city in ["Paris", "Rome"] {
+        state["city"] = city.into();
+        run(&rig, "planner", json!({ "messages": conversation(&rig).await, "state": state })).await;
+        assert_eq!(rig.values(&thread).await["city"], city);
+    }
     let stale = run(&rig, "planner", json!({ "messages": [first, said("3", "Again")], "state": start })).await;
     assert_eq!(last_of(&stale, "STATE_SNAPSHOT")["snapshot"], state);
 
+    let with_own =
+        run(&rig, "planner", json!({ "messages": [], "state": { "theme": "dark", "log": state["log"] } })).await;
+    assert_eq!(last_of(&with_own, "STATE_DELTA")["delta"], json!([{ "op": "add", "path": "/city", "value": "Rome" }]));
     let shortened =
         json!({ "threadId": "t", "runId": "r", "messages": conversation(&rig).await, "state": { "log": [] } });
     assert!(rig.post("/agui/planner", shortened).await.refused(422).contains("`state.log` can only be added to"));
+}
+
+#[tokio::test]
+async fn looking_does_not_start_a_cancelled_run_again() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    let gate = Gate::default();
+    let mut input = json!({ "protocolVersion": "1.0", "messages": [said("1", &rig.mock.script([record("k"), say("no").held(&gate)]))] });
+    run(&rig, "guarded", input.clone()).await;
+    let thread = only_thread(&rig).await;
+    let decided = rig.try_decide(&rig.approval(&thread).await, json!([{ "type": "approve" }])).await.ok();
+    gate.reached().await;
+    rig.cancel(&thread, &text(&decided["resumed_run_id"]), "interrupt").await;
+    gate.open();
+    input["resume"] = json!([{ "interruptId": decided["approval_id"], "status": "resolved" }]);
+    assert_eq!(last_of(&run(&rig, "guarded", input).await, "RUN_FINISHED")["outcome"]["type"], "cancelled");
 }
 
 #[tokio::test]

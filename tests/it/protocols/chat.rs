@@ -68,8 +68,9 @@ async fn a_kept_thread_has_each_message_once_however_much_is_sent() {
     let rig = Rig::start(Engine::Sqlite, CONFIG).await;
     let kept = rig.with_header("x-thread-id", "chat 7");
     let (rules, failing) = (from("system", "Be brief."), from("user", &rig.mock.script([say("").failing(400, 9)])));
-    ask(&kept, "basic", &[rules.clone(), from("user", "yes")]).await;
-    ask(&kept, "basic", &[rules.clone(), from("user", "yes")]).await;
+    for words in ["Hi", "Hi", "yes", "yes"] {
+        ask(&kept, "basic", &[rules.clone(), from("user", words)]).await;
+    }
     let mut whole = vec![rules, from("user", "yes"), from("assistant", "ok"), failing.clone()];
     for _ in 0..2 {
         assert_eq!(kept.post(PATH, json!({ "model": "basic", "messages": whole })).await.status, 424);
@@ -78,8 +79,88 @@ async fn a_kept_thread_has_each_message_once_however_much_is_sent() {
     for _ in 0..2 {
         ask(&kept, "basic", &whole).await;
     }
-    let expected = ["Be brief.", "yes", "ok", "yes", "ok", failing["content"].as_str().unwrap(), "Never mind", "ok"];
+    let expected =
+        ["Be brief.", "Hi", "ok", "yes", "ok", "yes", "ok", failing["content"].as_str().unwrap(), "Never mind", "ok"];
     assert_eq!(texts(&rig.values(&only_thread(&rig).await).await), expected);
+}
+
+#[tokio::test]
+async fn messages_that_are_queued_or_said_again_are_each_there_once() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    let (kept, gate) = (rig.with_header("x-thread-id", "t"), Gate::default());
+    let slow = rig.mock.script([say("done").held(&gate)]);
+    let mut whole = vec![from("system", "A"), from("system", "B")];
+    for words in [&slow, "b", "c"] {
+        whole.push(from("user", words));
+        let body = json!({ "model": "basic", "messages": whole, "stream": true });
+        kept.request(Method::POST, PATH).json(&body).send().await.unwrap();
+        gate.reached().await;
+    }
+    gate.open();
+    ask(&kept.with_header("x-stainless-retry-count", "1"), "basic", &whole).await;
+    ask(&kept, "basic", &[from("system", "C"), from("assistant", "ok"), from("user", "c"), from("user", "d")]).await;
+    let values = rig.values(&only_thread(&rig).await).await;
+    let said = kinds(&values).into_iter().zip(texts(&values)).filter(|(kind, _)| kind != "ai").map(|(_, text)| text);
+    assert_eq!(Vec::from_iter(said), ["C", &slow, "b", "c", "c", "d"]);
+}
+
+#[tokio::test]
+async fn a_retry_gets_its_own_run_as_that_ended_whatever_came_since() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    let kept = rig.with_header("x-thread-id", "t");
+    let retrying = kept.with_header("x-stainless-retry-count", "1");
+    let paying = [from("user", &rig.mock.script([record("k"), say("paid")]))];
+    let failing = json!({ "model": "basic", "messages": [from("user", &rig.mock.script([say("").failing(400, 1)]))] });
+    ask(&kept, "basic", &paying).await;
+    for api in [&kept, &retrying] {
+        assert_eq!(api.post(PATH, failing.clone()).await.status, 424);
+    }
+    assert_eq!((ask(&retrying, "basic", &paying).await, sent(&rig.mock, ["k"])), ("paid".into(), [1]));
+
+    let elsewhere = rig.with_header("x-thread-id", "u").with_header("x-stainless-retry-count", "1");
+    ask(&elsewhere, "basic", &paying).await;
+    assert_eq!(sent(&rig.mock, ["k"]), [2]);
+}
+
+#[tokio::test]
+async fn regenerating_on_a_kept_thread_does_nothing_twice() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    let kept = rig.with_header("x-thread-id", "t");
+    let asking =
+        |key| from("user", &rig.mock.script([record(key), call("ask_user", json!({ "question": "Which?" })), echo()]));
+    let mut whole = vec![from("system", ""), asking("a")];
+    let mut turns = Vec::new();
+    for next in [from("user", "red"), asking("b"), from("user", "blue")] {
+        let mut answers = Vec::new();
+        for time in ["It is 9:00.", "It is 9:01."] {
+            whole[0] = from("system", time);
+            answers.push(ask(&kept, "basic", &whole).await);
+        }
+        assert_eq!(answers[0], answers[1]);
+        turns.push(whole.clone());
+        whole.extend([from("assistant", &answers[0]), next]);
+    }
+    let earlier = kept.post(PATH, json!({ "model": "basic", "messages": turns[1] })).await;
+    assert!(earlier.status == 400 && earlier.body.to_string().contains("has gone on since"));
+    assert_eq!(sent(&rig.mock, ["a", "b"]), [1, 1]);
+
+    let edited = [&turns[2][..4], &[from("assistant", "red"), from("user", "Something else")]].concat();
+    assert_eq!(ask(&kept, "basic", &edited).await, "ok");
+}
+
+#[tokio::test]
+async fn a_conversation_stays_on_the_thread_of_its_kept_call() {
+    let rig = Rig::start(Engine::Sqlite, CONFIG).await;
+    let mut whole = vec![from("user", &rig.mock.script([record("k")]))];
+    for words in ["Meanwhile", "Did it go through?"] {
+        let answer = ask(&rig, "keeper", &whole).await;
+        whole.extend([from("assistant", &answer), from("user", words)]);
+    }
+    let thread = only_thread(&rig).await;
+    rig.approve(&rig.approval(&thread).await).await;
+    ask(&rig, "keeper", &whole).await;
+    let request = rig.mock.requests("").pop().unwrap().to_string();
+    assert!(request.contains("recorded k") && request.contains("Did it go through?"), "{request}");
 }
 
 #[tokio::test]
