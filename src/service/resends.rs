@@ -125,6 +125,14 @@ impl Service {
             _ if may_be_said_twice => News::SameWords,
             _ => News::Nothing,
         };
+        // An edit may have dropped its message, so the thread's conversation cannot tell.
+        if let Some(last) = last.as_ref().filter(|_| news == News::Something && !may_be_said_twice)
+            && self.store().has_request_before(thread.key, &digest, last.run).await?
+        {
+            return Err(ServiceError::invalid(
+                "the thread has had this message and has gone on since, so it is not run again; send a new one",
+            ));
+        }
         if let Some(latest) = self.store().latest_run(thread.key).await? {
             match news.course(latest.run.ending.as_ref()) {
                 Course::Rejoin => return self.read_run(latest, ReadFrom::Start).await,

@@ -24,6 +24,13 @@ impl Store {
         Ok(Some(PastRequest { run: row.get("run_id")?, digest: row.get("request_digest")?, was_withdrawn }))
     }
 
+    /// Whether a request with this digest has made a run that was not withdrawn, earlier in the thread than `run`.
+    pub async fn has_request_before(&self, thread: ThreadKey, digest: &str, run: RunId) -> Result<bool> {
+        let select = "SELECT 1 FROM @runs WHERE thread = $1 AND request_digest = $2 \
+             AND (epoch <> 0 OR ending IS NULL) AND seq < (SELECT seq FROM @runs WHERE run_id = $3) LIMIT 1";
+        Ok(self.db.one(sql!(select, thread, digest, run)).await?.is_some())
+    }
+
     /// The run of an owner's newest request with this digest.
     pub async fn run_of_request(&self, owner: &Owner, digest: &str, since: Timestamp) -> Result<Option<RunRecord>> {
         // `created_at > 0` lets it use the index of the list of runs.

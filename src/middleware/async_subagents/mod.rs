@@ -35,7 +35,8 @@ pub(crate) struct AsyncSubagentOptions {
     /// What it is for. Its parent chooses by this.
     pub description: String,
     /// The name of an agent, or the id of an assistant. An A2A agent has none.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
     pub graph_id: Option<String>,
     /// The server that has it. Default: this one.
     pub url: Option<Secret>,

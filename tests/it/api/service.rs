@@ -28,7 +28,7 @@ async fn without_auth_only_this_machine_and_its_pages_are_answered() {
     assert_eq!(headers["access-control-allow-origin"], "http://localhost:3000");
     assert_eq!(
         headers["access-control-expose-headers"],
-        "content-disposition,content-location,content-range,etag,location,x-pagination-next,x-request-id,retry-after"
+        "content-disposition,content-location,content-range,etag,location,x-pagination-next,x-request-id,retry-after,www-authenticate"
     );
 }
 

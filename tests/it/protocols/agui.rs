@@ -1,7 +1,11 @@
 use super::*;
 use crate::access::site_with_keys;
 
-on_both_databases!(any_text_names_a_thread_of_the_callers_own, copies_of_a_request_make_one_run_on_any_node);
+on_both_databases!(
+    any_text_names_a_thread_of_the_callers_own,
+    copies_of_a_request_make_one_run_on_any_node,
+    an_old_tab_cannot_run_again_what_an_edit_has_replaced_or_dropped
+);
 
 fn said(id: &str, content: &str) -> Value {
     json!({ "id": id, "role": "user", "content": content })
@@ -146,6 +150,20 @@ async fn another_tab_does_not_bring_back_what_an_edit_has_dropped() {
         run(&rig, "basic", json!({ "messages": messages })).await;
     }
     assert_eq!(texts(&rig.values(&only_thread(&rig).await).await), ["ONE", "ok", "more", "ok"]);
+}
+
+async fn an_old_tab_cannot_run_again_what_an_edit_has_replaced_or_dropped(engine: Engine) {
+    let rig = Rig::start(engine, CONFIG).await;
+    let originals = ["a", "b"].map(|key| said(key, &rig.mock.script([record(key), say("done")])));
+    for message in [&originals[0], &originals[1], &said("a", "edited"), &said("c", "later")] {
+        run(&rig, "basic", json!({ "messages": [message] })).await;
+    }
+    for old_tab in [&originals[..1], &originals] {
+        let refusal = rig.post("/agui/basic", json!({ "threadId": "t", "runId": "r", "messages": old_tab })).await;
+        assert!(refusal.status == 422 && refusal.body.to_string().contains("has gone on since"), "{}", refusal.body);
+    }
+    assert_eq!(sent(&rig.mock, ["a", "b"]), [1, 1]);
+    assert_eq!(texts(&rig.values(&only_thread(&rig).await).await), ["edited", "ok", "later", "ok"]);
 }
 
 #[tokio::test]
