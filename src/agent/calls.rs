@@ -99,7 +99,8 @@ impl Activation {
     ) -> Option<ActionRequest> {
         let gate = self.agent.gate.as_ref()?;
         self.tools.check_in_turn(call).await.ok()?;
-        Some(ActionRequest { call: Some(index), action: Action::of(call), review: gate.review(call, runtime).await? })
+        let review = gate.review(call, runtime).await?;
+        Some(ActionRequest { call: Some(index), call_id: Some(call.id.clone()), action: Action::of(call), review })
     }
 
     /// One person answers a whole approval, and new input keeps or abandons all of it. So calls that differ in either

@@ -232,6 +232,7 @@ impl Activation {
         let mut review = terms.unwrap_or_else(|| Review::new("", DecisionKind::ALL));
         review.allowed.retain(|kind| *kind != DecisionKind::Respond);
         review.description = format!("{news}. Approve to go on with these caps, or reject to stop it.");
-        ActionRequest { call, action: Action { name: Budget::ACTION.to_owned(), args: raised.collect() }, review }
+        let action = Action { name: Budget::ACTION.to_owned(), args: raised.collect() };
+        ActionRequest { call, call_id: None, action, review }
     }
 }

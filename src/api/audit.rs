@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{Api, ApiResult, Caller, extract::Query, paging::Paging, reply::streamed_json};
 use crate::{
     base::{AuditId, Identity},
-    domain::{AuditKind, AuditQuery, Scope},
+    domain::{AuditKind, AuditQuery, Scope, SortOrder},
     service::Service,
     wire::{self, Day, Limit},
 };
@@ -31,6 +31,8 @@ pub(super) struct AuditFilter {
     /// Whom the entries are about.
     user: Option<Identity>,
     kind: Option<AuditKind>,
+    /// By time. `asc`, if absent.
+    sort_order: Option<SortOrder>,
     format: Format,
     limit: Limit<100>,
 }
@@ -47,9 +49,10 @@ enum Format {
 }
 
 pub(super) async fn list_audit(State(api): State<Api>, caller: Caller, Query(filter): Query<AuditFilter>) -> ApiResult {
-    let AuditFilter { after, from, to, user, kind, format, limit } = filter;
+    let AuditFilter { after, from, to, user, kind, sort_order, format, limit } = filter;
     let owner = user.map(|identity| caller.scope.person(&identity));
-    let query = AuditQuery { after, from: from.map(Day::start), until: to.map(Day::end), owner, kind };
+    let newest_first = sort_order == Some(SortOrder::Desc);
+    let query = AuditQuery { after, from: from.map(Day::start), until: to.map(Day::end), owner, kind, newest_first };
     match format {
         Format::Jsonl => export(api.service, caller.scope, query).await,
         Format::Json => {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     base::Object,
     compile::{Description, Inspection},
-    oauth::RETURN_PATH,
+    oauth::{Grant, LoginTokens, RETURN_PATH},
     wire::{self, *},
 };
 
@@ -118,6 +118,9 @@ pub(super) fn table() -> Vec<Route> {
         get(AnyRole, "/approvals/stream", approvals::stream_approvals, "Stream approvals as they are made and change")
             .events(),
         get(AnyRole, "/approvals/{approval_id}", approvals::get_approval, "Get an approval").json::<Approval>(),
+        get(AnyRole, "/approvals/{approval_id}/details", approvals::get_approval_details,
+            "Get an approval's context, whether the caller may decide it, and what came of its calls")
+            .json::<ApprovalDetails>(),
         post(AnyRole, "/approvals/{approval_id}/resume", approvals::decide_approval,
             "Decide an approval and resume its thread").body::<NotedDecisions>().json::<Approval>(),
 
@@ -221,6 +224,10 @@ pub(super) fn table() -> Vec<Route> {
         delete(Admin, "/users/{identity}", users::erase_user, "Erase all that a person has")
             .no_content().reply(StatusCode::ACCEPTED, Reply::Nothing),
 
+        get(Public, "/sso", access::get_sso, "Get the link at which a person signs in to the console")
+            .json::<access::SsoLink>(),
+        post(Public, "/sso/token", access::create_sso_token, "Finish or renew a sign-in to the console")
+            .body::<Grant>().json::<LoginTokens>(),
         get(AnyRole, "/me", access::get_me, "Get the caller's identity and roles").json::<access::Me>(),
         post(AnyRole, "/stream-tokens", access::create_stream_token, "Make a short-lived token that opens one stream")
             .body::<access::StreamTokenRequest>().json::<access::StreamToken>(),

@@ -57,8 +57,8 @@ pub(super) async fn list_waits(State(api): State<Api>, caller: Caller, Query(que
         WaitStatusFilter::Abandoned => Some(WaitStatus::Abandoned),
         WaitStatusFilter::All => None,
     };
-    let (paging, newest_first) = (Paging::new(limit, offset), sort_order == Some(SortOrder::Desc));
-    let query = WaitQuery { kind, status, thread_id, agent, tool: None, newest_first };
+    let (paging, descending) = (Paging::new(limit, offset), sort_order == Some(SortOrder::Desc));
+    let query = WaitQuery { kind, status, thread_id, agent, descending, ..WaitQuery::default() };
     let waits = api.service.list_waits(&caller.scope, &query, paging.probe()).await?;
     paging.found(0..waits.len()).reply(waits, |wait| serde_json::to_vec(&wire::Wait::from(wait))).await
 }

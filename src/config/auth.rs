@@ -8,10 +8,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{Config, Either, Faults, Located, Named, OneOrList};
+use super::{Config, Either, Faults, FieldFaults, Located, Named, OneOrList};
 use crate::{
     base::{Identity, Object, Owner, Seconds, Tenant, Timestamp, web_url},
     domain::KeyHolders,
+    oauth::LoginOptions,
     thread::{AccessRole, Party},
 };
 
@@ -147,6 +148,8 @@ pub(crate) struct JwtOptions {
     /// The scopes that an MCP client is told to ask for when it signs in. Default: none.
     #[serde(default)]
     pub scopes: Vec<String>,
+    /// Lets people sign in to the console at the issuer. Default: they paste a key or a token.
+    pub console: Option<LoginOptions>,
 }
 
 fn rs256_only() -> Vec<Algorithm> {
@@ -217,6 +220,9 @@ pub(super) fn check(config: &Config, faults: &mut Faults) {
         faults.accept(jwt.node.under(key).position(), web_url(url));
         if jwt.audience_claim.as_ref().is_some_and(String::is_empty) {
             faults.add(jwt.node.under("audience_claim").position(), "name a claim, or leave this out for `aud`");
+        }
+        if let Some(console) = &jwt.console {
+            console.faults().report(jwt.node.under("console"), faults);
         }
         let is_symmetric = |algorithm: &Algorithm| algorithm.family() == Algorithm::HS256.family();
         if jwt.algorithms.is_empty() || jwt.algorithms.iter().any(is_symmetric) {

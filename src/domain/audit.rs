@@ -79,12 +79,13 @@ pub(crate) struct DecidedAction {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct AuditQuery {
-    /// Only those with a later id.
+    /// Only those that follow this one in the order asked for.
     pub after: Option<AuditId>,
     pub from: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub owner: Option<Owner>,
     pub kind: Option<AuditKind>,
+    pub newest_first: bool,
 }
 
 impl AuditEntry {

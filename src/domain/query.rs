@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use super::{ThreadStatus, WaitStatus};
 use crate::{
-    base::{Object, Owner, ThreadId},
-    thread::WaitKind,
+    base::{Object, Owner, ThreadId, Timestamp},
+    thread::{Party, WaitKind},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +42,27 @@ pub(crate) struct WaitQuery {
     pub agent: Option<String>,
     /// The name of one of its actions.
     pub tool: Option<String>,
-    pub newest_first: bool,
+    /// Only those that are no longer pending.
+    pub has_ended: bool,
+    pub expires_before: Option<Timestamp>,
+    /// Only those that are addressed to one of these, if there are any.
+    pub addressees: Vec<Party>,
+    pub order: WaitSort,
+    pub descending: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+pub(crate) enum WaitSort {
+    /// When it was asked.
+    #[default]
+    #[serde(rename = "created_at")]
+    Creation,
+    /// When it was decided, expired or was abandoned, or else when it was asked.
+    #[serde(rename = "changed_at")]
+    Change,
+    /// Those without a deadline come last.
+    #[serde(rename = "expires_at")]
+    Deadline,
 }
 
 pub(crate) struct ItemQuery<'a> {

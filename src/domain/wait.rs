@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Principal;
 use crate::{
-    base::{Owner, RunId, ThreadId, Timestamp},
-    thread::{Resolution, Wait, WaitKind},
+    base::{Object, Owner, RunId, ThreadId, Timestamp},
+    thread::{CallStatus, Resolution, Wait, WaitKind},
 };
 
 /// A wait, with how it stands.
@@ -46,6 +47,12 @@ impl WaitRecord {
         Err(NotPending { kind, reason })
     }
 
+    /// Says why not, unless they may decide it. `started_by` is who started its run, if the owner did not.
+    pub fn check_decider(&self, who: &Principal, started_by: Option<&Owner>) -> Result<(), String> {
+        let requesters = || [&self.owner].into_iter().chain(started_by);
+        self.wait.requests().iter().try_for_each(|request| request.review.deciders.admit(who, requesters()))
+    }
+
     /// For someone who has tried another way.
     pub fn how_it_is_resolved(&self) -> String {
         let id = &self.wait.id;
@@ -57,6 +64,25 @@ impl WaitRecord {
             WaitKind::Question | WaitKind::ClientTool => format!("`{id}` is for its owner, at /waits/{id}/resolve"),
         }
     }
+}
+
+/// What one person should know of an approval, beyond its record.
+#[derive(Debug)]
+pub(crate) struct ApprovalDetails {
+    /// Why they may not decide it, if so.
+    pub refusal: Option<String>,
+    /// Its run's, with stars for secrets.
+    pub context: Object,
+    /// One for each request.
+    pub actions: Vec<ActionDetails>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ActionDetails {
+    /// Whether the file is no longer what the diff is against. `None` if that is not known, or no longer matters.
+    pub file_changed: Option<bool>,
+    /// How the call stands in the run that carries the decision out, with its error.
+    pub outcome: Option<(CallStatus, Option<String>)>,
 }
 
 /// Who resolved a wait, how and when.

@@ -44,7 +44,7 @@ fn subject(kind: WaitKind, index: usize, call: &ToolCall) -> Subject {
     let awaited = match kind {
         WaitKind::Approval => {
             let review = Review { on_new_input: OnNewInput::Keep, ..Review::new("", DecisionKind::ALL) };
-            let requests = vec![ActionRequest { call: Some(index), action: Action::of(call), review }];
+            let requests = vec![ActionRequest { call: Some(index), call_id: None, action: Action::of(call), review }];
             return Subject::Approval(Approval { kind: ApprovalKind::ToolCalls, requests });
         }
         WaitKind::Authorization => {

@@ -198,8 +198,12 @@ impl Approvals {
     async fn with_details(&self, review: Review, call: &ToolCall, runtime: &Runtime) -> Review {
         let is_known_to_server = runtime.namespace().is_root() && runtime.agent().tools.spec(&call.name).is_some();
         let editable = !is_known_to_server && review.allowed.contains(&DecisionKind::Edit);
+        let (diff, file) =
+            Box::pin(Filesystem::diff(self.files.clone(), self.permissions.clone(), call, runtime)).await.unzip();
         Review {
-            diff: Box::pin(Filesystem::diff(self.files.clone(), self.permissions.clone(), call, runtime)).await,
+            diff,
+            // A subagent may have other files than the thread's, which are all that can be read while it waits.
+            file: file.filter(|_| runtime.namespace().is_root()),
             parameters: runtime.tools().spec(&call.name).filter(|_| editable).map(|spec| spec.parameters().clone()),
             ..review
         }

@@ -28,7 +28,7 @@ const PASSING_ERRORS: [&str; 5] =
 const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 
 /// It holds a secret, so it is serialized only to be sealed.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Client {
     pub id: String,
     pub secret: Option<String>,
@@ -127,7 +127,7 @@ impl Client {
     }
 
     /// Sends a form with the client's credentials, and gives the JSON of a success.
-    async fn post(&self, url: &str, fields: &[(&str, &str)]) -> Result<Value, TokenError> {
+    pub async fn post(&self, url: &str, fields: &[(&str, &str)]) -> Result<Value, TokenError> {
         let url = web_url(url).map_err(TokenError::Unavailable)?;
         let http = http_client_without_redirects(&url, REQUEST_TIMEOUT).await.map_err(TokenError::Unavailable)?;
         let mut request = (http.post(url).timeout(REQUEST_TIMEOUT))

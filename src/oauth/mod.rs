@@ -2,6 +2,7 @@
 
 mod client;
 mod discovery;
+mod login;
 mod options;
 
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ use uuid::Uuid;
 use self::client::Client;
 pub(crate) use self::{
     client::{REQUEST_TIMEOUT, TokenError, Tokens},
+    login::{Grant, LoginOptions, LoginTokens},
     options::{ConnectionOptions, OauthOptions},
 };
 use crate::base::{OptionFault, Owner, web_url};

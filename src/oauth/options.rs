@@ -79,9 +79,12 @@ impl OauthOptions {
                 faults.push(OptionFault::new("", format!("`{field}` is missing; add it")));
             }
         }
-        for name in self.params.keys().filter(|name| OWN_PARAMETERS.contains(&name.as_str())) {
-            faults.push(OptionFault::new("", "the server sets this one; remove it").under(name).under("params"));
-        }
+        faults.extend(faults_in_params(&self.params));
         faults
     }
+}
+
+pub(super) fn faults_in_params(params: &IndexMap<String, String>) -> impl Iterator<Item = OptionFault> {
+    let own = params.keys().filter(|name| OWN_PARAMETERS.contains(&name.as_str()));
+    own.map(|name| OptionFault::new("", "the server sets this one; remove it").under(name).under("params"))
 }

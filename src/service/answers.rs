@@ -74,7 +74,7 @@ impl Catalog {
         let query = WaitQuery {
             kind: Some(WaitKind::ClientTool),
             thread_id: Some(thread),
-            newest_first: true,
+            descending: true,
             ..WaitQuery::default()
         };
         let earlier = self.store.waits(scope, &query, RECENT_CLIENT_CALLS).await?.all().await?;

@@ -12,9 +12,13 @@ use crate::{
     fairness::{Held, Permit},
     history::History,
     thread::{
-        AgentState, ConversationTurn, Entry, Message, Setup, Span, SystemPart, Tally, Timeline, TimelineItem, Work,
+        ActionRequest, AgentState, ConversationTurn, Entry, Message, Setup, Span, SystemPart, Tally, Timeline,
+        TimelineItem, Work,
     },
 };
+
+/// A decided call is among the first that its run makes. Only those of other agents may come before it.
+const CALLS_COMPARED: usize = 32;
 
 impl Service {
     pub async fn run_usage(&self, scope: &Scope, thread: ThreadId, run: RunId) -> Result<Held<RunSpending>> {
@@ -69,6 +73,22 @@ impl Service {
         Ok(if_found(self.run(scope, thread, run.run_id).await)?.map(|record| record.run.spec))
     }
 
+    /// For each request of an approval, the last try at its call in the run that resumed it.
+    pub(super) async fn calls_asked_about(
+        &self,
+        resumed: &RunRecord,
+        requests: &[ActionRequest],
+    ) -> Result<Vec<Option<TimelineItem>>> {
+        let (timeline, _memory) = self.timeline(resumed).await?.split();
+        let mut history = self.history(resumed.thread).await?;
+        let mut found = Vec::new();
+        for request in requests {
+            let first = first_try_at(request, &timeline, &mut history).await?;
+            found.push(timeline.0.iter().rfind(|item| Some(item.first_try) == first).cloned());
+        }
+        Ok(found)
+    }
+
     async fn timeline(&self, record: &RunRecord) -> Result<Held<Timeline>> {
         let mut timeline = self.store().timeline(record).await?;
         if timeline.0.iter().any(is_unnamed) {
@@ -92,6 +112,19 @@ impl Service {
         let prompts = self.store().prompts(owner, &Vec::from_iter(setup.prompts())).await?;
         Ok(CallDetails::Model { request: Some(request_from(&setup, messages, agent, &prompts).into()), reply })
     }
+}
+
+async fn first_try_at(request: &ActionRequest, timeline: &Timeline, history: &mut History) -> Result<Option<EntryId>> {
+    let Some((index, id)) = request.call.zip(request.call_id.as_ref()) else { return Ok(None) };
+    let in_its_place = timeline.0.iter().filter(|item| item.span.kind == Work::Tool && item.span.call == Some(index));
+    for item in in_its_place.take(CALLS_COMPARED) {
+        let state = history.state_at(Some(item.id)).await?;
+        let call = state.agent(&item.namespace).and_then(|agent| agent.open.as_ref()?.call(index));
+        if call.is_some_and(|call| call.id == *id) {
+            return Ok(Some(item.first_try));
+        }
+    }
+    Ok(None)
 }
 
 fn is_unnamed(item: &TimelineItem) -> bool {

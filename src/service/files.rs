@@ -5,12 +5,12 @@ use std::sync::{Arc, LazyLock};
 use super::{Result, Service, ServiceError, threads::RACES};
 use crate::{
     base::{AssistantId, Object, RunId, ThreadId, ThreadKey, Timestamp},
-    domain::{ErrorCode, Page, RunInfo, RunSpec, Scope, Thread, ThreadStatus, WrittenFile},
+    domain::{ErrorCode, Page, RunInfo, RunSpec, Scope, Thread, ThreadStatus, WaitRecord, WrittenFile},
     engine::{CommitBuilder, FileHost, Staged},
     fairness::{Held, Locks, Permit, offload_if_large},
     files::{ClientFiles, Fetched, FileError, FilePath, Host, Listed, Refusal, Upload, Walk},
     store::StatusUpdate,
-    thread::{Entry, Next, Source, ThreadState, WaitKind},
+    thread::{Entry, FileSeen, Next, Source, ThreadState, WaitKind},
 };
 
 /// A node makes a thread's changes one at a time, since all but one of those that raced would have to be made again.
@@ -139,6 +139,33 @@ impl Service {
         }
     }
 
+    /// Whether a file is no longer as an approval's run saw it, whatever clients may see of it. `None` if it cannot be read.
+    pub(super) async fn has_file_changed(
+        &self,
+        approval: &WaitRecord,
+        spec: &RunSpec,
+        seen: &FileSeen,
+    ) -> Result<Option<bool>> {
+        let scope = Scope::of(approval.owner.clone());
+        let thread = self.thread(&scope, approval.thread_id).await?;
+        let state = self.held_state(&thread).await?;
+        let (Some(known), Ok(path), Ok(opened)) = (
+            self.catalog.agent(&scope, &spec.agent),
+            FilePath::parse(&seen.path),
+            self.files_of_run(&scope, thread, state, (approval.run_id, spec.clone())),
+        ) else {
+            return Ok(None);
+        };
+        let file = match known.agent.files.files.read(&*opened.host, &path).await {
+            Ok(file) => Some(file),
+            Err(FileError::NotFound) => None,
+            Err(_) => return Ok(None),
+        };
+        let bytes = file.as_ref().map_or(0, |file| file.content.len());
+        let now = offload_if_large(bytes, || FileSeen::new(seen.path.clone(), file.as_deref())).await;
+        Ok(Some(now != *seen))
+    }
+
     /// Refuses an upload that would be refused whatever its bytes, or else says how many it may have.
     pub async fn admit_upload(&self, scope: &Scope, at: &FileAddress) -> Result<UploadLimit> {
         let files = self.open_files_to_change(scope, at).await?.files;
@@ -224,7 +251,17 @@ impl Service {
     async fn open_files(&self, scope: &Scope, at: &FileAddress) -> Result<Opened> {
         let thread = self.thread(scope, at.thread).await?;
         let state = self.held_state(&thread).await?;
-        let (id, mut spec) = self.run_behind_files(scope, &thread, &state, at.assistant.as_deref()).await?;
+        let run = self.run_behind_files(scope, &thread, &state, at.assistant.as_deref()).await?;
+        self.files_of_run(scope, thread, state, run)
+    }
+
+    fn files_of_run(
+        &self,
+        scope: &Scope,
+        thread: Thread,
+        state: Held<Arc<ThreadState>>,
+        (id, mut spec): (RunId, RunSpec),
+    ) -> Result<Opened> {
         spec.context = self.catalog.opened(&spec.context)?;
         let known = self.catalog.agent(scope, &spec.agent).ok_or_else(|| {
             ServiceError::forbidden(format!("the thread's agent, `{}`, is not one that you may use here", spec.agent))

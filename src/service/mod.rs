@@ -2,6 +2,7 @@
 
 mod agent_services;
 mod answers;
+mod approvals;
 mod assistants;
 mod audit;
 mod calls;

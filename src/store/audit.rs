@@ -29,16 +29,20 @@ impl Store {
         self.db.all(insertion(entry)).await.map(drop)
     }
 
-    /// Oldest first.
     pub async fn audit_entries(&self, scope: &Scope, query: &AuditQuery, limit: usize) -> Result<Listing<AuditEntry>> {
         let page = Page { limit, offset: 0 };
+        let (following, order) = if query.newest_first {
+            ("audit_id < ?", " ORDER BY audit_id DESC")
+        } else {
+            ("audit_id > ?", " ORDER BY audit_id")
+        };
         let search = (AUDIT.select(page).push(" WHERE true").and_in_reach_of(scope))
-            .and("audit_id > ?", query.after)
+            .and(following, query.after)
             .and("audit_id >= ?", query.from.map(AuditId::first_at))
             .and("audit_id < ?", query.until.map(AuditId::first_at))
             .and("owner = ?", query.owner.as_ref())
             .and("kind = ?", query.kind)
-            .push(" ORDER BY audit_id")
+            .push(order)
             .page(page);
         Listing::read(&self.db, &AUDIT, || self.db.search(search.clone())).await
     }

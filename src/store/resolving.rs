@@ -83,9 +83,7 @@ impl Resolutions {
         let kind = record.wait.kind();
         match (&self.by, record.wait.approval(), resolution) {
             (Resolver::Person(who), Some(approval), Resolution::Decisions(decisions)) => {
-                let requesters = || [&record.owner].into_iter().chain(&paused.options.started_by);
-                let mut rules = approval.requests.iter().map(|request| &request.review.deciders);
-                rules.try_for_each(|deciders| deciders.admit(who, requesters())).map_err(StoreError::Forbidden)?;
+                record.check_decider(who, paused.options.started_by.as_ref()).map_err(StoreError::Forbidden)?;
                 Ok(approval.check(decisions)?)
             }
             (Resolver::Person(who), ..) if kind == WaitKind::Authorization && who.owner != record.owner => {

@@ -50,7 +50,12 @@ const WALKED_PER_RESULT: usize = 20;
 
 impl ThreadQuery {
     fn filter(&self, select: Sql, scope: &Scope) -> Sql {
-        let query = select.push(" WHERE true").and_in_reach_of(scope).and_terms(Terms::of(&self.metadata));
+        // An approver's lists are of their own threads, but by its id they find any that they may read.
+        let query = match self.ids.is_some() && scope.reviews && !scope.everyone {
+            true => select.push(" WHERE true").and_thread_shown_to(scope, "key"),
+            false => select.push(" WHERE true").and_in_reach_of(scope),
+        };
+        let query = query.and_terms(Terms::of(&self.metadata));
         let query = query.and("@position(title, ?) > 0", self.title.as_deref().map(searchable));
         let query = match self.status {
             Some(ThreadStatus::Busy) => query.push(" AND key IN (SELECT thread FROM @runs WHERE ending IS NULL)"),

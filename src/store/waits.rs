@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     base::{Owner, ThreadId, ThreadKey, Timestamp, WaitId},
-    domain::{Page, RunSpec, Scope, Verdict, WaitQuery, WaitRecord, WaitStatus},
+    domain::{Page, RunSpec, Scope, Verdict, WaitQuery, WaitRecord, WaitSort, WaitStatus},
     fairness::Held,
     thread::WaitKind,
 };
@@ -103,11 +103,20 @@ impl Store {
             }
             None => search.and("kind = ?", query.kind),
         };
+        let addressees = (!query.addressees.is_empty()).then(|| Terms::of_parties(query.addressees.iter().cloned()));
         let search = (search.and("status = ?", query.status))
             .and("agent = ?", query.agent.as_ref())
+            .and("status <> ?", query.has_ended.then_some(WaitStatus::Pending))
+            .and("expires_at < ?", query.expires_before)
+            .and("@terms_meet ? @terms_meet_end", addressees)
             .and_terms(Terms::of_names(query.tool.as_deref()));
-        let order = if query.newest_first { "created_at DESC, approval_id DESC" } else { "created_at, approval_id" };
-        let search = search.push(" ORDER BY ").push(order).page(page);
+        let column = match query.order {
+            WaitSort::Creation => "created_at",
+            WaitSort::Change => "changed_at",
+            WaitSort::Deadline => "expires_at IS NULL, expires_at",
+        };
+        let direction = if query.descending { " DESC" } else { "" };
+        let search = search.push(&format!(" ORDER BY {column}{direction}, approval_id{direction}")).page(page);
         // A thread has few, so one plan suits every search of them.
         let rows = || async {
             let search = search.clone();

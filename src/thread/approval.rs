@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Budget, Deciders, ToolCall};
-use crate::base::{Object, is_default};
+use super::{Budget, Deciders, FileData, ToolCall};
+use crate::base::{CallId, Object, is_default, sha256};
 
 /// What one person is to decide.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,6 +34,9 @@ pub(crate) enum ApprovalKind {
 pub(crate) struct ActionRequest {
     /// The place, in its reply, of the call that waits. `None` when the model call waits.
     pub call: Option<usize>,
+    /// That call's id, by which clients find it in the conversation. 0.1.0 did not store it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub call_id: Option<CallId>,
     pub action: Action,
     pub review: Review,
 }
@@ -65,6 +68,9 @@ pub(crate) struct Review {
     /// What the call would do to a file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub diff: Option<String>,
+    /// The file that `diff` is against.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub file: Option<FileSeen>,
     /// An approval may also allow the tool for the rest of the thread.
     #[serde(default, skip_serializing_if = "is_default")]
     pub for_thread: bool,
@@ -75,6 +81,20 @@ pub(crate) struct Review {
     pub parameters: Option<Value>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_new_input: OnNewInput,
+}
+
+/// A file as it was at one moment.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FileSeen {
+    pub path: String,
+    /// `None` if there was no such file.
+    digest: Option<String>,
+}
+
+impl FileSeen {
+    pub fn new(path: String, file: Option<&FileData>) -> Self {
+        Self { path, digest: file.map(|file| sha256(file.content.as_bytes())) }
+    }
 }
 
 /// What becomes of a call that waits for a decision when new input comes.

@@ -103,8 +103,12 @@ impl Live {
                 }
             }
             Move::Ask(pick) if let Some((index, made)) = call(pick) => {
-                let request =
-                    ActionRequest { call: Some(index), action: Action::of(made), review: Review::new("", []) };
+                let request = ActionRequest {
+                    call: Some(index),
+                    call_id: None,
+                    action: Action::of(made),
+                    review: Review::new("", []),
+                };
                 let wait = json!({ "id": WaitId::generate(), "kind": "tool_calls", "requests": [request] });
                 self.push(root, Entry::Wait(serde_json::from_value(wait).unwrap()));
             }

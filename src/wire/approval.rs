@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Time;
 use crate::{
-    base::{Identity, Object, Owner, RunId, Tenant, ThreadId, WaitId},
+    base::{CallId, Identity, Object, Owner, RunId, Tenant, ThreadId, WaitId},
     domain::{self, WaitStatus},
-    thread::{self, Action, ApprovalKind, DecisionKind, Resolution, Wait},
+    thread::{self, Action, ApprovalKind, CallStatus, DecisionKind, Party, Resolution, Wait},
 };
 
 /// What there is to decide. The two lists pair up.
@@ -85,8 +85,19 @@ pub(crate) struct Approval {
     pub tenant: Option<Tenant>,
     #[serde(flatten)]
     pub question: Question,
+    /// For each action request, the id of the tool call that waits, if there is one.
+    #[serde(default)]
+    pub tool_call_ids: Vec<Option<CallId>>,
+    /// Who may decide. If there are none, anyone who can see it may.
+    #[serde(default)]
+    pub approvers: Vec<Party>,
+    /// Whether the person whose run it is may decide.
+    #[serde(default)]
+    pub self_approval: bool,
     pub created_at: Time,
     pub expires_at: Option<Time>,
+    /// For each action request, what `expires_at` decides.
+    pub decisions_at_expiry: Option<Vec<Decision>>,
     pub decisions: Option<Vec<Decision>>,
     pub decided_by: Option<Identity>,
     pub decided_at: Option<Time>,
@@ -97,6 +108,9 @@ pub(crate) struct Approval {
 impl From<&domain::WaitRecord> for Approval {
     fn from(approval: &domain::WaitRecord) -> Self {
         let (wait, verdict) = (&approval.wait, approval.verdict.as_ref());
+        // An approval's requests all have the same ones.
+        let deciders = wait.requests().first().map(|request| request.review.deciders.clone()).unwrap_or_default();
+        let expiring = wait.approval().filter(|_| approval.expires_at.is_some());
         Self {
             approval_id: wait.id.clone(),
             status: approval.status,
@@ -110,8 +124,12 @@ impl From<&domain::WaitRecord> for Approval {
             requested_by: approval.owner.identity(),
             tenant: approval.owner.tenant(),
             question: wait.into(),
+            tool_call_ids: wait.requests().iter().map(|request| request.call_id.clone()).collect(),
+            approvers: deciders.named,
+            self_approval: !deciders.others_only,
             created_at: Time(approval.created_at),
             expires_at: approval.expires_at.map(Time),
+            decisions_at_expiry: expiring.map(|it| it.decisions_at_expiry().into_iter().map(Decision).collect()),
             decisions: verdict.and_then(|verdict| match &verdict.resolution {
                 Resolution::Decisions(decisions) => Some(decisions.iter().cloned().map(Decision).collect()),
                 Resolution::Outcome(_) => None,
@@ -120,6 +138,39 @@ impl From<&domain::WaitRecord> for Approval {
             decided_at: verdict.map(|verdict| Time(verdict.at)),
             resumed_run_id: verdict.map(|verdict| verdict.resumed_run),
         }
+    }
+}
+
+/// What the caller should know of an approval, beyond what a list shows.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct ApprovalDetails<'a> {
+    /// Whether the rules let the caller decide, whatever its status.
+    may_decide: bool,
+    /// Why they do not.
+    refusal: Option<&'a str>,
+    /// Its run's. A secret field is `***`, as is one whose name suggests a credential.
+    context: &'a Object,
+    /// One for each action request.
+    actions: Vec<ActionDetails<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ActionDetails<'a> {
+    /// While it is pending: whether the file is no longer what the `diff` is against. Null if that is not known.
+    file_changed: Option<bool>,
+    /// How the call stands in the resumed run. Null if that has not made it, or its record is gone.
+    status: Option<CallStatus>,
+    error: Option<&'a str>,
+}
+
+impl<'a> From<&'a domain::ApprovalDetails> for ApprovalDetails<'a> {
+    fn from(domain::ApprovalDetails { refusal, context, actions }: &'a domain::ApprovalDetails) -> Self {
+        let actions = actions.iter().map(|domain::ActionDetails { file_changed, outcome }| ActionDetails {
+            file_changed: *file_changed,
+            status: outcome.as_ref().map(|(status, _)| *status),
+            error: outcome.as_ref().and_then(|(_, error)| error.as_deref()),
+        });
+        Self { may_decide: refusal.is_none(), refusal: refusal.as_deref(), context, actions: actions.collect() }
     }
 }
 

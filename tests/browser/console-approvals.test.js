@@ -8,7 +8,7 @@ import { converses, keysFor, press, reads, say, sees, signIn, useConsole } from 
 const PHONE = { width: 375, height: 740 };
 
 const site = useConsole({
-  auth: keysFor({ author: "user", reviewer: "approver", stranger: "user" }),
+  auth: keysFor({ author: "user", reviewer: "approver", stranger: "user", root: "admin" }),
   agents: {
     guarded: {
       model: "mock:plain",
@@ -386,7 +386,7 @@ for (const [colorScheme, viewport] of [
     const page = await site.visit(t, "", { colorScheme, ...(viewport && { viewport }) });
     const check = async (name, landmark) => {
       await page.locator(landmark).first().waitFor();
-      await reads(page, ".skeleton", []);
+      await reads(page, ".skeleton:not([hidden] *)", []);
       const { violations, overflow } = await page.evaluate(async () => ({
         violations: (await window.axe.run({ resultTypes: ["violations"] })).violations,
         overflow: [...document.querySelectorAll("html, .scroll")].some((box) => box.scrollWidth > box.clientWidth),
@@ -412,5 +412,14 @@ for (const [colorScheme, viewport] of [
     }
     await press(page, viewport ? "Menu" : "Rename the thread");
     await check("dialog", "dialog");
+
+    await page.evaluate(() => sessionStorage.setItem("harnessd.credential", "revoked"));
+    await page.goto(`${site.server.url}/#/approvals?agent=guarded`);
+    await check("expired", ".cover [type=password]");
+    await Promise.all([page.waitForEvent("load"), signIn(page, "key-of-root")]);
+    await page.evaluate(axe.source);
+    await check("filters", ".master .row");
+    await page.goto(`${site.server.url}/#/audit`);
+    await check("audit", ".audit-entry");
   });
 }

@@ -11,7 +11,7 @@ const PATIENCE_MS = 60_000;
 export const keysFor = (roles) => ({
   keys: Object.entries(roles).map(([identity, role]) => ({
     identity,
-    roles: [role],
+    roles: [role].flat(),
     digest: `sha256:${createHash("sha256").update(`key-of-${identity}`).digest("hex")}`,
   })),
 });
@@ -28,17 +28,18 @@ export function useConsole(config) {
         headers,
       });
       assert.ok(response.ok, await response.clone().text());
-      return response.json();
+      return JSON.parse((await response.text()) || "null");
     },
 
     /** A new thread on which a run has ended. */
-    async ask(agent, messages, { as, title, files } = {}) {
+    async ask(agent, messages, { as, title, files, context } = {}) {
       const { thread_id: thread } = await site.api("/threads", { metadata: { title } }, as);
-      await site.api(`/threads/${thread}/runs/wait`, { assistant_id: agent, input: { messages, files } }, as);
+      await site.api(`/threads/${thread}/runs/wait`, { assistant_id: agent, input: { messages, files }, context }, as);
       return thread;
     },
 
-    async visit(t, hash, { as, ...options } = {}) {
+    /** `elsewhere` is another server of the test's, to which the page may lead. */
+    async visit(t, hash, { as, elsewhere = site.server.url, ...options } = {}) {
       const context = await site.browser.newContext({
         viewport: { width: 1400, height: 900 },
         reducedMotion: "reduce",
@@ -46,9 +47,10 @@ export function useConsole(config) {
       });
       context.setDefaultTimeout(PATIENCE_MS);
       const [page, faults] = [await context.newPage(), []];
+      const isAllowed = (url) => url.startsWith(site.server.url) || url.startsWith(elsewhere);
       page.on("pageerror", (error) => faults.push(error));
       page.on("dialog", (dialog) => faults.push(`a script ran: ${dialog.message()}`));
-      page.on("request", (request) => request.url().startsWith(site.server.url) || faults.push(request.url()));
+      page.on("request", (request) => isAllowed(request.url()) || faults.push(request.url()));
       page.on(
         "console",
         (line) => line.type() === "error" && !line.text().startsWith("Failed to load") && faults.push(line.text()),

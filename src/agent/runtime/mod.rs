@@ -450,7 +450,8 @@ impl Runtime {
     }
 
     pub(super) async fn pause(&self, kind: ApprovalKind, action: Action, review: Review) -> RunError {
-        self.activation.pause(kind, vec![ActionRequest { call: self.call_index(), action, review }]).await
+        let request = ActionRequest { call: self.call_index(), call_id: self.call_id().cloned(), action, review };
+        self.activation.pause(kind, vec![request]).await
     }
 
     /// A person's decision about an action. Until there is one this pauses the run, and the call or

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use arc_swap::ArcSwap;
 use axum::http::{HeaderMap, header::AUTHORIZATION};
 
-use super::jwt::Issuer;
+use super::{jwt::Issuer, sso::Sso};
 use crate::{
     api::ApiResult,
     base::{Owner, Tenant},
@@ -75,6 +75,10 @@ impl Credentials {
 
     pub(in crate::api) fn jwt_options(&self) -> Option<&JwtOptions> {
         self.issuer.as_ref().map(|issuer| &issuer.options)
+    }
+
+    pub(super) fn sso(&self) -> Option<Arc<Sso>> {
+        self.issuer.as_ref()?.sso.clone()
     }
 
     /// How much of an agent this person is shown.

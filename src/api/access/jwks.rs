@@ -10,21 +10,14 @@ use parking_lot::RwLock;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{
-    api::ApiResult,
-    base::{cause_of, http_client, read_capped, web_url},
-    config::JwtOptions,
-    domain::ErrorCode,
-    service::ServiceError,
-};
+use super::discovery::{Discovery, document};
+use crate::{api::ApiResult, config::JwtOptions, domain::ErrorCode, service::ServiceError};
 
 const DEFAULT_REFRESH: Duration = Duration::from_mins(5);
 /// Anyone can send a token with an unknown key id, so that must not be a way to flood the issuer.
 const BETWEEN_FETCHES: Duration = Duration::from_secs(2);
 /// How long past their refresh the keys serve while the issuer is down.
 const OUTAGE_GRACE: Duration = Duration::from_hours(1);
-const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(super) struct KeySet(Arc<Inner>);
@@ -116,22 +109,7 @@ impl Inner {
     }
 
     async fn discover(&self) -> Result<String, String> {
-        let found =
-            document(&format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/'))).await?;
-        if found["issuer"] != self.issuer {
-            return Err(format!("its discovery document is that of {}; make `issuer` the same", found["issuer"]));
-        }
-        match found["jwks_uri"].as_str() {
-            Some(url) if url.starts_with("https:") || !self.issuer.starts_with("https:") => Ok(url.to_owned()),
-            _ => Err("its discovery document has no secure `jwks_uri`; set `jwks_url`".to_owned()),
-        }
+        let url = Discovery::of(&self.issuer).await?.url("jwks_uri");
+        url.map(String::from).map_err(|fault| format!("{fault}; set `jwks_url`"))
     }
-}
-
-async fn document(url: &str) -> Result<Value, String> {
-    let url = web_url(url)?;
-    let request = http_client(&url, FETCH_TIMEOUT).await?.get(url).timeout(FETCH_TIMEOUT);
-    let response = request.send().await.and_then(reqwest::Response::error_for_status).map_err(cause_of)?;
-    let (body, _) = read_capped(response, MAX_DOCUMENT_BYTES).await.map_err(cause_of)?;
-    serde_json::from_slice(&body).map_err(|fault| format!("its answer is not JSON: {fault}"))
 }

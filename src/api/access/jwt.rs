@@ -1,9 +1,11 @@
 //! Tokens from an OpenID Connect issuer.
 
+use std::sync::Arc;
+
 use jsonwebtoken::{Validation, errors::ErrorKind};
 use serde_json::Value;
 
-use super::jwks::KeySet;
+use super::{jwks::KeySet, sso::Sso};
 use crate::{
     api::ApiResult,
     base::{Identity, Owner, Tenant},
@@ -17,12 +19,14 @@ const LEEWAY_SECONDS: u64 = 30;
 
 pub(super) struct Issuer {
     pub options: JwtOptions,
+    pub sso: Option<Arc<Sso>>,
     keys: KeySet,
 }
 
 impl Issuer {
     pub fn new(options: JwtOptions) -> Self {
-        Self { keys: KeySet::new(&options), options }
+        let sso = options.console.clone().map(|console| Arc::new(Sso::new(options.issuer.clone(), console)));
+        Self { sso, keys: KeySet::new(&options), options }
     }
 
     pub async fn verify(&self, token: &str) -> ApiResult<Principal> {

@@ -2,9 +2,11 @@
 
 mod acting_log;
 mod credentials;
+mod discovery;
 mod jwks;
 mod jwt;
 mod reach;
+mod sso;
 mod tokens;
 
 pub(super) use acting_log::ActingLog;
@@ -17,6 +19,7 @@ use axum::{
 pub(crate) use credentials::{Credentials, SharedCredentials};
 use schemars::JsonSchema;
 use serde::Serialize;
+pub(super) use sso::{SsoLink, create_sso_token, get_sso};
 pub(super) use tokens::{StreamToken, StreamTokenRequest, create_stream_token};
 
 use super::{

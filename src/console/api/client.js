@@ -1,7 +1,8 @@
 // Every route that the console uses.
 
 /** @import { Agent, Approval, Change, Decision, JsonObject, Me, MessagePage } from "./types.js" */
-/** @import { Run, State, Thread, Usage, Wait } from "./types.js" */
+/** @import { ApprovalDetails, AuditEntry, Run, State, Thread, Usage, Wait } from "./types.js" */
+/** @import { RequestOptions, Tokens } from "./http.js" */
 /** @import { Listener } from "./stream.js" */
 
 import { ApiError, path, request } from "./http.js";
@@ -10,8 +11,14 @@ import { follow } from "./stream.js";
 /** Without these a search would carry each thread's whole state. */
 const THREAD_FIELDS = ["thread_id", "updated_at", "status", "metadata", "error"];
 
-/** @type {() => Promise<Me>} */
-export const getMe = () => request("GET", "me");
+/** @type {(token?: string) => Promise<Me>} */
+export const getMe = (token) => request("GET", "me", { token });
+
+/** @type {() => Promise<{ url: string }>} */
+export const getSsoLink = () => request("GET", "sso", { token: null });
+
+/** @type {(grant: Record<string, string>) => Promise<Tokens>} */
+export const requestTokens = (grant) => request("POST", "sso/token", { body: grant, token: null });
 
 /** @type {() => Promise<Agent[]>} */
 export const listAgents = () => request("GET", "agents");
@@ -75,14 +82,21 @@ export const cancelRun = (run) => request("POST", path`threads/${run.thread_id}/
 /** @type {(run: Run) => Promise<Usage>} */
 export const getUsage = (run) => request("GET", path`threads/${run.thread_id}/runs/${run.run_id}/usage`);
 
-/** @type {(query: { limit: number, status?: string, thread_id?: string, sort_order?: string }) => Promise<Approval[]>} */
+/** @type {(query: RequestOptions["query"]) => Promise<Approval[]>} */
 export const listApprovals = (query) => request("GET", "approvals", { query });
 
 /** @type {(id: string) => Promise<Approval>} */
 export const getApproval = (id) => request("GET", path`approvals/${id}`);
 
-/** @type {(id: string, decisions: Decision[]) => Promise<Approval>} */
-export const decideApproval = (id, decisions) => request("POST", path`approvals/${id}/resume`, { body: { decisions } });
+/** @type {(id: string) => Promise<ApprovalDetails>} */
+export const getApprovalDetails = (id) => request("GET", path`approvals/${id}/details`);
+
+/** @type {(id: string, decisions: Decision[], note?: string) => Promise<Approval>} */
+export const decideApproval = (id, decisions, note) =>
+  request("POST", path`approvals/${id}/resume`, { body: { decisions, note } });
+
+/** @type {(query: RequestOptions["query"]) => Promise<AuditEntry[]>} */
+export const listAudit = (query) => request("GET", "audit", { query: { ...query, sort_order: "desc" } });
 
 /** @type {(listener: Listener) => () => void} */
 export const followApprovals = (listener) => follow("approvals/stream", undefined, listener);

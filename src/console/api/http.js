@@ -1,8 +1,9 @@
 // Requests, with the credential. Paths are relative, so the console also works under a proxy's prefix.
 
+import { credential } from "./credential.js";
 import { parseJson } from "./json.js";
 
-const CREDENTIAL = "harnessd.credential";
+/** @typedef {{ token: string, refresh_token?: string | null }} Tokens A key is a `token` too. */
 
 export class ApiError extends Error {
   /**
@@ -21,17 +22,12 @@ export class ApiError extends Error {
  */
 export const hasStatus = (error, status) => error instanceof ApiError && error.status === status;
 
-export const credential = {
-  get: () => sessionStorage.getItem(CREDENTIAL) ?? localStorage.getItem(CREDENTIAL),
-  /**
-   * @param {string} secret
-   * @param {Storage} storage
-   */
-  keep: (secret, storage) => storage.setItem(CREDENTIAL, secret),
-  forget: () => [sessionStorage, localStorage].forEach((storage) => storage.removeItem(CREDENTIAL)),
-  /** Is called whenever the server answers 401. */
-  onRefused: () => {},
-};
+/**
+ * What is tried, in turn, when the server refuses a token. Each says whether the request is worth sending again.
+ *
+ * @type {((refused: string | null) => Promise<boolean>)[]}
+ */
+export const recoveries = [];
 
 /**
  * @typedef {object} RequestOptions
@@ -39,6 +35,7 @@ export const credential = {
  * @property {unknown} [body]
  * @property {Record<string, string>} [headers]
  * @property {AbortSignal} [signal]
+ * @property {string | null} [token] To send in place of the one that is kept. Nothing recovers from its refusal.
  */
 
 /**
@@ -48,25 +45,59 @@ export const credential = {
  * @param {string} path
  * @param {RequestOptions} [options]
  */
-export async function send(method, path, { query = {}, body, headers, signal } = {}) {
+export async function send(method, path, options = {}) {
+  if (options.token !== undefined) return sendOnce(method, path, options);
+  const untried = [...recoveries];
+  for (;;) {
+    if (credential.hasChangedHands()) await reloadPage();
+    const token = credential.token();
+    try {
+      return await sendOnce(method, path, { ...options, token });
+    } catch (error) {
+      if (!hasStatus(error, 401) || !(await recover(untried, token))) throw error;
+    }
+  }
+}
+
+/**
+ * @param {typeof recoveries} untried It takes out those that it tries.
+ * @param {string | null} refused
+ */
+async function recover(untried, refused) {
+  while (untried.length) {
+    if (await untried.shift()?.(refused)) return true;
+  }
+  return false;
+}
+
+/** It never settles, so nothing more is done with what the page has in memory. */
+export const reloadPage = () => new Promise(() => location.reload());
+
+/**
+ * @param {string} method
+ * @param {string} path
+ * @param {RequestOptions} options
+ */
+async function sendOnce(method, path, { query = {}, body, headers, signal, token }) {
   const url = new URL(path, document.baseURI);
   for (const [name, value] of Object.entries(query)) {
     if (value != null) url.searchParams.set(name, String(value));
   }
-  const secret = credential.get();
   const response = await fetch(url, {
     method,
     signal,
     cache: "no-store",
     body: JSON.stringify(body),
-    headers: { "content-type": "application/json", ...(secret && { authorization: `Bearer ${secret}` }), ...headers },
-  }).catch(() => {
-    throw new ApiError(0, "The server cannot be reached. Check your connection and that harnessd is running.");
-  });
+    headers: { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }), ...headers },
+  }).catch(unreachable);
   if (response.ok) return response;
-  if (response.status === 401) credential.onRefused();
   const problem = await response.json().catch(() => null);
   throw new ApiError(response.status, problem?.detail ?? `The server answered with status ${response.status}.`);
+}
+
+/** @returns {never} */
+function unreachable() {
+  throw new ApiError(0, "The server cannot be reached. Check your connection and that harnessd is running.");
 }
 
 /**
@@ -75,7 +106,7 @@ export async function send(method, path, { query = {}, body, headers, signal } =
  * @param {RequestOptions} [options]
  */
 export async function request(method, path, options) {
-  const text = await (await send(method, path, options)).text();
+  const text = await (await send(method, path, options)).text().catch(unreachable);
   return text ? parseJson(text) : null;
 }
 

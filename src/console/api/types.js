@@ -5,6 +5,7 @@
 /**
  * @typedef {object} Me
  * @property {string} identity
+ * @property {string} [tenant]
  * @property {string[]} roles
  * @property {boolean} auth Whether the server asks for credentials.
  */
@@ -123,14 +124,48 @@
  * @property {string} agent
  * @property {string | null} subagent
  * @property {string} requested_by
+ * @property {string} [tenant]
  * @property {ActionRequest[]} action_requests
  * @property {ReviewConfig[]} review_configs
+ * @property {(string | null)[]} tool_call_ids
+ * @property {string[]} approvers
+ * @property {boolean} self_approval
  * @property {string} created_at
  * @property {string | null} expires_at
+ * @property {Decision[] | null} decisions_at_expiry
  * @property {Decision[] | null} decisions
  * @property {string | null} decided_by
  * @property {string | null} decided_at
  * @property {string | null} resumed_run_id
+ */
+
+/** @typedef {{ file_changed: boolean | null, status: Work["status"] | null, error: string | null }} ActionDetails */
+
+/**
+ * @typedef {object} ApprovalDetails
+ * @property {boolean} may_decide
+ * @property {string | null} refusal
+ * @property {JsonObject} context
+ * @property {ActionDetails[]} actions
+ */
+
+/**
+ * Which of the optional fields it has depends on its kind.
+ *
+ * @typedef {object} AuditEntry
+ * @property {string} audit_id
+ * @property {string} at
+ * @property {"decision" | "acting_for" | "sign_in" | "sign_out" | "erasure"} kind
+ * @property {string} user
+ * @property {string | null} tenant
+ * @property {string | null} by
+ * @property {string | null} [through]
+ * @property {string} [approval_id]
+ * @property {{ name: string, decision: DecisionType }[]} [actions]
+ * @property {string | null} [note]
+ * @property {string} [connection]
+ * @property {string} [method]
+ * @property {string} [path]
  */
 
 /**

@@ -9,7 +9,7 @@ import { html } from "../ui/html.js";
 import { Loading, Problem } from "../ui/states.js";
 import { link } from "./router.js";
 
-export const isConnecting = location.pathname.endsWith("/signed-in");
+export const isConnecting = () => location.pathname.endsWith("/signed-in");
 
 /** It goes under the credential of whoever uses the console, so a link that was passed on connects nothing. */
 async function finish() {

@@ -5,13 +5,16 @@ import { useStore } from "../ui/store.js";
 import { Connecting, isConnecting } from "./connecting.js";
 import { resumeSession, session } from "./session.js";
 import { Shell } from "./shell.js";
-import { SignIn } from "./sign-in.js";
+import { SignIn, SignInAgain } from "./sign-in.js";
 import { applyTheme } from "./theme.js";
 
 function App() {
   const { phase, error } = useStore(session);
-  if (phase === "ready") return html`<${isConnecting ? Connecting : Shell} />`;
-  if (phase !== "starting") return html`<${SignIn} expired=${phase === "expired"} />`;
+  if (phase === "signed-out") return html`<${SignIn} refusal=${error} />`;
+  if (phase !== "starting") {
+    return html`<div hidden=${phase === "expired"}><${isConnecting() ? Connecting : Shell} /></div>
+      ${phase === "expired" && html`<${SignInAgain} />`}`;
+  }
   return html`<main class="gate">
     ${
       error

@@ -1,48 +1,119 @@
 // Who is signed in, and the agents that they may use.
 
-/** @import { Agent, Me } from "../api/types.js" */
+/** @import { Tokens } from "../api/http.js" */
+/** @import { Agent, Approval, Me } from "../api/types.js" */
 
 import { getMe, listAgents } from "../api/client.js";
-import { credential, hasStatus } from "../api/http.js";
+import { credential } from "../api/credential.js";
+import { hasStatus, recoveries, reloadPage } from "../api/http.js";
+import { keepUnsent } from "../approvals/unsent.js";
 import { Store } from "../ui/store.js";
+import { leaveForProvider, renew, returnFromProvider } from "./sso.js";
 
 /**
  * @typedef {object} Session
  * @property {"starting" | "signed-out" | "expired" | "ready"} phase
  * @property {Me | null} me
  * @property {Agent[]} agents
- * @property {Error} [error] Why it could not start.
+ * @property {Error} [error] Why it could not start, or why nobody is signed in.
  */
 
 export const session = new Store(/** @type {Session} */ ({ phase: "starting", me: null, agents: [] }));
 
-credential.onRefused = () => {
-  credential.forget();
-  if (session.value.phase === "ready") session.set({ phase: "expired" });
-};
+/** @param {Me} me */
+const personOf = ({ tenant, identity }) => JSON.stringify([tenant, identity]);
 
-async function open() {
-  const [me, agents] = [await getMe(), await listAgents()];
-  // Whatever is in memory belongs to the person before.
-  if (session.value.me && session.value.me.identity !== me.identity) return location.reload();
-  session.set({ phase: "ready", me, agents });
+/**
+ * Holds a request back until the person has signed in again, so that the page and what they typed stay as they are.
+ *
+ * @param {string | null} refused
+ * @returns {Promise<boolean>}
+ */
+async function signInAgain(refused) {
+  if (credential.token() && credential.token() !== refused) return true;
+  credential.expire();
+  if (!session.value.me) return false;
+  session.set({ phase: "expired" });
+  return new Promise((resume) => {
+    const stopWatching = session.watch(() => {
+      if (session.value.phase !== "ready") return;
+      stopWatching();
+      resume(true);
+    });
+  });
+}
+
+recoveries.push(renew, signInAgain);
+
+// Another tab has changed the local storage.
+addEventListener("storage", () => {
+  if (credential.hasChangedHands()) location.reload();
+  else if (session.value.phase === "expired" && credential.token()) session.set({ phase: "ready" });
+});
+
+/** @param {Me} me */
+async function open(me) {
+  session.set({ phase: "ready", me, agents: await listAgents(), error: undefined });
 }
 
 export async function resumeSession() {
   session.set({ error: undefined });
-  await open().catch((error) => session.set(hasStatus(error, 401) ? { phase: "signed-out" } : { error }));
+  const returning = returnFromProvider();
+  if (returning) return finishAtProvider(returning).catch((error) => session.set({ phase: "signed-out", error }));
+  try {
+    const token = credential.token();
+    const me = await getMe();
+    // The token may have been renewed meanwhile, but it may also be another person's by now.
+    if (credential.token() !== token) return resumeSession();
+    credential.nameHolder(personOf(me));
+    await open(me);
+  } catch (fault) {
+    const error = /** @type {Error} */ (fault);
+    if (hasStatus(error, 401)) return session.set({ phase: "signed-out" });
+    if (!hasStatus(error, 403)) return session.set({ error });
+    // It has no role, so it would be refused again at every visit.
+    credential.expire();
+    session.set({ phase: "signed-out", error });
+  }
 }
 
 /**
- * @param {string} secret
- * @param {Storage} storage
+ * Keeps the tokens only once the server has accepted them.
+ *
+ * @param {Tokens} tokens
+ * @param {boolean} remember
  */
-export async function signIn(secret, storage) {
-  if (!/^[\x21-\x7e]+$/.test(secret))
+async function signIn(tokens, remember) {
+  const me = await getMe(tokens.token);
+  credential.keep(personOf(me), tokens, remember ? localStorage : sessionStorage);
+  // Whatever is in memory belongs to the person before.
+  if (credential.hasChangedHands()) await reloadPage();
+  await open(me);
+  return me;
+}
+
+/**
+ * @param {string} token
+ * @param {boolean} remember
+ */
+export async function signInWithKey(token, remember) {
+  if (!/^[\x21-\x7e]+$/.test(token))
     throw new Error("A key or token has no spaces or special characters. Paste it again.");
-  credential.forget();
-  credential.keep(secret, storage);
-  await open();
+  await signIn({ token }, remember);
+}
+
+/** @param {boolean} remember */
+export function signInAtProvider(remember) {
+  const { me } = session.value;
+  const fields = [...document.querySelectorAll("textarea")].map((field) => field.value).filter(Boolean);
+  const typed = me ? { person: personOf(me), text: fields.join("\n\n") } : undefined;
+  return leaveForProvider({ remember, from: location.href, typed });
+}
+
+/** @param {NonNullable<ReturnType<typeof returnFromProvider>>} returning */
+async function finishAtProvider({ departure: { remember, typed }, tokens }) {
+  const me = await signIn(await tokens(), remember);
+  if (typed?.text && typed.person === personOf(me)) keepUnsent(typed.text, false);
 }
 
 export function signOut() {
@@ -50,8 +121,20 @@ export function signOut() {
   location.reload();
 }
 
+export const isAdmin = () => session.value.me?.roles.includes("admin") ?? false;
+
 /** Someone who is only an approver can read and decide, but not start or change anything. */
-export const mayRun = () => session.value.me?.roles.some((role) => role !== "approver") ?? false;
+export const mayRun = () => isAdmin() || (session.value.me?.roles.includes("user") ?? false);
+
+/**
+ * Whether the person may change a thread that they can read. An approver reads other people's for their approvals.
+ *
+ * @param {Approval[]} approvals The thread's.
+ */
+export function mayChange(approvals) {
+  const { identity, tenant } = session.value.me ?? {};
+  return isAdmin() || (mayRun() && approvals.every((it) => it.requested_by === identity && it.tenant === tenant));
+}
 
 /** @param {string | undefined} name */
 export const agentNamed = (name) => session.value.agents.find((agent) => agent.name === name);

@@ -2,9 +2,10 @@
 
 import { useEffect, useErrorBoundary, useRef, useState } from "preact/hooks";
 import { AgentsPage } from "../agents/page.js";
-import { inbox, watchInbox } from "../approvals/inbox.js";
+import { inbox, pendingCount, watchInbox } from "../approvals/inbox.js";
 import { ApprovalsPage } from "../approvals/page.js";
 import { Unsent } from "../approvals/unsent.js";
+import { AuditPage } from "../audit/page.js";
 import { ChatPage } from "../chat/page.js";
 import { Welcome } from "../chat/welcome.js";
 import { ThreadsOverview } from "../runs/overview.js";
@@ -38,6 +39,7 @@ function Page({ segments: [section, ...rest] }) {
   }
   if (section === "runs")
     return id ? html`<${RunsPage} key=${id} id=${id} runId=${rest[1]} />` : html`<${ThreadsOverview} />`;
+  if (section === "audit") return html`<${AuditPage} />`;
   if (section === "agents") return html`<${AgentsPage} names=${rest} />`;
   return html`<${PageHead} title="Not found" />
     <${Empty} icon="search" title="There is no such page" action=${html`<${Button} href=${link()}>Start a chat<//>`}>
@@ -48,7 +50,7 @@ function Page({ segments: [section, ...rest] }) {
 function TabTitle() {
   const [{ title }, { pending }] = [useStore(page), useStore(inbox)];
   useEffect(() => {
-    document.title = `${pending?.length ? `(${pending.length}) ` : ""}${title} · harnessd`;
+    document.title = `${pending?.length ? `(${pendingCount(pending)}) ` : ""}${title} · harnessd`;
   });
   return null;
 }

@@ -1,31 +1,32 @@
 /** @import { IconName } from "../ui/icons.js" */
 
 import { useState } from "preact/hooks";
-import { inbox, INBOX_LIMIT } from "../approvals/inbox.js";
+import { inbox, pendingCount } from "../approvals/inbox.js";
 import { Ago, IconButton, onInput, ShowMore, StatusIcon } from "../ui/controls.js";
 import { html } from "../ui/html.js";
 import { Icon, Logo } from "../ui/icons.js";
 import { whenLoaded } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
 import { link } from "./router.js";
-import { mayRun, session, signOut } from "./session.js";
+import { isAdmin, mayRun, session, signOut } from "./session.js";
 import { ThemeButton } from "./theme.js";
 import { THREAD_STATUS, titleOf, useThreads } from "./threads.js";
 
-/** @type {{ label: string, icon: IconName, sections: string[] }[]} */
+/** @type {{ label: string, icon: IconName, sections: string[], isShown?: () => boolean }[]} */
 const PAGES = [
-  { label: "New chat", icon: "plus", sections: ["new"] },
+  { label: "New chat", icon: "plus", sections: ["new"], isShown: mayRun },
   { label: "Approvals", icon: "inbox", sections: ["approvals", "decisions"] },
   { label: "Runs", icon: "runs", sections: ["runs"] },
   { label: "Agents", icon: "agent", sections: ["agents"] },
+  { label: "Audit", icon: "book", sections: ["audit"], isShown: isAdmin },
 ];
 
 export const Brand = () => html`<a class="brand" href=${link()}><${Logo} />harnessd</a>`;
 
 export function PendingCount() {
-  const count = useStore(inbox).pending?.length;
-  if (!count) return null;
-  return html`<span class="count">${count}${count >= INBOX_LIMIT && "+"}<span class="hidden"> pending</span></span>`;
+  const { pending } = useStore(inbox);
+  if (!pending?.length) return null;
+  return html`<span class="count">${pendingCount(pending)}<span class="hidden"> pending</span></span>`;
 }
 
 /** @param {{ segments: string[] }} props */
@@ -33,7 +34,7 @@ export function Sidebar({ segments: [section, id] }) {
   return html`<aside class="sidebar" aria-label="Console">
     <${Brand} />
     <nav class="pages" aria-label="Pages">
-      ${PAGES.filter(({ sections }) => mayRun() || !sections.includes("new")).map(
+      ${PAGES.filter(({ isShown }) => isShown?.() ?? true).map(
         ({ label, icon, sections }) =>
           html`<a href=${link(sections[0])} aria-current=${sections.includes(section) ? "page" : undefined}>
             <${Icon} name=${icon} />${label}${icon === "inbox" && html`<${PendingCount} />`}

@@ -93,7 +93,7 @@ export function useThreads({ search, status }) {
     const typing = setTimeout(() => setText(search.trim().toLowerCase()), TYPING_MS);
     return () => clearTimeout(typing);
   }, [search]);
-  const inputs = [text, status, limit, useStore(changes), useTicks(POLL_MS)];
-  const threads = useResource(() => find(text, { status, limit }).then(withTitles), inputs);
+  const signals = [useStore(changes), useTicks(POLL_MS)];
+  const threads = useResource(() => find(text, { status, limit }).then(withTitles), [text, status, limit], signals);
   return { threads, more: more(threads.value?.length ?? 0) };
 }

@@ -1,15 +1,17 @@
 // One call of an approval: what it would do, and the fields of the decision about it.
 
 /** @import { ComponentChildren } from "preact" */
-/** @import { ActionRequest, ReviewConfig } from "../api/types.js" */
+/** @import { ActionRequest, JsonObject, ReviewConfig } from "../api/types.js" */
 /** @import { Choice } from "./choices.js" */
 
 import { iconOf } from "../chat/tool-call.js";
-import { Arguments, Diff } from "../ui/code.js";
+import { Arguments } from "../ui/code.js";
 import { Fold, onCheck, TextArea } from "../ui/controls.js";
+import { Diff } from "../ui/diff.js";
 import { humanize } from "../ui/format.js";
 import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
+import { Notice } from "../ui/states.js";
 import { editable } from "./choices.js";
 
 /** @param {{ request: ActionRequest, control?: ComponentChildren, children: ComponentChildren }} props */
@@ -22,6 +24,29 @@ export function Action({ request, control, children }) {
     </div>
     ${request.description && html`<p class="action-description">${sentence(request.description)}</p>`} ${children}
   </div>`;
+}
+
+/** @param {{ context: JsonObject }} props That of the run, which its tools get. */
+export function Context({ context }) {
+  if (!Object.keys(context).length) return null;
+  return html`<div class="action context">
+    <p class="label">The run's context</p>
+    <${Arguments} args=${context} />
+  </div>`;
+}
+
+/** @param {{ request: ActionRequest, changed: boolean | null }} props */
+export function FileWarning({ request, changed }) {
+  if (!request.diff || changed === false) return null;
+  if (!changed)
+    return html`<p class="hint">
+      This is against the file as it was then. Whether it has changed since is not known.
+    </p>`;
+  const effect =
+    request.name === "edit_file" ? "The edit may fail, or do something else." : "What was written since would be lost.";
+  return html`<${Notice} tone="danger" title="The file has changed since the agent asked."
+    >The changes below are against the file as it was. ${effect}<//
+  >`;
 }
 
 /** @param {{ request: ActionRequest }} props */

@@ -1,102 +1,110 @@
-// How an approval is named, how long it has left, and what became of it.
+// What became of an approval, and of its calls.
 
-/** @import { Approval, DecisionType } from "../api/types.js" */
-/** @import { Tone } from "../ui/controls.js" */
-/** @import { IconName } from "../ui/icons.js" */
+/** @import { ActionDetails, Approval } from "../api/types.js" */
+/** @import { Verdict } from "./wording.js" */
 
-import { session } from "../app/session.js";
+import { useState } from "preact/hooks";
+import { getApprovalDetails } from "../api/client.js";
 import { Arguments } from "../ui/code.js";
 import { Ago, Badge } from "../ui/controls.js";
-import { formatSpan } from "../ui/format.js";
-import { useTicks } from "../ui/hooks.js";
+import { useResource, useTicks } from "../ui/hooks.js";
 import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
-import { Notice } from "../ui/states.js";
-import { Action, Proposal } from "./action.js";
+import { Notice, Problem } from "../ui/states.js";
+import { Action, Context, Proposal } from "./action.js";
+import { actionsOf, allows, DECISIONS, headlineOf, isAboutCalls, verdictOf, verdictOfExpiry } from "./wording.js";
 
-/** @typedef {{ label: string, tone: Tone, icon: IconName }} Verdict */
+const POLL_MS = 1500;
 
-const URGENT_MS = 5 * 60_000;
+/** A call that has not begun this long after its approval is no longer watched for. */
+const WATCHED_MS = 10 * 60_000;
 
-/** @type {Record<DecisionType, Verdict>} */
-const DECISIONS = {
-  approve: { label: "Approved", tone: "success", icon: "check" },
-  edit: { label: "Approved with edits", tone: "success", icon: "edit" },
-  reject: { label: "Rejected", tone: "danger", icon: "close" },
-  respond: { label: "Answered", tone: "accent", icon: "reply" },
+/** @type {Record<NonNullable<ActionDetails["status"]>, Verdict>} */
+const RESULTS = {
+  success: { label: "The call ran.", tone: "success", icon: "check" },
+  error: { label: "The call failed.", tone: "danger", icon: "alert" },
+  running: { label: "The call is running.", tone: "accent", icon: "spinner" },
+  retried: { label: "The call is being tried again.", tone: "accent", icon: "spinner" },
+  in_doubt: {
+    label: "The call was sent, and no result came. It may have had its effect.",
+    tone: "warning",
+    icon: "alert",
+  },
+  stopped: { label: "The call was stopped.", tone: "neutral", icon: "stop" },
+  waiting: { label: "The call began, and went on to wait. The thread has the rest.", tone: "neutral", icon: "clock" },
 };
 
-/** @type {Record<string, string | undefined>} */
-const QUESTIONS = {
-  subagent_report: "Review a subagent's report",
-  unknown_outcome: "This call may already have run. Send it again?",
-  budget: "The budget is used up. Allow more?",
+/** @type {Verdict} */
+const NO_RECORD = { label: "There is no record that the call has begun.", tone: "neutral", icon: "clock" };
+
+/** @type {Partial<Record<Approval["status"], string>>} */
+const EXPLANATIONS = {
+  expired: "Nobody decided in time.",
+  abandoned: "The conversation moved on before anyone decided, so this allowed nothing.",
 };
-
-/** @param {Approval} approval */
-export const questionOf = (approval) => QUESTIONS[approval.kind] ?? "Approval needed";
-
-/** @param {Approval} approval */
-export const actionsOf = (approval) => [...new Set(approval.action_requests.map((request) => request.name))].join(", ");
-
-/** @param {string | null} identity */
-export const nameOf = (identity) => (identity === session.value.me?.identity ? "you" : identity);
-
-/**
- * @param {Approval} approval One that is no longer pending.
- * @returns {Verdict}
- */
-export function verdictOf({ status, decisions }) {
-  if (status === "expired") return { label: "Expired", tone: "neutral", icon: "clock" };
-  if (status === "abandoned") return { label: "Withdrawn", tone: "neutral", icon: "close" };
-  const [type, ...others] = new Set(decisions?.map((decision) => decision.type));
-  return others.length ? { label: "Decided", tone: "accent", icon: "check" } : DECISIONS[type];
-}
-
-/** @param {Approval} approval */
-function headline(approval) {
-  const { label } = verdictOf(approval);
-  return approval.decided_by ? `${label} by ${nameOf(approval.decided_by)}` : label;
-}
-
-/** @param {{ until: string }} props */
-export function TimeLeft({ until }) {
-  useTicks(1000);
-  const left = Date.parse(until) - Date.now();
-  return html`<${Badge} icon="clock" tone=${left < URGENT_MS ? "danger" : "neutral"}
-    >${left > 0 ? `${formatSpan(left)} left` : "Expiring"}<//
-  >`;
-}
 
 /** @param {{ approval: Approval }} props */
 export function OutcomeLine({ approval }) {
   const { icon, tone } = verdictOf(approval);
   return html`<p class="outcome-line hint">
     <${Icon} name=${icon} tone=${tone} /><span
-      >${headline(approval)}: <span class="mono">${actionsOf(approval)}</span></span
+      >${headlineOf(approval)}: <span class="mono">${actionsOf(approval)}</span></span
     >
   </p>`;
 }
 
-/** @type {Partial<Record<Approval["status"], string>>} */
-const EXPLANATIONS = {
-  expired: "Nobody decided in time.",
-  abandoned: "The conversation moved on before anyone decided. Nothing was run.",
-};
+/**
+ * Its details, read again until each call that it allowed has come to an end.
+ *
+ * @param {Approval} approval
+ */
+function useDetails(approval) {
+  const [isUnderWay, setUnderWay] = useState(false);
+  const isRecent = Date.now() - Date.parse(approval.decided_at ?? "") < WATCHED_MS;
+  /** @type {(action: ActionDetails, at: number) => boolean} */
+  const mayChange = ({ status }, at) =>
+    status === "running" || status === "retried" || (!status && isRecent && isCallAllowed(approval, at));
+  const load = async () => {
+    const details = await getApprovalDetails(approval.approval_id);
+    setUnderWay(details.actions.some(mayChange));
+    return details;
+  };
+  return useResource(load, [], [useTicks(isUnderWay ? POLL_MS : null)]);
+}
+
+/**
+ * An approval that names no call, as one from 0.1.0, cannot say what came of it.
+ *
+ * @type {(approval: Approval, at: number) => boolean}
+ */
+const isCallAllowed = (approval, at) =>
+  isAboutCalls(approval) && allows(approval.decisions?.[at]) && approval.tool_call_ids[at] !== null;
+
+/** @param {{ action: ActionDetails }} props */
+function CallResult({ action: { status, error } }) {
+  const { label, ...look } = status ? RESULTS[status] : NO_RECORD;
+  return html`<${Notice} ...${look} title=${label}>${error}<//>`;
+}
 
 /** @param {{ approval: Approval }} props */
 export function Outcome({ approval }) {
   const { icon, tone } = verdictOf(approval);
+  const { value: details, error, reload } = useDetails(approval);
   const detail = EXPLANATIONS[approval.status] ?? (approval.decided_at && html`<${Ago} time=${approval.decided_at} />`);
   return html`<div class="card approval">
-    <${Notice} tone=${tone} icon=${icon} title=${headline(approval)}>${detail}<//>
+    <${Notice} tone=${tone} icon=${icon} title=${headlineOf(approval)}>${detail}<//>
     ${approval.action_requests.map((request, at) => {
       const decision = approval.decisions?.[at];
-      const verdict = decision && approval.action_requests.length > 1 && DECISIONS[decision.type];
-      return html`<${Action}
-        request=${request}
-        control=${verdict && html`<${Badge} tone=${verdict.tone}>${verdict.label}<//>`}
-      >
+      const verdict =
+        decision && (approval.status === "expired" ? verdictOfExpiry([decision]) : DECISIONS[decision.type]);
+      const badge = verdict && html`<${Badge} tone=${verdict.tone}>${verdict.label}<//>`;
+      return html`<${Action} request=${request} control=${approval.action_requests.length > 1 && badge}>
+        ${
+          approval.kind === "unknown_outcome" &&
+          !allows(decision) &&
+          html`<${Notice} tone="warning">It was sent once, and may have had its effect. It was not sent again.<//>`
+        }
+        ${details && isCallAllowed(approval, at) && html`<${CallResult} action=${details.actions[at]} />`}
         <${Proposal} request=${request} />
         ${
           decision?.edited_action &&
@@ -107,5 +115,7 @@ export function Outcome({ approval }) {
         ${decision?.for_thread && html`<p class="hint">Allowed for the rest of the thread.</p>`}
       <//>`;
     })}
+    ${details && html`<${Context} context=${details.context} />`}
+    <${Problem} error=${error} title="What came of it could not be loaded" retry=${reload} />
   </div>`;
 }

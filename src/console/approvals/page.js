@@ -1,180 +1,127 @@
 // The inbox and past decisions, with one approval beside them.
 
-/** @import { Approval, Message } from "../api/types.js" */
+/** @import { Approval } from "../api/types.js" */
 
-import { useLayoutEffect, useMemo, useState } from "preact/hooks";
-import { getApproval, getThread, listApprovals, listChanges, listMessages } from "../api/client.js";
-import { link, redirect } from "../app/router.js";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { listApprovals } from "../api/client.js";
+import { link, linkWithQuery, route } from "../app/router.js";
 import { PendingCount } from "../app/sidebar.js";
-import { titleOf, withTitles } from "../app/threads.js";
-import { Conversation, ShownConversation } from "../chat/conversation.js";
 import { gistOf } from "../chat/messages.js";
-import { Transcript } from "../chat/transcript.js";
-import { Ago, Badge, Button, ShowMore } from "../ui/controls.js";
-import { useLimit, useMedia, useResource } from "../ui/hooks.js";
+import { Ago, Badge, ShowMore } from "../ui/controls.js";
+import { formatCount, plural } from "../ui/format.js";
+import { MOST_LISTED, useLimit, useMedia, useResource } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
-import { Icon } from "../ui/icons.js";
-import { Facts, PageHead, Section, Tabs } from "../ui/page.js";
+import { PageHead, Tabs } from "../ui/page.js";
 import { useShortcuts } from "../ui/shortcuts.js";
 import { Empty, whenLoaded } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
-import { ApprovalCard } from "./card.js";
-import { approvalNews, inbox, refreshInbox } from "./inbox.js";
-import { actionsOf, nameOf, Outcome, TimeLeft, verdictOf } from "./outcome.js";
+import { TimeLeft } from "./deadline.js";
+import { Detail } from "./detail.js";
+import { Filters, isFiltered, searchOf } from "./filters.js";
+import { inbox } from "./inbox.js";
+import { actionsOf, decidersOf, nameOf, verdictOf } from "./wording.js";
 
-const PAGE = 50;
-const LEAD_UP_MESSAGES = 12;
+const PAGE = 100;
+const CALLS_IN_A_ROW = 5;
 
-/** @param {number} limit */
-async function listPast(limit) {
-  const statuses = ["decided", "expired", "abandoned"];
-  const lists = await Promise.all(statuses.map((status) => listApprovals({ status, sort_order: "desc", limit })));
-  return lists
-    .flat()
-    .sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at))
-    .slice(0, limit);
+/**
+ * The approvals before and after the open one. Once that is decided it leaves the list, so its place is remembered.
+ *
+ * @param {string[]} ids
+ * @param {string} [id]
+ */
+function useNeighbours(ids, id = "") {
+  const place = useRef({ id, earlier: new Set() });
+  if (ids.includes(id)) place.current = { id, earlier: new Set(ids.slice(0, ids.indexOf(id))) };
+  const earlier = place.current.id === id ? place.current.earlier : new Set();
+  const others = ids.filter((other) => other !== id);
+  return {
+    previous: others.findLast((other) => earlier.has(other)),
+    next: others.find((other) => !earlier.has(other)),
+  };
 }
 
 /** @param {{ section: "approvals" | "decisions", id?: string }} props */
 export function ApprovalsPage({ section, id }) {
-  const [{ pending, error }, waiting] = [useStore(inbox), section === "approvals"];
+  const [{ query }, waiting] = [useStore(route), section === "approvals"];
   const { limit, more } = useLimit(PAGE);
-  const past = useResource(async () => (waiting ? [] : listPast(limit)), [limit, pending]);
-  const list = waiting ? { value: pending, error, reload: refreshInbox } : past;
+  const load = () => listApprovals({ ...searchOf(waiting, query), limit });
+  const list = useResource(load, [JSON.stringify(query), limit], [useStore(inbox).pending]);
   const ids = list.value?.map((approval) => approval.approval_id) ?? [];
   const wide = useMedia("(min-width: 1100px)");
+  /** @param {string | undefined} other */
+  const show = (other) => other && location.replace(linkWithQuery(section, other));
   // The address holds the choice, so that what is on screen never turns into another approval by itself.
-  useLayoutEffect(() => void (wide && !id && ids.length && redirect(section, ids[0])), [wide, id, ids[0]]);
-  /** @param {number} by */
-  const move = (by) => {
-    const next = ids[Math.max(ids.indexOf(id ?? "") + by, 0)];
-    if (next) redirect(section, next);
-  };
-  useShortcuts({ j: { run: () => move(1), repeats: true }, k: { run: () => move(-1), repeats: true } });
+  useLayoutEffect(() => void (wide && !id && show(ids[0])), [wide, id, ids[0]]);
+  const { previous, next } = useNeighbours(ids, id);
+  useShortcuts({ j: { run: () => show(next), repeats: true }, k: { run: () => show(previous), repeats: true } });
 
   const tabs = [
     { href: link("approvals"), label: html`Waiting<${PendingCount} />`, current: waiting },
     { href: link("decisions"), label: "Past", current: !waiting },
   ];
-  const back = !wide && id ? { href: link(section), label: "Back to the list" } : undefined;
-  const following = waiting ? ids.find((other) => other !== id) : undefined;
-  const empty = waiting
+  const back = !wide && id ? { href: linkWithQuery(section), label: "Back to the list" } : undefined;
+  return html`<${PageHead} title="Approvals" back=${back}><${Tabs} label="Approvals" tabs=${tabs} /><//>
+    <div class="split">
+      ${
+        (wide || !id) &&
+        html`<nav class="master" aria-label="List of approvals">
+          <${Filters} waiting=${waiting} query=${query} />
+          ${whenLoaded(list, "Approvals", (approvals) =>
+            approvals.length
+              ? approvals.map(
+                  (it) => html`<${Row} key=${it.approval_id} approval=${it} section=${section} current=${id} />`,
+                )
+              : html`<${Nothing} waiting=${waiting} filtered=${isFiltered(query)} />`,
+          )}
+          <${ShowMore} onClick=${more(ids.length)} />
+          ${
+            ids.length >= MOST_LISTED &&
+            html`<p class="hint">These are the first ${formatCount(MOST_LISTED)}. Use the filters to find others.</p>`
+          }
+        </nav>`
+      }
+      ${id && html`<${Detail} key=${id} id=${id} next=${waiting && next && linkWithQuery(section, next)} />`}
+    </div>`;
+}
+
+/** @param {{ waiting: boolean, filtered: boolean }} props */
+function Nothing({ waiting, filtered }) {
+  if (filtered) return html`<${Empty} icon="search" title="None fits these filters">Others may be hidden by them.<//>`;
+  return waiting
     ? html`<${Empty} icon="inbox" title="Nothing is waiting"
         >When an agent needs a decision, it appears here at once.<//
       >`
     : html`<${Empty} icon="clock" title="No decisions yet"
         >Approvals are kept here once they are decided, expired or withdrawn.<//
       >`;
-  return html`<${PageHead} title="Approvals" back=${back}><${Tabs} label="Approvals" tabs=${tabs} /><//>
-    <div class="split">
-      ${
-        (wide || !id) &&
-        html`<nav class="master" aria-label="List of approvals">
-          ${whenLoaded(list, "Approvals", (approvals) =>
-            approvals.length
-              ? approvals.map(
-                  (it) => html`<${Row} key=${it.approval_id} approval=${it} section=${section} current=${id} />`,
-                )
-              : empty,
-          )}
-          <${ShowMore} onClick=${waiting ? undefined : more(ids.length)} />
-        </nav>`
-      }
-      ${id && html`<${Detail} key=${id} id=${id} following=${following} />`}
-    </div>`;
 }
 
 /** @param {{ approval: Approval, section: string, current?: string }} props */
 function Row({ approval, section, current }) {
-  const { approval_id: id, expires_at } = approval;
+  const { approval_id: id, action_requests: requests, decided_by, decided_at } = approval;
   const verdict = approval.status === "pending" ? null : verdictOf(approval);
-  const person = approval.decided_by
-    ? `decided by ${nameOf(approval.decided_by)}`
-    : `for ${nameOf(approval.requested_by)}`;
-  return html`<a class="row" href=${link(section, id)} aria-current=${id === current ? "page" : undefined}>
+  const person = decided_by ? `decided by ${nameOf(decided_by)}` : `for ${nameOf(approval.requested_by)}`;
+  const isMixed = requests.some((request) => request.name !== requests[0].name);
+  return html`<a class="row" href=${linkWithQuery(section, id)} aria-current=${id === current ? "page" : undefined}>
     <span class="row-title mono">${actionsOf(approval)}</span>
     ${
       verdict
         ? html`<${Badge} tone=${verdict.tone}>${verdict.label}<//>`
-        : expires_at && html`<${TimeLeft} until=${expires_at} />`
+        : approval.expires_at && html`<${TimeLeft} approval=${approval} />`
     }
-    <span class="row-text">${gistOf(approval.action_requests[0]?.args ?? {})}</span>
+    ${requests.slice(0, CALLS_IN_A_ROW).map((request, at) => {
+      const { name, args } = approval.decisions?.[at].edited_action ?? request;
+      return html`<span class="row-text">${isMixed && `${name}: `}${gistOf(args)}</span>`;
+    })}
+    ${
+      requests.length > CALLS_IN_A_ROW &&
+      html`<span class="row-text">and ${plural(requests.length - CALLS_IN_A_ROW, "more call")}</span>`
+    }
     <span class="row-detail"
-      >${`${approval.agent} · ${person} · `}<${Ago} time=${approval.decided_at ?? approval.created_at}
+      >${`${approval.agent} · ${person} · ${decided_at ? "" : "asked "}`}<${Ago}
+        time=${decided_at ?? approval.created_at}
     /></span>
+    ${!verdict && html`<span class="row-detail">Waits for ${decidersOf(approval)}</span>`}
   </a>`;
-}
-
-/** @param {{ id: string, following?: string }} props */
-function Detail({ id, following }) {
-  const [changes, setChanges] = useState(0);
-  useLayoutEffect(
-    () => approvalNews.watch(() => approvalNews.value.approval?.approval_id === id && setChanges((count) => count + 1)),
-    [],
-  );
-  const listed = useStore(inbox).pending?.some((approval) => approval.approval_id === id);
-  const approval = useResource(() => getApproval(id), [changes, listed]);
-  return html`<div class="scroll">
-    <div class="sheet narrow">
-      ${whenLoaded(
-        approval,
-        "The approval",
-        (it) =>
-          html`<${Origin} approval=${it} />
-            ${it.status === "pending" && html`<${ApprovalCard} approval=${it} shortcuts />`}
-            <div class="stack" role="status">${it.status !== "pending" && html`<${Outcome} approval=${it} />`}</div>
-            ${
-              it.status !== "pending" &&
-              following &&
-              html`<div class="buttons">
-                <${Button} look="primary" href=${link("approvals", following)}
-                  >Next approval<${Icon} name="chevron"
-                /><//>
-              </div>`
-            }
-            <${LeadUp} approval=${it} />`,
-      )}
-    </div>
-  </div>`;
-}
-
-/** @param {{ approval: Approval }} props */
-function Origin({ approval }) {
-  const thread = useResource(async () => withTitles([await getThread(approval.thread_id)]), []).value?.[0];
-  const facts = [
-    ["Requested by", nameOf(approval.requested_by)],
-    ["Agent", [approval.agent, approval.subagent].filter(Boolean).join(" › ")],
-    ["Asked", html`<${Ago} time=${approval.created_at} />`],
-    ["Thread", html`<a href=${link("threads", approval.thread_id)}>${thread ? titleOf(thread) : "Open"}</a>`],
-  ];
-  return html`<${Facts} facts=${facts} />`;
-}
-
-/**
- * The last messages up to the pause. A thread that has gone on since is cut where the paused run ended.
- *
- * @param {Approval} approval
- */
-async function loadLeadUp({ thread_id: thread, run_id, status }) {
-  if (status === "pending") return (await listMessages(thread, { limit: LEAD_UP_MESSAGES })).messages;
-  const changes = await listChanges(thread, { run_id, limit: LEAD_UP_MESSAGES });
-  const own = changes.reverse().flatMap((change) => change.values.messages ?? []);
-  // They are not found if the thread has since been forked ahead of them.
-  const earlier = own.length
-    ? await listMessages(thread, { before: own[0].id, limit: LEAD_UP_MESSAGES }).catch(() => null)
-    : null;
-  return [...(earlier?.messages ?? []), ...own].slice(-LEAD_UP_MESSAGES);
-}
-
-/** @param {{ approval: Approval }} props */
-function LeadUp({ approval }) {
-  const messages = useResource(() => loadLeadUp(approval), []);
-  const activity = approval.status === "pending" ? "waiting" : "past";
-  // Subagents' lanes load through it. It is never opened, so nothing streams and nothing can be edited.
-  const conversation = useMemo(() => new Conversation(approval.thread_id), []);
-  /** @param {Message[]} found */
-  const show = (found) => html`<div class="lead-up"><${Transcript} messages=${found} activity=${activity} /></div>`;
-  return html`<${Section} title="What led up to this">
-    <${ShownConversation.Provider} value=${conversation}>${whenLoaded(messages, "The conversation", show)}<//>
-  <//>`;
 }

@@ -18,7 +18,7 @@ export function keepUnsent(text, wasTyping) {
   unsent.set({ text: [earlier, text].filter(Boolean).join("\n\n"), handovers: handovers + Number(wasTyping) });
 }
 
-export const forgetUnsent = () => unsent.set({ text: null, handovers: 0 });
+const forgetUnsent = () => unsent.set({ text: null, handovers: 0 });
 
 /** @param {SubmitEvent} event */
 function dismiss(event) {
@@ -34,8 +34,6 @@ export function Unsent() {
     field.current.focus();
     field.current.selectionStart = field.current.value.length;
   }, [handovers]);
-  // The next person to sign in here must not find it.
-  useLayoutEffect(() => forgetUnsent, []);
   const strayKeyGuard = useStrayKeyGuard();
   if (text === null) return null;
   /** @param {KeyboardEvent} event */
@@ -43,7 +41,7 @@ export function Unsent() {
   // Words may follow a Tab, so only Enter or a click presses the button, and no Enter that comes after them.
   return html`<form class="unsent" role="status" onSubmit=${dismiss} ...${strayKeyGuard}>
     <label class="field">
-      What you typed was not sent: the approval is no longer waiting, or you left it.
+      What you typed was not sent: its approval is no longer waiting, or you left its page.
       <textarea
         ref=${field}
         rows="4"

@@ -7,9 +7,10 @@ import { createContext } from "preact";
 import { useContext } from "preact/hooks";
 import * as api from "../api/client.js";
 import { hasStatus } from "../api/http.js";
-import { mayRun, usualAgent } from "../app/session.js";
+import { mayChange, usualAgent } from "../app/session.js";
 import { threadsChanged, withTitles } from "../app/threads.js";
 import { approvalNews } from "../approvals/inbox.js";
+import { MOST_LISTED } from "../ui/hooks.js";
 import { coalesce, Store } from "../ui/store.js";
 import { contextOf } from "./context.js";
 import { Live } from "./live.js";
@@ -29,7 +30,7 @@ const RETRY_MS = 3000;
  * @property {number} total
  * @property {State} state
  * @property {Run[]} runs The newest first.
- * @property {Approval[]} approvals Those that are pending, and those that the newest run carries out.
+ * @property {Approval[]} approvals The newest first, and enough to cover the messages.
  * @property {Wait[]} waits The other pending ones.
  * @property {Outgoing[]} outbox Sent, but not yet in the conversation.
  */
@@ -84,7 +85,7 @@ export class Conversation {
   }
 
   get editable() {
-    return this.#open && mayRun();
+    return this.#open && mayChange(this.snapshot.value.approvals);
   }
 
   refresh() {
@@ -97,6 +98,7 @@ export class Conversation {
     const page = await api.listMessages(this.id, { limit: PAGE, before });
     const { messages } = this.snapshot.value;
     if (messages[0]?.id === before) this.snapshot.set({ messages: [...page.messages, ...messages] });
+    await this.refresh();
   }
 
   /**
@@ -236,12 +238,12 @@ export class Conversation {
 
   async #loadStatus() {
     const [thread, runs] = await Promise.all([api.getThread(this.id), api.listRuns(this.id, 5)]);
-    const [recent, pending] = await Promise.all([
-      api.listApprovals({ thread_id: this.id, status: "all", sort_order: "desc", limit: PAGE }),
+    const limit = Math.min(this.snapshot.value.messages.length + PAGE, MOST_LISTED);
+    const [approvals, pending] = await Promise.all([
+      api.listApprovals({ thread_id: this.id, status: "all", sort_order: "desc", limit }),
       api.listWaits({ thread_id: this.id, limit: PAGE }),
       withTitles([thread]),
     ]);
-    const approvals = recent.filter((it) => it.status === "pending" || it.resumed_run_id === runs[0]?.run_id).reverse();
     return { thread, runs, approvals, waits: pending.filter((wait) => wait.kind !== "approval") };
   }
 }

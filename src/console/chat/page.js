@@ -4,10 +4,11 @@
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { hasStatus } from "../api/http.js";
 import { link } from "../app/router.js";
-import { agentNamed, mayRun, session } from "../app/session.js";
+import { agentNamed, session } from "../app/session.js";
 import { titleOf } from "../app/threads.js";
 import { ApprovalCard } from "../approvals/card.js";
 import { OutcomeLine } from "../approvals/outcome.js";
+import { ThreadApprovals } from "../approvals/rulings.js";
 import { RunFailure } from "../runs/status.js";
 import { Badge, Button, IconButton, onInput } from "../ui/controls.js";
 import { Dialog } from "../ui/dialog.js";
@@ -89,7 +90,7 @@ export function ChatPage({ id }) {
       detail=${thread.metadata.graph_id && html`<${Badge} icon="agent">${name}<//>`}
     >
       <${ThreadTabs} id=${id} current="threads" />
-      ${mayRun() && html`<${ThreadTools} thread=${thread} onRenamed=${() => conversation.refresh()} />`}
+      ${conversation.editable && html`<${ThreadTools} thread=${thread} onRenamed=${() => conversation.refresh()} />`}
       <${IconButton}
         icon="panel"
         label="Plan and files"
@@ -102,12 +103,14 @@ export function ChatPage({ id }) {
         <${ShownConversation.Provider} value=${conversation}>
           <${Scroller} first=${messages[0]?.id} latest=${sent}>
             <${Earlier} conversation=${conversation} count=${snapshot.total - messages.length} />
-            <${Messages} conversation=${conversation} snapshot=${snapshot} />
+            <${ThreadApprovals.Provider} value=${snapshot.approvals}
+              ><${Messages} conversation=${conversation} snapshot=${snapshot}
+            /><//>
             <${Standing} conversation=${conversation} snapshot=${snapshot} />
           <//>
         <//>
         ${
-          mayRun() &&
+          conversation.editable &&
           html`<${Composer}
             place=${id}
             agent=${agent}
@@ -208,12 +211,15 @@ function Messages({ conversation, snapshot }) {
  * @param {{ conversation: Conversation, snapshot: Snapshot }} props
  */
 function Standing({ conversation, snapshot }) {
-  const { thread, approvals, waits, state, error } = snapshot;
+  const { thread, runs, waits, state, error } = snapshot;
+  const approvals = snapshot.approvals
+    .filter((it) => it.status === "pending" || it.resumed_run_id === runs[0]?.run_id)
+    .reverse();
   const resuming = useAction();
   /** @param {string} label */
   const resume = (label) =>
     html`<${Button} busy=${resuming.busy} onClick=${() => resuming.run(() => conversation.resume())}> ${label} <//>`;
-  const unfinished = mayRun() && activityOf(snapshot) === "stopped" && state.next.length > 0;
+  const unfinished = conversation.editable && activityOf(snapshot) === "stopped" && state.next.length > 0;
   return html`${approvals.map((approval) =>
       approval.status === "pending"
         ? html`<${ApprovalCard} key=${approval.approval_id} approval=${approval} />`

@@ -1,9 +1,10 @@
 /** @import { Message, ToolCall } from "../api/types.js" */
+/** @import { Standing } from "../approvals/rulings.js" */
 /** @import { IconName } from "../ui/icons.js" */
 /** @import { Activity } from "./transcript.js" */
 
 import { Code, Json } from "../ui/code.js";
-import { Fold } from "../ui/controls.js";
+import { Badge, Fold } from "../ui/controls.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Media } from "./content.js";
@@ -15,6 +16,11 @@ const STATUSES = {
   running: { label: "Running", icon: "spinner", tone: "accent" },
   waiting: { label: "Waiting", icon: "clock", tone: "warning" },
   stopped: { label: "No result", icon: "circle", tone: "muted" },
+  rejected: { label: "Rejected", icon: "close", tone: "danger" },
+  answered: { label: "Answered, not run", icon: "reply", tone: "accent" },
+  dropped: { label: "Not run", icon: "circle", tone: "muted" },
+  unknown: { label: "May have run", icon: "alert", tone: "warning" },
+  deferred: { label: "Approved later", icon: "clock", tone: "muted" },
 };
 
 /**
@@ -28,26 +34,38 @@ export function iconOf(tool) {
   return tool.endsWith("_file") ? "file" : "tool";
 }
 
-/** @param {{ result?: Message, activity: Activity }} props */
-export function CallStatus({ result, activity }) {
-  const status = result ? (result.status ?? "success") : activity;
+/** @param {{ result?: Message, activity: Activity, standing?: Standing }} props */
+export function CallStatus({ result, activity, standing }) {
+  const status = standing ?? (result ? (result.status ?? "success") : activity);
   if (status === "past") return null;
   const { label, icon, tone } = STATUSES[status];
   return html`<span class="call-status ${tone}"><${Icon} name=${icon} /><span>${label}</span></span>`;
 }
 
-/** @param {{ name: string, args?: ToolCall["args"], result?: Message, activity: Activity }} props */
-export function ToolCallView({ name, args, result, activity }) {
+/**
+ * @typedef {object} ShownCall
+ * @property {string} name
+ * @property {ToolCall["args"]} [args]
+ * @property {Omit<ToolCall, "id">} [proposed] What the model wrote, if a person edited that.
+ * @property {Message} [result]
+ * @property {Activity} activity
+ * @property {Standing} [standing]
+ */
+
+/** @param {ShownCall} props */
+export function ToolCallView({ name, args, proposed, result, activity, standing }) {
   const summary = html`<${Icon} name=${iconOf(name)} tone="muted" />
     <span class="call-name">${name}</span>
     <span class="call-gist">${args && gistOf(args)}</span>
-    <${CallStatus} result=${result} activity=${activity} />`;
+    ${proposed && html`<${Badge} icon="edit">Edited<//>`}
+    <${CallStatus} result=${result} activity=${activity} standing=${standing} />`;
   return html`<${Fold} class="boxed call" summary=${summary}>
     ${
       typeof args === "string"
         ? html`<${Code} text=${args} label="Arguments" />`
         : args && html`<${Json} value=${args} label="Arguments" />`
     }
+    ${proposed?.args && html`<${Json} value=${proposed.args} label="What the agent had asked of ${proposed.name}" />`}
     ${result && html`<${Code} text=${textOf(result.content)} label="Result" /><${Media} content=${result.content} />`}
   <//>`;
 }

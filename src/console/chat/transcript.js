@@ -1,14 +1,16 @@
 // Messages, tool calls and the lanes of subagents, which hold messages in turn.
 
-/** @import { Message, ToolCall } from "../api/types.js" */
+/** @import { Message } from "../api/types.js" */
 /** @import { Conversation } from "./conversation.js" */
 /** @import { Turn } from "./messages.js" */
+/** @import { ShownCall } from "./tool-call.js" */
 
-import { useRef } from "preact/hooks";
+import { useContext, useRef } from "preact/hooks";
 import { listMessages } from "../api/client.js";
 import { hasStatus } from "../api/http.js";
+import { rulingOn, ThreadApprovals } from "../approvals/rulings.js";
 import { Code } from "../ui/code.js";
-import { CopyButton, Fold } from "../ui/controls.js";
+import { Badge, CopyButton, Fold } from "../ui/controls.js";
 import { useResource } from "../ui/hooks.js";
 import { html, memo } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
@@ -59,7 +61,12 @@ const TurnView = memo((/** @type {{ turn: Turn, activity: Activity }} */ { turn:
   }
   if (message.type === "human") return html`<${UserMessage} message=${message} />`;
   if (message.type === "ai") return html`<${Reply} message=${message} results=${results} activity=${activity} />`;
-  return html`<${ToolCallView} name=${message.name ?? "tool"} result=${message} activity=${activity} />`;
+  return html`<${Call}
+    id=${message.tool_call_id}
+    name=${message.name ?? "tool"}
+    result=${message}
+    activity=${activity}
+  />`;
 });
 
 /** @param {Turn & { activity: Activity }} props */
@@ -79,8 +86,7 @@ function Reply({ message, results, activity }) {
     <${Sources} content=${message.content} />
     ${calls.map((call) => {
       const result = results.find((it) => it.tool_call_id === call.id);
-      const View = call.name === "task" && typeof call.args !== "string" ? Subagent : ToolCallView;
-      return html`<${View} key=${call.id} ...${call} result=${result} activity=${activity} />`;
+      return html`<${Call} key=${call.id} ...${call} result=${result} activity=${activity} />`;
     })}
     ${ending && html`<p class="hint">${ending}</p>`}
     ${
@@ -92,14 +98,24 @@ function Reply({ message, results, activity }) {
   </div>`;
 }
 
-/** @param {ToolCall & { args: Record<string, unknown>, result?: Message, activity: Activity }} props */
-function Subagent({ id, name, args, result, activity }) {
+/** @param {ShownCall & { id: string }} props As the conversation has it. */
+function Call({ id, name, args, result, activity }) {
   const conversation = useConversation();
-  if (!conversation) return html`<${ToolCallView} name=${name} args=${args} result=${result} activity=${activity} />`;
+  const { standing, edited } = rulingOn(useContext(ThreadApprovals), id, result);
+  const call = { name, args, ...edited, proposed: edited && { name, args }, result, activity, standing };
+  const hasLane = conversation && call.name === "task" && typeof call.args === "object";
+  return hasLane
+    ? html`<${Subagent} id=${id} conversation=${conversation} ...${call} />`
+    : html`<${ToolCallView} ...${call} />`;
+}
+
+/** @param {ShownCall & { id: string, args: Record<string, unknown>, conversation: Conversation }} props */
+function Subagent({ id, conversation, args, proposed, result, activity, standing }) {
   const summary = html`<${Icon} name="branch" tone="delegate" />
     <span class="call-name">${String(args.subagent_type)}</span>
     <span class="call-gist">${gistOf(args)}</span>
-    <${CallStatus} result=${result} activity=${activity} />`;
+    ${proposed && html`<${Badge} icon="edit">Edited<//>`}
+    <${CallStatus} result=${result} activity=${activity} standing=${standing} />`;
   const startOpen = activity === "running" || activity === "waiting" || Boolean(conversation.live.laneOf(id));
   return html`<${Fold} class="boxed call lane" summary=${summary} startOpen=${startOpen}>
     <${Lane}
@@ -115,7 +131,7 @@ function Subagent({ id, name, args, result, activity }) {
 /** @param {{ conversation: Conversation, call: string, task: string, result?: Message, activity: Activity }} props */
 function Lane({ conversation, call, task, result, activity }) {
   useStore(conversation.live.frames);
-  const stored = useResource(() => loadLane(conversation.id, call), [result?.id, activity]);
+  const stored = useResource(() => loadLane(conversation.id, call), [], [result?.id, activity]);
   const messages = withLane(stored.value ?? [], conversation.live.laneOf(call));
   const report = result && textOf(result.content);
   // The report is the subagent's last words, unless it failed or a reviewer changed them.

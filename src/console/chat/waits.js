@@ -4,7 +4,6 @@
 /** @import { Conversation } from "./conversation.js" */
 
 import { useId, useState } from "preact/hooks";
-import { mayRun } from "../app/session.js";
 import { Button, onSubmit, TextArea } from "../ui/controls.js";
 import { useAction } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
@@ -39,7 +38,7 @@ function Authorization({ conversation, wait, connection, url }) {
     <${Button} look="primary" href=${url}>Sign in to ${connection}<//>
     <${Button} busy=${busy} onClick=${() => run(() => conversation.decline(wait))}>Not now<//>
   </div>`;
-  return html`<${Notice} icon="tool" action=${mayRun() && buttons}>
+  return html`<${Notice} icon="tool" action=${conversation.editable && buttons}>
       The agent needs access to ${connection}. The link leads to ${new URL(url).host}.
     <//>
     <${Problem} error=${error} />`;
@@ -59,7 +58,7 @@ function Question({ conversation, wait, question, options }) {
     <div class="action">
       <p class="question-text">${question}</p>
       ${
-        mayRun() &&
+        conversation.editable &&
         html`<div class="buttons">
             ${options.map((option) => html`<${Button} onClick=${() => send(option)}>${option}<//>`)}
           </div>

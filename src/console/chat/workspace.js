@@ -4,7 +4,6 @@
 /** @import { Conversation } from "./conversation.js" */
 
 import { useState } from "preact/hooks";
-import { mayRun } from "../app/session.js";
 import { Json } from "../ui/code.js";
 import { Fold, IconButton, ShowMore } from "../ui/controls.js";
 import { useAction } from "../ui/hooks.js";
@@ -80,7 +79,7 @@ function Files({ conversation, files, inState, busy }) {
     disabled=${busy}
     onFiles=${(/** @type {File[]} */ picked) => upload.run(async () => conversation.upload(await readFiles(picked)))}
   />`;
-  return html`<${Section} title="Files" detail=${inState && mayRun() && picker}>
+  return html`<${Section} title="Files" detail=${inState && conversation.editable && picker}>
     <${Problem} error=${upload.error} />
     ${!inState && html`<p class="hint">This agent keeps its files outside the thread, so they are not listed here.</p>`}
     ${inState && !entries.length && html`<p class="hint">Files that you upload or the agent writes appear here.</p>`}

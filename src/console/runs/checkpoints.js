@@ -2,10 +2,11 @@
 
 /** @import { Change, Message, Run } from "../api/types.js" */
 
-import { useState } from "preact/hooks";
+import { useContext, useState } from "preact/hooks";
 import { listChanges, updateState } from "../api/client.js";
 import { go } from "../app/router.js";
-import { mayRun } from "../app/session.js";
+import { mayChange } from "../app/session.js";
+import { ThreadApprovals } from "../approvals/rulings.js";
 import { FileContent } from "../chat/files.js";
 import { callsOf, textOf } from "../chat/messages.js";
 import { Transcript } from "../chat/transcript.js";
@@ -22,7 +23,7 @@ const PAGE = 50;
 /** @param {{ run: Run, version: unknown }} props It loads again when `version` changes. */
 export function Checkpoints({ run, version }) {
   const { limit, more } = useLimit(PAGE);
-  const changes = useResource(() => listChanges(run.thread_id, { run_id: run.run_id, limit }), [limit, version]);
+  const changes = useResource(() => listChanges(run.thread_id, { run_id: run.run_id, limit }), [limit], [version]);
   return whenLoaded(changes, "The checkpoints", (found) => {
     if (!found.length) return html`<p class="hint">This run made none, or they have been pruned.</p>`;
     return html`<${ShowMore} onClick=${more(found.length)} />
@@ -62,6 +63,7 @@ function summarize(messages) {
 /** @param {{ thread: string, change: Change }} props */
 function Checkpoint({ thread, change }) {
   const [restoring, setRestoring] = useState(false);
+  const approvals = useContext(ThreadApprovals);
   const { messages = [], files = {}, ...keys } = change.values;
   const [paths, names, removed] = [Object.keys(files), Object.keys(keys), change.removed_messages.length];
   const unchanged = !messages.length && !paths.length && !names.length && !removed;
@@ -89,7 +91,7 @@ function Checkpoint({ thread, change }) {
     ${names.map((name) => html`<${Json} value=${keys[name]} label=${name} />`)}
     <div class="buttons end">
       <span class="hint mono">${change.checkpoint_id}</span>
-      ${mayRun() && html`<${Button} onClick=${() => setRestoring(true)} icon="retry">Go back to here<//>`}
+      ${mayChange(approvals) && html`<${Button} onClick=${() => setRestoring(true)} icon="retry">Go back to here<//>`}
     </div>
     ${
       restoring &&

@@ -5,6 +5,7 @@
 import { getRun, getThread, getUsage, listApprovals, listRuns } from "../api/client.js";
 import { link } from "../app/router.js";
 import { titleOf, withTitles } from "../app/threads.js";
+import { ThreadApprovals } from "../approvals/rulings.js";
 import { isActive } from "../chat/conversation.js";
 import { Unloaded } from "../chat/page.js";
 import { ThreadTabs } from "../chat/thread-tools.js";
@@ -33,7 +34,7 @@ async function load(id, limit, wanted) {
   ]);
   await withTitles([thread]);
   if (wanted && !runs.some((run) => run.run_id === wanted)) runs.push(await getRun(id, wanted));
-  return { thread, runs, paused: new Set(approvals.map((approval) => approval.run_id)) };
+  return { thread, runs, approvals, paused: new Set(approvals.map((approval) => approval.run_id)) };
 }
 
 /** @param {Run} run */
@@ -50,9 +51,9 @@ const nameOf = (run) =>
 export function RunsPage({ id, runId }) {
   const { limit, more } = useLimit(PAGE);
   const ticks = useTicks(POLL_MS);
-  const { value, error, reload } = useResource(() => load(id, limit, runId), [limit, runId, ticks]);
+  const { value, error, reload } = useResource(() => load(id, limit, runId), [limit, runId], [ticks]);
   if (!value) return html`<${Unloaded} error=${error} retry=${reload} />`;
-  const { thread, runs, paused } = value;
+  const { thread, runs, approvals, paused } = value;
   const shown = runs.find((run) => run.run_id === runId) ?? runs.at(0);
   return html`<${PageHead} title=${titleOf(thread)}><${ThreadTabs} id=${id} current="runs" /><//> ${
       shown
@@ -72,12 +73,13 @@ export function RunsPage({ id, runId }) {
               )}
               <${ShowMore} onClick=${more(runs.length)} />
             </nav>
-            <${RunDetail}
-              key=${shown.run_id}
-              run=${shown}
-              paused=${paused.has(shown.run_id)}
-              version=${isActive(shown) ? ticks : shown.status}
-            />
+            <${ThreadApprovals.Provider} value=${approvals}
+              ><${RunDetail}
+                key=${shown.run_id}
+                run=${shown}
+                paused=${paused.has(shown.run_id)}
+                version=${isActive(shown) ? ticks : shown.status}
+            /><//>
           </div>`
         : html`<${Empty} icon="runs" title="No runs yet">A run begins when someone sends this thread a message.<//>`
     }`;
@@ -85,7 +87,7 @@ export function RunsPage({ id, runId }) {
 
 /** @param {{ run: Run, paused: boolean, version: unknown }} props */
 function RunDetail({ run, paused, version }) {
-  const usage = useResource(() => getUsage(run), [version]);
+  const usage = useResource(() => getUsage(run), [], [version]);
   return html`<div class="scroll">
     <div class="sheet">
       <div class="heading">

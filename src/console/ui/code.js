@@ -1,4 +1,4 @@
-// Code, JSON values and diffs.
+// Code and JSON values.
 
 /** @import { JsonObject } from "../api/types.js" */
 
@@ -85,27 +85,4 @@ export function Arguments({ args }) {
       </div>`;
     })}
   </dl>`;
-}
-
-/** @type {Record<string, string | undefined>} */
-const LINE_TAGS = { "+": "ins", "-": "del" };
-
-/** @param {{ diff: string }} props A unified diff. */
-export function Diff({ diff }) {
-  const lines = diff
-    .replace(/^--- .*\n\+\+\+ .*\n/, "")
-    .replace(/\n$/, "")
-    .split("\n");
-  const count = (/** @type {string} */ sign) => lines.filter((line) => line.startsWith(sign)).length;
-  return html`<div class="code diff">
-    <div class="code-head">
-      <span>Changes</span>
-      <span><span class="success">+${count("+")}</span> <span class="danger">−${count("-")}</span></span>
-    </div>
-    <pre tabindex="0">
-${lines.map((line) => {
-        const tag = LINE_TAGS[line[0]] ?? "span";
-        return html`<${tag} class=${/^[@\\]/.test(line) ? "muted" : undefined}>${line}<//>`;
-      })}</pre>
-  </div>`;
 }

@@ -46,6 +46,13 @@ export function Segments({ label, options, value, onValue }) {
   </div>`;
 }
 
+/** @param {{ options: [string, string][], value: string, onValue: (value: string) => void } & Record<string, unknown>} props */
+export function Select({ options, value, onValue, ...rest }) {
+  return html`<select value=${value} onChange=${onInput(onValue)} ...${rest}>
+    ${options.map(([option, text]) => html`<option value=${option}>${text}</option>`)}
+  </select>`;
+}
+
 /** @param {{ label: string, icon: IconName, tone: Tone }} props */
 export function StatusIcon({ label, icon, tone }) {
   return html`<span role="img" aria-label=${label} title=${label}><${Icon} name=${icon} tone=${tone} /></span>`;

@@ -1,4 +1,5 @@
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { coalesce } from "./store.js";
 
 /**
  * @template Value
@@ -6,26 +7,39 @@ import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
  */
 
 /**
- * Loads something whenever one of `inputs` changes. The old value stays until the new one has come, so a component
- * that turns to another thing altogether needs another `key`.
+ * Loads something whenever one of `inputs` changes. The old value stays until the new one has come or has failed to, so
+ * a component that turns to another thing altogether needs another `key`.
+ *
+ * A change in `signals`, such as a poll's tick, loads the same thing again. That waits for a load that is under way, so
+ * a slow answer still shows, and if it fails the value stays beside the error.
  *
  * @template Value
  * @param {() => Promise<Value>} load
  * @param {unknown[]} inputs
+ * @param {unknown[]} [signals]
  * @returns {Resource<Value>}
  */
-export function useResource(load, inputs) {
+export function useResource(load, inputs, signals = []) {
   const [loaded, setLoaded] = useState(/** @type {{ value?: Value, error?: Error }} */ ({}));
-  const [attempt, setAttempt] = useState(0);
+  const latest = useRef({ load, reload: () => {} }).current;
+  latest.load = load;
   useLayoutEffect(() => {
     let wanted = true;
-    load().then(
-      (value) => wanted && setLoaded({ value }),
-      (error) => wanted && setLoaded(({ value }) => ({ value, error })),
-    );
+    /** @type {Value | undefined} */
+    let value;
+    latest.reload = coalesce(async () => {
+      if (!wanted) return;
+      try {
+        value = await latest.load();
+        if (wanted) setLoaded({ value });
+      } catch (error) {
+        if (wanted) setLoaded({ value, error: /** @type {Error} */ (error) });
+      }
+    }, 0);
     return () => void (wanted = false);
-  }, [...inputs, attempt]);
-  return { ...loaded, reload: () => setAttempt((count) => count + 1) };
+  }, inputs);
+  useLayoutEffect(() => void latest.reload(), [...inputs, ...signals]);
+  return { ...loaded, reload: () => void latest.reload() };
 }
 
 /** Runs what a person asked for, once at a time, and keeps its error for showing. */
@@ -75,7 +89,7 @@ export function useMedia(query) {
 }
 
 /** The API's largest `limit`. */
-const MOST = 1000;
+export const MOST_LISTED = 1000;
 
 /**
  * The `limit` of a list that grows on request. Given how many were found, `more` gives a handler if there may be others.
@@ -85,6 +99,7 @@ const MOST = 1000;
 export function useLimit(step) {
   const [limit, setLimit] = useState(step);
   /** @param {number} found */
-  const more = (found) => (found >= limit && limit < MOST ? () => setLimit(Math.min(limit + step, MOST)) : undefined);
+  const more = (found) =>
+    found >= limit && limit < MOST_LISTED ? () => setLimit(Math.min(limit + step, MOST_LISTED)) : undefined;
   return { limit, more };
 }

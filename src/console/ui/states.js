@@ -53,7 +53,8 @@ export function Problem({ error, title, retry }) {
  * @param {(value: Value) => ComponentChildren} show
  */
 export function whenLoaded({ value, error, reload }, what, show) {
-  if (value !== undefined) return show(value);
+  if (value !== undefined)
+    return html`<${Problem} error=${error} title="This may be out of date" retry=${reload} />${show(value)}`;
   return error
     ? html`<${Problem} error=${error} title="${what} could not be loaded" retry=${reload} />`
     : html`<${Loading} />`;

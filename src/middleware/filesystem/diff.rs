@@ -13,7 +13,7 @@ use crate::{
     base::object_weight,
     fairness::offload_if_large,
     files::{Access, FileError, Operation},
-    thread::ToolCall,
+    thread::{FileSeen, ToolCall},
 };
 
 /// The arguments have the rest, so an approval need not hold a large file twice.
@@ -26,7 +26,7 @@ const DEADLINE: Duration = Duration::from_millis(100);
 const COST_PER_BYTE: usize = 32;
 
 /// A unified diff, unless the call changes no text file, would fail, or may not read the file.
-pub(super) async fn of_call(access: &Access, call: &ToolCall, runtime: &Runtime) -> Option<String> {
+pub(super) async fn of_call(access: &Access, call: &ToolCall, runtime: &Runtime) -> Option<(String, FileSeen)> {
     let tool = FileTool::named(&call.name).filter(|tool| tool.operation() == Operation::Write)?;
     let path = tool.path(&call.args).ok()?;
     access.check(runtime, Operation::Read, &path).await.ok()?;
@@ -46,7 +46,8 @@ pub(super) async fn of_call(access: &Access, call: &ToolCall, runtime: &Runtime)
             FileTool::Edit => Some(edit::preview(&access.files, &path, &call.args, old?)?),
             _ => None,
         };
-        Some(unified(&path.to_string(), old, new.as_deref())).filter(|diff| !diff.is_empty())
+        let diff = unified(&path.to_string(), old, new.as_deref());
+        (!diff.is_empty()).then(|| (diff, FileSeen::new(path.to_string(), file.as_deref())))
     };
     offload_if_large(bytes * COST_PER_BYTE, compare).await
 }
@@ -59,8 +60,10 @@ fn unified(path: &str, old: Option<&str>, new: Option<&str>) -> String {
     let mut diff = lines.unified_diff().header(&name("a", old), &name("b", new)).to_string();
     if diff.len() > MOST_BYTES {
         let end = diff[..diff.floor_char_boundary(MOST_BYTES)].rfind('\n').map_or(0, |at| at + 1);
-        let left_out = diff[end..].lines().count();
-        diff.replace_range(end.., &format!("\\ {left_out} more lines of this diff are left out\n"));
+        let count = |sign: &str| diff[end..].lines().filter(|line| line.starts_with(sign)).count();
+        let notice =
+            format!("\\ {} more lines of this diff are left out (+{} -{})\n", count(""), count("+"), count("-"));
+        diff.replace_range(end.., &notice);
     }
     diff
 }
@@ -71,5 +74,5 @@ fn a_long_diff_ends_at_a_line_and_says_what_is_missing() {
     let diff = unified("/a", None, Some(&"é\n".repeat(20_000)));
     let shown = diff.lines().filter(|line| *line == "+é").count();
     assert!(diff.starts_with("--- /dev/null\n+++ b/a\n") && diff.len() < MOST_BYTES + 100);
-    assert!(diff.ends_with(&format!("+é\n\\ {} more lines of this diff are left out\n", 20_000 - shown)));
+    assert!(diff.ends_with(&format!("+é\n\\ {0} more lines of this diff are left out (+{0} -0)\n", 20_000 - shown)));
 }

@@ -25,7 +25,7 @@ use crate::{
     fairness::offload_if_large,
     files::{Access, Files, Permissions},
     model::ModelRequest,
-    thread::{Message, Role, ToolCall},
+    thread::{FileSeen, Message, Role, ToolCall},
 };
 
 /// When a text is moved to a file, and the model gets a preview in its place.
@@ -66,13 +66,13 @@ impl Filesystem {
         FileTool::named(&call.name).is_some_and(|tool| tool.needs_approval(permissions, &call.args))
     }
 
-    /// The unified diff of what a call would do to a file, if it is such a call.
+    /// The unified diff of what a call would do to a file, if it is such a call, and the file that it is against.
     pub async fn diff(
         files: Arc<Files>,
         permissions: Arc<Permissions>,
         call: &ToolCall,
         runtime: &Runtime,
-    ) -> Option<String> {
+    ) -> Option<(String, FileSeen)> {
         diff::of_call(&Access { files, permissions }, call, runtime).await
     }
 }

@@ -127,7 +127,7 @@ fn starting() -> Offer {
 
 fn wait() -> Wait {
     let action = Action { name: "pay".into(), args: Object::new() };
-    let request = ActionRequest { call: Some(0), action, review: Review::new("", DecisionKind::ALL) };
+    let request = ActionRequest { call: Some(0), call_id: None, action, review: Review::new("", DecisionKind::ALL) };
     Wait::new(None, Subject::Approval(Approval { kind: ApprovalKind::ToolCalls, requests: vec![request] }))
 }
 

@@ -8,6 +8,7 @@ mod credentials;
 mod crons;
 mod doors;
 mod erasure;
+mod inbox;
 mod jwt;
 mod limits;
 mod parent_graphs;

@@ -9,7 +9,9 @@ on_both_databases!(
 );
 
 /// A route is closed unless it is listed here, whatever the table says.
-const PUBLIC: [&str; 10] = [
+const PUBLIC: [&str; 12] = [
+    "/sso",
+    "/sso/token",
     "/.well-known/oauth-protected-resource/mcp",
     "/",
     "/signed-in",
@@ -229,7 +231,8 @@ async fn walk(rig: Rig) {
     let (public, closed): (Vec<_>, Vec<_>) = routes.into_iter().partition(|(_, path)| PUBLIC.contains(&path.as_str()));
     for route in &public {
         // An approval's id is no callback's token, and a server that has only keys has nowhere to sign in.
-        let status = if route.1 == "/callbacks/{token}" || route.1.starts_with("/.well-known") { 404 } else { 200 };
+        let status =
+            if ["/callbacks", "/.well-known", "/sso"].iter().any(|it| route.1.starts_with(it)) { 404 } else { 200 };
         assert_eq!(hers.try_as(&rig, route).await.0, status, "{route:?}");
     }
     for route in &closed {

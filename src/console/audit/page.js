@@ -1,0 +1,91 @@
+// The audit record, newest first, for admins.
+
+/** @import { AuditEntry } from "../api/types.js" */
+
+import { listAudit } from "../api/client.js";
+import { link, route, setQuery } from "../app/router.js";
+import { DECISIONS, verdictOfExpiry } from "../approvals/wording.js";
+import { Json } from "../ui/code.js";
+import { Badge, Fold, onInput, Select, ShowMore } from "../ui/controls.js";
+import { formatCount } from "../ui/format.js";
+import { MOST_LISTED, useLimit, useResource } from "../ui/hooks.js";
+import { html } from "../ui/html.js";
+import { PageHead } from "../ui/page.js";
+import { Empty, whenLoaded } from "../ui/states.js";
+import { useStore } from "../ui/store.js";
+
+const PAGE = 50;
+
+const KINDS = {
+  decision: "Decision",
+  acting_for: "Request by a service",
+  sign_in: "Sign-in to a connection",
+  sign_out: "Sign-out of a connection",
+  erasure: "Erasure",
+};
+
+export function AuditPage() {
+  const { kind, user, tenant, from, to } = useStore(route).query;
+  const { limit, more } = useLimit(PAGE);
+  const search = { kind, user, tenant, from, to, limit };
+  const entries = useResource(() => listAudit(search), Object.values(search));
+  /** @type {(label: string, name: string, type: string, value?: string) => unknown} */
+  const field = (label, name, type, value = "") =>
+    html`<label class="field">
+      ${label}<input type=${type} value=${value} onInput=${onInput((text) => setQuery({ [name]: text }))} />
+    </label>`;
+  const count = entries.value?.length ?? 0;
+  return html`<${PageHead} title="Audit record" />
+    <div class="scroll">
+      <div class="sheet">
+        <div class="filters">
+          <label class="field">
+            Kind
+            <${Select}
+              options=${[["", "Any"], ...Object.entries(KINDS)]}
+              value=${kind ?? ""}
+              onValue=${(/** @type {string} */ value) => setQuery({ kind: value })}
+            />
+          </label>
+          ${field("About", "user", "search", user)}
+          ${(tenant || entries.value?.some((entry) => entry.tenant)) && field("Tenant", "tenant", "search", tenant)}
+          ${field("From (UTC)", "from", "date", from)} ${field("To (UTC)", "to", "date", to)}
+        </div>
+        ${whenLoaded(entries, "The record", (found) =>
+          found.length
+            ? html`<div class="audit">
+                ${found.map((entry) => html`<${Entry} key=${entry.audit_id} entry=${entry} />`)}
+              </div>`
+            : html`<${Empty} icon="book" title="No entries"
+                >Decisions and sign-ins that fit the filters are listed here.<//
+              >`,
+        )}
+        <${ShowMore} onClick=${more(count)} />
+        ${
+          count >= MOST_LISTED &&
+          html`<p class="hint">These are the newest ${formatCount(MOST_LISTED)}. Choose days to find others.</p>`
+        }
+      </div>
+    </div>`;
+}
+
+/** @param {{ entry: AuditEntry }} props */
+function Entry({ entry }) {
+  const { actions = [], by, through } = entry;
+  const about = entry.tenant ? `${entry.user} (${entry.tenant})` : entry.user;
+  const subject = entry.connection ?? [entry.method, entry.path].filter(Boolean).join(" ");
+  return html`<article class="card audit-entry">
+    <p><strong>${KINDS[entry.kind] ?? entry.kind}</strong>${subject && html` <span class="mono">${subject}</span>`}</p>
+    ${actions.map(({ name, decision }) => {
+      const { label, tone } = by ? DECISIONS[decision] : verdictOfExpiry([{ type: decision }]);
+      return html`<p><span class="mono">${name}</span> <${Badge} tone=${tone}>${label}<//></p>`;
+    })}
+    ${entry.note && html`<p class="audit-note">${entry.note}</p>`}
+    <p class="hint">
+      <time datetime=${entry.at}>${new Date(entry.at).toLocaleString()}</time>
+      ${` · about ${about} · by ${by ?? "the server"}${through ? ` through ${through}` : ""}`}
+      ${entry.approval_id && html`${" · "}<a href=${link("decisions", entry.approval_id)}>The approval</a>`}
+    </p>
+    <${Fold} class="aside" summary="The whole entry"><${Json} value=${entry} /><//>
+  </article>`;
+}
