@@ -30,6 +30,8 @@ pub(super) struct AuditFilter {
     to: Option<Day>,
     /// Whom the entries are about.
     user: Option<Identity>,
+    /// Who did it.
+    by: Option<Identity>,
     kind: Option<AuditKind>,
     /// By time. `asc`, if absent.
     sort_order: Option<SortOrder>,
@@ -49,10 +51,11 @@ enum Format {
 }
 
 pub(super) async fn list_audit(State(api): State<Api>, caller: Caller, Query(filter): Query<AuditFilter>) -> ApiResult {
-    let AuditFilter { after, from, to, user, kind, sort_order, format, limit } = filter;
-    let owner = user.map(|identity| caller.scope.person(&identity));
+    let AuditFilter { after, from, to, user, by, kind, sort_order, format, limit } = filter;
+    let [owner, actor] = [user, by].map(|identity| identity.map(|identity| caller.scope.person(&identity)));
     let newest_first = sort_order == Some(SortOrder::Desc);
-    let query = AuditQuery { after, from: from.map(Day::start), until: to.map(Day::end), owner, kind, newest_first };
+    let query =
+        AuditQuery { after, from: from.map(Day::start), until: to.map(Day::end), owner, actor, kind, newest_first };
     match format {
         Format::Jsonl => export(api.service, caller.scope, query).await,
         Format::Json => {

@@ -84,6 +84,7 @@ pub(crate) struct AuditQuery {
     pub from: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub owner: Option<Owner>,
+    pub actor: Option<Owner>,
     pub kind: Option<AuditKind>,
     pub newest_first: bool,
 }

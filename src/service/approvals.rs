@@ -1,11 +1,9 @@
 //! What an approver needs in order to decide, and to see what came of it.
 
-use serde_json::Value;
-
-use super::{Listing, Result, Service, error::if_found};
+use super::{Listing, Result, Service, error::if_found, shown_context::shown_context};
 use crate::{
-    base::{Object, WaitId, names_a_credential, object_weight},
-    domain::{ActionDetails, ApprovalDetails, Page, Scope, Sealed, WaitQuery, WaitRecord, WaitStatus},
+    base::{WaitId, object_weight},
+    domain::{ActionDetails, ApprovalDetails, Page, Scope, WaitQuery, WaitRecord, WaitStatus},
     fairness::{Held, Permit},
     thread::{AccessRole, Party},
 };
@@ -53,28 +51,10 @@ impl Service {
             }
         }
         let refusal = record.check_decider(&scope.who, spec.options.started_by.as_ref()).err();
-        let mut context = spec.context;
-        hide_secrets(&mut context);
+        let known = self.catalog.agent(&owners_scope, &spec.agent);
+        let schema = known.as_ref().and_then(|known| known.agent.context_schema.as_ref());
+        let context = shown_context(spec.context, schema);
         let weight = object_weight(&context);
         Ok(Permit::for_about(weight).await?.hold(ApprovalDetails { refusal, context, actions }, weight))
-    }
-}
-
-/// It goes by names too, since an agent without a `context_schema` has declared no field secret.
-fn hide_secrets(object: &mut Object) {
-    for (name, value) in object {
-        if names_a_credential(name) || Sealed::text(value).is_some() {
-            *value = "***".into();
-        } else {
-            hide_secrets_within(value);
-        }
-    }
-}
-
-fn hide_secrets_within(value: &mut Value) {
-    match value {
-        Value::Object(object) => hide_secrets(object),
-        Value::Array(items) => items.iter_mut().for_each(hide_secrets_within),
-        _ => {}
     }
 }

@@ -23,6 +23,7 @@ mod planner;
 mod quotas;
 mod resends;
 mod runs;
+mod shown_context;
 mod sign_ins;
 mod state;
 mod stored;

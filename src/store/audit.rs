@@ -41,6 +41,7 @@ impl Store {
             .and("audit_id >= ?", query.from.map(AuditId::first_at))
             .and("audit_id < ?", query.until.map(AuditId::first_at))
             .and("owner = ?", query.owner.as_ref())
+            .and("actor = ?", query.actor.as_ref())
             .and("kind = ?", query.kind)
             .push(order)
             .page(page);

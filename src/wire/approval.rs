@@ -148,7 +148,7 @@ pub(crate) struct ApprovalDetails<'a> {
     may_decide: bool,
     /// Why they do not.
     refusal: Option<&'a str>,
-    /// Its run's. A secret field is `***`, as is one whose name suggests a credential.
+    /// Its run's. Whatever is secret, or may be, is `***`.
     context: &'a Object,
     /// One for each action request.
     actions: Vec<ActionDetails<'a>>,

@@ -38,7 +38,7 @@ pub(crate) struct Run {
     pub fingerprint: Option<String>,
 }
 
-/// The options that a run was given. Its input is in the thread, and its context is never repeated.
+/// The options that a run was given. Its input is in the thread, and its context is not repeated here.
 #[derive(Debug, Clone, Default, Serialize, JsonSchema)]
 struct RunKwargs {
     config: Config,

@@ -8,6 +8,7 @@ import { after, test } from "node:test";
 import { converses, keysFor, press, reads, sees, useConsole } from "./console-support.js";
 import { gate, serve } from "./support.js";
 
+const KEEP = { on_new_input: "keep" };
 const PHONE = { width: 375, height: 740 };
 
 const disk = mkdtempSync(join(tmpdir(), "harnessd-disk-"));
@@ -29,7 +30,7 @@ const site = useConsole({
     patient: gated({ timeout: 1800, on_timeout: "approve" }),
     yielding: gated({ timeout: 0.1, on_timeout: "approve" }),
     lapsing: gated({ timeout: 0.1 }),
-    keeping: gated({ on_new_input: "keep" }),
+    keeping: { model: "mock:plain", tools: ["record", "pay"], interrupt_on: { record: KEEP, pay: KEEP } },
     queue: gated(true),
     busy: gated({ approvers: ["crowd"] }),
     editor: { model: "mock:plain", backend: { type: "filesystem", root_dir: disk }, interrupt_on: { write_file: true } },
@@ -165,9 +166,55 @@ test("the conversation shows what ran in an edited call's place, and which calls
   await open(page, `threads/${kept.thread}`);
   await reads(page, ".call-status", ["Waiting"]);
   await press(page, "Approve");
-  await reads(page, ".call-status", ["Approved later"]);
+  await reads(page, ".call-status", ["Done"]);
   await open(page, `decisions/${kept.id}`);
   await sees(page, "The call ran.");
+});
+
+test("an edit on another branch is not shown as what ran, and a subagent's call has its own ruling", async (t) => {
+  const first = await paused("guarded", [[record("as asked")]]);
+  const { checkpoint } = await site.api(`/threads/${first.thread}/state`, undefined, "author");
+  await decide(first, { type: "edit", edited_action: record("elsewhere") });
+  await site.api(`/threads/${first.thread}/runs/wait`, { assistant_id: "guarded", checkpoint }, "author");
+  const page = await site.visit(t, `threads/${first.thread}`, { as: "author" });
+  await press(page, "Approve");
+  await reads(page, ".call :is(.call-gist, .badge, .call-status)", ["as asked", "Done"]);
+
+  const description = script("delegated", [record("inner")], ["I could not."]);
+  const { thread } = await paused("guarded", [[{ name: "task", args: { subagent_type: "general-purpose", description } }]]);
+  await open(page, `threads/${thread}`);
+  await press(page, "Reject");
+  await press(page, "Confirm rejection");
+  await reads(page, ".call-status", ["Done", "Rejected"]);
+});
+
+test("a kept approval shows what was said since, and its call shows that it failed", async (t) => {
+  const kept = await paused("keeping", [[{ name: "pay", args: { amount: 7 } }]]);
+  await moveOn(kept, "keeping");
+  const page = await site.visit(t, `approvals/${kept.id}`, { as: "reviewer" });
+  await page.getByText("The conversation has gone on since").waitFor();
+  await reads(page, ".since :is(.bubble, .markdown, .call)", ["never mind", "ok"]);
+  await press(page, "Approve");
+  await sees(page, "The call failed.");
+  await open(page, `threads/${kept.thread}`);
+  await reads(page, ".call-status", ["Error"]);
+});
+
+test("an argument reads as it is sent, and a form whose thread is deleted goes and leaves its text", async (t) => {
+  const args = `{"to": "\\u202e4321-8765", "amount": 9007199254740993}`;
+  const { id, thread } = await paused("guarded", [[{ name: "record", args }]]);
+  const page = await site.visit(t, `approvals/${id}`, { as: "reviewer" });
+  await reads(page, ".arguments dd", ["⟨U+202E⟩4321-8765", "9007199254740993"]);
+  await reads(page, ".row[aria-current] .row-text", ["⟨U+202E⟩4321-8765 · 9007199254740993"]);
+  await page.getByText("The arguments have invisible characters.").waitFor();
+
+  await press(page, "Reject");
+  await page.getByLabel("Reason").fill("Odd account.");
+  await fetch(`${site.server.url}/threads/${thread}`, { method: "DELETE", headers: { "x-api-key": "key-of-author" } });
+  // News of any approval makes the page read its own again.
+  await paused("guarded", [[record("news")]]);
+  await sees(page, "There is no such approval");
+  assert.equal(await page.getByLabel("What you typed").inputValue(), "Odd account.");
 });
 
 test("a diff marks the word that changed, and counts the lines that it leaves out", async (t) => {
@@ -285,6 +332,11 @@ test("a note on a decision reaches the audit record, which only an admin is offe
   const admin = await site.visit(t, "", { as: "root" });
   await admin.getByRole("link", { name: "Audit" }).click();
   await reads(admin, ".audit-entry:first-child :is(.badge, .audit-note)", ["Approved", "Checked against <b>ticket 7</b>."]);
-  await admin.getByLabel("About").fill("nobody");
+  await admin.getByLabel("Done by").fill("author");
+  await admin.getByLabel("About").fill("reviewer");
+  await sees(admin, "No entries");
+  await open(admin, "audit?user=author&by=reviewer");
+  await sees(admin, "Checked against <b>ticket 7</b>.");
+  await admin.getByLabel("Done by").fill("root");
   await sees(admin, "No entries");
 });

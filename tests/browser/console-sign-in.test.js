@@ -134,6 +134,8 @@ for (const [next, decided] of [
     await press(page, "Send the answer");
     await sees(page, "Your key or token is no longer accepted.");
     assert.equal(await page.locator(".shell").isVisible(), false);
+    await page.keyboard.type(" more words");
+    assert.equal(await page.getByLabel("Key or token").inputValue(), "");
 
     await signIn(page, `key-of-${next}`);
     await isSignedInAs(page, next);
@@ -161,7 +163,7 @@ test("single sign-on leads back to the page, and renews an expired token once an
   assert.deepEqual([(await decisionOn(id))[0], issued.refreshes], ["ann", 1]);
 });
 
-test("when the provider has ended the sign-in, typed text comes back with its writer", async (t) => {
+test("when the provider has ended the sign-in, typed text comes back with its writer, even at the second try", async (t) => {
   const page = await site.visit(t, `approvals/${await paused("ended")}`, { elsewhere: issuer.url });
   await signInAtProvider(page, "ann");
   await press(page, "Respond");
@@ -170,8 +172,24 @@ test("when the provider has ended the sign-in, typed text comes back with its wr
   await page.evaluate(() => sessionStorage.setItem("harnessd.credential", "revoked"));
   // News of an approval makes the page ask for the list.
   await paused("news");
+  await page.route("**/sso/token", (route) => route.request().postDataJSON().code ? route.fulfill({ status: 503 }) : route.continue());
+  await press(page, "Use single sign-on");
+  await sees(page, "You could not be signed in");
+  await page.unrouteAll();
   await press(page, "Use single sign-on");
   assert.equal(await page.getByLabel("What you typed").inputValue(), "A long answer.");
+});
+
+test("a token that cannot be renewed just now leaves a way to the form", async (t) => {
+  const page = await site.visit(t, "");
+  const keepOldTokens = () => ["credential", "refresh-token"].forEach((key) => localStorage.setItem(`harnessd.${key}`, "old"));
+  for (const status of [404, 503]) {
+    await page.route("**/sso/token", (route) => route.fulfill({ status }));
+    await page.evaluate(keepOldTokens);
+    await page.reload();
+    if (status === 503) await press(page, "Sign out");
+    await page.getByLabel("Key or token").waitFor();
+  }
 });
 
 test("single sign-on says why it failed, and takes no code that this tab did not ask for", async (t) => {

@@ -21,7 +21,7 @@ use super::discovery::Discovery;
 use crate::{
     api::{Api, ApiResult, reply::json},
     domain::ErrorCode,
-    oauth::{Grant, LoginOptions, TokenError},
+    oauth::{Grant, LoginOptions, LoginTokens, TokenError},
     service::ServiceError,
     wire,
 };
@@ -38,7 +38,7 @@ pub(super) struct Sso {
     issuer: String,
     options: LoginOptions,
     /// With the time until which it holds.
-    discovered: Mutex<Option<(Instant, Result<Endpoints, String>)>>,
+    discovered: Mutex<Option<(Instant, Option<Endpoints>)>>,
     grants: Semaphore,
 }
 
@@ -66,11 +66,10 @@ impl Sso {
 
     async fn endpoints(self: &Arc<Self>) -> ApiResult<Endpoints> {
         // In a task of its own, so that a client cannot skip the pause between fetches by hanging up.
-        let found = tokio::spawn(self.clone().discover()).await.unwrap_or_else(|panic| Err(panic.to_string()));
-        found.map_err(|cause| self.unavailable(&cause))
+        tokio::spawn(self.clone().discover()).await.ok().flatten().ok_or_else(unavailable)
     }
 
-    async fn discover(self: Arc<Self>) -> Result<Endpoints, String> {
+    async fn discover(self: Arc<Self>) -> Option<Endpoints> {
         let mut discovered = self.discovered.lock().await;
         if let Some((_, known)) = discovered.as_ref().filter(|(until, _)| Instant::now() < *until) {
             return known.clone();
@@ -78,16 +77,32 @@ impl Sso {
         let found = Discovery::of(&self.issuer).await.and_then(|found| {
             Ok(Endpoints { authorize: found.url("authorization_endpoint")?, token: found.url("token_endpoint")? })
         });
-        let lifetime = if found.is_ok() { ENDPOINTS_LIFETIME } else { FAILURE_LIFETIME };
+        let found = found.inspect_err(|cause| self.log(cause)).ok();
+        let lifetime = if found.is_some() { ENDPOINTS_LIFETIME } else { FAILURE_LIFETIME };
         *discovered = Some((Instant::now() + lifetime, found.clone()));
         found
     }
 
-    /// The cause may name inner addresses, so only the log has it.
-    fn unavailable(&self, cause: &str) -> ServiceError {
-        tracing::warn!(issuer = self.issuer, cause, "cannot sign anyone in to the console");
-        ServiceError::new(ErrorCode::IssuerUnavailable, "the identity provider cannot be used; try again shortly")
+    async fn exchange(self: Arc<Self>, grant: Grant) -> ApiResult<LoginTokens> {
+        let _turn = self.grants.try_acquire().map_err(|_| unavailable())?;
+        let token_url = self.endpoints().await?.token;
+        self.options.tokens(&token_url, &grant).await.map_err(|error| match error {
+            TokenError::Refused(code) => ServiceError::unauthorized(format!("the identity provider answered `{code}`")),
+            TokenError::Unavailable(cause) => {
+                self.log(&cause);
+                unavailable()
+            }
+        })
     }
+
+    fn log(&self, cause: &str) {
+        tracing::warn!(issuer = self.issuer, cause, "cannot sign anyone in to the console");
+    }
+}
+
+/// The cause may name inner addresses, so only the log has it.
+fn unavailable() -> ServiceError {
+    ServiceError::new(ErrorCode::IssuerUnavailable, "the identity provider cannot be used; try again shortly")
 }
 
 pub(in crate::api) async fn get_sso(State(api): State<Api>) -> ApiResult {
@@ -101,12 +116,7 @@ pub(in crate::api) async fn create_sso_token(State(api): State<Api>, body: Body)
         return Err(ServiceError::bad_request(format!("send a body of at most {MAX_GRANT_BYTES} bytes, at once")));
     };
     let grant: Grant = wire::parse_json(&body).and_then(wire::read).map_err(ServiceError::invalid)?;
-    let _turn = sso.grants.try_acquire().map_err(|_| sso.unavailable("too many sign-ins are under way"))?;
-    match sso.options.tokens(&sso.endpoints().await?.token, &grant).await {
-        Ok(tokens) => Ok(([(CACHE_CONTROL, "no-store")], json(tokens)?).into_response()),
-        Err(TokenError::Refused(code)) => {
-            Err(ServiceError::unauthorized(format!("the identity provider answered `{code}`")))
-        }
-        Err(TokenError::Unavailable(cause)) => Err(sso.unavailable(&cause)),
-    }
+    // In a task of its own, so that a client cannot free its turn by hanging up.
+    let tokens = tokio::spawn(sso.exchange(grant)).await.map_err(|_| unavailable())??;
+    Ok(([(CACHE_CONTROL, "no-store")], json(tokens)?).into_response())
 }

@@ -161,7 +161,9 @@
  * @property {string | null} by
  * @property {string | null} [through]
  * @property {string} [approval_id]
- * @property {{ name: string, decision: DecisionType }[]} [actions]
+ * @property {string} [agent]
+ * @property {{ name: string, args: JsonObject, edited_action: { args?: JsonObject } | null, decision: DecisionType,
+ *   for_thread: boolean }[]} [actions]
  * @property {string | null} [note]
  * @property {string} [connection]
  * @property {string} [method]

@@ -1,9 +1,11 @@
 import { render } from "preact";
+import { credential } from "../api/credential.js";
+import { Button } from "../ui/controls.js";
 import { html } from "../ui/html.js";
 import { Loading, Problem } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
 import { Connecting, isConnecting } from "./connecting.js";
-import { resumeSession, session } from "./session.js";
+import { resumeSession, session, signOut } from "./session.js";
 import { Shell } from "./shell.js";
 import { SignIn, SignInAgain } from "./sign-in.js";
 import { applyTheme } from "./theme.js";
@@ -18,7 +20,11 @@ function App() {
   return html`<main class="gate">
     ${
       error
-        ? html`<${Problem} title="The console could not start" error=${error} retry=${resumeSession} />`
+        ? html`<${Problem}
+              title="The console could not start"
+              error=${error}
+              retry=${resumeSession}
+            />${credential.token() && html`<${Button} onClick=${signOut}>Sign out<//>`}`
         : html`<${Loading} />`
     }
   </main>`;

@@ -7,6 +7,7 @@ import { getMe, listAgents } from "../api/client.js";
 import { credential } from "../api/credential.js";
 import { hasStatus, recoveries, reloadPage } from "../api/http.js";
 import { keepUnsent } from "../approvals/unsent.js";
+import { allDrafts } from "../ui/drafts.js";
 import { Store } from "../ui/store.js";
 import { leaveForProvider, renew, returnFromProvider } from "./sso.js";
 
@@ -19,6 +20,8 @@ import { leaveForProvider, renew, returnFromProvider } from "./sso.js";
  */
 
 export const session = new Store(/** @type {Session} */ ({ phase: "starting", me: null, agents: [] }));
+
+const TYPED = "harnessd.typed";
 
 /** @param {Me} me */
 const personOf = ({ tenant, identity }) => JSON.stringify([tenant, identity]);
@@ -53,7 +56,9 @@ addEventListener("storage", () => {
 
 /** @param {Me} me */
 async function open(me) {
-  session.set({ phase: "ready", me, agents: await listAgents(), error: undefined });
+  const agents = await listAgents();
+  restoreTyped(me);
+  session.set({ phase: "ready", me, agents, error: undefined });
 }
 
 export async function resumeSession() {
@@ -89,7 +94,6 @@ async function signIn(tokens, remember) {
   // Whatever is in memory belongs to the person before.
   if (credential.hasChangedHands()) await reloadPage();
   await open(me);
-  return me;
 }
 
 /**
@@ -105,15 +109,23 @@ export async function signInWithKey(token, remember) {
 /** @param {boolean} remember */
 export function signInAtProvider(remember) {
   const { me } = session.value;
-  const fields = [...document.querySelectorAll("textarea")].map((field) => field.value).filter(Boolean);
-  const typed = me ? { person: personOf(me), text: fields.join("\n\n") } : undefined;
-  return leaveForProvider({ remember, from: location.href, typed });
+  if (me) sessionStorage.setItem(TYPED, JSON.stringify({ person: personOf(me), text: allDrafts() }));
+  return leaveForProvider({ remember, from: location.href });
 }
 
 /** @param {NonNullable<ReturnType<typeof returnFromProvider>>} returning */
-async function finishAtProvider({ departure: { remember, typed }, tokens }) {
-  const me = await signIn(await tokens(), remember);
-  if (typed?.text && typed.person === personOf(me)) keepUnsent(typed.text, false);
+const finishAtProvider = async ({ departure, tokens }) => signIn(await tokens(), departure.remember);
+
+/**
+ * Gives back what was typed before the page was left for the provider, to its writer alone.
+ *
+ * @param {Me} me
+ */
+function restoreTyped(me) {
+  const typed = JSON.parse(sessionStorage.getItem(TYPED) ?? "null");
+  sessionStorage.removeItem(TYPED);
+  // A page that was never left still has it all.
+  if (typed?.text && typed.person === personOf(me) && !session.value.me) keepUnsent(typed.text, false);
 }
 
 export function signOut() {

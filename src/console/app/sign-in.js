@@ -14,8 +14,14 @@ export function SignIn({ expired, refusal }) {
   const [remember, setRemember] = useState(false);
   const { busy, error = busy ? undefined : refusal, run } = useAction();
   const sso = useResource(hasSso, []).value;
+  // After an expiry the form itself takes the focus, since the person may be in the middle of a sentence.
   return html`<main class="gate">
-    <form class="card stack" onSubmit=${onSubmit(() => run(() => signInWithKey(secret.trim(), remember)))}>
+    <form
+      class="card stack"
+      tabindex="-1"
+      autofocus=${expired}
+      onSubmit=${onSubmit(() => run(() => signInWithKey(secret.trim(), remember)))}
+    >
       <${Logo} />
       <h1>Sign in to harnessd</h1>
       ${
@@ -38,7 +44,7 @@ export function SignIn({ expired, refusal }) {
           type="password"
           autocomplete="current-password"
           required
-          autofocus
+          autofocus=${!expired}
           value=${secret}
           onInput=${onInput(setSecret)}
         />

@@ -14,7 +14,6 @@ const BEGUN = "harnessd.sso";
  * @typedef {object} Departure
  * @property {boolean} remember Whether they are to stay signed in.
  * @property {string} from The address to come back to.
- * @property {{ person: string, text: string }} [typed] What was in the page's fields, and who wrote it.
  */
 
 const redirectUri = () => new URL("./", document.baseURI).href;
@@ -85,10 +84,12 @@ export async function renew(refused) {
     if (credential.token() !== refused) return true;
     try {
       const tokens = await requestTokens({ grant_type: "refresh_token", refresh_token });
-      if (!credential.hasChangedHands()) credential.update(tokens);
+      // Another tab may have signed out meanwhile, or signed someone else in.
+      if (credential.refreshToken() === refresh_token) credential.update(tokens);
       return true;
     } catch (error) {
-      if (hasStatus(error, 401)) return false;
+      // 404 is from a server whose config no longer has single sign-on.
+      if (hasStatus(error, 401) || hasStatus(error, 404)) return false;
       throw error;
     }
   });

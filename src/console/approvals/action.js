@@ -8,7 +8,7 @@ import { iconOf } from "../chat/tool-call.js";
 import { Arguments } from "../ui/code.js";
 import { Fold, onCheck, TextArea } from "../ui/controls.js";
 import { Diff } from "../ui/diff.js";
-import { humanize } from "../ui/format.js";
+import { humanize, spellOutInvisible } from "../ui/format.js";
 import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Notice } from "../ui/states.js";
@@ -16,13 +16,17 @@ import { editable } from "./choices.js";
 
 /** @param {{ request: ActionRequest, control?: ComponentChildren, children: ComponentChildren }} props */
 export function Action({ request, control, children }) {
+  const args = JSON.stringify(request.args);
   return html`<div class="action">
     <div class="action-head">
       <${Icon} name=${iconOf(request.name)} tone="muted" />
       <span class="call-name">${request.name}</span>
-      ${request.diff && html`<span class="action-path">${String(request.args.file_path)}</span>`} ${control}
+      ${request.diff && html`<span class="action-path">${spellOutInvisible(String(request.args.file_path))}</span>`}
+      ${control}
     </div>
-    ${request.description && html`<p class="action-description">${sentence(request.description)}</p>`} ${children}
+    ${request.description && html`<p class="action-description">${sentence(request.description)}</p>`}
+    ${spellOutInvisible(args) !== args && html`<${Notice} tone="warning">The arguments have invisible characters. Outside a field, each is shown as ⟨U+…⟩.<//>`}
+    ${children}
   </div>`;
 }
 

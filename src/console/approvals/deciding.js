@@ -27,7 +27,7 @@ const hasMine = (approval, decisions) =>
 const leavesDoubt = (error) => error instanceof ApiError && (error.status === 0 || error.status >= 500);
 
 /**
- * Says whether the decisions were used, by this request or by an earlier one whose answer was lost.
+ * Says whether this request decided the approval. If an earlier one did, whose answer was lost, it raises no alarm.
  *
  * @param {string} id
  * @param {Decision[]} decisions
@@ -40,31 +40,35 @@ async function decide(id, decisions, note) {
   } catch (error) {
     if (!(error instanceof ApiError) || error.status !== 409) throw error;
     const current = await getApproval(id);
-    const used = hasMine(current, decisions);
     const cause = current.decided_by
       ? `It was already decided by ${nameOf(current.decided_by)}`
       : "It is no longer waiting";
     const whose = current.decided_by === session.value.me?.identity ? "this second" : "your";
-    if (!used) notify(`${cause}, so ${whose} decision was not used.`);
+    if (!hasMine(current, decisions)) notify(`${cause}, so ${whose} decision was not used.`);
     approvalChanged(current);
-    return used;
+    return false;
   }
 }
 
 /**
- * Gives the function that sends a form's decisions. What was typed is kept if the form goes away with it unused.
+ * Gives the function that sends a form's decisions, unless its `check` fails. What was typed is kept if the form goes away with it unused.
  *
  * @param {string} id
  * @param {{ current: HTMLFormElement | null }} form
  * @param {string} typed
  */
 export function useDeciding(id, form, typed) {
-  const draft = useRef({ typed, sent: false, inDoubt: /** @type {Decision[] | null} */ (null) }).current;
+  const draft = useRef({
+    typed,
+    sent: false,
+    inDoubt: /** @type {{ decisions: Decision[], typed: string } | null} */ (null),
+  }).current;
   draft.typed = typed;
   /** @param {boolean} wasTyping */
   const keepUnlessUsed = async (wasTyping) => {
-    const current = draft.inDoubt && (await getApproval(id).catch(() => null));
-    const used = current && draft.inDoubt && hasMine(current, draft.inDoubt);
+    const lost = draft.inDoubt?.typed === draft.typed ? draft.inDoubt : null;
+    const current = lost && (await getApproval(id).catch(() => null));
+    const used = current && hasMine(current, lost.decisions);
     if (draft.typed && !used) keepUnsent(draft.typed, wasTyping);
   };
   useLayoutEffect(() => {
@@ -76,19 +80,26 @@ export function useDeciding(id, form, typed) {
       keepUnlessUsed(wasTyping);
     };
   }, []);
-  /** @type {(decisions: Decision[], note: string) => Promise<void>} */
-  return async (decisions, note) => {
-    // Before the request, since word of the decision can take the form away ahead of the reply.
-    draft.sent = true;
-    try {
-      draft.sent = await decide(id, decisions, note);
-    } catch (error) {
-      draft.sent = false;
+  /** @type {(decisions: Decision[], note: string) => Promise<boolean>} */
+  const send = (decisions, note) => {
+    const sentText = draft.typed;
+    return decide(id, decisions, note).catch((error) => {
       if (!leavesDoubt(error)) throw error;
-      draft.inDoubt = decisions;
+      draft.inDoubt = { decisions, typed: sentText };
       throw new Error(NO_ANSWER, { cause: error });
+    });
+  };
+  /** @type {(decisions: Decision[], note: string, check: () => Promise<void>) => Promise<void>} */
+  return async (decisions, note, check) => {
+    // Before any request, since word of the decision can take the form away ahead of the reply.
+    draft.sent = true;
+    let used = false;
+    try {
+      await check();
+      used = await send(decisions, note);
     } finally {
-      if (!draft.sent && !form.current) keepUnlessUsed(false);
+      draft.sent = used;
+      if (!used && !form.current) keepUnlessUsed(false);
     }
   };
 }

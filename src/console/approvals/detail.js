@@ -4,6 +4,7 @@
 
 import { useLayoutEffect } from "preact/hooks";
 import { getApproval, getThread } from "../api/client.js";
+import { hasStatus } from "../api/http.js";
 import { link } from "../app/router.js";
 import { titleOf, withTitles } from "../app/threads.js";
 import { Ago, Button } from "../ui/controls.js";
@@ -11,11 +12,11 @@ import { useResource } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Facts } from "../ui/page.js";
-import { whenLoaded } from "../ui/states.js";
+import { Empty, whenLoaded } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
 import { ApprovalCard } from "./card.js";
 import { approvalNews, inbox } from "./inbox.js";
-import { LeadUp } from "./lead-up.js";
+import { LeadUp, SaidSince } from "./lead-up.js";
 import { Outcome } from "./outcome.js";
 import { decidersOf, nameOf } from "./wording.js";
 
@@ -27,6 +28,11 @@ export function Detail({ id, next }) {
     () => approvalNews.watch(() => approvalNews.value.approval?.approval_id === id && approval.reload()),
     [],
   );
+  if (hasStatus(approval.error, 404)) {
+    return html`<div class="scroll">
+      <${Empty} icon="inbox" title="There is no such approval">Its thread has been deleted, or it is not for you.<//>
+    </div>`;
+  }
   return html`<div class="scroll">
     <div class="sheet narrow">
       ${whenLoaded(
@@ -43,6 +49,7 @@ export function Detail({ id, next }) {
                 <${Button} look="primary" href=${next}>Next approval<${Icon} name="chevron" /><//>
               </div>`
             }
+            ${it.status === "pending" && it.kept && html`<${SaidSince} approval=${it} />`}
             <${LeadUp} approval=${it} />`,
       )}
     </div>

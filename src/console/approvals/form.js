@@ -71,11 +71,11 @@ export function DecisionForm({ approval, details, onStale, shortcuts }) {
   const submit = () =>
     run(async () => {
       const decisions = requests.map((request, at) => toDecision(request, choices[at]));
-      if (await hasFileJustChanged(approval, details, decisions)) {
+      await decide(decisions, note ?? "", async () => {
+        if (!(await hasFileJustChanged(approval, details, decisions))) return;
         onStale();
         throw new Error("The file has just changed, so nothing was sent. Read the warning above, and decide again.");
-      }
-      await decide(decisions, note ?? "");
+      });
     });
   /** @type {(at: number, changes: Partial<Choice>) => void} */
   const change = (at, changes) => {
@@ -100,6 +100,8 @@ export function DecisionForm({ approval, details, onStale, shortcuts }) {
     setChosenBy(null);
   };
   const cancel = () => {
+    // It could not stop what is being sent.
+    if (busy) return;
     dropChoice();
     form.current?.focus();
   };

@@ -19,6 +19,7 @@ export function ApprovalHead({ approval, id }) {
       ${approval.subagent && html`<span class="hint">from ${approval.subagent}</span>`}
       ${approval.expires_at && html`<${TimeLeft} approval=${approval} />`}
     </div>
+    ${approval.kept && html`<${Notice} tone="warning" icon="chat">The conversation has gone on since this was asked. Read what was said before you decide.<//>`}
     ${warning && html`<${Notice} tone="warning" icon="clock">${warning}<//>`}
     ${
       approval.renews &&

@@ -10,7 +10,7 @@ import { asideOf, callsOf } from "../chat/messages.js";
 import { Transcript } from "../chat/transcript.js";
 import { Button } from "../ui/controls.js";
 import { plural } from "../ui/format.js";
-import { useResource } from "../ui/hooks.js";
+import { useResource, useTicks } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Section } from "../ui/page.js";
 import { whenLoaded } from "../ui/states.js";
@@ -18,6 +18,7 @@ import { ThreadApprovals } from "./rulings.js";
 
 const LAST_MESSAGES = 12;
 const PAGE = 100;
+const POLL_MS = 10_000;
 
 /** How far back the user's request is looked for. */
 const MOST_MESSAGES = 1000;
@@ -97,6 +98,23 @@ export function LeadUp({ approval }) {
   return html`<${Section} title="What led up to this">
     <${ShownConversation.Provider} value=${conversation}>${whenLoaded(loaded, "The conversation", show)}<//>
   <//>`;
+}
+
+/** @param {{ approval: Approval }} props One that is kept, whose requester may have changed their mind. */
+export function SaidSince({ approval }) {
+  const load = async () => {
+    const [{ messages }, asked] = await Promise.all([
+      listMessages(approval.thread_id, { limit: PAGE }),
+      lastMessages(approval),
+    ]);
+    const since = messages.slice(messages.findIndex(({ id }) => id === asked.at(-1)?.id) + 1);
+    return since.filter((message) => !approval.tool_call_ids.includes(message.tool_call_id ?? ""));
+  };
+  const since = useResource(load, [], [useTicks(POLL_MS)]);
+  /** @param {Message[]} messages */
+  const show = (messages) =>
+    html`<div class="lead-up since"><${Transcript} messages=${messages} activity="past" /></div>`;
+  return html`<${Section} title="What was said since">${whenLoaded(since, "The conversation", show)}<//>`;
 }
 
 /** @param {{ messages: Message[], activity: string }} props */

@@ -35,7 +35,11 @@ const RESULTS = {
 };
 
 /** @type {Verdict} */
-const NO_RECORD = { label: "There is no record that the call has begun.", tone: "neutral", icon: "clock" };
+const NO_RECORD = {
+  label: "No record of the call so far. Look in the thread before you repeat it.",
+  tone: "neutral",
+  icon: "clock",
+};
 
 /** @type {Partial<Record<Approval["status"], string>>} */
 const EXPLANATIONS = {
@@ -58,7 +62,7 @@ export function OutcomeLine({ approval }) {
  *
  * @param {Approval} approval
  */
-function useDetails(approval) {
+export function useDetails(approval) {
   const [isUnderWay, setUnderWay] = useState(false);
   const isRecent = Date.now() - Date.parse(approval.decided_at ?? "") < WATCHED_MS;
   /** @type {(action: ActionDetails, at: number) => boolean} */

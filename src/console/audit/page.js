@@ -5,6 +5,7 @@
 import { listAudit } from "../api/client.js";
 import { link, route, setQuery } from "../app/router.js";
 import { DECISIONS, verdictOfExpiry } from "../approvals/wording.js";
+import { gistOf } from "../chat/messages.js";
 import { Json } from "../ui/code.js";
 import { Badge, Fold, onInput, Select, ShowMore } from "../ui/controls.js";
 import { formatCount } from "../ui/format.js";
@@ -25,9 +26,9 @@ const KINDS = {
 };
 
 export function AuditPage() {
-  const { kind, user, tenant, from, to } = useStore(route).query;
+  const { kind, user, by, tenant, from, to } = useStore(route).query;
   const { limit, more } = useLimit(PAGE);
-  const search = { kind, user, tenant, from, to, limit };
+  const search = { kind, user, by, tenant, from, to, limit };
   const entries = useResource(() => listAudit(search), Object.values(search));
   /** @type {(label: string, name: string, type: string, value?: string) => unknown} */
   const field = (label, name, type, value = "") =>
@@ -47,7 +48,7 @@ export function AuditPage() {
               onValue=${(/** @type {string} */ value) => setQuery({ kind: value })}
             />
           </label>
-          ${field("About", "user", "search", user)}
+          ${field("About", "user", "search", user)} ${field("Done by", "by", "search", by)}
           ${(tenant || entries.value?.some((entry) => entry.tenant)) && field("Tenant", "tenant", "search", tenant)}
           ${field("From (UTC)", "from", "date", from)} ${field("To (UTC)", "to", "date", to)}
         </div>
@@ -73,12 +74,16 @@ export function AuditPage() {
 function Entry({ entry }) {
   const { actions = [], by, through } = entry;
   const about = entry.tenant ? `${entry.user} (${entry.tenant})` : entry.user;
-  const subject = entry.connection ?? [entry.method, entry.path].filter(Boolean).join(" ");
+  const subject = entry.agent ?? entry.connection ?? [entry.method, entry.path].filter(Boolean).join(" ");
   return html`<article class="card audit-entry">
     <p><strong>${KINDS[entry.kind] ?? entry.kind}</strong>${subject && html` <span class="mono">${subject}</span>`}</p>
-    ${actions.map(({ name, decision }) => {
+    ${actions.map(({ name, args, edited_action, decision, for_thread }) => {
       const { label, tone } = by ? DECISIONS[decision] : verdictOfExpiry([{ type: decision }]);
-      return html`<p><span class="mono">${name}</span> <${Badge} tone=${tone}>${label}<//></p>`;
+      return html`<p>
+        <span class="mono">${name}</span>
+        <${Badge} tone=${tone}>${label}<//
+        >${for_thread && html` <${Badge} tone="warning">Allowed for the thread<//>`}${` ${gistOf(edited_action?.args ?? args)}`}
+      </p>`;
     })}
     ${entry.note && html`<p class="audit-note">${entry.note}</p>`}
     <p class="hint">

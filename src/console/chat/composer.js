@@ -3,6 +3,7 @@
 
 import { useState } from "preact/hooks";
 import { Button, IconButton, isSendKey, onSubmit, TextArea } from "../ui/controls.js";
+import { drafts } from "../ui/drafts.js";
 import { useAction } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
@@ -10,9 +11,6 @@ import { Problem } from "../ui/states.js";
 import { ContextDialog } from "./context.js";
 import { FilePicker, readFiles } from "./files.js";
 import { usesStateFiles } from "./workspace.js";
-
-/** Unsent text by thread, which outlives a visit to another page. @type {Map<string, string>} */
-const unsent = new Map();
 
 /**
  * @param {object} props
@@ -24,24 +22,29 @@ const unsent = new Map();
  * @param {ComponentChildren} [props.children] More controls.
  */
 export function Composer({ place, agent, hint, onSend, onStop, children }) {
-  const [text, setText] = useState(unsent.get(place) ?? "");
+  const [text, setText] = useState(drafts.get(place) ?? "");
   const [files, setFiles] = useState(/** @type {Record<string, StoredFile>} */ ({}));
   const [editingContext, setEditingContext] = useState(false);
   const [sending, stopping] = [useAction(), useAction()];
 
   /** @param {string} value */
   const write = (value) => {
-    unsent.set(place, value);
+    drafts.set(place, value);
     setText(value);
   };
   const submit = () =>
     text.trim() &&
     sending.run(async () => {
       write("");
-      await onSend(text, files).catch((error) => {
-        write(text + unsent.get(place));
+      drafts.set(`sending to ${place}`, text);
+      try {
+        await onSend(text, files);
+      } catch (error) {
+        write(text + drafts.get(place));
         throw error;
-      });
+      } finally {
+        drafts.delete(`sending to ${place}`);
+      }
       setFiles({});
     });
   /** @param {File[]} picked */

@@ -2,7 +2,7 @@
 
 /** @import { Message, ToolCall } from "../api/types.js" */
 
-import { excerpt } from "../ui/format.js";
+import { excerpt, spellOutInvisible } from "../ui/format.js";
 
 /** A message, with the results of its calls. @typedef {{ message: Message, results: Message[] }} Turn */
 
@@ -69,6 +69,9 @@ export function withNewest(shown, page) {
   return [...shown.slice(0, Math.max(joint, 0)), ...newest];
 }
 
+/** @param {any} value An integer too large for a JavaScript number is parsed as raw JSON. */
+const digitsIfRaw = (value) => value?.rawJSON ?? value;
+
 /**
  * A few words that tell one call from another of the same tool.
  *
@@ -79,8 +82,10 @@ export function gistOf(args) {
   if (Array.isArray(args.todos))
     return `${args.todos.filter((todo) => todo?.status === "completed").length} of ${args.todos.length} done`;
   const telling = args.file_path ?? args.command ?? args.description;
-  const simple = Object.values(args).filter((value) => typeof value === "string" || typeof value === "number");
-  return excerpt(typeof telling === "string" ? telling : simple.join(" · "), 120);
+  const simple = Object.values(args)
+    .map(digitsIfRaw)
+    .filter((value) => typeof value === "string" || typeof value === "number");
+  return spellOutInvisible(excerpt(typeof telling === "string" ? telling : simple.join(" · "), 120));
 }
 
 /** A version 4 UUID. `crypto.randomUUID` is missing on pages that are not served over HTTPS. */

@@ -1,13 +1,15 @@
 // Messages, tool calls and the lanes of subagents, which hold messages in turn.
 
-/** @import { Message } from "../api/types.js" */
+/** @import { Approval, Message } from "../api/types.js" */
 /** @import { Conversation } from "./conversation.js" */
 /** @import { Turn } from "./messages.js" */
 /** @import { ShownCall } from "./tool-call.js" */
 
+import { createContext } from "preact";
 import { useContext, useRef } from "preact/hooks";
 import { listMessages } from "../api/client.js";
 import { hasStatus } from "../api/http.js";
+import { useDetails } from "../approvals/outcome.js";
 import { rulingOn, ThreadApprovals } from "../approvals/rulings.js";
 import { Code } from "../ui/code.js";
 import { Badge, CopyButton, Fold } from "../ui/controls.js";
@@ -31,6 +33,9 @@ import { UserMessage } from "./user-message.js";
  */
 
 const LANE_PAGE = 200;
+
+/** The name of the subagent in whose lane a message stands. */
+const ShownSubagent = createContext(/** @type {string | null} */ (null));
 
 /** @type {Record<string, string | undefined>} */
 const ENDINGS = {
@@ -101,12 +106,24 @@ function Reply({ message, results, activity }) {
 /** @param {ShownCall & { id: string }} props As the conversation has it. */
 function Call({ id, name, args, result, activity }) {
   const conversation = useConversation();
-  const { standing, edited } = rulingOn(useContext(ThreadApprovals), id, result);
+  const { standing, edited, kept } = rulingOn(
+    useContext(ThreadApprovals),
+    { id, subagent: useContext(ShownSubagent) },
+    result,
+  );
   const call = { name, args, ...edited, proposed: edited && { name, args }, result, activity, standing };
+  if (kept) return html`<${KeptCall} ...${kept} call=${call} />`;
   const hasLane = conversation && call.name === "task" && typeof call.args === "object";
   return hasLane
     ? html`<${Subagent} id=${id} conversation=${conversation} ...${call} />`
     : html`<${ToolCallView} ...${call} />`;
+}
+
+/** @param {{ approval: Approval, at: number, call: ShownCall }} props One that was allowed after the conversation had gone on. */
+function KeptCall({ approval, at, call }) {
+  const status = useDetails(approval).value?.actions[at].status;
+  const standing = status === "success" || status === "error" ? status : status === "in_doubt" ? "unknown" : "deferred";
+  return html`<${ToolCallView} ...${call} standing=${standing} />`;
 }
 
 /** @param {ShownCall & { id: string, args: Record<string, unknown>, conversation: Conversation }} props */
@@ -118,13 +135,14 @@ function Subagent({ id, conversation, args, proposed, result, activity, standing
     <${CallStatus} result=${result} activity=${activity} standing=${standing} />`;
   const startOpen = activity === "running" || activity === "waiting" || Boolean(conversation.live.laneOf(id));
   return html`<${Fold} class="boxed call lane" summary=${summary} startOpen=${startOpen}>
-    <${Lane}
-      conversation=${conversation}
-      call=${id}
-      task=${String(args.description)}
-      result=${result}
-      activity=${activity}
-    />
+    <${ShownSubagent.Provider} value=${String(args.subagent_type)}
+      ><${Lane}
+        conversation=${conversation}
+        call=${id}
+        task=${String(args.description)}
+        result=${result}
+        activity=${activity}
+    /><//>
   <//>`;
 }
 

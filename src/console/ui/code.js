@@ -5,7 +5,7 @@
 import { useState } from "preact/hooks";
 import { prettyJson } from "../api/json.js";
 import { CopyButton } from "./controls.js";
-import { formatCount, humanize } from "./format.js";
+import { formatCount, humanize, spellOutInvisible } from "./format.js";
 import { html } from "./html.js";
 
 /** More than this is shown only on request, and without colours. */
@@ -78,9 +78,9 @@ export function Arguments({ args }) {
   if (!entries.length) return html`<p class="muted">No arguments.</p>`;
   return html`<dl class="arguments">
     ${entries.map(([name, value]) => {
-      const text = typeof value === "string" ? value : prettyJson(value);
+      const text = spellOutInvisible(typeof value === "string" ? value : prettyJson(value));
       return html`<div>
-        <dt title=${name}>${humanize(name)}</dt>
+        <dt title=${name}>${spellOutInvisible(humanize(name))}</dt>
         <dd>${text || html`<span class="muted">empty</span>`}</dd>
       </div>`;
     })}

@@ -5,7 +5,7 @@
 // It has no module build in one file, so it sets a global.
 import "diff";
 import { useMemo } from "preact/hooks";
-import { formatCount } from "./format.js";
+import { formatCount, spellOutInvisible } from "./format.js";
 import { html } from "./html.js";
 
 const { diffWordsWithSpace } = /** @type {typeof import("diff")} */ (Reflect.get(globalThis, "Diff"));
@@ -67,7 +67,7 @@ function withMarks(lines) {
 
 /** @param {{ diff: string }} props */
 export function Diff({ diff }) {
-  const lines = diff
+  const lines = spellOutInvisible(diff)
     .replace(/^--- .*\n\+\+\+ .*\n/, "")
     .replace(/\n$/, "")
     .split("\n");

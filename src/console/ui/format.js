@@ -73,3 +73,14 @@ export function excerpt(text, length) {
   ];
   return characters.length > length ? `${characters.slice(0, length).join("")}…` : characters.join("");
 }
+
+/** Those that show as nothing or turn other text round, apart from white space and the joiners that scripts need. */
+const INVISIBLE = /(?![\t\n\r\u200c\u200d])[\p{Cc}\p{Cf}]/gu;
+
+/**
+ * Text that reads as it is stored. An approver must not be shown one account number while another is sent.
+ *
+ * @param {string} text
+ */
+export const spellOutInvisible = (text) =>
+  text.replace(INVISIBLE, (found) => `⟨U+${found.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}⟩`);

@@ -16,7 +16,11 @@ tools:
   broken: {description: Fails., parameters: {type: object}, http: {url: '${MOCK_URL}/nowhere'}}
 agents:
   guarded: {model: 'mock:plain', tools: [record, broken], interrupt_on: {record: true, broken: true}}
-  payer: {model: 'mock:plain', tools: [record], interrupt_on: {record: {approvers: ['group:finance'], self_approval: false}}}
+  payer:
+    model: 'mock:plain'
+    tools: [record]
+    interrupt_on: {record: {approvers: ['group:finance'], self_approval: false}}
+    context_schema: {type: object, properties: {site: {type: string}, pin: {type: string, secret: true}}}
   soon: {model: 'mock:plain', tools: [record], interrupt_on: {record: {timeout: 600, on_timeout: approve}}}
   later: {model: 'mock:plain', tools: [record], interrupt_on: {record: {timeout: 86400}}}
   editor: {model: 'mock:plain', backend: {type: filesystem, root_dir: ../disk}, interrupt_on: {write_file: true}}
@@ -88,12 +92,18 @@ async fn ended_approvals_and_the_audit_record_are_listed_latest_first(engine: En
 async fn details_say_who_may_decide_and_star_out_secrets(engine: Engine) {
     let rig = desk(engine).await;
     let thread = rig.by("alice").thread().await;
-    let context = json!({ "stage": "production", "api_key": "k-1", "hosts": [{ "name": "a", "Password": "p-1" }] });
+    let context = json!({
+        "stage": "production", "site": "https://shop.example", "pin": "1234", "api_key": "k-1", "database": "db://a:b@c",
+        "hosts": [{ "name": "a", "Pwd": "p-1", "handle": "x".repeat(25) }],
+    });
     let input = user(rig.mock.script([record("pay"), say("done")]));
     rig.by("cfo").wait(&thread, json!({ "assistant_id": "payer", "input": input, "context": context })).await;
     let approval = rig.by("alice").approval(&thread).await;
 
-    let shown = json!({ "stage": "production", "api_key": "***", "hosts": [{ "name": "a", "Password": "***" }] });
+    let shown = json!({
+        "stage": "production", "site": "https://shop.example", "pin": "***", "api_key": "***", "database": "***",
+        "hosts": [{ "name": "a", "Pwd": "***", "handle": "***" }],
+    });
     for (who, may_decide) in [("alice", false), ("root", false), ("cfo", false), ("bob", true)] {
         let found = details(&rig.by(who), &approval).await;
         assert_eq!((&found["may_decide"], &found["context"]), (&json!(may_decide), &shown), "{who}");
