@@ -404,6 +404,7 @@ for (const [colorScheme, viewport] of [
       [`decisions/${decided.approval}`, ".approval .notice"],
       ["runs", ".overview"],
       [`runs/${thread}`, ".timeline"],
+      ["usage", ".usage"],
       ["agents", ".graph"],
       [`threads/${thread}`, ".lane .markdown"],
     ]) {

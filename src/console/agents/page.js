@@ -1,18 +1,19 @@
 // What each agent was compiled to.
 
-/** @import { Agent } from "../api/types.js" */
+/** @import { Agent, Backend } from "../api/types.js" */
 
 import { link } from "../app/router.js";
-import { mayRun, session } from "../app/session.js";
-import { iconOf } from "../chat/tool-call.js";
+import { mayRun, session, useFreshAgents } from "../app/session.js";
 import { Code, Json } from "../ui/code.js";
 import { Badge, Button, Fold, StatusIcon } from "../ui/controls.js";
-import { excerpt, formatCount, plural } from "../ui/format.js";
+import { excerpt, formatCount, humanize, plural } from "../ui/format.js";
 import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Facts, PageHead, Section } from "../ui/page.js";
-import { Empty, Notice } from "../ui/states.js";
+import { Empty, Notice, Problem } from "../ui/states.js";
+import { useStore } from "../ui/store.js";
 import { GraphPicture, ringName } from "./graph.js";
+import { Tools } from "./tools.js";
 
 const MODES = {
   allow: { label: "Allowed", tone: "success" },
@@ -22,7 +23,8 @@ const MODES = {
 
 /** @param {{ names: string[] }} props An agent, then a subagent of each. */
 export function AgentsPage({ names }) {
-  const { agents } = session.value;
+  const { agents } = useStore(session);
+  const { error, reload } = useFreshAgents();
   const [first = agents[0]?.name, ...below] = names;
   const agent = below.reduce(
     (parent, name) => parent?.subagents.find((it) => it.name === name),
@@ -33,7 +35,11 @@ export function AgentsPage({ names }) {
         >This server has none that you may see.<//
       >`;
   const path = [first, ...below];
-  return html`<${PageHead} title="Agents" />
+  return html`<${PageHead} title="Agents" /><${Problem}
+      error=${error}
+      title="This may be out of date"
+      retry=${reload}
+    />
     <div class="split stacking">
       <nav class="master slim" aria-label="List of agents">
         ${agents.map(
@@ -60,15 +66,35 @@ function Instructions({ agent: { program, prompt } }) {
     : html`<${Section} title="Program"><${Code} text=${program} label="It runs in place of a model" /><//>`;
 }
 
+/** @param {Backend} backend */
+const backendName = ({ type, read_only }) => `${type ?? "state"}${read_only ? " (read-only)" : ""}`;
+
+/** @param {Agent} agent */
+const budgetOf = ({ budget }) =>
+  Object.entries(budget ?? {})
+    .filter(([, value]) => value !== null)
+    .map(([name, value]) => `${humanize(name)}: ${value}`)
+    .join(", ");
+
 /** @param {{ agent: Agent, path: string[] }} props */
 function AgentDetail({ agent, path }) {
   const { model, backend } = agent;
-  const routes = Object.entries(backend.routes ?? {}).map(([prefix, route]) => `${prefix} in ${route.type ?? "state"}`);
+  const routes = Object.entries(backend.routes ?? {}).map(([prefix, route]) => `${prefix} in ${backendName(route)}`);
   const facts = [
     ["Model", model.name],
+    [
+      "Other models",
+      agent.models
+        ?.slice(1)
+        .map(({ name }) => name)
+        .join(", "),
+    ],
     ["Context window", model.context_window && `${formatCount(model.context_window)} tokens`],
     ["Step limit", formatCount(agent.recursion_limit)],
-    ["Files", [backend.type ?? "state", ...routes].join(", ")],
+    ["Files", [backendName(backend), ...routes].join(", ")],
+    ["Budget", budgetOf(agent)],
+    ["Skills", agent.skills.join(", ")],
+    ["Memory", agent.memory.join(", ")],
     ["Fingerprint", html`<span class="mono">${agent.fingerprint}</span>`],
   ];
   const parents = path
@@ -107,7 +133,7 @@ function AgentDetail({ agent, path }) {
       ${
         agent.details_hidden
           ? html`<${Notice} icon="shield">This server shows prompts and rules to admins only.<//>`
-          : html`<${Permissions} rules=${agent.permissions} /> <${Instructions} agent=${agent} />`
+          : html`<${Permissions} agent=${agent} /> <${Instructions} agent=${agent} />`
       }
     </div>
   </div>`;
@@ -123,30 +149,6 @@ function Stack({ rings }) {
         return html`<${Fold} summary=${summary}><${Json} value=${options} label="Options of ${name}" /><//>`;
       })}
     </div>
-  <//>`;
-}
-
-/** @param {{ agent: Agent }} props */
-function Tools({ agent }) {
-  const servers = Object.keys(agent.mcp_servers);
-  return html`<${Section} title="Tools">
-    <div class="card folds">
-      ${agent.tools.map(({ name, description, parameters }) => {
-        const gate = agent.interrupt_on[name];
-        const summary = html`<${Icon} name=${iconOf(name)} tone="muted" /><span class="call-name">${name}</span>
-          <span class="call-gist">${sentence(excerpt(description, 160))}</span>
-          ${gate && html`<${Badge} tone="warning" icon="shield">${gate.when ? "May ask" : "Asks first"}<//>`}`;
-        return html`<${Fold} summary=${summary}>
-          <p class="action-description">${description}</p>
-          <${Json} value=${parameters} label="Parameters" />
-          ${gate && html`<${Json} value=${gate} label="Approval policy" />`}
-        <//>`;
-      })}
-    </div>
-    ${
-      servers.length > 0 &&
-      html`<p class="hint">Each run also gets the tools of these MCP servers: ${servers.join(", ")}.</p>`
-    }
   <//>`;
 }
 
@@ -173,16 +175,30 @@ function Subagents({ agent, path }) {
   <//>`;
 }
 
-/** @param {{ rules: Agent["permissions"] }} props */
-function Permissions({ rules }) {
-  if (!rules.length)
-    return html`<${Section} title="Permissions"
-      ><p class="muted">No rules: it may read and write all of its files.</p><//
-    >`;
+/**
+ * Where the backend refuses changes, as a sentence. Empty if nowhere.
+ *
+ * @param {Agent["backend"]} backend
+ */
+function readOnlyPlaces({ read_only, routes }) {
+  const differing = Object.entries(routes ?? {}).filter(([, route]) => Boolean(route.read_only) !== Boolean(read_only));
+  const prefixes = differing.map(([prefix]) => prefix).join(", ");
+  if (read_only) return prefixes ? `Its files are read-only, except in ${prefixes}.` : "Its files are read-only.";
+  return prefixes && `Its files in ${prefixes} are read-only.`;
+}
+
+/** @param {{ agent: Agent }} props */
+function Permissions({ agent: { permissions: rules, backend } }) {
+  const readOnly = readOnlyPlaces(backend);
+  if (!rules.length) {
+    const text = readOnly ? `No rules. ${readOnly}` : "No rules: it may read and write all of its files.";
+    return html`<${Section} title="Permissions"><p class="muted">${text}</p><//>`;
+  }
   return html`<${Section}
     title="Permissions"
     detail=${html`<span class="hint">The first rule that matches decides</span>`}
   >
+    ${readOnly && html`<p class="muted">${readOnly} No rule changes that.</p>`}
     <div class="table" tabindex="0">
       <table>
         <thead>

@@ -3,6 +3,7 @@
 /** @import { Agent, Approval, Change, Decision, JsonObject, Me, MessagePage } from "./types.js" */
 /** @import { ApprovalDetails, AuditEntry, Run, State, Thread, Usage, Wait } from "./types.js" */
 /** @import { RequestOptions, Tokens } from "./http.js" */
+/** @import { CallRecord, QuotaStanding, RunSummary, UsageSum } from "./types.js" */
 /** @import { Listener } from "./stream.js" */
 
 import { ApiError, path, request } from "./http.js";
@@ -79,6 +80,18 @@ export const steerRun = (run, input) =>
 /** @type {(run: Run) => Promise<void>} */
 export const cancelRun = (run) => request("POST", path`threads/${run.thread_id}/runs/${run.run_id}/cancel`);
 
+/** @type {(query: RequestOptions["query"]) => Promise<RunSummary[]>} */
+export const searchRuns = (query) => request("GET", "runs", { query });
+
+/** @type {(run: Run, call: string) => Promise<CallRecord>} */
+export const getCall = (run, call) => request("GET", path`threads/${run.thread_id}/runs/${run.run_id}/calls/${call}`);
+
+/** @type {(query: RequestOptions["query"]) => Promise<UsageSum[]>} */
+export const listUsage = (query) => request("GET", "usage", { query });
+
+/** @type {() => Promise<QuotaStanding[]>} */
+export const listQuotas = () => request("GET", "quotas");
+
 /** @type {(run: Run) => Promise<Usage>} */
 export const getUsage = (run) => request("GET", path`threads/${run.thread_id}/runs/${run.run_id}/usage`);
 
@@ -101,7 +114,7 @@ export const listAudit = (query) => request("GET", "audit", { query: { ...query,
 /** @type {(listener: Listener) => () => void} */
 export const followApprovals = (listener) => follow("approvals/stream", undefined, listener);
 
-/** @type {(query: { limit: number, thread_id: string }) => Promise<Wait[]>} */
+/** @type {(query: RequestOptions["query"]) => Promise<Wait[]>} */
 export const listWaits = (query) => request("GET", "waits", { query });
 
 /** @type {(id: string, body: { result: unknown } | { error: string }) => Promise<Wait>} */

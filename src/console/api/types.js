@@ -63,6 +63,7 @@
  * @typedef {object} Run
  * @property {string} run_id
  * @property {string} thread_id
+ * @property {string} assistant_id
  * @property {string} created_at
  * @property {string} updated_at
  * @property {"pending" | "running" | "success" | "error" | "interrupted" | "timeout"} status
@@ -83,6 +84,7 @@
 
 /**
  * @typedef {object} Work
+ * @property {string} call_id
  * @property {"model" | "cached_reply" | "tool" | "subagent" | "program"} kind
  * @property {string} name
  * @property {"running" | "success" | "error" | "retried" | "in_doubt" | "stopped" | "waiting"} status
@@ -98,6 +100,32 @@
 /** @typedef {{ cost: number, cost_is_whole: boolean, unpriced_calls: number }} Cost */
 /** @typedef {Tokens & Cost & { model_calls: number, tool_calls: number, seconds: number }} Totals */
 /** @typedef {{ total: Totals, timeline: Span[], pruned: boolean }} Usage */
+
+/** @typedef {{ agent: string, owner: string, tenant?: string, paused: boolean }} RunOrigin */
+/** @typedef {Run & RunOrigin & { duration: number | null, usage: Totals | null }} RunSummary */
+/** @typedef {Totals & Partial<Record<"day" | "agent" | "model" | "tenant" | "owner", string | null>>} UsageSum */
+
+/**
+ * @typedef {object} CallRecord
+ * @property {{ name: string, error: string | null }[]} attempts
+ * @property {{ system: string | null, tools: unknown[] | null, messages: Message[], settings: JsonObject } | null} request
+ * @property {Message | null} reply
+ * @property {JsonObject | null} args
+ * @property {Message | null} result
+ * @property {boolean} details_hidden
+ */
+
+/**
+ * @typedef {object} QuotaStanding
+ * @property {string} per
+ * @property {string | null} user
+ * @property {string | null} tenant
+ * @property {string | null} period
+ * @property {string | null} resets_at
+ * @property {Record<string, number>} caps
+ * @property {Record<string, number>} used
+ * @property {boolean} used_up
+ */
 
 /** @typedef {"approve" | "edit" | "reject" | "respond"} DecisionType */
 
@@ -175,6 +203,7 @@
  *
  * @typedef {object} Wait
  * @property {string} wait_id
+ * @property {string} run_id
  * @property {string} thread_id
  * @property {string} kind
  * @property {boolean} kept Whether the conversation has gone on without it.
@@ -184,6 +213,7 @@
  *   | { type: "authorization", connection: string, url: string }} value
  */
 
+/** @typedef {{ type?: string, read_only?: boolean }} Backend */
 /** @typedef {{ nodes: string[], edges: { source: string, target: string, conditional: boolean }[] }} Graph */
 
 /**
@@ -195,9 +225,16 @@
  * @property {{ name: string, context_window: number | null, settings: { steps?: { when?: string }[] } }} model
  * @property {{ name: string, hooks: string[], options: JsonObject }[]} stack
  * @property {{ name: string, description: string, parameters: JsonObject }[]} tools
+ * @property {Agent["tools"]} [hidden_tools] Those that the model must search for.
+ * @property {Record<string, string>} [tool_conditions]
+ * @property {boolean} [client_tools]
+ * @property {{ name: string }[]} [models] Those that a run may pick, its own first.
+ * @property {JsonObject | null} budget
+ * @property {string[]} skills
+ * @property {string[]} memory
  * @property {JsonObject} mcp_servers
  * @property {{ name: string, description: string }[]} async_subagents
- * @property {{ type?: string, routes?: Record<string, { type?: string }> }} backend
+ * @property {Backend & { routes?: Record<string, Backend> }} backend
  * @property {{ operations: string[], paths: string[], mode?: "allow" | "deny" | "interrupt" }[]} permissions
  * @property {Record<string, JsonObject | null>} interrupt_on
  * @property {JsonObject | null} context_schema

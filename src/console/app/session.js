@@ -8,6 +8,7 @@ import { credential } from "../api/credential.js";
 import { hasStatus, recoveries, reloadPage } from "../api/http.js";
 import { keepUnsent } from "../approvals/unsent.js";
 import { allDrafts } from "../ui/drafts.js";
+import { useResource, useTicks } from "../ui/hooks.js";
 import { Store } from "../ui/store.js";
 import { leaveForProvider, renew, returnFromProvider } from "./sso.js";
 
@@ -21,6 +22,7 @@ import { leaveForProvider, renew, returnFromProvider } from "./sso.js";
 
 export const session = new Store(/** @type {Session} */ ({ phase: "starting", me: null, agents: [] }));
 
+const AGENTS_POLL_MS = 10_000;
 const TYPED = "harnessd.typed";
 
 /** @param {Me} me */
@@ -126,6 +128,15 @@ function restoreTyped(me) {
   sessionStorage.removeItem(TYPED);
   // A page that was never left still has it all.
   if (typed?.text && typed.person === personOf(me) && !session.value.me) keepUnsent(typed.text, false);
+}
+
+/** Keeps the session's agents as the server has them, through reloads of its config and restarts. */
+export const useFreshAgents = () => useResource(refreshAgents, [], [useTicks(AGENTS_POLL_MS)]);
+
+async function refreshAgents() {
+  const agents = await listAgents();
+  if (JSON.stringify(agents) !== JSON.stringify(session.value.agents)) session.set({ agents });
+  return agents;
 }
 
 export function signOut() {

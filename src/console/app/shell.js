@@ -8,7 +8,7 @@ import { Unsent } from "../approvals/unsent.js";
 import { AuditPage } from "../audit/page.js";
 import { ChatPage } from "../chat/page.js";
 import { Welcome } from "../chat/welcome.js";
-import { ThreadsOverview } from "../runs/overview.js";
+import { RunsOverview } from "../runs/overview.js";
 import { RunsPage } from "../runs/page.js";
 import { Button, IconButton } from "../ui/controls.js";
 import { Modal } from "../ui/dialog.js";
@@ -19,6 +19,7 @@ import { page, PageHead } from "../ui/page.js";
 import { Empty, Problem } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
 import { Toasts } from "../ui/toasts.js";
+import { UsagePage } from "../usage/page.js";
 import { link, route } from "./router.js";
 import { mayRun } from "./session.js";
 import { Brand, PendingCount, Sidebar } from "./sidebar.js";
@@ -38,7 +39,8 @@ function Page({ segments: [section, ...rest] }) {
     return html`<${ApprovalsPage} key=${section} section=${section} id=${id} />`;
   }
   if (section === "runs")
-    return id ? html`<${RunsPage} key=${id} id=${id} runId=${rest[1]} />` : html`<${ThreadsOverview} />`;
+    return id ? html`<${RunsPage} key=${id} id=${id} runId=${rest[1]} />` : html`<${RunsOverview} />`;
+  if (section === "usage") return html`<${UsagePage} />`;
   if (section === "audit") return html`<${AuditPage} />`;
   if (section === "agents") return html`<${AgentsPage} names=${rest} />`;
   return html`<${PageHead} title="Not found" />

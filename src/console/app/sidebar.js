@@ -16,7 +16,8 @@ import { THREAD_STATUS, titleOf, useThreads } from "./threads.js";
 const PAGES = [
   { label: "New chat", icon: "plus", sections: ["new"], isShown: mayRun },
   { label: "Approvals", icon: "inbox", sections: ["approvals", "decisions"] },
-  { label: "Runs", icon: "runs", sections: ["runs"] },
+  { label: "Runs", icon: "runs", sections: ["runs"], isShown: mayRun },
+  { label: "Usage", icon: "chart", sections: ["usage"], isShown: mayRun },
   { label: "Agents", icon: "agent", sections: ["agents"] },
   { label: "Audit", icon: "book", sections: ["audit"], isShown: isAdmin },
 ];

@@ -68,7 +68,7 @@ export async function withTitles(threads) {
 
 /**
  * @param {string} text Part of a title, or a whole id, in lower case.
- * @param {{ status?: string, limit: number }} filter
+ * @param {{ limit: number }} filter
  */
 async function find(text, filter) {
   if (UUID.test(text)) return searchThreads({ ...filter, ids: [text] });
@@ -84,9 +84,9 @@ async function find(text, filter) {
 /**
  * The newest threads that match, kept fresh. `more` is there if there may be others.
  *
- * @param {{ search: string, status?: string }} filter
+ * @param {{ search: string }} filter
  */
-export function useThreads({ search, status }) {
+export function useThreads({ search }) {
   const { limit, more } = useLimit(PAGE);
   const [text, setText] = useState("");
   useEffect(() => {
@@ -94,6 +94,6 @@ export function useThreads({ search, status }) {
     return () => clearTimeout(typing);
   }, [search]);
   const signals = [useStore(changes), useTicks(POLL_MS)];
-  const threads = useResource(() => find(text, { status, limit }).then(withTitles), [text, status, limit], signals);
+  const threads = useResource(() => find(text, { limit }).then(withTitles), [text, limit], signals);
   return { threads, more: more(threads.value?.length ?? 0) };
 }

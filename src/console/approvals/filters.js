@@ -2,13 +2,12 @@
 
 /** @import { Query } from "../app/router.js" */
 
+import { AgentFilter, ChoiceFilter, TextFilter } from "../app/filters.js";
 import { setQuery } from "../app/router.js";
-import { session } from "../app/session.js";
-import { Fold, onCheck, onInput, Select } from "../ui/controls.js";
+import { Fold, onCheck, Select } from "../ui/controls.js";
 import { html } from "../ui/html.js";
 
 const DEADLINES = [
-  ["", "Any time"],
   ["15", "15 minutes"],
   ["60", "An hour"],
   ["1440", "A day"],
@@ -43,12 +42,6 @@ export function searchOf(waiting, { mine, agent, tool, due, order }) {
 
 /** @param {{ waiting: boolean, query: Query }} props */
 export function Filters({ waiting, query }) {
-  /** @param {string} name */
-  const control = (name) => ({
-    value: query[name] ?? "",
-    onValue: (/** @type {string} */ value) => setQuery({ [name]: value }),
-  });
-  const agents = new Set([...session.value.agents.map((agent) => agent.name), query.agent || []].flat());
   return html`<div class="list-tools">
     ${
       waiting &&
@@ -61,24 +54,19 @@ export function Filters({ waiting, query }) {
           />
           Mine to decide
         </label>
-        <${Select} aria-label="Order" options=${ORDERS} ...${control("order")} />
+        <${Select}
+          aria-label="Order"
+          options=${ORDERS}
+          value=${query.order ?? ""}
+          onValue=${(/** @type {string} */ order) => setQuery({ order })}
+        />
       </div>`
     }
     <${Fold} class="aside" summary="Filters" startOpen=${Boolean(query.agent || query.tool || query.due)}>
       <div class="filters">
-        <label class="field">
-          Agent<${Select} options=${[["", "Any"], ...[...agents].map((name) => [name, name])]} ...${control("agent")} />
-        </label>
-        <label class="field">
-          Tool
-          <input
-            type="search"
-            placeholder="Its whole name"
-            value=${query.tool ?? ""}
-            onInput=${onInput(control("tool").onValue)}
-          />
-        </label>
-        ${waiting && html`<label class="field">Due within<${Select} options=${DEADLINES} ...${control("due")} /></label>`}
+        <${AgentFilter} />
+        <${TextFilter} label="Tool" name="tool" placeholder="Its whole name" />
+        ${waiting && html`<${ChoiceFilter} label="Due within" name="due" options=${DEADLINES} />`}
       </div>
     <//>
   </div>`;

@@ -7,9 +7,9 @@ import { listApprovals } from "../api/client.js";
 import { link, linkWithQuery, route } from "../app/router.js";
 import { PendingCount } from "../app/sidebar.js";
 import { gistOf } from "../chat/messages.js";
-import { Ago, Badge, ShowMore } from "../ui/controls.js";
-import { formatCount, plural } from "../ui/format.js";
-import { MOST_LISTED, useLimit, useMedia, useResource } from "../ui/hooks.js";
+import { Ago, Badge, ListEnd } from "../ui/controls.js";
+import { plural } from "../ui/format.js";
+import { useLimit, useMedia, useResource } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { PageHead, Tabs } from "../ui/page.js";
 import { useShortcuts } from "../ui/shortcuts.js";
@@ -74,11 +74,7 @@ export function ApprovalsPage({ section, id }) {
                 )
               : html`<${Nothing} waiting=${waiting} filtered=${isFiltered(query)} />`,
           )}
-          <${ShowMore} onClick=${more(ids.length)} />
-          ${
-            ids.length >= MOST_LISTED &&
-            html`<p class="hint">These are the first ${formatCount(MOST_LISTED)}. Use the filters to find others.</p>`
-          }
+          <${ListEnd} count=${ids.length} more=${more} />
         </nav>`
       }
       ${id && html`<${Detail} key=${id} id=${id} next=${waiting && next && linkWithQuery(section, next)} />`}

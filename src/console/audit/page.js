@@ -3,13 +3,13 @@
 /** @import { AuditEntry } from "../api/types.js" */
 
 import { listAudit } from "../api/client.js";
-import { link, route, setQuery } from "../app/router.js";
+import { ChoiceFilter, TextFilter } from "../app/filters.js";
+import { link, route } from "../app/router.js";
 import { DECISIONS, verdictOfExpiry } from "../approvals/wording.js";
 import { gistOf } from "../chat/messages.js";
 import { Json } from "../ui/code.js";
-import { Badge, Fold, onInput, Select, ShowMore } from "../ui/controls.js";
-import { formatCount } from "../ui/format.js";
-import { MOST_LISTED, useLimit, useResource } from "../ui/hooks.js";
+import { Badge, Fold, ListEnd } from "../ui/controls.js";
+import { useLimit, useResource } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { PageHead } from "../ui/page.js";
 import { Empty, whenLoaded } from "../ui/states.js";
@@ -30,27 +30,16 @@ export function AuditPage() {
   const { limit, more } = useLimit(PAGE);
   const search = { kind, user, by, tenant, from, to, limit };
   const entries = useResource(() => listAudit(search), Object.values(search));
-  /** @type {(label: string, name: string, type: string, value?: string) => unknown} */
-  const field = (label, name, type, value = "") =>
-    html`<label class="field">
-      ${label}<input type=${type} value=${value} onInput=${onInput((text) => setQuery({ [name]: text }))} />
-    </label>`;
-  const count = entries.value?.length ?? 0;
   return html`<${PageHead} title="Audit record" />
     <div class="scroll">
       <div class="sheet">
         <div class="filters">
-          <label class="field">
-            Kind
-            <${Select}
-              options=${[["", "Any"], ...Object.entries(KINDS)]}
-              value=${kind ?? ""}
-              onValue=${(/** @type {string} */ value) => setQuery({ kind: value })}
-            />
-          </label>
-          ${field("About", "user", "search", user)} ${field("Done by", "by", "search", by)}
-          ${(tenant || entries.value?.some((entry) => entry.tenant)) && field("Tenant", "tenant", "search", tenant)}
-          ${field("From (UTC)", "from", "date", from)} ${field("To (UTC)", "to", "date", to)}
+          <${ChoiceFilter} label="Kind" name="kind" options=${Object.entries(KINDS)} />
+          <${TextFilter} label="About" name="user" />
+          <${TextFilter} label="Done by" name="by" />
+          ${(tenant || entries.value?.some((entry) => entry.tenant)) && html`<${TextFilter} label="Tenant" name="tenant" />`}
+          <${TextFilter} label="From (UTC)" name="from" type="date" />
+          <${TextFilter} label="To (UTC)" name="to" type="date" />
         </div>
         ${whenLoaded(entries, "The record", (found) =>
           found.length
@@ -61,11 +50,7 @@ export function AuditPage() {
                 >Decisions and sign-ins that fit the filters are listed here.<//
               >`,
         )}
-        <${ShowMore} onClick=${more(count)} />
-        ${
-          count >= MOST_LISTED &&
-          html`<p class="hint">These are the newest ${formatCount(MOST_LISTED)}. Choose days to find others.</p>`
-        }
+        <${ListEnd} count=${entries.value?.length} more=${more} />
       </div>
     </div>`;
 }

@@ -6,7 +6,7 @@ import { useState } from "preact/hooks";
 import { createThread, deleteThread, startRun } from "../api/client.js";
 import { ApiError } from "../api/http.js";
 import { go, link, redirect } from "../app/router.js";
-import { agentNamed, mayRun, rememberAgent, session, usualAgent } from "../app/session.js";
+import { agentNamed, mayRun, rememberAgent, session, useFreshAgents, usualAgent } from "../app/session.js";
 import { threadsChanged, TITLE_LENGTH } from "../app/threads.js";
 import { Badge, Button } from "../ui/controls.js";
 import { capitalize, excerpt } from "../ui/format.js";
@@ -31,6 +31,7 @@ function cuesOf({ model }) {
 
 /** @param {{ name?: string }} props */
 export function Welcome({ name }) {
+  useFreshAgents();
   const agent = agentNamed(name) ?? usualAgent();
   const [id] = useState(newId);
   const cue = useAction();

@@ -1,61 +1,93 @@
-// Threads by how their runs stand.
+// Runs across threads, newest first. The address holds the filters.
 
-import { useState } from "preact/hooks";
-import { link } from "../app/router.js";
-import { THREAD_STATUS, titleOf, useThreads } from "../app/threads.js";
-import { Ago, Badge, Button, Segments, ShowMore } from "../ui/controls.js";
-import { excerpt } from "../ui/format.js";
+/** @import { RunSummary, Thread } from "../api/types.js" */
+/** @import { Query } from "../app/router.js" */
+
+import { searchRuns, searchThreads } from "../api/client.js";
+import { AgentFilter, ChoiceFilter, TextFilter } from "../app/filters.js";
+import { link, route } from "../app/router.js";
+import { isAdmin, session } from "../app/session.js";
+import { titleOf, withTitles } from "../app/threads.js";
+import { Ago, Button, ListEnd } from "../ui/controls.js";
+import { excerpt, formatDuration } from "../ui/format.js";
+import { useLimit, useResource, useTicks } from "../ui/hooks.js";
 import { html, sentence } from "../ui/html.js";
 import { PageHead } from "../ui/page.js";
 import { Empty, whenLoaded } from "../ui/states.js";
+import { useStore } from "../ui/store.js";
+import { costOf, RUN_STATUSES, RunStatus } from "./status.js";
 
-const FILTERS = [[undefined, "All"], ...Object.entries(THREAD_STATUS).map(([status, { label }]) => [status, label])];
+const PAGE = 50;
+const POLL_MS = 5000;
 
-export function ThreadsOverview() {
-  const [status, setStatus] = useState(/** @type {string | undefined} */ (undefined));
-  const { threads, more } = useThreads({ search: "", status });
-  const empty = status
-    ? html`<${Empty} icon="runs" title="None right now">No thread has this status.<//>`
+const STATUS_OPTIONS = Object.entries(RUN_STATUSES).map(([status, { label }]) => [status, label]);
+
+/** Whether the list may have other people's runs. */
+const showsOwners = () => isAdmin() && session.value.me?.auth;
+
+/**
+ * @param {Query} query
+ * @param {number} limit
+ */
+async function load({ status, agent, owner, tenant, from, to }, limit) {
+  const runs = await searchRuns({ status, agent, owner, tenant, from, to, limit });
+  const ids = [...new Set(runs.map((run) => run.thread_id))];
+  const threads = ids.length ? await withTitles(await searchThreads({ ids, limit: ids.length })) : [];
+  return runs.map((run) => ({ run, thread: threads.find((thread) => thread.thread_id === run.thread_id) }));
+}
+
+export function RunsOverview() {
+  const { query } = useStore(route);
+  const { limit, more } = useLimit(PAGE);
+  const rows = useResource(() => load(query, limit), [JSON.stringify(query), limit], [useTicks(POLL_MS)]);
+  const empty = Object.keys(query).length
+    ? html`<${Empty} icon="search" title="None fits these filters">Others may be hidden by them.<//>`
     : html`<${Empty} icon="runs" title="No runs yet" action=${html`<${Button} href=${link()}>Start a chat<//>`}>
         Each run is recorded here, with its time, tokens and cost.
       <//>`;
   return html`<${PageHead} title="Runs" />
     <div class="scroll">
       <div class="sheet">
-        <${Segments} label="Status" options=${FILTERS} value=${status} onValue=${setStatus} />
-        ${whenLoaded(threads, "Threads", (found) => (found.length ? html`<${ThreadTable} threads=${found} />` : empty))}
-        <${ShowMore} onClick=${more} />
+        <div class="filters">
+          <${ChoiceFilter} label="Status" name="status" options=${STATUS_OPTIONS} />
+          <${AgentFilter} />
+          ${showsOwners() && html`<${TextFilter} label="Owner" name="owner" />`}
+          ${(query.tenant || rows.value?.some(({ run }) => run.tenant)) && showsOwners() && html`<${TextFilter} label="Tenant" name="tenant" />`}
+          <${TextFilter} label="From (UTC)" name="from" type="date" />
+          <${TextFilter} label="To (UTC)" name="to" type="date" />
+        </div>
+        ${whenLoaded(rows, "Runs", (found) => (found.length ? html`<${RunTable} rows=${found} />` : empty))}
+        <${ListEnd} count=${rows.value?.length} more=${more} />
       </div>
     </div>`;
 }
 
-/** @param {{ threads: import("../api/types.js").Thread[] }} props */
-function ThreadTable({ threads }) {
+/** @param {{ rows: { run: RunSummary, thread?: Thread }[] }} props */
+function RunTable({ rows }) {
   return html`<div class="table overview">
     <table>
       <thead>
         <tr>
-          <th>Thread</th>
-          <th class="optional">Agent</th>
+          <th>Run</th>
           <th>Status</th>
-          <th class="right optional">Last active</th>
+          <th class="right optional">Time</th>
+          <th class="right optional">Cost</th>
         </tr>
       </thead>
       <tbody>
-        ${threads.map((thread) => {
-          const { label, ...look } = THREAD_STATUS[thread.status];
-          return html`<tr key=${thread.thread_id}>
+        ${rows.map(({ run, thread }) => {
+          const owner = showsOwners() && (run.tenant ? `${run.owner} (${run.tenant})` : run.owner);
+          return html`<tr key=${run.run_id}>
             <td>
-              <a href=${link("runs", thread.thread_id)}>${titleOf(thread)}</a>
-              ${
-                thread.status === "error" &&
-                thread.error &&
-                html`<p class="hint">${sentence(excerpt(thread.error.message, 140))}</p>`
-              }
+              <a href=${link("runs", run.thread_id, run.run_id)}>${thread ? titleOf(thread) : "Untitled thread"}</a>
+              <p class="hint">
+                ${`${[run.agent, owner].filter(Boolean).join(" · ")} · `}<${Ago} time=${run.created_at} />
+              </p>
+              ${run.error && html`<p class="hint">${sentence(excerpt(run.error.message, 140))}</p>`}
             </td>
-            <td class="optional muted">${thread.metadata.graph_id}</td>
-            <td><${Badge} ...${look}>${label}<//></td>
-            <td class="right optional muted"><${Ago} time=${thread.updated_at} /></td>
+            <td><${RunStatus} run=${run} pause=${run.paused ? "wait" : undefined} /></td>
+            <td class="right optional muted">${run.duration !== null && formatDuration(run.duration * 1000)}</td>
+            <td class="right optional muted">${run.usage && costOf(run.usage)}</td>
           </tr>`;
         })}
       </tbody>

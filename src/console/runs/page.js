@@ -2,8 +2,10 @@
 
 /** @import { Run } from "../api/types.js" */
 
-import { getRun, getThread, getUsage, listApprovals, listRuns } from "../api/client.js";
+import { useContext, useState } from "preact/hooks";
+import { getRun, getThread, getUsage, listApprovals, listRuns, listWaits } from "../api/client.js";
 import { link } from "../app/router.js";
+import { mayChange } from "../app/session.js";
 import { titleOf, withTitles } from "../app/threads.js";
 import { ThreadApprovals } from "../approvals/rulings.js";
 import { isActive } from "../chat/conversation.js";
@@ -13,7 +15,9 @@ import { Ago, ShowMore } from "../ui/controls.js";
 import { useLimit, useResource, useTicks } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { PageHead, Section } from "../ui/page.js";
-import { Empty, whenLoaded } from "../ui/states.js";
+import { Empty, Notice, Problem, whenLoaded } from "../ui/states.js";
+import { RunActions } from "./actions.js";
+import { CallDialog } from "./call.js";
 import { Checkpoints } from "./checkpoints.js";
 import { RunFailure, RunStatus } from "./status.js";
 import { Timeline, Totals } from "./timeline.js";
@@ -27,14 +31,18 @@ const POLL_MS = 3000;
  * @param {string | undefined} wanted
  */
 async function load(id, limit, wanted) {
-  const [thread, runs, approvals] = await Promise.all([
+  const [thread, runs, approvals, waits] = await Promise.all([
     getThread(id),
     listRuns(id, limit),
     listApprovals({ thread_id: id, status: "all", sort_order: "desc", limit }),
+    listWaits({ thread_id: id, status: "all", sort_order: "desc", limit }),
   ]);
   await withTitles([thread]);
   if (wanted && !runs.some((run) => run.run_id === wanted)) runs.push(await getRun(id, wanted));
-  return { thread, runs, approvals, paused: new Set(approvals.map((approval) => approval.run_id)) };
+  /** @type {Map<string, "approval" | "wait">} */
+  const pauses = new Map(waits.map((wait) => [wait.run_id, "wait"]));
+  approvals.forEach((approval) => pauses.set(approval.run_id, "approval"));
+  return { thread, runs, approvals, pauses };
 }
 
 /** @param {Run} run */
@@ -53,9 +61,10 @@ export function RunsPage({ id, runId }) {
   const ticks = useTicks(POLL_MS);
   const { value, error, reload } = useResource(() => load(id, limit, runId), [limit, runId], [ticks]);
   if (!value) return html`<${Unloaded} error=${error} retry=${reload} />`;
-  const { thread, runs, approvals, paused } = value;
+  const { thread, runs, approvals, pauses } = value;
   const shown = runs.find((run) => run.run_id === runId) ?? runs.at(0);
-  return html`<${PageHead} title=${titleOf(thread)}><${ThreadTabs} id=${id} current="runs" /><//> ${
+  return html`<${PageHead} title=${titleOf(thread)}><${ThreadTabs} id=${id} current="runs" /><//
+    ><${Problem} error=${error} title="This may be out of date" retry=${reload} /> ${
       shown
         ? html`<div class="split stacking">
             <nav class="master slim" aria-label="Runs of this thread">
@@ -68,7 +77,7 @@ export function RunsPage({ id, runId }) {
                     aria-current=${run === shown ? "page" : undefined}
                   >
                     <span class="row-title">${nameOf(run)}</span>
-                    <span class="row-detail"><${RunStatus} run=${run} paused=${paused.has(run.run_id)} /></span>
+                    <span class="row-detail"><${RunStatus} run=${run} pause=${pauses.get(run.run_id)} /></span>
                   </a>`,
               )}
               <${ShowMore} onClick=${more(runs.length)} />
@@ -77,7 +86,8 @@ export function RunsPage({ id, runId }) {
               ><${RunDetail}
                 key=${shown.run_id}
                 run=${shown}
-                paused=${paused.has(shown.run_id)}
+                pause=${pauses.get(shown.run_id)}
+                actions=${mayChange(approvals) && html`<${RunActions} run=${shown} agent=${thread.metadata.graph_id} isLatest=${shown === runs[0]} onChange=${reload} />`}
                 version=${isActive(shown) ? ticks : shown.status}
             /><//>
           </div>`
@@ -85,22 +95,33 @@ export function RunsPage({ id, runId }) {
     }`;
 }
 
-/** @param {{ run: Run, paused: boolean, version: unknown }} props */
-function RunDetail({ run, paused, version }) {
+/** @param {{ run: Run, pause?: string, actions: unknown, version: unknown }} props */
+function RunDetail({ run, pause, actions, version }) {
+  const [opened, setOpened] = useState("");
+  // What calls were sent is not for approvers.
+  const onOpen = mayChange(useContext(ThreadApprovals)) ? setOpened : undefined;
   const usage = useResource(() => getUsage(run), [], [version]);
+  const span = usage.value?.timeline.find((it) => it.call_id === opened);
   return html`<div class="scroll">
     <div class="sheet">
       <div class="heading">
         <h2>Run</h2>
-        <${RunStatus} run=${run} paused=${paused} />
+        <${RunStatus} run=${run} pause=${pause} />
+        ${actions}
         <p class="hint">Started <${Ago} time=${run.created_at} /> · <span class="mono">${run.run_id}</span></p>
       </div>
       ${run.error && html`<${RunFailure} failure=${run.error} />`}
       ${whenLoaded(
         usage,
         "The timeline",
-        (it) => html`<${Totals} usage=${it} /><${Section} title="Timeline"><${Timeline} spans=${it.timeline} /><//>`,
+        (it) =>
+          html`<${Totals} usage=${it} /><${Section} title="Timeline"
+              >${it.pruned && html`<${Notice}>Some of its calls have been pruned. The totals still count them.<//>`}<${Timeline}
+                spans=${it.timeline}
+                onOpen=${onOpen}
+            /><//>`,
       )}
+      ${span && html`<${CallDialog} run=${run} span=${span} onClose=${() => setOpened("")} />`}
       <${Section} title="Checkpoints"><${Checkpoints} run=${run} version=${version} /><//>
     </div>
   </div>`;

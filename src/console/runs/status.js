@@ -1,16 +1,17 @@
-// How runs stand, and why they failed, in words.
+// How runs stand, what they cost, and why they failed, in words.
 
 /** @import { ComponentChildren } from "preact" */
-/** @import { Failure, Run } from "../api/types.js" */
+/** @import { Cost, Failure, Run } from "../api/types.js" */
 /** @import { Tone } from "../ui/controls.js" */
 /** @import { IconName } from "../ui/icons.js" */
 
 import { Badge } from "../ui/controls.js";
+import { formatCost } from "../ui/format.js";
 import { html, sentence } from "../ui/html.js";
 import { Notice } from "../ui/states.js";
 
 /** @type {Record<Run["status"], { label: string, tone: Tone, icon: IconName }>} */
-const STATUSES = {
+export const RUN_STATUSES = {
   pending: { label: "Queued", tone: "neutral", icon: "clock" },
   running: { label: "Running", tone: "accent", icon: "spinner" },
   success: { label: "Finished", tone: "success", icon: "check" },
@@ -33,16 +34,29 @@ const CAUSES = {
   StructuredOutputError: "The answer did not have the required form",
 };
 
+/** @type {Record<"approval" | "wait", { label: string, tone: Tone, icon: IconName }>} */
+const PAUSES = {
+  approval: { label: "Asked for approval", tone: "warning", icon: "shield" },
+  wait: { label: "Ended to wait", tone: "warning", icon: "clock" },
+};
+
 /**
- * The API calls a run that stopped for an approval a success, so that is told apart here.
+ * The API calls a run that ended to wait a success, so that is told apart here.
  *
- * @param {{ run: Run, paused: boolean }} props
+ * @param {{ run: Run, pause?: keyof typeof PAUSES }} props
  */
-export function RunStatus({ run, paused }) {
-  const { label, ...look } = paused
-    ? { label: "Asked for approval", tone: "warning", icon: "shield" }
-    : STATUSES[run.status];
+export function RunStatus({ run, pause }) {
+  const { label, ...look } = pause && run.status === "success" ? PAUSES[pause] : RUN_STATUSES[run.status];
   return html`<${Badge} ...${look}>${label}<//>`;
+}
+
+/**
+ * @param {Cost} spent
+ * @param {(cost: number) => string} [format]
+ */
+export function costOf({ cost, cost_is_whole, unpriced_calls }, format = formatCost) {
+  if (cost_is_whole) return format(cost);
+  return unpriced_calls && !cost ? html`–<small>no price set</small>` : html`${format(cost)}<small>partial</small>`;
 }
 
 /** @param {{ failure: Failure, action?: ComponentChildren }} props */

@@ -7,6 +7,7 @@ import { formatCost, formatCount, formatDuration } from "../ui/format.js";
 import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Facts } from "../ui/page.js";
+import { costOf } from "./status.js";
 
 const KINDS = { model: "Model", cached_reply: "Cached reply", tool: "Tool", subagent: "Subagent", program: "Program" };
 
@@ -67,12 +68,6 @@ function nested(spans, namespace = "", depth = 0) {
     });
 }
 
-/** @param {Usage["total"]} total */
-function costOf({ cost, cost_is_whole, unpriced_calls }) {
-  if (cost_is_whole) return formatCost(cost);
-  return unpriced_calls && !cost ? html`–<small>no price set</small>` : html`${formatCost(cost)}<small>partial</small>`;
-}
-
 /** @param {Span} span */
 function timeOf({ seconds, status }) {
   return [seconds !== null && formatDuration(seconds * 1000), STATUSES.get(status)].filter(Boolean).join(", ");
@@ -92,8 +87,8 @@ export function Totals({ usage: { total } }) {
   return html`<div class="card totals"><${Facts} facts=${facts} /></div>`;
 }
 
-/** @param {{ spans: Span[] }} props */
-export function Timeline({ spans }) {
+/** @param {{ spans: Span[], onOpen?: (call: string) => void }} props */
+export function Timeline({ spans, onOpen }) {
   if (!spans.length) return html`<p class="hint">It has no calls to show.</p>`;
   const start = spans.reduce((first, span) => Math.min(first, startOf(span)), Infinity);
   const length = spans.reduce((last, span) => Math.max(last, endOf(span)), start + 1) - start;
@@ -119,11 +114,15 @@ export function Timeline({ spans }) {
             : { model: "accent", cached_reply: "accent", tool: "success", subagent: "delegate", program: "delegate" }[
                 span.kind
               ];
+          const opens = onOpen && !hasOwnCalls(span);
+          const [tag, control] = opens
+            ? ["button", { type: "button", onClick: () => onOpen(span.call_id) }]
+            : ["span", {}];
           return html`<tr>
             <td style=${{ "--depth": depth }}>
-              <span class="span-name"
+              <${tag} class="span-name" ...${control}
                 ><${Icon} name=${icon} tone=${tone} /><span class="hidden">${KINDS[span.kind]} </span
-                >${span.name}${span.purpose && ` (${span.purpose})`}</span
+                >${span.name}${span.purpose && ` (${span.purpose})`}<//
               >
               ${span.error && html`<p class="span-error danger">${sentence(span.error)}</p>`}
             </td>

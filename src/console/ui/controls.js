@@ -2,8 +2,8 @@
 /** @import { IconName } from "./icons.js" */
 
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
-import { formatAgo } from "./format.js";
-import { useTicks } from "./hooks.js";
+import { formatAgo, formatCount } from "./format.js";
+import { MOST_LISTED, useTicks } from "./hooks.js";
 import { classes, html } from "./html.js";
 import { Icon } from "./icons.js";
 import { notify } from "./toasts.js";
@@ -24,6 +24,12 @@ export function Button({ look, icon, busy, children, ...rest }) {
 
 /** @param {{ onClick?: () => void }} props */
 export const ShowMore = ({ onClick }) => onClick && html`<${Button} look="quiet" onClick=${onClick}>Show more<//>`;
+
+/** @param {{ count?: number, more: (count: number) => (() => void) | undefined }} props `more` is from `useLimit`. */
+export function ListEnd({ count = 0, more }) {
+  if (count < MOST_LISTED) return html`<${ShowMore} onClick=${more(count)} />`;
+  return html`<p class="hint">These are the first ${formatCount(MOST_LISTED)}. Use the filters to find others.</p>`;
+}
 
 /**
  * One choice of a few.

@@ -5,6 +5,9 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFracti
 /** @param {number} number */
 export const formatCount = (number) => (number < 10_000 ? number.toLocaleString("en") : compact.format(number));
 
+/** @param {number} number */
+export const formatExactly = (number) => number.toLocaleString("en", { maximumFractionDigits: 9 });
+
 /**
  * @param {number} count
  * @param {string} noun

@@ -1,0 +1,69 @@
+// An agent's tools, wherever they come from, each with its gate.
+
+/** @import { Agent, JsonObject } from "../api/types.js" */
+
+import { iconOf } from "../chat/tool-call.js";
+import { Json } from "../ui/code.js";
+import { Badge, Fold } from "../ui/controls.js";
+import { excerpt } from "../ui/format.js";
+import { html, sentence } from "../ui/html.js";
+import { Icon } from "../ui/icons.js";
+import { Section } from "../ui/page.js";
+
+/** @param {{ agent: Agent }} props */
+export function Tools({ agent }) {
+  const { tools, hidden_tools: searchable = [], interrupt_on: gates } = agent;
+  const known = new Set([...tools, ...searchable].map((tool) => tool.name));
+  const otherGates = Object.keys(gates).filter((name) => gates[name] && !known.has(name));
+  const servers = Object.entries(agent.mcp_servers);
+  return html`<${Section} title="Tools">
+      <div class="card folds">
+        ${tools.map((tool) => html`<${Tool} agent=${agent} ...${tool} />`)}
+        ${searchable.map((tool) => html`<${Tool} agent=${agent} ...${tool} isSearchable />`)}
+      </div>
+      ${agent.client_tools && html`<p class="hint">A run may bring tools of its own too.</p>`}
+    <//>
+    ${
+      servers.length > 0 &&
+      html`<${Section} title="MCP servers" detail=${html`<span class="hint">Each run asks them for their tools</span>`}>
+        <div class="card folds">
+          ${servers.map(([name, options]) => {
+            const summary = html`<${Icon} name="tool" tone="muted" /><span class="call-name">${name}</span>
+              <span class="call-gist" /><${Condition} when=${agent.tool_conditions?.[name]} /><${Gate}
+                gate=${gates[name]}
+              />`;
+            return html`<${Fold} summary=${summary}><${Json} value=${options} label="Options" /><//>`;
+          })}
+        </div>
+      <//>`
+    }
+    ${
+      otherGates.length > 0 &&
+      html`<${Section} title="Other gates" detail=${html`<span class="hint">Such as on an MCP server's tools</span>`}>
+        <div class="card folds">${otherGates.map((name) => html`<${Tool} agent=${agent} name=${name} />`)}</div>
+      <//>`
+    }`;
+}
+
+/** @param {{ gate?: JsonObject | null }} props */
+const Gate = ({ gate }) =>
+  gate && html`<${Badge} tone="warning" icon="shield">${gate.when ? "May ask" : "Asks first"}<//>`;
+
+/** @param {{ when?: string }} props */
+const Condition = ({ when }) => when && html`<${Badge}>Some runs<//>`;
+
+/** @param {{ agent: Agent, name: string, description?: string, parameters?: JsonObject, isSearchable?: boolean }} props */
+function Tool({ agent, name, description = "", parameters, isSearchable }) {
+  const [gate, when] = [agent.interrupt_on[name], agent.tool_conditions?.[name]];
+  const summary = html`<${Icon} name=${iconOf(name)} tone="muted" /><span class="call-name">${name}</span>
+    <span class="call-gist">${sentence(excerpt(description, 160))}</span>
+    ${isSearchable && html`<${Badge} icon="search">By search<//>`}<${Condition} when=${when} /><${Gate}
+      gate=${gate}
+    />`;
+  return html`<${Fold} summary=${summary}>
+    ${description && html`<p class="action-description">${description}</p>`}
+    ${when && html`<p class="hint">Offered when <code class="mono">${when}</code></p>`}
+    ${parameters && html`<${Json} value=${parameters} label="Parameters" />`}
+    ${gate && html`<${Json} value=${gate} label="Approval policy" />`}
+  <//>`;
+}
