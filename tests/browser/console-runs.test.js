@@ -16,6 +16,7 @@ const site = useConsole({
   mcp_servers: { docs: { url: idle.url } },
   agents: {
     basic: { model: "mock:plain", system_prompt: "Be brief.", tools: ["record", "ask_user"] },
+    choosy: { model: "mock:plain", models: ["mock:cheap"], permissions: [{ operations: ["write"], paths: ["/prod/**"], mode: "interrupt" }] },
     cheap: { model: "mock:cheap" },
     reader: {
       model: "mock:plain",
@@ -73,7 +74,7 @@ test("a failed request shows no rows of another filter, and an answer slower tha
     asked.open();
     if (++requests === 1) answered.then(() => route.continue());
   });
-  await page.getByLabel("Status").selectOption("Finished");
+  await page.getByLabel("Status").selectOption("success");
   await asked;
   await page.clock.runFor(12_000);
   answered.open();
@@ -89,6 +90,9 @@ test("one run is cancelled while the thread's other goes on", async (t) => {
   await reads(page, ".master .badge", ["Stopped", "Running"]);
   held.open();
   assert.deepEqual((await join(first)).messages.map((message) => message.content), ["slow", "done"]);
+  await reads(page, ".master .badge", ["Stopped", "Finished"]);
+  await page.locator(".heading").getByText("basic · author").waitFor();
+  await reads(page, ".heading .button", []);
 });
 
 test("a retry goes on from the failure and repeats no call, and each row opens to what it was sent", async (t) => {
@@ -112,6 +116,22 @@ test("a retry goes on from the failure and repeats no call, and each row opens t
   await press(page, "Model mock:plain");
   await page.locator("dialog pre").getByText("fine now").waitFor();
   assert.equal(site.model.recorded.filter(({ key }) => key === "once").length, 1);
+});
+
+test("an admin's retry keeps the run's budget and its model", async (t) => {
+  const thread = await newThread("Capped");
+  const [config, input] = [{ budget: { model_calls: 7 }, recursion_limit: 40 }, { messages: script("capped", new Error("no credit")) }];
+  await join(await api(`/threads/${thread}/runs`, { assistant_id: "choosy", input, config, context: { model: "mock:cheap" } }));
+  script("capped", ["fine"]);
+  const page = await site.visit(t, `runs/${thread}`, { as: "root" });
+  await press(page, "Retry");
+  await press(page, "Retry it");
+  await reads(page, ".master .badge", ["Finished", "Failed"]);
+  const [retried] = await api(`/threads/${thread}/runs`);
+  assert.deepEqual([retried.kwargs.config, site.model.requests.at(-1).model], [{ ...config, tags: [] }, "cheap"]);
+
+  await open(page, "agents/choosy");
+  await reads(page, "summary:has(.badge) .call-name", ["write_file", "edit_file", "delete"]);
 });
 
 test("usage is charted and exact, by each grouping, beside the quotas", async (t) => {

@@ -10,6 +10,15 @@ import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Section } from "../ui/page.js";
 
+/** The file tools that each operation of a permission rule is about. @type {Record<string, string[] | undefined>} */
+const FILE_TOOLS = { read: ["ls", "read_file", "glob", "grep"], write: ["write_file", "edit_file", "delete"] };
+
+/** @type {(agent: Agent, tool: string) => boolean} */
+const asksByPath = ({ permissions }, tool) =>
+  permissions.some(
+    ({ mode, operations }) => mode === "interrupt" && operations.some((it) => FILE_TOOLS[it]?.includes(tool)),
+  );
+
 /** @param {{ agent: Agent }} props */
 export function Tools({ agent }) {
   const { tools, hidden_tools: searchable = [], interrupt_on: gates } = agent;
@@ -55,11 +64,12 @@ const Condition = ({ when }) => when && html`<${Badge}>Some runs<//>`;
 /** @param {{ agent: Agent, name: string, description?: string, parameters?: JsonObject, isSearchable?: boolean }} props */
 function Tool({ agent, name, description = "", parameters, isSearchable }) {
   const [gate, when] = [agent.interrupt_on[name], agent.tool_conditions?.[name]];
+  const byPath = !gate && asksByPath(agent, name) && html`<${Badge} tone="warning" icon="shield">May ask<//>`;
   const summary = html`<${Icon} name=${iconOf(name)} tone="muted" /><span class="call-name">${name}</span>
     <span class="call-gist">${sentence(excerpt(description, 160))}</span>
     ${isSearchable && html`<${Badge} icon="search">By search<//>`}<${Condition} when=${when} /><${Gate}
       gate=${gate}
-    />`;
+    />${byPath}`;
   return html`<${Fold} summary=${summary}>
     ${description && html`<p class="action-description">${description}</p>`}
     ${when && html`<p class="hint">Offered when <code class="mono">${when}</code></p>`}

@@ -64,6 +64,7 @@
  * @property {string} run_id
  * @property {string} thread_id
  * @property {string} assistant_id
+ * @property {{ config: JsonObject }} kwargs
  * @property {string} created_at
  * @property {string} updated_at
  * @property {"pending" | "running" | "success" | "error" | "interrupted" | "timeout"} status
@@ -102,7 +103,7 @@
 /** @typedef {{ total: Totals, timeline: Span[], pruned: boolean }} Usage */
 
 /** @typedef {{ agent: string, owner: string, tenant?: string, paused: boolean }} RunOrigin */
-/** @typedef {Run & RunOrigin & { duration: number | null, usage: Totals | null }} RunSummary */
+/** @typedef {Run & RunOrigin & { started_at: string | null, duration: number | null, usage: Totals | null }} RunSummary */
 /** @typedef {Totals & Partial<Record<"day" | "agent" | "model" | "tenant" | "owner", string | null>>} UsageSum */
 
 /**

@@ -37,7 +37,7 @@ export function AuditPage() {
           <${ChoiceFilter} label="Kind" name="kind" options=${Object.entries(KINDS)} />
           <${TextFilter} label="About" name="user" />
           <${TextFilter} label="Done by" name="by" />
-          ${(tenant || entries.value?.some((entry) => entry.tenant)) && html`<${TextFilter} label="Tenant" name="tenant" />`}
+          ${(tenant || user || by || entries.value?.some((entry) => entry.tenant)) && html`<${TextFilter} label="Tenant" name="tenant" />`}
           <${TextFilter} label="From (UTC)" name="from" type="date" />
           <${TextFilter} label="To (UTC)" name="to" type="date" />
         </div>

@@ -15,12 +15,18 @@ import { html, sentence } from "../ui/html.js";
 import { PageHead } from "../ui/page.js";
 import { Empty, whenLoaded } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
-import { costOf, RUN_STATUSES, RunStatus } from "./status.js";
+import { costOf, RunStatus } from "./status.js";
 
 const PAGE = 50;
 const POLL_MS = 5000;
 
-const STATUS_OPTIONS = Object.entries(RUN_STATUSES).map(([status, { label }]) => [status, label]);
+const STATUS_OPTIONS = [
+  ["pending", "Queued"],
+  ["running", "Running"],
+  ["success", "Finished, or ended to wait"],
+  ["error", "Failed"],
+  ["interrupted", "Stopped"],
+];
 
 /** Whether the list may have other people's runs. */
 const showsOwners = () => isAdmin() && session.value.me?.auth;
@@ -52,7 +58,7 @@ export function RunsOverview() {
           <${ChoiceFilter} label="Status" name="status" options=${STATUS_OPTIONS} />
           <${AgentFilter} />
           ${showsOwners() && html`<${TextFilter} label="Owner" name="owner" />`}
-          ${(query.tenant || rows.value?.some(({ run }) => run.tenant)) && showsOwners() && html`<${TextFilter} label="Tenant" name="tenant" />`}
+          ${(query.tenant || query.owner || rows.value?.some(({ run }) => run.tenant)) && showsOwners() && html`<${TextFilter} label="Tenant" name="tenant" />`}
           <${TextFilter} label="From (UTC)" name="from" type="date" />
           <${TextFilter} label="To (UTC)" name="to" type="date" />
         </div>

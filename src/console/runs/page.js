@@ -3,9 +3,9 @@
 /** @import { Run } from "../api/types.js" */
 
 import { useContext, useState } from "preact/hooks";
-import { getRun, getThread, getUsage, listApprovals, listRuns, listWaits } from "../api/client.js";
+import { getRun, getThread, getUsage, listApprovals, listRuns, listWaits, searchRuns } from "../api/client.js";
 import { link } from "../app/router.js";
-import { mayChange } from "../app/session.js";
+import { mayChange, session } from "../app/session.js";
 import { titleOf, withTitles } from "../app/threads.js";
 import { ThreadApprovals } from "../approvals/rulings.js";
 import { isActive } from "../chat/conversation.js";
@@ -87,7 +87,8 @@ export function RunsPage({ id, runId }) {
                 key=${shown.run_id}
                 run=${shown}
                 pause=${pauses.get(shown.run_id)}
-                actions=${mayChange(approvals) && html`<${RunActions} run=${shown} agent=${thread.metadata.graph_id} isLatest=${shown === runs[0]} onChange=${reload} />`}
+                isLatest=${shown === runs[0]}
+                onChange=${reload}
                 version=${isActive(shown) ? ticks : shown.status}
             /><//>
           </div>`
@@ -95,20 +96,26 @@ export function RunsPage({ id, runId }) {
     }`;
 }
 
-/** @param {{ run: Run, pause?: string, actions: unknown, version: unknown }} props */
-function RunDetail({ run, pause, actions, version }) {
+/** @param {{ run: Run, pause?: string, isLatest: boolean, onChange: () => void, version: unknown }} props */
+function RunDetail({ run, pause, isLatest, onChange, version }) {
   const [opened, setOpened] = useState("");
-  // What calls were sent is not for approvers.
-  const onOpen = mayChange(useContext(ThreadApprovals)) ? setOpened : undefined;
+  // An approver gets neither a run's summary nor what its calls were sent.
+  const isTheirs = mayChange(useContext(ThreadApprovals));
+  const loadSummary = async () => (isTheirs ? await searchRuns({ run_id: run.run_id }) : []);
+  const summary = useResource(loadSummary, [], [run.status]).value?.at(0);
+  const origin = summary && [summary.agent, session.value.me?.auth && summary.owner, summary.tenant];
   const usage = useResource(() => getUsage(run), [], [version]);
   const span = usage.value?.timeline.find((it) => it.call_id === opened);
   return html`<div class="scroll">
     <div class="sheet">
       <div class="heading">
         <h2>Run</h2>
-        <${RunStatus} run=${run} pause=${pause} />
-        ${actions}
-        <p class="hint">Started <${Ago} time=${run.created_at} /> · <span class="mono">${run.run_id}</span></p>
+        <${RunStatus} run=${run} pause=${pause ?? (summary?.paused ? "wait" : undefined)} />
+        ${summary && html`<${RunActions} run=${{ ...summary, ...run }} spans=${usage.value?.timeline} isLatest=${isLatest} onChange=${onChange} />`}
+        <p class="hint">
+          ${[...(origin ?? []), "asked for "].filter(Boolean).join(" · ")}<${Ago} time=${run.created_at} /> ·
+          <span class="mono">${run.run_id}</span>
+        </p>
       </div>
       ${run.error && html`<${RunFailure} failure=${run.error} />`}
       ${whenLoaded(
@@ -118,7 +125,7 @@ function RunDetail({ run, pause, actions, version }) {
           html`<${Totals} usage=${it} /><${Section} title="Timeline"
               >${it.pruned && html`<${Notice}>Some of its calls have been pruned. The totals still count them.<//>`}<${Timeline}
                 spans=${it.timeline}
-                onOpen=${onOpen}
+                onOpen=${isTheirs && setOpened}
             /><//>`,
       )}
       ${span && html`<${CallDialog} run=${run} span=${span} onClose=${() => setOpened("")} />`}

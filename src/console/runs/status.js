@@ -11,7 +11,7 @@ import { html, sentence } from "../ui/html.js";
 import { Notice } from "../ui/states.js";
 
 /** @type {Record<Run["status"], { label: string, tone: Tone, icon: IconName }>} */
-export const RUN_STATUSES = {
+const STATUSES = {
   pending: { label: "Queued", tone: "neutral", icon: "clock" },
   running: { label: "Running", tone: "accent", icon: "spinner" },
   success: { label: "Finished", tone: "success", icon: "check" },
@@ -46,7 +46,7 @@ const PAUSES = {
  * @param {{ run: Run, pause?: keyof typeof PAUSES }} props
  */
 export function RunStatus({ run, pause }) {
-  const { label, ...look } = pause && run.status === "success" ? PAUSES[pause] : RUN_STATUSES[run.status];
+  const { label, ...look } = pause && run.status === "success" ? PAUSES[pause] : STATUSES[run.status];
   return html`<${Badge} ...${look}>${label}<//>`;
 }
 

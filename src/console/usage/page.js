@@ -62,8 +62,8 @@ export function UsagePage() {
           <${TextFilter} label="To (UTC)" name="to" type="date" />
         </div>
         <p class="hint">
-          Runs that ended ${query.from || to ? "on these days" : `in the last ${USUAL_DAYS} days`}, at the config's
-          prices.
+          Runs that ended ${query.from || to ? "on these days" : `in the last ${USUAL_DAYS} days`}, at the prices that
+          held for each call.
         </p>
         ${whenLoaded(usage, "Usage", (found) => html`<${Sums} ...${found} />`)}
         <${Quotas} />
