@@ -62,7 +62,7 @@ impl Runtime {
     /// `None` if a call has the arguments that it was made with.
     pub(super) fn changed_arguments(&self, call: &ToolCall) -> Option<ChangedArgs> {
         let index = self.call_index()?;
-        let is_as_made = self.read_calls(|state| Some(state.open.as_ref()?.call(index)?.args == call.args))?;
+        let is_as_made = self.read_calls(|state| Some(state.open_call(index)?.args == call.args))?;
         if is_as_made {
             return None;
         }

@@ -21,7 +21,7 @@ use crate::{
     events::{ReadFrom, Reader},
     fairness::Held,
     middleware::StructuredResponse,
-    service::{ChainRecord, Service, ServiceError},
+    service::{ChainRecord, Service, ServiceError, if_found},
     thread::View,
     wire::{
         self,
@@ -145,10 +145,8 @@ impl Call {
 
     async fn task(&self, id: &str) -> Result<ChainRecord, Refusal> {
         let id = id.parse().map_err(|_| RpcError::task_not_found())?;
-        match self.service.chain(&self.scope, id).await {
-            Err(error) if error.code == ErrorCode::NotFound => Err(RpcError::task_not_found().into()),
-            found => Ok(found?),
-        }
+        let found = if_found(self.service.chain(&self.scope, id).await)?;
+        Ok(found.ok_or_else(RpcError::task_not_found)?)
     }
 
     /// A message that is sent again, with the same id and parts, gets the run that it made the first time.

@@ -19,11 +19,11 @@ use super::{
 };
 use crate::{
     base::Namespace,
-    domain::{ErrorCode, IfMissing, RunRequest, RunResult, Scope, StateInput, Thread},
+    domain::{IfMissing, RunRequest, RunResult, Scope, StateInput, Thread},
     events::Reader,
     fairness::{Held, offload_if_large},
     middleware::StructuredResponse,
-    service::{Resend, RunRecord, Service, ServiceError},
+    service::{Resend, RunRecord, Service, ServiceError, if_found},
     thread::{View, WaitKind},
     wire::{
         OnDisconnect,
@@ -167,9 +167,8 @@ async fn start(service: &Service, scope: &Scope, chat: &ChatRequest, headers: &H
 /// `None` if the conversation tells of no wait, or of one that is gone or is someone else's.
 async fn thread_of_wait(service: &Service, scope: &Scope, chat: &ChatRequest) -> ApiResult<Option<Thread>> {
     let Some(id) = chat.wait() else { return Ok(None) };
-    let thread = match service.wait(scope, &id).await {
-        Err(gone) if gone.code == ErrorCode::NotFound => return Ok(None),
-        record => record?.thread_id,
+    let Some(thread) = if_found(service.wait(scope, &id).await)?.map(|record| record.thread_id) else {
+        return Ok(None);
     };
     service.find_thread(scope, thread).await
 }

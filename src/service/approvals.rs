@@ -45,9 +45,8 @@ impl Service {
                 }
             }
         } else if record.status == WaitStatus::Pending {
-            for (action, request) in actions.iter_mut().zip(requests) {
-                let Some(seen) = &request.review.file else { continue };
-                action.file_changed = self.has_file_changed(&record, &spec, seen).await?;
+            for (action, changed) in actions.iter_mut().zip(self.changes_to_files(&record, &spec).await?) {
+                action.file_changed = changed;
             }
         }
         let refusal = record.check_decider(&scope.who, spec.options.started_by.as_ref()).err();

@@ -119,8 +119,7 @@ async fn first_try_at(request: &ActionRequest, timeline: &Timeline, history: &mu
     let in_its_place = timeline.0.iter().filter(|item| item.span.kind == Work::Tool && item.span.call == Some(index));
     for item in in_its_place.take(CALLS_COMPARED) {
         let state = history.state_at(Some(item.id)).await?;
-        let call = state.agent(&item.namespace).and_then(|agent| agent.open.as_ref()?.call(index));
-        if call.is_some_and(|call| call.id == *id) {
+        if state.open_call(&item.namespace, index).is_some_and(|call| call.id == *id) {
             return Ok(Some(item.first_try));
         }
     }
@@ -135,8 +134,7 @@ fn is_unnamed(item: &TimelineItem) -> bool {
 async fn name_calls(timeline: &mut Timeline, history: &mut History) -> Result<()> {
     for item in timeline.0.iter_mut().rev().filter(|item| is_unnamed(item)) {
         let state = history.state_at(Some(item.id)).await?;
-        let open = state.agent(&item.namespace).and_then(|agent| agent.open.as_ref());
-        let call = open.zip(item.span.call).and_then(|(open, index)| open.call(index));
+        let call = item.span.call.and_then(|index| state.open_call(&item.namespace, index));
         item.span.name = call.map(|call| call.name.clone()).unwrap_or_default();
         item.span.by = state.subagent_name(&item.namespace).map(str::to_owned);
     }
@@ -145,9 +143,8 @@ async fn name_calls(timeline: &mut Timeline, history: &mut History) -> Result<()
 
 async fn tool_call(item: &TimelineItem, history: &mut History) -> Result<CallDetails> {
     let state = history.state_at(Some(item.id)).await?;
-    let open = state.agent(&item.namespace).and_then(|agent| agent.open.as_ref());
     Ok(CallDetails::Tool {
-        made: open.zip(item.span.call).and_then(|(open, index)| open.call(index)).cloned(),
+        made: item.span.call.and_then(|index| state.open_call(&item.namespace, index)).cloned(),
         changed_args: span_of(item, history).await?.and_then(|span| span.args),
         result: outcome_of(item, history).await?,
     })

@@ -103,7 +103,7 @@ impl ServiceError {
 }
 
 /// Turns "not found" into `None`.
-pub(super) fn if_found<T>(outcome: Result<T, impl Into<ServiceError>>) -> Result<Option<T>> {
+pub(crate) fn if_found<T>(outcome: Result<T, impl Into<ServiceError>>) -> Result<Option<T>> {
     match outcome.map_err(Into::into) {
         Err(error) if error.code == ErrorCode::NotFound => Ok(None),
         other => other.map(Some),

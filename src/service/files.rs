@@ -8,7 +8,7 @@ use crate::{
     domain::{ErrorCode, Page, RunInfo, RunSpec, Scope, Thread, ThreadStatus, WaitRecord, WrittenFile},
     engine::{CommitBuilder, FileHost, Staged},
     fairness::{Held, Locks, Permit, offload_if_large},
-    files::{ClientFiles, Fetched, FileError, FilePath, Host, Listed, Refusal, Upload, Walk},
+    files::{ClientFiles, Fetched, FileError, FilePath, Files, Host, Listed, Refusal, Upload, Walk},
     store::StatusUpdate,
     thread::{Entry, FileSeen, Next, Source, ThreadState, WaitKind},
 };
@@ -139,31 +139,24 @@ impl Service {
         }
     }
 
-    /// Whether a file is no longer as an approval's run saw it, whatever clients may see of it. `None` if it cannot be read.
-    pub(super) async fn has_file_changed(
-        &self,
-        approval: &WaitRecord,
-        spec: &RunSpec,
-        seen: &FileSeen,
-    ) -> Result<Option<bool>> {
+    /// For each request of an approval, whether its file is no longer as the run saw it, whatever clients may see of
+    /// it. `None` if it has no file, or that cannot be read.
+    pub(super) async fn changes_to_files(&self, approval: &WaitRecord, spec: &RunSpec) -> Result<Vec<Option<bool>>> {
+        let files: Vec<_> = approval.wait.requests().iter().map(|request| request.review.file.as_ref()).collect();
+        let mut changes = vec![None; files.len()];
+        if files.iter().all(Option::is_none) {
+            return Ok(changes);
+        }
         let scope = Scope::of(approval.owner.clone());
         let thread = self.thread(&scope, approval.thread_id).await?;
         let state = self.held_state(&thread).await?;
-        let (Some(known), Ok(path), Ok(opened)) = (
-            self.catalog.agent(&scope, &spec.agent),
-            FilePath::parse(&seen.path),
-            self.files_of_run(&scope, thread, state, (approval.run_id, spec.clone())),
-        ) else {
-            return Ok(None);
-        };
-        let file = match known.agent.files.files.read(&*opened.host, &path).await {
-            Ok(file) => Some(file),
-            Err(FileError::NotFound) => None,
-            Err(_) => return Ok(None),
-        };
-        let bytes = file.as_ref().map_or(0, |file| file.content.len());
-        let now = offload_if_large(bytes, || FileSeen::new(seen.path.clone(), file.as_deref())).await;
-        Ok(Some(now != *seen))
+        let opened = self.files_of_run(&scope, thread, state, (approval.run_id, spec.clone()));
+        let (Some(known), Ok(opened)) = (self.catalog.agent(&scope, &spec.agent), opened) else { return Ok(changes) };
+        for (change, seen) in changes.iter_mut().zip(files) {
+            let Some(seen) = seen else { continue };
+            *change = has_changed(&known.agent.files.files, &opened.host, seen).await;
+        }
+        Ok(changes)
     }
 
     /// Refuses an upload that would be refused whatever its bytes, or else says how many it may have.
@@ -303,6 +296,17 @@ impl Service {
         let assistant = self.catalog.assistant(scope, name).await?;
         Ok((RunId::generate(), spec(assistant.id, assistant.settings.agent, assistant.settings.context)))
     }
+}
+
+/// `None` if the file cannot be read.
+async fn has_changed(files: &Files, host: &FileHost, seen: &FileSeen) -> Option<bool> {
+    let file = match files.read(host, &FilePath::parse(&seen.path).ok()?).await {
+        Err(FileError::NotFound) => None,
+        found => Some(found.ok()?),
+    };
+    let bytes = file.as_ref().map_or(0, |file| file.content.len());
+    let now = offload_if_large(bytes, || FileSeen::new(seen.path.clone(), file.as_deref())).await;
+    Some(now != *seen)
 }
 
 impl Opened {

@@ -56,7 +56,7 @@ pub(crate) use chains::ChainRecord;
 pub(crate) use crons::CronChanges;
 pub(crate) use deploy::Deploy;
 pub(crate) use erasure::Erasure;
-pub(crate) use error::{Result, ServiceError};
+pub(crate) use error::{Result, ServiceError, if_found};
 pub(crate) use files::{FileAddress, UploadLimit};
 pub(crate) use items::NamespaceQuery;
 pub(crate) use notices::starts_tasks;

@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 
 use super::{
     Action, ApprovalKind, ChangedArgs, Content, Decision, Encoding, Entry, FileChange, FileData, Message, Next, Record,
-    Resolution, Role, RunHeader, Source, Span, Tally, ThreadState, ToolCall, TurnInput, Update, Wait, WaitKind,
-    WaitOutcome, Work, turn_input::InputReader,
+    Resolution, Role, RunHeader, Source, Span, Tally, ThreadState, TurnInput, Update, Wait, WaitKind, WaitOutcome,
+    Work, turn_input::InputReader,
 };
 use crate::base::{Namespace, Object, WaitId, object_weight};
 
@@ -175,7 +175,7 @@ impl ConversationReader {
             WaitKind::Approval if wait.is_approval_of(ApprovalKind::UnknownOutcome) => return,
             WaitKind::Approval => wait.requests().iter().map(|request| request.action.clone()).collect(),
             WaitKind::Question | WaitKind::ClientTool | WaitKind::Callback => {
-                wait.calls().filter_map(|index| open_call(state, namespace, index)).map(Action::of).collect()
+                wait.calls().filter_map(|index| state.open_call(namespace, index)).map(Action::of).collect()
             }
             WaitKind::Timer | WaitKind::Authorization => return,
         };
@@ -282,10 +282,6 @@ fn as_the_tool_gave_it(result: &Message, update: &Update) -> Content {
         Some(file) => file.content.clone().into(),
         None => text.split_once(EDIT_NOTE_END).map_or_else(|| result.content.clone(), |(_, own)| own.into()),
     }
-}
-
-fn open_call<'a>(state: &'a ThreadState, namespace: &Namespace, index: usize) -> Option<&'a ToolCall> {
-    state.agent(namespace)?.open.as_ref()?.call(index)
 }
 
 impl MadeCall {

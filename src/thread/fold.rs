@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Abandoned, AgentState, Bill, Commit, Deciders, Decision, Entry, FileTree, Meter, Next, OWN_KEYS, Progress, Record,
-    Resolution, RunHeader, Span, Spawn, Tally, Update, View, Wait, Work, Workspace, kept::KeptStep,
+    Resolution, RunHeader, Span, Spawn, Tally, ToolCall, Update, View, Wait, Work, Workspace, kept::KeptStep,
 };
 use crate::base::{CallId, CallKey, EntryId, Namespace, RunId, WaitId};
 
@@ -91,8 +91,12 @@ impl ThreadState {
 
     /// The open call that a subagent works on.
     pub fn call_that_started(&self, subagent: &Namespace) -> Option<&CallId> {
-        let open = self.agent(&subagent.parent()?)?.open.as_ref()?;
-        open.call(subagent.calls().last()?.1).map(|call| &call.id)
+        self.open_call(&subagent.parent()?, subagent.calls().last()?.1).map(|call| &call.id)
+    }
+
+    /// The call at this place in an agent's open reply.
+    pub fn open_call(&self, agent: &Namespace, index: usize) -> Option<&ToolCall> {
+        self.agent(agent)?.open_call(index)
     }
 
     /// All the open waits, of subagents and kept calls too.

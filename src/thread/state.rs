@@ -139,6 +139,11 @@ pub(crate) struct AgentState {
 }
 
 impl AgentState {
+    /// The call at this place in the open reply.
+    pub fn open_call(&self, index: usize) -> Option<&ToolCall> {
+        self.open.as_ref()?.call(index)
+    }
+
     pub fn next(&self) -> Next {
         self.checkpoint.as_ref().map_or(Next::End, |checkpoint| checkpoint.next)
     }

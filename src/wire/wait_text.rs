@@ -34,12 +34,13 @@ pub(super) fn describe(wait: &Wait) -> String {
     }
 }
 
-/// What a new message would do to a wait, if that is a loss.
-pub(super) fn warning(wait: &Wait) -> Option<&'static str> {
+/// The same, with what a new message would do to the wait, if that is a loss.
+pub(super) fn describe_with_warning(wait: &Wait) -> String {
     let is_dropped = match &wait.subject {
         Subject::Approval(approval) => wait.subagent.is_some() || !approval.is_kept(),
         Subject::SignIn { .. } => true,
         Subject::Call { .. } => false,
     };
-    is_dropped.then_some("A new message before then drops the request.")
+    let warning = if is_dropped { " A new message before then drops the request." } else { "" };
+    describe(wait) + warning
 }

@@ -141,7 +141,7 @@ impl<'a> Driver<'a> {
             return false;
         }
         let results = self.program.read(|state| {
-            let result = |index| Some((index, Message::failure(state.open.as_ref()?.call(index)?, CALL_CANCELLED)));
+            let result = |index| Some((index, Message::failure(state.open_call(index)?, CALL_CANCELLED)));
             cancelled.into_iter().filter_map(result).collect()
         });
         self.program.append_with_results(Vec::new(), results).await;

@@ -128,7 +128,7 @@ impl<'a> Responder<'a> {
 /// The name of the tool whose call a wait is for.
 fn waiting_tool<'a>(state: &'a ThreadState, id: &WaitId) -> Option<&'a str> {
     let (asker, wait) = state.waits().find(|(_, wait)| wait.id == *id)?;
-    Some(&state.agent(asker)?.open.as_ref()?.call(wait.calls().next()?)?.name)
+    Some(&state.open_call(asker, wait.calls().next()?)?.name)
 }
 
 impl Answer {

@@ -10,7 +10,7 @@ import { excerpt, formatCount, humanize, plural } from "../ui/format.js";
 import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Facts, PageHead, Section } from "../ui/page.js";
-import { Empty, Notice, Problem } from "../ui/states.js";
+import { Empty, Notice, OutOfDate } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
 import { GraphPicture, ringName } from "./graph.js";
 import { Tools } from "./tools.js";
@@ -35,11 +35,7 @@ export function AgentsPage({ names }) {
         >This server has none that you may see.<//
       >`;
   const path = [first, ...below];
-  return html`<${PageHead} title="Agents" /><${Problem}
-      error=${error}
-      title="This may be out of date"
-      retry=${reload}
-    />
+  return html`<${PageHead} title="Agents" /><${OutOfDate} error=${error} retry=${reload} />
     <div class="split stacking">
       <nav class="master slim" aria-label="List of agents">
         ${agents.map(

@@ -54,9 +54,11 @@ export function Tools({ agent }) {
     }`;
 }
 
-/** @param {{ gate?: JsonObject | null }} props */
-const Gate = ({ gate }) =>
-  gate && html`<${Badge} tone="warning" icon="shield">${gate.when ? "May ask" : "Asks first"}<//>`;
+/** @param {{ gate?: JsonObject | null, byPath?: boolean }} props */
+function Gate({ gate, byPath }) {
+  if (!gate && !byPath) return null;
+  return html`<${Badge} tone="warning" icon="shield">${gate && !gate.when ? "Asks first" : "May ask"}<//>`;
+}
 
 /** @param {{ when?: string }} props */
 const Condition = ({ when }) => when && html`<${Badge}>Some runs<//>`;
@@ -64,12 +66,12 @@ const Condition = ({ when }) => when && html`<${Badge}>Some runs<//>`;
 /** @param {{ agent: Agent, name: string, description?: string, parameters?: JsonObject, isSearchable?: boolean }} props */
 function Tool({ agent, name, description = "", parameters, isSearchable }) {
   const [gate, when] = [agent.interrupt_on[name], agent.tool_conditions?.[name]];
-  const byPath = !gate && asksByPath(agent, name) && html`<${Badge} tone="warning" icon="shield">May ask<//>`;
   const summary = html`<${Icon} name=${iconOf(name)} tone="muted" /><span class="call-name">${name}</span>
     <span class="call-gist">${sentence(excerpt(description, 160))}</span>
     ${isSearchable && html`<${Badge} icon="search">By search<//>`}<${Condition} when=${when} /><${Gate}
       gate=${gate}
-    />${byPath}`;
+      byPath=${asksByPath(agent, name)}
+    />`;
   return html`<${Fold} summary=${summary}>
     ${description && html`<p class="action-description">${description}</p>`}
     ${when && html`<p class="hint">Offered when <code class="mono">${when}</code></p>`}

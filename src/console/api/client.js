@@ -98,6 +98,10 @@ export const getUsage = (run) => request("GET", path`threads/${run.thread_id}/ru
 /** @type {(query: RequestOptions["query"]) => Promise<Approval[]>} */
 export const listApprovals = (query) => request("GET", "approvals", { query });
 
+/** The newest first, whatever their status. @type {(thread: string, limit: number) => Promise<Approval[]>} */
+export const listThreadApprovals = (thread, limit) =>
+  listApprovals({ thread_id: thread, status: "all", sort_order: "desc", limit });
+
 /** @type {(id: string) => Promise<Approval>} */
 export const getApproval = (id) => request("GET", path`approvals/${id}`);
 

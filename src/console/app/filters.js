@@ -33,3 +33,10 @@ export function AgentFilter() {
   const options = useStore(session).agents.map(({ name }) => [name, name]);
   return html`<${ChoiceFilter} label="Agent" name="agent" options=${options} />`;
 }
+
+export const DayFilters = () =>
+  html`<${TextFilter} label="From (UTC)" name="from" type="date" /><${TextFilter}
+      label="To (UTC)"
+      name="to"
+      type="date"
+    />`;

@@ -146,6 +146,9 @@ export function signOut() {
 
 export const isAdmin = () => session.value.me?.roles.includes("admin") ?? false;
 
+/** Without sign-in there is only one person. */
+export const seesOthers = () => isAdmin() && session.value.me?.auth;
+
 /** Someone who is only an approver can read and decide, but not start or change anything. */
 export const mayRun = () => isAdmin() || (session.value.me?.roles.includes("user") ?? false);
 

@@ -4,7 +4,7 @@
 
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { decideApproval, getApproval } from "../api/client.js";
-import { ApiError } from "../api/http.js";
+import { ApiError, hasStatus } from "../api/http.js";
 import { session } from "../app/session.js";
 import { suspendShortcuts } from "../ui/shortcuts.js";
 import { notify } from "../ui/toasts.js";
@@ -38,7 +38,7 @@ async function decide(id, decisions, note) {
     approvalChanged(await decideApproval(id, decisions, note.trim() || undefined));
     return true;
   } catch (error) {
-    if (!(error instanceof ApiError) || error.status !== 409) throw error;
+    if (!hasStatus(error, 409)) throw error;
     const current = await getApproval(id);
     const cause = current.decided_by
       ? `It was already decided by ${nameOf(current.decided_by)}`

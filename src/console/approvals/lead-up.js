@@ -3,7 +3,7 @@
 /** @import { Approval, Message } from "../api/types.js" */
 
 import { useMemo, useState } from "preact/hooks";
-import { listApprovals, listChanges, listMessages } from "../api/client.js";
+import { listChanges, listMessages, listThreadApprovals } from "../api/client.js";
 import { hasStatus } from "../api/http.js";
 import { Conversation, ShownConversation } from "../chat/conversation.js";
 import { asideOf, callsOf } from "../chat/messages.js";
@@ -79,11 +79,7 @@ async function loadMessages(approval) {
 }
 
 /** @param {Approval} approval */
-const load = (approval) =>
-  Promise.all([
-    loadMessages(approval),
-    listApprovals({ thread_id: approval.thread_id, status: "all", sort_order: "desc", limit: PAGE }),
-  ]);
+const load = (approval) => Promise.all([loadMessages(approval), listThreadApprovals(approval.thread_id, PAGE)]);
 
 /** @param {{ approval: Approval }} props */
 export function LeadUp({ approval }) {

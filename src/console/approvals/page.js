@@ -13,7 +13,7 @@ import { useLimit, useMedia, useResource } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { PageHead, Tabs } from "../ui/page.js";
 import { useShortcuts } from "../ui/shortcuts.js";
-import { Empty, whenLoaded } from "../ui/states.js";
+import { Empty, NoneFits, whenLoaded } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
 import { TimeLeft } from "./deadline.js";
 import { Detail } from "./detail.js";
@@ -83,7 +83,7 @@ export function ApprovalsPage({ section, id }) {
 
 /** @param {{ waiting: boolean, filtered: boolean }} props */
 function Nothing({ waiting, filtered }) {
-  if (filtered) return html`<${Empty} icon="search" title="None fits these filters">Others may be hidden by them.<//>`;
+  if (filtered) return html`<${NoneFits} />`;
   return waiting
     ? html`<${Empty} icon="inbox" title="Nothing is waiting"
         >When an agent needs a decision, it appears here at once.<//

@@ -3,12 +3,13 @@
 /** @import { AuditEntry } from "../api/types.js" */
 
 import { listAudit } from "../api/client.js";
-import { ChoiceFilter, TextFilter } from "../app/filters.js";
+import { ChoiceFilter, DayFilters, TextFilter } from "../app/filters.js";
 import { link, route } from "../app/router.js";
 import { DECISIONS, verdictOfExpiry } from "../approvals/wording.js";
 import { gistOf } from "../chat/messages.js";
 import { Json } from "../ui/code.js";
 import { Badge, Fold, ListEnd } from "../ui/controls.js";
+import { formatPerson } from "../ui/format.js";
 import { useLimit, useResource } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { PageHead } from "../ui/page.js";
@@ -38,8 +39,7 @@ export function AuditPage() {
           <${TextFilter} label="About" name="user" />
           <${TextFilter} label="Done by" name="by" />
           ${(tenant || user || by || entries.value?.some((entry) => entry.tenant)) && html`<${TextFilter} label="Tenant" name="tenant" />`}
-          <${TextFilter} label="From (UTC)" name="from" type="date" />
-          <${TextFilter} label="To (UTC)" name="to" type="date" />
+          <${DayFilters} />
         </div>
         ${whenLoaded(entries, "The record", (found) =>
           found.length
@@ -58,7 +58,7 @@ export function AuditPage() {
 /** @param {{ entry: AuditEntry }} props */
 function Entry({ entry }) {
   const { actions = [], by, through } = entry;
-  const about = entry.tenant ? `${entry.user} (${entry.tenant})` : entry.user;
+  const about = formatPerson(entry.user, entry.tenant);
   const subject = entry.agent ?? entry.connection ?? [entry.method, entry.path].filter(Boolean).join(" ");
   return html`<article class="card audit-entry">
     <p><strong>${KINDS[entry.kind] ?? entry.kind}</strong>${subject && html` <span class="mono">${subject}</span>`}</p>

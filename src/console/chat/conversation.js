@@ -240,7 +240,7 @@ export class Conversation {
     const [thread, runs] = await Promise.all([api.getThread(this.id), api.listRuns(this.id, 5)]);
     const limit = Math.min(this.snapshot.value.messages.length + PAGE, MOST_LISTED);
     const [approvals, pending] = await Promise.all([
-      api.listApprovals({ thread_id: this.id, status: "all", sort_order: "desc", limit }),
+      api.listThreadApprovals(this.id, limit),
       api.listWaits({ thread_id: this.id, limit: PAGE }),
       withTitles([thread]),
     ]);

@@ -16,7 +16,7 @@ import { excerpt, plural } from "../ui/format.js";
 import { useAction, useMedia } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { PageHead } from "../ui/page.js";
-import { Empty, Loading, Notice, Problem } from "../ui/states.js";
+import { Empty, Loading, Notice, OutOfDate, Problem } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
 import { Composer } from "./composer.js";
 import { Conversation, ShownConversation } from "./conversation.js";
@@ -233,5 +233,5 @@ function Standing({ conversation, snapshot }) {
           html`<${Notice} icon="clock" action=${resume("Continue")}>The agent stopped before it had finished.<//>`
     }
     <${Problem} error=${resuming.error} />
-    <${Problem} error=${hasStatus(error, 0) ? undefined : error} title="This may be out of date" />`;
+    <${OutOfDate} error=${hasStatus(error, 0) ? undefined : error} />`;
 }

@@ -4,16 +4,16 @@
 /** @import { Query } from "../app/router.js" */
 
 import { searchRuns, searchThreads } from "../api/client.js";
-import { AgentFilter, ChoiceFilter, TextFilter } from "../app/filters.js";
+import { AgentFilter, ChoiceFilter, DayFilters, TextFilter } from "../app/filters.js";
 import { link, route } from "../app/router.js";
-import { isAdmin, session } from "../app/session.js";
+import { seesOthers } from "../app/session.js";
 import { titleOf, withTitles } from "../app/threads.js";
 import { Ago, Button, ListEnd } from "../ui/controls.js";
-import { excerpt, formatDuration } from "../ui/format.js";
+import { excerpt, formatDuration, formatPerson } from "../ui/format.js";
 import { useLimit, useResource, useTicks } from "../ui/hooks.js";
 import { html, sentence } from "../ui/html.js";
 import { PageHead } from "../ui/page.js";
-import { Empty, whenLoaded } from "../ui/states.js";
+import { Empty, NoneFits, whenLoaded } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
 import { costOf, RunStatus } from "./status.js";
 
@@ -27,9 +27,6 @@ const STATUS_OPTIONS = [
   ["error", "Failed"],
   ["interrupted", "Stopped"],
 ];
-
-/** Whether the list may have other people's runs. */
-const showsOwners = () => isAdmin() && session.value.me?.auth;
 
 /**
  * @param {Query} query
@@ -47,7 +44,7 @@ export function RunsOverview() {
   const { limit, more } = useLimit(PAGE);
   const rows = useResource(() => load(query, limit), [JSON.stringify(query), limit], [useTicks(POLL_MS)]);
   const empty = Object.keys(query).length
-    ? html`<${Empty} icon="search" title="None fits these filters">Others may be hidden by them.<//>`
+    ? html`<${NoneFits} />`
     : html`<${Empty} icon="runs" title="No runs yet" action=${html`<${Button} href=${link()}>Start a chat<//>`}>
         Each run is recorded here, with its time, tokens and cost.
       <//>`;
@@ -57,10 +54,9 @@ export function RunsOverview() {
         <div class="filters">
           <${ChoiceFilter} label="Status" name="status" options=${STATUS_OPTIONS} />
           <${AgentFilter} />
-          ${showsOwners() && html`<${TextFilter} label="Owner" name="owner" />`}
-          ${(query.tenant || query.owner || rows.value?.some(({ run }) => run.tenant)) && showsOwners() && html`<${TextFilter} label="Tenant" name="tenant" />`}
-          <${TextFilter} label="From (UTC)" name="from" type="date" />
-          <${TextFilter} label="To (UTC)" name="to" type="date" />
+          ${seesOthers() && html`<${TextFilter} label="Owner" name="owner" />`}
+          ${(query.tenant || query.owner || rows.value?.some(({ run }) => run.tenant)) && seesOthers() && html`<${TextFilter} label="Tenant" name="tenant" />`}
+          <${DayFilters} />
         </div>
         ${whenLoaded(rows, "Runs", (found) => (found.length ? html`<${RunTable} rows=${found} />` : empty))}
         <${ListEnd} count=${rows.value?.length} more=${more} />
@@ -82,7 +78,7 @@ function RunTable({ rows }) {
       </thead>
       <tbody>
         ${rows.map(({ run, thread }) => {
-          const owner = showsOwners() && (run.tenant ? `${run.owner} (${run.tenant})` : run.owner);
+          const owner = seesOthers() && formatPerson(run.owner, run.tenant);
           return html`<tr key=${run.run_id}>
             <td>
               <a href=${link("runs", run.thread_id, run.run_id)}>${thread ? titleOf(thread) : "Untitled thread"}</a>

@@ -3,7 +3,7 @@
 /** @import { Run } from "../api/types.js" */
 
 import { useContext, useState } from "preact/hooks";
-import { getRun, getThread, getUsage, listApprovals, listRuns, listWaits, searchRuns } from "../api/client.js";
+import { getRun, getThread, getUsage, listRuns, listThreadApprovals, listWaits, searchRuns } from "../api/client.js";
 import { link } from "../app/router.js";
 import { mayChange, session } from "../app/session.js";
 import { titleOf, withTitles } from "../app/threads.js";
@@ -15,7 +15,7 @@ import { Ago, ShowMore } from "../ui/controls.js";
 import { useLimit, useResource, useTicks } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { PageHead, Section } from "../ui/page.js";
-import { Empty, Notice, Problem, whenLoaded } from "../ui/states.js";
+import { Empty, Notice, OutOfDate, whenLoaded } from "../ui/states.js";
 import { RunActions } from "./actions.js";
 import { CallDialog } from "./call.js";
 import { Checkpoints } from "./checkpoints.js";
@@ -34,7 +34,7 @@ async function load(id, limit, wanted) {
   const [thread, runs, approvals, waits] = await Promise.all([
     getThread(id),
     listRuns(id, limit),
-    listApprovals({ thread_id: id, status: "all", sort_order: "desc", limit }),
+    listThreadApprovals(id, limit),
     listWaits({ thread_id: id, status: "all", sort_order: "desc", limit }),
   ]);
   await withTitles([thread]);
@@ -64,7 +64,7 @@ export function RunsPage({ id, runId }) {
   const { thread, runs, approvals, pauses } = value;
   const shown = runs.find((run) => run.run_id === runId) ?? runs.at(0);
   return html`<${PageHead} title=${titleOf(thread)}><${ThreadTabs} id=${id} current="runs" /><//
-    ><${Problem} error=${error} title="This may be out of date" retry=${reload} /> ${
+    ><${OutOfDate} error=${error} retry=${reload} /> ${
       shown
         ? html`<div class="split stacking">
             <nav class="master slim" aria-label="Runs of this thread">

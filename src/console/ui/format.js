@@ -51,6 +51,9 @@ export function formatAgo(time) {
   return new Date(time).toLocaleDateString(undefined, { dateStyle: "medium" });
 }
 
+/** @type {(name: string, tenant?: string | null) => string} */
+export const formatPerson = (name, tenant) => (tenant ? `${name} (${tenant})` : name);
+
 /** @param {string} text */
 export const capitalize = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 

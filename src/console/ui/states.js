@@ -44,6 +44,13 @@ export function Problem({ error, title, retry }) {
   return error && html`<${Notice} tone="danger" title=${title} action=${action}>${sentence(error.message)}<//>`;
 }
 
+/** @param {{ error?: Error, retry?: () => void }} props `error` is why what is on screen could not be read again. */
+export const OutOfDate = ({ error, retry }) =>
+  html`<${Problem} error=${error} title="This may be out of date" retry=${retry} />`;
+
+export const NoneFits = () =>
+  html`<${Empty} icon="search" title="None fits these filters">Others may be hidden by them.<//>`;
+
 /**
  * Shows a resource once it is there.
  *
@@ -53,8 +60,7 @@ export function Problem({ error, title, retry }) {
  * @param {(value: Value) => ComponentChildren} show
  */
 export function whenLoaded({ value, error, reload }, what, show) {
-  if (value !== undefined)
-    return html`<${Problem} error=${error} title="This may be out of date" retry=${reload} />${show(value)}`;
+  if (value !== undefined) return html`<${OutOfDate} error=${error} retry=${reload} />${show(value)}`;
   return error
     ? html`<${Problem} error=${error} title="${what} could not be loaded" retry=${reload} />`
     : html`<${Loading} />`;

@@ -3,12 +3,12 @@
 /** @import { UsageSum } from "../api/types.js" */
 
 import { listUsage } from "../api/client.js";
-import { AgentFilter, TextFilter } from "../app/filters.js";
+import { AgentFilter, DayFilters } from "../app/filters.js";
 import { route, setQuery } from "../app/router.js";
-import { isAdmin, session } from "../app/session.js";
+import { seesOthers } from "../app/session.js";
 import { costOf } from "../runs/status.js";
 import { Segments } from "../ui/controls.js";
-import { formatExactly } from "../ui/format.js";
+import { formatExactly, formatPerson } from "../ui/format.js";
 import { MOST_LISTED, useResource, useTicks } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { PageHead } from "../ui/page.js";
@@ -35,9 +35,7 @@ const usualStart = () =>
 
 export function UsagePage() {
   const { query } = useStore(route);
-  const offered = GROUPINGS.filter(
-    ([field]) => (isAdmin() && session.value.me?.auth) || !["tenant", "owner"].includes(field),
-  );
+  const offered = GROUPINGS.filter(([field]) => seesOthers() || !["tenant", "owner"].includes(field));
   const [by, heading] = offered.find(([field]) => field === query.by) ?? offered[0];
   const { agent, to, from = to ? undefined : usualStart() } = query;
   // The rows say how they are grouped, since they stay on screen while others load.
@@ -58,8 +56,7 @@ export function UsagePage() {
         />
         <div class="filters">
           <${AgentFilter} />
-          <${TextFilter} label="From (UTC)" name="from" type="date" />
-          <${TextFilter} label="To (UTC)" name="to" type="date" />
+          <${DayFilters} />
         </div>
         <p class="hint">
           Runs that ended ${query.from || to ? "on these days" : `in the last ${USUAL_DAYS} days`}, at the prices that
@@ -74,7 +71,7 @@ export function UsagePage() {
 /** @type {(sum: UsageSum, by: Grouping) => string} */
 function nameOf(sum, by) {
   if (by !== "owner") return sum[by] ?? "No tenant";
-  return [sum.owner || "Erased people", sum.tenant && `(${sum.tenant})`].filter(Boolean).join(" ");
+  return formatPerson(sum.owner || "Erased people", sum.tenant);
 }
 
 /** @param {{ by: Grouping, heading: string, sums: UsageSum[] }} props */

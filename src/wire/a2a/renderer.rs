@@ -103,7 +103,7 @@ impl Follower for Renderer {
         match moment {
             Moment::Entered(_) => self.send_progress(None, out),
             Moment::ToolStarted(key) => {
-                let call = view.agent.open.as_ref().and_then(|open| open.call(key.1));
+                let call = view.agent.open_call(key.1);
                 self.send_progress(call.map(|call| format!("Calling `{}`.", call.name)), out);
             }
             _ => {}

@@ -157,13 +157,9 @@ pub(super) fn status_of(chain: &Chain) -> TaskStatus {
 
 /// In words, and as the interrupts that a program can answer.
 fn parts_of(waits: &[Wait]) -> Vec<Part> {
-    let in_words = |wait: &Wait| match wait_text::warning(wait) {
-        Some(warning) => format!("{} {warning}", wait_text::describe(wait)),
-        None => wait_text::describe(wait),
-    };
     let interrupts: Vec<_> = waits.iter().map(Interrupt::from).collect();
     vec![
-        Part::text(waits.iter().map(in_words).collect::<Vec<_>>().join("\n\n")),
+        Part::text(waits.iter().map(wait_text::describe_with_warning).collect::<Vec<_>>().join("\n\n")),
         Part::data(json!({ "interrupts": interrupts })),
     ]
 }

@@ -186,8 +186,7 @@ impl Follower for Completion {
 }
 
 fn notice(wait: &Wait) -> String {
-    let warning = wait_text::warning(wait).map(|warning| format!(" {warning}")).unwrap_or_default();
-    format!("{}{warning}\n\n{WAIT_MARK}{})", wait_text::describe(wait), wait.id)
+    format!("{}\n\n{WAIT_MARK}{})", wait_text::describe_with_warning(wait), wait.id)
 }
 
 fn usage(usage: &Usage) -> Value {

@@ -48,7 +48,7 @@ impl<'a> Callback<'a> {
     fn at(moment: &'a Moment, view: &'a View) -> Option<Vec<Self>> {
         let step = view.agent.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.step + 1);
         let call = |node, key: &CallKey, caller| Some(Call { node, key: *key, step, caller, reply: None });
-        let open_call = |key: &CallKey| view.agent.open.as_ref()?.call(key.1);
+        let open_call = |key: &CallKey| view.agent.open_call(key.1);
         Some(match moment {
             Moment::ModelStarted(key) => {
                 vec![Self {

@@ -358,7 +358,7 @@ impl Out<'_> {
     }
 
     fn moment(&mut self, moment: &Moment, view: &View, replies: &mut BTreeMap<Namespace, OpenReply>) {
-        let call = |index: usize| view.agent.open.as_ref().and_then(|open| open.call(index));
+        let call = |index: usize| view.agent.open_call(index);
         match moment {
             Moment::Entered(caller) => {
                 if let Some(caller) = caller {
