@@ -1,14 +1,13 @@
 //! The loop. It keeps no position of its own: it looks at the state and does what is due.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
 };
 
-use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -28,7 +27,8 @@ use crate::{
     fairness::catch_panic,
     model::{ModelErrorKind, ModelRequest, PromptPart},
     thread::{
-        AgentState, Entry, Message, Moment, Next, Outcome, ParentCall, PromptSlot, Record, Source, Work, Workspace,
+        AgentState, Entry, Message, MessageChange, Moment, Next, Outcome, ParentCall, PromptSlot, Record, Source,
+        Update, Work, Workspace,
     },
 };
 
@@ -54,8 +54,8 @@ pub(crate) struct Execution {
     pub(super) delegation_turns: Mutex<HashMap<usize, Arc<Semaphore>>>,
     pub(super) under_way: UnderWay,
     pub(super) result_bytes: ResultBytes,
-    /// The reply that the main agent is writing.
-    writing: Mutex<Option<Arc<ReplyWriter>>>,
+    /// The reply that each agent is writing.
+    writing: Mutex<BTreeMap<Namespace, Arc<ReplyWriter>>>,
 }
 
 impl Execution {
@@ -97,9 +97,10 @@ impl Execution {
         ran.map_err(|panic| RunError::failed("InternalError", panic))?
     }
 
-    /// The text that clients have been sent of a reply that was never finished.
-    pub fn unfinished_reply(&self) -> Option<Message> {
-        self.writing.lock().take()?.cut_short()
+    /// The text that clients have been sent of each reply that was never finished, with its writer.
+    pub fn unfinished_replies(&self) -> Vec<(Namespace, Message)> {
+        let writing = std::mem::take(&mut *self.writing.lock());
+        writing.into_iter().filter_map(|(agent, writer)| Some((agent, writer.cut_short()?))).collect()
     }
 
     /// The highest attempt number that clients have been told.
@@ -134,19 +135,7 @@ impl Activation {
         namespace: Namespace,
         called_by: Option<(Arc<Self>, ParentCall)>,
     ) -> Arc<Self> {
-        let mut tools = agent.tools.clone();
-        let offers = agent.tool_sources.iter().map(|source| source.offer(&execution.run, &*execution.services));
-        let mut offers = join_all(offers).await;
-        let locked = offers.iter_mut().filter_map(|offer| offer.locked.take()).collect();
-        for offer in offers.into_iter().filter(|offer| !offer.tools.is_empty() || !offer.withheld.is_empty()) {
-            for name in Arc::make_mut(&mut tools).add_offer(offer) {
-                tracing::warn!(agent = agent.name, "an MCP tool is left out, because its name `{name}` is taken");
-            }
-        }
-        // They are still the agent's own unless an offer has changed them.
-        if let Some(changed) = Arc::get_mut(&mut tools) {
-            changed.describe_callable();
-        }
+        let (tools, locked) = agent.tools_for(&execution.run, &*execution.services).await;
         let (parent, caller) = called_by.unzip();
         let (has_asked_for_sign_ins, check_turn, has_ended) = Default::default();
         Arc::new(Self {
@@ -202,6 +191,7 @@ impl Activation {
             self.announce(Moment::Entered(None));
             return Err(RunError::Paused);
         }
+        self.drop_unfinished_report().await;
         let mut jump = Flow::Continue;
         if self.read(|state| state.unprepared && state.next() == Next::Model) {
             jump = self.run_hooks(Hook::BeforeAgent).await?;
@@ -227,6 +217,16 @@ impl Activation {
                     self.close_step(Next::Model, true).await;
                 }
             }
+        }
+    }
+
+    /// A subagent's last reply is all that its parent gets, so one that a cancel cut short is written again from its start.
+    async fn drop_unfinished_report(&self) {
+        let cut_short =
+            |state: &AgentState| Some(state.messages.last().filter(|last| last.was_cancelled())?.id.clone());
+        if let Some(reply) = self.read(cut_short).filter(|_| !self.namespace.is_root()) {
+            self.append(Entry::Change(Update { messages: vec![MessageChange::Remove(reply)], ..Update::default() }))
+                .await;
         }
     }
 
@@ -267,9 +267,9 @@ impl Activation {
 
         let writer = Arc::new(ReplyWriter::new(self));
         // A cancel keeps the text of an unfinished reply, and closes its step. That would make a workflow start again.
-        let shown =
-            |writer| (self.namespace.is_root() && !runs_workflow).then(|| *self.execution.writing.lock() = writer);
-        shown(Some(writer.clone()));
+        if !runs_workflow {
+            self.execution.writing.lock().insert(self.namespace.clone(), writer.clone());
+        }
         let asking = self.ask_model(&writer);
         // A shutdown drops a model call, but lets a workflow's calls finish.
         let asked =
@@ -278,7 +278,7 @@ impl Activation {
         let reply = writer.complete(reply)?;
         runtime.save_whatever_changed().await;
         self.append(Entry::Reply(reply.into())).await;
-        shown(None);
+        self.execution.writing.lock().remove(&self.namespace);
         Ok(())
     }
 
@@ -317,6 +317,7 @@ impl Activation {
             tracing::warn!(agent = self.agent.name, ?pause, "{error}; waiting for the outage to end");
             writer.restart();
             runtime.emit(outage.event(&error, pause));
+            self.retry_notices().send(&error, pause);
             // It may hold the turn to change files, which other agents of the run need meanwhile.
             drop(runtime);
             tokio::time::sleep(pause).await;

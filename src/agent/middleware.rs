@@ -1,13 +1,13 @@
 //! The trait that each middleware implements, and the calls with which one goes on to the next.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
 use super::{RunError, Runtime, Tool, ToolOutput, calls, coerce_call, messages_as_sent, reply::ReplyWriter};
 use crate::{
     fairness::catch_panic,
-    model::{ModelRequest, ToolSpec, Unwatched},
+    model::{ModelError, ModelRequest, ToolSpec, Unwatched},
     thread::{Message, Role, ToolCall, Work},
 };
 
@@ -168,6 +168,13 @@ impl<'a> NextModel<'a> {
     pub(crate) fn without_streaming_calls(self) -> Self {
         self.writer.inspect(|writer| writer.hold_calls());
         self
+    }
+
+    /// Tells clients that the call has failed, and waits before it is made again.
+    pub(crate) async fn pause_before_retry(self, error: &ModelError, pause: Duration) {
+        self.writer.inspect(|writer| writer.restart());
+        self.runtime.activation().retry_notices().send(error, pause);
+        tokio::time::sleep(pause).await;
     }
 
     /// Goes inward.

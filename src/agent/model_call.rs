@@ -1,15 +1,19 @@
 //! What a model call has used. Many providers say so only at the end of a reply, so one that does not get there is
 //! estimated. Otherwise, cancelling each reply just before its last word would get round a quota.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
 };
 
+use super::reply::RetryNotices;
 use crate::{
     base::object_weight,
     domain::Count,
-    model::{ModelRequest, Price, ReplyStream},
+    model::{ModelError, ModelRequest, Price, ReplyStream},
     thread::{Cost, Delta, Retry, Usage},
 };
 
@@ -21,10 +25,11 @@ pub(super) struct ModelCall<'a> {
     streamed_bytes: Arc<AtomicUsize>,
 }
 
-/// A stream that counts what passes through it.
+/// A stream that counts what passes through it, and tells clients of retries even if they get none of its pieces.
 struct Measured<S> {
     stream: S,
     bytes: Arc<AtomicUsize>,
+    retries: RetryNotices,
 }
 
 impl<'a> ModelCall<'a> {
@@ -32,8 +37,8 @@ impl<'a> ModelCall<'a> {
         Self { request, price, streamed_bytes: Arc::default() }
     }
 
-    pub fn measure<S: ReplyStream>(&self, stream: S) -> impl ReplyStream + use<S> {
-        Measured { stream, bytes: self.streamed_bytes.clone() }
+    pub fn measure<S: ReplyStream>(&self, stream: S, retries: RetryNotices) -> impl ReplyStream + use<S> {
+        Measured { stream, bytes: self.streamed_bytes.clone(), retries }
     }
 
     /// What the provider has reported so far, and the cost of that if the model has a price.
@@ -96,6 +101,10 @@ impl<S: ReplyStream> ReplyStream for Measured<S> {
 
     fn restart(&mut self) {
         self.stream.restart();
+    }
+
+    fn retrying(&mut self, error: &ModelError, pause: Duration) {
+        self.retries.send(error, pause);
     }
 }
 

@@ -1,19 +1,22 @@
 //! Relays a reply to clients while it is written, and keeps what they were sent true to what is stored.
 
-use std::sync::{
-    Arc, Weak,
-    atomic::{AtomicU32, Ordering},
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 
 use super::{
-    RunError,
+    Journal, RunError,
     activation::{Activation, Execution},
 };
 use crate::{
     base::{MessageId, Namespace},
-    model::{ModelInfo, ReplyStream},
+    model::{ModelError, ModelInfo, ReplyStream},
     thread::{Delta, EventKind, Finish, Generation, Message, ReplyTag, Role},
 };
 
@@ -36,8 +39,26 @@ impl Attempts {
     }
 }
 
+/// Tells clients why an agent's reply is not coming yet.
+pub(super) struct RetryNotices {
+    journal: Arc<dyn Journal>,
+    namespace: Namespace,
+}
+
+impl RetryNotices {
+    pub fn send(&self, error: &ModelError, pause: Duration) {
+        self.journal.emit(&self.namespace, EventKind::Retrying { error: error.message.clone(), pause });
+    }
+}
+
+impl Activation {
+    pub(super) fn retry_notices(&self) -> RetryNotices {
+        RetryNotices { journal: self.execution.journal.clone(), namespace: self.namespace.clone() }
+    }
+}
+
 pub(super) struct ReplyWriter {
-    /// Weak, because the execution holds the main agent's writer.
+    /// Weak, because the execution holds its agents' writers.
     execution: Weak<Execution>,
     namespace: Namespace,
     sent: Mutex<Sent>,

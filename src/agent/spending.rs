@@ -126,7 +126,8 @@ impl Activation {
             return Err(refusal);
         }
         let request = Arc::new(request);
-        let stream = stopwatch.model_call.insert(ModelCall::new(request.clone(), price)).measure(stream);
+        let stream =
+            stopwatch.model_call.insert(ModelCall::new(request.clone(), price)).measure(stream, self.retry_notices());
         let call = async move {
             let culprit = || format!("the model `{}`", request.model.info().full_name());
             let called = catch_panic(call_model(services.metrics(), &request, stream), culprit).await;

@@ -7,11 +7,12 @@ use std::{
 };
 
 use async_trait::async_trait;
+use futures_util::future::join_all;
 use globset::GlobSet;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{Callable, EVAL_TOOL, RunError, Runtime, Schema, Services};
+use super::{Agent, Callable, EVAL_TOOL, RunError, Runtime, Schema, Services};
 use crate::{
     base::{Object, object_weight, redact_in, value_weight},
     domain::RunInfo,
@@ -214,6 +215,25 @@ impl Locked {
             "ConnectionError",
             format!("there is no access to the MCP server `{connection}`: {fault}"),
         ))
+    }
+}
+
+impl Agent {
+    /// Its own tools and those that its sources have for a run, and the servers whose tools are missing from those.
+    pub(crate) async fn tools_for(&self, run: &RunInfo, services: &dyn Services) -> (Arc<Toolbox>, Vec<Locked>) {
+        let mut tools = self.tools.clone();
+        let mut offers = join_all(self.tool_sources.iter().map(|source| source.offer(run, services))).await;
+        let locked = offers.iter_mut().filter_map(|offer| offer.locked.take()).collect();
+        for offer in offers.into_iter().filter(|offer| !offer.tools.is_empty() || !offer.withheld.is_empty()) {
+            for name in Arc::make_mut(&mut tools).add_offer(offer) {
+                tracing::warn!(agent = self.name, "an MCP tool is left out, because its name `{name}` is taken");
+            }
+        }
+        // They are still the agent's own unless an offer has changed them.
+        if let Some(changed) = Arc::get_mut(&mut tools) {
+            changed.describe_callable();
+        }
+        (tools, locked)
     }
 }
 

@@ -1,11 +1,13 @@
 //! `/openapi.json`, made from the route table, and the page that shows it.
 
 use std::{
+    borrow::Cow,
     iter::repeat,
     sync::{Arc, LazyLock},
 };
 
 use axum::{
+    extract::State,
     http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE},
     response::{IntoResponse, Redirect, Response},
 };
@@ -13,17 +15,28 @@ use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::{
-    ApiResult,
+    Api, ApiResult,
     access::Access,
+    examples,
     extract::Path,
     route::{Refusals, Reply, Route},
     routes,
 };
 use crate::{base::Object, domain::ErrorCode, service::ServiceError, wire};
 
-pub(super) async fn get_openapi() -> Response {
+/// What the examples call an agent, where the server names none of its own.
+const ANY_AGENT: &str = "YOUR_AGENT";
+
+/// The document needs no credential, so it names an agent only on a server that asks for none.
+pub(super) async fn get_openapi(State(api): State<Api>) -> Response {
     static DOCUMENT: LazyLock<String> = LazyLock::new(|| document(&routes::table()).to_string());
-    ([(CONTENT_TYPE, "application/json")], DOCUMENT.as_str()).into_response()
+    let registry = api.service.registry();
+    let usable = registry.iter().find(|known| known.unavailable.is_none()).filter(|_| api.credentials.is_none());
+    let document = match usable {
+        Some(known) => Cow::from(DOCUMENT.replace(&json!(ANY_AGENT).to_string(), &json!(known.agent.name).to_string())),
+        None => Cow::from(DOCUMENT.as_str()),
+    };
+    ([(CONTENT_TYPE, "application/json")], document).into_response()
 }
 
 /// The page names its files by relative paths, so it must be read from inside the folder.
@@ -59,7 +72,8 @@ fn document(table: &[Route]) -> Value {
             "title": "harnessd",
             "version": env!("CARGO_PKG_VERSION"),
             "description": "In a request, null or an empty query value means absent, and unknown fields are ignored. \
-                On a route that needs a credential, a service may send `X-Act-As`, and staff may add `?tenant=`.",
+                On a route that needs a credential, a service may send `X-Act-As`, and staff may add `?tenant=`. \
+                Where an example has YOUR_AGENT, put a name from `GET /agents`.",
         },
         "paths": paths,
         "components": {
@@ -107,7 +121,8 @@ fn operation(route: &Route, requests: &mut SchemaGenerator, replies: &mut Schema
         operation["security"] = choices.into();
     }
     if let Some(describe) = route.body {
-        operation["requestBody"] = json!({ "required": true, "content": json_of(describe(requests)) });
+        let body = json!({ "schema": describe(requests), "example": examples::body_for(route.name, ANY_AGENT) });
+        operation["requestBody"] = json!({ "required": true, "content": { "application/json": body } });
     }
     if route.takes_file {
         operation["requestBody"] = json!({ "required": true, "content": { super::files::BYTES: {} } });
@@ -125,7 +140,11 @@ fn parameters(route: &Route, requests: &mut SchemaGenerator) -> Vec<Value> {
                 "thread_id" | "run_id" | "checkpoint_id" | "cron_id" => json!({ "type": "string", "format": "uuid" }),
                 _ => json!({ "type": "string" }),
             };
-            json!({ "name": name, "in": "path", "required": true, "schema": schema })
+            let mut parameter = json!({ "name": name, "in": "path", "required": true, "schema": schema });
+            if name == "assistant_id" {
+                parameter["example"] = ANY_AGENT.into();
+            }
+            parameter
         });
     let queries: Vec<_> = route.queries.iter().map(|describe| describe(requests).to_value()).collect();
     let fields =

@@ -6,8 +6,8 @@ use schemars::SchemaGenerator;
 use super::{
     a2a,
     access::{self, Access::*},
-    agents, agui, approvals, assistants, audit, calls, commands, console, crons, files, info, items, mcp, monitoring,
-    openai, openapi,
+    agents, agui, approvals, assistants, audit, calls, commands, console, conversation, crons, files, info, items, mcp,
+    monitoring, openai, openapi,
     route::{Refusals, Reply, Route, delete, get, patch, post, put},
     runs, sign_ins, state, streams, threads, usage, users, waits,
 };
@@ -58,8 +58,13 @@ pub(super) fn table() -> Vec<Route> {
             .body::<HistoryRequest>().json::<Vec<State>>(),
         get(AnyRole, "/threads/{thread_id}/changes", state::list_changes,
             "List what each checkpoint changed, newest first").query::<state::ChangesParameters>().json::<Vec<Change>>(),
-        get(AnyRole, "/threads/{thread_id}/messages", state::list_messages, "Get a page of the conversation")
-            .query::<state::MessagesQuery>().json::<MessagePage>(),
+        get(AnyRole, "/threads/{thread_id}/messages", conversation::list_messages, "Get a page of the conversation")
+            .query::<conversation::MessagesQuery>().query::<conversation::BranchQuery>().json::<MessagePage>(),
+        get(AnyRole, "/threads/{thread_id}/versions", conversation::list_message_versions,
+            "List the messages that have other versions")
+            .query::<conversation::BranchQuery>().json::<Vec<MessageVersions>>(),
+        get(User, "/threads/{thread_id}/queue", conversation::list_queue,
+            "List the messages that are yet to join the conversation").json::<Vec<QueuedMessage>>(),
         get(User, "/threads/{thread_id}/turns", calls::list_turns, "Get each input, with the calls and answers after it")
             .json::<Vec<Turn>>(),
 
@@ -153,6 +158,8 @@ pub(super) fn table() -> Vec<Route> {
         get(AnyRole, "/agents", agents::list_agents, "List the compiled agents").json::<Vec<Description>>(),
         get(AnyRole, "/agents/{name}", agents::get_agent, "Get an agent's model, stack, tools, prompt and graph")
             .json::<Inspection<'_>>(),
+        get(User, "/agents/{name}/mcp_tools", agents::list_mcp_tools, "Ask an agent's MCP servers for their tools")
+            .json::<agents::McpTools<'_>>(),
 
         post(User, "/mcp", mcp::answer_mcp, "Call agents as tools, by the Model Context Protocol")
             .body::<mcp::McpRequest>().waits().json::<Object>().reply(StatusCode::ACCEPTED, Reply::Nothing)

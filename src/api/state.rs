@@ -1,4 +1,4 @@
-//! A thread's state, its history and its messages.
+//! A thread's state and its history.
 
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
@@ -14,10 +14,9 @@ use super::{
     threads::newest,
 };
 use crate::{
-    base::{CallId, CheckpointId, EntryId, MessageId, Namespace, RunId, ThreadId, contains},
-    domain::ErrorCode,
+    base::{CheckpointId, EntryId, MessageId, Namespace, RunId, ThreadId, contains},
     service::{AsNode, ServiceError, StateChange},
-    thread::View,
+    thread::{FileTree, View},
     wire::{self, CheckpointRef, HistoryRequest, Limit},
 };
 
@@ -29,6 +28,8 @@ const SEARCHED_AT_ONCE: usize = 500;
 pub(super) struct StateQuery {
     /// Only this many of the newest messages. All, if absent.
     last_messages: Option<u32>,
+    /// Leaves `files` empty.
+    without_files: bool,
 }
 
 pub(super) async fn get_state(
@@ -39,12 +40,15 @@ pub(super) async fn get_state(
 ) -> ApiResult {
     let thread = api.service.thread(&caller.scope, id).await?;
     let (mut view, memory) = newest(&api, &thread).await?.split();
-    let mut weight = memory.weight();
     if let Some(count) = query.last_messages {
         let all = &view.agent.messages;
         view.agent.messages = all[all.len().saturating_sub(count as usize)..].to_vec().into();
-        weight = view.weight();
     }
+    if query.without_files {
+        view.files = FileTree::default();
+    }
+    let is_cut = query.last_messages.is_some() || query.without_files;
+    let weight = if is_cut { view.weight() } else { memory.weight() };
     large_json(weight, || wire::State::new(id, &view)).await
 }
 
@@ -219,55 +223,4 @@ pub(super) async fn list_changes(
         Ok(out)
     })
     .await
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default)]
-pub(super) struct MessagesQuery {
-    limit: Limit<50>,
-    /// The messages just before this one. With no cursor, the newest.
-    before: Option<String>,
-    /// The messages just after this one.
-    after: Option<String>,
-    /// The conversation of the subagent that this `task` call started, in place of the main agent's.
-    tool_call_id: Option<String>,
-}
-
-pub(super) async fn list_messages(
-    State(api): State<Api>,
-    caller: Caller,
-    Path(id): Path<ThreadId>,
-    Query(query): Query<MessagesQuery>,
-) -> ApiResult {
-    let thread = api.service.thread(&caller.scope, id).await?;
-    let agent = match query.tool_call_id {
-        None => api.service.held_state(&thread).await?.map(|state| state.main().clone()),
-        Some(call) => (api.service.history(thread.key).await?.delegate_of(&CallId::from(call.as_str())).await?)
-            .ok_or_else(|| {
-                ServiceError::new(ErrorCode::NotFound, format!("no subagent was started by a call `{call}`"))
-            })?,
-    };
-    let (all, limit) = (&agent.messages, query.limit.0 as usize);
-    let position = |cursor: &str| {
-        agent.position(&MessageId::from(cursor)).ok_or_else(|| ServiceError::not_found("message", cursor))
-    };
-    let (page, next) = match (query.before, query.after) {
-        (Some(_), Some(_)) => return Err(ServiceError::invalid("give `before` or `after`, not both")),
-        (None, Some(after)) => {
-            let later = &all[position(&after)? + 1..];
-            let page = &later[..limit.min(later.len())];
-            (page, page.last().filter(|_| later.len() > limit))
-        }
-        (before, None) => {
-            let earlier = &all[..before.map_or(Ok(all.len()), |before| position(&before))?];
-            let page = &earlier[earlier.len().saturating_sub(limit)..];
-            (page, page.first().filter(|_| earlier.len() > limit))
-        }
-    };
-    let show = || wire::MessagePage {
-        messages: page.iter().map(|message| wire::Message::from(&**message)).collect(),
-        next: next.map(|message| &*message.id),
-        total: all.len(),
-    };
-    large_json(page.iter().map(|message| message.weight()).sum(), show).await
 }

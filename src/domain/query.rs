@@ -28,6 +28,8 @@ pub(crate) struct ThreadQuery {
     pub metadata: Object,
     /// Part of `metadata.title`, in any case.
     pub title: Option<String>,
+    /// Part of that, or of the start of the first message.
+    pub text: Option<String>,
     pub status: Option<ThreadStatus>,
     pub ids: Option<Vec<ThreadId>>,
     pub order: ThreadSort,

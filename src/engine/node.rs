@@ -85,6 +85,10 @@ pub(crate) enum Unready {
 }
 
 impl Node {
+    pub fn services(&self) -> &dyn Services {
+        &*self.services
+    }
+
     /// Joins the cluster, and starts on whatever work is waiting.
     pub async fn launch(parts: NodeParts) -> Result<Arc<Self>> {
         let NodeParts { store, journals, registry, secrets, services, options, limits, has_identities } = parts;

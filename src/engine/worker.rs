@@ -17,7 +17,7 @@ use crate::{
     agent::{Agent, Execution, Journal, RunError},
     base::{Head, Namespace, RunId},
     compile::Registered,
-    domain::{BACKGROUND_TASKS_KEY, InputKind, RunSpec, ThreadStatus},
+    domain::{BACKGROUND_TASKS_KEY, InputKind, RunSpec},
     store::{
         Appended, Claim, ClaimedInput, Closed, Closing, EventBatch, Result, StatusUpdate, StoreError,
         retry_while_db_down,
@@ -314,7 +314,7 @@ impl Worker<'_> {
             fingerprint: None,
             commit: None,
             head: claim.head.map(|head| head.id),
-            status: &StatusUpdate { value: ThreadStatus::Error, failure: Some(failure), waits: None },
+            status: &StatusUpdate::failed(failure),
             spent: self.bill(&ThreadState::default()),
             steering_taken: 0,
             interest: handle.feed.interest(),
@@ -330,11 +330,8 @@ impl Worker<'_> {
 /// Appends and announces what a run's ending leaves in its thread.
 async fn journal_ending(writer: &Writer, execution: &Execution, run: RunId, ending: &Ending) {
     let append = async |entries: Vec<Entry>| writer.append(entries.into_iter().map(Record::root).collect()).await;
-    if let Some(reply) = execution.unfinished_reply().filter(|_| *ending == Ending::Cancelled) {
-        append(vec![Entry::Change(Update::message(reply)), Entry::checkpoint(Source::Loop, Next::Model)]).await;
-        writer.announce(&Namespace::ROOT, Moment::Stepped { changed: true });
-    }
     if *ending == Ending::Cancelled {
+        keep_unfinished_replies(writer, execution).await;
         let results = writer.state().results_at_cancel();
         writer.append(results).await;
     }
@@ -351,5 +348,17 @@ async fn journal_ending(writer: &Writer, execution: &Execution, run: RunId, endi
         Ending::Failed(failure) => append(vec![Entry::Failure(failure.clone())]).await,
         Ending::Paused => writer.announce(&Namespace::ROOT, Moment::Interrupted),
         Ending::Finished | Ending::Cancelled => {}
+    }
+}
+
+async fn keep_unfinished_replies(writer: &Writer, execution: &Execution) {
+    for (agent, reply) in execution.unfinished_replies() {
+        // A subagent whose reply failed may have been dismissed since.
+        if writer.state().agent(&agent).is_none() {
+            continue;
+        }
+        let entries = [Entry::Change(Update::message(reply)), Entry::checkpoint(Source::Loop, Next::Model)];
+        writer.append(entries.into_iter().map(|entry| Record(agent.clone(), entry)).collect()).await;
+        writer.announce(&agent, Moment::Stepped { changed: true });
     }
 }

@@ -162,9 +162,13 @@ impl FoldCursor {
         Ok(state)
     }
 
-    /// Shows `watch` each record of the current branch, with the state after it. It gives the last state.
-    pub async fn watch_all(&mut self, watch: impl FnMut(&ThreadState, &Record) + Send) -> Result<Arc<ThreadState>> {
-        let route = self.whole_route(self.commits.head().map(|head| head.id))?;
+    /// Shows `watch` each record on the way to an entry, with the state after it. It gives the last state.
+    pub async fn watch_to(
+        &mut self,
+        end: Option<EntryId>,
+        watch: impl FnMut(&ThreadState, &Record) + Send,
+    ) -> Result<Arc<ThreadState>> {
+        let route = self.whole_route(end)?;
         fold(&mut self.commits, route, watch, |_, _, _| {}).await
     }
 

@@ -59,7 +59,7 @@ proptest! {
             let expected = tree.change_of(&message.id).map(|difference| difference.checkpoint.id);
             prop_assert_eq!(block_on(history.checkpoint_with(&message.id)).unwrap(), expected);
             for call in message.calls() {
-                prop_assert_eq!(block_on(history.delegate_of(&call.id)).unwrap().map(Held::release), tree.delegate_of(&call.id));
+                prop_assert_eq!(block_on(history.delegate_of(&call.id, tree.head())).unwrap().map(Held::release), tree.delegate_of(&call.id));
             }
         }
     }

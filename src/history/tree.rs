@@ -3,7 +3,6 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    ops::ControlFlow,
     ops::{
         ControlFlow::{Break, Continue},
         RangeBounds,
@@ -17,8 +16,8 @@ use crate::{
     fairness::{Held, Permit, offload_if_large},
     store::{Commits, Pruned, Result},
     thread::{
-        AgentState, Commit, ConversationReader, ConversationTurn, Difference, Entry, Message, Next, Record,
-        ThreadState, View,
+        AgentState, Commit, ConversationReader, ConversationTurn, Difference, Entry, Message, MessageTree, Next,
+        Record, ThreadState, Versions, View,
     },
 };
 
@@ -245,11 +244,38 @@ impl History {
         Ok(found.await?.flatten())
     }
 
-    /// The subagent or program that a call of the current branch started, as far as it has got.
-    pub async fn delegate_of(&mut self, call: &CallId) -> Result<Option<Held<AgentState>>> {
+    pub async fn main_agent_at(&mut self, entry: Option<EntryId>) -> Result<Held<AgentState>> {
+        let main = self.state_at(entry).await?.main().clone();
+        let weight = main.weight();
+        Ok(Permit::default().hold(main, weight))
+    }
+
+    /// The subagent or program that a call started, as far as it has got on the branch that ends at an entry.
+    pub async fn delegate_of(&mut self, call: &CallId, end: Option<EntryId>) -> Result<Option<Held<AgentState>>> {
+        self.last_delegate(end, |state, Record(writer, entry)| {
+            matches!(entry, Entry::Spawn(_) | Entry::Program(_)) && state.call_that_started(writer) == Some(call)
+        })
+        .await
+    }
+
+    /// The same for the main agent's workflow that was at work while a message was the last.
+    pub async fn workflow_after(&mut self, last: &MessageId, end: Option<EntryId>) -> Result<Option<Held<AgentState>>> {
+        self.last_delegate(end, |state, Record(writer, _)| {
+            let AgentState { workflow, messages, .. } = state.main();
+            workflow.is_some_and(|key| writer.calls() == [key]) && messages.last().is_some_and(|it| it.id == *last)
+        })
+        .await
+    }
+
+    /// The writer of the last record that `is_meant` picks, as far as it has got.
+    async fn last_delegate(
+        &mut self,
+        end: Option<EntryId>,
+        is_meant: impl Fn(&ThreadState, &Record) -> bool + Sync,
+    ) -> Result<Option<Held<AgentState>>> {
         let (permit, mut namespace, mut delegate) = (self.permit().await?, None, None);
-        let watching = self.cursor.watch_all(|state, Record(writer, entry)| {
-            if matches!(entry, Entry::Spawn(_) | Entry::Program(_)) && state.call_that_started(writer) == Some(call) {
+        let watching = self.cursor.watch_to(end, |state, record @ Record(writer, _)| {
+            if is_meant(state, record) {
                 namespace = Some(writer.clone());
             }
             if namespace.as_ref() == Some(writer) {
@@ -261,10 +287,32 @@ impl History {
         Ok(delegate.map(|delegate| permit.hold(delegate, weight)))
     }
 
+    /// The other ways in which the conversation has gone on, along the branch that ends at an entry.
+    pub async fn versions(&mut self, end: EntryId) -> Result<Vec<Versions>> {
+        if Some(end) == self.head() && !self.cursor.commits.has_forks() {
+            return Ok(Vec::new());
+        }
+        let mut tree = MessageTree::default();
+        self.visit_all(|commit| tree.add(commit)).await?;
+        Ok(tree.versions(end))
+    }
+
+    /// Shows `visitor` the commits of all branches, oldest first.
+    async fn visit_all(&mut self, mut visitor: impl FnMut(&Commit) + Send) -> Result<()> {
+        let _permit = self.permit().await?;
+        let commits = &mut self.cursor.commits;
+        let places = Vec::from_iter(0..commits.ids().len());
+        let visiting = commits.visit(&places, 0, |_, commit| {
+            visitor(commit);
+            Continue(())
+        });
+        visiting.await
+    }
+
     /// The current branch, turn by turn.
     pub async fn conversation(&mut self) -> Result<Held<Vec<ConversationTurn>>> {
         let (permit, mut reader) = (self.permit().await?, ConversationReader::default());
-        let last = self.cursor.watch_all(|state, record| reader.add(state, record)).await?;
+        let last = self.cursor.watch_to(self.head(), |state, record| reader.add(state, record)).await?;
         let turns = reader.finish(&last);
         let weight = turns.iter().map(ConversationTurn::weight).sum();
         Ok(permit.hold(turns, weight))
@@ -272,12 +320,9 @@ impl History {
 
     /// The roots of the durable workspace, on all branches.
     pub async fn workspace_roots(&mut self) -> Result<HashSet<ChunkId>> {
-        let (_permit, mut roots) = (self.permit().await?, HashSet::new());
-        let commits = &mut self.cursor.commits;
-        let places = Vec::from_iter(0..commits.ids().len());
-        let visiting = commits.visit(&places, 0, |_, commit| {
+        let mut roots = HashSet::new();
+        let visiting = self.visit_all(|commit| {
             roots.extend(commit.records.iter().filter_map(|Record(_, entry)| Some(entry.workspace()?.root)));
-            ControlFlow::Continue(())
         });
         visiting.await?;
         Ok(roots)

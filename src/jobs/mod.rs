@@ -4,6 +4,7 @@ mod announcement;
 mod crons;
 mod deadlines;
 mod erasures;
+mod first_words;
 mod job;
 mod notices;
 mod poll;
@@ -40,6 +41,7 @@ pub(crate) fn start(node: &Arc<Node>, parts: &JobParts) {
     supervise::<notices::Notices>(node, parts);
     supervise::<deadlines::Deadlines>(node, parts);
     supervise::<erasures::Erasures>(node, parts);
+    supervise::<first_words::FirstWords>(node, parts);
     supervise::<workspaces::Workspaces>(node, parts);
 }
 

@@ -137,7 +137,7 @@ impl Middleware for ModelRetry {
                 settled => return settled,
             };
             match (self.backoff.after(attempts), self.on_failure) {
-                (Some(wait), _) => tokio::time::sleep(wait).await,
+                (Some(wait), _) => next.pause_before_retry(&error, wait).await,
                 (None, OnFailure::Error) => return Err(error.into()),
                 (None, OnFailure::Continue) => {
                     let text = format!("The model call failed after {}: {error}", counted(attempts));

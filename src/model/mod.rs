@@ -63,6 +63,10 @@ pub trait ReplyStream: Send {
 
     /// The pieces so far are void, and the reply starts again.
     fn restart(&mut self);
+
+    /// The call has failed, and is sent again after this pause.
+    #[doc(hidden)]
+    fn retrying(&mut self, _error: &ModelError, _pause: std::time::Duration) {}
 }
 
 /// For a reply that nobody watches being written, such as a summary.

@@ -144,6 +144,7 @@ impl<D: Dialect> Remote<D> {
             tracing::warn!(model = self.info.name, ?pause, "{error}; trying again");
             sending.request.usage_log.note_retry(&error.message);
             stream.restart();
+            stream.retrying(&error, pause);
             sleep(pause).await;
         }
     }

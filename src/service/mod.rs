@@ -5,6 +5,7 @@ mod answers;
 mod approvals;
 mod assistants;
 mod audit;
+mod branches;
 mod calls;
 mod catalog;
 mod chains;
@@ -17,9 +18,11 @@ mod error;
 mod files;
 mod health;
 mod items;
+mod mcp_tools;
 mod notices;
 mod parent_graph;
 mod planner;
+mod queue;
 mod quotas;
 mod resends;
 mod runs;
@@ -51,6 +54,7 @@ use crate::{
 
 pub(crate) use agent_services::AgentServices;
 pub(crate) use assistants::{AssistantChanges, AssistantPlace};
+pub(crate) use branches::Speaker;
 pub(crate) use catalog::Catalog;
 pub(crate) use chains::ChainRecord;
 pub(crate) use crons::CronChanges;

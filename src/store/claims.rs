@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     base::{Epoch, Head, NodeId, Owner, RunId, Stamp, ThreadKey, Timestamp},
-    domain::{Quota, RunInfo, RunInput, RunStatus, ThreadStatus, WaitRecord},
+    domain::{Quota, RunInfo, RunInput, RunStatus, WaitRecord},
     fairness::offload_if_large,
     thread::{Ending, Failure},
 };
@@ -246,7 +246,7 @@ impl Batch<'_> {
         let failure = StoreError::unreadable_failure();
         let end = "UPDATE @runs SET status = $2, ending = $3, node = NULL WHERE run_id = $1";
         self.tx.run(sql!(end, run, RunStatus::Error, codec::to_json(&Ending::Failed(failure.clone())))).await?;
-        let status = StatusUpdate { value: ThreadStatus::Error, failure: Some(failure), waits: None };
+        let status = StatusUpdate::failed(failure);
         let mut writes = self.store.status_writes(thread, None, &status, 1);
         writes.push(resolving::shelve_all(thread));
         self.tx.apply(writes).await

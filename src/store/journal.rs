@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::{
-    Commits, Lease, OpenWait, Result, Store, StoreError, codec, crash, items, pins, queue, settling,
+    Commits, Lease, OpenWait, Result, Store, StoreError, codec, crash, first_words, items, pins, queue, settling,
     sql::{Row, Sql, sql},
     steering, threads,
     writes::Writes,
@@ -32,6 +32,8 @@ pub(crate) struct StatusUpdate {
     pub failure: Option<Failure>,
     /// Its open waits, or `None` if it had none before and has none now.
     pub waits: Option<Vec<OpenWait>>,
+    /// `None` if its journal was not read.
+    pub first_words: Option<String>,
 }
 
 /// What pruning does to a journal.
@@ -53,7 +55,17 @@ impl StatusUpdate {
             (None, Next::End) => ThreadStatus::Idle,
             (None, _) => ThreadStatus::Interrupted,
         };
-        Self { value: status, failure: main.failure.clone(), waits: (had_waits || !waits.is_empty()).then_some(waits) }
+        Self {
+            value: status,
+            failure: main.failure.clone(),
+            waits: (had_waits || !waits.is_empty()).then_some(waits),
+            first_words: Some(first_words::of(state)),
+        }
+    }
+
+    /// For a run that is ended without a look at its thread's journal.
+    pub fn failed(failure: Failure) -> Self {
+        Self { value: ThreadStatus::Error, failure: Some(failure), waits: None, first_words: None }
     }
 
     /// Whether waits hold the thread up, and none of them needs a person or a client.
@@ -249,12 +261,14 @@ impl Store {
         writes.push(sql!(
             "UPDATE @threads SET resting = $2, failure = $3, active_runs = active_runs - $4, updated_at = $5, \
              revision = @new_revision, state_updated_at = $5, expires_at = $5 + lifetime, \
+             first_words = coalesce($6, first_words), \
              queued_at = CASE WHEN active_runs > $4 THEN @now END WHERE key = $1 AND @allowed",
             thread,
             status.value,
             status.failure.as_ref().map(codec::to_json),
             runs_ended,
             Timestamp::now(),
+            status.first_words,
         ));
         if let Some(open) = &status.waits {
             self.settle(&mut writes, thread, asker, open);

@@ -73,7 +73,7 @@ impl<T> Table<T> {
     fn text_bytes(&self, row: &Row) -> Result<usize> {
         let mut bytes = stored_bytes(row)?;
         for name in self.packed {
-            bytes += codec::unpacked_size(&row.get::<Vec<u8>>(name)?);
+            bytes += row.optional::<Vec<u8>>(name)?.map_or(0, |packed| codec::unpacked_size(&packed));
         }
         Ok(bytes)
     }
@@ -84,7 +84,9 @@ impl<T> Table<T> {
             weight += row.optional::<String>(name)?.map_or(0, |text| json_weight(text.as_bytes()));
         }
         for name in self.packed {
-            weight += json_weight(&codec::unpacked(&row.get::<Vec<u8>>(name)?)?);
+            if let Some(packed) = row.optional::<Vec<u8>>(name)? {
+                weight += json_weight(&codec::unpacked(&packed)?);
+            }
         }
         Ok(weight)
     }

@@ -65,6 +65,10 @@ const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../../migrations/postgres/0013_names_and_chains.sql"),
         sqlite: include_str!("../../migrations/sqlite/0013_names_and_chains.sql"),
     },
+    Migration {
+        postgres: include_str!("../../migrations/postgres/0014_first_words.sql"),
+        sqlite: include_str!("../../migrations/sqlite/0014_first_words.sql"),
+    },
 ];
 
 /// The tables of version 1 that lack a column which today's queries of threads, runs and assistants read.

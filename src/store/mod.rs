@@ -2,6 +2,7 @@
 //!
 //! Whatever changes a thread's queue locks the thread's row first, and a run's row second.
 
+mod accepted_input;
 mod activity;
 mod admission;
 mod assistants;
@@ -23,6 +24,7 @@ mod deliveries;
 mod erasures;
 mod events;
 mod failure;
+mod first_words;
 mod health;
 mod hints;
 mod items;
@@ -63,6 +65,7 @@ mod writes;
 
 use std::sync::Arc;
 
+pub(crate) use accepted_input::AcceptedInput;
 pub(crate) use admission::Offer;
 pub(crate) use claims::{Claim, ClaimedInput, Retries, Wanted};
 pub(crate) use closing::{Closed, Closing};

@@ -53,6 +53,6 @@ pub(super) fn count(row: &Row) -> Result<usize> {
     Ok(row.optional::<i64>("steered")?.and_then(|count| count.try_into().ok()).unwrap_or(0))
 }
 
-fn inputs(packed: Option<Vec<u8>>) -> Result<Vec<Update>> {
+pub(super) fn inputs(packed: Option<Vec<u8>>) -> Result<Vec<Update>> {
     packed.map_or(Ok(Vec::new()), |packed| codec::unpack(&packed))
 }

@@ -57,6 +57,12 @@ impl ThreadQuery {
         };
         let query = query.and_terms(Terms::of(&self.metadata));
         let query = query.and("@position(title, ?) > 0", self.title.as_deref().map(searchable));
+        let query = match self.text.as_deref().map(searchable) {
+            Some(text) => query
+                .push_with(" AND (@position(title, ?) > 0", &text)
+                .push_with(" OR @position(first_words, ?) > 0)", &text),
+            None => query,
+        };
         let query = match self.status {
             Some(ThreadStatus::Busy) => query.push(" AND key IN (SELECT thread FROM @runs WHERE ending IS NULL)"),
             resting => query.and("active_runs = 0 AND resting = ?", resting),
@@ -245,7 +251,8 @@ pub(super) fn and_of_thread(query: Sql, scope: &Scope, id: ThreadId) -> Sql {
 pub(super) fn insertion(owner: &Owner, new: &NewThread, now: Timestamp) -> Sql {
     sql!(
         "INSERT INTO @threads (thread_id, owner, metadata, terms, created_at, updated_at, state_updated_at, lifetime, \
-         expires_at, on_expiry, title, name) VALUES ($1, $2, $3, $4, $5, $5, $5, $6, $5 + $6, $7, $8, $9) \
+         expires_at, on_expiry, title, name, first_words) \
+         VALUES ($1, $2, $3, $4, $5, $5, $5, $6, $5 + $6, $7, $8, $9, '') \
          ON CONFLICT DO NOTHING RETURNING *, cast(NULL AS bigint) AS head, cast(NULL AS bigint) AS head_stamp",
         new.id,
         owner,
@@ -264,8 +271,8 @@ fn title_of(metadata: &Object) -> Option<String> {
 }
 
 /// Case is folded here because the engines fold it differently. Postgres cannot hold a NUL.
-fn searchable(title: &str) -> String {
-    title.to_lowercase().replace('\0', " ")
+pub(super) fn searchable(text: &str) -> String {
+    text.to_lowercase().replace('\0', " ")
 }
 
 pub(super) fn seen_from(row: &Row) -> Result<Seen> {

@@ -59,6 +59,10 @@ impl<S: ReplyStream> ReplyStream for Timed<S> {
     fn restart(&mut self) {
         self.stream.restart();
     }
+
+    fn retrying(&mut self, error: &ModelError, pause: Duration) {
+        self.stream.retrying(error, pause);
+    }
 }
 
 /// A tool call under way. One that is dropped, because its run paused or stopped, is not counted.

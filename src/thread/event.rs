@@ -1,6 +1,6 @@
 //! What a run tells its readers. Every stream mode is a rendering of this one sequence.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -41,6 +41,8 @@ pub(crate) enum EventKind {
     Delta(Arc<ReplyTag>, Delta),
     /// A committed change, and the agent's state just after it.
     Moment(Moment, StateRef),
+    /// A model call has failed, and is made again after a pause.
+    Retrying { error: String, pause: Duration },
     /// From a tool or a hook, for the `custom` mode.
     Custom(Value),
     /// The last event of a run.

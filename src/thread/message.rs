@@ -395,6 +395,11 @@ impl Message {
         self.role == Role::Human && !self.text().starts_with(NOTICE_MARK)
     }
 
+    /// Whether it is the part of a reply that had been written when its run was cancelled.
+    pub(crate) fn was_cancelled(&self) -> bool {
+        self.generation().is_some_and(|generation| generation.finish == Some(Finish::Cancelled))
+    }
+
     /// Why a reply is no finished answer, if it is not.
     pub(crate) fn shortfall(&self) -> Option<&'static str> {
         match self.generation()?.finish {

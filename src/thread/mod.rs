@@ -27,6 +27,7 @@ mod tree;
 mod turn_input;
 mod update;
 mod usage;
+mod versions;
 mod wait;
 mod weight;
 
@@ -53,4 +54,5 @@ pub(crate) use tree::{ChangesQuery, HistoryQuery, Tree};
 pub(crate) use turn_input::TurnInput;
 pub(crate) use update::*;
 pub(crate) use usage::*;
+pub(crate) use versions::{MessageTree, Versions};
 pub use wait::*;

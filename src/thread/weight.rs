@@ -56,6 +56,7 @@ impl Event {
                 EventKind::Delta(_, Delta::Text(text) | Delta::Reasoning(text) | Delta::Arguments { text, .. }) => {
                     text.len()
                 }
+                EventKind::Retrying { error, .. } => error.len(),
                 EventKind::Custom(data) => value_weight(data),
                 EventKind::Moment(Moment::ToolFinished { changed, .. } | Moment::Hooked { changed, .. }, _) => {
                     PER_VALUE * (changed.messages.len() + changed.files.len() + changed.keys.len())

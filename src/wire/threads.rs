@@ -109,6 +109,8 @@ pub(crate) struct ThreadSearch {
     pub metadata: Object,
     /// Only threads whose `metadata.title` has this text in it, in any case.
     pub title: Option<String>,
+    /// Only threads that have this text there, or in the first 200 characters of the user's first message.
+    pub text: Option<String>,
     /// Only threads whose state contains this. The other filters must leave at most 1,000.
     pub values: Object,
     pub status: Option<ThreadStatus>,

@@ -63,6 +63,7 @@ fn query(search: &ThreadSearch) -> ThreadQuery {
     ThreadQuery {
         metadata: search.metadata.clone(),
         title: search.title.clone().filter(|title| !title.is_empty()),
+        text: search.text.clone().filter(|text| !text.is_empty()),
         status: search.status,
         ids: Some(search.ids.clone()).filter(|ids| !ids.is_empty()),
         order: search.sort_by,

@@ -148,7 +148,7 @@ async fn close_with(
         fingerprint: None,
         commit: None,
         head: claim.head.map(|head| head.id),
-        status: &StatusUpdate { value: ThreadStatus::Idle, failure: None, waits },
+        status: &StatusUpdate { value: ThreadStatus::Idle, failure: None, waits, first_words: None },
         spent: Bill::default(),
         steering_taken: 0,
         interest: ReaderInterest::Nothing,

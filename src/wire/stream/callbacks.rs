@@ -41,7 +41,7 @@ impl<'a> Callback<'a> {
             EventKind::Custom(data) => {
                 vec![Self { kind: "on_custom_event", name: "custom", data: data.clone(), call: None }]
             }
-            EventKind::Attempt(_) | EventKind::End(_) => Vec::new(),
+            EventKind::Attempt(_) | EventKind::Retrying { .. } | EventKind::End(_) => Vec::new(),
         }
     }
 

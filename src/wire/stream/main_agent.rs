@@ -54,7 +54,7 @@ impl<F: Follower> Render for MainAgent<F> {
                 state.view.iter().for_each(|view| self.follower.moment(moment, view, out));
             }
             EventKind::Custom(data) => self.follower.custom(data, out),
-            EventKind::End(_) => {}
+            EventKind::Retrying { .. } | EventKind::End(_) => {}
         }
     }
 

@@ -196,6 +196,7 @@ impl Render for ModeRenderer {
                 out.unsuffixed(Slot::Notice, "metadata", &json!({ "run_id": self.reader.run, "attempt": attempt }));
                 self.replies.retain(|namespace, _| !event.namespace.contains(namespace));
             }
+            EventKind::Retrying { .. } => {}
             EventKind::Custom(data) => out.send(StreamMode::Custom, Slot::Notice, "custom", || data),
             EventKind::End(Ending::Failed(failure)) => {
                 if let Some(((_, task), (name, step))) = self.tasks.pop_first() {

@@ -24,7 +24,7 @@ use crate::{
 #[schemars(extend("required" = ["channels"]))]
 pub(crate) struct Subscription {
     /// Some of `values`, `messages`, `tools`, `lifecycle`, `input`, `checkpoints`, `updates`,
-    /// `tasks`, `custom` and `custom:NAME`.
+    /// `tasks`, `retries`, `custom` and `custom:NAME`.
     #[schemars(length(min = 1), skip_serializing_if = "Vec::is_empty")]
     pub channels: Vec<String>,
     /// Prefixes, where `[]` is the main agent. All, if absent.
@@ -37,8 +37,18 @@ pub(crate) struct Subscription {
 
 impl Subscription {
     pub fn check(&self) -> Result<(), String> {
-        const KNOWN: [&str; 9] =
-            ["values", "messages", "tools", "lifecycle", "input", "checkpoints", "updates", "tasks", "custom"];
+        const KNOWN: [&str; 10] = [
+            "values",
+            "messages",
+            "tools",
+            "lifecycle",
+            "input",
+            "checkpoints",
+            "updates",
+            "tasks",
+            "retries",
+            "custom",
+        ];
         let known = KNOWN.join(", ");
         match self.channels.iter().find(|name| !KNOWN.contains(&name.as_str()) && !name.starts_with("custom:")) {
             Some(name) => Err(format!("`channels`: there is no channel `{name}`; use some of: {known}")),
@@ -195,6 +205,9 @@ impl Render for ProtocolRenderer {
                 if let Some(view) = &state_ref.view {
                     out.moment(moment, view, replies);
                 }
+            }
+            EventKind::Retrying { error, pause } => {
+                out.send("retries", || json!({ "error": error, "retry_in": pause.as_secs_f64() }));
             }
             EventKind::Custom(data) => {
                 let name = data["name"].as_str();

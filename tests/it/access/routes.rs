@@ -268,7 +268,11 @@ async fn walk(rig: Rig) {
                 path if who == "alice" && FOR_ADMINS.contains(&path) => Some(403),
                 "/metrics" if is_in_tenant => Some(403),
                 // `auth.agents` does not name root.
-                "/agents/{name}" | "/v1/models/{name}" if who == "root" && is_in_tenant => Some(404),
+                "/agents/{name}" | "/agents/{name}/mcp_tools" | "/v1/models/{name}"
+                    if who == "root" && is_in_tenant =>
+                {
+                    Some(404)
+                }
                 // These act only as the caller, and the assistant is alice's.
                 "/agui/{assistant_id}" if who == "root" => Some(404),
                 "/approvals/{approval_id}/resume" | "/waits/{wait_id}/resolve" => Some(403),
@@ -295,7 +299,7 @@ fn expected_for(who: &str, route: &(Method, String)) -> Option<u16> {
     let (template, is_user) = (route.1.as_str(), ["mallory", "dana"].contains(&who));
     let is_for_users = !reads(route)
         || is_for_owners(route)
-        || template == "/runs"
+        || ["/runs", "/agents/{name}/mcp_tools"].contains(&template)
         || ["/store", "/runs/crons", "/usage", "/quotas", "/connections"].iter().any(|it| template.starts_with(it));
     if FOR_ADMINS.contains(&template) || is_for_users && !is_user {
         return Some(403);
@@ -305,7 +309,7 @@ fn expected_for(who: &str, route: &(Method, String)) -> Option<u16> {
 
 /// These are for a thread's owner and for admins, even to read.
 fn is_for_owners(route: &(Method, String)) -> bool {
-    is_for_files(route) || ["/turns", "/calls/{call_id}"].iter().any(|end| route.1.ends_with(end))
+    is_for_files(route) || ["/turns", "/queue", "/calls/{call_id}"].iter().any(|end| route.1.ends_with(end))
 }
 
 fn is_for_files((_, path): &(Method, String)) -> bool {

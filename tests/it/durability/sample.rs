@@ -85,6 +85,11 @@ impl Sample {
         }
         let found = api.post("/threads/search", json!({ "metadata": { "kind": "finished" } })).await.ok();
         assert_eq!(found[0]["thread_id"], finished.thread);
+        eventually("a thread is found by its first message", async || {
+            let found = api.post("/threads/search", json!({ "text": "the first WORDS" })).await.ok();
+            (found[0]["thread_id"] == summarized.thread).then_some(())
+        })
+        .await;
         let found = api.post("/store/items/search", json!({ "namespace_prefix": ["worker"] })).await.ok();
         assert_eq!(found["items"][0]["value"]["content"], "remembered");
 

@@ -30,6 +30,25 @@ async fn a_run_outlasts_an_outage_says_so_and_repeats_no_call() {
 }
 
 #[tokio::test]
+async fn every_pause_before_a_retry_is_told_to_those_who_ask() {
+    let retrying = "  retrying: {model: 'mock:plain', middleware: [{model_retry: {initial_delay: 0.01}}]}";
+    let rig = Rig::start(Engine::Sqlite, &format!("{CONFIG}{retrying}")).await;
+    for agent in ["patient", "retrying"] {
+        let (thread, script) = (rig.thread().await, rig.mock.script([say("done").failing(429, ONE_TRY)]));
+        rig.wait(&thread, json!({ "assistant_id": agent, "input": user(&script), "stream_resumable": true })).await;
+        let subscribe = rig.request(reqwest::Method::POST, &format!("/threads/{thread}/stream/events"));
+        let mut events = Events::open(subscribe.json(&json!({ "channels": ["retries", "lifecycle"] }))).await;
+        let mut next = async || events.next().await.unwrap().data["params"]["data"].take();
+        assert_eq!(next().await["event"], "running");
+        for _ in 0..ONE_TRY {
+            let notice = next().await;
+            assert!(text(&notice["error"]).contains("429") && notice["retry_in"].is_number(), "{notice}");
+        }
+        assert_eq!(next().await["event"], "completed");
+    }
+}
+
+#[tokio::test]
 async fn subagents_inherit_it() {
     let rig = Rig::start(Engine::Sqlite, CONFIG).await;
     let delegate = |name| task(name, &rig.mock.script([say("back").failing(429, ONE_TRY)]));

@@ -46,6 +46,20 @@ async fn a_waiting_workflow_finishes_on_the_code_that_it_began_with(engine: Engi
 }
 
 #[tokio::test]
+async fn its_calls_are_found_by_the_message_that_it_went_to_work_after() {
+    let rig =
+        workflow("", "await tools.record({ key: text }); if (text === 'b') await tools.refund({ key: 'c' })").await;
+    let thread = rig.thread().await;
+    rig.ask(&thread, "flow", "a").await;
+    let ids = each(&rig.ask(&thread, "flow", "b").await, "id");
+    let after = async |at: usize| rig.get(&format!("/threads/{thread}/messages?workflow_after={}", ids[at])).await;
+
+    assert_eq!(texts(&after(0).await.ok()), ["", "recorded a"]);
+    assert_eq!(after(2).await.ok()["messages"][2]["tool_calls"][0]["name"], "refund");
+    after(1).await.refused(404);
+}
+
+#[tokio::test]
 async fn its_subagents_tokens_its_log_and_its_answer_are_streamed() {
     let rig = workflow(
         "",
