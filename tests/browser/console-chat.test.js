@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { converses, press, reads, rests, say, sees, useConsole } from "./console-support.js";
+import { converses, fileNamed, press, reads, rests, say, sees, upload, useConsole } from "./console-support.js";
 import { gate } from "./support.js";
 
 const site = useConsole({
@@ -131,9 +131,7 @@ test("todos and files sit beside the conversation, and files keep their bytes bo
   await rests(page);
 
   const buffer = Buffer.from([0, 255, 128, 10]);
-  await page
-    .locator(".workspace input[type=file]")
-    .setInputFiles({ name: "b.bin", mimeType: "application/octet-stream", buffer });
+  await upload(page, fileNamed("b.bin", buffer));
   for (const [path, bytes] of [
     ["/a.txt", Buffer.from("héllo")],
     ["/b.bin", buffer],
@@ -230,6 +228,14 @@ test("threads are searched, renamed and deleted", async (t) => {
   await sees(page, "There is no such thread");
 });
 
+test("search finds a thread by its first message, though no list has shown it", async (t) => {
+  await site.ask("basic", "Where is the\nZürich invoice?");
+  await Promise.all(Array.from({ length: 31 }, () => site.api("/threads", { metadata: { title: "Newer" } })));
+  const page = await site.visit(t, "new/basic");
+  await page.getByLabel("Search threads").fill("the ZÜRICH");
+  await reads(page, ".threads .row-title", ["Where is the Zürich invoice?"]);
+});
+
 test("a failure is told in words, and the step can be tried again", async (t) => {
   const page = await begin(t, script("fail", new Error("no credit left")));
   await page
@@ -241,13 +247,15 @@ test("a failure is told in words, and the step can be tried again", async (t) =>
   await converses(page, "fail", "recovered");
 });
 
-test("a message that cannot be sent stays in the composer", async (t) => {
+test("a message that cannot be sent stays in the composer, which says when the server is back", async (t) => {
   const page = await site.visit(t, `threads/${await site.ask("basic", "hi")}`);
   await converses(page, "hi", "ok");
   await page.context().setOffline(true);
   await say(page, "kept");
   await page.getByRole("alert").filter({ hasText: "cannot be reached" }).waitFor();
   await page.context().setOffline(false);
+  await sees(page, "That got no answer. The server is back now, so try again.");
+  await page.getByText("cannot be reached").waitFor({ state: "detached" });
   await press(page, "Send");
   await converses(page, "hi", "ok", "kept", "ok");
 });
@@ -280,11 +288,15 @@ test("a run's page has its timeline, its cost and what each checkpoint changed",
   await reads(page, ".fold-body > .code pre", ["findings"]);
 });
 
-test("a run that was stopped in a subagent shows nothing as running", async (t) => {
+test("a run that was stopped in a subagent keeps its text, and shows nothing as running", async (t) => {
   const page = await begin(t, script("halt", [delegate(script("inner", ["partly ", gate(), "done"]))]));
   await reads(page, ".lane .markdown", ["partly"]);
   await press(page, "Stop");
   await rests(page);
+  await page.reload();
+  await page.locator(".lane").waitFor();
+  await page.locator(".lane").evaluate((lane) => (lane.open = true));
+  await reads(page, ".lane :is(.markdown, .reply > .hint)", ["partly", "Stopped before it was finished."]);
   const run = await site.visit(t, `runs/${page.url().split("/").at(-1)}`);
   await sees(run, "partial");
   const times = await run.locator(".timeline tbody td:nth-child(3)").allInnerTexts();

@@ -1,6 +1,7 @@
 // An operator's pages: the table of runs, one run's calls, usage, and what agents were compiled to.
 
 import assert from "node:assert/strict";
+import { json } from "node:stream/consumers";
 import { after, test } from "node:test";
 import { keysFor, press, reads, sees, useConsole } from "./console-support.js";
 import { gate, serve } from "./support.js";
@@ -8,12 +9,24 @@ import { gate, serve } from "./support.js";
 const idle = await serve((_, response) => response.writeHead(404).end());
 after(() => idle.stop());
 
+const docs = await serve(async (request, response) => {
+  if (request.method !== "POST") return response.writeHead(405).end();
+  const { id, method, params } = await json(request);
+  const tools = ["delete", "find"].map((name) => ({ name, description: `It can ${name}.`, inputSchema: { type: "object" } }));
+  const serverInfo = { name: "docs", version: "1" };
+  const result = { initialize: { protocolVersion: params?.protocolVersion, capabilities: { tools: {} }, serverInfo }, "tools/list": { tools } }[method];
+  if (id === undefined) return response.writeHead(202).end();
+  const answer = result ? { result } : { error: { code: -32601, message: "unknown" } };
+  response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify({ jsonrpc: "2.0", id, ...answer }));
+});
+after(() => docs.stop());
+
 const site = useConsole({
   auth: keysFor({ author: "user", spender: "user", reviewer: "approver", root: "admin" }),
   prices: { "mock:plain": { input: 10, output: 100 }, "mock:cheap": { input: 0.001, output: 0 } },
   quotas: [{ per: "user", period: "month", model_calls: 1000 }],
   tools: { rare: { description: "Seldom needed.", http: { url: idle.url } } },
-  mcp_servers: { docs: { url: idle.url } },
+  mcp_servers: { docs: { url: docs.url } },
   agents: {
     basic: { model: "mock:plain", system_prompt: "Be brief.", tools: ["record", "ask_user"] },
     choosy: { model: "mock:plain", models: ["mock:cheap"], permissions: [{ operations: ["write"], paths: ["/prod/**"], mode: "interrupt" }] },
@@ -21,7 +34,7 @@ const site = useConsole({
     reader: {
       model: "mock:plain",
       tools: ["rare", "docs"],
-      middleware: [{ tool_search: { searchable_tools: ["rare"] } }],
+      middleware: [{ tool_search: { searchable_tools: ["rare", "docs_find"] } }],
       interrupt_on: { rare: true, docs_delete: true },
       backend: { type: "state", read_only: true },
       budget: { model_calls: 5 },
@@ -134,6 +147,15 @@ test("an admin's retry keeps the run's budget and its model", async (t) => {
   await reads(page, "summary:has(.badge) .call-name", ["write_file", "edit_file", "delete"]);
 });
 
+test("a pruned run says so, and keeps its cost", async (t) => {
+  const thread = await newThread("Pruned");
+  await join(await start(thread, "hello"));
+  await api("/threads/prune", { thread_ids: [thread], strategy: "keep_latest" });
+  const page = await site.visit(t, `runs/${thread}`, { as: "author" });
+  await sees(page, "Some of its calls have been pruned. The totals still count them.");
+  await reads(page, ".totals div:last-child dd", ["0.0200"]);
+});
+
 test("usage is charted and exact, by each grouping, beside the quotas", async (t) => {
   for (const agent of ["basic", "basic", "cheap"]) await site.ask(agent, "hello", { as: "spender" });
   const page = await site.visit(t, "usage", { as: "spender" });
@@ -149,6 +171,8 @@ test("usage is charted and exact, by each grouping, beside the quotas", async (t
   await reads(admin, namesAndCosts, ["spender", "0.000001"]);
   await admin.getByLabel("Group by").getByLabel("Tenant").check();
   await reads(admin, namesAndCosts, ["No tenant", "0.000001"]);
+  await admin.getByRole("searchbox", { name: "Person" }).fill("spender");
+  await reads(admin, ".quota label", ["Model calls: 3 of 1,000"]);
 
   const approver = await site.visit(t, "", { as: "reviewer" });
   await reads(approver, ".pages a", ["Approvals", "Agents"]);
@@ -160,6 +184,8 @@ test("an agent's page has its searchable tools, gates and limits, and follows th
   await reads(page, "summary:has(.badge) :is(.call-name, .badge)", ["rare", "By search", "Asks first", "docs_delete", "Asks first"]);
   for (const fact of ["docs", "/skills/", "/AGENTS.md"]) await sees(page, fact);
   await page.getByText("Model calls: 5").waitFor();
+  await press(page, "List their tools");
+  await reads(page, ".mcp-tools summary :is(.call-name, .badge)", ["docs_delete", "Asks first", "docs_find", "By search"]);
 
   await page.route("**/agents", async (route) => route.fulfill({ json: (await api("/agents")).filter(({ name }) => name === "basic") }));
   await open(page, "runs");

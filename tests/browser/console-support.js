@@ -5,7 +5,7 @@ import { createHash } from "node:crypto";
 import { after, before } from "node:test";
 import { startBrowser, startModel, startServer } from "./support.js";
 
-const PATIENCE_MS = 60_000;
+const PATIENCE_MS = Number(process.env.PATIENCE_MS ?? 60_000);
 
 /** A config's `auth`, in which each person's key is `key-of-NAME`. */
 export const keysFor = (roles) => ({
@@ -17,7 +17,7 @@ export const keysFor = (roles) => ({
 });
 
 /** Starts a model, a server and a browser for the tests of one file. */
-export function useConsole(config) {
+export function useConsole(config, env) {
   const site = {
     /** Calls the API, as a client other than the console. */
     async api(path, body, as) {
@@ -49,7 +49,7 @@ export function useConsole(config) {
       const [page, faults] = [await context.newPage(), []];
       const isAllowed = (url) => url.startsWith(site.server.url) || url.startsWith(elsewhere);
       page.on("pageerror", (error) => faults.push(error));
-      page.on("dialog", (dialog) => faults.push(`a script ran: ${dialog.message()}`));
+      page.on("dialog", (dialog) => (dialog.type() === "beforeunload" ? dialog.accept() : faults.push(`a script ran: ${dialog.message()}`)));
       page.on("request", (request) => isAllowed(request.url()) || faults.push(request.url()));
       page.on(
         "console",
@@ -66,7 +66,7 @@ export function useConsole(config) {
   };
   before(async () => {
     site.model = await startModel();
-    site.server = await startServer(site.model, config);
+    site.server = await startServer(site.model, config, env);
     site.browser = await startBrowser();
   });
   after(() => Promise.all([site.browser?.close(), site.server?.stop(), site.model?.stop()]));
@@ -102,3 +102,17 @@ export async function reads(page, selector, texts) {
 export const converses = (page, ...texts) => reads(page, ".transcript > .message > :is(.bubble, .markdown)", texts);
 
 export const rests = (page) => page.getByRole("button", { name: "Send", exact: true }).waitFor();
+
+export const threadOf = (page) => /threads\/([\w-]+)/.exec(page.url())[1];
+
+export const fileNamed = (name, content, mimeType = "text/plain") => ({ name, mimeType, buffer: Buffer.from(content) });
+
+export async function attach(page, ...files) {
+  await page.locator(".composer input[type=file]").setInputFiles(files);
+  await page.locator(".composer .chip:not(.lost)", { hasText: files.at(-1).name }).last().waitFor();
+}
+
+export const upload = (page, ...files) => page.locator(".workspace input[type=file]").first().setInputFiles(files);
+
+/** One red pixel. */
+export const PNG = Buffer.from("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC", "base64");

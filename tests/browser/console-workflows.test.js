@@ -27,6 +27,11 @@ test("a workflow answers in the chat, and its run and its page show the program"
   await say(page, "Tides");
   await converses(page, "Tides", "The report.");
   await rests(page);
+  await page.reload();
+  await page.locator(".transcript > .lane").evaluate((lane) => (lane.open = true));
+  await reads(page, ".lane .lane > summary .call-name", ["planner", "planner", "researcher", "writer"]);
+  await page.locator(".lane .call", { hasText: "write_file" }).getByText("Done").waitFor();
+  assert.equal(await page.getByRole("button", { name: "Regenerate" }).count(), 0);
 
   await page.goto(page.url().replace("/threads/", "/runs/"));
   const work = (name) => [`Subagent ${name}`, "Model scripted:demo"];

@@ -28,7 +28,8 @@ export function gate() {
  * A provider that speaks Chat Completions, and a tool at `/record`.
  *
  * `script(prompt, ...replies)` sets the replies that follow a user message. A reply is a list of parts: a piece of
- * text, `{ reasoning }`, a call `{ name, args }`, a gate, or a function to call. An `Error` in place of a reply is a refusal.
+ * text, `{ reasoning }`, a call `{ name, args }`, a gate, or a function to call. An `Error` in place of a reply is a refusal,
+ * with its `status` and `headers` if it has them.
  * Anything else is answered "ok".
  */
 export async function startModel() {
@@ -43,8 +44,10 @@ export async function startModel() {
     requests.push(body);
     const asked = body.messages.findLastIndex((message) => message.role === "user");
     const step = body.messages.slice(asked).filter((message) => message.role === "assistant").length;
-    const reply = scripts.get(body.messages[asked].content)?.[step] ?? ["ok"];
-    if (reply instanceof Error) return response.writeHead(400).end(JSON.stringify({ error: { message: reply.message } }));
+    const { content } = body.messages[asked];
+    const [prompt] = (content[0]?.text ?? content).split(/\s+Attached files:/);
+    const reply = scripts.get(prompt)?.[step] ?? ["ok"];
+    if (reply instanceof Error) return response.writeHead(reply.status ?? 400, reply.headers).end(JSON.stringify({ error: { message: reply.message } }));
     const send = (choice, usage) => response.write(`data: ${JSON.stringify({ choices: [choice], usage })}\n\n`);
     response.writeHead(200, { "content-type": "text/event-stream" });
     for (const part of reply) {
@@ -89,7 +92,7 @@ export async function startServer(model, config, env = {}) {
     await exited;
     rmSync(folder, { recursive: true });
   };
-  return { url: greeting.split(" ").at(-1), stop };
+  return { url: greeting.split(" ").at(-1), folder, stop };
 }
 
 /** Starts `CHROMIUM`, or the `chromium` on `PATH`. */

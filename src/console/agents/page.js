@@ -124,7 +124,7 @@ function AgentDetail({ agent, path }) {
         <//>
         <${Stack} rings=${agent.stack} />
       </div>
-      <${Tools} agent=${agent} />
+      <${Tools} agent=${agent} mayAskServers=${!parents.length && !agent.details_hidden && mayRun()} />
       <${Subagents} agent=${agent} path=${path} />
       ${
         agent.details_hidden

@@ -2,13 +2,17 @@
 
 /** @import { Agent, JsonObject } from "../api/types.js" */
 
+import { useState } from "preact/hooks";
+import { listMcpTools } from "../api/client.js";
 import { iconOf } from "../chat/tool-call.js";
 import { Json } from "../ui/code.js";
-import { Badge, Fold } from "../ui/controls.js";
-import { excerpt } from "../ui/format.js";
+import { Badge, Button, Fold } from "../ui/controls.js";
+import { excerpt, plural } from "../ui/format.js";
+import { useResource } from "../ui/hooks.js";
 import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Section } from "../ui/page.js";
+import { whenLoaded } from "../ui/states.js";
 
 /** The file tools that each operation of a permission rule is about. @type {Record<string, string[] | undefined>} */
 const FILE_TOOLS = { read: ["ls", "read_file", "glob", "grep"], write: ["write_file", "edit_file", "delete"] };
@@ -19,8 +23,8 @@ const asksByPath = ({ permissions }, tool) =>
     ({ mode, operations }) => mode === "interrupt" && operations.some((it) => FILE_TOOLS[it]?.includes(tool)),
   );
 
-/** @param {{ agent: Agent }} props */
-export function Tools({ agent }) {
+/** @param {{ agent: Agent, mayAskServers: boolean }} props */
+export function Tools({ agent, mayAskServers }) {
   const { tools, hidden_tools: searchable = [], interrupt_on: gates } = agent;
   const known = new Set([...tools, ...searchable].map((tool) => tool.name));
   const otherGates = Object.keys(gates).filter((name) => gates[name] && !known.has(name));
@@ -38,12 +42,11 @@ export function Tools({ agent }) {
         <div class="card folds">
           ${servers.map(([name, options]) => {
             const summary = html`<${Icon} name="tool" tone="muted" /><span class="call-name">${name}</span>
-              <span class="call-gist" /><${Condition} when=${agent.tool_conditions?.[name]} /><${Gate}
-                gate=${gates[name]}
-              />`;
+              <span class="call-gist" /><${Condition} when=${agent.tool_conditions?.[name]} />`;
             return html`<${Fold} summary=${summary}><${Json} value=${options} label="Options" /><//>`;
           })}
         </div>
+        ${mayAskServers && html`<${McpTools} agent=${agent} />`}
       <//>`
     }
     ${
@@ -52,6 +55,27 @@ export function Tools({ agent }) {
         <div class="card folds">${otherGates.map((name) => html`<${Tool} agent=${agent} name=${name} />`)}</div>
       <//>`
     }`;
+}
+
+/** @param {{ agent: Agent }} props Asking may start a server, so it waits for a click. */
+function McpTools({ agent }) {
+  const [isAsked, setAsked] = useState(false);
+  const found = useResource(async () => (isAsked ? listMcpTools(agent.name) : undefined), [isAsked, agent.fingerprint]);
+  if (!isAsked) return html`<div class="buttons"><${Button} onClick=${() => setAsked(true)}>List their tools<//></div>`;
+  return whenLoaded(found, "Their tools", (listed) => {
+    const { tools = [], hidden_tools: searchable = [], needs_sign_in: locked = [] } = listed ?? {};
+    return html`${
+        tools.length + searchable.length > 0 &&
+        html`<div class="card folds mcp-tools">
+          ${tools.map((tool) => html`<${Tool} agent=${agent} ...${tool} />`)}
+          ${searchable.map((tool) => html`<${Tool} agent=${agent} ...${tool} isSearchable />`)}
+        </div>`
+      }
+      <p class="hint">
+        ${`A run of yours without a context would get ${plural(tools.length + searchable.length, "tool")} from them. A server that is down gives none.`}
+        ${locked.length > 0 && ` You have not signed in to ${locked.join(", ")}.`}
+      </p>`;
+  });
 }
 
 /** @param {{ gate?: JsonObject | null, byPath?: boolean }} props */

@@ -19,6 +19,8 @@ export const credential = {
   token: () => storage.getItem(TOKEN),
   refreshToken: () => storage.getItem(REFRESH_TOKEN),
 
+  holder: () => holder,
+
   /** Whether someone else has signed in since this page loaded, or its holder has signed out. */
   hasChangedHands: () => holder !== null && storage.getItem(HOLDER) !== holder,
 

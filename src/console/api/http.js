@@ -1,5 +1,6 @@
 // Requests, with the credential. Paths are relative, so the console also works under a proxy's prefix.
 
+import { contact, noteAnswer, noteSilence } from "./contact.js";
 import { credential } from "./credential.js";
 import { parseJson } from "./json.js";
 
@@ -13,6 +14,20 @@ export class ApiError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
+  }
+}
+
+/** A request got no answer. */
+export class Unreachable extends ApiError {
+  #returnsBefore = contact.value.returns;
+
+  constructor() {
+    super(0, "The server cannot be reached. Check your connection and that harnessd is running.");
+  }
+
+  /** Whether the server has answered since. */
+  get isOver() {
+    return contact.value.returns > this.#returnsBefore;
   }
 }
 
@@ -32,7 +47,7 @@ export const recoveries = [];
 /**
  * @typedef {object} RequestOptions
  * @property {Record<string, string | number | null | undefined>} [query]
- * @property {unknown} [body]
+ * @property {unknown} [body] A `Blob` goes as it is, and anything else as JSON.
  * @property {Record<string, string>} [headers]
  * @property {AbortSignal} [signal]
  * @property {string | null} [token] To send in place of the one that is kept. Nothing recovers from its refusal.
@@ -83,21 +98,25 @@ async function sendOnce(method, path, { query = {}, body, headers, signal, token
   for (const [name, value] of Object.entries(query)) {
     if (value != null) url.searchParams.set(name, String(value));
   }
+  const isFile = body instanceof Blob;
+  const type = isFile ? "application/octet-stream" : "application/json";
   const response = await fetch(url, {
     method,
     signal,
     cache: "no-store",
-    body: JSON.stringify(body),
-    headers: { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }), ...headers },
-  }).catch(unreachable);
+    body: isFile ? body : JSON.stringify(body),
+    headers: { "content-type": type, ...(token && { authorization: `Bearer ${token}` }), ...headers },
+  }).catch((error) => (signal?.aborted ? Promise.reject(error) : unreachable()));
+  noteAnswer();
   if (response.ok) return response;
   const problem = await response.json().catch(() => null);
   throw new ApiError(response.status, problem?.detail ?? `The server answered with status ${response.status}.`);
 }
 
 /** @returns {never} */
-function unreachable() {
-  throw new ApiError(0, "The server cannot be reached. Check your connection and that harnessd is running.");
+export function unreachable() {
+  noteSilence();
+  throw new Unreachable();
 }
 
 /**

@@ -1,5 +1,6 @@
 // Server-sent events, read with `fetch` because `EventSource` cannot send a credential.
 
+import { pauseUnlessBack } from "./contact.js";
 import { hasStatus, send } from "./http.js";
 import { parseJson } from "./json.js";
 
@@ -64,7 +65,7 @@ async function reconnect(path, body, listener, stopped) {
     } finally {
       clearTimeout(watchdog);
     }
-    await new Promise((retry) => setTimeout(retry, Math.min(250 * 2 ** failures++, LONGEST_RETRY_MS)));
+    await pauseUnlessBack(Math.min(250 * 2 ** failures++, LONGEST_RETRY_MS));
   }
 }
 

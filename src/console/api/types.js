@@ -39,14 +39,17 @@
  * @property {string} [tool_call_id]
  * @property {"success" | "error"} [status]
  * @property {{ reasoning_content?: string } & JsonObject} [additional_kwargs]
- * @property {{ finish_reason?: string }} [response_metadata]
+ * @property {{ finish_reason?: string, model_provider?: string, model_name?: string }} [response_metadata]
  */
 
 /** @typedef {{ messages: Message[], next: string | null, total: number }} MessagePage */
 /** @typedef {{ content: string, encoding: "utf-8" | "base64" }} StoredFile */
 /** @typedef {{ content: string, status: "pending" | "in_progress" | "completed" }} Todo */
 /** @typedef {{ messages?: Message[], files?: Record<string, StoredFile | null>, todos?: Todo[] } & JsonObject} Values */
-/** @typedef {{ values: Values, next: string[] }} State */
+/** @typedef {{ values: Values, next: string[], metadata?: { source?: string } }} State */
+/** @typedef {{ message_id: string | null, index: number | null, checkpoint_ids: string[] }} Versions */
+/** @typedef {{ run_id: string, steers: boolean, message: Message }} Queued */
+/** @typedef {{ path: string, size: number | null, modified_at: string | null, is_dir: boolean }} FileEntry */
 /** @typedef {{ error: string, message: string }} Failure */
 
 /**
@@ -210,11 +213,12 @@
  * @property {boolean} kept Whether the conversation has gone on without it.
  * @property {string | null} subagent
  * @property {{ type: "question", question: string, options: string[] } | { type: "tool", tool_call: { name: string } }
- *   | { type: "callback", tool: string } | { type: "timer", until: string }
+ *   | { type: "callback", tool: string, expires_at: string } | { type: "timer", until: string }
  *   | { type: "authorization", connection: string, url: string }} value
  */
 
-/** @typedef {{ type?: string, read_only?: boolean }} Backend */
+/** @typedef {{ type?: string, read_only?: boolean, durable?: boolean }} Backend */
+/** @typedef {{ tools: Agent["tools"], hidden_tools: Agent["tools"], needs_sign_in: string[] }} McpTools */
 /** @typedef {{ nodes: string[], edges: { source: string, target: string, conditional: boolean }[] }} Graph */
 
 /**
@@ -256,9 +260,13 @@
  * @property {{ tool_call_id: string }} [cause]
  * @property {{ type: string, id: string, name: string }} [content]
  * @property {{ text?: string, reasoning?: string, fields?: ToolCall }} [delta]
+ * @property {string} [node]
  * @property {Values} [values]
+ * @property {any} [payload] Whatever a tool or a hook has sent.
+ * @property {string} [error]
+ * @property {number} [retry_in]
  */
 
-/** @typedef {{ method: string, params: { namespace: string[], data: EventData } }} ThreadEvent */
+/** @typedef {{ method: string, params: { timestamp: number, namespace: string[], data: EventData } }} ThreadEvent */
 
 export {};

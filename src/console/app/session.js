@@ -7,7 +7,6 @@ import { getMe, listAgents } from "../api/client.js";
 import { credential } from "../api/credential.js";
 import { hasStatus, recoveries, reloadPage } from "../api/http.js";
 import { keepUnsent } from "../approvals/unsent.js";
-import { allDrafts } from "../ui/drafts.js";
 import { useResource, useTicks } from "../ui/hooks.js";
 import { Store } from "../ui/store.js";
 import { leaveForProvider, renew, returnFromProvider } from "./sso.js";
@@ -108,10 +107,16 @@ export async function signInWithKey(token, remember) {
   await signIn({ token }, remember);
 }
 
+/** A message's draft is not among it, since that is kept in any case. */
+function typedInForms() {
+  const fields = [...document.querySelectorAll("textarea")].filter((field) => !field.closest(".composer"));
+  return [...new Set(fields.map((field) => field.value))].filter(Boolean).join("\n\n");
+}
+
 /** @param {boolean} remember */
 export function signInAtProvider(remember) {
   const { me } = session.value;
-  if (me) sessionStorage.setItem(TYPED, JSON.stringify({ person: personOf(me), text: allDrafts() }));
+  if (me) sessionStorage.setItem(TYPED, JSON.stringify({ person: personOf(me), text: typedInForms() }));
   return leaveForProvider({ remember, from: location.href });
 }
 

@@ -65,7 +65,9 @@ function ThreadList({ current }) {
     <div class="thread-list">
       ${whenLoaded(threads, "Threads", (found) => {
         if (!found.length)
-          return html`<p class="hint">${search ? "No thread has that title." : "Your chats will be listed here."}</p>`;
+          return html`<p class="hint">
+            ${search ? "No title or first message has that." : "Your chats will be listed here."}
+          </p>`;
         return found.map((thread) => {
           const id = thread.thread_id;
           return html`<a

@@ -67,14 +67,15 @@ export async function withTitles(threads) {
 }
 
 /**
- * @param {string} text Part of a title, or a whole id, in lower case.
+ * @param {string} text Part of a title or a first message, or a whole id, in lower case.
  * @param {{ limit: number }} filter
  */
 async function find(text, filter) {
   if (UUID.test(text)) return searchThreads({ ...filter, ids: [text] });
+  // The server learns a first message only when its run ends.
   const ids = text ? [...openings].filter(([, title]) => title.toLowerCase().includes(text)).map(([id]) => id) : [];
   const found = await Promise.all([
-    searchThreads({ ...filter, title: text }),
+    searchThreads({ ...filter, text }),
     ids.length ? searchThreads({ ...filter, ids }) : [],
   ]);
   const distinct = new Map(found.flat().map((thread) => [thread.thread_id, thread]));

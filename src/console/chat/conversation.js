@@ -1,26 +1,35 @@
 // One open thread. The stored state is the truth: events only add tokens, and say when to read it again. So a reload,
 // a second tab and a run that some other client started all take the same path.
 
-/** @import { Approval, JsonObject, Message, Run, State, StoredFile, Thread, ThreadEvent, Wait } from "../api/types.js" */
+/** @import { Approval, Message, Queued, Run, State, Thread, ThreadEvent, Versions, Wait } from "../api/types.js" */
+/** @import { Outgoing } from "./drafts.js" */
+/** @import { Destination } from "./sending.js" */
 
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
 import * as api from "../api/client.js";
+import { pauseUnlessBack } from "../api/contact.js";
 import { hasStatus } from "../api/http.js";
-import { mayChange, usualAgent } from "../app/session.js";
+import { agentNamed, mayChange, usualAgent } from "../app/session.js";
 import { threadsChanged, withTitles } from "../app/threads.js";
 import { approvalNews } from "../approvals/inbox.js";
 import { MOST_LISTED } from "../ui/hooks.js";
 import { coalesce, Store } from "../ui/store.js";
-import { contextOf } from "./context.js";
+import { contextWith, modelFor } from "./context.js";
+import { draftAt } from "./drafts.js";
 import { Live } from "./live.js";
-import { userMessage, withNewest } from "./messages.js";
+import { withNewest } from "./messages.js";
+import { deliver, messageFor, unlessEnded } from "./sending.js";
 
 const PAGE = 50;
 const REST_MS = 120;
 const RETRY_MS = 3000;
+const FILES_REST_MS = 1000;
 
-/** @typedef {{ message: Message, steers: boolean, accepted: boolean }} Outgoing */
+/** No event tells of a message that another client has queued. */
+const QUEUE_POLL_MS = 5000;
+
+/** @typedef {{ message: Message, isBehind: boolean, accepted: boolean }} Sent */
 
 /**
  * @typedef {object} Snapshot
@@ -28,11 +37,13 @@ const RETRY_MS = 3000;
  * @property {Error} [error] Why the last reading failed.
  * @property {Message[]} messages The newest, and as many earlier ones as were asked for.
  * @property {number} total
- * @property {State} state
+ * @property {State} state Without messages and files.
  * @property {Run[]} runs The newest first.
  * @property {Approval[]} approvals The newest first, and enough to cover the messages.
  * @property {Wait[]} waits The other pending ones.
- * @property {Outgoing[]} outbox Sent, but not yet in the conversation.
+ * @property {Versions[]} versions
+ * @property {Queued[]} queue Accepted, but not yet in the conversation.
+ * @property {Sent[]} outbox Sent from this page, and in neither so far.
  */
 
 /** @param {Run} run */
@@ -48,19 +59,28 @@ export class Conversation {
       runs: [],
       approvals: [],
       waits: [],
+      versions: [],
+      queue: [],
       outbox: [],
     }),
   );
   /** For a thread that has had no run, and so has no agent of its own. */
   firstAgent = new Store({ name: usualAgent()?.name });
+  /** Changes when the files may have. Most backends send no word of that, so any call counts. */
+  fileChanges = new Store({});
   #open = false;
-  #retry = 0;
-  #onlyMessagesChanged = false;
+  #isRetryDue = false;
+  #onlyStepsChanged = false;
   #read = coalesce(() => this.#load(), REST_MS);
+  #filesChanged = coalesce(async () => this.fileChanges.set({}), FILES_REST_MS);
 
-  /** @param {string} id */
-  constructor(id) {
+  /**
+   * @param {string} id
+   * @param {string} [checkpoint] The end of the branch that lanes are read from, if that is not the current one.
+   */
+  constructor(id, checkpoint) {
     this.id = id;
+    this.checkpoint = checkpoint;
   }
 
   /** Follows the thread until the function that it returns is called. */
@@ -77,10 +97,13 @@ export class Conversation {
       lost: () => this.refresh(),
     });
     const stopWatching = approvalNews.watch(() => approvalNews.value.approval?.thread_id === this.id && this.refresh());
+    const isBusy = () => this.snapshot.value.thread?.status === "busy";
+    const poll = setInterval(() => isBusy() && !document.hidden && this.#pollQueue(), QUEUE_POLL_MS);
     return () => {
       this.#open = false;
       stopFollowing();
       stopWatching();
+      clearInterval(poll);
     };
   }
 
@@ -88,8 +111,34 @@ export class Conversation {
     return this.#open && mayChange(this.snapshot.value.approvals);
   }
 
+  get draft() {
+    return draftAt(this.id);
+  }
+
+  get agentName() {
+    return this.snapshot.value.thread?.metadata.graph_id ?? this.firstAgent.value.name;
+  }
+
+  /** The one that its next run gets, if its agent has a choice. */
+  get model() {
+    return modelFor(agentNamed(this.agentName), this.draft.value.model, this.snapshot.value.messages);
+  }
+
+  /** @returns {Destination} */
+  get destination() {
+    const { thread, runs } = this.snapshot.value;
+    const assistant_id = thread?.metadata.assistant_id ?? this.agentName;
+    return {
+      thread: this.id,
+      agent: agentNamed(this.agentName),
+      request: { assistant_id, context: contextWith(this.agentName, this.model) },
+      // One that has others queued behind it is not steered, or the message would overtake theirs.
+      running: runs.find(isActive)?.status === "running" ? runs.find(isActive) : undefined,
+    };
+  }
+
   refresh() {
-    this.#onlyMessagesChanged = false;
+    this.#onlyStepsChanged = false;
     return this.#read();
   }
 
@@ -104,158 +153,144 @@ export class Conversation {
   /**
    * Steers the run that is going, or else starts one.
    *
-   * @param {string} text
-   * @param {Record<string, StoredFile>} files
+   * @param {Outgoing} outgoing
    */
-  async send(text, files) {
-    const message = userMessage(text);
-    const [input, run] = [{ messages: [message], files }, this.snapshot.value.runs.findLast(isActive)];
-    /** @param {Outgoing[]} items */
-    const show = (...items) =>
-      this.snapshot.set({ outbox: [...this.snapshot.value.outbox.filter((it) => it.message !== message), ...items] });
+  async send(outgoing) {
+    const { thread, outbox } = this.snapshot.value;
+    const isBehind = thread?.status === "busy" || outbox.length > 0;
+    const sent = { message: messageFor(outgoing), isBehind, accepted: false };
     // It is shown first, because the reply's first tokens can come before the request's answer.
-    show({ message, steers: Boolean(run), accepted: false });
+    this.snapshot.set({ outbox: [...outbox, sent] });
+    // The run of the message before may not be known yet.
+    if (outbox.length) await this.refresh();
     try {
-      const steers = run ? await api.steerRun(run, input).then(() => true, unlessEnded) : false;
-      if (!steers) await this.#start({ input });
-      if (this.snapshot.value.outbox.some((item) => item.message === message))
-        show({ message, steers, accepted: true });
+      await deliver(this.destination, outgoing);
+      sent.accepted = true;
     } catch (error) {
-      show();
+      this.snapshot.set({ outbox: this.snapshot.value.outbox.filter((it) => it !== sent) });
       throw error;
     }
-    await this.refresh();
+    this.refresh();
   }
 
   /**
-   * Goes on from just before a message, with other words in its place.
-   *
-   * @param {Message} original
-   * @param {string} text
+   * @param {Wait} wait
+   * @param {{ result: string } | { error: string }} outcome
    */
-  async fork(original, text) {
-    const [change] = await api.listChanges(this.id, { message_id: original.id });
-    if (!change) throw new Error("This message is not part of a saved step yet. Try again when the run has stopped.");
-    // Whatever came in the same step as the message is not in the checkpoint before, so it is sent again.
-    const { messages = [], files } = change.values;
-    const earlier = messages.slice(
-      0,
-      messages.findIndex((message) => message.id === original.id),
-    );
-    const blocks = typeof original.content === "string" ? [] : original.content;
-    const media = blocks.filter((block) => typeof block !== "string" && block.type !== "text");
-    const edited = { ...userMessage(text), content: media.length ? [{ type: "text", text }, ...media] : text };
-    const from = change.parent_checkpoint_id;
-    const clearing = from ? [] : [{ type: "remove", id: "__remove_all__" }];
-    const input = { messages: [...clearing, ...earlier, edited], files };
-    await this.#start({ input, checkpoint_id: from, multitask_strategy: "interrupt" });
-    await this.refresh();
-  }
-
-  /**
-   * @param {Wait} question
-   * @param {string} text
-   */
-  async answer(question, text) {
-    await api.resolveWait(question.wait_id, { result: text });
-    await this.refresh();
-  }
-
-  /** @param {Wait} signIn */
-  async decline(signIn) {
-    await api.resolveWait(signIn.wait_id, { error: "declined" });
-    await this.refresh();
+  async resolve(wait, outcome) {
+    await api.resolveWait(wait.wait_id, outcome).finally(() => this.refresh());
   }
 
   /** Does whatever is due, such as the step that failed. */
   async resume() {
-    await this.#start({});
-    await this.refresh();
+    const run = { ...this.destination.request, multitask_strategy: "reject" };
+    await api.startRun(this.id, run).finally(() => this.refresh());
   }
 
+  /** Cancels the first run in line. Those behind it go on. */
   async stop() {
-    const active = (await api.listRuns(this.id, PAGE)).filter(isActive);
-    await Promise.all(active.map((run) => api.cancelRun(run).catch(unlessEnded)));
-    await this.refresh();
+    const first = (await api.listRuns(this.id, MOST_LISTED, "running")).at(-1);
+    const run = first ?? (await api.listRuns(this.id, MOST_LISTED, "pending")).at(-1);
+    await (run ? this.cancel(run.run_id) : this.refresh());
   }
 
-  /** @param {Record<string, StoredFile>} files */
-  async upload(files) {
-    await api.updateState(this.id, { values: { files } });
+  /** @param {string} run The messages that it drops by not having begun go back to the draft. */
+  async cancel(run) {
+    const queued = (await api.listQueue(this.id)).filter((it) => it.run_id === run);
+    await api.cancelRun({ thread_id: this.id, run_id: run }, { wait: "true" }).catch(unlessEnded);
     await this.refresh();
-  }
-
-  /** @param {JsonObject} run */
-  #start(run) {
-    const { graph_id = this.firstAgent.value.name, assistant_id = graph_id } =
-      this.snapshot.value.thread?.metadata ?? {};
-    return api.startRun(this.id, { assistant_id, context: contextOf(graph_id), ...run });
+    const isKept = (/** @type {Queued} */ it) => this.snapshot.value.messages.some(({ id }) => id === it.message.id);
+    for (const dropped of queued.filter((it) => !isKept(it)).reverse()) this.draft.takeBack(dropped.message);
   }
 
   /** @param {ThreadEvent} event */
   #heard(event) {
     this.live.add(event);
     const { namespace, data } = event.params;
-    const changed = Object.keys(data.values ?? {});
-    if (changed.some((key) => key !== "messages")) this.refresh();
-    else if (namespace.length) return;
-    else if (event.method === "lifecycle") this.refresh();
+    if (event.method === "updates" && data.node !== "model") this.#filesChanged();
+    if (namespace.length) return;
+    if (event.method === "lifecycle") this.refresh();
     else if (event.method === "updates") this.#read();
+  }
+
+  async #pollQueue() {
+    const ids = (/** @type {Queued[]} */ queue) => String(queue.map(({ message }) => message.id));
+    const queue = await this.#loadQueue().catch(() => this.snapshot.value.queue);
+    if (ids(queue) !== ids(this.snapshot.value.queue)) this.refresh();
   }
 
   async #load() {
     if (!this.#open) return;
-    const everything = !this.#onlyMessagesChanged;
-    this.#onlyMessagesChanged = true;
-    const [bridged, { outbox: sent, thread: before }] = [this.live.main.finished, this.snapshot.value];
+    const everything = !this.#onlyStepsChanged;
+    this.#onlyStepsChanged = true;
+    const { outbox, thread: before, queue: queued } = this.snapshot.value;
+    const [bridged, accepted] = [this.live.main.finished, outbox.filter((it) => everything && it.accepted)];
     try {
-      // The status is read first. If it says that the run is over, the messages are then all there.
+      // The status and the queue are read first. Whatever they say is over or taken is then among the messages.
       const status = everything ? await this.#loadStatus() : undefined;
-      const [page, state] = await Promise.all([
-        api.listMessages(this.id, { limit: PAGE }),
-        everything ? api.getStateWithoutMessages(this.id) : this.snapshot.value.state,
+      const isBusy = (status?.thread ?? before)?.status === "busy";
+      const waiting = isBusy && (everything || queued.length) ? await this.#loadQueue() : [];
+      const [{ messages, total }, state] = await Promise.all([
+        everything ? this.#loadNewest() : this.#loadLastTurn(),
+        api.getOtherState(this.id),
       ]);
-      const messages = withNewest(this.snapshot.value.messages, page.messages);
-      // A message that answers a question becomes that call's result, and so never shows under its own id.
-      /** @param {Outgoing} item */
-      const isTaken = (item) =>
-        status && (item.steers ? status.thread.status === "idle" : status.thread.status !== "busy");
-      const outbox = this.snapshot.value.outbox.filter(
-        (item) =>
-          !messages.some(({ id }) => id === item.message.id) &&
-          !(isTaken(item) && item.accepted && sent.includes(item)),
-      );
-      this.snapshot.set({ ...status, messages, total: page.total, state, outbox, error: undefined });
+      const queue = waiting.filter(({ message }) => !messages.some(({ id }) => id === message.id));
+      const known = [...messages, ...queue.map(({ message }) => message)];
+      const isPlaced = (/** @type {Sent} */ it) =>
+        accepted.includes(it) || known.some(({ id }) => id === it.message.id);
+      const stillOut = this.snapshot.value.outbox.filter((it) => !isPlaced(it));
+      this.snapshot.set({ ...status, messages, total, state, queue, outbox: stillOut, error: undefined });
       this.live.release(bridged);
+      this.draft.dropIfAmong(known);
+      if (status && before) this.#filesChanged();
       if (status && status.thread.status !== before?.status) threadsChanged();
     } catch (error) {
       const gone = hasStatus(error, 404) || hasStatus(error, 422);
       this.snapshot.set({ error: /** @type {Error} */ (error), ...(gone && { thread: undefined }) });
-      clearTimeout(this.#retry);
-      if (!gone) this.#retry = setTimeout(() => this.refresh(), RETRY_MS);
+      if (!gone) this.#retry();
     }
+  }
+
+  async #retry() {
+    if (this.#isRetryDue) return;
+    this.#isRetryDue = true;
+    await pauseUnlessBack(RETRY_MS);
+    this.#isRetryDue = false;
+    this.refresh();
+  }
+
+  async #loadNewest() {
+    const { messages, total } = await api.listMessages(this.id, { limit: PAGE });
+    return { messages: withNewest(this.snapshot.value.messages, messages), total };
+  }
+
+  /** A step changes nothing up to the user's last message, which may hold megabytes of images. */
+  async #loadLastTurn() {
+    const asked = this.snapshot.value.messages.slice(-PAGE).findLast((message) => message.type === "human");
+    const page = asked && (await api.listMessages(this.id, { limit: PAGE, after: asked.id }).catch(() => undefined));
+    if (!asked || !page || page.next) return this.#loadNewest();
+    return { messages: withNewest(this.snapshot.value.messages, [asked, ...page.messages]), total: page.total };
+  }
+
+  /** Someone who only approves the thread's calls may not read it. */
+  #loadQueue() {
+    return api.listQueue(this.id).catch((error) => {
+      if (hasStatus(error, 403) || hasStatus(error, 404)) return [];
+      throw error;
+    });
   }
 
   async #loadStatus() {
     const [thread, runs] = await Promise.all([api.getThread(this.id), api.listRuns(this.id, 5)]);
     const limit = Math.min(this.snapshot.value.messages.length + PAGE, MOST_LISTED);
-    const [approvals, pending] = await Promise.all([
+    const [approvals, pending, versions] = await Promise.all([
       api.listThreadApprovals(this.id, limit),
       api.listWaits({ thread_id: this.id, limit: PAGE }),
+      api.listVersions(this.id),
       withTitles([thread]),
     ]);
-    return { thread, runs, approvals, waits: pending.filter((wait) => wait.kind !== "approval") };
+    return { thread, runs, approvals, versions, waits: pending.filter((wait) => wait.kind !== "approval") };
   }
-}
-
-/**
- * A run may end just before a request about it arrives.
- *
- * @param {unknown} error
- */
-function unlessEnded(error) {
-  if (hasStatus(error, 409) || hasStatus(error, 404)) return false;
-  throw error;
 }
 
 /** Null where messages stand by themselves, as in a checkpoint. */

@@ -1,4 +1,4 @@
-// What a thread's stream shows ahead of its stored state: replies being written, and subagents at work.
+// What a thread's stream shows ahead of its stored state: replies being written, subagents at work, and output.
 
 /** @import { EventData, Message, ThreadEvent } from "../api/types.js" */
 
@@ -6,22 +6,29 @@ import { Store } from "../ui/store.js";
 
 /**
  * @typedef {object} Lane What one agent has done in this run.
- * @property {string} [call] The `task` call that a subagent works for.
+ * @property {string} [call] The call that a subagent or a program works for.
  * @property {Message[]} finished
  * @property {Message} [draft]
+ * @property {Retry} [retry]
+ * @property {string} [printed] By its workflow.
  */
+
+/** @typedef {{ error: string, at: number }} Retry Why a model call failed, and when it is made again. */
 
 const MAIN = "";
 
 /** The main agent's replies only bridge the moment until the stored ones have loaded. */
 const BRIDGED_REPLIES = 3;
 const LANE_MESSAGES = 200;
+const OUTPUT_CHARACTERS = 20_000;
 
 export class Live {
   /** Changes at most once a frame, however fast tokens come. */
   frames = new Store({});
   /** @type {Map<string, Lane>} */
   #lanes = new Map();
+  /** The end of what each command has printed, by its call. @type {Map<string, string>} */
+  #outputs = new Map();
   #due = false;
 
   get main() {
@@ -33,8 +40,19 @@ export class Live {
     return [...this.#lanes.values()].findLast((lane) => lane.call === call);
   }
 
+  /** For an agent that is a workflow, and so has no other lane directly below it. */
+  get workflow() {
+    return [...this.#lanes].findLast(([name]) => name !== MAIN && !name.includes("|"))?.[1];
+  }
+
+  /** @param {string} call */
+  outputOf(call) {
+    return this.#outputs.get(call);
+  }
+
   clear() {
     this.#lanes.clear();
+    this.#outputs.clear();
     this.#publish();
   }
 
@@ -49,9 +67,9 @@ export class Live {
   }
 
   /** @param {ThreadEvent} event */
-  add({ method, params: { namespace, data } }) {
+  add({ method, params: { timestamp, namespace, data } }) {
     const name = namespace.join("|");
-    if (method === "lifecycle" && data.event === "running") this.#lanes.clear();
+    if (method === "lifecycle" && data.event === "running") this.clear();
     const lane = this.#lane(name);
     /** @param {Message[]} messages */
     const finish = (messages) => {
@@ -59,7 +77,14 @@ export class Live {
       lane.finished = [...others, ...messages].slice(name === MAIN ? -BRIDGED_REPLIES : -LANE_MESSAGES);
       if (messages.some((message) => message.id === lane.draft?.id)) lane.draft = undefined;
     };
-    if (method === "messages") {
+    if (method !== "custom") lane.retry = undefined;
+    if (method === "custom") {
+      this.#print(lane, data.payload);
+    } else if (method === "retries") {
+      // The server's time is the right one in a replay, unless its clock is ahead of this one.
+      lane.retry = { error: data.error ?? "", at: Math.min(timestamp, Date.now()) + 1000 * (data.retry_in ?? 0) };
+      lane.draft = undefined;
+    } else if (method === "messages") {
       lane.draft = written(lane.draft, data);
     } else if (method === "updates") {
       finish((data.values?.messages ?? []).filter((message) => name !== MAIN || message.type === "ai"));
@@ -68,9 +93,23 @@ export class Live {
     } else {
       // The run or the subagent has stopped, and with it every reply below.
       if (name === MAIN && lane.draft) finish([lane.draft]);
-      for (const [below, stopped] of this.#lanes) if (below.startsWith(name)) stopped.draft = undefined;
+      for (const [below, stopped] of this.#lanes) {
+        if (below.startsWith(name)) Object.assign(stopped, { draft: undefined, retry: undefined });
+      }
     }
     this.#publish();
+  }
+
+  /**
+   * @param {Lane} lane
+   * @param {EventData["payload"]} payload
+   */
+  #print(lane, payload) {
+    /** @param {string | undefined} before */
+    const after = (before) => `${before ?? ""}${payload.text}`.slice(-OUTPUT_CHARACTERS);
+    if (payload?.type === "program_output") lane.printed = after(lane.printed);
+    if (payload?.type === "command_output")
+      this.#outputs.set(payload.tool_call_id, after(this.outputOf(payload.tool_call_id)));
   }
 
   /** @param {string} name */

@@ -23,7 +23,11 @@ export function asideOf({ type, content, additional_kwargs }) {
   if (type === "system") return "System message";
   if (type !== "human") return undefined;
   if (additional_kwargs?.pinned_skill) return "Skill";
-  return textOf(content).startsWith("[Not from the user]") ? "Automatic notice" : undefined;
+  const text = textOf(content);
+  if (!text.startsWith("[Not from the user]")) return undefined;
+  const [, tool, status] = /^<call id="[^"]*" tool="([^"]*)" status="(\w+)">/m.exec(text) ?? [];
+  if (!additional_kwargs?.kept_call_id || !tool) return "Automatic notice";
+  return `Automatic notice: ${status === "error" ? "an error from" : "the result of"} ${tool}`;
 }
 
 /** @param {Message} message */
@@ -81,7 +85,7 @@ export function gistOf(args) {
   if (typeof args === "string") return excerpt(args, 120);
   if (Array.isArray(args.todos))
     return `${args.todos.filter((todo) => todo?.status === "completed").length} of ${args.todos.length} done`;
-  const telling = args.file_path ?? args.command ?? args.description;
+  const telling = args.file_path ?? args.command ?? args.description ?? args.code;
   const simple = Object.values(args)
     .map(digitsIfRaw)
     .filter((value) => typeof value === "string" || typeof value === "number");
@@ -94,8 +98,5 @@ export function newId() {
   return "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx".replaceAll("x", () => digit().toString(16));
 }
 
-/**
- * @param {string} text
- * @returns {Message}
- */
-export const userMessage = (text) => ({ id: newId(), type: "human", content: text });
+/** @param {string} path */
+export const nameOf = (path) => path.split("/").findLast(Boolean) ?? "";

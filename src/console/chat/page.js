@@ -3,14 +3,14 @@
 
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { hasStatus } from "../api/http.js";
-import { link } from "../app/router.js";
+import { link, route } from "../app/router.js";
 import { agentNamed, session } from "../app/session.js";
 import { titleOf } from "../app/threads.js";
 import { ApprovalCard } from "../approvals/card.js";
 import { OutcomeLine } from "../approvals/outcome.js";
 import { ThreadApprovals } from "../approvals/rulings.js";
 import { RunFailure } from "../runs/status.js";
-import { Badge, Button, IconButton, onInput } from "../ui/controls.js";
+import { Badge, Button, IconButton, Select } from "../ui/controls.js";
 import { Dialog } from "../ui/dialog.js";
 import { excerpt, plural } from "../ui/format.js";
 import { useAction, useMedia } from "../ui/hooks.js";
@@ -19,13 +19,18 @@ import { PageHead } from "../ui/page.js";
 import { Empty, Loading, Notice, OutOfDate, Problem } from "../ui/states.js";
 import { useStore } from "../ui/store.js";
 import { Composer } from "./composer.js";
+import { modelFor } from "./context.js";
 import { Conversation, ShownConversation } from "./conversation.js";
 import { withLane } from "./live.js";
 import { callsOf, textOf } from "./messages.js";
+import { OtherVersion } from "./other-version.js";
+import { Retrying } from "./progress.js";
+import { unplacedIn, WaitingMessage } from "./queue.js";
+import { mayRegenerate, Regenerate } from "./regenerate.js";
 import { Scroller } from "./scroller.js";
 import { ThreadTabs, ThreadTools } from "./thread-tools.js";
 import { Transcript } from "./transcript.js";
-import { UserMessage } from "./user-message.js";
+import { ShownVersions, showVersion } from "./versions.js";
 import { WaitView } from "./waits.js";
 import { Workspace } from "./workspace.js";
 
@@ -60,6 +65,16 @@ function composerHint(snapshot) {
   return kinds.includes("timer") && "A new message wakes the agent.";
 }
 
+/**
+ * Why the server would refuse a change to the files, if it would.
+ *
+ * @param {Snapshot} snapshot
+ */
+function whyFilesAreClosed(snapshot) {
+  if (activityOf(snapshot) === "running") return "Files can be changed when the run has stopped";
+  return holdingUp(snapshot).includes("approval") ? "Files can be changed when the approval is decided" : undefined;
+}
+
 /** @param {{ id: string }} props */
 export function ChatPage({ id }) {
   const conversation = useMemo(() => new Conversation(id), [id]);
@@ -67,27 +82,19 @@ export function ChatPage({ id }) {
   const snapshot = useStore(conversation.snapshot);
   const roomy = useMedia("(min-width: 1180px)");
   const [toggled, setToggled] = useState(false);
-  const chosen = useStore(conversation.firstAgent).name;
-  const [sent, setSent] = useState(0);
-  const { thread, messages, state } = snapshot;
+  useStore(conversation.firstAgent);
+  const { version } = useStore(route).query;
+  const { thread, state } = snapshot;
   if (!thread) return html`<${Unloaded} error=${snapshot.error} retry=${() => conversation.refresh()} />`;
 
-  const name = thread.metadata.graph_id ?? chosen;
-  const [agent, activity] = [agentNamed(name), activityOf(snapshot)];
   const workspace = html`<${Workspace}
     conversation=${conversation}
     values=${state.values}
-    agent=${agent}
-    busy=${activity === "running"}
+    closed=${whyFilesAreClosed(snapshot)}
   />`;
-  /** @type {Conversation["send"]} */
-  const send = (text, files) => {
-    setSent(sent + 1);
-    return conversation.send(text, files);
-  };
   return html`<${PageHead}
       title=${titleOf(thread)}
-      detail=${thread.metadata.graph_id && html`<${Badge} icon="agent">${name}<//>`}
+      detail=${thread.metadata.graph_id && html`<${Badge} icon="agent">${thread.metadata.graph_id}<//>`}
     >
       <${ThreadTabs} id=${id} current="threads" />
       ${conversation.editable && html`<${ThreadTools} thread=${thread} onRenamed=${() => conversation.refresh()} />`}
@@ -100,36 +107,13 @@ export function ChatPage({ id }) {
     <//>
     <div class="split">
       <div class="chat">
-        <${ShownConversation.Provider} value=${conversation}>
-          <${Scroller} first=${messages[0]?.id} latest=${sent}>
-            <${Earlier} conversation=${conversation} count=${snapshot.total - messages.length} />
-            <${ThreadApprovals.Provider} value=${snapshot.approvals}
-              ><${Messages} conversation=${conversation} snapshot=${snapshot}
-            /><//>
-            <${Standing} conversation=${conversation} snapshot=${snapshot} />
-          <//>
+        <${ThreadApprovals.Provider} value=${snapshot.approvals}>
+          ${
+            version
+              ? html`<${OtherVersion} key=${version} conversation=${conversation} checkpoint=${version} />`
+              : html`<${CurrentVersion} conversation=${conversation} snapshot=${snapshot} />`
+          }
         <//>
-        ${
-          conversation.editable &&
-          html`<${Composer}
-            place=${id}
-            agent=${agent}
-            hint=${activity === "waiting" && composerHint(snapshot)}
-            onSend=${send}
-            onStop=${activity === "running" ? () => conversation.stop() : undefined}
-          >
-            ${
-              !thread.metadata.graph_id &&
-              html`<select
-                aria-label="Agent"
-                value=${chosen}
-                onChange=${onInput((picked) => conversation.firstAgent.set({ name: picked }))}
-              >
-                ${session.value.agents.map((choice) => html`<option>${choice.name}</option>`)}
-              </select>`
-            }
-          <//>`
-        }
         <p class="hidden" role="status">${announcement(snapshot)}</p>
       </div>
       ${
@@ -141,6 +125,48 @@ export function ChatPage({ id }) {
         !roomy && toggled && html`<${Dialog} title="Plan and files" onClose=${() => setToggled(false)}>${workspace}<//>`
       }
     </div>`;
+}
+
+/** @param {{ conversation: Conversation, snapshot: Snapshot }} props */
+function CurrentVersion({ conversation, snapshot }) {
+  const [sent, setSent] = useState(0);
+  const { thread, messages, total, versions } = snapshot;
+  const [agent, activity] = [agentNamed(conversation.agentName), activityOf(snapshot)];
+  const shownVersions = useMemo(() => ({ shown: versions, current: versions }), [versions]);
+  const send = () => {
+    setSent(sent + 1);
+    conversation.draft.send((outgoing) => conversation.send(outgoing));
+  };
+  return html`<${ShownConversation.Provider} value=${conversation}>
+      <${Scroller} first=${messages[0]?.id} latest=${sent}>
+        <${Earlier} conversation=${conversation} count=${total - messages.length} />
+        <${ShownVersions.Provider} value=${shownVersions}
+          ><${Messages} conversation=${conversation} snapshot=${snapshot}
+        /><//>
+        <${Standing} conversation=${conversation} snapshot=${snapshot} />
+      <//>
+    <//>
+    ${
+      conversation.editable &&
+      html`<${Composer}
+        draft=${conversation.draft}
+        agent=${agent}
+        modelFor=${(/** @type {string} */ picked) => modelFor(agent, picked, messages)}
+        hint=${activity === "waiting" && composerHint(snapshot)}
+        onSend=${send}
+        onStop=${activity === "running" ? () => conversation.stop() : undefined}
+      >
+        ${
+          !thread?.metadata.graph_id &&
+          html`<${Select}
+            aria-label="Agent"
+            options=${session.value.agents.map(({ name }) => [name, name])}
+            value=${conversation.agentName}
+            onValue=${(/** @type {string} */ name) => conversation.firstAgent.set({ name })}
+          />`
+        }
+      <//>`
+    }`;
 }
 
 /** @param {{ error?: Error, retry: () => void }} props */
@@ -188,21 +214,25 @@ function Earlier({ conversation, count }) {
 function Messages({ conversation, snapshot }) {
   useStore(conversation.live.frames);
   const [activity, { main }] = [activityOf(snapshot), conversation.live];
-  const opening = snapshot.outbox.filter((item) => !item.steers).map((item) => item.message);
+  const { opening, waiting } = unplacedIn(snapshot);
   const messages = withLane([...snapshot.messages, ...opening], main);
   const last = messages.at(-1);
-  const thinking = activity === "running" && !(last && callsOf(last).length);
-  return html`<${Transcript} messages=${messages} activity=${main.draft ? "running" : activity} /> ${
+  const isAtWork = snapshot.runs.some((run) => run.status === "running") || !waiting.length;
+  const thinking = activity === "running" && isAtWork && !(last && callsOf(last).length);
+  return html`<${Transcript}
+      messages=${messages}
+      activity=${main.draft ? "running" : activity}
+      agent=${agentNamed(conversation.agentName)}
+    />
+    ${
       !messages.length &&
       !thinking &&
+      !waiting.length &&
       html`<${Empty} icon="chat" title="Nothing has been said yet">Send a message to begin.<//>`
     }
-    ${thinking && html`<div class="thinking"><span /><span /><span /></div>`}
-    ${snapshot.outbox.map(
-      ({ message, steers }) =>
-        steers &&
-        html`<${UserMessage} key=${message.id} message=${message} note="The agent reads this at its next step." />`,
-    )}`;
+    ${activity === "running" && main.retry ? html`<${Retrying} ...${main.retry} />` : thinking && html`<div class="thinking"><span /><span /><span /></div>`}
+    ${activity === "stopped" && last && mayRegenerate(conversation, last) && html`<${Regenerate} key=${last.id} conversation=${conversation} reply=${last} />`}
+    ${waiting.map((it) => html`<${WaitingMessage} key=${it.message.id} conversation=${conversation} ...${it} />`)}`;
 }
 
 /**
@@ -220,6 +250,8 @@ function Standing({ conversation, snapshot }) {
   const resume = (label) =>
     html`<${Button} busy=${resuming.busy} onClick=${() => resuming.run(() => conversation.resume())}> ${label} <//>`;
   const unfinished = conversation.editable && activityOf(snapshot) === "stopped" && state.next.length > 0;
+  const later =
+    activityOf(snapshot) !== "running" && snapshot.versions.find((it) => !it.message_id)?.checkpoint_ids.at(-1);
   return html`${approvals.map((approval) =>
       approval.status === "pending"
         ? html`<${ApprovalCard} key=${approval.approval_id} approval=${approval} />`
@@ -231,6 +263,12 @@ function Standing({ conversation, snapshot }) {
         ? html`<${RunFailure} failure=${thread.error} action=${unfinished && resume("Try again")} />`
         : unfinished &&
           html`<${Notice} icon="clock" action=${resume("Continue")}>The agent stopped before it had finished.<//>`
+    }
+    ${
+      later &&
+      html`<${Notice} icon="branch" action=${html`<${Button} onClick=${() => showVersion(later)}>Show it<//>`}>
+        Another version of the conversation goes on from here.
+      <//>`
     }
     <${Problem} error=${resuming.error} />
     <${OutOfDate} error=${hasStatus(error, 0) ? undefined : error} />`;

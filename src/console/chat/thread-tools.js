@@ -9,6 +9,7 @@ import { IconButton, onInput } from "../ui/controls.js";
 import { FormDialog } from "../ui/dialog.js";
 import { html } from "../ui/html.js";
 import { Tabs } from "../ui/page.js";
+import { forgetDraft } from "./drafts.js";
 
 /** @param {{ id: string, current: "threads" | "runs" }} props */
 export function ThreadTabs({ id, current }) {
@@ -30,6 +31,7 @@ export function ThreadTools({ thread, onRenamed }) {
   };
   const remove = async () => {
     await deleteThread(thread.thread_id);
+    forgetDraft(thread.thread_id);
     threadsChanged();
     refreshInbox();
     redirect("new");

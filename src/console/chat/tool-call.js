@@ -20,6 +20,7 @@ const STATUSES = {
   answered: { label: "Answered, not run", icon: "reply", tone: "accent" },
   dropped: { label: "Not run", icon: "circle", tone: "muted" },
   unknown: { label: "May have run", icon: "alert", tone: "warning" },
+  kept: { label: "Result in a later notice", icon: "clock", tone: "muted" },
   deferred: { label: "Approved later", icon: "clock", tone: "muted" },
 };
 
@@ -34,9 +35,15 @@ export function iconOf(tool) {
   return tool.endsWith("_file") ? "file" : "tool";
 }
 
+/** How the server's interim result for a kept callback begins. */
+const STILL_TO_COME = "This call was made, and its result is still to come.";
+
+/** @param {Message} result */
+const statusOf = ({ status, content }) => (textOf(content).startsWith(STILL_TO_COME) ? "kept" : (status ?? "success"));
+
 /** @param {{ result?: Message, activity: Activity, standing?: Standing }} props */
 export function CallStatus({ result, activity, standing }) {
-  const status = standing ?? (result ? (result.status ?? "success") : activity);
+  const status = standing ?? (result ? statusOf(result) : activity);
   if (status === "past") return null;
   const { label, icon, tone } = STATUSES[status];
   return html`<span class="call-status ${tone}"><${Icon} name=${icon} /><span>${label}</span></span>`;

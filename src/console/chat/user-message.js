@@ -1,47 +1,74 @@
+/** @import { ComponentChildren } from "preact" */
 /** @import { Message } from "../api/types.js" */
+/** @import { Attached } from "./attachments.js" */
 /** @import { Conversation } from "./conversation.js" */
 
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
+import { FileDialog } from "../files/preview.js";
 import { Button, CopyButton, IconButton, isSendKey, onSubmit, TextArea } from "../ui/controls.js";
+import { formatSize } from "../ui/format.js";
 import { useAction } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
+import { Icon } from "../ui/icons.js";
 import { Problem } from "../ui/states.js";
-import { notify } from "../ui/toasts.js";
+import { partsOf } from "./attachments.js";
+import { editMessage } from "./branching.js";
 import { Media } from "./content.js";
 import { useConversation } from "./conversation.js";
-import { textOf } from "./messages.js";
+import { nameOf, newId } from "./messages.js";
+import { VersionSwitch } from "./versions.js";
 
-/** @param {{ message: Message, note?: string }} props A note says why it is not in the conversation yet. */
+/** @param {{ message: Message, note?: ComponentChildren }} props A note says why it is not in the conversation yet. */
 export function UserMessage({ message, note }) {
   const conversation = useConversation();
   const [editing, setEditing] = useState(false);
   if (editing)
     return html`<${Fork} conversation=${conversation} message=${message} onClose=${() => setEditing(false)} />`;
-  const text = textOf(message.content);
+  const { text, attached, media } = partsOf(message);
+  const isEditable = !note && conversation?.editable;
   return html`<div class="message from-user">
     <span class="hidden">The user said:</span>
-    <div class="bubble">${text}<${Media} content=${message.content} /></div>
+    ${(text || media.length > 0) && html`<div class="bubble">${text}<${Media} content=${media} /></div>`}
     ${
-      note
-        ? html`<p class="hint">${note}</p>`
-        : conversation?.editable &&
-          html`<div class="message-tools">
-            <${CopyButton} text=${text} label="Copy the message" />
-            <${IconButton} icon="edit" label="Edit and fork" onClick=${() => setEditing(true)} />
-          </div>`
+      isEditable &&
+      html`<div class="message-tools">
+        <${CopyButton} text=${text} label="Copy the message" />
+        <${IconButton} icon="edit" label="Edit and fork" onClick=${() => setEditing(true)} />
+      </div>`
     }
+    ${
+      attached.length > 0 &&
+      html`<div class="chips">
+        ${attached.map((file) => html`<${AttachedFile} ...${file} thread=${isEditable && conversation.id} />`)}
+      </div>`
+    }
+    ${note && html`<p class="hint">${note}</p>`}
+    <${VersionSwitch} message=${message.id} />
   </div>`;
+}
+
+/** @param {Attached & { thread?: string | false }} props With a thread, it opens. */
+function AttachedFile({ path, size, thread }) {
+  const [isOpen, setOpen] = useState(false);
+  const label = html`<${Icon} name="attach" /><span class="chip-name">${nameOf(path)}</span>
+    <span class="muted">${formatSize(size)}</span>`;
+  if (!thread) return html`<span class="chip" title=${path}>${label}</span>`;
+  return html`<button type="button" class="chip" title=${path} onClick=${() => setOpen(true)}>${label}</button>
+    ${isOpen && html`<${FileDialog} files=${{ thread }} path=${path} onClose=${() => setOpen(false)} />`}`;
 }
 
 /** @param {{ conversation: Conversation, message: Message, onClose: () => void }} props */
 function Fork({ conversation, message, onClose }) {
-  const [text, setText] = useState(textOf(message.content));
+  const original = partsOf(message);
+  const [text, setText] = useState(original.text);
+  // The same words are the same message, however often they are sent.
+  const id = useMemo(newId, [text]);
   const { busy, error, run } = useAction();
   const submit = () =>
-    text.trim() &&
+    (text.trim() || original.attached.length || original.media.length) &&
     run(async () => {
-      await conversation.fork(message, text);
-      notify("Forked. The earlier branch is kept under Runs.");
+      await editMessage(conversation.destination, message, { id, text });
+      await conversation.refresh();
       onClose();
     });
   /** @param {KeyboardEvent} event */
@@ -49,11 +76,14 @@ function Fork({ conversation, message, onClose }) {
     if (event.key === "Escape") onClose();
     else if (isSendKey(event)) onSubmit(submit)(event);
   };
+  const { thread, queue } = conversation.snapshot.value;
+  const stops = queue.length ? " Its run is stopped, and waiting messages are dropped." : " Its run is stopped.";
+  const hint = `The agent answers afresh from here.${thread?.status === "busy" ? stops : ""}`;
   return html`<form class="message card stack fork" onSubmit=${onSubmit(submit)}>
     <${TextArea} aria-label="Edited message" focused value=${text} onValue=${setText} onKeyDown=${pressed} />
     <${Problem} error=${error} />
     <div class="buttons end">
-      <p class="hint">The agent answers afresh from here. What it did outside this thread is not undone.</p>
+      <p class="hint">${`${hint} What it did outside this thread is not undone.`}</p>
       <${Button} onClick=${onClose}>Cancel<//>
       <${Button} type="submit" look="primary" busy=${busy}>Fork<//>
     </div>

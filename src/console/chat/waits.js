@@ -5,7 +5,8 @@
 
 import { useId, useState } from "preact/hooks";
 import { Button, onSubmit, TextArea } from "../ui/controls.js";
-import { useAction } from "../ui/hooks.js";
+import { formatSpan } from "../ui/format.js";
+import { useAction, useTicks } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Notice, Problem } from "../ui/states.js";
@@ -21,10 +22,19 @@ export function WaitView({ conversation, wait }) {
     case "tool":
       return html`<${Notice} icon="tool">The agent waits for its application to run ${value.tool_call.name}.<//>`;
     case "callback":
-      return html`<${Notice} icon="clock">The result of ${value.tool} is still to come.<//>`;
+      return html`<${Notice} icon="clock"
+        >${`The result of ${value.tool} is still to come. It is given up on at `}<${Moment} time=${value.expires_at}
+      /><//>`;
     case "timer":
-      return html`<${Notice} icon="clock">The agent sleeps until ${new Date(value.until).toLocaleString()}.<//>`;
+      return html`<${Notice} icon="clock">${"The agent sleeps until "}<${Moment} time=${value.until} /><//>`;
   }
+}
+
+/** @param {{ time: string }} props It ends a sentence. */
+function Moment({ time }) {
+  useTicks(1000);
+  const left = Date.parse(time) - Date.now();
+  return `${new Date(time).toLocaleString()}${left >= 1000 ? `, in ${formatSpan(left)}` : ""}.`;
 }
 
 /**
@@ -36,7 +46,7 @@ function Authorization({ conversation, wait, connection, url }) {
   const { busy, error, run } = useAction();
   const buttons = html`<div class="buttons">
     <${Button} look="primary" href=${url}>Sign in to ${connection}<//>
-    <${Button} busy=${busy} onClick=${() => run(() => conversation.decline(wait))}>Not now<//>
+    <${Button} busy=${busy} onClick=${() => run(() => conversation.resolve(wait, { error: "declined" }))}>Not now<//>
   </div>`;
   return html`<${Notice} icon="tool" action=${conversation.editable && buttons}>
       The agent needs access to ${connection}. The link leads to ${new URL(url).host}.
@@ -48,7 +58,7 @@ function Authorization({ conversation, wait, connection, url }) {
 function Question({ conversation, wait, question, options }) {
   const [id, [text, setText], { busy, error, run }] = [useId(), useState(""), useAction()];
   /** @param {string} answer */
-  const send = (answer) => answer.trim() && run(() => conversation.answer(wait, answer));
+  const send = (answer) => answer.trim() && run(() => conversation.resolve(wait, { result: answer }));
   return html`<form class="card approval question" aria-labelledby=${id} onSubmit=${onSubmit(() => send(text))}>
     <div class="approval-head">
       <${Icon} name="chat" />

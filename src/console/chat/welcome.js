@@ -1,23 +1,23 @@
 // Choosing an agent and starting a thread.
 
-/** @import { Agent, StoredFile } from "../api/types.js" */
+/** @import { Agent } from "../api/types.js" */
+/** @import { Draft, Outgoing } from "./drafts.js" */
 
-import { useState } from "preact/hooks";
-import { createThread, deleteThread, startRun } from "../api/client.js";
+import { createThread, deleteThread } from "../api/client.js";
 import { ApiError } from "../api/http.js";
-import { go, link, redirect } from "../app/router.js";
+import { go, link, redirect, route } from "../app/router.js";
 import { agentNamed, mayRun, rememberAgent, session, useFreshAgents, usualAgent } from "../app/session.js";
 import { threadsChanged, TITLE_LENGTH } from "../app/threads.js";
 import { Badge, Button } from "../ui/controls.js";
 import { capitalize, excerpt } from "../ui/format.js";
-import { useAction } from "../ui/hooks.js";
 import { html, sentence } from "../ui/html.js";
 import { Icon, Logo } from "../ui/icons.js";
 import { PageHead } from "../ui/page.js";
-import { Empty, Notice, Problem } from "../ui/states.js";
+import { Empty, Notice } from "../ui/states.js";
 import { Composer } from "./composer.js";
-import { contextOf } from "./context.js";
-import { newId, userMessage } from "./messages.js";
+import { contextWith, modelFor } from "./context.js";
+import { draftAt } from "./drafts.js";
+import { deliver } from "./sending.js";
 
 /**
  * A scripted agent understands only its own cues, so those are offered.
@@ -29,12 +29,43 @@ function cuesOf({ model }) {
   return [...cues].reverse();
 }
 
+/**
+ * The thread gets its first message's id, so that a resend finds it again.
+ *
+ * @param {Agent} agent
+ * @param {Draft} draft
+ * @param {Outgoing} outgoing
+ */
+async function startThread(agent, draft, outgoing) {
+  const [thread, { segments }] = [outgoing.id, route.value];
+  const request = {
+    assistant_id: agent.name,
+    context: contextWith(agent.name, modelFor(agent, draft.value.model, [])),
+  };
+  const isResend = outgoing.steers !== undefined;
+  await createThread(thread, excerpt(outgoing.text.trim() || outgoing.attachments[0].name, TITLE_LENGTH));
+  await deliver({ thread, agent, request }, outgoing).catch(async (error) => {
+    // A refusal would leave an empty thread behind. After a try that got no answer, a run may be going.
+    const isRefusal = !(error instanceof ApiError) || (error.status >= 400 && error.status < 500);
+    if (isRefusal && !isResend) {
+      await deleteThread(thread);
+      outgoing.steers = undefined;
+    }
+    throw error;
+  });
+  rememberAgent(agent);
+  threadsChanged();
+  // Someone who has gone to another page meanwhile is left there.
+  if (route.value.segments[0] !== segments[0]) return;
+  await draft.moveTo(draftAt(thread));
+  go("threads", thread);
+}
+
 /** @param {{ name?: string }} props */
 export function Welcome({ name }) {
   useFreshAgents();
   const agent = agentNamed(name) ?? usualAgent();
-  const [id] = useState(newId);
-  const cue = useAction();
+  const draft = draftAt("new");
   if (!agent || !mayRun()) {
     return html`<${PageHead} title="New chat" />
       <${Empty}
@@ -46,22 +77,8 @@ export function Welcome({ name }) {
       <//>`;
   }
 
-  /**
-   * @param {string} text
-   * @param {Record<string, StoredFile>} files
-   */
-  const start = async (text, files) => {
-    await createThread(id, excerpt(text, TITLE_LENGTH));
-    const input = { messages: [userMessage(text)], files };
-    await startRun(id, { assistant_id: agent.name, input, context: contextOf(agent.name) }).catch(async (error) => {
-      // A run that was refused would leave an empty thread behind. One that got no answer may be going.
-      if (error instanceof ApiError && error.status >= 400 && error.status < 500) await deleteThread(id);
-      throw error;
-    });
-    rememberAgent(agent);
-    threadsChanged();
-    go("threads", id);
-  };
+  /** @param {string} [cue] */
+  const send = (cue) => draft.send((outgoing) => startThread(agent, draft, outgoing), cue);
 
   return html`<${PageHead} title="New chat" />
     <div class="scroll">
@@ -77,17 +94,21 @@ export function Welcome({ name }) {
         ${
           agent.unavailable
             ? html`<${Notice} tone="warning" title="${agent.name} cannot run yet">${sentence(agent.unavailable)}<//>`
-            : html`<${Composer} place="new" agent=${agent} onSend=${start} />
+            : html`<${Composer}
+                  draft=${draft}
+                  agent=${agent}
+                  modelFor=${(/** @type {string} */ picked) => modelFor(agent, picked, [])}
+                  onSend=${() => send()}
+                />
                 <div class="buttons cues">
                   ${cuesOf(agent).map(
                     (text) =>
-                      html`<${Button} onClick=${() => cue.run(() => start(text, {}))}>
+                      html`<${Button} onClick=${() => send(text)}>
                         <${Icon} name="chat" tone="accent" />${capitalize(text)}
                       <//>`,
                   )}
                 </div>`
         }
-        <${Problem} error=${cue.error} />
       </div>
     </div>`;
 }

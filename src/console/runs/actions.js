@@ -3,7 +3,7 @@
 /** @import { RunSummary, Span } from "../api/types.js" */
 
 import { useState } from "preact/hooks";
-import { cancelRun, getStateWithoutMessages, listRuns, startRun } from "../api/client.js";
+import { cancelRun, getOtherState, listRuns, startRun } from "../api/client.js";
 import { parseJson, prettyJson } from "../api/json.js";
 import { go } from "../app/router.js";
 import { agentNamed } from "../app/session.js";
@@ -64,7 +64,7 @@ function Retry({ run, spans, onClose }) {
   const [context, setContext] = useState(prettyJson(knownContext(run, spans)));
   const retry = async () => {
     const thread = run.thread_id;
-    const [[latest], { next }] = await Promise.all([listRuns(thread, 1), getStateWithoutMessages(thread)]);
+    const [[latest], { next }] = await Promise.all([listRuns(thread, 1), getOtherState(thread)]);
     if (latest.run_id !== run.run_id) throw new Error("The thread has gone on since.");
     if (!next.length)
       throw new Error("Nothing is due: the run stopped before it had taken its input. Send that again.");

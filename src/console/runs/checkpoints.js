@@ -3,16 +3,16 @@
 /** @import { Change, Message, Run } from "../api/types.js" */
 
 import { useContext, useState } from "preact/hooks";
-import { listChanges, updateState } from "../api/client.js";
+import { listChanges } from "../api/client.js";
 import { go } from "../app/router.js";
 import { mayChange } from "../app/session.js";
 import { ThreadApprovals } from "../approvals/rulings.js";
-import { FileContent } from "../chat/files.js";
 import { callsOf, textOf } from "../chat/messages.js";
+import { GoBackDialog } from "../chat/other-version.js";
 import { Transcript } from "../chat/transcript.js";
+import { FileContent } from "../files/preview.js";
 import { Json } from "../ui/code.js";
 import { Badge, Button, Fold, ShowMore } from "../ui/controls.js";
-import { FormDialog } from "../ui/dialog.js";
 import { excerpt, plural } from "../ui/format.js";
 import { useLimit, useResource } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
@@ -68,10 +68,6 @@ function Checkpoint({ thread, change }) {
   const [paths, names, removed] = [Object.keys(files), Object.keys(keys), change.removed_messages.length];
   const unchanged = !messages.length && !paths.length && !names.length && !removed;
   const [kind, gist] = unchanged ? ["Start", "Nothing changed"] : summarize(messages);
-  const restore = async () => {
-    await updateState(thread, { checkpoint_id: change.checkpoint_id, as_node: unchanged ? "__end__" : undefined });
-    go("threads", thread);
-  };
   const summary = html`<span class="step">${change.step + 2}</span>
     <strong class="step-kind">${kind}</strong>
     <span class="call-gist">${gist}</span>
@@ -95,17 +91,14 @@ function Checkpoint({ thread, change }) {
     </div>
     ${
       restoring &&
-      html`<${FormDialog}
+      html`<${GoBackDialog}
         title="Go back to this checkpoint?"
         confirm="Go back"
-        action=${restore}
+        thread=${thread}
+        to=${{ checkpoint_id: change.checkpoint_id, as_node: unchanged ? "__end__" : undefined }}
+        onDone=${() => go("threads", thread)}
         onClose=${() => setRestoring(false)}
-      >
-        <p>
-          The conversation and its files return to this point. Later steps stay under Runs, and nothing done outside the
-          thread is undone.
-        </p>
-      <//>`
+      />`
     }
   <//>`;
 }

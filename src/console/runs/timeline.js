@@ -74,12 +74,16 @@ function timeOf({ seconds, status }) {
 }
 
 /** @param {{ usage: Usage }} props */
-export function Totals({ usage: { total } }) {
+export function Totals({ usage: { total, timeline } }) {
+  // A call that a crash cut off has no end, and only ends are counted.
+  const lost = timeline.filter(
+    (span) => span.kind === "tool" && span.status === "in_doubt" && span.seconds === null,
+  ).length;
   const cached = total.cache_read_tokens > 0 && html`<small>${formatCount(total.cache_read_tokens)} cached</small>`;
   const facts = [
     ["Working time", formatDuration(total.seconds * 1000)],
     ["Model calls", formatCount(total.model_calls)],
-    ["Tool calls", formatCount(total.tool_calls)],
+    ["Tool calls", [formatCount(total.tool_calls), lost > 0 && html`<small>${`and ${lost} in doubt`}</small>`]],
     ["Tokens in", [formatCount(total.input_tokens), cached]],
     ["Tokens out", formatCount(total.output_tokens)],
     ["Cost", costOf(total)],

@@ -20,6 +20,7 @@ export const formatCost = (cost) => cost.toFixed(cost > 0 && cost < 1 ? 4 : 2);
 /** @param {number} bytes */
 export function formatSize(bytes) {
   if (bytes < 1000) return `${bytes} B`;
+  if (bytes >= 1e9) return `${(bytes / 1e9).toFixed(1)} GB`;
   return bytes < 1e6 ? `${(bytes / 1e3).toFixed(1)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
 }
 

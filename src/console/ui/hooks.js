@@ -1,4 +1,5 @@
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { contact } from "../api/contact.js";
 import { coalesce } from "./store.js";
 
 /**
@@ -11,7 +12,7 @@ import { coalesce } from "./store.js";
  * a component that turns to another thing altogether needs another `key`.
  *
  * A change in `signals`, such as a poll's tick, loads the same thing again. That waits for a load that is under way, so
- * a slow answer still shows, and if it fails the value stays beside the error.
+ * a slow answer still shows, and if it fails the value stays beside the error, until the server is back.
  *
  * @template Value
  * @param {() => Promise<Value>} load
@@ -39,6 +40,7 @@ export function useResource(load, inputs, signals = []) {
     return () => void (wanted = false);
   }, inputs);
   useLayoutEffect(() => void latest.reload(), [...inputs, ...signals]);
+  useLayoutEffect(() => loaded.error && contact.watch(() => latest.reload()), [loaded.error]);
   return { ...loaded, reload: () => void latest.reload() };
 }
 

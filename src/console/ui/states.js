@@ -4,9 +4,12 @@
 /** @import { Tone } from "./controls.js" */
 /** @import { IconName } from "./icons.js" */
 
+import { contact } from "../api/contact.js";
+import { Unreachable } from "../api/http.js";
 import { Button } from "./controls.js";
 import { html, sentence } from "./html.js";
 import { Icon } from "./icons.js";
+import { useStore } from "./store.js";
 
 export function Loading() {
   return html`<div class="skeleton" role="status" aria-label="Loading"><span /><span /><span /></div>`;
@@ -41,6 +44,12 @@ export function Notice({ tone = "neutral", icon = "alert", title, action, childr
 /** @param {{ error?: Error, title?: string, retry?: () => void }} props */
 export function Problem({ error, title, retry }) {
   const action = retry && html`<${Button} onClick=${retry}>Try again<//>`;
+  useStore(contact);
+  if (error instanceof Unreachable && error.isOver) {
+    return html`<${Notice} tone="warning" title=${title} action=${action}
+      >That got no answer. The server is back now, so try again.<//
+    >`;
+  }
   return error && html`<${Notice} tone="danger" title=${title} action=${action}>${sentence(error.message)}<//>`;
 }
 

@@ -1,25 +1,33 @@
-// How the person who is signed in stands against each quota.
+// How a person stands against each quota.
 
 /** @import { QuotaStanding } from "../api/types.js" */
 
 import { listQuotas } from "../api/client.js";
+import { TextFilter } from "../app/filters.js";
+import { route } from "../app/router.js";
+import { seesOthers } from "../app/session.js";
 import { Badge } from "../ui/controls.js";
-import { formatExactly, humanize } from "../ui/format.js";
+import { formatExactly, formatPerson, humanize } from "../ui/format.js";
 import { useResource, useTicks } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Section } from "../ui/page.js";
 import { whenLoaded } from "../ui/states.js";
+import { useStore } from "../ui/store.js";
 
 const POLL_MS = 30_000;
 
 export function Quotas() {
-  const quotas = useResource(listQuotas, [], [useTicks(POLL_MS)]);
+  const { owner, tenant } = useStore(route).query;
+  const whose = seesOthers() && owner ? { user: owner, tenant } : {};
+  const quotas = useResource(() => listQuotas(whose), [whose.user, whose.tenant], [useTicks(POLL_MS)]);
   /** @param {QuotaStanding[]} found */
   const show = (found) =>
     found.length
       ? html`<div class="tiles">${found.map((quota) => html`<${Quota} quota=${quota} />`)}</div>`
-      : html`<p class="muted">None applies to you.</p>`;
-  return html`<${Section} title="Your quotas">${whenLoaded(quotas, "Quotas", show)}<//>`;
+      : html`<p class="muted">None applies.</p>`;
+  return html`<${Section} title=${whose.user ? `Quotas of ${formatPerson(whose.user, tenant)}` : "Your quotas"}
+    >${seesOthers() && html`<div class="filters"><${TextFilter} label="Person" name="owner" placeholder="You" /><${TextFilter} label="Their tenant" name="tenant" /></div>`}${whenLoaded(quotas, "Quotas", show)}<//
+  >`;
 }
 
 /** @param {{ quota: QuotaStanding }} props */
