@@ -84,14 +84,15 @@ impl FileData {
 
     /// In bytes, once decoded.
     pub(crate) fn size(&self) -> u64 {
-        self.size_at(self.content.len())
+        let padding = self.content.bytes().rev().take_while(|byte| self.encoding == Encoding::Base64 && *byte == b'=');
+        self.size_at(self.content.len() - padding.count())
     }
 
-    /// The same, if `content` were this long.
+    /// The same, if `content` were this long, without padding.
     pub(super) fn size_at(&self, length: usize) -> u64 {
         match self.encoding {
             Encoding::Utf8 => length as u64,
-            Encoding::Base64 => length as u64 / 4 * 3,
+            Encoding::Base64 => length as u64 * 3 / 4,
         }
     }
 }

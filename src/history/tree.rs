@@ -258,11 +258,13 @@ impl History {
         .await
     }
 
-    /// The same for the main agent's workflow that was at work while a message was the last.
+    /// The same for the main agent's workflow that began while a message was the last.
     pub async fn workflow_after(&mut self, last: &MessageId, end: Option<EntryId>) -> Result<Option<Held<AgentState>>> {
-        self.last_delegate(end, |state, Record(writer, _)| {
+        self.last_delegate(end, |state, Record(writer, entry)| {
             let AgentState { workflow, messages, .. } = state.main();
-            workflow.is_some_and(|key| writer.calls() == [key]) && messages.last().is_some_and(|it| it.id == *last)
+            let is_its_start =
+                matches!(entry, Entry::Program(_)) && workflow.is_some_and(|key| writer.calls() == [key]);
+            is_its_start && messages.last().is_some_and(|message| message.id == *last)
         })
         .await
     }
@@ -289,9 +291,6 @@ impl History {
 
     /// The other ways in which the conversation has gone on, along the branch that ends at an entry.
     pub async fn versions(&mut self, end: EntryId) -> Result<Vec<Versions>> {
-        if Some(end) == self.head() && !self.cursor.commits.has_forks() {
-            return Ok(Vec::new());
-        }
         let mut tree = MessageTree::default();
         self.visit_all(|commit| tree.add(commit)).await?;
         Ok(tree.versions(end))

@@ -42,11 +42,12 @@ impl Job for FirstWords {
         for thread in threads {
             let loading = giving_way(self.journals.state_at(thread.key, thread.head));
             let state = match on_behalf_of(thread.owner, loading).await {
-                Err(error @ StoreError::Unreadable(_)) => {
-                    tracing::warn!(%error, "a thread will not be found by its first message");
+                Ok(state) => state,
+                Err(outage @ StoreError::Unavailable(_)) => return Err(outage.into()),
+                Err(error) => {
+                    tracing::warn!(%error, "a thread will not be found by its first message until it runs again");
                     Default::default()
                 }
-                state => state?,
             };
             self.store.fill_in_first_words(thread.key, &state).await?;
         }

@@ -15,7 +15,7 @@ pub(crate) enum Speaker {
     Main,
     /// The subagent or the program of this call.
     StartedBy(CallId),
-    /// The main agent's workflow, of those at work while this was the last message.
+    /// The main agent's workflow that began while this was the last message.
     WorkflowAfter(MessageId),
 }
 
@@ -40,7 +40,7 @@ impl Service {
             Speaker::StartedBy(call) => (history.delegate_of(call, end).await?)
                 .ok_or_else(|| missing(format!("no subagent was started by a call `{call}`"))),
             Speaker::WorkflowAfter(message) => (history.workflow_after(message, end).await?)
-                .ok_or_else(|| missing(format!("no workflow was at work after a message `{message}`"))),
+                .ok_or_else(|| missing(format!("no workflow began after a message `{message}`"))),
         }
     }
 

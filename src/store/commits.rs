@@ -166,10 +166,6 @@ impl Commits {
         self.links.iter().map(|link| link.head.id)
     }
 
-    pub fn has_forks(&self) -> bool {
-        self.links.windows(2).any(|pair| pair[1].parent != Some(pair[0].head.id))
-    }
-
     pub fn link(&self, place: usize) -> &Link {
         &self.links[place]
     }

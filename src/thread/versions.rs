@@ -1,7 +1,7 @@
 //! A thread's branches as a reader knows them: the versions of a message that was edited, or of a reply that was
 //! written again. Messages are versions of each other if they follow the same one.
 
-use super::{Commit, Entry, Message, MessageChange, Next, Record, Update};
+use super::{Commit, Entry, Message, MessageChange, Next, Record, Source, Update};
 use crate::base::{CheckpointId, EntryId, MessageId, Namespace};
 
 /// The node that stands for the empty conversation.
@@ -44,11 +44,11 @@ impl MessageTree {
     pub fn add(&mut self, commit: &Commit) {
         let mut at = commit.parent.map_or(BEGINNING, |parent| self.node_at(parent));
         self.places.push((commit.first, at));
-        for (id, record @ Record(_, entry)) in commit.entries().filter(|(_, Record(writer, _))| writer.is_root()) {
-            if let Some(message) = said_in(entry) {
-                let node = &self.nodes[at];
-                let is_replaced = node.message.as_ref().is_some_and(|last| removes(entry, last));
-                at = self.add_node(node.parent.filter(|_| is_replaced).unwrap_or(at), message.clone());
+        let mut own = commit.entries().filter(|(_, Record(writer, _))| writer.is_root()).peekable();
+        while let Some((id, record @ Record(_, entry))) = own.next() {
+            let following = own.peek().map(|(_, Record(_, following))| following);
+            if let Some(message) = said_in(entry, following) {
+                at = self.add_node(self.followed_by(entry, at), message.clone());
                 self.places.push((id, at));
             }
             // The checkpoint just ahead of an input is no place to stay at.
@@ -58,6 +58,17 @@ impl MessageTree {
                 self.nodes[at].checkpoint = Some(checkpoint);
             }
         }
+    }
+
+    /// The node that an entry's message follows: the one that its branch stands at, unless it removes that.
+    fn followed_by(&self, entry: &Entry, at: usize) -> usize {
+        let (Entry::Input(input), Node { message, parent, .. }) = (entry, &self.nodes[at]) else { return at };
+        let parent_after = |change: &MessageChange| match change {
+            MessageChange::RemoveAll => Some(BEGINNING),
+            MessageChange::Remove(removed) if Some(removed) == message.as_ref() => *parent,
+            _ => None,
+        };
+        input.messages.iter().find_map(parent_after).unwrap_or(at)
     }
 
     fn add_node(&mut self, parent: usize, message: MessageId) -> usize {
@@ -102,12 +113,15 @@ impl MessageTree {
     }
 }
 
-/// The reply that an entry brings, or the last message of its input. What hooks add is no version of anything.
-fn said_in(entry: &Entry) -> Option<&MessageId> {
+/// The reply that an entry brings, or the last message that a client sent with it. What hooks add is no version of anything.
+fn said_in<'a>(entry: &'a Entry, following: Option<&Entry>) -> Option<&'a MessageId> {
+    let is_state_update = matches!(following, Some(Entry::Checkpoint { source: Source::Update, .. }));
     let message = match entry {
         Entry::Reply(reply) => &**reply,
         Entry::Input(input) | Entry::Steered { input, .. } => last_message_of(input)?,
-        Entry::Change(change) => last_message_of(change).filter(|reply| reply.was_cancelled())?,
+        Entry::Change(change) => {
+            last_message_of(change).filter(|message| is_state_update || message.was_cancelled())?
+        }
         _ => return None,
     };
     Some(&message.id)
@@ -118,11 +132,6 @@ fn last_message_of(update: &Update) -> Option<&Message> {
         MessageChange::Put(message) => Some(&**message),
         _ => None,
     })
-}
-
-fn removes(entry: &Entry, message: &MessageId) -> bool {
-    let is_removal = |change: &MessageChange| matches!(change, MessageChange::Remove(id) if id == message);
-    matches!(entry, Entry::Input(input) if input.messages.iter().any(is_removal))
 }
 
 #[cfg(test)]

@@ -43,14 +43,15 @@ test("a rate limit is named, with the time to the next try, in a subagent too", 
   await press(page, "Stop");
 });
 
-test("a command's output shows as it comes, and through a reload", async (t) => {
+test("a command's output shows as it comes, and through a reload, and one that was cut off may have run", async (t) => {
   const command = String.raw`printf '\033[32mcompiling\033[0m\n<b>'; sleep 100`;
   const page = await begin(t, "boxed", script("build", [{ name: "execute", args: { command } }]));
   await reads(page, ".output", ["compiling\n<b>"]);
   await page.reload();
   await reads(page, ".output", ["compiling\n<b>"]);
   await press(page, "Stop");
-  await rests(page);
+  await press(page, "Continue");
+  await reads(page, ".call-status", ["May have run"]);
 });
 
 test("a program shows its code and each of its calls, and one of those waits for approval", async (t) => {
@@ -72,6 +73,9 @@ test("a callback says until when it is awaited, and is not called done when the 
   await say(page, "meanwhile");
   await converses(page, "export it", "meanwhile", "ok");
   await reads(page, ".call-status", ["Result in a later notice"]);
+  await press(page, "Regenerate");
+  await page.getByRole("dialog").getByText("its result is lost").waitFor();
+  await press(page, "Cancel");
   await fetch(site.server.url + new URL(callbackUrl).pathname, { method: "POST", body: "orders.csv" });
   await sees(page, "Automatic notice: the result of export");
   await page.getByText("is still to come").waitFor({ state: "detached" });

@@ -158,16 +158,35 @@ test("one that cannot be confirmed leaves the composer once the server is back",
   assert.deepEqual([await draftOf(page), recorded("unconfirmed")], ["", 1]);
 });
 
-test("a first message that is sent again, even after a reload, runs once", async (t) => {
+test("a first message that is sent again runs once", async (t) => {
   const page = await visit(t, "new/basic");
   const restore = await loseAnswerTo(page, /\/runs$/);
   await say(page, script("pay first", [record("resent")], ["paid"]));
   await page.locator(".composer .notice").waitFor();
+  // The page then cannot find out by itself that the first try had arrived.
+  await page.route(/\/messages\?after=/, (route) => route.fulfill({ status: 404 }));
   restore();
-  await page.reload();
   await press(page, "Send");
   await converses(page, "pay first", "paid");
   assert.deepEqual([await api("/threads/count", { title: "pay first" }), recorded("resent")], [1, 1]);
+});
+
+test("a first message that had arrived leaves the composer, and one that was changed since stays whole", async (t) => {
+  const page = await visit(t, "new/basic");
+  let restore = await loseAnswerTo(page, /\/runs$/);
+  await say(page, "pay 5");
+  await page.locator(".composer .notice").waitFor();
+  restore();
+  await sees(page, "Your message had arrived after all.");
+  assert.equal(await draftOf(page), "");
+
+  restore = await loseAnswerTo(page, /\/runs$/);
+  await say(page, "pay 10");
+  await page.locator(".composer .notice").waitFor();
+  await page.getByLabel("Message", { exact: true }).fill("pay 100 to Bob");
+  restore();
+  await page.getByRole("alert").getByText("“pay 10” had arrived after all.").waitFor();
+  assert.deepEqual([await draftOf(page), await api("/threads/count", { title: "pay 10" })], ["pay 100 to Bob", 1]);
 });
 
 test("a first try that reaches the server after its resend runs nothing more", async (t) => {
@@ -204,6 +223,11 @@ test("a message with a file for a busy sandbox waits its turn, and the file reac
   const [page, held] = [await afterHello(t, "boxed"), gate()];
   await say(page, script("build", ["building", held]));
   await sees(page, "building");
+  await attach(page, fileNamed("dot.png", PNG, "image/png"));
+  await say(page, "see this");
+  await press(page, "Take back");
+  await reads(page, CHIPS, ["dot.png"]);
+  await press(page, "Remove dot.png");
   await attach(page, fileNamed("data.csv", "a,b"));
   await say(page, "use this");
   await sees(page, "Queued. It waits for its turn.");
@@ -227,4 +251,19 @@ test("a model is picked, and the thread stays with it in another tab", async (t)
   await say(other, "large");
   await reads(other, ".reply .hint", ["plain-mini", "plain-mini", "plain"]);
   assert.deepEqual(site.model.requests.slice(-3).map(({ model }) => model), ["plain-mini", "plain-mini", "plain"]);
+});
+
+test("a refused message leaves no file in a store, and one over the sender's rate goes by itself", async (t) => {
+  const page = await afterHello(t, "stored");
+  const stored = async () => JSON.stringify(await api(`/threads/${threadOf(page)}/files?recursive=true`)).includes("unsent.txt");
+  const refuse = (status, code) => page.route("**/runs", (route) => route.fulfill({ status, json: { detail: "not now", code } }), { times: 1 });
+  await attach(page, fileNamed("unsent.txt", "x"));
+  await refuse(422, "invalid");
+  await say(page, "file it");
+  await sees(page, "Not now");
+  assert.equal(await stored(), false);
+  await refuse(429, "over_limit");
+  await press(page, "Send");
+  await converses(page, "hi", "ok", "file it", "ok");
+  assert.equal(await stored(), true);
 });

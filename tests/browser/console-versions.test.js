@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { attach, converses, fileNamed, press, reads, rests, say, sees, threadOf, upload, useConsole } from "./console-support.js";
+import { gate } from "./support.js";
 
 const site = useConsole({
   agents: {
@@ -115,3 +116,66 @@ for (const agent of ["basic", "boxed"]) {
     await has("attached.txt", "by-agent.txt", "three.txt");
   });
 }
+
+test("Regenerate keeps a steering message and its file", async (t) => {
+  const [page, held] = [await site.visit(t, "new/basic"), gate()];
+  await say(page, script("work", ["working", held, record("steered")], ["not steered"]));
+  await sees(page, "working");
+  await attach(page, fileNamed("rules.txt", "x"));
+  await Promise.all([page.waitForResponse("**/steer"), say(page, script("careful", ["careful I was"]))]);
+  held.open();
+  await converses(page, "work", "working", "careful", "careful I was");
+  script("careful", ["careful again"]);
+  await press(page, "Regenerate");
+  await converses(page, "work", "working", "careful", "careful again");
+  await counts(page, "2/2");
+  assert.equal((await site.api(`/threads/${threadOf(page)}/files?recursive=true`)).length, 1);
+});
+
+test("a message that came with a state update has versions too", async (t) => {
+  const { thread_id: thread } = await site.api("/threads", { metadata: { graph_id: "basic" } });
+  await site.api(`/threads/${thread}/state`, { values: { messages: [["user", "seeded"], ["assistant", "reply"]] } });
+  const page = await site.visit(t, `threads/${thread}`);
+  await edit(page, "changed");
+  await converses(page, "changed", "ok");
+  await press(page, "Previous version");
+  await converses(page, "seeded", "reply");
+});
+
+test("a fork that fails half way says so and leaves the upload, which a cancelled run does not strand", async (t) => {
+  const thread = await site.ask("basic", script("once more", ["first"]));
+  const page = await site.visit(t, `threads/${thread}`);
+  await converses(page, "once more", "first");
+  await upload(page, fileNamed("late.txt", "x"));
+  await sees(page, "late.txt");
+  const { run_id: queued } = await site.api(`/threads/${thread}/runs`, { assistant_id: "basic", after_seconds: 3600 });
+  await site.api(`/threads/${thread}/runs/${queued}/cancel`, {});
+  const paths = async () => (await site.api(`/threads/${thread}/files`)).map(({ path }) => path);
+
+  for (const [pattern, detail] of [["**/files/late.txt", "the disk is full"], ["**/runs", "over the quota"]]) {
+    await page.route(pattern, (route) => (route.request().method() === "GET" ? route.continue() : route.fulfill({ status: 429, json: { detail } })));
+    await press(page, "Regenerate");
+    await page.getByRole("alert").getByText(detail).waitFor();
+    await page.locator(".regenerate:not([aria-busy=true])").waitFor();
+    await converses(page, "once more", "first");
+    assert.deepEqual(await paths(), ["/late.txt"]);
+    await page.unroute(pattern);
+  }
+  script("once more", ["second"]);
+  await press(page, "Regenerate");
+  await converses(page, "once more", "second");
+  assert.deepEqual(await paths(), ["/late.txt"]);
+});
+
+test("an edit outlasts its form, and calls that are due again after a step back say so", async (t) => {
+  const thread = await site.ask("basic", script("charge", [record("charged")], ["charged"]));
+  const page = await site.visit(t, `threads/${thread}`);
+  await press(page, "Edit and fork");
+  await page.getByLabel("Edited message").fill("half an edit");
+  await page.getByLabel("This thread").getByRole("link", { name: "Runs" }).click();
+  assert.equal(await page.getByLabel("What you typed").inputValue(), "half an edit");
+  await page.locator("summary", { hasText: "Calls record" }).click();
+  await press(page, "Go back to here");
+  await press(page, "Go back");
+  await page.getByText("Continue makes them, even if they have been made before.").waitFor();
+});

@@ -1,16 +1,32 @@
 // The console on the example workflow, with its subagents scripted.
 
 import assert from "node:assert/strict";
-import { test } from "node:test";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { after, test } from "node:test";
 import { fileURLToPath } from "node:url";
-import { converses, reads, rests, say, useConsole } from "./console-support.js";
+import { converses, press, reads, rests, say, sees, useConsole } from "./console-support.js";
+import { gate } from "./support.js";
 
 const file = fileURLToPath(new URL("../../config/examples/report/report.js", import.meta.url));
 const answer = (when, args) => ({ when, tool_calls: [{ name: "structured_response", args }] });
 const subagent = (name, ...steps) => ({ name, description: name, model: { name: "scripted:demo", steps } });
 
+const folder = mkdtempSync(join(tmpdir(), "workflow-"));
+after(() => rmSync(folder, { recursive: true }));
+const asking = join(folder, "asking.js");
+writeFileSync(
+  asking,
+  `export default async ({ text }) => {
+    await task({ subagentType: "worker", description: text });
+    return text === "ask" ? "Got " + (await tools.ask_user({ question: "Which?", options: ["blue"] })) : "Did " + text;
+  }`,
+);
+
 const site = useConsole({
   agents: {
+    asking: { program: { file: asking }, tools: ["ask_user"], subagents: [{ name: "worker", description: "Works.", model: "mock:plain" }] },
     report: {
       program: { file },
       subagents: [
@@ -44,4 +60,16 @@ test("a workflow answers in the chat, and its run and its page show the program"
   await reads(page, ".code pre", [agent.program.trim()]);
   const drawn = [await page.locator(".node").count(), await page.locator(".edge").count()];
   assert.deepEqual(drawn, [agent.graph.nodes.length, agent.graph.edges.length]);
+});
+
+test("a message for a busy workflow is queued, and an answer to one starts no lane", async (t) => {
+  const [page, held] = [await site.visit(t, "new/asking"), gate()];
+  await say(page, site.model.script("slow", ["working", held]));
+  await sees(page, "working");
+  await say(page, "ask");
+  await sees(page, "Queued. It waits for its turn.");
+  held.open();
+  await press(page, "blue");
+  await converses(page, "slow", "Did slow", "ask", "Which?", "blue", "Got blue");
+  await reads(page, ".transcript > .lane > summary .call-name", ["workflow", "workflow"]);
 });

@@ -58,7 +58,8 @@ impl Runtime {
         let Some(question) = question.filter(|_| is_workflows && !answer.failed && self.has_users_answer()) else {
             return;
         };
-        let answer = Message::human(answer.content.clone());
+        let mut answer = Message::human(answer.content.clone());
+        answer.extra.insert("answers_workflow".to_owned(), true.into());
         self.put_message(Message::ai(question, Vec::new()));
         self.put_message(Message { id: self.id_of_users_answer().unwrap_or(answer.id), ..answer });
     }

@@ -6,14 +6,19 @@ import { parseJson } from "./json.js";
 
 /** @typedef {{ token: string, refresh_token?: string | null }} Tokens A key is a `token` too. */
 
+const TRIES_OVER_LIMIT = 10;
+const OVER_LIMIT_PAUSE_MS = 1000;
+
 export class ApiError extends Error {
   /**
    * @param {number} status Zero if there was no answer.
    * @param {string} message
+   * @param {string} [code]
    */
-  constructor(status, message) {
+  constructor(status, message, code) {
     super(message);
     this.status = status;
+    this.code = code;
   }
 }
 
@@ -36,6 +41,9 @@ export class Unreachable extends ApiError {
  * @param {number} status
  */
 export const hasStatus = (error, status) => error instanceof ApiError && error.status === status;
+
+/** @param {unknown} error Whether the server has answered, and has done nothing. */
+export const isRefusal = (error) => error instanceof ApiError && error.status >= 400 && error.status < 500;
 
 /**
  * What is tried, in turn, when the server refuses a token. Each says whether the request is worth sending again.
@@ -67,9 +75,27 @@ export async function send(method, path, options = {}) {
     if (credential.hasChangedHands()) await reloadPage();
     const token = credential.token();
     try {
-      return await sendOnce(method, path, { ...options, token });
+      return await sendWithinLimit(method, path, { ...options, token });
     } catch (error) {
       if (!hasStatus(error, 401) || !(await recover(untried, token))) throw error;
+    }
+  }
+}
+
+/**
+ * A page makes a dozen requests as it opens. One that is over its sender's rate has done nothing, and is sent again.
+ *
+ * @param {string} method
+ * @param {string} path
+ * @param {RequestOptions} options
+ */
+async function sendWithinLimit(method, path, options) {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await sendOnce(method, path, options);
+    } catch (error) {
+      if (!(error instanceof ApiError) || error.code !== "over_limit" || tries === TRIES_OVER_LIMIT) throw error;
+      await new Promise((retry) => setTimeout(retry, OVER_LIMIT_PAUSE_MS * (0.5 + Math.random())));
     }
   }
 }
@@ -110,7 +136,11 @@ async function sendOnce(method, path, { query = {}, body, headers, signal, token
   noteAnswer();
   if (response.ok) return response;
   const problem = await response.json().catch(() => null);
-  throw new ApiError(response.status, problem?.detail ?? `The server answered with status ${response.status}.`);
+  throw new ApiError(
+    response.status,
+    problem?.detail ?? `The server answered with status ${response.status}.`,
+    problem?.code,
+  );
 }
 
 /** @returns {never} */

@@ -46,7 +46,7 @@
 /** @typedef {{ content: string, encoding: "utf-8" | "base64" }} StoredFile */
 /** @typedef {{ content: string, status: "pending" | "in_progress" | "completed" }} Todo */
 /** @typedef {{ messages?: Message[], files?: Record<string, StoredFile | null>, todos?: Todo[] } & JsonObject} Values */
-/** @typedef {{ values: Values, next: string[], metadata?: { source?: string } }} State */
+/** @typedef {{ values: Values, next: string[], metadata?: { source?: string }, checkpoint?: { checkpoint_id: string } }} State */
 /** @typedef {{ message_id: string | null, index: number | null, checkpoint_ids: string[] }} Versions */
 /** @typedef {{ run_id: string, steers: boolean, message: Message }} Queued */
 /** @typedef {{ path: string, size: number | null, modified_at: string | null, is_dir: boolean }} FileEntry */

@@ -1,4 +1,4 @@
-// What a person had typed into an approval's form when the form went away.
+// What a person had typed into a form when the form went away.
 
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { Button, onInput } from "../ui/controls.js";
@@ -41,7 +41,7 @@ export function Unsent() {
   // Words may follow a Tab, so only Enter or a click presses the button, and no Enter that comes after them.
   return html`<form class="unsent" role="status" onSubmit=${dismiss} ...${strayKeyGuard}>
     <label class="field">
-      What you typed was not sent: its approval is no longer waiting, or you left its page.
+      What you typed was not sent: what it was for is no longer there, or you left its page.
       <textarea
         ref=${field}
         rows="4"

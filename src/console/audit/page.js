@@ -66,7 +66,7 @@ function Entry({ entry }) {
       const { label, tone } = by ? DECISIONS[decision] : verdictOfExpiry([{ type: decision }]);
       return html`<p>
         <span class="mono">${name}</span>
-        <${Badge} tone=${tone}>${label}<//
+        ${" "}<${Badge} tone=${tone}>${label}<//
         >${for_thread && html` <${Badge} tone="warning">Allowed for the thread<//>`}${` ${gistOf(edited_action?.args ?? args)}`}
       </p>`;
     })}

@@ -3,6 +3,7 @@
 /** @import { ContentBlock, Message, StoredFile } from "../api/types.js" */
 
 import { formatSize } from "../ui/format.js";
+import { nameOf } from "./messages.js";
 
 /**
  * @typedef {object} Attachment
@@ -65,11 +66,16 @@ export async function readAttachment(picked) {
  *
  * @param {string} name
  */
-export const asSegment = (name) => name.replace(/[\\/\p{Cc}]/gu, "_");
+export const asSegment = (name) => name.replace(/[\\/\p{Cc}]|^\.{0,2}$/gu, "_");
 
 /**
  * Each message's files get a folder of their own, so that none takes the place of a file that the agent has worked on.
  *
+ * @param {string} messageId
+ */
+export const folderFor = (messageId) => `/attachments/${messageId.slice(0, 8)}`;
+
+/**
  * @param {string} messageId
  * @param {Attachment[]} attachments
  * @returns {Placed[]}
@@ -81,7 +87,7 @@ export function place(messageId, attachments) {
     let name = asSegment(attachment.name);
     for (let copy = 2; taken.has(name); copy++) name = asSegment(attachment.name).replace(/(\.\w+)?$/, `-${copy}$1`);
     taken.add(name);
-    return { ...attachment, file, path: `/attachments/${messageId.slice(0, 8)}/${name}` };
+    return { ...attachment, file, path: `${folderFor(messageId)}/${name}` };
   });
 }
 
@@ -131,4 +137,23 @@ export function partsOf({ content, additional_kwargs }) {
     attached: hasNote ? listed : [],
     media: blocks.filter((block) => block.type !== "text"),
   };
+}
+
+/**
+ * A message's files, as far as it holds them. A pasted image has no file that could be attached again.
+ *
+ * @param {Message} message
+ * @returns {Attachment[]}
+ */
+export function attachmentsOf(message) {
+  const { attached, media } = partsOf(message);
+  const listed = attached.map(({ path, size }) => ({ name: nameOf(path), size, type: "" }));
+  const images = media.flatMap(({ base64, mime_type: type = "" }) => {
+    if (!base64 || !IMAGE_TYPES.includes(type)) return [];
+    const file = /** @type {StoredFile} */ ({ content: base64, encoding: "base64" });
+    const { size } = toBlob(file);
+    const at = listed.findIndex((it) => it.size === size);
+    return [{ name: at < 0 ? type.replace("/", ".") : listed.splice(at, 1)[0].name, size, type, file }];
+  });
+  return [...listed, ...images];
 }

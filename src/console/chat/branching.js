@@ -4,9 +4,11 @@
 /** @import { Destination } from "./sending.js" */
 
 import * as api from "../api/client.js";
+import { isRefusal } from "../api/http.js";
 import { agentNamed } from "../app/session.js";
 import { MOST_LISTED } from "../ui/hooks.js";
 import { partsOf, userMessage } from "./attachments.js";
+import { asideOf } from "./messages.js";
 import { unlessArrived } from "./sending.js";
 
 /** @typedef {FileEntry & { blob: Blob }} Upload */
@@ -52,9 +54,12 @@ function withoutMessage({ checkpoint_id, parent_checkpoint_id: parent, values: {
  * @param {string} key For the request's idempotency.
  */
 export async function regenerate(destination, reply, key) {
-  const { parent_checkpoint_id: from } = await stepThatBrought(destination.thread, reply);
+  const { parent_checkpoint_id: from, values } = await stepThatBrought(destination.thread, reply);
   if (!from) throw new Error("The steps before this reply have been pruned. Edit your message instead.");
-  await runFrom(destination, from, { multitask_strategy: "reject" }, key);
+  // A steering message joins the conversation in the step of the reply to it. The server adds its own notices again.
+  const messages = (values.messages ?? []).filter((message) => message.type === "human" && !asideOf(message));
+  const command = messages.length ? { update: { messages, files: values.files } } : undefined;
+  await runFrom(destination, from, { command, multitask_strategy: "reject" }, key);
 }
 
 /**
@@ -75,8 +80,9 @@ async function stepThatBrought(thread, message) {
  */
 async function runFrom({ thread, agent, request }, from, run, key) {
   const uploads = from ? await uploadsSinceLastRun(thread, agent) : [];
-  if (from && uploads.length) await moveWith(thread, { checkpoint_id: from }, uploads);
-  await api.startRun(thread, { ...request, ...run, checkpoint_id: uploads.length ? null : from }, key);
+  /** @param {string | null} checkpoint_id */
+  const start = (checkpoint_id) => api.startRun(thread, { ...request, ...run, checkpoint_id }, key);
+  await (from && uploads.length ? moveWith(thread, { checkpoint_id: from }, uploads, () => start(null)) : start(from));
 }
 
 /**
@@ -89,17 +95,35 @@ export async function goBack(thread, to) {
 }
 
 /**
+ * No one request moves a thread and puts files into any backend. So if a later one is refused, the thread is moved back.
+ *
  * @param {string} thread
  * @param {{ checkpoint_id: string, as_node?: string }} to
  * @param {Upload[]} uploads
+ * @param {() => Promise<unknown>} [goOn]
  */
-async function moveWith(thread, to, uploads) {
+async function moveWith(thread, to, uploads, goOn) {
+  if (!uploads.length) return api.updateState(thread, to);
+  const { checkpoint } = await api.getOtherState(thread);
   await api.updateState(thread, to);
-  if (!uploads.length) return;
-  const there = new Map((await allFiles(thread)).map((file) => [file.path, file.modified_at]));
-  for (const { path, blob } of uploads.filter(({ path, modified_at }) => there.get(path) !== modified_at)) {
-    await api.putFile({ thread }, path, blob);
+  const moveBack = () => api.updateState(thread, { checkpoint_id: checkpoint?.checkpoint_id }).catch(() => {});
+  try {
+    const there = new Map((await allFiles(thread)).map((file) => [file.path, file.modified_at]));
+    for (const { path, blob } of uploads.filter(({ path, modified_at }) => there.get(path) !== modified_at)) {
+      await api.putFile({ thread }, path, blob);
+    }
+  } catch (error) {
+    await moveBack();
+    const cause = /** @type {Error} */ (error).message;
+    throw new Error(`The uploads could not be taken along, and are in the version that had them: ${cause}`, {
+      cause: error,
+    });
   }
+  await goOn?.().catch(async (error) => {
+    // After any other failure the run may be going.
+    if (isRefusal(error)) await moveBack();
+    throw error;
+  });
 }
 
 /**
@@ -111,15 +135,23 @@ async function moveWith(thread, to, uploads) {
  */
 async function uploadsSinceLastRun(thread, agent) {
   if (!agent || !hasFilesOnBranches(agent)) return [];
-  const [{ metadata }, runs] = await Promise.all([api.getOtherState(thread), api.listRuns(thread, RECENT_RUNS)]);
-  if (metadata?.source !== "update" || !runs.length) return [];
-  const ended = Math.max(...runs.map((run) => Date.parse(run.updated_at)));
+  if ((await api.getOtherState(thread)).metadata?.source !== "update") return [];
+  const ended = await endOfLastRun(thread);
   const uploads = [];
   for (const file of await allFiles(thread)) {
     if (Date.parse(file.modified_at ?? "") <= ended || !file.modified_at || !isOnBranch(agent, file.path)) continue;
     uploads.push({ ...file, blob: await api.getFile({ thread }, file.path) });
   }
   return uploads;
+}
+
+/** @param {string} thread One that was cancelled in the queue has seen nothing, and does not count. */
+async function endOfLastRun(thread) {
+  for (const { run_id, updated_at } of await api.listRuns(thread, RECENT_RUNS)) {
+    const steps = await api.listChanges(thread, { run_id, limit: 1 });
+    if (steps.length) return Date.parse(updated_at);
+  }
+  return Infinity;
 }
 
 /** @param {Agent} agent */

@@ -22,9 +22,10 @@ import { ContextDialog } from "./context.js";
  * @param {string} [props.hint]
  * @param {() => void} props.onSend
  * @param {() => Promise<void>} [props.onStop] Is there while a run is going.
+ * @param {boolean} [props.steers] Whether a message would steer that run, and not wait for its end.
  * @param {ComponentChildren} [props.children] More controls.
  */
-export function Composer({ draft, agent, modelFor, hint, onSend, onStop, children }) {
+export function Composer({ draft, agent, modelFor, hint, onSend, onStop, steers, children }) {
   const { text, attachments, model, sending, error } = useStore(draft);
   const [editingContext, setEditingContext] = useState(false);
   const stopping = useAction();
@@ -49,7 +50,7 @@ export function Composer({ draft, agent, modelFor, hint, onSend, onStop, childre
       }
       <${TextArea}
         aria-label="Message"
-        placeholder=${onStop ? "Steer the agent while it works" : `Message ${agent?.name ?? "the agent"}`}
+        placeholder=${onStop && steers ? "Steer the agent while it works" : `Message ${agent?.name ?? "the agent"}`}
         focused=${matchMedia("(pointer: fine)").matches}
         value=${text}
         onValue=${(/** @type {string} */ text) => draft.set({ text })}
@@ -76,7 +77,7 @@ export function Composer({ draft, agent, modelFor, hint, onSend, onStop, childre
         <${Button}
           type="submit"
           look="primary square"
-          aria-label=${onStop ? "Steer" : "Send"}
+          aria-label=${onStop ? (steers ? "Steer" : "Queue") : "Send"}
           disabled=${draft.isEmpty}
         >
           <${Icon} name=${sending ? "spinner" : "send"} />

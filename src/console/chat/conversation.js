@@ -1,7 +1,7 @@
 // One open thread. The stored state is the truth: events only add tokens, and say when to read it again. So a reload,
 // a second tab and a run that some other client started all take the same path.
 
-/** @import { Approval, Message, Queued, Run, State, Thread, ThreadEvent, Versions, Wait } from "../api/types.js" */
+/** @import { Approval, Message, Queued, Run, State, Thread, ThreadEvent, Wait } from "../api/types.js" */
 /** @import { Outgoing } from "./drafts.js" */
 /** @import { Destination } from "./sending.js" */
 
@@ -13,6 +13,7 @@ import { hasStatus } from "../api/http.js";
 import { agentNamed, mayChange, usualAgent } from "../app/session.js";
 import { threadsChanged, withTitles } from "../app/threads.js";
 import { approvalNews } from "../approvals/inbox.js";
+import { keepUnsent } from "../approvals/unsent.js";
 import { MOST_LISTED } from "../ui/hooks.js";
 import { coalesce, Store } from "../ui/store.js";
 import { contextWith, modelFor } from "./context.js";
@@ -20,6 +21,7 @@ import { draftAt } from "./drafts.js";
 import { Live } from "./live.js";
 import { withNewest } from "./messages.js";
 import { deliver, messageFor, unlessEnded } from "./sending.js";
+import { CurrentVersions } from "./versions.js";
 
 const PAGE = 50;
 const REST_MS = 120;
@@ -41,7 +43,6 @@ const QUEUE_POLL_MS = 5000;
  * @property {Run[]} runs The newest first.
  * @property {Approval[]} approvals The newest first, and enough to cover the messages.
  * @property {Wait[]} waits The other pending ones.
- * @property {Versions[]} versions
  * @property {Queued[]} queue Accepted, but not yet in the conversation.
  * @property {Sent[]} outbox Sent from this page, and in neither so far.
  */
@@ -59,7 +60,6 @@ export class Conversation {
       runs: [],
       approvals: [],
       waits: [],
-      versions: [],
       queue: [],
       outbox: [],
     }),
@@ -81,6 +81,7 @@ export class Conversation {
   constructor(id, checkpoint) {
     this.id = id;
     this.checkpoint = checkpoint;
+    this.versions = new CurrentVersions(id);
   }
 
   /** Follows the thread until the function that it returns is called. */
@@ -111,6 +112,12 @@ export class Conversation {
     return this.#open && mayChange(this.snapshot.value.approvals);
   }
 
+  /** Whether anything is pending, kept calls included. */
+  get isWaiting() {
+    const { approvals, waits } = this.snapshot.value;
+    return waits.length > 0 || approvals.some((approval) => approval.status === "pending");
+  }
+
   get draft() {
     return draftAt(this.id);
   }
@@ -128,18 +135,21 @@ export class Conversation {
   get destination() {
     const { thread, runs } = this.snapshot.value;
     const assistant_id = thread?.metadata.assistant_id ?? this.agentName;
-    return {
-      thread: this.id,
-      agent: agentNamed(this.agentName),
-      request: { assistant_id, context: contextWith(this.agentName, this.model) },
-      // One that has others queued behind it is not steered, or the message would overtake theirs.
-      running: runs.find(isActive)?.status === "running" ? runs.find(isActive) : undefined,
-    };
+    const [agent, newest] = [agentNamed(this.agentName), runs.find(isActive)];
+    // A workflow reads its input only as it starts. And a message must not overtake those that are queued.
+    const maySteer = agent?.program === undefined && newest?.status === "running";
+    const request = { assistant_id, context: contextWith(this.agentName, this.model) };
+    return { thread: this.id, agent, request, running: maySteer ? newest : undefined };
   }
 
   refresh() {
     this.#onlyStepsChanged = false;
     return this.#read();
+  }
+
+  refreshAfterFork() {
+    this.versions.doubt();
+    return this.refresh();
   }
 
   async showEarlier() {
@@ -223,6 +233,7 @@ export class Conversation {
     if (!this.#open) return;
     const everything = !this.#onlyStepsChanged;
     this.#onlyStepsChanged = true;
+    const { doubts } = this.versions;
     const { outbox, thread: before, queue: queued } = this.snapshot.value;
     const [bridged, accepted] = [this.live.main.finished, outbox.filter((it) => everything && it.accepted)];
     try {
@@ -239,15 +250,19 @@ export class Conversation {
       const isPlaced = (/** @type {Sent} */ it) =>
         accepted.includes(it) || known.some(({ id }) => id === it.message.id);
       const stillOut = this.snapshot.value.outbox.filter((it) => !isPlaced(it));
+      const last = this.snapshot.value.messages.at(-1);
+      if (last && !messages.some(({ id }) => id === last.id)) this.versions.doubt();
       this.snapshot.set({ ...status, messages, total, state, queue, outbox: stillOut, error: undefined });
       this.live.release(bridged);
       this.draft.dropIfAmong(known);
+      if (status) await this.versions.update({ doubts, isBusy });
       if (status && before) this.#filesChanged();
       if (status && status.thread.status !== before?.status) threadsChanged();
     } catch (error) {
       const gone = hasStatus(error, 404) || hasStatus(error, 422);
       this.snapshot.set({ error: /** @type {Error} */ (error), ...(gone && { thread: undefined }) });
       if (!gone) this.#retry();
+      else if (this.draft.value.text) keepUnsent(this.draft.takeText(), false);
     }
   }
 
@@ -283,13 +298,12 @@ export class Conversation {
   async #loadStatus() {
     const [thread, runs] = await Promise.all([api.getThread(this.id), api.listRuns(this.id, 5)]);
     const limit = Math.min(this.snapshot.value.messages.length + PAGE, MOST_LISTED);
-    const [approvals, pending, versions] = await Promise.all([
+    const [approvals, pending] = await Promise.all([
       api.listThreadApprovals(this.id, limit),
       api.listWaits({ thread_id: this.id, limit: PAGE }),
-      api.listVersions(this.id),
       withTitles([thread]),
     ]);
-    return { thread, runs, approvals, versions, waits: pending.filter((wait) => wait.kind !== "approval") };
+    return { thread, runs, approvals, waits: pending.filter((wait) => wait.kind !== "approval") };
   }
 }
 

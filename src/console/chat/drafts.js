@@ -4,11 +4,16 @@
 /** @import { Message } from "../api/types.js" */
 /** @import { Attachment } from "./attachments.js" */
 
+import { contact } from "../api/contact.js";
 import { credential } from "../api/credential.js";
+import { threadsChanged } from "../app/threads.js";
+import { excerpt } from "../ui/format.js";
 import { warnOnLeaving } from "../ui/leaving.js";
 import { Store } from "../ui/store.js";
-import { partsOf, readAttachment } from "./attachments.js";
-import { nameOf, newId } from "./messages.js";
+import { notify } from "../ui/toasts.js";
+import { attachmentsOf, partsOf, readAttachment } from "./attachments.js";
+import { newId } from "./messages.js";
+import { hasArrived } from "./sending.js";
 
 /**
  * A message on its way.
@@ -31,6 +36,9 @@ import { nameOf, newId } from "./messages.js";
  */
 
 /** @typedef {Omit<Outgoing, "attachments"> & { files: string[] }} Unconfirmed */
+
+/** The place of the draft that starts a thread. That thread gets its first message's id. */
+export const NEW_THREAD = "new";
 
 const KEY = "harnessd.drafts";
 
@@ -65,6 +73,15 @@ export class Draft extends Store {
   /** Gives whether the message on its way got there. */
   #delivery = Promise.resolve(true);
 
+  /**
+   * @param {string} place
+   * @param {Content} content
+   */
+  constructor(place, content) {
+    super(content);
+    this.place = place;
+  }
+
   get isEmpty() {
     return !this.value.text.trim() && !this.value.attachments.length;
   }
@@ -97,11 +114,16 @@ export class Draft extends Store {
     // One that waits for another goes only if that does, since it is otherwise back in the draft, ahead of this.
     if (this.value.sending && (cue || !(await this.#delivery))) return;
     await this.#reading;
+    const isResend = () => {
+      const { text, attachments, unconfirmed } = this.value;
+      return unconfirmed?.text === (cue ?? text) && String(unconfirmed.files) === String(attachments.map(labelOf));
+    };
+    // Other words are a new message, which would repeat the earlier one if that had arrived.
+    if (!isResend() && (await this.askAboutUnconfirmed()) !== "absent") return;
     if (this.value.sending || (this.isEmpty && !cue)) return;
-    const { text, attachments, unconfirmed: earlier } = this.value;
+    const { text, attachments, unconfirmed } = this.value;
     const words = cue ?? text;
-    const isResend = earlier?.text === words && String(earlier.files) === String(attachments.map(labelOf));
-    const { id, steers } = isResend ? earlier : { id: newId(), steers: undefined };
+    const { id, steers } = unconfirmed && isResend() ? unconfirmed : { id: newId(), steers: undefined };
     const sending = { id, steers, text: words, attachments };
     this.set({ text: cue && cue !== text ? text : "", attachments: [], sending, error: undefined });
     this.#delivery = this.#settle(deliver(sending));
@@ -119,41 +141,69 @@ export class Draft extends Store {
     }
   }
 
-  /** @param {Message[]} messages Those that the server has. One that was thought to have failed leaves the draft. */
+  /** @returns {Promise<"arrived" | "absent" | "unknown">} */
+  async askAboutUnconfirmed() {
+    const id = this.value.unconfirmed?.id;
+    if (!id) return "absent";
+    try {
+      if (!(await hasArrived(this.place === NEW_THREAD ? id : this.place, id))) return "absent";
+      this.dropIfAmong([{ id }]);
+      return "arrived";
+    } catch (error) {
+      this.set({ error: /** @type {Error} */ (error) });
+      return "unknown";
+    }
+  }
+
+  /** @param {{ id: string }[]} messages Those that the server has. One that was thought to have failed leaves the draft. */
   dropIfAmong(messages) {
     const { text, attachments, unconfirmed, sending } = this.value;
     if (sending || !unconfirmed || !messages.some(({ id }) => id === unconfirmed.id)) return;
+    const sent = unconfirmed.text;
+    const isUntouched = !sent || `${text}\n\n`.startsWith(`${sent}\n\n`);
+    const warning = `“${excerpt(sent, 80)}” had arrived after all. What you have made of it would be another message.`;
     this.set({
-      text: text.startsWith(unconfirmed.text) ? text.slice(unconfirmed.text.length).trimStart() : text,
+      text: isUntouched ? text.slice(sent.length).trimStart() : text,
       attachments: attachments.filter((it) => !unconfirmed.files.includes(labelOf(it))),
       unconfirmed: undefined,
-      error: undefined,
+      error: isUntouched || !text ? undefined : new Error(warning),
     });
+    if (isUntouched) notify("Your message had arrived after all.");
+    threadsChanged();
   }
 
   /** @param {Message} message One that the server has dropped, together with its files. */
   takeBack(message) {
-    const { text, attached } = partsOf(message);
-    const lost = attached.map(({ path, size }) => ({ name: nameOf(path), size, type: "" }));
-    this.set({ text: joined(text, this.value.text), attachments: [...lost, ...this.value.attachments] });
+    this.#putFirst({ text: partsOf(message).text, attachments: attachmentsOf(message) });
+  }
+
+  takeText() {
+    const { text } = this.value;
+    this.set({ text: "" });
+    return text;
   }
 
   /** @param {Draft} other It gets what has been written or attached here meanwhile. */
   async moveTo(other) {
     await this.#reading;
-    const { text, attachments, model } = this.value;
-    other.set({ text, attachments, model });
+    other.#putFirst(this.value);
+    other.set({ model: other.value.model ?? this.value.model });
     this.set({ text: "", attachments: [] });
+  }
+
+  /** @param {Pick<Content, "text" | "attachments">} more */
+  #putFirst({ text, attachments }) {
+    this.set({ text: joined(text, this.value.text), attachments: [...attachments, ...this.value.attachments] });
   }
 }
 
 /** Null until the person is known. @type {Map<string, Draft> | null} */
 let drafts = null;
 
-/** @param {string} place A thread's id, or any name for a new one. */
+/** @param {string} place A thread's id, or `NEW_THREAD`. */
 export function draftAt(place) {
   drafts ??= restore();
-  const draft = drafts.get(place) ?? new Draft({ text: "", attachments: [] });
+  const draft = drafts.get(place) ?? new Draft(place, { text: "", attachments: [] });
   drafts.set(place, draft);
   return draft;
 }
@@ -165,7 +215,7 @@ function restore() {
   /** @type {{ holder: string, contents: [string, Content][] } | null} */
   const stored = JSON.parse(sessionStorage.getItem(KEY) ?? "null");
   const own = stored?.holder === credential.holder() ? stored?.contents : [];
-  return new Map(own?.map(([place, content]) => [place, new Draft(content)]));
+  return new Map(own?.map(([place, content]) => [place, new Draft(place, content)]));
 }
 
 /** What can be stored, and whether that is all. Files that find no room keep only their names. */
@@ -204,6 +254,7 @@ function store() {
   }
 }
 
+contact.watch(() => drafts?.forEach((draft) => draft.askAboutUnconfirmed()));
 warnOnLeaving(() => !store());
 // A phone may discard a hidden tab without a word.
 document.addEventListener("visibilitychange", () => document.hidden && store());

@@ -7,6 +7,7 @@ import { FormDialog } from "../ui/dialog.js";
 import { useLimit, useResource } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Notice, whenLoaded } from "../ui/states.js";
+import { useStore } from "../ui/store.js";
 import { goBack } from "./branching.js";
 import { Conversation, ShownConversation } from "./conversation.js";
 import { Scroller } from "./scroller.js";
@@ -19,7 +20,8 @@ const PAGE = 50;
 export function OtherVersion({ conversation, checkpoint }) {
   const { limit, more } = useLimit(PAGE);
   const [isGoing, setGoing] = useState(false);
-  const { id, destination, snapshot } = conversation;
+  const { id, destination } = conversation;
+  const current = useStore(conversation.versions).all;
   const branch = useMemo(() => new Conversation(id, checkpoint), []);
   const query = { checkpoint_id: checkpoint };
   const loaded = useResource(
@@ -32,7 +34,7 @@ export function OtherVersion({ conversation, checkpoint }) {
     ${conversation.editable && html`<${Button} look="primary" onClick=${() => setGoing(true)}>Go on from this one<//>`}
   </div>`;
   const wentBack = async () => {
-    await conversation.refresh();
+    await conversation.refreshAfterFork();
     showVersion(undefined);
   };
   return html`<${Scroller} first=${loaded.value?.[0].messages[0]?.id}>
@@ -42,7 +44,7 @@ export function OtherVersion({ conversation, checkpoint }) {
         "This version",
         ([{ messages }, shown]) =>
           html`<${ShownConversation.Provider} value=${branch}>
-            <${ShownVersions.Provider} value=${{ shown, current: snapshot.value.versions }}>
+            <${ShownVersions.Provider} value=${{ shown, current: current }}>
               <${Transcript} messages=${messages} activity="past" agent=${destination.agent} />
             <//>
           <//>`,

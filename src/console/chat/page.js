@@ -130,7 +130,7 @@ export function ChatPage({ id }) {
 /** @param {{ conversation: Conversation, snapshot: Snapshot }} props */
 function CurrentVersion({ conversation, snapshot }) {
   const [sent, setSent] = useState(0);
-  const { thread, messages, total, versions } = snapshot;
+  const [{ thread, messages, total }, versions] = [snapshot, useStore(conversation.versions).all];
   const [agent, activity] = [agentNamed(conversation.agentName), activityOf(snapshot)];
   const shownVersions = useMemo(() => ({ shown: versions, current: versions }), [versions]);
   const send = () => {
@@ -153,6 +153,7 @@ function CurrentVersion({ conversation, snapshot }) {
         agent=${agent}
         modelFor=${(/** @type {string} */ picked) => modelFor(agent, picked, messages)}
         hint=${activity === "waiting" && composerHint(snapshot)}
+        steers=${Boolean(conversation.destination.running)}
         onSend=${send}
         onStop=${activity === "running" ? () => conversation.stop() : undefined}
       >
@@ -250,8 +251,10 @@ function Standing({ conversation, snapshot }) {
   const resume = (label) =>
     html`<${Button} busy=${resuming.busy} onClick=${() => resuming.run(() => conversation.resume())}> ${label} <//>`;
   const unfinished = conversation.editable && activityOf(snapshot) === "stopped" && state.next.length > 0;
+  const callsAreDueAgain = state.next.includes("tools") && state.metadata?.source === "update";
   const later =
-    activityOf(snapshot) !== "running" && snapshot.versions.find((it) => !it.message_id)?.checkpoint_ids.at(-1);
+    activityOf(snapshot) !== "running" &&
+    conversation.versions.value.all.find((it) => !it.message_id)?.checkpoint_ids.at(-1);
   return html`${approvals.map((approval) =>
       approval.status === "pending"
         ? html`<${ApprovalCard} key=${approval.approval_id} approval=${approval} />`
@@ -262,7 +265,9 @@ function Standing({ conversation, snapshot }) {
       thread?.status === "error" && thread.error
         ? html`<${RunFailure} failure=${thread.error} action=${unfinished && resume("Try again")} />`
         : unfinished &&
-          html`<${Notice} icon="clock" action=${resume("Continue")}>The agent stopped before it had finished.<//>`
+          html`<${Notice} icon="clock" action=${resume("Continue")}
+            >${callsAreDueAgain ? "This version stops ahead of these calls. Continue makes them, even if they have been made before." : "The agent stopped before it had finished."}<//
+          >`
     }
     ${
       later &&

@@ -3,9 +3,9 @@
 
 import { useState } from "preact/hooks";
 import { Button } from "../ui/controls.js";
+import { FormDialog } from "../ui/dialog.js";
 import { useAction } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
-import { Problem } from "../ui/states.js";
 import { regenerate } from "./branching.js";
 import { callsOf, newId } from "./messages.js";
 
@@ -21,10 +21,31 @@ export const mayRegenerate = ({ editable, destination }, last) =>
 /** @param {{ conversation: Conversation, reply: Message }} props */
 export function Regenerate({ conversation, reply }) {
   const [key] = useState(newId);
-  const { busy, error, run } = useAction();
-  const writeAgain = () => regenerate(conversation.destination, reply, key).finally(() => conversation.refresh());
-  return html`<${Button} look="quiet regenerate" icon="retry" busy=${busy} onClick=${() => run(writeAgain)}
-      >Regenerate<//
-    >
-    <${Problem} error=${error} />`;
+  const [isAsking, setAsking] = useState(false);
+  const { busy, run } = useAction();
+  // A fork has none of the waits that were open at its checkpoint, and that of a notice was.
+  const before = conversation.snapshot.value.messages.at(-2);
+  const costsWaits = conversation.isWaiting || Boolean(before?.additional_kwargs?.kept_call_id);
+  const writeAgain = async () => {
+    // The button goes with its reply, so the message box shows what went wrong.
+    const showError = (/** @type {Error | undefined} */ error) => conversation.draft.set({ error });
+    await regenerate(conversation.destination, reply, key).then(() => showError(undefined), showError);
+    await conversation.refreshAfterFork();
+  };
+  const pressed = () => (costsWaits ? setAsking(true) : run(writeAgain));
+  return html`<${Button} look="quiet regenerate" icon="retry" busy=${busy} onClick=${pressed}>Regenerate<//> ${
+      isAsking &&
+      html`<${FormDialog}
+        title="Regenerate this reply?"
+        confirm="Regenerate it"
+        destructive
+        action=${writeAgain}
+        onClose=${() => setAsking(false)}
+      >
+        <p>
+          A call was still waiting when this reply began. If it has a callback, its result is lost to the new version.
+          If it needed approval, that is asked for again, even if it has run since.
+        </p>
+      <//>`
+    }`;
 }

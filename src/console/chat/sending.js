@@ -5,8 +5,8 @@
 /** @import { Outgoing } from "./drafts.js" */
 
 import * as api from "../api/client.js";
-import { hasStatus } from "../api/http.js";
-import { imagesAmong, isImage, place, toBlob, userMessage } from "./attachments.js";
+import { ApiError, hasStatus, isRefusal } from "../api/http.js";
+import { folderFor, imagesAmong, isImage, place, toBlob, userMessage } from "./attachments.js";
 
 /**
  * @typedef {object} Destination
@@ -18,6 +18,9 @@ import { imagesAmong, isImage, place, toBlob, userMessage } from "./attachments.
 
 /** @param {Agent | undefined} agent */
 const backendOf = (agent) => agent?.backend.type ?? "state";
+
+/** @param {Agent | undefined} agent */
+const takesFilesInInput = (agent) => ["state", "sandbox"].includes(backendOf(agent));
 
 /**
  * The message as it will stand in the conversation.
@@ -51,17 +54,36 @@ export async function deliver(destination, outgoing) {
   const isResend = outgoing.steers !== undefined;
   const hasArrivedBefore = async () => isResend && hasArrived(thread, outgoing.id);
   if (await hasArrivedBefore()) return;
-  const input = await inputFor(destination, outgoing);
-  const steers = runToSteer(destination, outgoing);
-  outgoing.steers = steers;
-  await unlessArrived(thread, outgoing.id, async () => {
-    if (steers) {
-      const isTaken = await api.steerRun(thread, steers, input).then(() => true, unlessEnded);
-      if (isTaken || (await hasArrivedBefore())) return;
-    }
-    outgoing.steers = null;
-    await api.startRun(thread, { ...request, input }, outgoing.id);
-  });
+  try {
+    const input = await inputFor(destination, outgoing);
+    const steers = runToSteer(destination, outgoing);
+    outgoing.steers = steers;
+    await unlessArrived(thread, outgoing.id, async () => {
+      if (steers) {
+        const isTaken = await api.steerRun(thread, steers, input).then(() => true, unlessEnded);
+        if (isTaken || (await hasArrivedBefore())) return;
+      }
+      outgoing.steers = null;
+      await api.startRun(thread, { ...request, input }, outgoing.id);
+    });
+  } catch (error) {
+    if (isRefusal(error) && !isResend) await removeUploads(destination, outgoing);
+    if (!hasStatus(error, 413) || !outgoing.attachments.length) throw error;
+    const remedy = "Send fewer files at once, or upload them under Files.";
+    throw new ApiError(413, `${/** @type {Error} */ (error).message}. ${remedy}`);
+  }
+}
+
+/**
+ * Those of a message that was refused. In a store they would otherwise show in all the person's threads.
+ *
+ * @param {Destination} destination
+ * @param {Outgoing} outgoing
+ */
+async function removeUploads({ thread, agent }, { id, attachments }) {
+  if (!attachments.length || takesFilesInInput(agent)) return;
+  // There may be none, and the refusal matters more than this.
+  await api.deleteFile({ thread, agent: agent?.name }, folderFor(id)).catch(() => {});
 }
 
 /**
@@ -85,7 +107,7 @@ export async function unlessArrived(thread, message, send) {
  * @param {string} thread
  * @param {string} message Its id.
  */
-async function hasArrived(thread, message) {
+export async function hasArrived(thread, message) {
   try {
     if ((await api.listQueue(thread)).some((queued) => queued.message.id === message)) return true;
     await api.listMessages(thread, { after: message, limit: 1 });
@@ -104,7 +126,7 @@ async function hasArrived(thread, message) {
  */
 async function inputFor(destination, outgoing) {
   const placed = place(outgoing.id, outgoing.attachments);
-  if (["state", "sandbox"].includes(backendOf(destination.agent))) {
+  if (takesFilesInInput(destination.agent)) {
     return { messages: [messageFor(outgoing)], files: Object.fromEntries(placed.map((it) => [it.path, it.file])) };
   }
   const attached = [];

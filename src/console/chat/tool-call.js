@@ -5,6 +5,7 @@
 
 import { Code, Json } from "../ui/code.js";
 import { Badge, Fold } from "../ui/controls.js";
+import { excerpt } from "../ui/format.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Media } from "./content.js";
@@ -30,6 +31,7 @@ const STATUSES = {
  */
 export function iconOf(tool) {
   if (tool === "task") return "branch";
+  if (tool === "ask_user") return "chat";
   if (tool === "write_todos") return "list";
   if (["ls", "glob", "grep"].includes(tool)) return "search";
   return tool.endsWith("_file") ? "file" : "tool";
@@ -38,8 +40,14 @@ export function iconOf(tool) {
 /** How the server's interim result for a kept callback begins. */
 const STILL_TO_COME = "This call was made, and its result is still to come.";
 
+/** What the server tells a model of a call that was sent and gave no result. */
+const IN_DOUBT = /\bmay (still |or may not )?have had its effect\b|\bits outcome is unknown\b/;
+
 /** @param {Message} result */
-const statusOf = ({ status, content }) => (textOf(content).startsWith(STILL_TO_COME) ? "kept" : (status ?? "success"));
+function statusOf({ status = "success", content }) {
+  if (status === "error") return IN_DOUBT.test(textOf(content)) ? "unknown" : status;
+  return textOf(content).startsWith(STILL_TO_COME) ? "kept" : status;
+}
 
 /** @param {{ result?: Message, activity: Activity, standing?: Standing }} props */
 export function CallStatus({ result, activity, standing }) {
@@ -61,9 +69,10 @@ export function CallStatus({ result, activity, standing }) {
 
 /** @param {ShownCall} props */
 export function ToolCallView({ name, args, proposed, result, activity, standing }) {
+  const answer = name === "ask_user" && result?.status === "success" && excerpt(textOf(result.content), 120);
   const summary = html`<${Icon} name=${iconOf(name)} tone="muted" />
     <span class="call-name">${name}</span>
-    <span class="call-gist">${args && gistOf(args)}</span>
+    <span class="call-gist">${args && gistOf(args)}${answer && html`<strong>${` ${answer}`}</strong>`}</span>
     ${proposed && html`<${Badge} icon="edit">Edited<//>`}
     <${CallStatus} result=${result} activity=${activity} standing=${standing} />`;
   return html`<${Fold} class="boxed call" summary=${summary}>

@@ -33,11 +33,14 @@ const ENDINGS = {
   content_filter: "Cut short by the provider's content filter.",
 };
 
+/** @param {Message} message A workflow goes on after the answer to its question. */
+const isInput = (message) => message.type === "human" && !message.additional_kwargs?.answers_workflow;
+
 /** @param {{ messages: Message[], activity: Activity, agent?: Agent }} props `agent` is given for the main agent's messages. */
 export function Transcript({ messages, activity, agent }) {
   const turns = useRef(/** @type {Turn[]} */ ([]));
   turns.current = toTurns(messages, turns.current);
-  const asked = turns.current.findLastIndex((turn) => turn.message.type === "human");
+  const asked = turns.current.findLastIndex((turn) => isInput(turn.message));
   const isWorkflow = agent?.program !== undefined;
   return turns.current.map(
     (turn, at) =>
@@ -45,7 +48,7 @@ export function Transcript({ messages, activity, agent }) {
         key=${turn.message.id}
         turn=${turn}
         activity=${at > asked || (isWorkflow && at === asked) || activity === "past" ? activity : "stopped"}
-        workflow=${isWorkflow && (at === asked ? "latest" : "earlier")}
+        workflow=${isWorkflow && isInput(turn.message) && (at === asked ? "latest" : "earlier")}
         namesModel=${Boolean(agent?.models)}
       />`,
   );

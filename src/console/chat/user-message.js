@@ -16,6 +16,7 @@ import { editMessage } from "./branching.js";
 import { Media } from "./content.js";
 import { useConversation } from "./conversation.js";
 import { nameOf, newId } from "./messages.js";
+import { useTypedText } from "./typed.js";
 import { VersionSwitch } from "./versions.js";
 
 /** @param {{ message: Message, note?: ComponentChildren }} props A note says why it is not in the conversation yet. */
@@ -64,27 +65,31 @@ function Fork({ conversation, message, onClose }) {
   // The same words are the same message, however often they are sent.
   const id = useMemo(newId, [text]);
   const { busy, error, run } = useAction();
+  const spend = useTypedText(text === original.text ? "" : text);
+  const cancel = () => spend(onClose);
   const submit = () =>
     (text.trim() || original.attached.length || original.media.length) &&
     run(async () => {
-      await editMessage(conversation.destination, message, { id, text });
-      await conversation.refresh();
+      await spend(() => editMessage(conversation.destination, message, { id, text }));
+      await conversation.refreshAfterFork();
       onClose();
     });
   /** @param {KeyboardEvent} event */
   const pressed = (event) => {
-    if (event.key === "Escape") onClose();
+    if (event.key === "Escape") cancel();
     else if (isSendKey(event)) onSubmit(submit)(event);
   };
-  const { thread, queue } = conversation.snapshot.value;
-  const stops = queue.length ? " Its run is stopped, and waiting messages are dropped." : " Its run is stopped.";
-  const hint = `The agent answers afresh from here.${thread?.status === "busy" ? stops : ""}`;
+  const hint = [
+    "The agent answers afresh from here. What it did outside this thread is not undone.",
+    conversation.snapshot.value.thread?.status === "busy" && "Its run is stopped, and queued messages are dropped.",
+    conversation.isWaiting && "What it waits for is withdrawn, and a result that is still to come is lost.",
+  ];
   return html`<form class="message card stack fork" onSubmit=${onSubmit(submit)}>
     <${TextArea} aria-label="Edited message" focused value=${text} onValue=${setText} onKeyDown=${pressed} />
     <${Problem} error=${error} />
     <div class="buttons end">
-      <p class="hint">${`${hint} What it did outside this thread is not undone.`}</p>
-      <${Button} onClick=${onClose}>Cancel<//>
+      <p class="hint">${hint.filter(Boolean).join(" ")}</p>
+      <${Button} onClick=${cancel}>Cancel<//>
       <${Button} type="submit" look="primary" busy=${busy}>Fork<//>
     </div>
   </form>`;

@@ -10,6 +10,7 @@ import { useAction, useTicks } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Notice, Problem } from "../ui/states.js";
+import { useTypedText } from "./typed.js";
 
 /** @param {{ conversation: Conversation, wait: Wait }} props */
 export function WaitView({ conversation, wait }) {
@@ -57,8 +58,9 @@ function Authorization({ conversation, wait, connection, url }) {
 /** @param {{ conversation: Conversation, wait: Wait, question: string, options: string[] }} props */
 function Question({ conversation, wait, question, options }) {
   const [id, [text, setText], { busy, error, run }] = [useId(), useState(""), useAction()];
+  const spend = useTypedText(text);
   /** @param {string} answer */
-  const send = (answer) => answer.trim() && run(() => conversation.resolve(wait, { result: answer }));
+  const send = (answer) => answer.trim() && run(() => spend(() => conversation.resolve(wait, { result: answer })));
   return html`<form class="card approval question" aria-labelledby=${id} onSubmit=${onSubmit(() => send(text))}>
     <div class="approval-head">
       <${Icon} name="chat" />

@@ -3,8 +3,9 @@
 /** @import { Agent } from "../api/types.js" */
 /** @import { Draft, Outgoing } from "./drafts.js" */
 
+import { useEffect } from "preact/hooks";
 import { createThread, deleteThread } from "../api/client.js";
-import { ApiError } from "../api/http.js";
+import { ApiError, isRefusal } from "../api/http.js";
 import { go, link, redirect, route } from "../app/router.js";
 import { agentNamed, mayRun, rememberAgent, session, useFreshAgents, usualAgent } from "../app/session.js";
 import { threadsChanged, TITLE_LENGTH } from "../app/threads.js";
@@ -16,7 +17,7 @@ import { PageHead } from "../ui/page.js";
 import { Empty, Notice } from "../ui/states.js";
 import { Composer } from "./composer.js";
 import { contextWith, modelFor } from "./context.js";
-import { draftAt } from "./drafts.js";
+import { draftAt, NEW_THREAD } from "./drafts.js";
 import { deliver } from "./sending.js";
 
 /**
@@ -46,8 +47,7 @@ async function startThread(agent, draft, outgoing) {
   await createThread(thread, excerpt(outgoing.text.trim() || outgoing.attachments[0].name, TITLE_LENGTH));
   await deliver({ thread, agent, request }, outgoing).catch(async (error) => {
     // A refusal would leave an empty thread behind. After a try that got no answer, a run may be going.
-    const isRefusal = !(error instanceof ApiError) || (error.status >= 400 && error.status < 500);
-    if (isRefusal && !isResend) {
+    if ((isRefusal(error) || !(error instanceof ApiError)) && !isResend) {
       await deleteThread(thread);
       outgoing.steers = undefined;
     }
@@ -65,7 +65,8 @@ async function startThread(agent, draft, outgoing) {
 export function Welcome({ name }) {
   useFreshAgents();
   const agent = agentNamed(name) ?? usualAgent();
-  const draft = draftAt("new");
+  const draft = draftAt(NEW_THREAD);
+  useEffect(() => void draft.askAboutUnconfirmed(), []);
   if (!agent || !mayRun()) {
     return html`<${PageHead} title="New chat" />
       <${Empty}

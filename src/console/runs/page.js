@@ -113,7 +113,7 @@ function RunDetail({ run, pause, isLatest, onChange, version }) {
         <${RunStatus} run=${run} pause=${pause ?? (summary?.paused ? "wait" : undefined)} />
         ${summary && html`<${RunActions} run=${{ ...summary, ...run }} spans=${usage.value?.timeline} isLatest=${isLatest} onChange=${onChange} />`}
         <p class="hint">
-          ${[...(origin ?? []), "asked for "].filter(Boolean).join(" · ")}<${Ago} time=${run.created_at} /> ·
+          ${[...(origin ?? []), "asked for "].filter(Boolean).join(" · ")}<${Ago} time=${run.created_at} />${" · "}
           <span class="mono">${run.run_id}</span>
         </p>
       </div>

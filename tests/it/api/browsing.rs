@@ -157,6 +157,15 @@ async fn a_subagents_conversation_is_found_by_its_call() {
 }
 
 #[tokio::test]
+async fn a_binary_file_is_listed_with_its_exact_size() {
+    let rig = Rig::start(Engine::Sqlite, AGENTS).await;
+    let (thread, file) = (rig.thread().await, |content| json!({ "content": content, "encoding": "base64" }));
+    let files = json!({ "/1": file("/w=="), "/2": file("//8="), "/3": file("////") });
+    rig.wait(&thread, json!({ "assistant_id": "basic", "input": { "messages": "hi", "files": files } })).await;
+    assert_eq!(column(&rig.get(&format!("/threads/{thread}/files")).await.ok(), "size"), json!([1, 2, 3]));
+}
+
+#[tokio::test]
 async fn a_state_can_be_read_without_its_files() {
     let rig = Rig::start(Engine::Sqlite, AGENTS).await;
     let thread = rig.thread().await;
