@@ -31,10 +31,14 @@ pub(super) enum Command {
     },
 }
 
-pub(super) fn run(Command::New { identity, tenant, roles, groups }: Command) -> anyhow::Result<()> {
+pub(super) fn new_key() -> anyhow::Result<String> {
     let mut random = [0; 32];
     aws_lc_rs::rand::fill(&mut random).map_err(|_| anyhow::anyhow!("the system has no random numbers to give"))?;
-    let key = format!("hd_{}", BASE64_URL_SAFE_NO_PAD.encode(random));
+    Ok(format!("hd_{}", BASE64_URL_SAFE_NO_PAD.encode(random)))
+}
+
+pub(super) fn run(Command::New { identity, tenant, roles, groups }: Command) -> anyhow::Result<()> {
+    let key = new_key()?;
     let roles: Vec<_> = roles.iter().map(|role| role.name()).collect();
     let mut entry = format!("identity: {}\n      digest: {}\n", json!(identity), KeyDigest::of(&key));
     entry += &format!("      roles: [{}]\n", roles.join(", "));

@@ -78,11 +78,14 @@ enum Command {
         #[command(flatten)]
         config: ConfigPath,
     },
-    /// Write a commented starter config.
+    /// Write a commented starter config, or a whole example.
     Init {
         /// The file, or the folder for it.
         #[arg(default_value = "harnessd.yaml")]
         path: PathBuf,
+        /// Write this example into the folder. It runs with no key, and has a README and cases.
+        #[arg(long, value_name = "NAME")]
+        template: Option<init::Template>,
     },
     /// Write a config for agents that were made with Python's `create_deep_agent`.
     Import(import::Options),
@@ -142,7 +145,8 @@ impl Command {
             Self::Explain { agent, json, config } => {
                 explain::explain(config.config.as_deref(), &agent, json, extensions).await?;
             }
-            Self::Init { path } => init::init(&path)?,
+            Self::Init { path, template: None } => init::init(&path)?,
+            Self::Init { path, template: Some(template) } => init::init_from(template, &path)?,
             Self::Import(options) => return import::run(options, extensions).await,
             Self::Schema => schema::schema()?,
         }

@@ -9,7 +9,7 @@ import { fileURLToPath } from "node:url";
 import { converses, press, reads, rests, say, sees, useConsole } from "./console-support.js";
 import { gate } from "./support.js";
 
-const file = fileURLToPath(new URL("../../config/examples/report/report.js", import.meta.url));
+const file = fileURLToPath(new URL("../../config/templates/research/report.js", import.meta.url));
 const answer = (when, args) => ({ when, tool_calls: [{ name: "structured_response", args }] });
 const subagent = (name, ...steps) => ({ name, description: name, model: { name: "scripted:demo", steps } });
 

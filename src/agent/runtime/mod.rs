@@ -341,6 +341,8 @@ impl Runtime {
         let result = Message { id: self.id_of_users_answer().unwrap_or(result.id), ..result };
         let Draft { update, effects, file_turn: _held_until_written, .. } = self.take_draft();
         let mut changed = Changed::by(&update);
+        // A workflow also puts that message into its conversation.
+        changed.messages.retain(|id| *id != result.id);
         changed.messages.insert(0, result.id.clone());
         let written = self.write(Entry::Finished { call: key.1, result: result.into(), update }, effects).await;
         if written == Written::Yes {

@@ -89,7 +89,7 @@ async fn the_schema_for_editors_takes_the_examples_and_finds_a_misspelt_key() {
         "harnessd.yaml",
         "examples/research/harnessd.yaml",
         "examples/operations/harnessd.yaml",
-        "examples/report/harnessd.yaml",
+        "templates/research/harnessd.yaml",
     ] {
         let yaml = std::fs::read_to_string(config.join(example)).unwrap();
         schema.validate(&serde_saphyr::from_str::<Value>(&yaml).unwrap()).unwrap();

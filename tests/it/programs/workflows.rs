@@ -251,6 +251,17 @@ async fn its_question_and_the_answer_stay_in_the_conversation_and_pii_holds() {
 }
 
 #[tokio::test]
+async fn an_answer_by_message_is_streamed_once() {
+    let rig = workflow("", "await tools.ask_user({ question: 'Which?' })").await;
+    let thread = rig.thread().await;
+    rig.ask(&thread, "flow", "go").await;
+    let request =
+        json!({ "assistant_id": "flow", "input": user("blue"), "stream_mode": "updates", "stream_subgraphs": true });
+    let update = rig.stream(&thread, request).await.until(|frame| frame.data.get("tools").is_some()).await;
+    assert_eq!(texts(&update.data["tools"]), ["blue"]);
+}
+
+#[tokio::test]
 async fn the_check_of_a_new_config_sees_the_call_that_it_waits_on() {
     let rig = workflow("", "await tools.refund({ key: 'a' })").await;
     rig.ask(&rig.thread().await, "flow", "go").await;

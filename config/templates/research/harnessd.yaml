@@ -1,6 +1,4 @@
-# A research workflow. Its steps are fixed in report.js, and models do only the parts that need judgement.
-#
-#   ANTHROPIC_API_KEY=... harnessd serve --config config/examples/report
+# A research workflow, whose steps are in report.js. README.md has a walk through it.
 
 runs: {keep_failed: 604800}   # a week
 
@@ -18,10 +16,23 @@ tools:
       query: {action: query, list: search, format: json, srsearch: "{query}"}
     idempotent: true
 
+# What the subagents say until they have a real model.
+x-script: &script
+  name: scripted:research
+  pace: 0.02
+  steps:
+    - when: What must the user be asked
+      tool_calls: [{name: structured_response, args: {question: Who is the report for?}}]
+    - when: Split this into topics
+      tool_calls: [{name: structured_response, args: {topics: [its history, its use today]}}]
+    - {when: ", for this brief:", text: "I am a script, not a model, so I have searched for nothing."}
+    - text: "# Report\n\n{input}"
+
 agents:
   report:
     description: Researches a question, and writes a report to /report.md.
     program: {file: report.js}
+    model: *script    # For a real one: anthropic:claude-sonnet-4-6
     tools: [ask_user]
     outage_timeout: 600
 

@@ -7,9 +7,9 @@ use tokio::{
     process::Command,
 };
 
-use crate::support::*;
+use super::*;
 
-const README: &str = include_str!("../../README.md");
+const README: &str = include_str!("../../../README.md");
 
 async fn shell(script: &str) -> String {
     let output = Command::new("sh").args(["-ec", script]).env("no_proxy", "*").output();
@@ -21,8 +21,7 @@ async fn shell(script: &str) -> String {
 #[tokio::test]
 async fn the_first_screen_streams_a_reply_and_resumes_an_approval() {
     let Some(_curl) = needs("curl") else { return };
-    let mut blocks = README.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let (start, session) = (blocks.next().unwrap(), blocks.next().unwrap());
+    let [start, session, ..] = &*blocks(README, "sh") else { panic!("the README has other steps") };
     let arguments = start.lines().find_map(|line| line.strip_prefix("cargo run -- ")).unwrap();
     let arguments = arguments.split('#').next().unwrap().split_whitespace();
 

@@ -1,4 +1,4 @@
-# harnessd test --config config/examples/report
+# Each case has a script of its own, so it needs no key whichever model the agent has.
 
 cases:
   - name: an unclear request gets a question, and the answer reaches each researcher
