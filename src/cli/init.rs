@@ -16,7 +16,7 @@ use crate::config::KeyDigest;
 
 const STARTER: &str = include_str!("../../config/harnessd.yaml");
 
-const IGNORED_BY_GIT: &str = ".env\n.harnessd/\n*.db\n*.db-*\n*.db.lock\n__pycache__/\n";
+const IGNORED_BY_GIT: &str = ".harnessd/\n*.db\n*.db-*\n*.db.lock\n__pycache__/\n";
 
 /// The identity, tenant and role of each key that the support assistant is tried with.
 const SUPPORT_KEYS: [(&str, &str, &str); 3] =
@@ -68,6 +68,16 @@ pub(super) fn init(path: &Path) -> anyhow::Result<()> {
 /// Writes a template into a folder, or beside the config file that is named.
 pub(super) fn init_from(template: Template, path: &Path) -> anyhow::Result<()> {
     let folder = if path.ends_with("harnessd.yaml") { path.parent().unwrap_or(path) } else { path };
+    let is_config = |path: &PathBuf| path.extension().is_some_and(|it| it == "yaml" || it == "yml");
+    if let Some(other) = fs::read_dir(Path::new(".").join(folder))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .find(is_config)
+    {
+        bail!("{} exists, and would be read as part of the config; name another folder", other.display());
+    }
     let prefix = format!("{}/", template.to_possible_value().context("the template has no name")?.get_name());
     let embedded = Templates::iter()
         .filter(|name| !name.contains("__pycache__"))
@@ -92,9 +102,9 @@ pub(super) fn init_from(template: Template, path: &Path) -> anyhow::Result<()> {
 }
 
 /// Tenants come from credentials. The keys are made here, since any that a template held would be known to everyone.
-fn support_keys(folder: &Path) -> anyhow::Result<[NewFile; 2]> {
+fn support_keys(folder: &Path) -> anyhow::Result<[NewFile; 3]> {
     let (mut config, mut variables) =
-        ("# The keys themselves are in .env.\nauth:\n  keys:\n".to_owned(), String::new());
+        ("# The keys themselves are in secrets/keys.env.\nauth:\n  keys:\n".to_owned(), String::new());
     for (identity, tenant, role) in SUPPORT_KEYS {
         let key = new_key()?;
         let digest = KeyDigest::of(&key);
@@ -103,14 +113,19 @@ fn support_keys(folder: &Path) -> anyhow::Result<[NewFile; 2]> {
         );
         variables += &format!("{}_KEY={key}\n", identity.to_uppercase());
     }
-    let secrets = NewFile { is_secret: true, ..NewFile::new(folder.join(".env"), variables) };
-    Ok([NewFile::new(folder.join("keys.yaml"), config), secrets])
+    let secrets = NewFile { is_secret: true, ..NewFile::new(folder.join("secrets/keys.env"), variables) };
+    // The folder ignores itself, whatever `.gitignore` the repository around it has.
+    let ignore = NewFile::new(folder.join("secrets/.gitignore"), "*\n");
+    Ok([NewFile::new(folder.join("keys.yaml"), config), ignore, secrets])
 }
 
 /// It replaces no file, and writes none if one is in the way.
 fn write_all(files: &[NewFile]) -> anyhow::Result<()> {
-    if let Some(taken) = files.iter().find(|file| file.path.symlink_metadata().is_ok()) {
-        bail!("{} exists; name another place", taken.path.display());
+    for NewFile { path, .. } in files {
+        let in_place_of_folder = path.ancestors().skip(1).find(|folder| folder.is_file());
+        if let Some(taken) = Some(&**path).filter(|path| path.symlink_metadata().is_ok()).or(in_place_of_folder) {
+            bail!("{} exists; name another place", taken.display());
+        }
     }
     files.iter().try_for_each(|file| file.write().with_context(|| format!("cannot write {}", file.path.display())))
 }

@@ -58,7 +58,8 @@ agents:
       durable: true
       # These are not stored, and `setup` makes them again.
       exclude: [.venv/, node_modules/, __pycache__/, .cache/, .npm/]
-      setup: test ! -f package-lock.json || npm ci
+      # No command runs after a setup that fails, so this one leaves a broken lock file for the agent to mend.
+      setup: test ! -f package-lock.json || npm ci || true
       timeout: 300
       # Commands reach these hosts and no others, and can send the workspace to any of them.
       network: {allow: [git.example.com, "*.packages.example.com"]}

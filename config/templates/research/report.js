@@ -25,7 +25,14 @@ export default async function ({ text }) {
     responseSchema: PLAN,
   });
   console.log(`Researching ${topics.join(", ")}`);
-  const notes = await Promise.all(topics.map((topic) => research(topic, brief)));
+  const findings = await Promise.allSettled(topics.map((topic) => research(topic, brief)));
+  const failures = findings.filter((finding) => finding.status === "rejected");
+  if (failures.length === topics.length) throw failures[0].reason;
+  // A topic that fails leaves a gap in the report, and does not stop it.
+  const notes = findings.map((finding, at) => {
+    const note = finding.status === "fulfilled" ? finding.value : `This was not researched: ${finding.reason.message}`;
+    return `## ${topics[at]}\n${note}`;
+  });
 
   const report = await task({ subagentType: "writer", description: [brief, ...notes].join("\n\n") });
   await tools.write_file({ file_path: "/report.md", content: report });
@@ -46,12 +53,9 @@ async function clarify(request) {
 }
 
 /**
- * A topic that fails leaves a gap in the report, and does not stop it.
  * @param {string} topic
  * @param {string} brief
  */
-async function research(topic, brief) {
-  const description = `Research ${topic}, for this brief:\n\n${brief}`;
-  const findings = await task({ subagentType: "researcher", description }).catch(() => "Nothing could be found out.");
-  return `## ${topic}\n${findings}`;
+function research(topic, brief) {
+  return task({ subagentType: "researcher", description: `Research ${topic}, for this brief:\n\n${brief}` });
 }

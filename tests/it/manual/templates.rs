@@ -53,7 +53,7 @@ async fn support() {
         assert!(walked.contains(part), "{part}: {walked}");
     }
     assert!(folder.path().join("refunds.db").exists());
-    assert_eq!(fs::metadata(folder.path().join(".env")).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(fs::metadata(folder.path().join("secrets/keys.env")).unwrap().permissions().mode() & 0o777, 0o600);
 }
 
 #[tokio::test]
@@ -84,14 +84,27 @@ async fn nothing_is_written_if_a_file_is_in_the_way_and_each_folder_gets_keys_of
     let folder = tempfile::tempdir().unwrap();
     let init =
         async |place: &str| printed(harnessd(folder.path()).args(["init", place, "--template", "support"])).await;
-    fs::write(folder.path().join("shop.py"), "mine").unwrap();
-    assert!(init(".").await.unwrap_err().contains("shop.py exists"));
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    for name in ["shop.py", "cases", "compose.yaml"] {
+        fs::write(folder.path().join(name), "mine").unwrap();
+        assert!(init(".").await.unwrap_err().contains(&format!("{name} exists")));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+        fs::remove_file(folder.path().join(name)).unwrap();
+    }
 
     let mut keys = Vec::new();
     for place in ["one", "v1.2"] {
         init(place).await.unwrap();
-        keys.push(fs::read_to_string(folder.path().join(place).join(".env")).unwrap());
+        keys.push(fs::read_to_string(folder.path().join(place).join("secrets/keys.env")).unwrap());
     }
     assert_ne!(keys[0], keys[1]);
+}
+
+#[tokio::test]
+async fn the_keys_stay_out_of_a_repository_that_has_rules_of_its_own() {
+    let Some(_) = needs("git") else { return };
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join(".gitignore"), "target\n").unwrap();
+    let commands = "harnessd init --template support >/dev/null; git init --quiet; git add --all; git ls-files";
+    let added = type_in(folder.path(), &Api::new(Mock::start().await.url), commands).await;
+    assert!(added.contains("keys.yaml") && !added.contains("secrets/"), "{added}");
 }
