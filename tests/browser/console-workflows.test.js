@@ -67,7 +67,7 @@ test("a message for a busy workflow is queued, and an answer to one starts no la
   await say(page, site.model.script("slow", ["working", held]));
   await sees(page, "working");
   await say(page, "ask");
-  await sees(page, "Queued. It waits for its turn.");
+  await page.getByText("Queued. It waits for its turn. It starts the workflow afresh").waitFor();
   held.open();
   await press(page, "blue");
   await converses(page, "slow", "Did slow", "ask", "Which?", "blue", "Got blue");

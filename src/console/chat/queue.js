@@ -33,7 +33,9 @@ export function WaitingMessage({ conversation, message, run, note }) {
   const takeBack =
     run &&
     html`<${Button} look="quiet" busy=${busy} onClick=${() => act(() => conversation.cancel(run))}>Take back<//>`;
-  return html`<${UserMessage} message=${message} note=${html`<span>${note}</span>${takeBack}`} /><${Problem}
+  const restarts = run && conversation.destination.agent?.program !== undefined;
+  const warning = restarts ? " It starts the workflow afresh, and drops any question that has been asked by then." : "";
+  return html`<${UserMessage} message=${message} note=${html`<span>${note + warning}</span>${takeBack}`} /><${Problem}
       error=${error}
     />`;
 }
