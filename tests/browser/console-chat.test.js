@@ -252,10 +252,10 @@ test("a message that cannot be sent stays in the composer, which says when the s
   await converses(page, "hi", "ok");
   await page.context().setOffline(true);
   await say(page, "kept");
-  await page.getByRole("alert").filter({ hasText: "cannot be reached" }).waitFor();
+  await page.getByRole("main").getByRole("alert").filter({ hasText: "cannot be reached" }).waitFor();
   await page.context().setOffline(false);
   await sees(page, "That got no answer. The server is back now, so try again.");
-  await page.getByText("cannot be reached").waitFor({ state: "detached" });
+  await page.getByText("cannot be reached").first().waitFor({ state: "detached" });
   await press(page, "Send");
   await converses(page, "hi", "ok", "kept", "ok");
 });
