@@ -72,12 +72,16 @@ fn is_well_formed(keyword: &str, value: &Value) -> bool {
         "enum" | "anyOf" | "oneOf" | "allOf" | "prefixItems" => value.as_array().is_some_and(|all| !all.is_empty()),
         "required" => value.as_array().is_some_and(|names| names.iter().all(Value::is_string)),
         "examples" => value.is_array(),
-        "minimum" | "maximum" | "multipleOf" => value.is_number(),
+        "minimum" | "maximum" => value.is_number(),
         "exclusiveMinimum" | "exclusiveMaximum" => value.is_number() || value.is_boolean(),
         "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties" | "maxProperties" => value.is_u64(),
         "uniqueItems" | "deprecated" | "readOnly" | "writeOnly" => value.is_boolean(),
-        "additionalProperties" | "not" => value.is_object() || value.is_boolean(),
-        _ => true,
+        "additionalProperties" | "propertyNames" | "contains" | "not" | "if" | "then" | "else" => {
+            value.is_object() || value.is_boolean()
+        }
+        "type" | "items" | "const" | "default" => true,
+        // Nothing mends the rarer keywords, so each must be valid as it stands.
+        _ => jsonschema::draft202012::meta::is_valid(&json!({ keyword: value })),
     }
 }
 

@@ -19,6 +19,8 @@ fn an_odd_parameter_is_put_in_the_form_that_every_api_takes() {
         (json!({ "type": "any", "description": null, "enum": [], "$ref": "#/gone" }), json!({})),
         (json!({ "pattern": "^[\\w-.]+$" }), json!({ "description": r#"(pattern: "^[\\w-.]+$")"# })),
         (json!({ "properties": { "a": { "type": "STRING", "required": true } }, "type": "dict" }), object_of(&text)),
+        (json!({ "else": "no", "multipleOf": 0, "minContains": "1", "dependentRequired": [] }), json!({})),
+        (json!({ "multipleOf": 2, "x-unit": "kg" }), json!({ "multipleOf": 2, "x-unit": "kg" })),
         (json!({ "pattern": "^a+$", "default": null }), json!({ "pattern": "^a+$", "default": null })),
     ] {
         assert_eq!(portable(&object_of(&odd)), object_of(&usual));
