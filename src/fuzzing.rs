@@ -2,16 +2,18 @@
 
 #![allow(clippy::unwrap_used)]
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
-    base::Object,
-    domain::StateInput,
+    agent::{Schema, coerce_arguments},
+    base::{ChainId, JsonShape, Object},
+    domain::{RequestedWork, RunRequest, StateInput, Template},
     files::{FilePath, Pattern},
     middleware::Manifest,
     model::checks,
-    thread::Message,
-    wire::{self, stream::partial::parse_unfinished},
+    thread::{Message, View},
+    tools,
+    wire::{self, a2a::SendMessage, agui::RunAgentInput, openai::ChatRequest, stream::partial::parse_unfinished},
 };
 
 /// A provider's response.
@@ -22,15 +24,87 @@ pub fn provider_stream(input: &[u8]) {
 /// A run's `input`. What is accepted can be sent to any provider, and a client can send back what it is shown of it.
 pub fn message_input(input: &[u8]) {
     let Ok(given) = wire::parse_json(input).and_then(wire::read::<StateInput>) else { return };
-    let messages = |input: StateInput| Vec::from_iter(input.put_messages().map(|message| Message::clone(message)));
-    let given = messages(given);
+    let given = messages_of(&given);
     checks::check_sendable(&given);
 
     let shown = json!({ "messages": given.iter().map(wire::Message::from).collect::<Vec<_>>() });
-    let repeated = messages(wire::read(shown).unwrap());
+    let repeated = messages_of(&wire::read(shown).unwrap());
     assert_eq!(given.len(), repeated.len());
     for (given, repeated) in given.iter().zip(&repeated) {
         assert!(given.is_repeated_by(repeated), "{given:?} came back as {repeated:?}");
+    }
+}
+
+fn messages_of(input: &StateInput) -> Vec<Message> {
+    input.put_messages().map(|message| Message::clone(message)).collect()
+}
+
+/// The first request of a conversation, read as each of the other protocols. What is accepted can be sent to any provider.
+pub fn protocol_request(input: &[u8]) {
+    let Ok(body) = wire::parse_json(input) else { return };
+    let (blank, view) = (RunRequest::new("agent", None, StateInput::default()), View::default());
+    let chat = ChatRequest::read(body.clone(), None).and_then(|chat| {
+        let mut request = blank.clone();
+        chat.fill(&mut request, &view, &[])?;
+        Ok(request.work)
+    });
+    let agui = RunAgentInput::read(body.clone()).and_then(|agui| {
+        let mut request = blank.clone();
+        agui.fill(&mut request, &view, &[], |_| None)?;
+        Ok(request.work)
+    });
+    let a2a = wire::read::<SendMessage>(body).and_then(|message| message.first_work(ChainId::generate()));
+
+    for work in [chat, agui, a2a] {
+        if let Ok(RequestedWork::Input(input)) = work {
+            checks::check_sendable(&messages_of(&input));
+        }
+    }
+}
+
+/// A line from an MCP server.
+pub fn mcp_answer(input: &[u8]) {
+    tools::check_mcp_answer(&String::from_utf8_lossy(input));
+}
+
+/// A tool's schema and a call's arguments, as a list of the two. Coercion leaves arguments that fit the schema fitting.
+pub fn tool_schema(input: &[u8]) {
+    let Ok((parameters, given)) = serde_json::from_slice::<(Value, Object)>(input) else { return };
+    checks::check_parameters(&parameters);
+
+    let mut coerced = given.clone();
+    coerce_arguments(&mut coerced, &parameters);
+    let Ok(schema) = Schema::new(parameters) else { return };
+    if schema.check(&given.into()).is_ok() {
+        assert_eq!(schema.check(&coerced.into()), Ok(()));
+    }
+}
+
+/// A request's body. The limits rest on its measure, so it is never deeper, and never has more values, than that says.
+pub fn json_shape(input: &[u8]) {
+    fn is_within(value: &Value, depth: usize, values: &mut usize) -> bool {
+        *values = values.checked_sub(1).unwrap();
+        match value {
+            Value::Array(items) => depth > 0 && items.iter().all(|item| is_within(item, depth - 1, values)),
+            Value::Object(fields) => depth > 0 && fields.values().all(|field| is_within(field, depth - 1, values)),
+            _ => true,
+        }
+    }
+    let mut shape = JsonShape::of(input);
+    if let Ok(value) = serde_json::from_slice(input) {
+        assert!(is_within(&value, shape.depth, &mut shape.values));
+    }
+}
+
+/// A template of the config. Only its names are replaced, and only its doubled braces are made single.
+pub fn template(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let Ok(template) = Template::parse(&text, &["a", "b.c"]) else { return };
+    let refilled = template.fill_by(|name| format!("{{{name}}}"));
+    if text.contains("{{") {
+        assert_eq!(refilled.replace(['{', '}'], ""), text.replace(['{', '}'], ""));
+    } else {
+        assert_eq!(refilled, text);
     }
 }
 
@@ -80,9 +154,14 @@ fn every_target_passes_its_seeds() {
     type Target = fn(&[u8]);
     let targets: [(_, Target); _] = [
         ("front_matter", front_matter),
+        ("json_shape", json_shape),
+        ("mcp_answer", mcp_answer),
         ("message_input", message_input),
         ("paths", paths),
+        ("protocol_request", protocol_request),
         ("provider_stream", provider_stream),
+        ("template", template),
+        ("tool_schema", tool_schema),
         ("unfinished_json", unfinished_json),
     ];
     for (name, target) in targets {

@@ -117,3 +117,11 @@ pub(crate) fn check_sendable(messages: &[Message]) {
     check::<Gemini>(messages);
     check::<Responses>(messages);
 }
+
+/// Whatever a tool's schema is, providers are sent a valid one for an object.
+pub(crate) fn check_parameters(parameters: &Value) {
+    let spec = ToolSpec::new("tool", "", parameters.clone());
+    let sent: Value = serde_json::from_str(spec.plainly_named_parameters().get()).unwrap();
+    assert_eq!(sent["type"], "object");
+    assert!(jsonschema::draft202012::meta::is_valid(&sent), "{sent}");
+}

@@ -16,6 +16,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::mcp::check_mcp_answer;
 pub(crate) use self::{
     mcp::McpServerOptions,
     options::ToolOptions,

@@ -25,6 +25,8 @@ use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
 
 pub(crate) use self::options::McpServerOptions;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::repair::check_mcp_answer;
 use self::{
     connection::Address,
     options::Sharing,

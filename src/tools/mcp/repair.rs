@@ -46,6 +46,22 @@ pub(super) fn repair_message(text: &str, request: Option<&Value>) -> Repaired {
     Repaired::Answer(if is_a::<ServerJsonRpcMessage>(&answer) { answer } else { unreadable(&id) })
 }
 
+/// What must hold for any text: a mended answer is one that the SDK reads, and a sound one keeps its id.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn check_mcp_answer(text: &str) {
+    let sound = serde_json::from_str::<Value>(text).ok().filter(|message| {
+        let has_plain_id = message["id"].is_i64() || message["id"].is_string();
+        has_plain_id && message.get("method").is_none() && message.is_object() && is_a::<ServerJsonRpcMessage>(message)
+    });
+    match repair_message(text, None) {
+        Repaired::Answer(answer) => {
+            assert!(is_a::<ServerJsonRpcMessage>(&answer), "{answer}");
+            assert!(sound.is_none_or(|message| message["id"] == answer["id"]), "{answer}");
+        }
+        Repaired::Stray | Repaired::Other => assert_eq!(sound, None),
+    }
+}
+
 /// A server that prints without a line end puts that text ahead of its next message.
 fn without_noise(text: &str) -> &str {
     let start = text.find('{').filter(|_| text.contains(r#""jsonrpc""#));
