@@ -170,6 +170,9 @@ export function mayChange(approvals) {
 /** @param {string | undefined} name */
 export const agentNamed = (name) => session.value.agents.find((agent) => agent.name === name);
 
+/** @param {Agent | undefined} agent */
+export const isWorkflow = (agent) => agent?.program !== undefined;
+
 const LAST_AGENT = "harnessd.agent";
 
 /** The agent that was last used, or else the first that can run. */

@@ -10,7 +10,7 @@ import { useContext } from "preact/hooks";
 import * as api from "../api/client.js";
 import { pauseUnlessBack } from "../api/contact.js";
 import { hasStatus } from "../api/http.js";
-import { agentNamed, mayChange, usualAgent } from "../app/session.js";
+import { agentNamed, isWorkflow, mayChange, usualAgent } from "../app/session.js";
 import { threadsChanged, withTitles } from "../app/threads.js";
 import { approvalNews } from "../approvals/inbox.js";
 import { keepUnsent } from "../approvals/unsent.js";
@@ -137,7 +137,7 @@ export class Conversation {
     const assistant_id = thread?.metadata.assistant_id ?? this.agentName;
     const [agent, newest] = [agentNamed(this.agentName), runs.find(isActive)];
     // A workflow reads its input only as it starts. And a message must not overtake those that are queued.
-    const maySteer = agent?.program === undefined && newest?.status === "running";
+    const maySteer = !isWorkflow(agent) && newest?.status === "running";
     const request = { assistant_id, context: contextWith(this.agentName, this.model) };
     return { thread: this.id, agent, request, running: maySteer ? newest : undefined };
   }

@@ -54,16 +54,14 @@ export function Subagent(call) {
 }
 
 /** @param {LaneCall} call */
-function SubagentWork({ id, conversation, args, result, activity }) {
-  const steps = useSteps(conversation, { tool_call_id: id }, () => conversation.live.laneOf(id), [
-    result?.id,
-    activity,
-  ]);
+function SubagentWork(call) {
+  const { args, result } = call;
+  const steps = useStepsOfCall(call);
   const [task, report] = [String(args.description), result && textOf(result.content)];
   // The report is the subagent's last words, unless it failed or a reviewer changed them.
   const repeats = report?.trim() === textOf(steps.messages.at(-1)?.content ?? "").trim();
   return html`${task !== gistOf(task) && html`<p class="lane-task">${task}</p>`}
-    <${Steps} ...${steps} activity=${result ? "stopped" : activity} />
+    <${Steps} ...${steps} />
     ${report && steps.stored.value && !repeats && html`<${Code} text=${report} label="Report" />`}`;
 }
 
@@ -73,13 +71,11 @@ export function Program(call) {
 }
 
 /** @param {LaneCall} call */
-function ProgramWork({ id, conversation, args, result, activity }) {
-  const steps = useSteps(conversation, { tool_call_id: id }, () => conversation.live.laneOf(id), [
-    result?.id,
-    activity,
-  ]);
+function ProgramWork(call) {
+  const { args, result } = call;
+  const steps = useStepsOfCall(call);
   return html`<${Code} text=${String(args.code)} language="js" label="Program" />
-    <${Steps} ...${steps} activity=${result ? "stopped" : activity} />
+    <${Steps} ...${steps} />
     ${result && html`<${Code} text=${textOf(result.content)} label="Result" />`}`;
 }
 
@@ -115,6 +111,13 @@ function useSteps(conversation, whose, findLane, signals) {
   const stored = useResource(() => loadSteps(conversation, whose), [], signals);
   const lane = findLane();
   return { stored, lane, messages: withLane(stored.value ?? [], lane) };
+}
+
+/** @param {LaneCall} call */
+function useStepsOfCall({ id, conversation, result, activity }) {
+  const findLane = () => conversation.live.laneOf(id);
+  const steps = useSteps(conversation, { tool_call_id: id }, findLane, [result?.id, activity]);
+  return { ...steps, activity: result ? "stopped" : activity };
 }
 
 /** @param {ReturnType<typeof useSteps> & { activity: Activity }} props */

@@ -44,7 +44,7 @@ export function OtherVersion({ conversation, checkpoint }) {
         "This version",
         ([{ messages }, shown]) =>
           html`<${ShownConversation.Provider} value=${branch}>
-            <${ShownVersions.Provider} value=${{ shown, current: current }}>
+            <${ShownVersions.Provider} value=${{ shown, current }}>
               <${Transcript} messages=${messages} activity="past" agent=${destination.agent} />
             <//>
           <//>`,

@@ -3,6 +3,7 @@
 /** @import { Message } from "../api/types.js" */
 /** @import { Conversation, Snapshot } from "./conversation.js" */
 
+import { isWorkflow } from "../app/session.js";
 import { Button } from "../ui/controls.js";
 import { useAction } from "../ui/hooks.js";
 import { html } from "../ui/html.js";
@@ -33,7 +34,7 @@ export function WaitingMessage({ conversation, message, run, note }) {
   const takeBack =
     run &&
     html`<${Button} look="quiet" busy=${busy} onClick=${() => act(() => conversation.cancel(run))}>Take back<//>`;
-  const restarts = run && conversation.destination.agent?.program !== undefined;
+  const restarts = run && isWorkflow(conversation.destination.agent);
   const warning = restarts ? " It starts the workflow afresh, and drops any question that has been asked by then." : "";
   return html`<${UserMessage} message=${message} note=${html`<span>${note + warning}</span>${takeBack}`} /><${Problem}
       error=${error}

@@ -2,6 +2,7 @@
 /** @import { Conversation } from "./conversation.js" */
 
 import { useState } from "preact/hooks";
+import { isWorkflow } from "../app/session.js";
 import { Button } from "../ui/controls.js";
 import { FormDialog } from "../ui/dialog.js";
 import { useAction } from "../ui/hooks.js";
@@ -16,7 +17,7 @@ import { callsOf, newId } from "./messages.js";
  * @param {Message} last
  */
 export const mayRegenerate = ({ editable, destination }, last) =>
-  editable && destination.agent?.program === undefined && last.type === "ai" && !callsOf(last).length;
+  editable && !isWorkflow(destination.agent) && last.type === "ai" && !callsOf(last).length;
 
 /** @param {{ conversation: Conversation, reply: Message }} props */
 export function Regenerate({ conversation, reply }) {

@@ -5,6 +5,7 @@
 /** @import { ShownCall } from "./tool-call.js" */
 
 import { useContext, useRef } from "preact/hooks";
+import { isWorkflow } from "../app/session.js";
 import { useDetails } from "../approvals/outcome.js";
 import { rulingOn, ThreadApprovals } from "../approvals/rulings.js";
 import { Code } from "../ui/code.js";
@@ -41,14 +42,13 @@ export function Transcript({ messages, activity, agent }) {
   const turns = useRef(/** @type {Turn[]} */ ([]));
   turns.current = toTurns(messages, turns.current);
   const asked = turns.current.findLastIndex((turn) => isInput(turn.message));
-  const isWorkflow = agent?.program !== undefined;
   return turns.current.map(
     (turn, at) =>
       html`<${TurnView}
         key=${turn.message.id}
         turn=${turn}
-        activity=${at > asked || (isWorkflow && at === asked) || activity === "past" ? activity : "stopped"}
-        workflow=${isWorkflow && isInput(turn.message) && (at === asked ? "latest" : "earlier")}
+        activity=${at > asked || (isWorkflow(agent) && at === asked) || activity === "past" ? activity : "stopped"}
+        workflow=${isWorkflow(agent) && isInput(turn.message) && (at === asked ? "latest" : "earlier")}
         namesModel=${Boolean(agent?.models)}
       />`,
   );
