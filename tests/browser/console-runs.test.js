@@ -178,6 +178,18 @@ test("usage is charted and exact, by each grouping, beside the quotas", async (t
   await reads(approver, ".pages a", ["Approvals", "Agents"]);
 });
 
+test("a gate that matches none of the MCP servers' tools is pointed out", async (t) => {
+  const page = await site.visit(t, "agents/reader", { as: "author" });
+  await press(page, "List their tools");
+  await sees(page, "docs_find");
+  assert.equal(await page.getByText("match no tool").count(), 0);
+
+  await page.route("**/mcp_tools", (route) => route.fulfill({ json: { tools: [{ name: "docs_remove" }], hidden_tools: [], needs_sign_in: [] } }));
+  await page.reload();
+  await press(page, "List their tools");
+  await sees(page, "These gates match no tool that is listed: docs_delete.");
+});
+
 test("an agent's page has its searchable tools, gates and limits, and follows the server", async (t) => {
   const page = await site.visit(t, "agents/reader", { as: "author" });
   await sees(page, "No rules. Its files are read-only.");

@@ -12,7 +12,7 @@ import { useResource } from "../ui/hooks.js";
 import { html, sentence } from "../ui/html.js";
 import { Icon } from "../ui/icons.js";
 import { Section } from "../ui/page.js";
-import { whenLoaded } from "../ui/states.js";
+import { Notice, whenLoaded } from "../ui/states.js";
 
 /** The file tools that each operation of a permission rule is about. @type {Record<string, string[] | undefined>} */
 const FILE_TOOLS = { read: ["ls", "read_file", "glob", "grep"], write: ["write_file", "edit_file", "delete"] };
@@ -46,7 +46,7 @@ export function Tools({ agent, mayAskServers }) {
             return html`<${Fold} summary=${summary}><${Json} value=${options} label="Options" /><//>`;
           })}
         </div>
-        ${mayAskServers && html`<${McpTools} agent=${agent} />`}
+        ${mayAskServers && html`<${McpTools} agent=${agent} otherGates=${otherGates} />`}
       <//>`
     }
     ${
@@ -57,13 +57,15 @@ export function Tools({ agent, mayAskServers }) {
     }`;
 }
 
-/** @param {{ agent: Agent }} props Asking may start a server, so it waits for a click. */
-function McpTools({ agent }) {
+/** @param {{ agent: Agent, otherGates: string[] }} props Asking may start a server, so it waits for a click. */
+function McpTools({ agent, otherGates }) {
   const [isAsked, setAsked] = useState(false);
   const found = useResource(async () => (isAsked ? listMcpTools(agent.name) : undefined), [isAsked, agent.fingerprint]);
   if (!isAsked) return html`<div class="buttons"><${Button} onClick=${() => setAsked(true)}>List their tools<//></div>`;
   return whenLoaded(found, "Their tools", (listed) => {
     const { tools = [], hidden_tools: searchable = [], needs_sign_in: locked = [] } = listed ?? {};
+    const names = [...tools, ...searchable].map((tool) => tool.name);
+    const unmatched = otherGates.filter((gate) => listed && !names.includes(gate));
     return html`${
         tools.length + searchable.length > 0 &&
         html`<div class="card folds mcp-tools">
@@ -74,7 +76,8 @@ function McpTools({ agent }) {
       <p class="hint">
         ${`A run of yours without a context would get ${plural(tools.length + searchable.length, "tool")} from them. A server that is down gives none.`}
         ${locked.length > 0 && ` You have not signed in to ${locked.join(", ")}.`}
-      </p>`;
+      </p>
+      ${unmatched.length > 0 && html`<${Notice} tone="warning">${`These gates match no tool that is listed: ${unmatched.join(", ")}.`}<//>`}`;
   });
 }
 
