@@ -155,7 +155,10 @@ impl Writer {
         let (store, lease, run) = (self.node.store.clone(), self.handle.lease, self.run.clone());
         let write = async move {
             let appended = match &effects {
-                Some(effects) => retry_while_db_down(|| store.append_with(&lease, &run, &commit, effects)).await?,
+                // Boxed, so that the task of a plain commit stays small.
+                Some(effects) => {
+                    Box::pin(retry_while_db_down(|| store.append_with(&lease, &run, &commit, effects))).await?
+                }
                 None => retry_while_db_down(|| store.append(&lease, &commit)).await?,
             };
             Ok((commit, appended))

@@ -10,6 +10,7 @@ mod locks;
 mod memory;
 mod panics;
 mod precedence;
+mod stopwatch;
 mod turns;
 
 pub(crate) use allowance::{Allowance, Charge};

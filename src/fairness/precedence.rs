@@ -22,10 +22,7 @@ use tokio::{
     time::{sleep_until, timeout},
 };
 
-use super::{
-    cpu::{cores, processor_time},
-    current_owner,
-};
+use super::{cpu::cores, current_owner, stopwatch::Stopwatch};
 use crate::base::Owner;
 
 /// An owner is busy while they use more than one part in this many of the cores' time.
@@ -115,19 +112,19 @@ pub(super) fn free_slot() {
 /// A stretch of an owner's work on this thread. It is counted on drop, so that a panic frees its slot too.
 pub(super) struct Step<'a> {
     owner: &'a Owner,
-    /// By the thread's time on a processor, so that others' load cannot make this owner look busy.
-    began: Duration,
+    stopwatch: Stopwatch,
 }
 
 impl<'a> Step<'a> {
     pub fn begin(owner: &'a Owner) -> Self {
-        Self { owner, began: processor_time() }
+        Self { owner, stopwatch: Stopwatch::start() }
     }
 }
 
 impl Drop for Step<'_> {
     fn drop(&mut self) {
-        let (used, now) = (processor_time().saturating_sub(self.began), Instant::now());
+        let now = Instant::now();
+        let used = self.stopwatch.used_by(now);
         let mut rules = RULES.lock();
         rules.count(self.owner, used, now);
         rules.note_step(self.owner, now);

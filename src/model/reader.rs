@@ -53,17 +53,21 @@ impl<'a, 'd, D: Dialect> Reader<'a, 'd, D> {
     pub async fn read(mut self, mut response: Response, read_timeout: Duration) -> Result<(), Failure> {
         // Putting one timer off is far cheaper than setting a new one for each token.
         let (mut silence, mut burst, mut latest_event) = (pin!(sleep(read_timeout)), Vec::new(), Instant::now());
+        let mut latest_read = latest_event;
         while !self.draft.closed {
             let first = tokio::select! {
                 biased;
                 first = response.chunk() => first,
                 () = &mut silence => return Err(Failure::silence(read_timeout)),
             };
-            let goes_on = gather(first, &mut response, &mut burst).await;
+            // A token that had to be waited for is usually alone, and looking for more would cost as much as sending it.
+            let patience = if latest_read.elapsed() < LONGEST_BURST { LONGEST_BURST } else { Duration::ZERO };
+            let goes_on = gather(first, &mut response, &mut burst, patience).await;
             let events_before = self.events;
             offload_if_large(burst.len(), || self.feed(&burst)).await?;
             burst.clear();
             let now = Instant::now();
+            latest_read = now;
             if self.events > events_before {
                 latest_event = now;
             } else if (now - latest_event) / KEEP_ALIVE_TIMEOUTS > read_timeout {
@@ -122,22 +126,26 @@ impl<'a, 'd, D: Dialect> Reader<'a, 'd, D> {
     }
 }
 
-/// Takes a chunk and those that came with it, so that they reach a client in one write. False once
-/// the body has ended.
+/// Takes a chunk, and for up to `patience` those that came with it, so that they reach a client in one write. False
+/// once the body has ended.
 async fn gather(
     first: reqwest::Result<Option<Bytes>>,
     response: &mut Response,
     burst: &mut Vec<u8>,
+    patience: Duration,
 ) -> reqwest::Result<bool> {
     let (mut next, began) = (first?, Instant::now());
     while let Some(chunk) = next {
         burst.extend_from_slice(&chunk);
-        // The connection's task hands over one chunk at a time, so it must run before there can be another.
-        yield_now().await;
-        match (began.elapsed() < LONGEST_BURST).then(|| response.chunk().now_or_never()).flatten() {
-            Some(more) => next = more?,
-            None => return Ok(true),
+        if began.elapsed() >= patience {
+            return Ok(true);
         }
+        // The connection's task hands over one chunk at a time. If it has another, it runs before the yield is over.
+        next = tokio::select! {
+            biased;
+            more = response.chunk() => more?,
+            () = yield_now() => return Ok(true),
+        };
     }
     Ok(false)
 }
