@@ -75,6 +75,11 @@ impl Mock {
             .collect()
     }
 
+    /// For a test that makes more requests than memory holds.
+    pub fn forget_requests(&self) {
+        self.log.lock().requests.clear();
+    }
+
     /// Every execution of `record` with this key.
     pub fn ledger(&self, key: &str) -> Vec<Execution> {
         self.log.lock().ledger.get(key).cloned().unwrap_or_default()

@@ -86,9 +86,10 @@ impl Site {
     }
 }
 
-/// The binary, in a folder, with an environment that has no keys and no settings.
+/// The binary, in a folder, with an environment that has no keys and no settings. `TEST_BINARY` names another build
+/// of it, such as an optimized one for a long chaos run.
 pub fn harnessd(folder: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_harnessd"));
+    let mut command = Command::new(std::env::var_os("TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_harnessd").into()));
     command.current_dir(folder).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.stdin(Stdio::null()).kill_on_drop(true);
     command

@@ -1,6 +1,6 @@
 //! Sends each request to the next node, and again when a node or its database fails it.
 
-use std::cell::Cell;
+use std::{cell::Cell, rc::Rc};
 
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 
@@ -8,13 +8,19 @@ use super::*;
 
 pub struct Balancer {
     nodes: Vec<Api>,
-    turn: Cell<usize>,
-    avoided: Cell<Option<usize>>,
+    turn: Rc<Cell<usize>>,
+    avoided: Rc<Cell<Option<usize>>>,
 }
 
 impl Balancer {
     pub fn new(nodes: impl Iterator<Item = Api>) -> Self {
-        Self { nodes: nodes.collect(), turn: Cell::default(), avoided: Cell::default() }
+        Self { nodes: nodes.collect(), turn: Rc::default(), avoided: Rc::default() }
+    }
+
+    /// The same balancer, for requests with this person's key.
+    pub fn signed_in(&self, person: Person) -> Self {
+        let nodes = self.nodes.iter().map(|node| node.with_header("x-api-key", &person.key()));
+        Self { nodes: nodes.collect(), turn: self.turn.clone(), avoided: self.avoided.clone() }
     }
 
     /// A frozen node accepts connections, and would soon hold every client. Those that it has, it keeps.
@@ -45,7 +51,7 @@ impl Balancer {
             let status = response.status().as_u16();
             if let Ok(body) = response.text().await {
                 assert!(status < 500, "{path}: {body}");
-                return (status, serde_json::from_str(&body).unwrap_or_default());
+                return (status, serde_json::from_str(&body).unwrap_or(Value::String(body)));
             }
         }
     }

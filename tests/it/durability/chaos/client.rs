@@ -13,6 +13,24 @@ const DEADLINE: Duration = Duration::from_secs(240);
 const WORD: Duration = Duration::from_millis(15);
 const CALL_MS: u64 = 400;
 
+pub const PROGRAMMER: &str = "
+agents:
+  programmer:
+    model: mock:plain
+    tools: [record, put, deploy]
+    interrupt_on: {deploy: true}
+    middleware: [{interpreter: {tools: ['*']}}]
+";
+
+/// It gives each call's result or error, in the order of `ARGS`. The approval makes it replay.
+const PROGRAM: &str = "
+    const [first, beside, idempotent, gated] = ARGS;
+    const send = (tool, args) => tools[tool](args).catch((error) => error.message);
+    const results = [await send('record', first)];
+    results.push(...await Promise.all([send('record', beside), send('put', idempotent)]));
+    [...results, await send('deploy', gated)]
+";
+
 #[derive(Debug, Default)]
 pub struct Tally {
     pub runs: Cell<u64>,
@@ -22,6 +40,9 @@ pub struct Tally {
     approvals: Cell<u64>,
     other_waits: Cell<u64>,
     kept_calls: Cell<u64>,
+    programs: Cell<u64>,
+    commands: Cell<u64>,
+    commands_undone: Cell<u64>,
     streams: Cell<u64>,
     rejoins: Cell<u64>,
 }
@@ -31,15 +52,24 @@ fn add(counter: &Cell<u64>, more: usize) {
 }
 
 pub struct Client<'a> {
-    pub balancer: &'a Balancer,
-    pub mock: &'a Mock,
-    pub tally: &'a Tally,
-    pub rng: Rng,
+    person: Person,
+    balancer: Balancer,
+    colleague: Balancer,
+    mock: &'a Mock,
+    tally: &'a Tally,
+    rng: Rng,
+    threads: u64,
 }
 
-impl Client<'_> {
+impl<'a> Client<'a> {
+    pub fn new(person: Person, balancer: &Balancer, mock: &'a Mock, tally: &'a Tally, rng: Rng) -> Self {
+        let (balancer, colleague) = (balancer.signed_in(person), balancer.signed_in(person.colleague()));
+        Self { person, balancer, colleague, mock, tally, rng, threads: 0 }
+    }
+
     pub async fn do_something(&mut self) {
-        let (thread, kind) = (format!("/threads/{}", uuid::Uuid::new_v4()), self.rng.u8(..13));
+        self.threads += 1;
+        let (thread, kind) = (format!("/threads/{}", self.person.thread_id(self.threads)), self.rng.u8(..15));
         let work = async {
             match kind {
                 0..3 => self.chat(&thread).await,
@@ -49,8 +79,11 @@ impl Client<'_> {
                 9 => self.cancel(&thread).await,
                 10 => self.race_to_answer(&thread).await,
                 11 => self.sleep_and_export(&thread).await,
-                _ => self.pass_a_call_by(&thread).await,
+                12 => self.pass_a_call_by(&thread).await,
+                13 => self.run_a_program(&thread).await,
+                _ => self.write_in_a_workspace(&thread).await,
             }
+            assert_eq!(self.colleague.call(Method::GET, &thread, &Value::Null).await.0, 404);
         };
         assert!(tokio::time::timeout(DEADLINE, work).await.is_ok(), "work of kind {kind} on {thread} never ended");
     }
@@ -70,8 +103,7 @@ impl Client<'_> {
         assert_eq!(kinds(&values).join(" "), "human ai tool tool tool ai");
         let results = results(&values);
         self.audit(&plain, &results[0]);
-        add(&self.tally.calls, 1);
-        add(&self.tally.idempotent_calls_sent_again, ran_under_one_key(self.mock, &idempotent, &results[1]) - 1);
+        self.audit_idempotent(&idempotent, &results[1]);
         self.audit(&inner, &results[2]);
     }
 
@@ -105,7 +137,7 @@ impl Client<'_> {
     async fn race_to_answer(&mut self, thread: &str) {
         let asking = call(if self.rng.bool() { "ask_user" } else { "look" }, json!({ "question": "Which?" }));
         let asking = if self.rng.bool() { delegated(self.mock, asking) } else { asking };
-        let wait = wait_in(&self.tell_waiter(thread, &self.mock.script([asking, say("done")])).await);
+        let wait = wait_in(&self.tell("waiter", thread, &self.mock.script([asking, say("done")])).await);
         let (path, offered) = (format!("{wait}/resolve"), ["red", "green", "blue"]);
         let answers =
             offered.map(async |answer| self.balancer.call(Method::POST, &path, &json!({ "result": answer })).await.0);
@@ -123,7 +155,7 @@ impl Client<'_> {
         let key = unique();
         let script =
             self.mock.script([call("sleep", json!({ "seconds": 0.3 })), self.slow("export", &key), say("done")]);
-        let timer = wait_in(&self.tell_waiter(thread, &script).await);
+        let timer = wait_in(&self.tell("waiter", thread, &script).await);
         let callback = wait_in(&self.resumed(thread, &timer).await);
         // A node that died between the call's start and its sending leaves it to the timeout.
         if sent(self.mock, [&key]) != [0] {
@@ -139,15 +171,13 @@ impl Client<'_> {
     async fn pass_a_call_by(&mut self, thread: &str) {
         let key = unique();
         let gated = self.slow("deploy", &key);
-        let wait = wait_in(&self.tell_waiter(thread, &self.mock.script([gated])).await);
+        let wait = wait_in(&self.tell("waiter", thread, &self.mock.script([gated])).await);
         // The decision races with the message, so its call is kept or not.
-        let (resume, approve) =
-            (wait.replace("/waits", "/approvals") + "/resume", json!({ "decisions": [{ "type": "approve" }] }));
         let deciding = async {
             sleep(Duration::from_millis(self.rng.clone().u64(..100))).await;
-            self.balancer.call(Method::POST, &resume, &approve).await
+            self.approve(&wait).await;
         };
-        tokio::join!(self.tell_waiter(thread, "any news?"), deciding);
+        tokio::join!(self.tell("waiter", thread, "any news?"), deciding);
         self.resumed(thread, &wait).await;
 
         let values = self.balancer.get(thread).await["values"].take();
@@ -157,8 +187,45 @@ impl Client<'_> {
         add(&self.tally.kept_calls, notices.len());
     }
 
-    async fn tell_waiter(&self, thread: &str, message: &str) -> Value {
-        let request = with(creating(message), json!({ "assistant_id": "waiter" }));
+    async fn run_a_program(&mut self, thread: &str) {
+        let keys = [(); 4].map(|()| unique());
+        let args = json!(keys.each_ref().map(|key| self.slow_args(key)));
+        let program = call("eval", json!({ "code": PROGRAM.replace("ARGS", &args.to_string()) }));
+        let wait = wait_in(&self.tell("programmer", thread, &self.mock.script([program, echo()])).await);
+        let [first, beside, idempotent, gated] = keys;
+        assert_eq!(sent(self.mock, [&gated]), [0], "a gated call ran before any decision");
+
+        self.approve(&wait).await;
+        let values = self.resumed(thread, &wait).await;
+        let results: [String; 4] = serde_json::from_str(&answer(&values)).unwrap_or_else(|_| panic!("{values}"));
+        self.audit(&first, &results[0]);
+        self.audit(&beside, &results[1]);
+        self.audit_idempotent(&idempotent, &results[2]);
+        self.audit(&gated, &results[3]);
+        add(&self.tally.programs, 1);
+    }
+
+    async fn write_in_a_workspace(&mut self, thread: &str) {
+        const TURNS: usize = 3;
+        let mut values = Value::Null;
+        for _ in 0..TURNS {
+            values = self.tell("coder", thread, &self.mock.script([workspace::append(&unique()), say("done")])).await;
+        }
+        assert_eq!(results(&values).len(), TURNS);
+        let log = workspace::checked_log(&values);
+        let (status, stored) = self.balancer.call(Method::GET, &format!("{thread}/files/log"), &Value::Null).await;
+        assert!(if log.is_empty() { status == 404 } else { text(&stored).lines().eq(&log) }, "{stored} in {values}");
+        add(&self.tally.commands, TURNS);
+        add(&self.tally.commands_undone, TURNS - log.len());
+    }
+
+    async fn approve(&self, wait: &str) {
+        let resume = wait.replace("/waits", "/approvals") + "/resume";
+        self.balancer.call(Method::POST, &resume, &json!({ "decisions": [{ "type": "approve" }] })).await;
+    }
+
+    async fn tell(&self, agent: &str, thread: &str, message: &str) -> Value {
+        let request = with(creating(message), json!({ "assistant_id": agent }));
         let run = self.balancer.succeed(Method::POST, &format!("{thread}/runs"), &request).await;
         self.join(thread, &text(&run["run_id"])).await
     }
@@ -207,7 +274,16 @@ impl Client<'_> {
     }
 
     fn slow(&mut self, tool: &str, key: &str) -> Step {
-        call(tool, json!({ "key": key, "sleep_ms": self.rng.u64(CALL_MS / 2..CALL_MS) }))
+        call(tool, self.slow_args(key))
+    }
+
+    fn slow_args(&mut self, key: &str) -> Value {
+        json!({ "key": key, "sleep_ms": self.rng.u64(CALL_MS / 2..CALL_MS) })
+    }
+
+    fn audit_idempotent(&self, key: &str, result: &str) {
+        add(&self.tally.calls, 1);
+        add(&self.tally.idempotent_calls_sent_again, ran_under_one_key(self.mock, key, result) - 1);
     }
 
     fn audit(&self, key: &str, result: &str) {

@@ -1,7 +1,7 @@
 //! Promotes a replica that has lagged, while clients keep diaries through all the nodes.
 //!
 //! A failover loses acknowledged work, which the other clients would take for a fault. So these hold each
-//! thread to less: it has only its own text, and all that had reached the replica.
+//! thread to less: it has only its own text, all that had reached the replica, and a workspace that fits its transcript.
 
 use std::cell::RefCell;
 
@@ -15,6 +15,7 @@ const WRITERS: usize = 8;
 const TURNS: usize = 40;
 
 struct Diary {
+    owner: Person,
     thread: String,
     /// The turns that a client was told had finished.
     turns: Vec<String>,
@@ -32,7 +33,8 @@ struct Diaries {
 /// Gives how many acknowledged turns were lost.
 pub async fn promote_a_lagging_replica(cluster: &mut Cluster<'_>, rng: &mut Rng) -> usize {
     let (diaries, balancer, mock) = (Diaries::default(), cluster.balancer, &cluster.site.mock);
-    let writers: Vec<_> = (0..WRITERS).map(|_| diaries.write(balancer, mock, rng.fork())).collect();
+    let writers: Vec<_> =
+        Person::all().take(WRITERS).map(|person| diaries.write(person, balancer, mock, rng.fork())).collect();
     let failing = async {
         diaries.after_more_turns().await;
         diaries.all.borrow_mut().iter_mut().for_each(|diary| diary.replicated = diary.turns.len());
@@ -50,10 +52,11 @@ pub async fn promote_a_lagging_replica(cluster: &mut Cluster<'_>, rng: &mut Rng)
     let (mut fresh, mut lost) = (cluster.site.node().await, 0);
     for diary in diaries.all.take() {
         let path = format!("/threads/{}/state", diary.thread);
-        let stored = fresh.get(&path).await;
+        let read = async |node: &Node| node.with_header("x-api-key", &diary.owner.key()).get(&path).await;
+        let stored = read(&fresh).await;
         assert!(stored.status == 200 || stored.status == 404 && diary.replicated == 0, "{stored:?}");
         for node in &cluster.nodes {
-            assert_eq!(node.get(&path).await.body, stored.body, "a node's cache differs from the database");
+            assert_eq!(read(node).await.body, stored.body, "a node's cache differs from the database");
         }
         let kept = diary.check(&stored.body["values"]);
         lost += diary.turns.iter().filter(|turn| !kept.contains(turn)).count();
@@ -69,20 +72,24 @@ impl Diaries {
     }
 
     /// Takes turns on old and new threads of its own, until the test is done.
-    async fn write(&self, balancer: &Balancer, mock: &Mock, mut rng: Rng) {
-        let mut own = Vec::new();
+    async fn write(&self, owner: Person, balancer: &Balancer, mock: &Mock, mut rng: Rng) {
+        let (balancer, mut own) = (balancer.signed_in(owner), Vec::new());
         while !self.done.get() {
             if own.is_empty() || rng.bool() {
                 own.push(self.all.borrow().len());
                 let thread = uuid::Uuid::new_v4().to_string();
-                self.all.borrow_mut().push(Diary { thread, turns: Vec::new(), replicated: 0 });
+                self.all.borrow_mut().push(Diary { owner, thread, turns: Vec::new(), replicated: 0 });
             }
             let index = own[rng.usize(..own.len())];
             let thread = self.all.borrow()[index].thread.clone();
             let turn = format!("{thread} {}", unique());
             let step = |name| call("put", json!({ "key": format!("{turn} {name}"), "sleep_ms": 100 }));
-            let script = mock.script([step("a"), step("b"), say(&turn)]);
-            let body = with(request(&script), json!({ "if_not_exists": "create" }));
+            let (agent, script) = if index % 2 == 0 {
+                ("worker", mock.script([step("a"), step("b"), say(&turn)]))
+            } else {
+                ("coder", mock.script([workspace::append(&format!("in {turn}")), say(&turn)]))
+            };
+            let body = with(request(&script), json!({ "assistant_id": agent, "if_not_exists": "create" }));
             let (status, values) = balancer.call(Method::POST, &format!("/threads/{thread}/runs/wait"), &body).await;
             assert!(status == 200 && [json!(null), json!("NotFoundError")].contains(&values["__error__"]["error"]));
             let diary = &mut self.all.borrow_mut()[index];
@@ -99,7 +106,8 @@ impl Diary {
     fn check(&self, values: &Value) -> Vec<String> {
         let messages = values["messages"].as_array().into_iter().flatten();
         let written = messages.filter(|message| message["type"] != "human").map(|message| text(&message["content"]));
-        let written: Vec<_> = written.filter(|text| !text.is_empty()).collect();
+        let written: Vec<_> = written.filter(|text| !text.is_empty() && !text.starts_with(UNKNOWN)).collect();
+        workspace::checked_log(values);
         assert!(written.iter().all(|text| text.contains(&self.thread)), "{} has another's text: {values}", self.thread);
         let turns: Vec<_> = written.into_iter().filter(|text| text.starts_with(&self.thread)).collect();
         assert!(turns.starts_with(&self.turns[..self.replicated]), "{} lost what was replicated", self.thread);

@@ -7,6 +7,8 @@
 mod balancer;
 mod client;
 mod failover;
+mod people;
+mod workspace;
 
 use std::{cell::Cell, time::Instant};
 
@@ -18,13 +20,12 @@ use tokio::time::sleep;
 use self::{
     balancer::Balancer,
     client::{Client, Tally},
+    people::Person,
 };
 use super::{
     daemons::{Port, Postgres},
     *,
 };
-
-const CLIENTS: usize = 24;
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
@@ -44,18 +45,21 @@ fn setting(name: &str, default: u64) -> u64 {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_promises_hold_while_nodes_and_the_database_fail() {
     let (runs, faults, seed) = (setting("CHAOS_RUNS", 100), setting("CHAOS_FAULTS", 5), setting("CHAOS_SEED", 1));
+    let Some(_sandbox) = needs("bwrap") else { return };
     let Some(mut postgres) = Postgres::create().await else { return };
     let site = Site::new(postgres.start().await, CONFIG).await;
     site.write("config/waiter.yaml", WAITER);
+    site.write("config/programmer.yaml", client::PROGRAMMER);
+    site.write("config/coder.yaml", workspace::CODER);
+    site.write("config/auth.yaml", &people::auth());
     let ports = [(); 3].map(|()| Port::reserve());
-    let nodes = join_all(ports.iter().map(async |port| port.node(&mut site.command()).await)).await;
+    let nodes = join_all(ports.iter().enumerate().map(|(number, port)| start_node(&site, port, number))).await;
     let balancer = Balancer::new(nodes.iter().map(|node| node.api.clone()));
     let mut cluster = Cluster { site: &site, postgres: &mut postgres, balancer: &balancer, ports, nodes };
     let (mut rng, tally, calm, began) = (Rng::with_seed(seed), Tally::default(), Cell::new(false), Instant::now());
 
-    let clients: Vec<_> = (0..CLIENTS)
-        .map(|_| Client { balancer: &balancer, mock: &site.mock, tally: &tally, rng: rng.fork() })
-        .collect();
+    let clients: Vec<_> =
+        Person::all().map(|person| Client::new(person, &balancer, &site.mock, &tally, rng.fork())).collect();
     let working = join_all(clients.into_iter().map(async |mut client| {
         while !calm.get() || tally.runs.get() < runs {
             client.do_something().await;
@@ -75,6 +79,7 @@ async fn the_promises_hold_while_nodes_and_the_database_fail() {
             let fault = round.pop().unwrap();
             println!("{:>6.0?}, {} runs: fault {number} is {fault:?}", began.elapsed(), tally.runs.get());
             cluster.suffer(fault, &mut rng).await;
+            site.mock.forget_requests();
         }
         calm.set(true);
     };
@@ -96,6 +101,10 @@ async fn the_promises_hold_while_nodes_and_the_database_fail() {
     }
     assert_eq!(count("ending IS NULL OR status = 'error'").await, 0);
     assert_one_writer(&site.database).await;
+}
+
+async fn start_node(site: &Site, port: &Port, number: usize) -> Node {
+    port.node(site.command().env("DISK", number.to_string())).await
 }
 
 async fn a_takeover(database: &Database) {
@@ -122,11 +131,11 @@ impl Cluster<'_> {
         match fault {
             Fault::Kill => {
                 node.kill().await;
-                *node = self.ports[victim].node(&mut self.site.command()).await;
+                *node = start_node(self.site, &self.ports[victim], victim).await;
             }
             Fault::Terminate => {
                 assert!(node.terminate().await.success());
-                *node = self.ports[victim].node(&mut self.site.command()).await;
+                *node = start_node(self.site, &self.ports[victim], victim).await;
             }
             Fault::Freeze | Fault::Stall => {
                 node.signal(Signal::STOP);
