@@ -8,7 +8,7 @@ use crate::{
     agent::{Schema, coerce_arguments},
     base::{ChainId, JsonShape, Object},
     domain::{RequestedWork, RunRequest, StateInput, Template},
-    files::{FilePath, Pattern},
+    files::{self, FilePath, Pattern},
     middleware::Manifest,
     model::checks,
     thread::{Message, View},
@@ -39,18 +39,31 @@ fn messages_of(input: &StateInput) -> Vec<Message> {
     input.put_messages().map(|message| Message::clone(message)).collect()
 }
 
-/// The first request of a conversation, read as each of the other protocols. What is accepted can be sent to any provider.
+/// A request for a new thread and for one that has had a turn, read as each of the other protocols. What is accepted can
+/// be sent to any provider.
 pub fn protocol_request(input: &[u8]) {
     let Ok(body) = wire::parse_json(input) else { return };
-    let (blank, view) = (RunRequest::new("agent", None, StateInput::default()), View::default());
+    let turn = json!({ "messages": [
+        { "id": "1", "role": "user", "content": "a" },
+        { "id": "2", "role": "assistant", "content": "", "tool_calls": [{ "id": "c", "name": "f", "args": {} }] },
+        { "id": "3", "role": "tool", "tool_call_id": "c", "content": "r" },
+    ] });
+    let mut begun = View::default();
+    begun.agent.messages = Vec::from_iter(wire::read::<StateInput>(turn).unwrap().put_messages().cloned()).into();
+    check_request(body.clone(), &View::default());
+    check_request(body, &begun);
+}
+
+fn check_request(body: Value, view: &View) {
+    let blank = RunRequest::new("agent", None, StateInput::default());
     let chat = ChatRequest::read(body.clone(), None).and_then(|chat| {
         let mut request = blank.clone();
-        chat.fill(&mut request, &view, &[])?;
+        chat.fill(&mut request, view, &[])?;
         Ok(request.work)
     });
     let agui = RunAgentInput::read(body.clone()).and_then(|agui| {
         let mut request = blank.clone();
-        agui.fill(&mut request, &view, &[], |_| None)?;
+        agui.fill(&mut request, view, &[], |_| None)?;
         Ok(request.work)
     });
     let a2a = wire::read::<SendMessage>(body).and_then(|message| message.first_work(ChainId::generate()));
@@ -139,6 +152,13 @@ pub fn paths(input: &[u8]) {
     }
 }
 
+/// An entry of a sandbox's allow-list, and on the next line a host that a command asks for.
+pub fn allow_list(input: &[u8]) {
+    if let Some((entry, host)) = String::from_utf8_lossy(input).split_once('\n') {
+        files::check_allow_list(entry, host.trim_end());
+    }
+}
+
 /// A `SKILL.md`. No field that goes into the prompt has a second line.
 pub fn front_matter(input: &[u8]) {
     let Ok(skill) = Manifest::parse(&String::from_utf8_lossy(input)) else { return };
@@ -153,6 +173,7 @@ pub fn front_matter(input: &[u8]) {
 fn every_target_passes_its_seeds() {
     type Target = fn(&[u8]);
     let targets: [(_, Target); _] = [
+        ("allow_list", allow_list),
         ("front_matter", front_matter),
         ("json_shape", json_shape),
         ("mcp_answer", mcp_answer),

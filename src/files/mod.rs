@@ -31,6 +31,8 @@ pub use path::{FilePath, PathError};
 pub(crate) use pattern::Pattern;
 pub(crate) use permissions::{Mode, Operation, PermissionRule, Permissions};
 pub(crate) use save_to::SaveTo;
+#[cfg(any(test, fuzzing))]
+pub(crate) use shell::check_allow_list;
 pub(crate) use shell::{Executed, LiveOutput, Mishap, Shell, bridge};
 pub(crate) use transfer::{ByteStream, Download, Upload};
 pub(crate) use tree::{Author, Files};

@@ -15,6 +15,8 @@ use std::{
 use indexmap::IndexMap;
 use network::Proxy;
 pub(crate) use network::bridge;
+#[cfg(any(test, fuzzing))]
+pub(crate) use network::check_allow_list;
 use output::{Capture, Relay};
 pub(crate) use output::{LiveOutput, Pipe};
 use rustix::process::{Pid, Signal, kill_process_group};

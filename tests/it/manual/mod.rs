@@ -1,5 +1,6 @@
 //! That the manual is true: its links lead somewhere, its YAML is valid, and its commands do what it says.
 
+mod guides;
 mod pages;
 mod readme;
 mod templates;

@@ -10,7 +10,8 @@ use super::*;
 fn pages() -> Vec<(PathBuf, String)> {
     let inside = |folder: &str| fs::read_dir(Path::new(ROOT).join(folder)).unwrap().map(|entry| entry.unwrap().path());
     let readmes = inside("config/templates").chain([ROOT.into()]).map(|folder| folder.join("README.md"));
-    let paths = inside("docs").filter(|path| path.extension().is_some_and(|it| it == "md")).chain(readmes);
+    let is_page = |path: &PathBuf| path.extension().is_some_and(|it| it == "md");
+    let paths = inside("docs").chain(inside("docs/guides")).filter(is_page).chain(readmes);
     paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
@@ -60,7 +61,7 @@ fn every_page_is_linked_from_another() {
     let pages = pages();
     let linked: Vec<_> = pages.iter().flat_map(|(_, page)| links(page)).collect();
     for name in pages.iter().filter_map(|(path, _)| path.file_name()?.to_str()).filter(|name| *name != "README.md") {
-        assert!(linked.iter().any(|link| link.trim_start_matches("docs/").starts_with(name)), "{name}");
+        assert!(linked.iter().any(|link| link.rsplit('/').next().unwrap().starts_with(name)), "{name}");
     }
 }
 

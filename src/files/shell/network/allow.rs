@@ -127,6 +127,25 @@ fn is_public(address: IpAddr) -> bool {
     }
 }
 
+/// What must hold for any texts: a name matches by whole labels, and opens no private address.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn check_allow_list(entry: &str, host: &str) {
+    let (Ok(list), Ok(host)) = (AllowList::new(&[entry.to_owned()]), Host::parse(host)) else { return };
+    let Rule { hosts, port } = &list.rules[0];
+    let port = port.unwrap_or(443);
+    let labels = |name: &str| Vec::from_iter(name.trim_end_matches('.').split('.').map(str::to_owned));
+    let is_named = match (hosts, &host) {
+        (Hosts::Name(listed), Host::Domain(name)) => labels(listed) == labels(name),
+        (Hosts::Subdomains(end), Host::Domain(name)) => labels(name)[1..].ends_with(&labels(&end[1..])),
+        (Hosts::Addresses(_), Host::Ipv4(_) | Host::Ipv6(_)) => return,
+        _ => false,
+    };
+    assert_eq!(list.names(&host, port), is_named);
+    if is_named {
+        assert!(!list.admits(&host, Ipv4Addr::new(10, 0, 0, 1).into(), port));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

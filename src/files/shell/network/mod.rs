@@ -7,6 +7,8 @@ mod proxy;
 use std::{fs::Permissions, io, os::unix::fs::PermissionsExt, path::PathBuf};
 
 pub(super) use allow::AllowList;
+#[cfg(any(test, fuzzing))]
+pub(crate) use allow::check_allow_list;
 pub(super) use proxy::Proxy;
 use tempfile::TempDir;
 
