@@ -16,7 +16,7 @@ use crate::{
     wire::{self, a2a::SendMessage, agui::RunAgentInput, openai::ChatRequest, stream::partial::parse_unfinished},
 };
 
-/// A provider's response.
+/// A provider's response. Each adapter reads the same reply however it is cut, and any provider can be sent that.
 pub fn provider_stream(input: &[u8]) {
     checks::check_stream(input);
 }
@@ -62,7 +62,7 @@ pub fn protocol_request(input: &[u8]) {
     }
 }
 
-/// A line from an MCP server.
+/// A line from an MCP server. The SDK can read it once it is mended, and a sound one keeps its id.
 pub fn mcp_answer(input: &[u8]) {
     tools::check_mcp_answer(&String::from_utf8_lossy(input));
 }
@@ -117,7 +117,8 @@ pub fn unfinished_json(input: &[u8]) {
     }
 }
 
-/// A path, a directory and a pattern, one a line.
+/// A path, a directory and a pattern, one a line. A path has one spelling and no `..`, and no search or permission
+/// check passes over a directory in which its pattern has a match.
 pub fn paths(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     let mut lines = text.lines();

@@ -2,6 +2,9 @@
 //!
 //! Most users run the `harnessd` binary with a YAML config. The library is for adding a [`Tool`],
 //! a [`Middleware`] or a [`Model`] written in Rust, and serving it beside the built-in ones.
+//!
+//! Every node of a cluster must register the same parts. Their futures must not block, and may be dropped when a run is
+//! cancelled. What a panic in one of them said goes only to the log.
 
 mod agent;
 mod api;

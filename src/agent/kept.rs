@@ -1,4 +1,6 @@
 //! The loop's part in kept calls: running them, and telling the main agent.
+//!
+//! Only the run that was queued with a kept call's resolution works on it, since that run has its agent and context.
 
 use std::sync::Arc;
 

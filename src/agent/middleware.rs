@@ -15,7 +15,8 @@ use crate::{
 /// back again. The first middleware's wrappers are outermost.
 ///
 /// What a hook changes through its [`Runtime`] is journaled when it returns. After a crash, a hook
-/// may run again. A panic fails the run, except in `wrap_tool_call`, where it is the call's error result.
+/// may run again. A panic fails the run with a `MiddlewareError` that names the hook, except in `wrap_tool_call`,
+/// where it is the call's error result.
 #[async_trait]
 pub trait Middleware: Send + Sync {
     /// Which of the four before and after hooks it has. Only those are called.

@@ -1,4 +1,6 @@
 //! The part of a prompt that varies by run. It goes in the user's turn, so that the system prompt stays cached.
+//!
+//! It is made from the input's time, so a second attempt makes the same text, and it needs no commit of its own.
 
 use std::sync::Arc;
 

@@ -44,7 +44,8 @@ pub trait Tool: Send + Sync {
         None
     }
 
-    /// Runs it. The arguments fit its parameters. A panic becomes an error result.
+    /// Runs it. The arguments fit its parameters. A panic becomes an error result, which says that the call may
+    /// have had its effect if it was sent and is not idempotent.
     async fn call(&self, args: &Object, runtime: &Runtime) -> Result<ToolOutput, ToolError>;
 }
 

@@ -1,4 +1,6 @@
 //! Whom data belongs to: an identity, and the tenant that it is in.
+//!
+//! [`Owner`] has no `Deref`, so that each use chooses between its key and the name that people see.
 
 use std::{fmt, sync::Arc};
 

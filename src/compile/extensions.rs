@@ -54,7 +54,7 @@ impl Extensions {
         self
     }
 
-    /// Adds a model, which an agent names as its `model`.
+    /// Adds a model, which an agent names as its `model`, or a middleware wherever it names one.
     #[must_use]
     pub fn model(mut self, name: impl Into<String>, model: impl Model + 'static) -> Self {
         self.models.insert(name.into(), Arc::new(model));

@@ -1,4 +1,6 @@
 //! The context fields that are marked `secret`. They are in the clear only in the memory of a run at work.
+//!
+//! They are also opened to check a context against its schema, and to plan a cron's run, but are never stored open.
 
 use std::{collections::BTreeSet, sync::OnceLock};
 

@@ -1,4 +1,6 @@
 //! Restarting a node's background tasks, and knowing which of them are down.
+//!
+//! One that has panicked fails `/ready` for a while.
 
 use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};
 

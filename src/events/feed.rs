@@ -1,4 +1,6 @@
 //! The events of a run that this node executes: one bounded queue, which all its readers share.
+//!
+//! A reader that falls behind it goes on from the stored events, or is told of the gap.
 
 use std::sync::{
     Arc, Weak,

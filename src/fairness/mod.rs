@@ -2,6 +2,11 @@
 //!
 //! Each request and each run is wrapped in [`on_behalf_of`]. The code below it, down to the database's
 //! pool, then knows whose turn it is taking without being told at every call.
+//!
+//! - [`Turns`] shares a number of places, such as connections, and [`Allowance`] shares bytes.
+//! - A [`Permit`] and a [`Held`] share the memory for replies.
+//! - [`giving_way`] shares the async workers.
+//! - [`offload`] is for computation that is linear in a bounded size, and [`offload_with_deadline`] for any other.
 
 mod allowance;
 mod cpu;

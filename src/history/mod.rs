@@ -1,4 +1,6 @@
 //! From a thread's journal to its states: the newest, which is cached, and every earlier one.
+//!
+//! It is apart from the engine because readers replay states too.
 
 mod cache;
 mod cursor;

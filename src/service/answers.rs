@@ -1,4 +1,7 @@
 //! Which waits a run's request resolves: those that its `resume` answers, or the question that its message does.
+//!
+//! A message to a thread with a question open is first refused, and then planned again here as a resolution. So it can
+//! only answer a question whose row it saw.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,6 @@
 //! Following and cancelling a chain: a run with all those that resume it, whoever resolves its waits.
+//!
+//! A chain's status is not stored. It is read from its latest run and its pending waits.
 
 use super::{Result, RunRecord, Service, ServiceError, threads::RACES};
 use crate::{

@@ -1,4 +1,6 @@
 //! Counting a run's model calls against its owner's quotas, and against the budgets that it shares with other runs.
+//!
+//! The counters are outside any journal, so no rollback or deletion refunds them.
 
 use std::{convert::Infallible, sync::Arc};
 

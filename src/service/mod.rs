@@ -1,4 +1,6 @@
 //! Each operation that the server offers, once. Routes, jobs and commands all come through here.
+//!
+//! Paging through history and messages, and searching by `values`, are in `api`, since they go by what a reply shows.
 
 mod agent_services;
 mod answers;

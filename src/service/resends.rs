@@ -1,5 +1,8 @@
 //! For clients that know neither our ids nor our runs. They call a thread what they like, and after a dropped
 //! connection or a failure they just send their request again.
+//!
+//! A repeat is known by the ids of its messages, or while its run is queued by its digest. These protocols cannot
+//! resume a stream, so their runs store no events.
 
 use std::time::Duration;
 

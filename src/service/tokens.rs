@@ -1,4 +1,6 @@
 //! The access tokens that runs use. One node at a time refreshes a person's, and the others wait for the result.
+//!
+//! A registered client has no table. It is sealed with each wait and token that it was used for, so any node can go on.
 
 use std::{sync::Arc, time::Duration};
 

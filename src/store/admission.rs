@@ -1,4 +1,7 @@
 //! What accepting a run writes, planned from one look at its thread.
+//!
+//! The writes commit only if the thread still has the `revision` that was seen. If not, the run is planned again under
+//! the thread's lock, as is one that must wait or that makes its thread.
 
 use std::time::Duration;
 

@@ -1,4 +1,7 @@
 //! Ending a run that this node holds.
+//!
+//! The writes commit only if the run has its epoch, and no rollback, steering or reader that its worker has not heard
+//! of. So steering is never lost: while some is untaken, the run goes on.
 
 use super::{
     Claim, EventBatch, Lease, ReaderInterest, Result, StatusUpdate, Store, StoreError, codec, crash, deliveries,

@@ -1,4 +1,6 @@
 //! Holding tenants and people to their quotas of concurrent runs, over all nodes.
+//!
+//! Such runs always go through the queue, so that a claim can count them.
 
 use std::collections::HashMap;
 

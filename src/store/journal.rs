@@ -1,4 +1,9 @@
 //! Writing the journal.
+//!
+//! A row is one commit: its entries as JSON, compressed with zstd when that pays. The head is the thread's highest
+//! entry id, so a step updates no other row. A write share-locks its run's row, so a takeover waits for one in flight.
+//!
+//! A call's writes to items commit with its result, if each item is as it was read. Otherwise the call is made again.
 
 use std::ops::RangeInclusive;
 

@@ -2,6 +2,9 @@
 //!
 //! Nothing counts the references. A text that the config has is kept for good. An owner's own goes once they have no
 //! run left from the time in which it was in use.
+//!
+//! A text is stored before the entry that names it, so a failover can cost a record its prompt but nothing else. Only
+//! the config's own texts are shared between owners.
 
 use std::{collections::HashMap, time::Duration};
 

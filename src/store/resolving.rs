@@ -1,4 +1,7 @@
 //! Resolving waits, each at most once, in the transaction that queues the run which goes on.
+//!
+//! The row is `unjournaled` until a run has put the resolution in the journal. If that run is cancelled or fails first,
+//! `jobs::deadlines` queues another once the thread has none.
 
 use std::sync::Arc;
 

@@ -1,4 +1,7 @@
 //! A [`Scope`] as conditions in SQL. Every query applies one, so a route cannot forget to.
+//!
+//! An approver's wider reach is only for reading: no statement that locks a thread uses it. A thread's id is unique
+//! only within a tenant, so the server's own work looks a thread up as its owner.
 
 use super::{
     ApprovalChange, Result, StoreError,

@@ -1,4 +1,6 @@
 //! Making the rows of a thread's waits agree with its journal.
+//!
+//! That is done in the commit that ends a run. Only a callback's row commits earlier, with the start of its call.
 
 use super::{
     Result, Store, codec,

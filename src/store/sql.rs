@@ -2,6 +2,8 @@
 //!
 //! In a statement's text, `@name` is a table in the configured schema, or one of the words in
 //! [`SqlDialect::word`] for what the engines spell differently.
+//!
+//! Table names are qualified because a pooler would lose a search path.
 
 use std::{borrow::Cow, collections::HashSet, fmt::Write, time::Duration};
 

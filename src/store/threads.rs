@@ -1,4 +1,9 @@
 //! Threads' rows.
+//!
+//! Metadata is stored as text, so that key order and U+0000 survive. Hashes of its leaves are beside it for searching.
+//!
+//! A client's name for a thread is a column. An id computed from the name could be taken first by someone who guessed
+//! it.
 
 use super::{
     Result, Store, StoreError, codec, commits,

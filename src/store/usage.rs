@@ -1,4 +1,6 @@
 //! What runs have spent. The commit that ends a run puts that in its row, and adds it to the sums of its day.
+//!
+//! So `/usage` reads no run. A sum is spread over several rows, so that one owner's runs do not queue for one.
 
 use std::ops::ControlFlow;
 

@@ -1,4 +1,7 @@
 //! The vocabulary of a thread, and the fold that turns its journal into state. No I/O happens here.
+//!
+//! Entries are a stored format, so their serialized names never change: a wait is still a `pause`, and a resolution a
+//! `decision`. The journal has only the root digest of a workspace, so forks, rollbacks and copies need no code for it.
 
 mod approval;
 mod budget;

@@ -1,4 +1,10 @@
 //! Programs: JavaScript whose calls go through the loop like any others, and that resumes by being replayed.
+//!
+//! A turn has no effect until it is journaled, so one that is lost is just taken again. Since any program can give up
+//! its process, nested ones cannot deadlock over `limits.programs.processes`.
+//!
+//! Waiting programs replay through `prelude.js`. How it orders promises and makes random numbers, and how a result
+//! becomes a value, must never change.
 
 mod callable;
 mod driver;

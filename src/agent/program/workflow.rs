@@ -1,4 +1,6 @@
 //! A workflow: a program that stands where its agent's model would, and whose value is the reply.
+//!
+//! It runs past the last model wrapper, so that hooks, `pii` and `response_format` need no code for it.
 
 use std::sync::Arc;
 

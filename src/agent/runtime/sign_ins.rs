@@ -1,4 +1,7 @@
 //! Calls that are made with their owner's token for a connection, and the wait for a sign-in when there is none.
+//!
+//! A call that was turned away is not in doubt, so the fold takes its start back. An idempotent one keeps its start,
+//! and so its key.
 
 use super::Runtime;
 use crate::{

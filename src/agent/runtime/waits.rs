@@ -45,7 +45,8 @@ impl Runtime {
     /// Until then the run ends, and the call holds nothing. The call is then entered again from its start, in another
     /// run, and its earlier waits give their outcomes again, in order. Changes that it made before are dropped. If new
     /// input ends the wait, the model is told so, and the call is not entered again. If the thread has too many
-    /// waits open, the outcome is an error at once.
+    /// waits open, the outcome is an error at once. An error that a client sends is an outcome too, and not an `Err`.
+    /// Only an `Idempotent` tool keeps its idempotency key over a wait.
     ///
     /// # Errors
     /// [`RunError::Paused`] while it waits, which the caller must pass on. The run fails if this is not a tool call,
