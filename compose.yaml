@@ -1,4 +1,4 @@
-# docs/deploying.md says how to write .env.
+# docs/deploying.md says how to write .env. POSTGRES_PASSWORD goes into a URL, so keep it to letters and digits.
 #
 #   docker compose up                     one node, on 127.0.0.1:8123
 #   docker compose --profile cluster up   a second, and a proxy for both on 127.0.0.1:8080
@@ -30,6 +30,7 @@ services:
     <<: *node
     profiles: [cluster]
 
+  # nginx looks the nodes up as it starts. After one is recreated, run `docker compose exec proxy nginx -s reload`.
   proxy:
     image: nginx:1.28-alpine
     profiles: [cluster]

@@ -5,6 +5,7 @@ metadata:
 spec:
   replicas: 2
   strategy:
+    # A rollout adds one node, so leave room in Postgres for its connections.
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels: {app.kubernetes.io/name: harnessd}
@@ -39,6 +40,7 @@ spec:
             - name: HARNESSD_DATABASE_URL
               valueFrom:
                 secretKeyRef: {name: harnessd, key: HARNESSD_DATABASE_URL}
+          # Every entry of the secret becomes a variable.
           envFrom:
             - secretRef: {name: harnessd}
           startupProbe:

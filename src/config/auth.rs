@@ -32,11 +32,14 @@ pub(crate) enum NoAuth {
 pub(crate) struct AuthOptions {
     /// API keys. `harnessd keys new` prints a key and its entry.
     pub keys: Vec<Located<KeyOptions>>,
-    /// The OpenID Connect issuer whose tokens are accepted.
+    /// The OpenID Connect issuer whose tokens are accepted. A token needs `exp`, and clocks may differ by 30 seconds.
+    /// Each setting that names a claim also takes a path with dots.
     pub jwt: Option<Located<JwtOptions>>,
-    /// Who may use an agent, by its name. One that is not listed is for every user.
+    /// Who may use an agent, by its name; one that is not listed is for every user. It does not restrict an agent's
+    /// subagents. A cron is checked when it is made or changed, not when it fires.
     pub agents: Named<Vec<Party>>,
-    /// Who is shown agents' prompts and rules by `/agents` and the console. Default: `everyone`.
+    /// Who is shown agents' prompts, rules, settings and recorded requests. Names, agents' descriptions, schemas and
+    /// the graph are always shown. Default: `everyone`.
     pub agent_details: AgentDetails,
     /// A cron that was made with an API key is disabled once that identity has none. Default: false.
     pub crons_need_key: bool,
@@ -57,7 +60,7 @@ pub(crate) enum AgentDetails {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct KeyOptions {
-    /// Owns what the key creates. Several keys may have the same one.
+    /// Owns what the key creates. To replace a key, add another with the same identity, and then remove the first.
     pub identity: String,
     /// The tenant that its identity is in, and beyond which it reaches nothing. Default: none.
     pub tenant: Option<String>,
@@ -70,7 +73,8 @@ pub(crate) struct KeyOptions {
     /// For rules that name `group:NAME`.
     #[serde(default)]
     pub groups: Vec<String>,
-    /// What `{claims.NAME}` and conditions get in its runs.
+    /// What `{claims.NAME}` and conditions get in its runs. A template takes only a text, number or boolean whose name
+    /// has just letters, digits, `_`, `-` and `.`.
     #[serde(default)]
     pub claims: Object,
 }
@@ -118,34 +122,40 @@ pub(crate) struct JwtOptions {
     pub issuer: String,
     /// What the audience claim must be or contain, or a list of which it must have one.
     pub audience: OneOrList<String, String>,
-    /// The claim that holds the audience, such as `client_id` in Amazon Cognito's access tokens. Default: `aud`.
+    /// The claim that holds the audience. Amazon Cognito's access tokens need `client_id`, with the app client's id as
+    /// `audience`. Default: `aud`.
     pub audience_claim: Option<String>,
     /// Where the issuer's keys are. Default: where its discovery document says.
     pub jwks_url: Option<String>,
-    /// Seconds after which the keys are fetched again. Default: 300.
+    /// Seconds after which the keys are fetched again; an unknown key id fetches them sooner. While the issuer is down
+    /// they serve for another hour, and then tokens get 503. Default: 300.
     pub jwks_refresh: Option<Seconds>,
-    /// The signatures to accept. Default: `[RS256]`.
+    /// The signatures to accept: any of the `RS`, `PS` and `ES` ones, and `EdDSA`. Shared-secret ones are refused.
+    /// Default: `[RS256]`.
     #[serde(default = "rs256_only")]
     #[schemars(with = "Vec<String>")]
     pub algorithms: Vec<Algorithm>,
-    /// The claim that holds the identity. Default: `sub`.
+    /// The claim that holds the identity. Choose one that users cannot change; with `email`, a token whose
+    /// `email_verified` is false is refused. Default: `sub`.
     pub identity_claim: Option<String>,
-    /// The claim that holds the tenant. A token that lacks it is refused. Default: tokens have no tenant.
+    /// The claim that holds the tenant, as text or a whole number. A token that lacks it is refused. Default: tokens
+    /// have no tenant.
     pub tenant_claim: Option<String>,
-    /// The claim that lists groups. Default: `groups`.
+    /// The claim that holds a list of groups, or one group. Default: `groups`.
     pub groups_claim: Option<String>,
-    /// The claim whose values `roles` translates. Default: `roles`.
+    /// The claim whose values `roles` translates: a list, or text with spaces between the values. Default: `roles`.
     pub roles_claim: Option<String>,
-    /// The role that each value of that claim gives. Other values give none.
+    /// The role that each value of that claim gives. Other values give none, not even `admin`.
     #[serde(default)]
     pub roles: IndexMap<String, AccessRole>,
-    /// The roles of everyone who has a valid token. Default: `[user]`.
+    /// The roles of everyone who has a valid token. Set `[]` to admit only those whom `roles` names. Default: `[user]`.
     #[serde(default = "user_only")]
     pub default_roles: Vec<AccessRole>,
     /// The claims that `{claims.NAME}` and conditions may use. They are stored with each run. Default: none.
     #[serde(default)]
     pub claims: Vec<String>,
-    /// The scopes that an MCP client is told to ask for when it signs in. Default: none.
+    /// The scopes that an MCP client is told to ask for when it signs in. Tokens are not checked for them. Default:
+    /// none.
     #[serde(default)]
     pub scopes: Vec<String>,
     /// Lets people sign in to the console at the issuer. Default: they paste a key or a token.
@@ -160,7 +170,8 @@ fn rs256_only() -> Vec<Algorithm> {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct CorsOptions {
-    /// Origins such as `https://app.example`, or `*` for any. Pages on loopback always may.
+    /// Origins such as `https://app.example`, or `*` for any, which needs credentials to be configured. The server's
+    /// own pages and those on loopback need no entry.
     #[schemars(with = "Vec<String>")]
     pub origins: Vec<Origin>,
 }

@@ -17,21 +17,26 @@ const DEFAULT_STREAMED_FILE_MB: u32 = 1_024;
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Limits {
-    /// Mebibytes in a request's body. Default: 32.
+    /// Mebibytes in a request's body, other than a file upload. One identity may be sending a node eight times as much
+    /// at once. Default: 32.
     pub body_mb: NonZeroU32,
     /// Levels of arrays and objects in a body. The parser stops at 127 whatever this is. Default: 100.
     pub json_depth: NonZeroUsize,
     /// Values in a body. Each takes about 100 bytes once parsed, however short its text. Default: 1,000,000.
     pub json_values: NonZeroUsize,
-    /// Mebibytes in a file that a client sends. Default: 10. Unless it is set, an upload to disk or to a workspace may have 1,024.
+    /// Mebibytes in a file that a client sends. One identity's requests to the file routes run eight at a time on a
+    /// node. Default: 10, or 1,024 for an upload to disk or to a workspace.
     #[schemars(with = "NonZeroU32", extend("default" = DEFAULT_FILE_MB))]
     file_mb: Option<NonZeroU32>,
-    /// Files that a client may bring a thread to. Default: 10,000.
+    /// Files that a client may bring a thread to. A run whose input fits alone, but not with the thread's files, is
+    /// accepted and fails with `TooManyFilesError`. Default: 10,000.
     pub files_per_thread: NonZeroUsize,
-    /// Kibibytes of JSON in the metadata of a thread, run, assistant or cron. Default: 256.
+    /// Kibibytes of JSON in the metadata of a thread, run, assistant or cron, or in a filter on it. A run inherits only
+    /// 4 KiB of its thread's, and a streamed token carries only 4 KiB of its run's metadata or tags. Default: 256.
     pub metadata_kb: NonZeroU32,
-    /// Mebibytes of a node's memory that one owner's running runs may hold before their next one waits. Their
-    /// unread replies, and the results of their tool calls in flight, may each hold half as much. Default: 256.
+    /// Mebibytes of a node's memory that one owner's running runs may hold before their next one waits. Their large
+    /// requests, unread replies and tool results in flight may each hold half as much, and the contexts and metadata of
+    /// one batch a quarter. Default: 256.
     pub memory_mb: NonZeroU32,
     /// Tool calls that one agent of a run has in flight at once. The rest of a reply's calls wait. Default: 64.
     pub parallel_calls: NonZeroUsize,
@@ -39,15 +44,19 @@ pub(crate) struct Limits {
     pub programs: ProgramLimits,
     /// Crons that one owner may have. Default: 10,000.
     pub crons: NonZeroUsize,
-    /// Runs of one owner that have not begun, over all nodes. Default: 10,000.
+    /// Runs of one owner that have not begun, over all nodes; racing requests can exceed it by a few. At the limit a
+    /// cron skips its firing, and a batch keeps the runs that fitted, so send it again with the same `Idempotency-Key`.
+    /// Resumed waits and async subagents are never refused. Default: 10,000.
     pub queued_runs: NonZeroUsize,
-    /// Streams and waits that one identity has open on a node. Default: 10,000.
+    /// Streams, waits, joins and calls by other protocols that one identity has open on a node. Default: 10,000.
     pub open_streams: NonZeroUsize,
     /// Requests a second from one identity to a node. A second's worth may come at once. Default: 20,000.
     pub requests_per_second: NonZeroU32,
-    /// Seconds that a request's body may take to arrive. Default: 120.
+    /// Seconds that a request's body may take to arrive, an upload may stall, or a request may wait for its owner's
+    /// turn. Default: 120.
     pub body_timeout: Seconds,
-    /// Seconds that a connection may go without sending a request or reading its answer. Default: 75.
+    /// Seconds that a connection may go without sending a request or reading an answer that is ready, so a quiet stream
+    /// is not cut. Keep it above your proxy's idle timeout. Default: 75.
     pub idle_timeout: Seconds,
 }
 

@@ -14,13 +14,17 @@ use crate::base::{Seconds, Secret};
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct DatabaseOptions {
-    /// The schema that holds the tables. It is created if need be. Default: the connection's own.
+    /// The schema that holds the tables, in up to 48 letters, digits and underscores. It is created if need be, and
+    /// deployments in different schemas share nothing. Default: the connection's own.
     pub schema: Option<String>,
-    /// How many connections requests and runs share. A node opens two more. Default: 10.
+    /// How many connections requests and runs share; none is held while waiting for a model, a tool or a client. A node
+    /// opens two more, or three if the URL has several hosts. Default: 10.
     pub pool_size: NonZeroU32,
-    /// A URL that bypasses a pooler, for `LISTEN`. Without one, nodes behind a pooler poll.
+    /// A URL that bypasses a pooler, for `LISTEN`. Without one, nodes behind a pooler poll: another node's stream lags
+    /// by up to 0.5 seconds, a cancel by 1.5 and a queued run by 3.
     pub listen_url: Option<Secret>,
-    /// Whether to prepare statements, which not every pooler can follow. Default: unless a pooler is found.
+    /// Whether to prepare statements, which saves round trips and planning. A pooler must follow them, as PgBouncer
+    /// does from 1.21 with `max_prepared_statements`, which is untested here. Default: true, unless a pooler is found.
     pub prepared_statements: Option<bool>,
 }
 

@@ -38,7 +38,8 @@ pub(crate) enum AuditEvent {
         /// The service that acted for the person who decided.
         through: Option<Identity>,
     },
-    /// A service made a request for the person.
+    /// A service made a request for the person. It is recorded before it is served, without its query. A node records
+    /// the same request once in ten minutes.
     ActingFor { method: String, path: String },
     /// The person signed in to a connection.
     SignIn {
@@ -63,7 +64,8 @@ pub(crate) enum AuditKind {
     Erasure,
 }
 
-/// A value that was too large to keep is `{"omitted": {"bytes", "sha256"}}`, of its JSON.
+/// An entry keeps 32 KiB of arguments and messages. A value that does not fit is `{"omitted": {"bytes", "sha256"}}`, of
+/// its compact JSON.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct DecidedAction {
     pub name: String,

@@ -21,20 +21,23 @@ const WARNING_PERCENT: u8 = 80;
 pub(crate) struct Quota {
     /// Who has one each. Those without a tenant count as one tenant.
     pub per: Per,
-    /// When the count starts again, in UTC. Required with `cost`, `tokens` or `model_calls`.
+    /// When the count starts again, by the calendar in UTC, with weeks from Monday. Required with `cost`, `tokens` or
+    /// `model_calls`, which add two short transactions to each model call.
     pub period: Option<Period>,
     /// It holds only in these tenants. Default: all.
     pub tenants: Option<Vec<String>>,
-    /// It does not hold in these. Default: none.
+    /// It does not hold in these. To give a tenant a higher quota, except it from the lower one. Default: none.
     #[serde(default)]
     pub except_tenants: Vec<String>,
-    /// Money, at the config's `prices`.
+    /// Money, at the config's `prices`. Every model in the config then needs a price.
     pub cost: Option<Positive>,
     /// Input and output tokens, cached ones included.
     pub tokens: Option<NonZeroU64>,
-    /// Calls of a model.
+    /// Calls of a model, failed and cancelled ones included. A provider's retries are one call. Each counts as it
+    /// begins, so this cap is never exceeded.
     pub model_calls: Option<NonZeroU64>,
-    /// Runs at work at once. Others stay pending.
+    /// Runs at work at once; one that has paused for a wait does not count. Others stay pending, and every run goes
+    /// through the queue.
     pub concurrent_runs: Option<NonZeroU32>,
 }
 
