@@ -30,6 +30,7 @@ pub(super) async fn get_agent(State(api): State<Api>, caller: Caller, Path(name)
 }
 
 /// What an agent's MCP servers offer the caller just now. One that is down, or that needs a context, offers nothing.
+/// Asking may start a server. With `agent_details: admins`, only admins may ask.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct McpTools<'a> {
     tools: Vec<McpTool<'a>>,

@@ -24,8 +24,9 @@ pub(super) struct RunFilter {
     run_id: Option<RunId>,
     status: Option<RunStatus>,
     agent: Option<String>,
+    /// An admin without a tenant adds `tenant` to find a tenant's person.
     owner: Option<Identity>,
-    /// Only those created on or after this day, or from this time on.
+    /// Only those created on or after this day in UTC, or from this time on.
     from: Option<DayOrTime>,
     /// Only those created up to the end of this day, or before this time.
     to: Option<DayOrTime>,

@@ -28,11 +28,13 @@ pub(super) struct BranchQuery {
 #[serde(default)]
 pub(super) struct MessagesQuery {
     limit: Limit<50>,
-    /// The messages just before this one. With no cursor, the newest.
+    /// The messages just before this one. With no cursor, the newest. A cursor is a message's id, so new messages do
+    /// not shift a page.
     before: Option<String>,
     /// The messages just after this one.
     after: Option<String>,
-    /// The conversation of the subagent that this `task` call started, in place of the main agent's.
+    /// The conversation of the subagent or program that this `task` or `eval` call started, in place of the main
+    /// agent's.
     tool_call_id: Option<String>,
     /// The calls and results of the workflow that went to work after this message.
     workflow_after: Option<String>,

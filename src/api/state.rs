@@ -192,6 +192,7 @@ pub(super) struct ChangesParameters {
     /// Only the checkpoints that this run made.
     run_id: Option<RunId>,
     /// Only the checkpoint of the current branch that brought this message. The other parameters are then unused.
+    /// A run from its parent forks the thread just ahead of the message.
     message_id: Option<String>,
 }
 

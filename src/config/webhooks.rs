@@ -27,11 +27,13 @@ pub(crate) struct WebhookOptions {
     /// A webhook must have the origin of one of these URLs, and a path at or below its path. Default: none.
     #[schemars(with = "Vec<String>")]
     pub allow: Vec<Url>,
-    /// The key that signs them. Required if any address is allowed.
+    /// The key that signs them. Required with any of the other keys. It is used as it stands, unless it is `whsec_`
+    /// followed by the key in base64.
     pub secret: Option<Secret>,
-    /// A URL that is sent each new approval, or a list of those that are sent some. Default: none.
+    /// A URL that is sent each new approval, or a list of those that are sent some. They need not be in `allow`.
+    /// Default: none.
     approvals: Option<OneOrList<Located<Secret>, Located<ApprovalWebhook>>>,
-    /// A URL that is told when 80% of a quota is used. Default: none.
+    /// A URL that is told when 80% of a quota is used. It need not be in `allow`. Default: none.
     pub quotas: Option<Located<Secret>>,
 }
 

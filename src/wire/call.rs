@@ -21,7 +21,8 @@ pub(crate) struct TimelineItem {
     /// Set for a model call that is no step of the conversation.
     pub purpose: Option<Purpose>,
     pub status: CallStatus,
-    /// How often the call had been tried by the end of this item, with the provider's own retries.
+    /// How often the call had been tried by the end of this item, with the provider's own retries. The count goes
+    /// on through a middleware's retries and fallbacks.
     pub attempts: usize,
     /// The agent or subagent that did the work.
     pub agent: String,

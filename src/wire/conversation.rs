@@ -7,7 +7,8 @@ use uuid::Uuid;
 use super::Message;
 use crate::{base::RunId, thread::Versions};
 
-/// A place at which the conversation has gone on in other ways, as after an edit.
+/// A place at which the conversation has gone on in other ways, as after an edit. Inputs and replies that follow the
+/// same message are versions of each other, and an input that removes the last message takes its place.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct MessageVersions<'a> {
     /// This branch's message there. Null if the branch stops short of it.
@@ -25,7 +26,8 @@ impl<'a> From<&'a Versions> for MessageVersions<'a> {
     }
 }
 
-/// A message that has been accepted, and is not in the conversation yet.
+/// A message that has been accepted, and is not in the conversation yet. Only those of the thread's first 100 unended
+/// runs are listed.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct QueuedMessage<'a> {
     /// The run that will take it.

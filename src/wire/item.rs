@@ -57,6 +57,7 @@ impl TryFrom<String> for Label {
 #[derive(Debug, Deserialize, JsonSchema)]
 pub(crate) struct ItemPut {
     pub namespace: Vec<Label>,
+    /// With its namespace, it must fit in 2,000 bytes.
     pub key: String,
     /// Replaces the old value.
     pub value: Object,

@@ -25,7 +25,8 @@ pub(crate) struct Run {
     pub created_at: Time,
     pub updated_at: Time,
     pub status: RunStatus,
-    /// The assistant's, then the thread's, then the request's.
+    /// The assistant's, then the thread's, then the request's. Of the thread's it has 4 KiB, without the largest
+    /// entries.
     #[serde(default)]
     pub metadata: Object,
     #[serde(default)]
@@ -117,7 +118,8 @@ pub(crate) struct RunCreate {
     pub config: Config,
     /// The same as `config.budget`, which is where an SDK can put it.
     pub budget: Option<Budget>,
-    /// Values that tools and middleware may read. The model is not sent them.
+    /// Values that tools and middleware may read, which must fit the agent's `context_schema`. The model is not sent
+    /// them.
     pub context: Object,
     pub metadata: Object,
     /// Tools that the client runs, for an agent with `client_tools`. Any other agent ignores them.

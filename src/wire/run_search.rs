@@ -49,9 +49,10 @@ impl From<&domain::RunSummary> for RunSummary {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub(crate) struct FeedbackCreate {
-    /// On a scale of your own, such as 0 to 1.
+    /// On a scale of your own, such as 0 to 1. It is kept to six decimal places.
     #[schemars(range(min = -1e9, max = 1e9))]
     pub score: f64,
+    /// Up to 16 KiB.
     pub note: Option<String>,
 }
 

@@ -317,7 +317,7 @@ pub(crate) struct HistoryRequest {
 #[serde(default)]
 pub(crate) struct StateUpdate {
     pub values: Option<StateInput>,
-    /// Carry on as if this step had made the update. If absent, what is due stays due.
+    /// Carry on as if this step had made the update: `model`, `tools` or `__end__`. If absent, what is due stays due.
     pub as_node: Option<String>,
     /// Branch from this checkpoint.
     pub checkpoint: Option<CheckpointRef>,

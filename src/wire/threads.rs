@@ -97,7 +97,8 @@ impl From<Ttl> for domain::Ttl {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct ThreadPatch {
-    /// Each top-level key replaces the one of its name.
+    /// Each top-level key replaces the one of its name. The result must fit `limits.metadata_kb`, or else be no larger
+    /// than it was.
     pub metadata: Object,
     pub ttl: Option<Ttl>,
 }
@@ -110,6 +111,7 @@ pub(crate) struct ThreadSearch {
     /// Only threads whose `metadata.title` has this text in it, in any case.
     pub title: Option<String>,
     /// Only threads that have this text there, or in the first 200 characters of the user's first message.
+    /// That message is searched only once a run has ended.
     pub text: Option<String>,
     /// Only threads whose state contains this. The other filters must leave at most 1,000.
     pub values: Object,
@@ -119,6 +121,7 @@ pub(crate) struct ThreadSearch {
     pub ids: Vec<ThreadId>,
     pub limit: Limit,
     pub offset: u32,
+    /// On Postgres, `updated_at` and `created_at` read a page from an index. Other orders sort all the matches.
     pub sort_by: ThreadSort,
     pub sort_order: SortOrder,
     /// Return only these fields.

@@ -26,7 +26,8 @@ pub(crate) struct Turn {
     pub secret_fields: Vec<String>,
     /// The tools that its run brought.
     pub client_tools: Vec<Value>,
-    /// As a run takes it, with the state updates and the uploads to the state that came before it.
+    /// As a run takes it, with the state updates and the uploads to the state that came before it. Steering is an input
+    /// too. After pruning, the first input has all the earlier messages.
     pub input: Object,
     /// Whether earlier messages were changed or removed before it, which `input` does not show.
     pub edits_messages: bool,

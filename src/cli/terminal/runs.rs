@@ -27,7 +27,7 @@ pub(in crate::cli) struct Options {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List runs, newest first.
+    /// List runs, newest first. A partial cost has a `+`, and an unknown one is `?`.
     List(Filters),
     /// Show a run with its timeline, or one of its calls.
     Show {

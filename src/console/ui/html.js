@@ -4,7 +4,10 @@ import htm from "htm";
 import { Component, h } from "preact";
 import { capitalize } from "./format.js";
 
-/** Markup whose values are always text or nodes, never HTML. */
+/**
+ * Markup whose values are always text or nodes, never HTML. htm drops a space that is next to a line break, so put a
+ * space that matters inside a value.
+ */
 export const html = htm.bind(h);
 
 /**
