@@ -23,7 +23,8 @@ pub(crate) type ToolEntry = Located<Either<String, ToolWithCondition>>;
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct MainAgent {
-    /// Other models that a run may pick with `context.model`, each written as `model` is.
+    /// Other models that a run may pick with `context.model`, each written as `model` is. Without `model`, the first is
+    /// the default. A background task whose own `models` lack the choice uses its `model`.
     pub models: Vec<ModelChoice>,
     /// Where its files live. Default: in the thread's state.
     pub backend: Located<BackendOptions>,
@@ -31,18 +32,19 @@ pub(crate) struct MainAgent {
     pub memory: Located<Vec<String>>,
     /// Agents, on this server or another, that it can start tasks on in the background.
     pub async_subagents: Vec<Located<AsyncSubagentOptions>>,
-    /// Further state keys, by name.
+    /// Further state keys, by name. Names that start with `_` are reserved.
     pub state: Named<StateKeyOptions>,
-    /// The JSON Schema that a run's context must fit.
+    /// The JSON Schema that a run's context must fit. A run whose context does not fit gets 422.
     pub context_schema: Option<Located<Object>>,
-    /// How many levels of subagents there may be. Default: 1, so that a subagent has no `task`.
+    /// How many levels of subagents there may be, from 0 to 5. Default: 1, so that a subagent has no `task`.
     pub max_depth: Option<Located<u8>>,
     /// How many subagents of one run may work at once, at each depth, and how many background tasks
     /// of one thread. Default: 16.
     pub max_concurrent: Option<NonZeroU32>,
     /// A run may bring tools of its own, in `tools`, which its client runs. Default: false.
     pub client_tools: bool,
-    /// Log each step's input and state change. Default: false.
+    /// Log each step's input and state change, its subagents' too. The log then holds whole conversations. Default:
+    /// false.
     pub debug: bool,
 }
 
@@ -52,13 +54,15 @@ pub(crate) struct MainAgent {
 pub(crate) struct Behaviour {
     /// What it is for. A subagent needs one, since its parent chooses by it.
     pub description: Option<String>,
-    /// `provider:model`, or a mapping with that as `name` and the model's settings.
+    /// `provider:model`, or a mapping with that as `name` and the model's settings. A bare `claude-…`, `gpt-…` or
+    /// `gemini-…` implies its provider.
     pub model: Option<ModelChoice>,
     /// Makes it a workflow: JavaScript that runs in place of a model.
     pub program: Option<ProgramFile>,
-    /// The start of its system prompt: the text, or `{file: PATH}`.
+    /// The start of its system prompt: the text, or `{file: PATH}`. No variable is expanded in such a file.
     pub system_prompt: Option<Prompt>,
-    /// Sent after each input's last message, with `{date}`, `{time}` and the run's variables filled in.
+    /// Sent after each input's last message, with `{date}`, `{time}` and the run's variables filled in. The first two
+    /// look like `2027-01-31` and `14:05`. The latest such prompt is still sent after a summary.
     pub run_prompt: Option<Located<Prompt>>,
     /// The IANA time zone of `{date}` and `{time}`. Default: its parent's, or UTC.
     pub timezone: Option<Located<String>>,
@@ -80,9 +84,11 @@ pub(crate) struct Behaviour {
     pub response_format: Option<Located<Object>>,
     /// Whether the calls of one reply run side by side. Default: `concurrent`.
     pub tool_execution: Option<ToolExecution>,
-    /// Answer a model request that was made before from the database.
+    /// Answer a model request that was made before from the database. A reply that was cut short or has a malformed
+    /// call is not kept.
     pub cache: Option<CacheOptions>,
-    /// The most steps that it takes in one run. Default: 9,999.
+    /// The most steps that it takes in one run. A model call is a step, and so are the calls of one reply. A run's
+    /// `config.recursion_limit` replaces a main agent's, and can only lower a subagent's. Default: 9,999.
     pub recursion_limit: Option<NonZeroU32>,
     /// Seconds for which a model call that keeps failing with a transient error is tried again, after
     /// the provider's and the middleware's own retries. Default: 0, so the run fails at once.
@@ -140,8 +146,8 @@ pub(crate) struct StateKeyOptions {
     pub reducer: Reducer,
     /// Keep it out of output, and from other agents. Default: false.
     pub private: bool,
-    /// Each successful result of these tools is written to it: as JSON if that fits, or else as text.
-    /// Default: none.
+    /// Each successful result of these tools is written to it: as JSON if that fits, or else as text. If it fits as
+    /// neither, the model is told that it was not kept. Default: none.
     pub from_tools: Vec<Located<String>>,
 }
 

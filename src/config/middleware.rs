@@ -20,7 +20,7 @@ pub(crate) type MiddlewareEntry = Located<MiddlewareOptions>;
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 #[schemars(rename = "Middleware")]
 pub(crate) enum MiddlewareOptions {
-    /// The `write_todos` tool.
+    /// The `write_todos` tool. A subagent has it only if it lists it.
     #[serde(alias = "TodoListMiddleware")]
     TodoList(TodoListOptions),
     /// The list of skills in the prompt.
@@ -35,7 +35,7 @@ pub(crate) enum MiddlewareOptions {
     /// Keeps requests inside the model's window.
     #[serde(alias = "SummarizationMiddleware")]
     Summarization(Box<SummarizationOptions>),
-    /// Answers calls that were left without a result.
+    /// Answers calls that new input left without a result. Its error says whether the call may have had its effect.
     #[serde(alias = "PatchToolCallsMiddleware")]
     PatchToolCalls {},
     /// The tools for background tasks.
@@ -47,7 +47,7 @@ pub(crate) enum MiddlewareOptions {
     /// Hides the profile's `excluded_tools`.
     #[serde(alias = "ToolExclusionMiddleware")]
     ToolExclusion {},
-    /// Cache breakpoints, on the Anthropic API.
+    /// Cache breakpoints, on the Anthropic API. Claude on OpenRouter gets one for the whole request.
     #[serde(alias = "PromptCachingMiddleware")]
     PromptCaching(PromptCaching),
     /// The memory files in the prompt.
@@ -59,19 +59,20 @@ pub(crate) enum MiddlewareOptions {
     /// Pauses for approvals.
     #[serde(alias = "HumanInTheLoopMiddleware")]
     HumanInTheLoop {},
-    /// Caps model calls.
+    /// Caps model calls. An approval or a restart does not reset the count, and a retry does not add to it.
     #[serde(alias = "ModelCallLimitMiddleware")]
     ModelCallLimit(ModelCallLimitOptions),
-    /// Caps tool calls. It may be listed once for each tool.
+    /// Caps tool calls. It may be listed once for each tool. Nobody is asked to approve a call that is over a limit.
     #[serde(alias = "ToolCallLimitMiddleware")]
     ToolCallLimit(ToolCallLimitOptions),
     /// Makes a failed model call again.
     #[serde(alias = "ModelRetryMiddleware")]
     ModelRetry(ModelRetryOptions),
-    /// Makes a failed tool call again.
+    /// Makes a failed tool call again. It never does after bad arguments, a refusal, or an HTTP 3xx or 4xx other than
+    /// 408 and 429.
     #[serde(alias = "ToolRetryMiddleware")]
     ToolRetry(ToolRetryOptions),
-    /// Asks other models when the agent's own fails.
+    /// Asks other models when the agent's own fails. Every call starts with the agent's own again.
     #[serde(alias = "ModelFallbackMiddleware")]
     ModelFallback(ModelFallbackOptions),
     /// Takes personal data out of messages. It may be listed once for each type.
@@ -80,7 +81,7 @@ pub(crate) enum MiddlewareOptions {
     /// Clears old tool results from long requests.
     #[serde(alias = "ContextEditingMiddleware")]
     ContextEditing(ContextEditing),
-    /// Hides tools until the model searches for them.
+    /// Hides tools until the model searches for them. A search gives the five best matches.
     #[serde(alias = "ToolSearchMiddleware")]
     ToolSearch(ToolSearch),
     /// Has the work graded against the state's `rubric`.

@@ -63,7 +63,8 @@ pub(crate) struct Config {
     pub listen: Option<String>,
     /// The URL at which others reach this server, which callbacks and sign-ins come back to.
     pub public_url: Option<Located<String>>,
-    /// A `sqlite:` or `postgres:` URL. Default: a SQLite file.
+    /// A `sqlite:` or `postgres:` URL. A relative path starts from the working directory. Default:
+    /// `sqlite://harnessd.db`.
     pub database_url: Option<Secret>,
     /// Who may use the server. Without it, the server is for this machine only.
     pub auth: Option<Auth>,
@@ -89,7 +90,8 @@ pub(crate) struct Config {
     pub prices: Named<Price>,
     /// How to build models, by `provider` or `provider:model`.
     pub provider_profiles: Named<ProviderProfile>,
-    /// How agents behave on a model, by `provider` or `provider:model`.
+    /// How agents behave on a model, by `provider` or `provider:model`. Where profiles merge, a later text wins,
+    /// mappings merge by key, and lists are joined.
     pub harness_profiles: Named<HarnessProfile>,
     /// How Python tools and middleware are run.
     pub python: Option<Located<PythonOptions>>,
@@ -97,10 +99,11 @@ pub(crate) struct Config {
     pub connections: Named<ConnectionOptions>,
     /// Tools that call a URL, run a program or Python code, or are run by the client, by name.
     pub tools: Named<ToolOptions>,
-    /// MCP servers, by name. An agent gets a server's tools by listing it under `tools`.
+    /// MCP servers, by name. An agent gets a server's tools by listing it under `tools`. The key may be written
+    /// `mcpServers`.
     #[serde(alias = "mcpServers")]
     pub mcp_servers: Named<McpServerOptions>,
-    /// The agents, by name.
+    /// The agents, by name. It is required. A name is letters and digits, with `_`, `-` or `.` between them.
     pub agents: Named<AgentConfig>,
     /// Runs on a schedule, by name.
     pub crons: Named<CronOptions>,

@@ -17,7 +17,7 @@ use crate::{
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ModelFallbackOptions {
-    /// Each as `provider:model`, in the order that they are tried.
+    /// Each as `provider:model`, in the order that they are tried. Their settings go in `provider_profiles`.
     pub models: Vec<String>,
     /// The kinds of error that lead to the next model. Default: all.
     pub fallback_on: Option<Vec<ModelErrorKind>>,

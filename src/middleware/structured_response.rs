@@ -47,7 +47,8 @@ impl Default for StructuredResponseOptions {
 pub(crate) enum Strategy {
     /// The schema goes in the provider's own field, and the final text is parsed.
     Provider,
-    /// The model calls a tool whose arguments are the answer.
+    /// The model calls a tool, named after the schema's `title`, whose arguments are the answer. A reply without the
+    /// call is asked again, up to three times.
     Tool,
 }
 

@@ -52,7 +52,8 @@ pub trait Model: Send + Sync {
     /// What it is and what it can take.
     fn info(&self) -> &ModelInfo;
 
-    /// Writes one reply, an AI message, and passes each piece to `stream` as it comes.
+    /// Writes one reply, an AI message, and passes each piece to `stream` as it comes. If it passes none, clients get
+    /// the reply whole. A panic fails the call as [`ModelErrorKind::Refused`].
     async fn complete(&self, request: &ModelRequest, stream: &mut dyn ReplyStream) -> Result<Message, ModelError>;
 }
 

@@ -16,33 +16,41 @@ use crate::base::{Object, OptionFault, Seconds, Secret, header_map};
 pub(crate) struct ProviderOptions {
     /// The API that it speaks. Required, unless the entry is named like a preset.
     pub api: Option<Api>,
-    /// The URL that the API's paths are added to. A query in it is kept. Default: that of the API's maker.
+    /// The URL that the API's paths are added to. A query in it is kept, and Vertex's ends in `/v1`. Default: a
+    /// preset's, which `ANTHROPIC_BASE_URL`, `OPENAI_BASE_URL` and `AWS_ENDPOINT_URL_BEDROCK_RUNTIME` replace for
+    /// theirs, or else that of the API's maker.
     #[serde(skip_serializing)]
     pub base_url: Option<Secret>,
-    /// Default: a preset's key variable, or else no key.
+    /// Default: a preset's key variable, or else no key. A preset that is given a `base_url` may go without.
     pub api_key: Option<Secret>,
-    /// The header that carries the key. Default: the one that the API documents.
+    /// The header that carries the key. `authorization` adds `Bearer`. Default: the one that the API documents.
     pub api_key_header: Option<String>,
-    /// The cloud that it is in, whose credentials it then uses. Default: that of the preset `bedrock` or `vertex`.
+    /// The cloud that it is in, whose credentials it then uses. Key variables are then ignored, but not `api_key`. An
+    /// entry named `bedrock` or `vertex` with only an `api` and a `base_url` is a gateway, and gets no credentials.
+    /// Default: that of the preset `bedrock` or `vertex`.
     pub cloud: Option<Cloud>,
-    /// Its region in AWS or Google Cloud. Default: from the cloud's usual variables.
+    /// Its region in AWS or Google Cloud. Default: `AWS_REGION`, `AWS_DEFAULT_REGION` or the profile's for AWS, and
+    /// `GOOGLE_CLOUD_LOCATION`, `CLOUD_ML_REGION` or `global` for Google.
     pub region: Option<String>,
-    /// Its project in Google Cloud. Default: `GOOGLE_CLOUD_PROJECT`.
+    /// Its project in Google Cloud. Default: `GOOGLE_CLOUD_PROJECT` or `ANTHROPIC_VERTEX_PROJECT_ID`.
     pub project: Option<String>,
-    /// Sent with every request.
+    /// Sent with every request. They replace built-in ones, such as `anthropic-version`.
     pub headers: IndexMap<String, Secret>,
     /// Fill in `{user}`, `{context.FIELD}` and the run's other variables in `api_key` and `headers`. Default: false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub templates: bool,
     /// Seconds to wait for a connection. Default: 5.
     pub connect_timeout: Option<Seconds>,
-    /// Seconds of silence after which a reply counts as lost. Default: 300.
+    /// Seconds of silence after which a reply counts as lost. Keep-alive comments alone hold it open for six times as
+    /// long. Default: 300.
     pub read_timeout: Option<Seconds>,
     /// Seconds that one reply may take in all. Default: 3600.
     pub reply_timeout: Option<Seconds>,
-    /// How many times a call that may yet work is sent again. Default: 2.
+    /// How many times a call that may yet work is sent again. The wait starts at 0.4 to 0.8 seconds and doubles, or is
+    /// what the provider asks for, up to 60. Default: 2.
     pub max_retries: Option<u32>,
-    /// The most calls that this server makes to it at once. Others wait, and owners take turns. Default: no limit.
+    /// The most calls that one node makes to it at once, over all its models. Others wait, and owners take turns.
+    /// Default: no limit.
     pub max_concurrent: Option<NonZeroU32>,
     /// What `openai-chat` calls the output limit. Default: `max_completion_tokens` for OpenAI and
     /// Azure, and `max_tokens` elsewhere.
@@ -100,10 +108,12 @@ pub(crate) struct ModelOptions {
     pub max_tokens: Option<NonZeroU32>,
     /// The most tokens in a request. Default: the model's, if it is a known one.
     pub context_window: Option<NonZeroU32>,
-    /// Asks Claude to think, and OpenAI's and Gemini's models to show their reasoning. `false` asks
-    /// Claude and Gemini to think as little as they can. Default: as the model does.
+    /// Asks Claude to think, and OpenAI's and Gemini's models to show their reasoning. `false` asks Claude and Gemini
+    /// to think as little as they can. For `openai-chat`, put the server's own switch in `extra_body`. Default: as the
+    /// model does.
     pub thinking: Option<bool>,
-    /// The most tokens to think for, on Claude and Gemini models that take a budget.
+    /// The most tokens to think for, on Gemini and on Claude up to 4.6. If it is not below `max_tokens`, Claude gets
+    /// half of that. On the Anthropic API, the default `max_tokens` is at least 4,096 more than it.
     pub thinking_budget: Option<u32>,
     /// How hard to reason, in the provider's own word, such as `low` or `high`.
     pub effort: Option<String>,
@@ -114,13 +124,15 @@ pub(crate) struct ModelOptions {
     /// Whether it can be made to call a tool. Default: true for known models that can.
     pub forced_tool_choice: Option<bool>,
     /// Tools that the provider runs itself: `web_search`, `web_fetch`, or a definition in its API's terms.
+    /// `openai-chat` takes only definitions, and a cloud may not offer every tool. Summaries and graders get none.
     pub server_tools: Option<Vec<ServerTool>>,
     /// Sent with every request, over the provider's.
     pub headers: IndexMap<String, Secret>,
-    /// More fields for the request's body. They are merged over those that the server writes, and
-    /// `null` removes one.
+    /// More fields for the request's body. They are merged at any depth over those that the server writes, and `null`
+    /// removes one. `/agents` hides the values, and errors hide texts of 8 bytes or more.
     pub extra_body: Object,
-    /// For the `scripted` provider: the replies, in order.
+    /// For the `scripted` provider: the replies, in order. In texts and arguments, `{input}` is the user's last
+    /// message, and `{results}` the results of the step before.
     pub steps: Option<Vec<Step>>,
     /// For the `scripted` provider: seconds between words. Default: 0.
     pub pace: Option<Seconds>,

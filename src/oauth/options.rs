@@ -14,7 +14,8 @@ const OWN_PARAMETERS: [&str; 7] =
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ConnectionOptions {
-    /// How they sign in.
+    /// How they sign in, by the authorization code flow with PKCE. `client_id`, `authorize_url` and `token_url` are
+    /// required.
     pub oauth: OauthOptions,
 }
 
@@ -34,7 +35,7 @@ pub(crate) struct OauthOptions {
     pub token_url: Option<String>,
     /// Is told when a person ends their sign-in. Default: none.
     pub revoke_url: Option<String>,
-    /// What a person is asked to allow.
+    /// What a person is asked to allow. Many services give a refresh token only with `offline_access`.
     pub scopes: Vec<String>,
     /// More for the query of `authorize_url`, such as `access_type: offline`.
     pub params: IndexMap<String, String>,

@@ -1,6 +1,9 @@
 //! Running users' Python: a few warm processes, called hosts, that have loaded the config's code.
 //!
 //! The hosts' own code is the package `_harnessd` beside this file. They and the server exchange one JSON value a line.
+//!
+//! Hosts are not forked from one that has the code, because modules open connections as they load. A cancelled call is
+//! told to stop, and not killed, because a host takes seconds to start and may have other calls.
 
 mod call;
 mod host;

@@ -31,9 +31,10 @@ pub(crate) struct PythonOptions {
     pub pass_env: Vec<String>,
     /// A `.env` file with further variables. It need not exist, and `env` and `pass_env` go over it.
     pub env_file: Option<PathBuf>,
-    /// How many processes take calls. Calls share one only when all are busy. Default: 4.
+    /// How many processes take calls. Calls share one only when all are busy. With `auth`, one owner leaves one to the
+    /// others. Default: 4.
     pub hosts: Option<NonZeroUsize>,
-    /// The memory that each of them may take. Default: 4,096.
+    /// The memory that each process may take. Past it, the code gets `MemoryError`. Default: 4,096.
     pub max_memory_mb: Option<NonZeroU32>,
     /// Seconds for one call of a tool that sets no `timeout`. Default: 120.
     pub timeout: Option<Seconds>,

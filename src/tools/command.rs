@@ -28,8 +28,10 @@ const LAST_OUTPUT: Duration = Duration::from_secs(1);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct CommandOptions {
-    /// The program and its arguments. After the program, `{name}` stands for an argument of the
-    /// call or a variable of the run, as in an HTTP tool.
+    /// The program and its arguments. After the program, `{name}` stands for an argument of the call or a variable of
+    /// the run, as in an HTTP tool. A list gives an item for each of its own, and an item whose argument was not given
+    /// is left out, so write an optional flag as `--max-count={limit}`. A program with a `/` in its name is relative to
+    /// the config file.
     pub argv: Vec<Secret>,
     /// Its environment, beside `HOME`, `LANG`, `LOGNAME`, `PATH`, `SHELL`, `TERM` and `USER`. Values may use braces.
     #[serde(default)]

@@ -41,24 +41,27 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct HttpOptions {
-    /// Braces may stand in its path and query only.
+    /// Braces may stand in its path and query only. Values are percent-encoded, and one in the path cannot be empty,
+    /// `.` or `..`.
     pub url: Secret,
     /// Default: `POST`. Arguments that no braces use are the JSON body, or for `GET` and `DELETE` the query.
     #[serde(default)]
     pub method: Method,
-    /// Added to the URL's query. A pair whose argument was not given is left out.
+    /// Added to the URL's query. A pair whose argument was not given is left out. A list gives a pair for each item.
     #[serde(default)]
     pub query: IndexMap<String, Secret>,
     /// Sent with the request. One whose argument was not given is left out.
     #[serde(default)]
     pub headers: IndexMap<String, Secret>,
-    /// The JSON to send, in place of the arguments. A text that is just `{name}` takes the value's own type, and a
-    /// field whose argument was not given is left out. With a form's `content-type` in `headers`, it is sent as a form.
+    /// The JSON to send, in place of the arguments. A text that is just `{name}` takes the value's own type, a field
+    /// whose argument was not given is left out, and no value can change the structure. With a form's `content-type` in
+    /// `headers`, it is sent as a form.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<BodyOptions>,
     /// Seconds for the whole call. Default: 120.
     pub timeout: Option<Seconds>,
-    /// The reply is cut after this many bytes. Default: 10 MiB.
+    /// The reply is cut after this many bytes, and an error's body after 16 KiB. An image or a PDF that is larger is an
+    /// error. Default: 10 MiB.
     pub max_response_bytes: Option<usize>,
 }
 

@@ -42,7 +42,8 @@ pub(crate) struct ToolOptions {
     pub connection: Option<String>,
     /// The program that it runs.
     pub command: Option<CommandOptions>,
-    /// The Python function, LangChain tool or list of them that it is, as `module:name`.
+    /// The Python function, LangChain tool or list of them that it is, as `module:name`. It takes no `parameters`. For
+    /// a list, the other keys apply to each tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub python: Option<String>,
     /// With `python`: seconds until a call is stopped. Default: `python.timeout`.
@@ -54,7 +55,8 @@ pub(crate) struct ToolOptions {
     /// The request or the program only starts some work, whose result is posted to `{callback_url}`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub callback: Option<CallbackOptions>,
-    /// The agent's file that the result is written to, such as `/out/{name}.png`. The model gets the path.
+    /// The agent's file that the result is written to, such as `/out/{name}.png`. The model gets the path. A result
+    /// over the tool's size limit or the backend's `max_file_size_mb` is an error.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub save_to: Option<String>,
     /// A call that a crash caught in flight is sent again, under the same key. Default: false.

@@ -61,7 +61,7 @@ impl Point {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum OnError {
-    /// The same as a refusal.
+    /// The same as a refusal. Outside the tool hooks, the run fails with `MiddlewareError`.
     #[default]
     Refuse,
     /// Nothing, for a hook that only watches.

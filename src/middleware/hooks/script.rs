@@ -27,7 +27,8 @@ use crate::{
 pub(crate) struct ScriptOptions {
     /// Its name in stacks and graphs.
     pub name: String,
-    /// The script.
+    /// The script. Functions other than hooks must be `private`, so that a misspelt hook is a fault. Write Rhai's
+    /// `${x}` as `$${x}`, or it is an environment variable.
     pub source: Option<Secret>,
     /// Or the file that holds it.
     pub file: Option<PathBuf>,

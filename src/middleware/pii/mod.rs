@@ -26,7 +26,8 @@ const CHECK_TIME: Duration = Duration::from_secs(30);
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PiiOptions {
-    /// `email`, `credit_card`, `ip`, `mac_address`, `url`, or a name of your own with a `detector`.
+    /// `email`, `credit_card`, `ip`, `mac_address`, `url`, or a name of your own with a `detector`. Card numbers must
+    /// pass the Luhn check.
     pub pii_type: String,
     /// A regular expression that finds it.
     pub detector: Option<String>,
@@ -38,7 +39,7 @@ pub(crate) struct PiiOptions {
     /// Checks the model's text, which clients then get whole and not token by token. Default: false.
     #[serde(default)]
     pub apply_to_output: bool,
-    /// Checks the results of tools. Default: false.
+    /// Checks the results of tools, with their artifacts. Default: false.
     #[serde(default)]
     pub apply_to_tool_results: bool,
     /// Every subagent has it too. Default: false.
@@ -50,14 +51,14 @@ pub(crate) struct PiiOptions {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum PiiStrategy {
-    /// The name of its type.
+    /// The name of its type, as in `[REDACTED_EMAIL]`.
     #[default]
     Redact,
-    /// Stars, and a small part of it.
+    /// Stars, and a small part of it, as in `a****@****.com`.
     Mask,
-    /// A short digest, the same for the same text.
+    /// Eight digits of its SHA-256, as in `<email_hash:…>`.
     Hash,
-    /// The run fails.
+    /// The run fails with `PIIDetectionError`. A user's message is kept, redacted.
     Block,
 }
 

@@ -31,7 +31,8 @@ pub(crate) struct RubricOptions {
     pub max_iterations: Option<NonZeroU32>,
     /// Replaces the grader's instructions.
     pub system_prompt: Option<String>,
-    /// What the grader may call: `ls`, `read_file`, `glob`, `grep`, and idempotent tools.
+    /// What the grader may call: `ls`, `read_file`, `glob`, `grep`, and idempotent tools. A grading starts again after
+    /// a crash, so they must be safe to repeat. A call that needs approval is refused.
     #[serde(default)]
     pub tools: Vec<String>,
 }

@@ -10,19 +10,21 @@ use serde::{
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct SummarizationOptions {
-    /// Summarize once a request reaches this size, or any of these sizes.
+    /// Summarize once a request reaches this size, or any of these sizes. All parts of one size must be reached.
     /// Default: `{fraction: 0.85}`, or `{tokens: 170000}` if the model's window is unknown.
     pub trigger: Option<Trigger>,
-    /// How much of the newest conversation stays as it is.
-    /// Default: `{fraction: 0.1}`, or `{messages: 6}` if the window is unknown.
+    /// How much of the newest conversation stays as it is. It takes one part. Default: `{fraction: 0.1}`, or
+    /// `{messages: 6}` if the window is unknown.
     pub keep: Option<Size>,
-    /// The model that writes summaries, as `provider:model`. Default: the agent's.
+    /// The model that writes summaries, as `provider:model`. A transcript that is too long for it loses its middle.
+    /// Default: the agent's.
     pub model: Option<String>,
     /// What that model is asked to do with the transcript. Default: a built-in prompt.
     pub summary_prompt: Option<String>,
     /// When long arguments of old `write_file` and `edit_file` calls are left out of requests.
     pub truncate_args: TruncateArgsOptions,
-    /// Offer the tool `compact_conversation`, with which the model summarizes early. Default: false.
+    /// Offer the tool `compact_conversation`, with which the model may summarize once half the trigger is reached.
+    /// Default: false.
     pub compact_tool: bool,
 }
 
@@ -34,7 +36,7 @@ pub(crate) struct TruncateArgsOptions {
     pub trigger: Option<Trigger>,
     /// What is spared. Default: `{fraction: 0.1}`, or `{messages: 20}` if the window is unknown.
     pub keep: Option<Size>,
-    /// Longer strings are shortened. Null turns this off. Default: 2,000 characters.
+    /// Longer strings are cut to their first 20 characters. Null turns this off. Default: 2,000 characters.
     pub max_length: Option<usize>,
 }
 
@@ -55,7 +57,7 @@ pub(crate) struct Size {
     /// Messages.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub messages: Option<usize>,
-    /// A share of the model's context window, above 0 and at most 1.
+    /// A share of the model's context window, above 0 and at most 1. The window must be known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fraction: Option<f64>,
 }

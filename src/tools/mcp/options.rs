@@ -19,7 +19,7 @@ pub(crate) struct McpServerOptions {
     /// Default: `stdio` with a `command`, and `http` with a `url`.
     #[serde(rename = "type", alias = "transport")]
     pub transport: Option<Transport>,
-    /// The program that serves over its standard input and output.
+    /// The program that serves over its standard input and output. Its standard error goes to the log.
     pub command: Option<String>,
     /// The program's arguments.
     pub args: Vec<Secret>,
@@ -34,7 +34,9 @@ pub(crate) struct McpServerOptions {
     pub url: Option<Secret>,
     /// Sent with every request. `{user}`, `{context.FIELD}` and the run's other variables are filled in.
     pub headers: IndexMap<String, Secret>,
-    /// Each person signs in, and their own token is sent. `{}` discovers how. Default: nobody signs in.
+    /// Each person signs in, and their own token is sent. `{}` discovers how, and with `client_id`, `authorize_url` and
+    /// `token_url` nothing is discovered. If the authorization server has forgotten a node's registration, ask for a
+    /// new link. Default: nobody signs in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oauth: Option<OauthOptions>,
     /// It is never started and offers no tools. Default: false.
@@ -43,20 +45,24 @@ pub(crate) struct McpServerOptions {
     pub include_tools: Option<Vec<String>>,
     /// These tools are not offered.
     pub exclude_tools: Vec<String>,
-    /// Put before each tool's name. Default: the server's name and `_`.
+    /// Put before each tool's name. Characters that providers refuse become `_`, and a name that is then too long or
+    /// taken ends in a hash. Default: the server's name and `_`.
     pub prefix: Option<String>,
-    /// Who shares one connection, and so whatever state the server keeps. Default: `user`.
+    /// Who shares one connection, and so whatever state the server keeps. Runs whose headers, tokens or `env` differ
+    /// never share one. Default: `user`.
     pub scope: Sharing,
-    /// Seconds to connect and list the tools. Default: 30.
+    /// Seconds to connect and list the tools. It also bounds the wait for a free connection. A 2026-07-28 server that
+    /// takes over 10 seconds to start is started twice, so give it twice as long. Default: 30.
     pub connect_timeout: Option<Seconds>,
-    /// Seconds for one call. Default: 120.
+    /// Seconds after which a call is cancelled. Default: 120.
     pub timeout: Option<Seconds>,
     /// Seconds until a connection that no run uses is closed. Default: 600.
     pub idle_timeout: Option<Seconds>,
-    /// The most connections at once. The longest idle one makes room for a new one, and if none is
-    /// idle, owners take turns. Default: 100.
+    /// The most connections at once on one node. The longest idle one makes room for a new one. If none is idle, owners
+    /// take turns, and one who holds more may lose a connection, with its state, between two calls. Default: 100.
     pub max_connections: Option<NonZeroUsize>,
-    /// Tools whose calls are sent again after a crash, by the server's names. `*` is a wildcard.
+    /// Tools whose calls are sent again after a crash, by the server's names. `*` is a wildcard. The server's own hints
+    /// are not trusted.
     pub idempotent_tools: Vec<String>,
     /// What happens to another tool's call that a crash caught in flight. Default: `report`.
     pub on_unknown: OnUnknown,
