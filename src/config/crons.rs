@@ -10,7 +10,7 @@ use crate::{base::Object, wire::OnCompletion};
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct CronOptions {
-    /// Five fields, or six with seconds first.
+    /// Five fields, six with seconds first, or seven with the year last.
     pub schedule: String,
     /// An IANA name. Default: UTC.
     pub timezone: Option<String>,
@@ -22,10 +22,10 @@ pub(crate) struct CronOptions {
     /// The context of each run.
     #[serde(default)]
     pub context: Object,
-    /// The metadata of the cron and of its runs.
+    /// The metadata of the cron and of its runs. The server adds `cron_name`.
     #[serde(default)]
     pub metadata: Object,
-    /// The identity that its threads belong to. Default: `local`.
+    /// The identity that its threads belong to. With `auth`, name one, or only admins see them. Default: `local`.
     pub owner: Option<String>,
     /// The tenant that its owner is in. Default: none.
     pub tenant: Option<String>,

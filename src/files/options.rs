@@ -16,23 +16,26 @@ pub(crate) struct BackendOptions {
     /// Default: `state`.
     #[serde(rename = "type")]
     pub kind: BackendKind,
-    /// Other backends, by the directory that they appear as. The longest prefix wins.
+    /// Other backends, by the directory that they appear as. The longest prefix wins. A route cannot have `routes` or
+    /// `artifacts_root`.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub routes: IndexMap<String, BackendOptions>,
     /// The parent of `large_tool_results` and `conversation_history`. Default: `/`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub artifacts_root: Option<String>,
-    /// Refuse every change. Default: false.
+    /// Refuse every change, including those of a sandbox's commands. `local_shell` cannot have it. Default: false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub read_only: bool,
-    /// The largest file that the model may write, and that `grep` looks into. Default: 10.
+    /// The largest file that the model may write or read as media, and that `grep` looks into. If it is set, it bounds
+    /// uploads too. Default: 10.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_file_size_mb: Option<f64>,
     /// `state`: how many files a thread may hold. Default: 10,000.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_files: Option<usize>,
-    /// `store`, required: the namespace of the items. A part may hold `{user}`, `{tenant}`, `{agent}`,
-    /// `{assistant_id}`, `{thread_id}`, `{run_id}`, `{claims.NAME}` or `{context.FIELD}`.
+    /// `store`, required: the namespace of the items. A part has letters, digits and `-_.@+:~`, and may hold `{user}`,
+    /// `{tenant}`, `{agent}`, `{assistant_id}`, `{thread_id}`, `{run_id}`, `{claims.NAME}` or `{context.FIELD}`, which
+    /// the run must have. Dots and other characters in a value are percent-encoded, as in `ada@example%2Ecom`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Vec<String>>,
     /// `store`: with `true` all users see the same files, and with `tenant` those of one tenant do. Default: false, so
@@ -40,17 +43,18 @@ pub(crate) struct BackendOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Shared::schema")]
     pub shared: Option<Shared>,
-    /// `filesystem` and `local_shell`, required: the directory that is `/`.
-    /// `sandbox`: where the workspaces are kept. Default: `.harnessd/workspaces`.
+    /// `filesystem` and `local_shell`, required: the existing directory that is `/`, relative to the config file.
+    /// `sandbox`: where the workspaces are kept, a plain one in `USER/THREAD_ID`. Default: `.harnessd/workspaces`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root_dir: Option<PathBuf>,
-    /// `local_shell` and `sandbox`: seconds that a command may take unless the call says. Default: 120.
+    /// `local_shell` and `sandbox`: seconds that a command may take. A call can ask for up to 3,600. Default: 120.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<f64>,
-    /// `local_shell` and `sandbox`: how much of a command's output is kept. Default: 100,000.
+    /// `local_shell` and `sandbox`: how much of a command's output is kept, from its start and its end. Default:
+    /// 100,000.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_output_bytes: Option<usize>,
-    /// `local_shell` and `sandbox`: environment variables for commands. Default: none.
+    /// `local_shell` and `sandbox`: environment variables for commands. The model can read them. Default: none.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "names_only")]
     #[schemars(with = "Option<IndexMap<String, String>>")]
     pub env: Option<IndexMap<String, String>>,
@@ -60,22 +64,29 @@ pub(crate) struct BackendOptions {
     /// `sandbox`: `true` shares the host's network with commands, and `allow` lets them reach some hosts. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<Network>,
-    /// `sandbox`: the memory that each process may take. Default: 2,048.
+    /// `sandbox`: the memory that each process may take, not counting shared mappings. It is also the size of `/tmp`
+    /// and of `/dev/shm`. Default: 2,048.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_memory_mb: Option<u32>,
-    /// `sandbox`: further host directories that commands may read. Default: none.
+    /// `sandbox`: further host directories that commands may read. One without a `target` keeps its path. Default:
+    /// none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mounts: Option<Vec<HostDirectory>>,
-    /// `sandbox`: an unpacked image, whose programs commands use instead of the host's. Default: none.
+    /// `sandbox`: an unpacked image with `/bin/sh`, such as `docker export` makes, which commands get read-only instead
+    /// of the host's programs. Put the image's `PATH` and other variables in `env`. Default: none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rootfs: Option<PathBuf>,
-    /// `sandbox`: a command that runs before the first one in a new or rebuilt workspace. Default: none.
+    /// `sandbox`: a command that runs before the first one in a new or rebuilt workspace, and again if its text
+    /// changes, so it must be safe to repeat. It has ten minutes, or `timeout` if that is longer. If it fails, so does
+    /// the call, and the next call tries again. Default: none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup: Option<String>,
-    /// `sandbox`: the workspace is stored with its thread, and follows it to any node. Default: false.
+    /// `sandbox`: the workspace is stored with its thread, and follows it to any node. Changing this moves no files, so
+    /// download them first. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub durable: Option<bool>,
-    /// With `durable`: what is not stored, as patterns of a `.gitignore` file. Default: nothing.
+    /// With `durable`: what is not stored, as patterns of a `.gitignore` file, without `!`. Files that git tracks are
+    /// dropped too, and what is already stored stays. Default: nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exclude: Option<Vec<String>>,
     /// With `durable`: how much a workspace may hold, beside what is excluded. Default: 1,024.
@@ -101,7 +112,9 @@ pub(crate) enum Network {
     Shared(bool),
     /// Some hosts, through a proxy.
     Proxied {
-        /// Each is a name, `*.` and a domain, an address or a range of them. All but a range may have a port.
+        /// Each is a name, `*.` and a domain, an address or a range. All but a range may have a port, and without one
+        /// any port is allowed. A name that leads to a loopback, private or link-local address is refused unless that
+        /// address is listed too, but `localhost` allows the host's loopback.
         allow: Vec<String>,
     },
 }
@@ -117,7 +130,8 @@ pub(crate) enum HostDirectory {
     Moved {
         /// The directory on the host.
         source: PathBuf,
-        /// Where commands see it.
+        /// Where commands see it, outside `/workspace`. Inside a directory of the image or the host, such as `/usr`, it
+        /// must already exist.
         target: String,
     },
 }

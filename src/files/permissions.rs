@@ -14,7 +14,8 @@ use crate::base::OptionFault;
 pub(crate) struct PermissionRule {
     /// `read`, `write` or both.
     pub operations: Vec<Operation>,
-    /// Glob patterns that start with `/`. `/dir/**` covers `/dir` and all it holds.
+    /// Glob patterns that start with `/`. `*`, `?` and `[a-c]` match within a name, even one that starts with a dot,
+    /// `**` matches any depth, and `{a,b}` either. `/dir/**` covers `/dir` and all it holds, and `/dir` only that name.
     pub paths: Vec<String>,
     /// Default: `allow`.
     #[serde(default)]
@@ -40,9 +41,11 @@ pub(crate) enum Mode {
     /// The call runs.
     #[default]
     Allow,
-    /// The call gets an error result.
+    /// The call gets an error result, whether or not the file exists. A directory is not deleted if a write could be
+    /// denied below it.
     Deny,
-    /// A person decides.
+    /// A person decides. A listing, search or deletion asks if its directory overlaps the pattern's literal prefix, and
+    /// a symbolic link to such a path is refused.
     Interrupt,
 }
 

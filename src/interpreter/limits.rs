@@ -12,15 +12,18 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ProgramLimits {
-    /// Seconds of processor time. Waiting takes none. Default: 5.
+    /// Seconds of processor time. Waiting takes none. A program cannot catch running out. Default: 5.
     pub cpu_seconds: NonZeroU16,
-    /// Mebibytes of memory. The arguments and results of all its calls may have as much together. Default: 64.
+    /// Mebibytes of memory. The arguments and results of all its calls may have as much together, where each JSON value
+    /// in arguments counts as about 100 bytes. Default: 64.
     pub memory_mb: NonZeroU16,
-    /// Calls of tools and subagents. Default: 2,000.
+    /// Calls of tools and subagents, up to 65,535. A batch that would exceed it is not sent at all. Default: 2,000.
     pub calls: NonZeroU16,
-    /// Characters that it may print. The value that `eval` gives is cut at as many. Default: 20,000.
+    /// Characters that it may print. The value that `eval` gives is cut at as many, but a workflow's answer is not.
+    /// Default: 20,000.
     pub output_chars: NonZeroU32,
-    /// Programs that have a process on one node at once, of which one owner gets half if there is `auth`. Default: 32.
+    /// Programs that have a process on one node at once, of which one owner gets half if there is `auth`. While others
+    /// wait, one that has had its place for a second gives it up between two results, and is replayed. Default: 32.
     pub processes: NonZeroU16,
 }
 

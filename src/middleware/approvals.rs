@@ -32,16 +32,20 @@ pub(crate) struct InterruptOptions {
     /// Whether someone may decide on their own run. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub self_approval: Option<bool>,
-    /// Ask only if this holds, such as `args.amount > 100`, or cannot be evaluated. Default: always ask.
+    /// Ask only if this condition on `args`, `claims`, `context`, `tenant` and `user` holds or cannot be evaluated.
+    /// Test for an optional field with `"note" in args`. Default: always ask.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when: Option<When>,
-    /// Seconds after which the approval expires and the run goes on. Default: it waits for ever.
+    /// Seconds after which the approval expires and the run goes on. An approval of several calls takes the shortest.
+    /// Default: it waits for ever.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Seconds>,
-    /// What becomes of the call then. Default: `reject`.
+    /// What becomes of the call then. If another call's shorter `timeout` ends the approval, this call is rejected.
+    /// Default: `reject`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_timeout: Option<OnTimeout>,
-    /// They may allow the tool for the rest of the thread. Default: false.
+    /// They may add `"for_thread": true` to an `approve`. The tool then no longer asks on that thread, in subagents
+    /// too, for as long as the config offers this. Default: false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub allow_for_thread: bool,
     /// What a new message does to a call of the main agent that waits. Default: `abandon`.

@@ -16,16 +16,17 @@ pub(crate) struct Budget {
     /// Input and output tokens, cached ones included.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<NonZeroU64>,
-    /// Money, at the config's `prices`.
+    /// Money, at the config's `prices`. A model without a price is a fault in the config, or fails the run if only the
+    /// run set this cap.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<Positive>,
-    /// Calls of a model.
+    /// Calls of a model, failed ones and summaries included. A provider's own retries count as one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_calls: Option<NonZeroU64>,
-    /// Calls of tools.
+    /// Calls that reach a tool, `task` included.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_calls: Option<NonZeroU64>,
-    /// Working time. Waiting for a person does not count.
+    /// Working time. Calls side by side count once, and waiting for a person or in the queue does not count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds: Option<Positive>,
     /// What happens at a cap. Default: `stop`.

@@ -1,4 +1,6 @@
 //! From a workspace on disk to a tree. Only the files that have changed are read.
+//!
+//! A change is found by comparing each entry's status with the folder's index, as git does.
 
 use std::{collections::BTreeMap, iter};
 

@@ -38,7 +38,7 @@ pub(crate) struct AsyncSubagentOptions {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "String")]
     pub graph_id: Option<String>,
-    /// The server that has it. Default: this one.
+    /// The server that has it. Only a task on this server gets its parent's context. Default: this one.
     pub url: Option<Secret>,
     /// What the server at `url` speaks. Default: `langgraph`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -46,18 +46,21 @@ pub(crate) struct AsyncSubagentOptions {
     /// Sent with every request to `url`.
     #[serde(default)]
     pub headers: IndexMap<String, Secret>,
-    /// A URL that is sent each of its runs when it ends.
+    /// A URL that is sent each of its runs when it ends. For a task on this server, `webhooks.allow` must cover it. Not
+    /// for an A2A agent.
     pub webhook: Option<Secret>,
-    /// What `update_async_task` does to work in progress. Default: `interrupt`.
+    /// What `update_async_task` does to work in progress. Not for an A2A agent. Default: `interrupt`.
     #[serde(default)]
     pub update_strategy: UpdateStrategy,
     /// Tell the parent when a task ends or waits for a person. Default: true.
     #[serde(default = "notifies")]
     pub notify_parent: bool,
-    /// Whether a task starts with its parent's conversation. Default: `isolated`.
+    /// Whether a task starts with its parent's conversation. Not for an A2A agent. Default: `isolated`.
     #[serde(default)]
     pub mode: SubagentMode,
-    /// Its tasks' model calls count against its parent's `budget`. Default: false.
+    /// Its tasks' model calls, and those of tasks that they start, count against its parent's `tokens`, `cost` and
+    /// `model_calls`. A task's notice does not renew that count, and ends any raise. Only for this server. Default:
+    /// false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shares_budget: bool,
 }
@@ -75,7 +78,8 @@ pub(crate) enum SubagentProtocol {
     /// The API that this server has.
     #[default]
     Langgraph,
-    /// A2A 1.0. The agent's card is at `url`, or at `/.well-known/agent-card.json` below it.
+    /// A2A 1.0. The agent's card is read once: at `url` if that ends in `.json`, or else at
+    /// `/.well-known/agent-card.json` below it.
     A2a,
 }
 
@@ -90,7 +94,7 @@ pub(crate) enum UpdateStrategy {
     /// Stops it.
     #[default]
     Interrupt,
-    /// Waits for it.
+    /// Waits for it. A task takes one update for each reply.
     Enqueue,
 }
 
