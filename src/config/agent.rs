@@ -24,11 +24,12 @@ pub(crate) type ToolEntry = Located<Either<String, ToolWithCondition>>;
 #[serde(default)]
 pub(crate) struct MainAgent {
     /// Other models that a run may pick with `context.model`, each written as `model` is. Without `model`, the first is
-    /// the default. A background task whose own `models` lack the choice uses its `model`.
+    /// the default. A background task whose own `models` lack the choice uses its `model`. Without `models`,
+    /// `context.model` is an ordinary field.
     pub models: Vec<ModelChoice>,
     /// Where its files live. Default: in the thread's state.
     pub backend: Located<BackendOptions>,
-    /// Files whose text ends the system prompt, read again for each run.
+    /// Files whose text ends the system prompt, without its HTML comments. They are read again for each new input.
     pub memory: Located<Vec<String>>,
     /// Agents, on this server or another, that it can start tasks on in the background.
     pub async_subagents: Vec<Located<AsyncSubagentOptions>>,
@@ -41,7 +42,8 @@ pub(crate) struct MainAgent {
     /// How many subagents of one run may work at once, at each depth, and how many background tasks
     /// of one thread. Default: 16.
     pub max_concurrent: Option<NonZeroU32>,
-    /// A run may bring tools of its own, in `tools`, which its client runs. Default: false.
+    /// A run may bring tools of its own, in `tools`, which its client runs. They may be in OpenAI's form too. Default:
+    /// false, so that field is ignored.
     pub client_tools: bool,
     /// Log each step's input and state change, its subagents' too. The log then holds whole conversations. Default:
     /// false.
@@ -57,7 +59,8 @@ pub(crate) struct Behaviour {
     /// `provider:model`, or a mapping with that as `name` and the model's settings. A bare `claude-…`, `gpt-…` or
     /// `gemini-…` implies its provider.
     pub model: Option<ModelChoice>,
-    /// Makes it a workflow: JavaScript that runs in place of a model.
+    /// Makes it a workflow: one file of JavaScript that runs in place of a model. `model` is then only for its
+    /// subagents to inherit, and keys that only a model can use, such as `system_prompt`, are faults.
     pub program: Option<ProgramFile>,
     /// The start of its system prompt: the text, or `{file: PATH}`. No variable is expanded in such a file.
     pub system_prompt: Option<Prompt>,
@@ -66,13 +69,14 @@ pub(crate) struct Behaviour {
     pub run_prompt: Option<Located<Prompt>>,
     /// The IANA time zone of `{date}` and `{time}`. Default: its parent's, or UTC.
     pub timezone: Option<Located<String>>,
-    /// Names of tools and of MCP servers, and `ask_user` and `sleep` if it is to have them. The file tools are always there.
+    /// Names of tools and of MCP servers, and `ask_user` and `sleep` if it is to have them. A tool of your own with
+    /// either name replaces the built-in one. The file tools are always there.
     pub tools: Option<Vec<ToolEntry>>,
     /// Rules for the file tools. The first that matches decides.
     pub permissions: Option<Located<Vec<PermissionRule>>>,
     /// The tools whose calls need a person's decision.
     pub interrupt_on: Option<Named<Either<bool, InterruptOptions>>>,
-    /// Directories of skills. A later one wins.
+    /// Directories of skills. A later one wins, and one that does not exist has none.
     pub skills: Option<Located<Vec<String>>>,
     /// More middleware, outermost first, each a name or a name with options. A built-in one's name
     /// changes that one in place.
@@ -126,9 +130,11 @@ impl ToolEntry {
 pub(crate) struct Delegation {
     /// What its parent calls it. Default: the name in `agent`.
     pub name: Option<Located<String>>,
-    /// Another agent of this config, to use as it is declared there.
+    /// Another agent of this config, to use as it is declared there. Only `name`, `description`, `files` and `review`
+    /// can be set beside it.
     pub agent: Option<Located<String>>,
-    /// Whether it sees its parent's conversation. Default: `isolated`.
+    /// Whether it sees its parent's conversation. A fork's `system_prompt` is appended to its parent's, and it cannot
+    /// declare `skills` or `subagents`. Default: `isolated`.
     pub mode: SubagentMode,
     /// Whether it works on its parent's files. Default: `shared`.
     pub files: FileAccess,

@@ -20,14 +20,15 @@ pub(crate) struct ProviderProfile {
 pub(crate) struct HarnessProfile {
     /// Replaces the built-in base prompt. For a subagent it replaces that subagent's own prompt.
     pub base_system_prompt: Option<String>,
-    /// Follows the base, in main agents and subagents. Some Claude and Codex models have a built-in one, which `""`
-    /// removes.
+    /// Follows the base, in main agents and subagents. Some Claude and Codex models have a built-in one, which
+    /// `harnessd explain` shows. To remove it, set `""` in the profile of that `provider:model`.
     pub system_prompt_suffix: Option<String>,
     /// Descriptions by tool name. In that of `task`, `{available_agents}` is filled in.
     pub tool_description_overrides: Named<String>,
     /// Tools that are neither offered nor callable.
     pub excluded_tools: Vec<Located<String>>,
-    /// Middleware to take out of the stack. The filesystem, subagent and approval middleware cannot be.
+    /// Middleware to take out of the stack. The filesystem, subagent and approval middleware cannot be. A name that no
+    /// agent on this profile has is a fault.
     pub excluded_middleware: Vec<Located<String>>,
     /// Middleware to add after the agent's own, in main agents and subagents. An agent's own entry of the same name
     /// wins.

@@ -17,7 +17,7 @@ pub(crate) struct BackendOptions {
     #[serde(rename = "type")]
     pub kind: BackendKind,
     /// Other backends, by the directory that they appear as. The longest prefix wins. A route cannot have `routes` or
-    /// `artifacts_root`.
+    /// `artifacts_root`. Files under a `state` route keep their whole paths in `files`.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub routes: IndexMap<String, BackendOptions>,
     /// The parent of `large_tool_results` and `conversation_history`. Default: `/`.
@@ -58,7 +58,8 @@ pub(crate) struct BackendOptions {
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "names_only")]
     #[schemars(with = "Option<IndexMap<String, String>>")]
     pub env: Option<IndexMap<String, String>>,
-    /// `local_shell`: commands also get the server's environment, secrets included. Default: false.
+    /// `local_shell`: commands also get the server's environment, secrets included. Default: false, so they get only
+    /// `env` and a standard `PATH`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inherit_env: Option<bool>,
     /// `sandbox`: `true` shares the host's network with commands, and `allow` lets them reach some hosts. Default: false.
@@ -85,8 +86,8 @@ pub(crate) struct BackendOptions {
     /// download them first. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub durable: Option<bool>,
-    /// With `durable`: what is not stored, as patterns of a `.gitignore` file, without `!`. Files that git tracks are
-    /// dropped too, and what is already stored stays. Default: nothing.
+    /// With `durable`: what is not stored, as patterns of a `.gitignore` file, without `!`. A match is dropped even if
+    /// git tracks it, but what is already stored stays. Default: nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exclude: Option<Vec<String>>,
     /// With `durable`: how much a workspace may hold, beside what is excluded. Default: 1,024.
@@ -98,7 +99,8 @@ pub(crate) struct BackendOptions {
     /// `filesystem`, `local_shell` and a shared `store`: clients reach it through a thread's file routes. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expose: Option<bool>,
-    /// `custom`, required: the name that a Rust program registered its backend under.
+    /// `custom`, required: the name that a Rust program registered its backend under. That backend must keep users and
+    /// threads apart itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
 }

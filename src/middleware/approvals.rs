@@ -45,7 +45,7 @@ pub(crate) struct InterruptOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_timeout: Option<OnTimeout>,
     /// They may add `"for_thread": true` to an `approve`. The tool then no longer asks on that thread, in subagents
-    /// too, for as long as the config offers this. Default: false.
+    /// too, for as long as the config offers this. A hook's `ask` still does. Default: false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub allow_for_thread: bool,
     /// What a new message does to a call of the main agent that waits. Default: `abandon`.

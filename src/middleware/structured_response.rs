@@ -27,7 +27,8 @@ const REMINDERS_KEY: &str = "_structured_response_reminders";
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct StructuredResponseOptions {
     /// Default: `provider` if the model supports it and the schema is of an object, and else `tool`. Claude does not
-    /// support it for a map or a recursive schema.
+    /// support it for a map or a recursive schema. OpenAI gets a map, or a schema with optional properties, without
+    /// strict mode, so its answer may not fit.
     pub strategy: Option<Strategy>,
     /// With the `tool` strategy, a wrong answer gets an error result and another turn. Otherwise it
     /// fails the run. Default: true.

@@ -117,7 +117,8 @@ pub(crate) struct ModelOptions {
     pub thinking_budget: Option<u32>,
     /// How hard to reason, in the provider's own word, such as `low` or `high`.
     pub effort: Option<String>,
-    /// The kinds of media that it takes. Others are swapped for a note. Default: all that the API has.
+    /// The kinds of media that it takes. Others are swapped for a note. An image over 8,000 pixels or the provider's
+    /// size limit goes as a JPEG of up to 2,048 pixels. Default: all that the API has.
     pub media: Option<Vec<MediaKind>>,
     /// Whether the provider can hold a reply to a JSON Schema. Default: true for known models that can.
     pub structured_output: Option<bool>,

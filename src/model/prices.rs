@@ -17,7 +17,7 @@ pub(crate) struct Price {
     cache_read: Option<Rate>,
     /// Of input that is written to it. Default: as `input`.
     cache_write: Option<Rate>,
-    /// Other prices for long requests.
+    /// Other prices for long requests. A request with more input tokens than a tier's `above` is charged whole at it.
     #[serde(default)]
     tiers: Vec<Tier>,
 }

@@ -38,7 +38,7 @@ pub(crate) struct CommandOptions {
     pub env: IndexMap<String, Secret>,
     /// Where it runs. Default: the folder of the config file.
     pub cwd: Option<PathBuf>,
-    /// Seconds until it is killed, with all that it started. Default: 120.
+    /// Seconds until it is killed. Whatever it started is killed too, also when it exits or is cancelled. Default: 120.
     pub timeout: Option<Seconds>,
     /// Each of its two outputs is cut after this many bytes. Default: 10 MiB.
     pub max_output_bytes: Option<usize>,

@@ -37,7 +37,8 @@ pub(crate) struct ToolOptions {
     pub parameters: Option<Object>,
     /// The request that it makes.
     pub http: Option<HttpOptions>,
-    /// With `http`: the entry of `connections` whose token for the run's owner is sent. Default: none.
+    /// With `http`: the entry of `connections` whose token for the run's owner is sent, as `Authorization: Bearer
+    /// TOKEN`. Default: none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connection: Option<String>,
     /// The program that it runs.

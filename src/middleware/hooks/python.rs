@@ -22,7 +22,8 @@ use crate::{
 pub(crate) struct PythonHookOptions {
     /// Its name in stacks and graphs.
     pub name: String,
-    /// The module, such as `shop.policy`. Its functions that are named like hooks are the hooks.
+    /// The module, such as `shop.policy`. Its functions that are named like hooks are the hooks. Each takes the run as
+    /// a dict, and returns a dict or `None`.
     pub module: String,
     /// Seconds to wait for an answer. Default: 10.
     pub timeout: Option<Seconds>,
@@ -33,7 +34,7 @@ pub(crate) struct PythonHookOptions {
     /// What a hook's failure means. Default: `refuse`.
     #[serde(default)]
     pub on_error: OnError,
-    /// Every subagent has it too. Default: false.
+    /// Every subagent has it too, at any depth, other than async subagents. Default: false.
     #[serde(default)]
     pub apply_to_subagents: bool,
 }

@@ -39,7 +39,7 @@ pub(crate) struct ScriptOptions {
     /// What a hook's failure means. Default: `refuse`.
     #[serde(default)]
     pub on_error: OnError,
-    /// Every subagent has it too. Default: false.
+    /// Every subagent has it too, at any depth, other than async subagents. Default: false.
     #[serde(default)]
     pub apply_to_subagents: bool,
 }

@@ -44,7 +44,7 @@ pub(crate) struct WebhookHookOptions {
     /// What a hook's failure or silence means. Default: `refuse`.
     #[serde(default)]
     pub on_error: OnError,
-    /// Every subagent has it too. Default: false.
+    /// Every subagent has it too, at any depth, other than async subagents. Default: false.
     #[serde(default)]
     pub apply_to_subagents: bool,
 }

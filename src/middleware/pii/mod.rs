@@ -42,7 +42,7 @@ pub(crate) struct PiiOptions {
     /// Checks the results of tools, with their artifacts. Default: false.
     #[serde(default)]
     pub apply_to_tool_results: bool,
-    /// Every subagent has it too. Default: false.
+    /// Every subagent has it too, at any depth, other than async subagents. Default: false.
     #[serde(default)]
     pub apply_to_subagents: bool,
 }

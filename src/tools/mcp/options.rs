@@ -51,8 +51,9 @@ pub(crate) struct McpServerOptions {
     /// Who shares one connection, and so whatever state the server keeps. Runs whose headers, tokens or `env` differ
     /// never share one. Default: `user`.
     pub scope: Sharing,
-    /// Seconds to connect and list the tools. It also bounds the wait for a free connection. A 2026-07-28 server that
-    /// takes over 10 seconds to start is started twice, so give it twice as long. Default: 30.
+    /// Seconds to connect and list the tools, or to wait for a free connection. After that a run goes without the
+    /// server's tools. A 2026-07-28 server that takes over 10 seconds to start is started twice, so give it twice as
+    /// long. Default: 30.
     pub connect_timeout: Option<Seconds>,
     /// Seconds after which a call is cancelled. Default: 120.
     pub timeout: Option<Seconds>,
