@@ -1,4 +1,11 @@
 //! The web console's files. They are plain modules with no build step, so the source is what ships.
+//!
+//! A debug build reads them from disk, so a reload shows a change. `api/` makes the requests, `ui/` has controls that
+//! know nothing of agents, `app/` has the frame and the session, and most other folders are one page each.
+//!
+//! In `tests/browser`, `npm run format` and `npm run lint` check the source, and `node picture.js` takes the README's
+//! picture. To upgrade a file in `vendor/`, change its version in `package.json` there, copy it from `node_modules`,
+//! and update `vendor/manifest.json`.
 
 use std::{borrow::Cow, sync::LazyLock};
 

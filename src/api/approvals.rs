@@ -31,7 +31,8 @@ pub(super) struct ApprovalsQuery {
     tool: Option<String>,
     /// Only those whose deadline is before this time.
     expires_before: Option<Time>,
-    /// Only those whose `approvers` and `self_approval` let the caller decide.
+    /// Only those whose `approvers` and `self_approval` let the caller decide. It does not know who started a run on
+    /// another's thread, and passes over at most 1,000 that the caller may not decide.
     may_decide: bool,
     sort_by: WaitSort,
     /// `asc`, if absent.

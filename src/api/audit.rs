@@ -22,13 +22,13 @@ const EXPORTED_AT_ONCE: usize = 500;
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(super) struct AuditFilter {
-    /// The `audit_id` of the last entry that has been read.
+    /// The `audit_id` of the last entry that has been read. An empty page is the end.
     after: Option<AuditId>,
-    /// The first day.
+    /// The first day, in UTC.
     from: Option<Day>,
-    /// The last day.
+    /// The last day, in UTC.
     to: Option<Day>,
-    /// Whom the entries are about.
+    /// Whom the entries are about. An admin without a tenant adds `tenant` for a tenant's person.
     user: Option<Identity>,
     /// Who did it.
     by: Option<Identity>,

@@ -157,6 +157,7 @@ pub(super) async fn wait_for_run(State(api): State<Api>, caller: Caller, sent: R
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(super) struct JoinQuery {
+    /// Hanging up cancels the run.
     cancel_on_disconnect: bool,
 }
 

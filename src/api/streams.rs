@@ -33,6 +33,7 @@ pub(super) async fn stream_run(State(api): State<Api>, caller: Caller, sent: Run
 pub(super) struct JoinStreamQuery {
     /// Only these of the run's modes.
     stream_mode: Vec<StreamMode>,
+    /// Hanging up cancels the run.
     cancel_on_disconnect: bool,
     /// For a client that cannot set the header, which wins over this.
     last_event_id: Option<String>,

@@ -92,6 +92,8 @@ enum Command {
     /// Print the config's JSON Schema, for editors.
     Schema,
     /// Print a script that completes these commands in a shell.
+    ///
+    /// For bash, save it as `~/.local/share/bash-completion/completions/harnessd`.
     Completions { shell: clap_complete::Shell },
 }
 

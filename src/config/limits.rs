@@ -25,7 +25,7 @@ pub(crate) struct Limits {
     /// Values in a body. Each takes about 100 bytes once parsed, however short its text. Default: 1,000,000.
     pub json_values: NonZeroUsize,
     /// Mebibytes in a file that a client sends. One identity's requests to the file routes run eight at a time on a
-    /// node. Default: 10, or 1,024 for an upload to disk or to a workspace.
+    /// node. Default: 10. Unless it is set, an upload to disk or to a workspace may have 1,024.
     #[schemars(with = "NonZeroU32", extend("default" = DEFAULT_FILE_MB))]
     file_mb: Option<NonZeroU32>,
     /// Files that a client may bring a thread to. A run whose input fits alone, but not with the thread's files, is
@@ -36,7 +36,8 @@ pub(crate) struct Limits {
     pub metadata_kb: NonZeroU32,
     /// Mebibytes of a node's memory that one owner's running runs may hold before their next one waits. Their large
     /// requests, unread replies and tool results in flight may each hold half as much, and the contexts and metadata of
-    /// one batch a quarter. Default: 256.
+    /// one batch a quarter. One thing that is larger than its share still gets its turn, except a batch. A run that
+    /// waits for memory may already show as `running`. Default: 256.
     pub memory_mb: NonZeroU32,
     /// Tool calls that one agent of a run has in flight at once. The rest of a reply's calls wait. Default: 64.
     pub parallel_calls: NonZeroUsize,

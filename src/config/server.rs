@@ -18,13 +18,14 @@ pub(crate) struct DatabaseOptions {
     /// deployments in different schemas share nothing. Default: the connection's own.
     pub schema: Option<String>,
     /// How many connections requests and runs share; none is held while waiting for a model, a tool or a client. A node
-    /// opens two more, or three if the URL has several hosts. Default: 10.
+    /// keeps up to four more: one for its heartbeat, one for `LISTEN` unless it polls, and one each for the database's
+    /// URL and `listen_url` if they name several hosts. Default: 10.
     pub pool_size: NonZeroU32,
     /// A URL that bypasses a pooler, for `LISTEN`. Without one, nodes behind a pooler poll: another node's stream lags
     /// by up to 0.5 seconds, a cancel by 1.5 and a queued run by 3.
     pub listen_url: Option<Secret>,
     /// Whether to prepare statements, which saves round trips and planning. A pooler must follow them, as PgBouncer
-    /// does from 1.21 with `max_prepared_statements`, which is untested here. Default: true, unless a pooler is found.
+    /// does from 1.21 with `max_prepared_statements`, which is untested here. Default: unless a pooler is found.
     pub prepared_statements: Option<bool>,
 }
 
@@ -38,10 +39,13 @@ impl Default for DatabaseOptions {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BlobsOptions {
-    /// `s3://BUCKET/PREFIX`. Credentials, the region and the endpoint come from the `AWS_` variables.
+    /// `s3://BUCKET/PREFIX`, where the server must be able to get, put and delete objects. It reads `AWS_REGION`,
+    /// `AWS_ENDPOINT_URL`, `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Without keys it uses the role of its pod,
+    /// container or machine.
     #[schemars(with = "String")]
     pub url: BucketUrl,
-    /// Seconds that a chunk outlives its last use, so that a restored backup finds it. Default: 30 days.
+    /// Seconds that a chunk outlives its last use. Set it above the age of your oldest backup, which needs the chunks
+    /// of its time. Default: 30 days.
     keep: Option<u32>,
 }
 

@@ -24,7 +24,8 @@ const STANDARD_PREFIX: &str = "whsec_";
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct WebhookOptions {
-    /// A webhook must have the origin of one of these URLs, and a path at or below its path. Default: none.
+    /// A webhook must have the origin of one of these URLs, and a path at or below its path. A run or cron with any
+    /// other gets 422. Default: none.
     #[schemars(with = "Vec<String>")]
     pub allow: Vec<Url>,
     /// The key that signs them. Required with any of the other keys. It is used as it stands, unless it is `whsec_`
@@ -129,9 +130,12 @@ pub(crate) struct ApprovalWebhook {
     /// Only those of these tenants. Default: all.
     #[serde(default)]
     tenants: Vec<String>,
-    /// JSON with names in braces in its texts. Default: the approval, as its route shows it.
+    /// JSON to send instead of the approval. Its texts take `{approval_id}`, `{tools}`, `{args}`, `{description}`,
+    /// `{expires_at}`, `{user}`, `{tenant}`, `{agent}`, `{thread_id}` and `{run_id}`, each cut at 500 characters.
+    /// Default: the approval, as its route shows it.
     pub body: Option<Value>,
-    /// How the receiver reads those texts, so that values can be escaped for it. Required with `body`.
+    /// Required with `body`: what values are escaped for, so that a user's text cannot mention anyone or put words over
+    /// a link. A chat may still turn a bare address into a link. Use `markdown` for Teams.
     pub markup: Option<Markup>,
 }
 

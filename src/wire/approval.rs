@@ -148,7 +148,8 @@ pub(crate) struct ApprovalDetails<'a> {
     may_decide: bool,
     /// Why they do not.
     refusal: Option<&'a str>,
-    /// Its run's. Whatever is secret, or may be, is `***`.
+    /// Its run's. A secret field is `***`, and so is one whose name looks like a credential's. Outside the fields that
+    /// `context_schema` declares, so is a text that has a colon or over 24 bytes.
     context: &'a Object,
     /// One for each action request.
     actions: Vec<ActionDetails<'a>>,

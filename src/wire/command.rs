@@ -18,8 +18,9 @@ pub(crate) struct ThreadCommand {
     #[schemars(example = &"run.start")]
     pub method: String,
     /// `run.start` takes `assistant_id`, `input`, `config`, `context`, `metadata`, `tools` and `multitaskStrategy`, and
-    /// creates the thread if need be. `input.respond` takes `interrupt_id` and `response`, or `responses` with a list
-    /// of those, and also `update`, `goto`, `config` and `metadata`.
+    /// creates the thread if need be. With `config.configurable.checkpoint_id` it forks. `input.respond` takes
+    /// `interrupt_id` and `response`, or `responses` with a list of those, and also `update`, `goto`, `config` and
+    /// `metadata`.
     #[serde(default)]
     pub params: Object,
 }

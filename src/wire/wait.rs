@@ -75,6 +75,8 @@ impl From<&thread::Wait> for InterruptValue {
 pub(crate) struct Wait {
     pub wait_id: WaitId,
     pub kind: WaitKind,
+    /// It is `expired` if an approval's or a callback's time ran out, and `abandoned` if new input, a fork, a rollback,
+    /// a change to its call or the call's failure came first.
     pub status: WaitStatus,
     /// New input has passed its call by, so it does not hold its thread up.
     pub kept: bool,

@@ -32,6 +32,7 @@ pub(crate) struct ChatRequest {
     messages: Vec<Value>,
     #[serde(default)]
     pub stream: bool,
+    /// With `include_usage`, the usage is that of the whole run, with its subagents.
     #[serde(default)]
     stream_options: StreamOptions,
     /// For an agent with `client_tools`.
