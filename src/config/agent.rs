@@ -23,26 +23,30 @@ pub(crate) type ToolEntry = Located<Either<String, ToolWithCondition>>;
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct MainAgent {
-    /// Other models that a run may pick with `context.model`, each written as `model` is.
+    /// Other models that a run may pick with `context.model`, each written as `model` is. Without `model`, the first is
+    /// the default. A background task whose own `models` lack the choice uses its `model`. Without `models`,
+    /// `context.model` is an ordinary field.
     pub models: Vec<ModelChoice>,
     /// Where its files live. Default: in the thread's state.
     pub backend: Located<BackendOptions>,
-    /// Files whose text ends the system prompt, read again for each run.
+    /// Files whose text ends the system prompt, without its HTML comments. They are read again for each new input.
     pub memory: Located<Vec<String>>,
     /// Agents, on this server or another, that it can start tasks on in the background.
     pub async_subagents: Vec<Located<AsyncSubagentOptions>>,
-    /// Further state keys, by name.
+    /// Further state keys, by name. Names that start with `_` are reserved.
     pub state: Named<StateKeyOptions>,
-    /// The JSON Schema that a run's context must fit.
+    /// The JSON Schema that a run's context must fit. A run whose context does not fit gets 422.
     pub context_schema: Option<Located<Object>>,
-    /// How many levels of subagents there may be. Default: 1, so that a subagent has no `task`.
+    /// How many levels of subagents there may be, from 0 to 5. Default: 1, so that a subagent has no `task`.
     pub max_depth: Option<Located<u8>>,
     /// How many subagents of one run may work at once, at each depth, and how many background tasks
     /// of one thread. Default: 16.
     pub max_concurrent: Option<NonZeroU32>,
-    /// A run may bring tools of its own, in `tools`, which its client runs. Default: false.
+    /// A run may bring tools of its own, in `tools`, which its client runs. They may be in OpenAI's form too. Default:
+    /// false, so that field is ignored.
     pub client_tools: bool,
-    /// Log each step's input and state change. Default: false.
+    /// Log each step's input and state change, its subagents' too. The log then holds whole conversations. Default:
+    /// false.
     pub debug: bool,
 }
 
@@ -52,23 +56,27 @@ pub(crate) struct MainAgent {
 pub(crate) struct Behaviour {
     /// What it is for. A subagent needs one, since its parent chooses by it.
     pub description: Option<String>,
-    /// `provider:model`, or a mapping with that as `name` and the model's settings.
+    /// `provider:model`, or a mapping with that as `name` and the model's settings. A bare `claude-…`, `gpt-…` or
+    /// `gemini-…` implies its provider.
     pub model: Option<ModelChoice>,
-    /// Makes it a workflow: JavaScript that runs in place of a model.
+    /// Makes it a workflow: one file of JavaScript that runs in place of a model. `model` is then only for its
+    /// subagents to inherit, and keys that only a model can use, such as `system_prompt`, are faults.
     pub program: Option<ProgramFile>,
-    /// The start of its system prompt: the text, or `{file: PATH}`.
+    /// The start of its system prompt: the text, or `{file: PATH}`. No variable is expanded in such a file.
     pub system_prompt: Option<Prompt>,
-    /// Sent after each input's last message, with `{date}`, `{time}` and the run's variables filled in.
+    /// Sent after each input's last message, with `{date}`, `{time}` and the run's variables filled in. The first two
+    /// look like `2027-01-31` and `14:05`. The latest such prompt is still sent after a summary.
     pub run_prompt: Option<Located<Prompt>>,
     /// The IANA time zone of `{date}` and `{time}`. Default: its parent's, or UTC.
     pub timezone: Option<Located<String>>,
-    /// Names of tools and of MCP servers, and `ask_user` and `sleep` if it is to have them. The file tools are always there.
+    /// Names of tools and of MCP servers, and `ask_user` and `sleep` if it is to have them. A tool of your own with
+    /// either name replaces the built-in one. The file tools are always there.
     pub tools: Option<Vec<ToolEntry>>,
     /// Rules for the file tools. The first that matches decides.
     pub permissions: Option<Located<Vec<PermissionRule>>>,
     /// The tools whose calls need a person's decision.
     pub interrupt_on: Option<Named<Either<bool, InterruptOptions>>>,
-    /// Directories of skills. A later one wins.
+    /// Directories of skills. A later one wins, and one that does not exist has none.
     pub skills: Option<Located<Vec<String>>>,
     /// More middleware, outermost first, each a name or a name with options. A built-in one's name
     /// changes that one in place.
@@ -80,9 +88,11 @@ pub(crate) struct Behaviour {
     pub response_format: Option<Located<Object>>,
     /// Whether the calls of one reply run side by side. Default: `concurrent`.
     pub tool_execution: Option<ToolExecution>,
-    /// Answer a model request that was made before from the database.
+    /// Answer a model request that was made before from the database. A reply that was cut short or has a malformed
+    /// call is not kept.
     pub cache: Option<CacheOptions>,
-    /// The most steps that it takes in one run. Default: 9,999.
+    /// The most steps that it takes in one run. A model call is a step, and so are the calls of one reply. A run's
+    /// `config.recursion_limit` replaces a main agent's, and can only lower a subagent's. Default: 9,999.
     pub recursion_limit: Option<NonZeroU32>,
     /// Seconds for which a model call that keeps failing with a transient error is tried again, after
     /// the provider's and the middleware's own retries. Default: 0, so the run fails at once.
@@ -120,9 +130,11 @@ impl ToolEntry {
 pub(crate) struct Delegation {
     /// What its parent calls it. Default: the name in `agent`.
     pub name: Option<Located<String>>,
-    /// Another agent of this config, to use as it is declared there.
+    /// Another agent of this config, to use as it is declared there. Only `name`, `description`, `files` and `review`
+    /// can be set beside it.
     pub agent: Option<Located<String>>,
-    /// Whether it sees its parent's conversation. Default: `isolated`.
+    /// Whether it sees its parent's conversation. A fork's `system_prompt` is appended to its parent's, and it cannot
+    /// declare `skills` or `subagents`. Default: `isolated`.
     pub mode: SubagentMode,
     /// Whether it works on its parent's files. Default: `shared`.
     pub files: FileAccess,
@@ -140,8 +152,8 @@ pub(crate) struct StateKeyOptions {
     pub reducer: Reducer,
     /// Keep it out of output, and from other agents. Default: false.
     pub private: bool,
-    /// Each successful result of these tools is written to it: as JSON if that fits, or else as text.
-    /// Default: none.
+    /// Each successful result of these tools is written to it: as JSON if that fits, or else as text. If it fits as
+    /// neither, the model is told that it was not kept. Default: none.
     pub from_tools: Vec<Located<String>>,
 }
 

@@ -28,15 +28,17 @@ const LAST_OUTPUT: Duration = Duration::from_secs(1);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct CommandOptions {
-    /// The program and its arguments. After the program, `{name}` stands for an argument of the
-    /// call or a variable of the run, as in an HTTP tool.
+    /// The program and its arguments. After the program, `{name}` stands for an argument of the call or a variable of
+    /// the run, as in an HTTP tool. A list gives an item for each of its own, and an item whose argument was not given
+    /// is left out, so write an optional flag as `--max-count={limit}`. A program with a `/` in its name is relative to
+    /// the config file.
     pub argv: Vec<Secret>,
     /// Its environment, beside `HOME`, `LANG`, `LOGNAME`, `PATH`, `SHELL`, `TERM` and `USER`. Values may use braces.
     #[serde(default)]
     pub env: IndexMap<String, Secret>,
     /// Where it runs. Default: the folder of the config file.
     pub cwd: Option<PathBuf>,
-    /// Seconds until it is killed, with all that it started. Default: 120.
+    /// Seconds until it is killed. Whatever it started is killed too, also when it exits or is cancelled. Default: 120.
     pub timeout: Option<Seconds>,
     /// Each of its two outputs is cut after this many bytes. Default: 10 MiB.
     pub max_output_bytes: Option<usize>,

@@ -27,7 +27,8 @@ use crate::{
 pub(crate) struct ScriptOptions {
     /// Its name in stacks and graphs.
     pub name: String,
-    /// The script.
+    /// The script. Functions other than hooks must be `private`, so that a misspelt hook is a fault. Write Rhai's
+    /// `${x}` as `$${x}`, or it is an environment variable.
     pub source: Option<Secret>,
     /// Or the file that holds it.
     pub file: Option<PathBuf>,
@@ -38,7 +39,7 @@ pub(crate) struct ScriptOptions {
     /// What a hook's failure means. Default: `refuse`.
     #[serde(default)]
     pub on_error: OnError,
-    /// Every subagent has it too. Default: false.
+    /// Every subagent has it too, at any depth, other than async subagents. Default: false.
     #[serde(default)]
     pub apply_to_subagents: bool,
 }
