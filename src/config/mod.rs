@@ -63,8 +63,8 @@ pub(crate) struct Config {
     pub listen: Option<String>,
     /// The URL at which others reach this server, which callbacks and sign-ins come back to.
     pub public_url: Option<Located<String>>,
-    /// A `sqlite:` or `postgres:` URL. A relative path starts from the working directory. Default:
-    /// `sqlite://harnessd.db`.
+    /// A `sqlite:` or `postgres:` URL. Default: a SQLite file. That is `harnessd.db`, and a relative path starts from
+    /// the working directory.
     pub database_url: Option<Secret>,
     /// Who may use the server. Without it, the server is for this machine only.
     pub auth: Option<Auth>,

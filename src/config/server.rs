@@ -83,7 +83,8 @@ pub(crate) struct RunsOptions {
     pub max_concurrent: NonZeroUsize,
     /// Seconds that tool calls in flight get to finish at shutdown. Default: 20.
     pub shutdown_grace: u32,
-    /// Megabytes of threads' state to keep in memory. Default: 64.
+    /// Megabytes of threads' latest states to keep in memory. As much again is used for older ones, in history and
+    /// replays. Of the threads that wait, only the last 64 to pause or be loaded are kept. Default: 64.
     pub cache_mb: u32,
     /// Seconds after a run's end that its events can still be read. Default: 120.
     pub keep_events: u32,
@@ -91,7 +92,8 @@ pub(crate) struct RunsOptions {
     pub keep_failed: u32,
     /// Whether the journal has what each model call was sent. Default: true.
     pub record_requests: bool,
-    /// Seconds that this node may be silent before others take its runs, from 1 to 600. Default: 6.
+    /// Seconds that this node may be silent before others take its runs, from 1 to 600. It is renewed four times
+    /// as often, and at least every 1.5 s. Default: 6.
     #[serde(deserialize_with = "lease")]
     #[schemars(with = "f64", range(min = 1, max = 600))]
     pub lease: Seconds,

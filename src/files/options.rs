@@ -58,8 +58,8 @@ pub(crate) struct BackendOptions {
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "names_only")]
     #[schemars(with = "Option<IndexMap<String, String>>")]
     pub env: Option<IndexMap<String, String>>,
-    /// `local_shell`: commands also get the server's environment, secrets included. Default: false, so they get only
-    /// `env` and a standard `PATH`.
+    /// `local_shell`: commands also get the server's environment, secrets included. Otherwise they get only `env` and
+    /// a standard `PATH`. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inherit_env: Option<bool>,
     /// `sandbox`: `true` shares the host's network with commands, and `allow` lets them reach some hosts. Default: false.

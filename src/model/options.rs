@@ -16,9 +16,9 @@ use crate::base::{Object, OptionFault, Seconds, Secret, header_map};
 pub(crate) struct ProviderOptions {
     /// The API that it speaks. Required, unless the entry is named like a preset.
     pub api: Option<Api>,
-    /// The URL that the API's paths are added to. A query in it is kept, and Vertex's ends in `/v1`. Default: a
-    /// preset's, which `ANTHROPIC_BASE_URL`, `OPENAI_BASE_URL` and `AWS_ENDPOINT_URL_BEDROCK_RUNTIME` replace for
-    /// theirs, or else that of the API's maker.
+    /// The URL that the API's paths are added to. A query in it is kept, and Vertex's ends in `/v1`. A preset has its
+    /// own, which `ANTHROPIC_BASE_URL`, `OPENAI_BASE_URL` and `AWS_ENDPOINT_URL_BEDROCK_RUNTIME` replace for theirs.
+    /// Default: that of the API's maker.
     #[serde(skip_serializing)]
     pub base_url: Option<Secret>,
     /// Default: a preset's key variable, or else no key. A preset that is given a `base_url` may go without.

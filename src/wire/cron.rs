@@ -60,7 +60,7 @@ impl<'a> From<&'a domain::Cron> for Cron<'a> {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct CronWrite {
-    /// Five fields, or six with seconds first.
+    /// Five fields, six with seconds first, or seven with the year last.
     #[schemars(example = &"30 9 1 1 *")]
     pub schedule: Option<String>,
     /// An IANA name. UTC at first.
