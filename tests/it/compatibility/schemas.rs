@@ -62,7 +62,7 @@ impl<'a> Comparison<'a> {
     fn compare_objects(&mut self, old: &'a Value, new: &'a Value, path: &str, writer: Writer) -> Vec<String> {
         // A field may be named like a keyword, as a permission's `paths` is.
         let above_keyword = NAMED.iter().find_map(|keyword| path.strip_suffix(keyword));
-        let is_names = above_keyword.is_some_and(|above| !above.ends_with("/properties"));
+        let is_names = above_keyword.is_some_and(|above| !above.ends_with("/properties/"));
         let mut losses = Vec::new();
         for (key, value) in old.as_object().unwrap() {
             let path = format!("{path}/{key}");
