@@ -11,15 +11,6 @@ on_both_databases!(
     a_program_survives_each_crash,
 );
 
-const PROGRAMMER: &str = "
-agents:
-  programmer:
-    model: mock:plain
-    tools: [record, put, deploy, sleep]
-    interrupt_on: {deploy: true}
-    middleware: [{interpreter: {tools: ['*']}}]
-";
-
 /// It gives each call's key with its result or its error, and the winner of the race.
 const PROGRAM: &str = "
     const results = {};

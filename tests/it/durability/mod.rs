@@ -61,6 +61,16 @@ agents:
   waiter: {model: 'mock:plain', tools: [ask_user, sleep, look, export, deploy], interrupt_on: {deploy: {on_new_input: keep}}}
 ";
 
+/// An agent that writes programs, for another such file.
+const PROGRAMMER: &str = "
+agents:
+  programmer:
+    model: mock:plain
+    tools: [record, put, deploy, sleep]
+    interrupt_on: {deploy: true}
+    middleware: [{interpreter: {tools: ['*']}}]
+";
+
 const UNKNOWN: &str = "The outcome of this call is unknown";
 
 /// A site on the shared Postgres, with settings besides [`CONFIG`]. Without one, the test is left out.

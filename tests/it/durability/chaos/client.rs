@@ -13,15 +13,6 @@ const DEADLINE: Duration = Duration::from_secs(240);
 const WORD: Duration = Duration::from_millis(15);
 const CALL_MS: u64 = 400;
 
-pub const PROGRAMMER: &str = "
-agents:
-  programmer:
-    model: mock:plain
-    tools: [record, put, deploy]
-    interrupt_on: {deploy: true}
-    middleware: [{interpreter: {tools: ['*']}}]
-";
-
 /// It gives each call's result or error, in the order of `ARGS`. The approval makes it replay.
 const PROGRAM: &str = "
     const [first, beside, idempotent, gated] = ARGS;

@@ -49,7 +49,7 @@ async fn the_promises_hold_while_nodes_and_the_database_fail() {
     let Some(mut postgres) = Postgres::create().await else { return };
     let site = Site::new(postgres.start().await, CONFIG).await;
     site.write("config/waiter.yaml", WAITER);
-    site.write("config/programmer.yaml", client::PROGRAMMER);
+    site.write("config/programmer.yaml", PROGRAMMER);
     site.write("config/coder.yaml", workspace::CODER);
     site.write("config/auth.yaml", &people::auth());
     let ports = [(); 3].map(|()| Port::reserve());
