@@ -87,8 +87,13 @@ impl Mock {
 
     /// The path of the callback that `record` was sent as `x-callback` with this key.
     pub fn callback_path(&self, key: &str) -> String {
-        let url = self.ledger(key)[0].headers["x-callback"].to_str().unwrap().to_owned();
-        url[url.find("/callbacks/").unwrap()..].to_owned()
+        self.callback_paths(key).remove(0)
+    }
+
+    /// The same for each time that it was sent.
+    pub fn callback_paths(&self, key: &str) -> Vec<String> {
+        let path_in = |url: &str| url[url.find("/callbacks/").unwrap()..].to_owned();
+        self.ledger(key).iter().map(|execution| path_in(execution.headers["x-callback"].to_str().unwrap())).collect()
     }
 
     /// From now on, `record` with this key is counted on arrival and then waits at the gate.

@@ -216,9 +216,7 @@ impl<'a> Client<'a> {
     }
 
     async fn tell(&self, agent: &str, thread: &str, message: &str) -> Value {
-        let request = with(creating(message), json!({ "assistant_id": agent }));
-        let run = self.balancer.succeed(Method::POST, &format!("{thread}/runs"), &request).await;
-        self.join(thread, &text(&run["run_id"])).await
+        self.join(thread, &self.begin(agent, thread, message).await).await
     }
 
     /// The result of the run that a wait's resolution starts.
@@ -234,7 +232,7 @@ impl<'a> Client<'a> {
     async fn crowd_a_thread(&mut self, thread: &str) {
         let keys = [(); 3].map(|()| unique());
         let scripts = keys.each_ref().map(|key| self.mock.script([self.slow("record", key), say(key)]));
-        join_all(scripts.iter().map(async |script| self.join(thread, &self.begin(thread, script).await).await)).await;
+        join_all(scripts.iter().map(|script| self.tell("worker", thread, script))).await;
 
         let said = texts(&self.balancer.get(thread).await["values"]);
         assert_eq!(said.len(), 12);
@@ -248,13 +246,13 @@ impl<'a> Client<'a> {
     async fn cancel(&mut self, thread: &str) {
         let key = unique();
         let script = self.mock.script([self.slow("record", &key), tokens(30).paced(WORD)]);
-        let run = self.begin(thread, &script).await;
+        let run = self.begin("worker", thread, &script).await;
         sleep(Duration::from_millis(self.rng.u64(..2 * CALL_MS))).await;
         self.balancer.call(Method::POST, &format!("{thread}/runs/{run}/cancel"), &json!({})).await;
         self.join(thread, &run).await;
 
         // The mock refuses a history in which a call has no result.
-        let values = self.join(thread, &self.begin(thread, "again").await).await;
+        let values = self.tell("worker", thread, "again").await;
         assert_eq!(answer(&values), "ok");
         let [times] = sent(self.mock, [&key]);
         match results(&values).pop().filter(|result| !result.starts_with("This call did not run")) {
@@ -282,8 +280,9 @@ impl<'a> Client<'a> {
         add(&self.tally.calls_in_doubt, usize::from(!ran_at_most_once(self.mock, key, result)));
     }
 
-    async fn begin(&self, thread: &str, script: &str) -> String {
-        text(&self.balancer.succeed(Method::POST, &format!("{thread}/runs"), &creating(script)).await["run_id"])
+    async fn begin(&self, agent: &str, thread: &str, message: &str) -> String {
+        let request = with(creating(message), json!({ "assistant_id": agent }));
+        text(&self.balancer.succeed(Method::POST, &format!("{thread}/runs"), &request).await["run_id"])
     }
 
     /// Each run is joined once.

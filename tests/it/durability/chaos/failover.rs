@@ -1,4 +1,4 @@
-//! Promotes a replica that has lagged, while clients keep diaries through all the nodes.
+//! Promotes a replica that has lagged, while clients keep diaries and run [errands](super::errand) through all the nodes.
 //!
 //! A failover loses acknowledged work, which the other clients would take for a fault. So these hold each
 //! thread to less: it has only its own text, all that had reached the replica, and a workspace that fits its transcript.
@@ -7,12 +7,25 @@ use std::cell::RefCell;
 
 use reqwest::Method;
 
-use super::*;
+use super::{
+    errand::{Driver, Errand, WAITS},
+    *,
+};
 
 const WRITERS: usize = 8;
+const ERRANDS: usize = 12;
 
 /// How many turns are taken before the replica stops, while it lags, and after it is promoted.
 const TURNS: usize = 40;
+
+/// What a failover has cost, none of which had reached the replica.
+#[derive(Debug, Default)]
+pub struct Losses {
+    /// Those that a client was told had finished.
+    pub turns: usize,
+    pub waits_resolved_again: usize,
+    pub calls_made_again: usize,
+}
 
 struct Diary {
     owner: Person,
@@ -30,39 +43,69 @@ struct Diaries {
     done: Cell<bool>,
 }
 
-/// Gives how many acknowledged turns were lost.
-pub async fn promote_a_lagging_replica(cluster: &mut Cluster<'_>, rng: &mut Rng) -> usize {
+pub async fn promote_a_lagging_replica(cluster: &mut Cluster<'_>, rng: &mut Rng) -> Losses {
     let (diaries, balancer, mock) = (Diaries::default(), cluster.balancer, &cluster.site.mock);
     let writers: Vec<_> =
         Person::all().take(WRITERS).map(|person| diaries.write(person, balancer, mock, rng.fork())).collect();
     let failing = async {
-        diaries.after_more_turns().await;
+        let (mut errands, ()) = tokio::join!(errands_under_way(balancer, mock, rng), diaries.after_more_turns());
         diaries.all.borrow_mut().iter_mut().for_each(|diary| diary.replicated = diary.turns.len());
-        cluster.postgres.replicate().await;
-        diaries.after_more_turns().await;
-        cluster.postgres.fail_over().await;
+        errands.iter_mut().for_each(Errand::note_what_is_replicated);
+        // The other half stand still, so that the replica is sure to have their waits as pending.
+        tokio::join!(cluster.postgres.replicate(), advance(&mut errands[..ERRANDS / 2]));
+        tokio::join!(diaries.after_more_turns(), advance(&mut errands));
+        tokio::join!(cluster.postgres.fail_over(), advance(&mut errands));
         diaries.after_more_turns().await;
         diaries.done.set(true);
+        join_all(errands.iter_mut().map(async |errand| while errand.advance().await {})).await;
+        errands
     };
-    tokio::join!(join_all(writers), failing);
+    let (_, errands) = tokio::join!(join_all(writers), failing);
 
     let active = async || cluster.site.database.number("SELECT count(*) FROM runs WHERE ending IS NULL").await;
     eventually("all runs have ended", async || (active().await == 0).then_some(())).await;
     // It has nothing in memory, so it shows what the database has.
-    let (mut fresh, mut lost) = (cluster.site.node().await, 0);
-    for diary in diaries.all.take() {
-        let path = format!("/threads/{}/state", diary.thread);
-        let read = async |node: &Node| node.with_header("x-api-key", &diary.owner.key()).get(&path).await;
+    let (mut fresh, mut losses) = (cluster.site.node().await, Losses::default());
+    let state_on_every_node = async |owner: Person, thread: &str| {
+        let path = format!("/threads/{thread}/state");
+        let read = async |node: &Node| node.with_header("x-api-key", &owner.key()).get(&path).await;
         let stored = read(&fresh).await;
-        assert!(stored.status == 200 || stored.status == 404 && diary.replicated == 0, "{stored:?}");
         for node in &cluster.nodes {
             assert_eq!(read(node).await.body, stored.body, "a node's cache differs from the database");
         }
+        stored
+    };
+    for diary in diaries.all.take() {
+        let stored = state_on_every_node(diary.owner, &diary.thread).await;
+        assert!(stored.status == 200 || stored.status == 404 && diary.replicated == 0, "{stored:?}");
         let kept = diary.check(&stored.body["values"]);
-        lost += diary.turns.iter().filter(|turn| !kept.contains(turn)).count();
+        losses.turns += diary.turns.iter().filter(|turn| !kept.contains(turn)).count();
+    }
+    for errand in errands {
+        errand.check(&state_on_every_node(errand.owner, &errand.thread).await.body["values"], &mut losses);
     }
     fresh.terminate().await;
-    lost
+    losses
+}
+
+/// Each has come to one of its waits. The last is a program's first approval, which nothing else can resolve.
+async fn errands_under_way<'a>(balancer: &Balancer, mock: &'a Mock, rng: &mut Rng) -> Vec<Errand<'a>> {
+    let mut waits_to_pass: Vec<_> = (1..ERRANDS).map(|_| rng.usize(..WAITS)).collect();
+    waits_to_pass.push(0);
+    let drivers = [Driver::Model, Driver::Program].into_iter().cycle();
+    join_all(Person::all().zip(drivers).zip(waits_to_pass).map(async |((owner, driver), to_pass)| {
+        let mut errand = Errand::begin(driver, owner, balancer, mock).await;
+        for _ in 0..to_pass {
+            errand.advance().await;
+        }
+        errand.next_wait().await;
+        errand
+    }))
+    .await
+}
+
+async fn advance(errands: &mut [Errand<'_>]) {
+    join_all(errands.iter_mut().map(Errand::advance)).await;
 }
 
 impl Diaries {

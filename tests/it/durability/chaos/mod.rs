@@ -6,6 +6,7 @@
 
 mod balancer;
 mod client;
+mod errand;
 mod failover;
 mod people;
 mod workspace;
@@ -96,8 +97,8 @@ async fn the_promises_hold_while_nodes_and_the_database_fail() {
 
     for number in 1..=setting("CHAOS_FAILOVERS", 1) {
         let lost = failover::promote_a_lagging_replica(&mut cluster, &mut rng).await;
-        println!("{:>6.0?}: failover {number} lost {lost} turns, none of them replicated", began.elapsed());
-        assert!(lost > 0, "the replica did not lag");
+        println!("{:>6.0?}: failover {number} cost {lost:?}", began.elapsed());
+        assert!(lost.turns > 0 && lost.waits_resolved_again > 0, "the replica did not lag");
     }
     assert_eq!(count("ending IS NULL OR status = 'error'").await, 0);
     assert_one_writer(&site.database).await;
