@@ -80,6 +80,27 @@ async fn research() {
 }
 
 #[tokio::test]
+async fn research_writes_no_report_if_every_researcher_fails() {
+    let (folder, mock) = (tempfile::tempdir().unwrap(), Mock::start().await);
+    printed(harnessd(folder.path()).args(["init", "--template", "research"])).await.unwrap();
+    let config = fs::read_to_string(folder.path().join("harnessd.yaml")).unwrap();
+    let with_own_model = "files: isolated\n        model: anthropic:claude-sonnet-4-6";
+    fs::write(folder.path().join("harnessd.yaml"), config.replace("files: isolated", with_own_model)).unwrap();
+    let mut serve = harnessd(folder.path());
+    serve.args(["serve", "--config", ".", "--listen", "127.0.0.1:0"]);
+    serve.env("ANTHROPIC_API_KEY", "key").env("ANTHROPIC_BASE_URL", format!("{}/nowhere", mock.url));
+    let node = Node::start(&mut serve).await;
+
+    let thread = node.thread().await;
+    node.ask(&thread, "report", "Compare two lighthouses.").await;
+    node.ask(&thread, "report", "Children").await;
+
+    let runs = node.get(&format!("/threads/{thread}/runs")).await.ok();
+    assert!(runs[0]["status"] == "error" && runs[0].to_string().contains("404"), "{runs}");
+    assert_eq!(node.get(&format!("/threads/{thread}/files/report.md")).await.status, 404);
+}
+
+#[tokio::test]
 async fn nothing_is_written_if_a_file_is_in_the_way_and_each_folder_gets_keys_of_its_own() {
     let folder = tempfile::tempdir().unwrap();
     let init =
