@@ -7,21 +7,18 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use sqlx::{
-    Arguments, AssertSqlSafe, PgConnection, Sqlite, SqliteConnection, Transaction, postgres::PgArguments,
-    sqlite::SqliteArguments,
-};
+use sqlx::{Arguments, AssertSqlSafe, PgConnection, SqliteConnection, postgres::PgArguments, sqlite::SqliteArguments};
 use tokio::time::{Instant, timeout};
 
 use super::{
     Result, StoreError, codec, failure,
     hints::{Hint, Hints, Reach},
-    pool::{Borrowed, Generation, Pool},
+    pool::{self, Generation, Pool},
     sql::{Row, Sql, SqlDialect, Value},
-    sqlite::{READERS, SqliteFile},
-    writes::Writes,
+    sqlite::{self, READERS, SqliteFile},
+    writes::{self, Writes},
 };
-use crate::fairness::{Turn, Turns, current_owner, spawn_for};
+use crate::fairness::{Turns, current_owner, spawn_for};
 
 /// No answer by then means that the connection is dead, though its socket may not know.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -135,8 +132,10 @@ impl Db {
                 }
                 Engine::Sqlite(file) => {
                     let pool = if text.starts_with("SELECT") { &file.readers } else { &file.writer };
-                    let (mut connection, _turn) = pool.borrow().await?;
-                    self.on_sqlite(&mut connection, text, statement.values).await
+                    let mut borrowed = pool.borrow().await?;
+                    let rows = self.on_sqlite(borrowed.connection(), text, statement.values).await?;
+                    borrowed.release();
+                    Ok(rows)
                 }
             }
         }
@@ -198,9 +197,10 @@ impl Db {
                     (Open::Postgres(pool.attend(on_a_live_connection(&pool, attempt)).await?), *prepared)
                 }
                 Engine::Sqlite(SqliteFile { writer, .. }) => {
-                    let _turn = writer.turn().await?;
-                    let tx = self.answer(writer.connections.begin_with("BEGIN IMMEDIATE")).await?;
-                    (Open::Sqlite { tx, _turn }, true)
+                    let mut borrowed = writer.borrow().await?;
+                    borrowed.in_transaction = true;
+                    self.answer(sqlx::query("BEGIN IMMEDIATE").execute(borrowed.connection())).await?;
+                    (Open::Sqlite(borrowed), true)
                 }
             };
             Ok(Tx { db: self.clone(), open, prepared, hints: Vec::new() })
@@ -217,7 +217,7 @@ impl Db {
             Engine::Sqlite(file) => {
                 let (writer, readers) = (&file.writer.connections, &file.readers.connections);
                 let limit = writer.options().get_max_connections() + readers.options().get_max_connections();
-                (limit, writer.size() + readers.size(), writer.num_idle() + readers.num_idle())
+                (limit, writer.size() + readers.size(), file.writer.idle() + file.readers.idle())
             }
         };
         PoolUse { limit: limit as usize, open: open as usize, in_use: (open as usize).saturating_sub(idle) }
@@ -227,8 +227,8 @@ impl Db {
         match &self.0.engine {
             Engine::Postgres { pool, .. } => pool.current().close().await,
             Engine::Sqlite(file) => {
-                file.readers.connections.close().await;
-                file.writer.connections.close().await;
+                file.readers.close().await;
+                file.writer.close().await;
             }
         }
     }
@@ -243,8 +243,8 @@ pub(super) struct Tx {
 }
 
 enum Open {
-    Postgres(Borrowed),
-    Sqlite { tx: Transaction<'static, Sqlite>, _turn: Turn },
+    Postgres(pool::Borrowed),
+    Sqlite(sqlite::Borrowed),
 }
 
 impl Tx {
@@ -257,7 +257,7 @@ impl Tx {
                     pool.attend(self.db.on_postgres(borrowed.connection(), text, &statement.values, self.prepared))
                         .await
                 }
-                Open::Sqlite { tx, .. } => self.db.on_sqlite(tx, text, statement.values).await,
+                Open::Sqlite(borrowed) => self.db.on_sqlite(borrowed.connection(), text, statement.values).await,
             }
         }
         .boxed()
@@ -272,7 +272,8 @@ impl Tx {
     }
 
     pub async fn apply(&mut self, writes: Writes) -> Result<()> {
-        for statement in writes.statements {
+        let statements = if self.db.is_postgres() { writes.statements } else { writes::in_scripts(writes.statements) };
+        for statement in statements {
             self.run(statement).await?;
         }
         self.hints.extend(writes.hints);
@@ -294,7 +295,7 @@ impl Tx {
         let script = sqlx::raw_sql(AssertSqlSafe(text));
         match &mut self.open {
             Open::Postgres(borrowed) => Ok(script.execute(borrowed.connection()).await.map(drop)?),
-            Open::Sqlite { tx, .. } => Ok(script.execute(&mut **tx).await.map(drop)?),
+            Open::Sqlite(borrowed) => Ok(script.execute(borrowed.connection()).await.map(drop)?),
         }
     }
 
@@ -316,7 +317,10 @@ impl Tx {
                     .await?;
                 borrowed.release();
             }
-            Open::Sqlite { tx, _turn } => self.db.answer(tx.commit()).await?,
+            Open::Sqlite(mut borrowed) => {
+                self.db.answer(sqlx::query("COMMIT").execute(borrowed.connection())).await?;
+                borrowed.release();
+            }
         }
         self.db.0.hints.raise(self.hints);
         Ok(())

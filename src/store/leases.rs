@@ -35,9 +35,11 @@ impl Sql {
     /// replica may have the claim and lack that commit. What came before the claim it cannot lack.
     pub(super) fn and_not_lost(self, lease: &Lease, entry: Option<EntryId>) -> Self {
         match entry.filter(|entry| entry.epoch() == lease.epoch) {
-            Some(entry) => self
-                .push_with(" AND EXISTS (SELECT 1 FROM @commits WHERE thread = ?", lease.thread)
-                .push_with(" AND id = ?)", entry),
+            // Only as a test: SQLite would make it a join, and then plan the statement again at each commit.
+            Some(entry) => self.and_test(|test| {
+                test.push_with(" AND EXISTS (SELECT 1 FROM @commits WHERE thread = ?", lease.thread)
+                    .push_with(" AND id = ?)", entry)
+            }),
             None => self,
         }
     }

@@ -50,3 +50,11 @@ impl Writes {
         (joined.push(" FROM guard"), self)
     }
 }
+
+/// The same statements in fewer texts. SQLite runs those of one text in turn, and its thread is woken once for them.
+pub(super) fn in_scripts(statements: Vec<Sql>) -> Vec<Sql> {
+    if statements.len() > MOST_JOINED {
+        return statements;
+    }
+    Vec::from_iter(statements.into_iter().reduce(|script, next| script.push("; ").push_statement(next)))
+}

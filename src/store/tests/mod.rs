@@ -42,6 +42,7 @@ macro_rules! on_both_engines {
 mod postgres_only;
 mod queueing;
 mod reading;
+mod transactions;
 mod writing;
 
 async fn sqlite() -> (Store, TempDir) {
