@@ -174,7 +174,8 @@ impl<D: Dialect> Remote<D> {
                 // The reply so far says what was withheld before it, and must itself go whole.
                 request.messages.push(draft.to_message(D::API, std::mem::take(&mut withheld))?.into());
             }
-            (body, _) = offload_if_large(request.weight(), || self.encode(&request, withheld, Some(&pause))).await?;
+            (body, _) =
+                offload_if_large(cost_of_encoding(&request), || self.encode(&request, withheld, Some(&pause))).await?;
         }
         draft.finish = Some(Finish::Length);
         draft.check_for_answer().map_err(|_| Failure::refused(format!("paused {MOST_PAUSES} times without an answer")))
@@ -241,7 +242,7 @@ impl<D: Dialect> Model for Remote<D> {
         scale_images(&mut request.messages, self.largest_image()).await;
         let (mut withheld, mut held) = (Withheld::default(), None);
         loop {
-            let encoded = offload_if_large(request.weight(), || self.encode(&request, withheld, None)).await;
+            let encoded = offload_if_large(cost_of_encoding(&request), || self.encode(&request, withheld, None)).await;
             let (body, holds) = encoded.map_err(|failure| self.error(&failure, for_run))?;
             let held = *held.get_or_insert(holds);
             let failure = match self.persist(&Sending { request: &request, for_run, withheld, body }, stream).await {
@@ -256,6 +257,12 @@ impl<D: Dialect> Model for Remote<D> {
             stream.restart();
         }
     }
+}
+
+/// For deciding whether to encode a request on the spot. Its text is only copied, which is about four times as fast as
+/// parsing it, and a thread of its own would cost as much as the work.
+fn cost_of_encoding(request: &ModelRequest) -> usize {
+    request.weight() / 4
 }
 
 /// What to leave out next of all that a request `held`. Old media make way for new first, since a provider that limits
