@@ -50,11 +50,14 @@ pub fn protocol_request(input: &[u8]) {
     ] });
     let mut begun = View::default();
     begun.agent.messages = Vec::from_iter(wire::read::<StateInput>(turn).unwrap().put_messages().cloned()).into();
-    check_request(body.clone(), &View::default());
-    check_request(body, &begun);
+    for view in [View::default(), begun] {
+        check_chat_requests(&body, &view);
+    }
+    // A2A sends no history, so it is read the same way for any thread.
+    check_work(wire::read::<SendMessage>(body).and_then(|message| message.first_work(ChainId::generate())));
 }
 
-fn check_request(body: Value, view: &View) {
+fn check_chat_requests(body: &Value, view: &View) {
     let blank = RunRequest::new("agent", None, StateInput::default());
     let chat = ChatRequest::read(body.clone(), None).and_then(|chat| {
         let mut request = blank.clone();
@@ -66,12 +69,13 @@ fn check_request(body: Value, view: &View) {
         agui.fill(&mut request, view, &[], |_| None)?;
         Ok(request.work)
     });
-    let a2a = wire::read::<SendMessage>(body).and_then(|message| message.first_work(ChainId::generate()));
+    check_work(chat);
+    check_work(agui);
+}
 
-    for work in [chat, agui, a2a] {
-        if let Ok(RequestedWork::Input(input)) = work {
-            checks::check_sendable(&messages_of(&input));
-        }
+fn check_work<E>(work: Result<RequestedWork, E>) {
+    if let Ok(RequestedWork::Input(input)) = work {
+        checks::check_sendable(&messages_of(&input));
     }
 }
 
