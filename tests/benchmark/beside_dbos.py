@@ -12,9 +12,9 @@ import uuid
 from subprocess import PIPE, Popen
 
 import bench
-from bench import Check, Http, Meter, Reply, Results, Target, call, expect, script
+from bench import Check, Http, Meter, Reply, Results, Target, expect
 
-STEPS = 10
+DURABLE_STEPS = 21  # eleven model calls and ten tool calls
 STORED_STEPS = """
     select (select count(*) from dbos.operation_outputs) / count(*) from dbos.workflow_status where status = 'SUCCESS'
 """
@@ -25,9 +25,7 @@ async def run_workloads(options: argparse.Namespace, results: Results) -> None:
     with Popen(["bash", "-c", options.start], stdin=PIPE, stdout=PIPE, text=True) as loop:
 
         async def tools() -> tuple[Reply, Check]:
-            name, reply = uuid.uuid4().hex, Reply()
-            keys = [f"{name}-{step}" for step in range(STEPS)]
-            prompt = script({"calls": [call("record", key=name + "-{n}")], "repeat": STEPS}, {"text": "done"})
+            (prompt, keys), reply = bench.ten_steps(uuid.uuid4().hex), Reply()
             print(prompt, file=loop.stdin, flush=True)
             expect("results", json.loads(loop.stdout.readline()), [f"recorded {key}" for key in keys] + ["done"])
             reply.pieces.append((time.time(), "done"))
@@ -36,7 +34,7 @@ async def run_workloads(options: argparse.Namespace, results: Results) -> None:
         meter = Meter([loop.pid], options.db_pid, options.db_url)
         count = math.ceil(bench.BATCHES["tools"][1] * options.scale)
         await results.attempt("tools", bench.repeat(meter, tools, count, 1, options.warm_up))
-        expect("stored steps for each run", int(meter.sql(STORED_STEPS)), 2 * STEPS + 1)
+        expect("stored steps for each run", int(meter.sql(STORED_STEPS)), DURABLE_STEPS)
 
 
 if __name__ == "__main__":
