@@ -8,7 +8,7 @@ use reqwest::Response;
 use serde_json::Value;
 use tokio::{
     task::yield_now,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{Cloud, dialect::Dialect, draft::Draft, failure::Failure, frames::Frames, sse::Events};
@@ -53,15 +53,16 @@ impl<'a, 'd, D: Dialect> Reader<'a, 'd, D> {
     pub async fn read(mut self, mut response: Response, read_timeout: Duration) -> Result<(), Failure> {
         // Putting one timer off is far cheaper than setting a new one for each token.
         let (mut silence, mut burst, mut latest_event) = (pin!(sleep(read_timeout)), Vec::new(), Instant::now());
-        let (mut pace, mut latest_read) = (Pace::Slow, latest_event);
+        let mut latest_read = latest_event;
         while !self.draft.closed {
             let first = tokio::select! {
                 biased;
                 first = response.chunk() => first,
                 () = &mut silence => return Err(Failure::silence(read_timeout)),
             };
-            pace = if latest_read.elapsed() < LONGEST_BURST { pace.quicker() } else { Pace::Slow };
-            let goes_on = gather(first, &mut response, &mut burst, pace).await;
+            // A token that had to be waited for is usually alone, and looking for more would cost as much as sending it.
+            let patience = if latest_read.elapsed() < LONGEST_BURST { LONGEST_BURST } else { Duration::ZERO };
+            let goes_on = gather(first, &mut response, &mut burst, patience).await;
             let events_before = self.events;
             offload_if_large(burst.len(), || self.feed(&burst)).await?;
             burst.clear();
@@ -125,44 +126,25 @@ impl<'a, 'd, D: Dialect> Reader<'a, 'd, D> {
     }
 }
 
-/// How closely a stream's latest chunks have followed each other.
-#[derive(Clone, Copy, PartialEq)]
-enum Pace {
-    /// This one had to be waited for. It is probably alone, and looking for more would cost as much as sending it.
-    Slow,
-    /// It came on the heels of another, so more may have arrived with it.
-    Bunched,
-    /// They keep coming, so the next is worth a short wait.
-    Fast,
-}
-
-impl Pace {
-    fn quicker(self) -> Self {
-        if self == Self::Slow { Self::Bunched } else { Self::Fast }
-    }
-}
-
-/// Takes a chunk and those that closely follow it, so that they reach a client in one write. False once the body has
-/// ended.
+/// Takes a chunk, and for up to `patience` those that came with it, so that they reach a client in one write. False
+/// once the body has ended.
 async fn gather(
     first: reqwest::Result<Option<Bytes>>,
     response: &mut Response,
     burst: &mut Vec<u8>,
-    pace: Pace,
+    patience: Duration,
 ) -> reqwest::Result<bool> {
-    let (mut next, deadline) = (first?, Instant::now() + LONGEST_BURST);
-    let mut held_too_long = pin!(sleep_until(deadline));
+    let (mut next, began) = (first?, Instant::now());
     while let Some(chunk) = next {
         burst.extend_from_slice(&chunk);
-        if pace == Pace::Slow || Instant::now() >= deadline {
+        if began.elapsed() >= patience {
             return Ok(true);
         }
+        // The connection's task hands over one chunk at a time. If it has another, it runs before the yield is over.
         next = tokio::select! {
             biased;
             more = response.chunk() => more?,
-            // The connection's task hands over one chunk at a time. If it has another, it runs before the yield is over.
-            () = yield_now(), if pace == Pace::Bunched => return Ok(true),
-            () = &mut held_too_long, if pace == Pace::Fast => return Ok(true),
+            () = yield_now() => return Ok(true),
         };
     }
     Ok(false)
