@@ -63,7 +63,8 @@ impl Meter {
 }
 
 fn chars(text: &str) -> usize {
-    text.chars().count()
+    // Testing for ASCII is quicker than counting, and a long thread is counted whole at every call.
+    if text.is_ascii() { text.len() } else { text.chars().count() }
 }
 
 fn object_chars(object: &Object) -> usize {
