@@ -35,12 +35,15 @@ pub struct Errand<'a> {
     resolved: Vec<String>,
     /// The waits and the calls' keys that the replica is sure to have.
     replicated: HashSet<String>,
+    /// Its run was taken over between the start of its callback's call and the sending, so that the wait timed out.
+    was_never_sent: bool,
 }
 
 impl<'a> Errand<'a> {
     pub async fn begin(driver: Driver, owner: Person, balancer: &Balancer, mock: &'a Mock) -> Self {
         let (thread, balancer) = (uuid::Uuid::new_v4().to_string(), balancer.signed_in(owner));
-        let errand = Self { owner, thread, driver, balancer, mock, resolved: Vec::new(), replicated: HashSet::new() };
+        let (resolved, replicated) = Default::default();
+        let errand = Self { owner, thread, driver, balancer, mock, resolved, replicated, was_never_sent: false };
         let args = errand.keys().map(|key| json!({ "key": key, "sleep_ms": 100 }));
         let (agent, mut steps) = match driver {
             Driver::Model => {
@@ -85,12 +88,17 @@ impl<'a> Errand<'a> {
         let Some(wait) = self.next_wait().await else { return false };
         let id = text(&wait["wait_id"]);
         // A failover may come at any point of this, and take the wait or its resolution away.
-        eventually("a wait is resolved or lost", async || {
+        let (status, ended) = eventually(&format!("this is over or lost: {wait}"), async || {
             self.offer_a_resolution(&text(&wait["kind"]), &id).await;
             let (status, wait) = self.balancer.call(Method::GET, &format!("/waits/{id}"), &Value::Null).await;
-            (status == 404 || wait["status"] == "resolved").then_some(())
+            (status == 404 || wait["status"] != "pending").then_some((status, wait))
         })
         .await;
+        if status != 404 && ended["status"] != "resolved" {
+            let was_sent = self.callback_paths().iter().any(|path| path.contains(&id));
+            assert!(ended["kind"] == "callback" && ended["status"] == "expired" && !was_sent, "{ended}");
+            self.was_never_sent = true;
+        }
         self.resolved.push(id);
         true
     }
@@ -100,10 +108,7 @@ impl<'a> Errand<'a> {
             "question" => vec![(format!("/waits/{id}/resolve"), json!({ "result": self.thread }))],
             "approval" => vec![(format!("/approvals/{id}/resume"), json!({ "decisions": [{ "type": "approve" }] }))],
             // A call that was made again has another URL, and only one of them is still good.
-            "callback" => {
-                let [_, exported, ..] = self.keys();
-                self.mock.callback_paths(&exported).into_iter().map(|path| (path, json!(self.thread))).collect()
-            }
+            "callback" => self.callback_paths().into_iter().map(|path| (path, json!(self.thread))).collect(),
             "timer" => Vec::new(),
             _ => panic!("no errand has a wait of kind `{kind}`"),
         };
@@ -119,7 +124,8 @@ impl<'a> Errand<'a> {
         let once_only = match self.driver {
             Driver::Model => {
                 let [answered, deployed, exported, slept] = results(values).try_into().unwrap();
-                assert!([&answered, &exported].iter().all(|result| result.contains(&self.thread)), "{values}");
+                assert!(answered.contains(&self.thread), "{values}");
+                assert!(exported.contains(if self.was_never_sent { UNKNOWN } else { &self.thread }), "{values}");
                 assert!(slept.starts_with("The wait is over"), "{values}");
                 self.check_result(&gated, &deployed);
                 vec![gated, second]
@@ -137,12 +143,18 @@ impl<'a> Errand<'a> {
             assert!(times <= most, "`{key}` ran {times} times");
             losses.calls_made_again += times.saturating_sub(1);
         }
+        losses.callbacks_never_sent += usize::from(self.was_never_sent);
         losses.waits_resolved_again += self.resolved.len() - HashSet::<&String>::from_iter(&self.resolved).len();
     }
 
     fn check_result(&self, key: &str, result: &str) {
         let has_run = result == format!("recorded {key}") && sent(self.mock, [key]) != [0];
         assert!(has_run || result.starts_with(UNKNOWN), "`{key}` gave {result}");
+    }
+
+    fn callback_paths(&self) -> Vec<String> {
+        let [_, exported, ..] = self.keys();
+        self.mock.callback_paths(&exported)
     }
 
     fn keys(&self) -> [String; 4] {

@@ -25,6 +25,7 @@ pub struct Losses {
     pub turns: usize,
     pub waits_resolved_again: usize,
     pub calls_made_again: usize,
+    pub callbacks_never_sent: usize,
 }
 
 struct Diary {
