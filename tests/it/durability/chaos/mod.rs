@@ -88,7 +88,9 @@ async fn the_promises_hold_while_nodes_and_the_database_fail() {
 
     let count = async |which: &str| site.database.number(&format!("SELECT count(*) FROM runs WHERE {which}")).await;
     let (all, succeeded, moved) = (count("true").await, count("status = 'success'").await, count("attempt > 1").await);
-    println!("seed {seed}, {faults} faults, {:.0?}: {all} runs, {succeeded} succeeded, {moved} moved", began.elapsed());
+    let interrupted = count("status = 'interrupted'").await;
+    println!("seed {seed}, {faults} faults, {:.0?}", began.elapsed());
+    println!("{all} runs: {succeeded} succeeded, {interrupted} were interrupted, {moved} had more than one attempt");
     println!("{tally:?}");
     assert_eq!(all.cast_unsigned(), tally.runs.get(), "a request that is repeated must make one run");
     assert_eq!(count("ending IS NULL OR status = 'error'").await, 0);
