@@ -214,6 +214,11 @@ for line in sys.stdin:
 
 const RELOADS: usize = 100;
 
+const PYTHON_HOSTS: usize = 2;
+
+/// The Python hosts and the two MCP servers of one version.
+const MOST_PROCESSES: usize = PYTHON_HOSTS + 2;
+
 /// Large enough that an agent that is never freed would show.
 const PROMPT_BYTES: usize = 1 << 20;
 
@@ -225,6 +230,7 @@ fn write_version(site: &Site, version: usize) {
     site.write("config/large.md", &format!("{version} {}", "x".repeat(PROMPT_BYTES)));
     site.configure(&format!(
         "
+python: {{hosts: {PYTHON_HOSTS}}}
 tools: {{version: {{python: 'shop:version'}}}}
 mcp_servers:
   kept: {{command: python3, args: [-S, mcp.py]}}
@@ -256,7 +262,7 @@ async fn a_hundred_reloads_under_load_lose_no_run_and_leak_nothing() {
         results
     };
     let first = run_once().await;
-    let (processes, descriptors) = (rig.node.children().len(), rig.node.open_files());
+    let descriptors = rig.node.open_files();
 
     let is_over = AtomicBool::new(false);
     let load = join_all([(); 2].map(async |()| {
@@ -272,7 +278,8 @@ async fn a_hundred_reloads_under_load_lose_no_run_and_leak_nothing() {
         for version in 1..=RELOADS {
             write_version(&rig.site, version);
             assert_has(&after_reload(&rig.node, || rig.node.signal(Signal::HUP)).await, &["the config is reloaded"]);
-            memory.push(rig.node.memory("VmRSS"));
+            // Not `VmRSS`, which also counts the binary's pages. The kernel drops and reloads those as it likes.
+            memory.push(rig.node.memory("RssAnon"));
         }
         is_over.store(true, Ordering::Relaxed);
         memory
@@ -283,7 +290,8 @@ async fn a_hundred_reloads_under_load_lose_no_run_and_leak_nothing() {
     assert!(last[0] as usize == RELOADS && last[2] != first[2], "{last:?}");
     let runs = runs.iter().sum::<usize>() + 2;
     assert_eq!(list(&rig, "status=success&limit=1000").await.len(), runs.min(1000));
-    eventually("the old processes have ended", async || (rig.node.children().len() <= processes).then_some(())).await;
+    let only_the_last_are_left = async || (rig.node.children().len() <= MOST_PROCESSES).then_some(());
+    eventually("the old processes have ended", only_the_last_are_left).await;
     // The pools of the database and of the HTTP client have filled up.
     assert!(rig.node.open_files() < descriptors + 30, "{descriptors} became {}", rig.node.open_files());
     let [early, late] = [&memory[20..40], &memory[80..]].map(|part| *part.iter().min().unwrap());
