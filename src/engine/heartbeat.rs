@@ -22,7 +22,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(6);
 pub(super) struct Heartbeat {
     /// Until when no other node can have taken this one's runs.
     pub sure_until: Instant,
-    /// Since when there has been no gap in the heartbeats.
+    /// Since when there has been no gap in the heartbeats, for this node or for the database.
     pub steady_since: Instant,
     pub summary: QueueSummary,
 }
@@ -93,7 +93,9 @@ impl Node {
         let began = Instant::now();
         let summary = self.store.heartbeat(self.id, self.lease()).await?;
         let last = *self.beats.borrow();
-        let had_gap = last.sure_until + 2 * self.heartbeat_pause() < Instant::now() + self.lease();
+        let was_late = last.sure_until + 2 * self.heartbeat_pause() < Instant::now() + self.lease();
+        // A failover can be over between two heartbeats. The replica's old rows then make every other node look dead.
+        let had_gap = was_late || summary.was_silent;
         let steady_since = if had_gap { Instant::now() } else { last.steady_since };
         self.beats.send_replace(Heartbeat { sure_until: began + self.lease(), steady_since, summary });
         if summary.outdated && !last.summary.outdated {

@@ -17,6 +17,8 @@ pub(crate) struct QueueSummary {
     pub held: bool,
     /// A node whose lease has lapsed has runs.
     pub stranded: bool,
+    /// The database had no heartbeat of this node's from the last half of a lease. A promoted replica that lagged lacks them.
+    pub was_silent: bool,
     /// Some runs have begun and have no node.
     pub released: bool,
     /// A newer release has migrated the database.
@@ -39,12 +41,14 @@ impl Store {
     /// cost a node its lease.
     pub async fn heartbeat(&self, node: NodeId, lease: Duration) -> Result<QueueSummary> {
         let look = "SELECT @now AS now, (SELECT max(version) FROM @harnessd_migrations) AS version, \
+             (SELECT count(*) FROM @nodes WHERE node = $1 AND seen_at + lease / 2 > @now) AS seen_lately, \
              count(*) FILTER (WHERE node = $1) AS held, count(*) FILTER (WHERE node IS NULL) AS released, \
              count(*) FILTER (WHERE node <> $1 AND node NOT IN (SELECT node FROM @nodes WHERE seen_at + lease > @now)) \
              AS stranded FROM @runs WHERE status = 'running'";
         let beat = "INSERT INTO @nodes (node, seen_at, lease) VALUES ($1, @now, $2) \
              ON CONFLICT (node) DO UPDATE SET seen_at = excluded.seen_at";
         let statement = match self.is_shared() {
+            // `look` reads the rows as they were before this heartbeat.
             true => sql!(format!("WITH beat AS ({beat}) {look}"), node, lease),
             // SQLite has one node, whose death needs no detecting.
             false => sql!(look, node),
@@ -57,6 +61,7 @@ impl Store {
         Ok(QueueSummary {
             held: any(&row, "held")?,
             stranded: any(&row, "stranded")?,
+            was_silent: self.is_shared() && !any(&row, "seen_lately")?,
             released: any(&row, "released")?,
             outdated: migrate::is_newer(row.get("version")?),
         })

@@ -185,13 +185,15 @@ async fn a_heartbeat_finds_the_runs_that_need_a_node(store: &Store) {
     let summary = async |node| store.heartbeat(node, minute).await.unwrap();
     let later = NewRun { delay: 10 * minute, ..run_on(&thread_with(store, json!({})).await) };
     store.accept(&ann(), &later, None, &Offer::default()).await.unwrap();
+    assert_eq!(summary(other).await, QueueSummary { was_silent: store.is_shared(), ..QueueSummary::default() });
     assert_eq!(summary(other).await, QueueSummary::default());
     assert_eq!([store.due(minute).await.unwrap().runs, store.due(20 * minute).await.unwrap().runs], [false, true]);
 
     queued(store, &thread_with(store, json!({})).await).await;
     let [claim] = claims_of(store, wanted(node, 2)).await.try_into().unwrap();
     assert_eq!(summary(other).await, QueueSummary { stranded: true, ..QueueSummary::default() });
-    assert_eq!(summary(node).await, QueueSummary { held: true, ..QueueSummary::default() });
+    let first = QueueSummary { held: true, was_silent: store.is_shared(), ..QueueSummary::default() };
+    assert_eq!(summary(node).await, first);
     store.release(&claim.lease).await.unwrap();
     assert_eq!(summary(node).await, QueueSummary { released: true, ..QueueSummary::default() });
 }

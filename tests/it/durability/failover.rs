@@ -106,6 +106,39 @@ async fn a_run_that_lost_a_step_goes_on_from_what_the_replica_has() {
     assert_eq!(site.node().await.by("alice").values(&thread).await, values);
 }
 
+/// The heartbeats are set back by hand, since a real failover is only sometimes over between two of them.
+#[tokio::test]
+async fn a_replicas_old_heartbeats_take_no_run_from_a_node_that_is_alive() {
+    let Some(site) = postgres_site("").await else { return };
+    let (first, second) = two_nodes(&site).await;
+    let mut calls = Vec::new();
+    for (node, key) in [(&first, "a"), (&second, "b")] {
+        let (thread, gate) = (node.thread().await, site.mock.hold(key));
+        let run = node.begin(&thread, "worker", &site.mock.script([record(key), say("done")])).await;
+        gate.reached().await;
+        calls.push((key, thread, run, gate));
+    }
+    assert_eq!(site.database.number("SELECT count(DISTINCT node) FROM runs").await, 2);
+    // Until then, neither would take over anything.
+    heartbeats_for(LEASE, &site.database).await;
+
+    site.database.execute("UPDATE nodes SET seen_at = seen_at - 10 * lease").await;
+    heartbeats_for(LEASE / 4, &site.database).await;
+
+    for (key, thread, run, gate) in calls {
+        gate.open();
+        assert_eq!(results(&first.join(&thread, &run).await), [format!("recorded {key}")]);
+    }
+}
+
+/// Waits until every node has made a heartbeat that is this much later than now.
+async fn heartbeats_for(span: Duration, database: &Database) {
+    let now = database.number("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint").await;
+    let behind = format!("SELECT count(*) FROM nodes WHERE seen_at < {now} + {}", span.as_micros());
+    eventually("the nodes have made their heartbeats", async || (database.number(&behind).await == 0).then_some(()))
+        .await;
+}
+
 on_both_databases!(a_journal_with_a_missing_link_is_an_error_for_its_thread_alone);
 
 async fn a_journal_with_a_missing_link_is_an_error_for_its_thread_alone(engine: Engine) {

@@ -22,7 +22,7 @@ const PROGRAM: &str = "
     [...results, await send('deploy', gated)]
 ";
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Tally {
     pub runs: Cell<u64>,
     calls: Cell<u64>,
@@ -36,6 +36,27 @@ pub struct Tally {
     commands_undone: Cell<u64>,
     streams: Cell<u64>,
     rejoins: Cell<u64>,
+}
+
+impl Tally {
+    pub fn print(&self) {
+        let counts = [
+            (&self.calls, "tool calls"),
+            (&self.calls_in_doubt, "calls were reported as unknown"),
+            (&self.idempotent_calls_sent_again, "idempotent calls were sent again"),
+            (&self.approvals, "raced approvals"),
+            (&self.other_waits, "other waits"),
+            (&self.kept_calls, "kept calls"),
+            (&self.programs, "programs"),
+            (&self.commands, "workspace commands"),
+            (&self.commands_undone, "commands were cut off"),
+            (&self.streams, "streams"),
+            (&self.rejoins, "rejoins"),
+        ];
+        for (count, what) in counts {
+            println!("{:>6} {what}", count.get());
+        }
+    }
 }
 
 fn add(counter: &Cell<u64>, more: usize) {

@@ -35,15 +35,12 @@ pub struct Errand<'a> {
     resolved: Vec<String>,
     /// The waits and the calls' keys that the replica is sure to have.
     replicated: HashSet<String>,
-    /// Its run was taken over between the start of its callback's call and the sending, so that the wait timed out.
-    was_never_sent: bool,
 }
 
 impl<'a> Errand<'a> {
     pub async fn begin(driver: Driver, owner: Person, balancer: &Balancer, mock: &'a Mock) -> Self {
         let (thread, balancer) = (uuid::Uuid::new_v4().to_string(), balancer.signed_in(owner));
-        let (resolved, replicated) = Default::default();
-        let errand = Self { owner, thread, driver, balancer, mock, resolved, replicated, was_never_sent: false };
+        let errand = Self { owner, thread, driver, balancer, mock, resolved: Vec::new(), replicated: HashSet::new() };
         let args = errand.keys().map(|key| json!({ "key": key, "sleep_ms": 100 }));
         let (agent, mut steps) = match driver {
             Driver::Model => {
@@ -94,11 +91,7 @@ impl<'a> Errand<'a> {
             (status == 404 || wait["status"] != "pending").then_some((status, wait))
         })
         .await;
-        if status != 404 && ended["status"] != "resolved" {
-            let was_sent = self.callback_paths().iter().any(|path| path.contains(&id));
-            assert!(ended["kind"] == "callback" && ended["status"] == "expired" && !was_sent, "{ended}");
-            self.was_never_sent = true;
-        }
+        assert!(status == 404 || ended["status"] == "resolved", "{ended}");
         self.resolved.push(id);
         true
     }
@@ -124,8 +117,7 @@ impl<'a> Errand<'a> {
         let once_only = match self.driver {
             Driver::Model => {
                 let [answered, deployed, exported, slept] = results(values).try_into().unwrap();
-                assert!(answered.contains(&self.thread), "{values}");
-                assert!(exported.contains(if self.was_never_sent { UNKNOWN } else { &self.thread }), "{values}");
+                assert!([&answered, &exported].iter().all(|result| result.contains(&self.thread)), "{values}");
                 assert!(slept.starts_with("The wait is over"), "{values}");
                 self.check_result(&gated, &deployed);
                 vec![gated, second]
@@ -143,7 +135,6 @@ impl<'a> Errand<'a> {
             assert!(times <= most, "`{key}` ran {times} times");
             losses.calls_made_again += times.saturating_sub(1);
         }
-        losses.callbacks_never_sent += usize::from(self.was_never_sent);
         losses.waits_resolved_again += self.resolved.len() - HashSet::<&String>::from_iter(&self.resolved).len();
     }
 

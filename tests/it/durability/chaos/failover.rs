@@ -25,7 +25,6 @@ pub struct Losses {
     pub turns: usize,
     pub waits_resolved_again: usize,
     pub calls_made_again: usize,
-    pub callbacks_never_sent: usize,
 }
 
 struct Diary {
@@ -48,13 +47,16 @@ pub async fn promote_a_lagging_replica(cluster: &mut Cluster<'_>, rng: &mut Rng)
     let (diaries, balancer, mock) = (Diaries::default(), cluster.balancer, &cluster.site.mock);
     let writers: Vec<_> =
         Person::all().take(WRITERS).map(|person| diaries.write(person, balancer, mock, rng.fork())).collect();
+    // Past a lease, every node looks dead on the replica.
+    let least_lag = LEASE.mul_f64(2.0 * rng.f64());
+    let takeovers_before = takeovers(&cluster.nodes);
     let failing = async {
         let (mut errands, ()) = tokio::join!(errands_under_way(balancer, mock, rng), diaries.after_more_turns());
         diaries.all.borrow_mut().iter_mut().for_each(|diary| diary.replicated = diary.turns.len());
         errands.iter_mut().for_each(Errand::note_what_is_replicated);
         // The other half stand still, so that the replica is sure to have their waits as pending.
         tokio::join!(cluster.postgres.replicate(), advance(&mut errands[..ERRANDS / 2]));
-        tokio::join!(diaries.after_more_turns(), advance(&mut errands));
+        tokio::join!(diaries.after_more_turns(), advance(&mut errands), sleep(least_lag));
         tokio::join!(cluster.postgres.fail_over(), advance(&mut errands));
         diaries.after_more_turns().await;
         diaries.done.set(true);
@@ -65,6 +67,7 @@ pub async fn promote_a_lagging_replica(cluster: &mut Cluster<'_>, rng: &mut Rng)
 
     let active = async || cluster.site.database.number("SELECT count(*) FROM runs WHERE ending IS NULL").await;
     eventually("all runs have ended", async || (active().await == 0).then_some(())).await;
+    assert_eq!(takeovers(&cluster.nodes), takeovers_before, "a node that is alive was taken for dead");
     // It has nothing in memory, so it shows what the database has.
     let (mut fresh, mut losses) = (cluster.site.node().await, Losses::default());
     let state_on_every_node = async |owner: Person, thread: &str| {
@@ -103,6 +106,10 @@ async fn errands_under_way<'a>(balancer: &Balancer, mock: &'a Mock, rng: &mut Rn
         errand
     }))
     .await
+}
+
+fn takeovers(nodes: &[Node]) -> usize {
+    nodes.iter().map(|node| node.log().matches("a node has gone silent").count()).sum()
 }
 
 async fn advance(errands: &mut [Errand<'_>]) {

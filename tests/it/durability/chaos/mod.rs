@@ -91,7 +91,7 @@ async fn the_promises_hold_while_nodes_and_the_database_fail() {
     let interrupted = count("status = 'interrupted'").await;
     println!("seed {seed}, {faults} faults, {:.0?}", began.elapsed());
     println!("{all} runs: {succeeded} succeeded, {interrupted} were interrupted, {moved} had more than one attempt");
-    println!("{tally:?}");
+    tally.print();
     assert_eq!(all.cast_unsigned(), tally.runs.get(), "a request that is repeated must make one run");
     assert_eq!(count("ending IS NULL OR status = 'error'").await, 0);
     assert!(succeeded * 10 >= all * 7 && moved > 0, "too few runs succeeded, or no fault hit one");
