@@ -62,7 +62,7 @@ async def measure(workload: str, servers: list[Server], clients: int) -> dict[st
             for runs in turns:
                 checks += await take_turn(runs, clients)
             turns.append(turns.pop(0))  # so that no server is always first
-    for check in checks:
+    for check in dict.fromkeys(checks):  # A long thread gives the same one at each turn.
         await check()
     return figures
 
