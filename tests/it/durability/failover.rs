@@ -131,14 +131,6 @@ async fn a_replicas_old_heartbeats_take_no_run_from_a_node_that_is_alive() {
     }
 }
 
-/// Waits until every node has made a heartbeat that is this much later than now.
-async fn heartbeats_for(span: Duration, database: &Database) {
-    let now = database.number("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint").await;
-    let behind = format!("SELECT count(*) FROM nodes WHERE seen_at < {now} + {}", span.as_micros());
-    eventually("the nodes have made their heartbeats", async || (database.number(&behind).await == 0).then_some(()))
-        .await;
-}
-
 on_both_databases!(a_journal_with_a_missing_link_is_an_error_for_its_thread_alone);
 
 async fn a_journal_with_a_missing_link_is_an_error_for_its_thread_alone(engine: Engine) {

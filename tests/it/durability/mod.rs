@@ -82,6 +82,14 @@ async fn two_nodes(site: &Site) -> (Node, Node) {
     tokio::join!(site.node(), site.node())
 }
 
+/// Waits until every node has made a heartbeat that is this much later than now.
+async fn heartbeats_for(span: Duration, database: &Database) {
+    let now = database.number("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint").await;
+    let behind = format!("SELECT count(*) FROM nodes WHERE seen_at < {now} + {}", span.as_micros());
+    eventually("the nodes have made their heartbeats", async || (database.number(&behind).await == 0).then_some(()))
+        .await;
+}
+
 /// Does what a live node would do a lease later, to save waiting for that. SQLite needs no help.
 async fn lapse_leases(database: &Database) {
     if database.engine != Engine::Sqlite {

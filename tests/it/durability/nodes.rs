@@ -95,9 +95,7 @@ async fn a_call_that_outlasts_three_leases_runs_once() {
     let thread = first.thread().await;
     let stream = first.stream(&thread, request(&site.mock.script([record("k")]))).await;
     tool.reached().await;
-    let now = "SELECT min(seen_at) FROM nodes";
-    let three_leases_on = site.database.number(now).await + 3 * 2_000_000;
-    eventually("three leases pass", async || (site.database.number(now).await > three_leases_on).then_some(())).await;
+    heartbeats_for(3 * Duration::from_secs(2), &site.database).await;
     tool.open();
 
     assert_eq!(attempts(&stream.all().await), [1]);
